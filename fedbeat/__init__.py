@@ -1,0 +1,57 @@
+"""Federated learning with noisy labels and different networks, on PyTorch Lightning."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# The public API, by the module that defines it. Names load on first use, since torch is slow to.
+_EXPORTS = {
+    "blueprint": ["Blueprint"],
+    "errors": ["UserError"],
+    "data.augment": ["Augment"],
+    "data.availability": ["Absence", "Availability"],
+    "data.description": ["Description"],
+    "data.federated": ["FederatedData"],
+    "data.noise": ["ByClient", "Given", "InstanceDependent", "Noise", "PairFlip", "Symmetric"],
+    "data.samples": ["Samples"],
+    "data.splits": [
+        *["BalancedIID", "ByField", "Dirichlet", "IID", "SomeClasses", "SortedUsers", "Split"],
+    ],
+    "data.tokenizer": ["Text"],
+    "federation.client": ["Client"],
+    "federation.message": ["Message"],
+    "federation.plan": ["Plan"],
+    "federation.server": ["Server"],
+    "federation.stage": ["Method", "Stage"],
+    "federation.trainer": ["FederatedTrainer"],
+    "federation.weights": ["WeightedMean", "weights_of"],
+    "methods.averaging": ["Averaging"],
+    "methods.building": ["network_for"],
+    "methods.fedavg": ["FedAvg"],
+    "methods.fedbeat": ["FedBeat"],
+    "methods.fedprox": ["FedProx"],
+    "modules.classifier": ["Classifier"],
+    "modules.corrected_classifier": ["CorrectedClassifier"],
+    "modules.distill_student": ["DistillStudent"],
+    "modules.noisy_classifier": ["NoisyClassifier"],
+    "modules.transition_estimator": ["TransitionEstimator"],
+    "networks.heads": ["DenseHead", "LowRankHead"],
+    "networks.images": ["ResNet18", "ResNet34", "SmallCNN"],
+    "networks.mlp": ["MLP"],
+    "networks.texts": ["TextBag", "TextLSTM", "TextMLP"],
+    "results.run": ["Run"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedbeat' has no attribute '{name}'")
+    return getattr(import_module(f"fedbeat.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

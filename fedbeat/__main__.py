@@ -1,0 +1,3 @@
+from fedbeat.cli.main import main
+
+main()

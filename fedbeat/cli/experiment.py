@@ -1,0 +1,134 @@
+"""LightningCLI, reading flags and YAML into the arguments of `FederatedTrainer`."""
+
+import logging
+import re
+from argparse import SUPPRESS, ArgumentError
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from jsonargparse import Namespace
+from jsonargparse.typing import register_type
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from torch import nn
+
+import fedbeat
+from fedbeat.blueprint import Blueprint
+from fedbeat.cli.configs import find_config
+from fedbeat.data.federated import FederatedData
+from fedbeat.errors import UserError
+from fedbeat.federation.stage import Method
+from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.results.run import FORMAT_VERSION, require_known_format
+from fedbeat.settings import plain
+
+# A network's arguments that are taken from the data.
+FILLED_IN = {"input_shape", "num_classes", "vocabulary_size"}
+
+register_type(Blueprint, serializer=plain, deserializer=Blueprint.of)
+for _name in fedbeat.__all__:
+    getattr(fedbeat, _name)  # A class must be imported for its bare name to be found.
+logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+
+
+class Parser(LightningArgumentParser):
+    """Raises its errors, without the page of usage that would bury them."""
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise ArgumentError(None, message) from ex
+
+
+class Experiment(LightningCLI):
+    """Parses and builds everything, and runs nothing.
+
+    Attributes:
+        trainer: The `FederatedTrainer`.
+        parts: The method, the data and the network, as its `fit` and `test` take them.
+        config: All options as they were parsed.
+    """
+
+    trainer: Any
+
+    def __init__(self, arguments: Sequence[str], method: str = "FedBeat", **about: str) -> None:
+        self._arguments, self._default_method = _with_config_paths(arguments), method
+        try:
+            super().__init__(
+                trainer_class=FederatedTrainer,  # type: ignore[arg-type]
+                parser_class=Parser,
+                parser_kwargs={"dump_header": None, "exit_on_error": False, **about},
+                run=False,
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
+        except (ArgumentError, ValueError, TypeError) as error:
+            raise UserError(_explain(error)) from error
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--seed_everything", type=int, default=0, help="The seed.")
+        parser.add_argument("--format_version", type=int, default=FORMAT_VERSION, help=SUPPRESS)
+        parser.add_argument(
+            "--run_dir",
+            type=str | None,
+            help="Where the run lives; by default a new folder under runs/. The same command again "
+            "resumes it, and so does this flag alone.",
+        )
+        parser.add_argument(
+            "--from_run", type=str | None, help="Take over the finished stages of this other run."
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        method = {"class_path": f"fedbeat.{self._default_method}"}
+        parser.add_subclass_arguments(Method, "method", default=method)
+        parser.add_subclass_arguments(
+            nn.Module,
+            "network",
+            skip=FILLED_IN,
+            instantiate=False,
+            fail_untyped=False,
+            help="SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM or a class path. "
+            "By default it is picked by the kind of input.",
+        )
+        parser.add_class_arguments(FederatedData, "data")
+        parser.add_class_arguments(FederatedTrainer, "trainer")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args(self._arguments)
+        require_known_format(self.config, "The config")
+
+    def instantiate_classes(self) -> None:
+        built = self.parser.instantiate(self.config)
+        self.trainer = built.trainer
+        self.parts = built.method, built.data, _blueprint(self.config.get("network"))
+
+    def _set_seed(self) -> None:
+        """Nothing to do: no draw comes from a global generator's running state."""
+
+
+def _blueprint(network: Namespace | None) -> Blueprint | None:
+    if network is None:
+        return None
+    spec = network.as_dict()
+    return Blueprint(spec["class_path"], **spec.get("init_args", {}), **spec.get("dict_kwargs", {}))
+
+
+def _with_config_paths(arguments: Sequence[str]) -> list[str]:
+    resolved: list[str] = []
+    for argument in arguments:
+        if argument.startswith("--config="):
+            resolved.append("--config")
+            argument = argument.removeprefix("--config=")
+        is_config = resolved[-1:] in (["--config"], ["-c"])
+        resolved.append(str(find_config(argument)) if is_config else argument)
+    return resolved
+
+
+def _explain(error: BaseException) -> str:
+    """Our own message if one lies behind the error, else the parser's."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, UserError):
+        cause = cause.__cause__ or cause.__context__
+    if cause is not None:
+        return str(cause)
+    message = re.sub(r"\n\s*\n", "\n", str(error).strip())
+    return f"{message}\nSee `fedbeat fit --help`, and `fedbeat fit --method.help NAME` for a method."

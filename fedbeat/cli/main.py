@@ -1,0 +1,65 @@
+"""The `fedbeat` command. It imports a command's code only once that command is chosen."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import fedbeat
+from fedbeat.errors import UserError
+
+# Each command's module in this package, and what it does.
+COMMANDS = {
+    "fit": ("training", "Run every stage of a method, or resume a run."),
+    "warmup": ("training", "FedBeat: train a first classifier on the noisy labels."),
+    "extract": ("training", "FedBeat: keep the samples that an ensemble labels with confidence."),
+    "estimate": ("training", "FedBeat: learn the transition matrix T(x)."),
+    "correct": ("training", "FedBeat: train the classifier through T(x)."),
+    "test": ("training", "Score a finished run."),
+    "demo": ("demo", "Run FedBeat beside FedAvg on noisy digits."),
+    "configs": ("configs", "List the configs that come with fedbeat, or print one."),
+}
+
+MISTAKE, INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    command = _parser().parse_args(arguments[:1]).command
+    _log_to_terminal()
+    try:
+        import_module(f"fedbeat.cli.{COMMANDS[command][0]}").main(command, arguments[1:])
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(MISTAKE)
+    except KeyboardInterrupt as interrupt:
+        print(f"\nStopped. {interrupt}", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fedbeat",
+        description=fedbeat.__doc__,
+        epilog="`fedbeat COMMAND --help` lists a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"fedbeat {fedbeat.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+class _Terminal(logging.Handler):
+    """Looks up standard error at each record, since the progress display redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _log_to_terminal() -> None:
+    logger = logging.getLogger("fedbeat")
+    logger.handlers = [_Terminal()]
+    logger.setLevel(logging.INFO)

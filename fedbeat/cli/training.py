@@ -1,0 +1,87 @@
+"""`fit`, the commands for single stages, and `test`."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from fedbeat.cli.experiment import Experiment
+from fedbeat.cli.main import COMMANDS
+from fedbeat.errors import require
+from fedbeat.federation.trainer import new_run_dir
+from fedbeat.results.run import Run
+from fedbeat.results.tables import print_figures, print_run
+
+
+def main(command: str, arguments: list[str]) -> None:
+    if command == "test":
+        _test(arguments)
+    else:
+        _fit(command, arguments)
+
+
+def _fit(command: str, arguments: list[str]) -> None:
+    summary = COMMANDS[command][1]
+    experiment = Experiment(
+        [*_stored_config(arguments), *arguments],
+        method="FedMD" if summary.startswith("FedMD") else "FedBeat",
+        prog=f"fedbeat {command}",
+        description=f"{summary} `--method.help NAME` lists a method's options, such as FedBeat's.",
+    )
+    config, again = experiment.config, ["fedbeat", command, *arguments]
+    if config.run_dir is None:
+        config.run_dir = str(new_run_dir(experiment.parts[0]))
+        again += ["--run_dir", config.run_dir]
+    try:
+        run = experiment.trainer.fit(
+            *experiment.parts,
+            seed=config.seed_everything,
+            run_dir=config.run_dir,
+            from_run=config.from_run,
+            stage=None if command == "fit" else command,
+        )
+    except KeyboardInterrupt:
+        how = f"Every finished round is kept. To go on:\n  {shlex.join(again)}"
+        raise KeyboardInterrupt(how) from None
+    if experiment.trainer.fabric.is_global_zero:
+        print_run(run)
+
+
+def _stored_config(arguments: list[str]) -> list[str]:
+    """A command that names a run, and neither data nor a config, builds on that run's config."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config", "-c", "--data.source", "--data", dest="own", action="store_true")
+    parser.add_argument("--run_dir", nargs="?")
+    parser.add_argument("--from_run", nargs="?")
+    flags = [part for argument in arguments for part in _split(argument)]
+    given, _ = parser.parse_known_args(flags)
+    if given.own:
+        return []
+    if given.run_dir and (Path(given.run_dir) / "config.yaml").exists():
+        return _config_of(given.run_dir)
+    return _config_of(given.from_run) if given.from_run else []
+
+
+def _split(argument: str) -> list[str]:
+    return argument.split("=", 1) if argument.startswith("--") else [argument]
+
+
+def _config_of(run_dir: str) -> list[str]:
+    run = Run(run_dir)
+    require(run.config, f"{run_dir} has an empty config.")
+    return ["--config", str(run.path / "config.yaml")]
+
+
+def _test(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="fedbeat test",
+        description=COMMANDS["test"][1],
+        epilog="Flags of `fit` may follow, such as --data.test PATH or --trainer.accelerator cpu.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("run", metavar="RUN", help="The run's folder.")
+    parser.add_argument("--stage", help="Score this stage's model, not the one handed over.")
+    given, overrides = parser.parse_known_args(arguments)
+    experiment = Experiment([*_config_of(given.run), *overrides])
+    figures = experiment.trainer.test(*experiment.parts, run_dir=given.run, stage=given.stage)
+    if experiment.trainer.fabric.is_global_zero:
+        print_figures(figures.overall, figures.clients)

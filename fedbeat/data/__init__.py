@@ -1,0 +1,1 @@
+"""Reading data, sharing it among clients, adding label noise and batching."""

@@ -1,0 +1,95 @@
+"""What everyone knows about the data. Classes, shapes and scaling come from here alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedbeat.data.inputs import Kind
+from fedbeat.data.samples import Samples
+from fedbeat.data.tokenizer import Text, Tokenizer
+
+
+@dataclass(frozen=True)
+class Description:
+    """The clients' own accounts of their data, put together.
+
+    Args:
+        kind: `image`, `vector` or `text`.
+        shape: One input as a network sees it.
+        classes: The names of the clients' classes.
+        sizes: Each client's number of training samples, by name.
+        held_out: The number of samples that all clients hold out together.
+        client_tests: Whether clients have test samples of their own.
+        mean: The mean of each channel or feature, unscaled.
+        deviation: Their standard deviation.
+        public_size: The number of public samples.
+        public_labelled: Whether they have labels.
+        public_classes: Classes that only the public data has. Their outputs follow the others.
+        tokenizer: For text.
+    """
+
+    kind: Kind
+    shape: Sequence[int]
+    classes: Sequence[str]
+    sizes: Mapping[str, int]
+    held_out: int = 0
+    client_tests: bool = False
+    mean: Sequence[float] = ()
+    deviation: Sequence[float] = ()
+    public_size: int = 0
+    public_labelled: bool = False
+    public_classes: Sequence[str] = ()
+    tokenizer: Tokenizer | None = None
+
+    @classmethod
+    def from_plain(cls, content: Mapping[str, Any]) -> "Description":
+        tokenizer = content["tokenizer"]
+        if tokenizer is not None:
+            words = tokenizer["vocabulary"]
+            tokenizer = Tokenizer(Text(**tokenizer["text"]), words and tuple(words))
+        return cls(**{**content, "tokenizer": tokenizer})
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    def prepare(self, raw: Tensor) -> Tensor:
+        """Turn a batch as `Inputs.take` gives it into what a network takes."""
+        if self.kind == "text":
+            return raw
+        mean, deviation = (each.to(raw.device) for each in self._scaling)
+        if self.kind == "vector":
+            return (raw - mean) / deviation
+        images = raw.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+        return (images - mean[:, None, None]).div_(deviation[:, None, None])
+
+    @cached_property
+    def _scaling(self) -> tuple[Tensor, Tensor]:
+        return torch.tensor(self.mean), torch.tensor(self.deviation)
+
+
+def moments(samples: Samples) -> tuple[list[float], list[float]]:
+    """The mean and the variance of each channel or feature. Text has neither."""
+    if samples.inputs.kind == "text":
+        return [], []
+    parts = []
+    for raw, *_ in samples.batches(256):
+        variance, mean = torch.var_mean(raw.flatten(0, -2).double(), dim=0, correction=0)
+        parts.append((len(raw), mean.tolist(), variance.tolist()))
+    return pooled_moments(parts)
+
+
+def pooled_moments(
+    parts: Sequence[tuple[int, list[float], list[float]]],
+) -> tuple[list[float], list[float]]:
+    """The mean and the variance of a whole, from each part's count, mean and variance."""
+    counts, means, variances = (
+        torch.tensor(column, dtype=torch.float64) for column in zip(*parts, strict=True)
+    )
+    shares = counts[:, None] / counts.sum()
+    mean = (shares * means).sum(0)
+    return mean.tolist(), (shares * (variances + (means - mean) ** 2)).sum(0).tolist()

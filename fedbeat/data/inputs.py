@@ -1,0 +1,78 @@
+"""The one interface that batches come from."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor
+
+Kind = Literal["image", "vector", "text"]
+
+PADDING = 0
+BAG_WIDTH = 1024
+
+
+class Inputs(Protocol):
+    """The inputs of a source, addressed by row id: a sample's position in the source."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """One input as a network sees it: (channels, height, width), (features,) or () for text."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, rows: Tensor) -> Tensor:
+        """Unscaled inputs: images [N, H, W, C], vectors [N, D] or padded token ids [N, L]."""
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Images (uint8, channels last) or float vectors, in memory."""
+
+    values: Tensor
+
+    @property
+    def kind(self) -> Kind:
+        return "image" if self.values.ndim == 4 else "vector"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *space, channels = self.values.shape[1:]
+        return (channels, *space)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Tensor) -> Tensor:
+        return self.values.index_select(0, rows)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Token ids of all texts end to end. Text `i` is `ids[starts[i]:starts[i + 1]]`."""
+
+    ids: Tensor
+    starts: Tensor
+    kind: Kind = "text"
+    shape: tuple[int, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def take(self, rows: Tensor) -> Tensor:
+        first, end = self.starts[rows, None], self.starts[rows + 1, None]
+        positions = first + torch.arange(int((end - first).max()))
+        ids = self.ids[positions.clamp(max=len(self.ids) - 1)]
+        return ids.masked_fill(positions >= end, PADDING).long()
+
+
+def flat_features(inputs: Inputs, rows: Tensor) -> Tensor:
+    """One fixed vector per sample, [N, D]: raw pixels, the features, or a bag of words."""
+    raw = inputs.take(rows)
+    if inputs.kind != "text":
+        return raw.flatten(1).float()
+    bag = torch.zeros(len(rows), BAG_WIDTH)
+    return bag.scatter_add_(1, raw % BAG_WIDTH, (raw != PADDING).float())

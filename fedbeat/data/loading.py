@@ -1,0 +1,189 @@
+"""From the options under `--data` to a population of clients."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbeat.data.federated import FederatedData
+from fedbeat.data.inputs import Arrays, Inputs
+from fedbeat.data.noise import Clean
+from fedbeat.data.population import Holdings, Population, Truth
+from fedbeat.data.reading import has_test_part, read
+from fedbeat.data.samples import Samples
+from fedbeat.data.source import Source, natural_order
+from fedbeat.data.splits import IID, ByField, Pool, SortedUsers, Split, cut_between_users
+from fedbeat.data.tokenizer import Tokenizer
+from fedbeat.errors import require
+from fedbeat.seeding import generator, numpy_generator
+
+log = logging.getLogger(__name__)
+
+MAX_CLASSES = 10_000
+
+# A source, and the rows of it that serve one purpose.
+Part = tuple[Source, np.ndarray]
+
+
+def load(data: FederatedData, seed: int) -> Population:
+    """Read the data, set the test and public parts aside, share the rest out and add noise."""
+    source = _read(data, data.source)
+    source = source.labelled_as(_chosen_classes(source, data.classes))
+    test = _read_test(data, source)
+    public, public_classes = _read_public(data, source)
+    public_rows, private_rows, test_rows = _carve(data, source, seed, with_test=test is None)
+    test = _at_most(test or (source, test_rows), data.test_samples, seed)
+    public = _at_most(public or (source, public_rows), data.public_samples, seed)
+
+    tokenizer = _tokenizer(data, public) if source.is_text else None
+    inputs = _inputs(source, tokenizer)
+    require(not data.augment or inputs.kind == "image", "data.augment applies to images only.")
+
+    def samples(other: Source, rows: np.ndarray, labelled: bool = True) -> Samples | None:
+        if len(rows) == 0:
+            return None
+        own = inputs if other is source else _inputs(other, tokenizer)
+        require(
+            (own.kind, own.shape) == (inputs.kind, inputs.shape),
+            f"{other.name} holds {own.kind}s of shape {own.shape}, but {source.name} holds "
+            f"{inputs.kind}s of shape {inputs.shape}.",
+        )
+        targets = (torch.from_numpy(other.y[rows]),) if labelled else ()
+        return Samples(own, torch.from_numpy(rows), targets)
+
+    clean = Clean(source, inputs, _share(data, source, private_rows, seed), seed)
+    noisy = data.noise.labels(clean) if data.noise else clean.labels
+    clients = {name: _holdings(data, clean, noisy, name) for name in clean.shares}
+    strangers = {str(each.client) for each in data.availability.absences} - set(clients)
+    require(not strangers, f"data.availability names unknown clients: {sorted(strangers)}.")
+    own_test_rows = torch.cat([each.test.rows for each in clients.values()]).numpy()
+    return Population(
+        classes=source.classes,
+        clients=clients,
+        test=samples(*test) or samples(source, own_test_rows),
+        public=samples(*public, labelled=data.public_labels and public[0].labels is not None),
+        public_classes=public_classes,
+        truth=Truth(clean.labels, data.noise.transition(clean)) if data.noise else None,
+        tokenizer=tokenizer,
+        augment=data.augment,
+        availability=data.availability,
+    )
+
+
+def _read(data: FederatedData, place: str | Path, train: bool = True) -> Source:
+    return read(str(place), str(data.root) if data.root else None, data.encoding, train)
+
+
+def _chosen_classes(source: Source, wanted: list[int | str] | None) -> list[str]:
+    known = source.classes
+    unknown = [each for each in wanted or () if each not in known and each not in range(len(known))]
+    require(not unknown, f"{source.name} has no class {unknown}. It has: {', '.join(known[:50])}.")
+    classes = list(dict.fromkeys(known[c] if isinstance(c, int) else c for c in wanted or known))
+    require(
+        source.labels is None or 2 <= len(classes) <= MAX_CLASSES,
+        f"A classifier needs 2 to {MAX_CLASSES:,} classes, and {source.name} has {len(classes):,}.",
+    )
+    return classes
+
+
+def _read_test(data: FederatedData, source: Source) -> Part | None:
+    if data.test is None and not has_test_part(str(data.source)):
+        return None
+    test = _read(data, data.test or data.source, train=False)
+    aligned = test.labelled_as(source.classes)
+    rows = np.flatnonzero(aligned.y >= 0)
+    strangers = [test.classes[label] for label in np.unique(test.y[aligned.y < 0])]
+    require(
+        len(rows) and (data.classes or not strangers),
+        f"{test.name} has classes that {source.name} lacks: {strangers[:10]}. Name the classes "
+        "to keep with --data.classes.",
+    )
+    return aligned, rows
+
+
+def _read_public(data: FederatedData, source: Source) -> tuple[Part | None, tuple[str, ...]]:
+    """The public data, labelled for one head over both sets of classes, and its own classes."""
+    if data.public is None:
+        return None, ()
+    public = _read(data, data.public)
+    rows = np.arange(len(public))
+    if public.labels is None or not data.public_labels:
+        return (public, rows), ()
+    same_names = set(public.classes) == set(source.classes)
+    if same_names if data.shared_classes is None else data.shared_classes:
+        extra = tuple(name for name in public.classes if name not in source.classes)
+        return (public.labelled_as(source.classes + extra), rows), extra
+    return (replace(public, labels=public.y + len(source.classes)), rows), public.classes
+
+
+def _carve(data: FederatedData, source: Source, seed: int, with_test: bool) -> list[np.ndarray]:
+    """The source's public, private and test rows."""
+    rows = np.flatnonzero(source.y >= 0)
+    test_share = data.test_share if with_test else 0.0
+    has_users = "user" in source.fields
+    may_leak = source.is_text and test_share > 0 and not has_users
+    if may_leak if data.drop_duplicates is None else data.drop_duplicates:
+        require(source.is_text, "data.drop_duplicates applies to texts only.")
+        first = {source.x[row].strip(): row for row in rows[::-1]}
+        if len(first) < len(rows):
+            log.info("Dropped %d repeated texts from %s.", len(rows) - len(first), source.name)
+        rows = np.sort(list(first.values()))
+    cuts = np.array([data.public_share, 1]) * (1 - test_share)
+    if has_users:
+        parts = cut_between_users(rows, source.column("user"), cuts)
+    else:
+        shuffled = numpy_generator(seed, "carve").permutation(rows)
+        parts = np.split(shuffled, np.round(cuts * len(rows)).astype(int))
+    return [np.sort(part) for part in parts]
+
+
+def _at_most(part: Part, limit: int | None, seed: int) -> Part:
+    source, rows = part
+    return source, np.sort(numpy_generator(seed, "limit").permutation(rows)[:limit])
+
+
+def _tokenizer(data: FederatedData, public: Part) -> Tokenizer:
+    source, rows = public
+    if len(rows) == 0 or not source.is_text:
+        return Tokenizer(data.text)
+    return Tokenizer.from_public(data.text, source.x[rows])
+
+
+def _inputs(source: Source, tokenizer: Tokenizer | None) -> Inputs:
+    if not source.is_text:
+        return Arrays(torch.from_numpy(source.x))
+    require(tokenizer, f"{source.name} holds texts, but the clients' data does not.")
+    assert tokenizer is not None
+    return tokenizer(source.x)
+
+
+def _share(data: FederatedData, source: Source, rows: np.ndarray, seed: int) -> dict[str, Tensor]:
+    """Each client's rows in the source's order, the order in which its own file would hold them."""
+    pool = Pool(source, rows, data.clients, data.samples_per_client, numpy_generator(seed, "split"))
+    shares = (data.split or _default_split(source)).share(pool)
+    names = sorted(shares, key=natural_order)
+    return {name: torch.from_numpy(np.sort(shares[name])) for name in names}
+
+
+def _default_split(source: Source) -> Split:
+    if "client" in source.fields:
+        return ByField()
+    return SortedUsers() if "user" in source.fields else IID()
+
+
+def _holdings(data: FederatedData, clean: Clean, noisy: Tensor, name: str) -> Holdings:
+    """Cut one client's rows into three. At least one is left to train on."""
+    rows = clean.shares[name]
+    tested = min(int(np.ceil(data.client_test_share * len(rows) - 1e-9)), len(rows) - 1)
+    held = min(round(data.holdout * len(rows)), len(rows) - tested - 1)
+    order = torch.randperm(len(rows), generator=generator(clean.seed, "holdout", name))
+    parts = rows[order].tensor_split([tested, tested + held])
+    test, holdout, train = (part.sort().values for part in parts)
+    return Holdings(
+        train=Samples(clean.inputs, train, (noisy[train],)),
+        holdout=Samples(clean.inputs, holdout, (noisy[holdout],)),
+        test=Samples(clean.inputs, test, (clean.labels[test],)),
+    )

@@ -1,0 +1,87 @@
+"""Public image sets by name: scikit-learn's digits, and those that torchvision fetches."""
+
+import gzip
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torchvision import datasets
+
+from fedbeat.data.source import Source
+from fedbeat.errors import UserError
+
+DEFAULT_ROOT = Path("~/.cache/fedbeat")
+DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def _svhn(root: Path, train: bool, download: bool) -> datasets.SVHN:
+    return datasets.SVHN(root, split="train" if train else "test", download=download)
+
+
+TORCHVISION: dict[str, Any] = {
+    "cifar10": datasets.CIFAR10,
+    "cifar100": datasets.CIFAR100,
+    "svhn": _svhn,
+    "mnist": datasets.MNIST,
+    "fashion_mnist": datasets.FashionMNIST,
+    "emnist": partial(datasets.EMNIST, split="balanced"),
+    **{f"emnist_{split}": partial(datasets.EMNIST, split=split) for split in datasets.EMNIST.splits},
+}
+NAMES = ("digits", *TORCHVISION)
+DIGIT_NAMES = tuple("0123456789")
+
+
+def read_named(name: str, root: str | None, train: bool) -> Source:
+    """The training or the test part of a set, from `root` or else downloaded into it."""
+    if name == "digits":
+        return _digits(train)
+    folder = Path(root or DEFAULT_ROOT).expanduser()
+    if name == "fashion_mnist" and root is None and DEBIAN_FASHION_MNIST.is_dir():
+        folder = DEBIAN_FASHION_MNIST
+    classes = tuple(datasets.FashionMNIST.classes) if name == "fashion_mnist" else DIGIT_NAMES
+    part = "train" if train else "t10k"
+    images = folder / f"{part}-images-idx3-ubyte.gz"
+    try:
+        if name in ("mnist", "fashion_mnist") and images.exists():
+            labels = _idx(folder / f"{part}-labels-idx1-ubyte.gz").astype(np.int64)
+            return Source(name, _idx(images)[..., None], labels, classes)
+        dataset = TORCHVISION[name](root=folder, train=train, download=True)
+    except (OSError, EOFError, RuntimeError) as error:
+        raise UserError(
+            f"Cannot read {name} from {folder} or download it: {str(error).strip()}\n"
+            "Point --data.root at a folder that holds its files as torchvision lays them out."
+        ) from error
+    return _from_torchvision(name, dataset, classes)
+
+
+def _from_torchvision(name: str, dataset: Any, classes: tuple[str, ...]) -> Source:
+    x = np.asarray(dataset.data)
+    labels = np.array(dataset.labels if name == "svhn" else np.asarray(dataset.targets), np.int64)
+    if name == "svhn":
+        x = x.transpose(0, 2, 3, 1)
+    elif name.startswith("cifar"):
+        classes = tuple(dataset.classes)
+    elif name.startswith("emnist"):
+        x, classes = x.transpose(0, 2, 1), tuple(dataset.classes)  # EMNIST is stored mirrored.
+    if name == "emnist_letters":
+        labels, classes = labels - 1, classes[1:]  # Its labels count from one.
+    return Source(name, np.ascontiguousarray(x if x.ndim == 4 else x[..., None]), labels, classes)
+
+
+def _idx(path: Path) -> np.ndarray:
+    """An idx file: a magic number that ends in the rank, big-endian sizes, then the bytes."""
+    content = gzip.decompress(path.read_bytes())
+    rank = content[3]
+    shape = np.frombuffer(content, ">i4", count=rank, offset=4)
+    return np.frombuffer(content, np.uint8, offset=4 + 4 * rank).reshape(shape).copy()
+
+
+def _digits(train: bool) -> Source:
+    """The 1,797 digits of 8×8 pixels. Every fifth is a test image."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    rows = (np.arange(len(digits.target)) % 5 > 0) == train
+    x = np.round(digits.images[rows, :, :, None] * (255 / 16)).astype(np.uint8)
+    return Source("digits", x, digits.target[rows].astype(np.int64), DIGIT_NAMES)

@@ -1,0 +1,67 @@
+"""NumPy archives with `x`, `y` and optionally `client`."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from fedbeat.data.source import Source, encode
+from fedbeat.errors import UserError, require
+
+
+def read_npz(path: Path) -> Source:
+    require(zipfile.is_zipfile(path), f"{path} is not an .npz archive. Write it with numpy.savez.")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = {name.lower(): archive[name] for name in archive.files}
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise UserError(
+            f"Cannot read {path}: {error}. Save numbers or plain strings, not Python objects."
+        ) from error
+    require("x" in arrays, f"{path} needs an array named x. It has: {', '.join(arrays)}.")
+    x = _inputs(arrays.pop("x"), path)
+    for name in arrays.keys() & {"y", "client"}:
+        shape = arrays[name].shape
+        require(
+            shape in ((len(x),), (len(x), 1)),
+            f"{name} in {path} has shape {shape}, but needs one value for each of {len(x)} rows.",
+        )
+        if arrays[name].dtype.kind == "f":
+            _require_finite(arrays[name], f"{name} in {path}")
+    columns = {
+        name: values.reshape(-1)
+        for name, values in arrays.items()
+        if values.shape in ((len(x),), (len(x), 1))
+    }
+    labels, classes = encode(columns.pop("y")) if "y" in columns else (None, ())
+    return Source(str(path), x, labels, classes, columns)
+
+
+def _inputs(x: np.ndarray, path: Path) -> np.ndarray:
+    require(x.size > 0, f"x in {path} is empty.")
+    if x.dtype.kind == "U" and x.ndim == 1:
+        return x.astype(object)
+    require(
+        x.dtype.kind in "buif" and x.ndim in (2, 3, 4),
+        f"x in {path} is {x.dtype} of shape {x.shape}. Expected images [N, H, W, C], "
+        "vectors [N, D] or N strings.",
+    )
+    if x.ndim == 3:
+        x = x[..., None]
+    require(
+        x.ndim == 2 or not x.shape[1] <= 4 < x.shape[3],
+        f"x in {path} has shape {x.shape}, which looks channels-first. Save "
+        "x.transpose(0, 2, 3, 1).",
+    )
+    if x.dtype != np.uint8 or x.ndim == 2:
+        x = x.astype(np.float32)
+        _require_finite(x, f"x in {path}")
+    return np.ascontiguousarray(x)
+
+
+def _require_finite(values: np.ndarray, what: str) -> None:
+    bad = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
+    require(
+        len(bad) == 0,
+        f"{what} holds NaN or infinity in {len(bad)} rows, among them {bad[:5].tolist()}.",
+    )

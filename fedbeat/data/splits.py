@@ -1,0 +1,202 @@
+"""Ways to share the rows of one source among clients."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedbeat.data.source import Source, encode
+from fedbeat.errors import require, require_at_least
+from fedbeat.settings import Choice
+
+Shares = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What there is to share: `rows` of `source`, among `clients` of `size` samples each.
+
+    With `size` None, clients take all there is.
+    """
+
+    source: Source
+    rows: np.ndarray
+    clients: int
+    size: int | None
+    random: np.random.Generator
+
+    def sizes(self) -> list[int]:
+        """Each client's sample count, equal to within one."""
+        wanted = self.clients * (self.size or 1)
+        require(
+            wanted <= len(self.rows),
+            f"{self.clients} clients need at least {wanted} samples, but {self.source.name} has "
+            f"{len(self.rows)} to share. Lower --data.clients or --data.samples_per_client.",
+        )
+        total = wanted if self.size else len(self.rows)
+        return [len(range(client, total, self.clients)) for client in range(self.clients)]
+
+    def by_class(self) -> list[np.ndarray]:
+        """The rows of each class, shuffled."""
+        rows = self.random.permutation(self.rows)
+        return _group(rows, self.source.y[rows], len(self.source.classes))
+
+
+class Split(Choice, ABC):
+    """Decides which client holds which rows."""
+
+    @abstractmethod
+    def share(self, pool: Pool) -> Shares:
+        """The rows of each client, by name. No row is given twice."""
+
+
+@dataclass(frozen=True)
+class IID(Split):
+    """Clients of equal size, drawn at random."""
+
+    def share(self, pool: Pool) -> Shares:
+        ends = np.cumsum(pool.sizes())
+        return _numbered(np.split(pool.random.permutation(pool.rows), ends)[:-1])
+
+
+@dataclass(frozen=True)
+class BalancedIID(Split):
+    """Every client has equally many of each class. What larger classes have over is left out."""
+
+    def share(self, pool: Pool) -> Shares:
+        total = sum(pool.sizes())
+        classes = [rows for rows in pool.by_class() if len(rows)]
+        smallest = min(map(len, classes))
+        most = smallest * len(classes)
+        require(
+            most >= (total if pool.size else pool.clients),
+            f"The smallest class has {smallest} samples, so a balanced split has only {most} for "
+            f"{pool.clients} clients. Ask for fewer, or use --data.split IID.",
+        )
+        total = min(total, most)
+        counts = [len(range(index, total, len(classes))) for index in range(len(classes))]
+        deck = np.concatenate([rows[:count] for rows, count in zip(classes, counts, strict=True)])
+        return _numbered([deck[client :: pool.clients] for client in range(pool.clients)])
+
+
+@dataclass(frozen=True)
+class Dirichlet(Split):
+    """Clients of equal size, each with class shares drawn from a Dirichlet distribution.
+
+    When a class runs out, a client makes up for it from the others.
+
+    Args:
+        alpha: The concentration. Smaller values give each client fewer classes.
+    """
+
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(0 < self.alpha < np.inf, f"alpha must be above 0, not {self.alpha}.")
+
+    def share(self, pool: Pool) -> Shares:
+        classes = pool.by_class()
+        left = np.array([len(rows) for rows in classes])
+        clients = []
+        for size in pool.sizes():
+            # A small alpha draws exact zeros, which would leave no class to make up from.
+            shares = pool.random.dirichlet(np.full(len(classes), self.alpha)) + 1e-12
+            counts = np.zeros_like(left)
+            while missing := size - counts.sum():  # Each pass fills the client or empties a class.
+                open_shares = shares * (counts < left)
+                drawn = pool.random.multinomial(missing, open_shares / open_shares.sum())
+                counts = np.minimum(counts + drawn, left)
+            taken = [classes[c][left[c] - counts[c] : left[c]] for c in np.flatnonzero(counts)]
+            clients.append(np.concatenate(taken))
+            left -= counts
+        return _numbered(clients)
+
+
+@dataclass(frozen=True)
+class SomeClasses(Split):
+    """Each client sees only some classes, equally many of each, and never the others.
+
+    Args:
+        classes_per_client: Client k sees this many, counting on from class k.
+    """
+
+    classes_per_client: int = 2
+
+    def share(self, pool: Pool) -> Shares:
+        pool.sizes()
+        classes = pool.by_class()
+        require(
+            1 <= self.classes_per_client <= len(classes),
+            f"classes_per_client must be between 1 and {len(classes)}.",
+        )
+        seen = (np.arange(pool.clients)[:, None] + np.arange(self.classes_per_client)) % len(classes)
+        holders = np.bincount(seen.ravel())
+        most = min(len(classes[label]) // count for label, count in enumerate(holders))
+        each = pool.size // self.classes_per_client if pool.size else most
+        require(
+            1 <= each <= most,
+            f"Each client would get {each} samples of a class, and between 1 and {most} can be "
+            "had. Change --data.samples_per_client or --data.clients.",
+        )
+        piles = [iter(np.split(rows, range(each, len(rows), each))) for rows in classes]
+        return _numbered([np.concatenate([next(piles[label]) for label in own]) for own in seen])
+
+
+@dataclass(frozen=True)
+class ByField(Split):
+    """One client for each value of a field. `--data.clients` does not apply.
+
+    Args:
+        field: The column that names each row's client.
+        min_samples: Values with fewer rows are left out.
+    """
+
+    field: str = "client"
+    min_samples: int = 1
+
+    def __post_init__(self) -> None:
+        require_at_least("min_samples", self.min_samples, 1)
+
+    def share(self, pool: Pool) -> Shares:
+        owners, names = encode(pool.source.column(self.field)[pool.rows])
+        groups = zip(names, _group(pool.rows, owners, len(names)), strict=True)
+        shares = {name: rows for name, rows in groups if len(rows) >= self.min_samples}
+        require(shares, f"No {self.field} has {self.min_samples} samples. Lower min_samples.")
+        return _capped(shares, pool)
+
+
+@dataclass(frozen=True)
+class SortedUsers(Split):
+    """Sort by the field `user` and cut into blocks of about equal size, keeping each user whole."""
+
+    def share(self, pool: Pool) -> Shares:
+        pool.sizes()
+        cuts = np.arange(1, pool.clients) / pool.clients
+        blocks = cut_between_users(pool.rows, pool.source.column("user"), cuts)
+        require(
+            all(map(len, blocks)),
+            f"{pool.source.name} has too few users for {pool.clients} clients of equal size.",
+        )
+        return _capped(_numbered(blocks), pool)
+
+
+def cut_between_users(rows: np.ndarray, users: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
+    """Sort the rows by user, and cut at the start of the user that each share falls on."""
+    codes, _ = encode(users[rows])
+    order = np.argsort(codes, kind="stable")
+    ranked = np.append(codes[order], len(rows))
+    cuts = np.searchsorted(ranked, ranked[np.round(shares * len(rows)).astype(int)])
+    return np.split(rows[order], cuts)
+
+
+def _group(rows: np.ndarray, keys: np.ndarray, count: int) -> list[np.ndarray]:
+    ends = np.cumsum(np.bincount(keys, minlength=count))
+    return np.split(rows[np.argsort(keys, kind="stable")], ends[:-1])
+
+
+def _numbered(shares: list[np.ndarray]) -> Shares:
+    return {str(number): rows for number, rows in enumerate(shares)}
+
+
+def _capped(shares: Shares, pool: Pool) -> Shares:
+    return {name: pool.random.permutation(rows)[: pool.size] for name, rows in shares.items()}

@@ -1,0 +1,1 @@
+"""The loop: trainer, server, clients, messages, checkpoints and transports."""

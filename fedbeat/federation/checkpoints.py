@@ -1,0 +1,50 @@
+"""Checkpoint files: tensors and plain values, stamped with the format's version."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from lightning.fabric.utilities import move_data_to_device
+
+from fedbeat.errors import UserError
+from fedbeat.files import whole
+from fedbeat.results.run import FORMAT_VERSION, require_known_format
+
+
+def save(path: Path, content: Mapping[str, Any]) -> None:
+    stamps = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": lightning.__version__}
+    with whole(path) as file:
+        torch.save({**content, **stamps}, file)
+
+
+def load(path: Path, device: torch.device | None = None) -> dict[str, Any]:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        raise _damaged(path) from error
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise _damaged(path)
+    require_known_format(content, path)
+    return move_data_to_device(content, device) if device and device.type != "cpu" else content
+
+
+def verify(path: Path) -> None:
+    """Compare the file with its checksums, which `torch.load` does not do."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            intact = archive.testzip() is None
+    except (zipfile.BadZipFile, OSError, EOFError, ValueError, RuntimeError):
+        intact = False
+    if not intact:
+        raise _damaged(path)
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(
+        f"The checkpoint {path} is damaged. Restore it from a copy, or delete the folders of its "
+        "stage and of the stages after it to train those again."
+    )

@@ -1,0 +1,83 @@
+"""What clients measure, added up for the logs."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+# By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
+Counts = Mapping[str, tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The measurements of one round, or of a finished stage.
+
+    Args:
+        overall: Numbers over all clients.
+        clients: Each client's own numbers.
+        arrays: Lists and matrices over all clients, such as the recall of each class.
+    """
+
+    overall: dict[str, float] = field(default_factory=dict)
+    clients: dict[str, dict[str, float]] = field(default_factory=dict)
+    arrays: dict[str, list[Any]] = field(default_factory=dict)
+
+    def updated(self, newer: "Figures") -> "Figures":
+        clients = {
+            name: self.clients.get(name, {}) | newer.clients.get(name, {})
+            for name in self.clients | newer.clients
+        }
+        return Figures(self.overall | newer.overall, clients, self.arrays | newer.arrays)
+
+    def medians(self, *names: str) -> dict[str, float]:
+        """`median_<name>` over the clients, for each of the names that any of them reported."""
+        values = {n: [own[n] for own in self.clients.values() if n in own] for n in names}
+        return {f"median_{name}": median(each) for name, each in values.items() if each}
+
+
+class Tally:
+    """Running totals and counts, overall and by client."""
+
+    def __init__(self) -> None:
+        self._overall: dict[str, tuple[Any, Any]] = {}
+        self._clients: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
+
+    def add(self, counts: Counts, client: str | None = None) -> None:
+        for name, (total, count) in counts.items():
+            accumulate(self._overall, name, _numeric(total), _numeric(count))
+            if client is not None and not isinstance(total, list):
+                accumulate(self._clients[client], name, total, count)
+
+    def figures(self) -> Figures:
+        values = _ratios(self._overall)
+        return Figures(
+            overall={name: each for name, each in values.items() if not isinstance(each, list)},
+            clients={client: _ratios(counts) for client, counts in self._clients.items()},
+            arrays={name: each for name, each in values.items() if isinstance(each, list)},
+        )
+
+
+def accumulate(counts: dict[str, tuple[Any, Any]], name: str, total: Any, count: Any) -> None:
+    if name in counts:
+        total = total + counts[name][0]
+        count = None if count is None else count + counts[name][1]
+    counts[name] = total, count
+
+
+def _numeric(value: Any) -> Any:
+    return np.array(value) if isinstance(value, list) else value
+
+
+def _ratios(counts: Counts) -> dict[str, Any]:
+    """Totals over counts. With a count of zero, a number is left out and an entry is None."""
+    ratios = {}
+    for name, (total, count) in counts.items():
+        if isinstance(total, np.ndarray):
+            ratios[name] = (total if count is None else np.ma.divide(total, count)).tolist()
+        elif count != 0:
+            ratios[name] = total if count is None else total / count
+    return ratios

@@ -1,0 +1,44 @@
+"""`metrics.csv`: one row per round."""
+
+import csv
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedbeat.files import write_text
+
+Row = Mapping[str, Any]
+
+LEADING = ("stage", "round", "seconds")
+TRAFFIC = ("bytes_down", "bytes_up")
+
+
+class History:
+    """The rows so far. The file is replaced whole, but an old row is formatted only once."""
+
+    def __init__(self, path: Path, rows: list[dict[str, Any]]) -> None:
+        self.path, self.rows = path, rows
+        self._format_all()
+
+    def append(self, row: Row) -> None:
+        self.rows.append(dict(row))
+        if row.keys() <= set(self._writer.fieldnames):
+            self._writer.writerow(row)
+        else:
+            self._format_all()
+        self.write()
+
+    def write(self) -> None:
+        write_text(self.path, self._text.getvalue())
+
+    def total(self, stage: str, column: str) -> float:
+        return sum(row.get(column, 0) for row in self.rows if row["stage"] == stage)
+
+    def _format_all(self) -> None:
+        names = dict.fromkeys([*LEADING, *(name for row in self.rows for name in row)])
+        columns = sorted(names, key=lambda name: (name.startswith("client/"), name in TRAFFIC))
+        self._text = io.StringIO()
+        self._writer = csv.DictWriter(self._text, columns, lineterminator="\n")
+        self._writer.writeheader()
+        self._writer.writerows(self.rows)

@@ -1,0 +1,83 @@
+"""How long and how fast a stage trains."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Literal
+
+import torch
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.errors import UserError, require, require_at_least
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The training of one stage.
+
+    Args:
+        rounds: The number of rounds.
+        epochs: A client's passes over its samples in each round. With null, the average client
+            makes about 25 steps, in 1 to 10 passes.
+        batch_size: Samples per step.
+        max_steps: End a client's work in a round after this many steps.
+        participation: The share of clients that is drawn for each round.
+        optimizer: A name in torch.optim, or a class path.
+        lr: The learning rate at the first round.
+        momentum: For optimisers that take one, such as SGD.
+        weight_decay: As the optimiser defines it.
+        optimizer_args: Any other arguments of the optimiser.
+        schedule: How the learning rate falls from round to round. `step` divides it by ten after
+            half of the rounds, and again after three quarters.
+    """
+
+    rounds: int = 10
+    epochs: int | None = 1
+    batch_size: int = 32
+    max_steps: int | None = None
+    participation: float = 1.0
+    optimizer: str = "SGD"
+    lr: float = 0.01
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    optimizer_args: dict[str, Any] = field(default_factory=dict)
+    schedule: Literal["constant", "cosine", "linear", "step"] = "constant"
+
+    def __post_init__(self) -> None:
+        for name in ("rounds", "epochs", "batch_size", "max_steps"):
+            require_at_least(name, getattr(self, name), 1)
+        require(
+            0 < self.participation <= 1,
+            f"participation must be above 0 and at most 1, not {self.participation}.",
+        )
+        require(0 < self.lr < math.inf, f"lr must be above 0, not {self.lr}.")
+        require(self.schedule in _SCHEDULES, f"schedule must be one of {', '.join(_SCHEDULES)}.")
+        try:
+            self.optimizer_blueprint()([torch.zeros(1, 1, requires_grad=True)])
+        except (TypeError, ValueError) as error:
+            raise UserError(f"Cannot build the optimiser {self.optimizer}: {error}") from error
+
+    def optimizer_blueprint(self) -> Blueprint:
+        """Call it with the parameters to get the optimiser."""
+        path = self.optimizer if "." in self.optimizer else f"torch.optim.{self.optimizer}"
+        blueprint = Blueprint(path, **{"lr": self.lr, **self.optimizer_args})
+        return blueprint.given(momentum=self.momentum, weight_decay=self.weight_decay)
+
+    def epochs_for(self, description: Description) -> int:
+        if self.epochs is not None:
+            return self.epochs
+        steps = math.ceil(fmean(description.sizes.values()) / self.batch_size)
+        return min(max(round(25 / steps), 1), 10)
+
+    def lr_factor(self, round: int) -> float:
+        """What the learning rate is multiplied by in a round, counted from 1."""
+        return _SCHEDULES[self.schedule](min(round - 1, self.rounds - 1) / self.rounds)
+
+
+_SCHEDULES = {
+    "constant": lambda done: 1.0,
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "step": lambda done: 0.1 ** ((done >= 0.5) + (done >= 0.75)),
+}

@@ -1,0 +1,85 @@
+"""What a method is to the loop: a list of stages, each made of rounds."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.settings import Choice
+
+if TYPE_CHECKING:
+    from fedbeat.federation.server import Server
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class NoState:
+    """The state of a stage whose server remembers nothing."""
+
+
+class Stage(ABC, Generic[State]):
+    """Rounds of exchanges between the server and its clients. Subclass it as a dataclass.
+
+    Methods that take a `Server` run on the server. Tasks, which take a `Client` and a `Message`
+    and return a `Message`, run on clients. The two may be in different processes, so a stage keeps
+    nothing on itself: the server's memory is the state, a dataclass of tensors and plain values
+    that is saved after every round, and a client's memory is `Client.save`.
+
+    A stage's fields are its settings. Two runs may share a finished stage if those are equal.
+    """
+
+    name: str
+    state_type: ClassVar[type] = NoState
+
+    @property
+    def rounds(self) -> int:
+        return 1
+
+    @property
+    def needs(self) -> tuple[str, ...] | None:
+        """The stages that must be finished first. None means all that come before."""
+        return None
+
+    @property
+    def is_yardstick(self) -> bool:
+        """True for a bound or a control, whose score is never the method's own."""
+        return False
+
+    @property
+    def is_wanted(self) -> bool:
+        """False for a stage that runs only when it is asked for by name."""
+        return True
+
+    def start(self, server: "Server") -> State:
+        """The state before the first round."""
+        return self.state_type()
+
+    @abstractmethod
+    def round(self, server: "Server", state: State) -> State:
+        """Play one round, and return the new state."""
+
+    def finish(self, server: "Server", state: State) -> State:
+        """The state to hand over. If it is another object, it is evaluated again."""
+        return state
+
+    def evaluate(self, server: "Server", state: State) -> None:
+        """Have the model scored. Scores go to the logs, and no stage can read them."""
+
+    def checkpoint(self, server: "Server", state: State) -> dict[str, Any]:
+        """What `final.ckpt` holds beside the state, for a module's `load_from_checkpoint`."""
+        return {}
+
+
+class Method(Choice, ABC):
+    """A way to train across clients. Subclass it as a dataclass whose fields are its options."""
+
+    @abstractmethod
+    def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
+        """The stages, in order. Raise `UserError` for options that do not suit the data.
+
+        Args:
+            description: What is known about the clients' data.
+            network: The network that the user chose, if any.
+        """

@@ -1,0 +1,1 @@
+"""What the server decides: one method per file, each a list of stages."""

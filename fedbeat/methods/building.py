@@ -1,0 +1,65 @@
+"""Fitting the user's choice of network to the data, and making its first weights."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from fedbeat.blueprint import Blueprint, built
+from fedbeat.data.description import Description
+from fedbeat.errors import UserError, require
+from fedbeat.networks.images import SmallCNN
+from fedbeat.networks.mlp import MLP
+from fedbeat.networks.texts import TextBag
+from fedbeat.seeding import seeded
+
+M = TypeVar("M", bound=nn.Module)
+
+DEFAULT_NETWORKS = {"image": SmallCNN, "vector": MLP, "text": TextBag}
+
+
+def network_for(
+    description: Description, network: Blueprint | None = None, outputs: int | None = None
+) -> Blueprint:
+    """Fill in `input_shape`, `num_classes` and `vocabulary_size`, and try the network once.
+
+    Args:
+        description: The data that it must suit.
+        network: The user's choice. By default one is picked by the kind of input.
+        outputs: The number of logits, if it is not the number of classes.
+    """
+    outputs = outputs or description.num_classes
+    facts = {"input_shape": list(description.shape), "num_classes": outputs}
+    if description.tokenizer is not None:
+        facts["vocabulary_size"] = description.tokenizer.size
+    network = (network or Blueprint(DEFAULT_NETWORKS[description.kind])).given(**facts)
+    name = network.target.__name__
+    is_text = description.kind == "text"
+    x = torch.ones(2, 3, dtype=torch.long) if is_text else torch.zeros(2, *description.shape)
+    try:
+        with torch.no_grad():
+            shape = initial(lambda: built(network, nn.Module), description).eval()(x).shape
+    except UserError:
+        raise
+    except Exception as error:  # A user's network may fail in any way.
+        raise UserError(
+            f"The network {name} does not run on {description.kind}s of shape "
+            f"{list(description.shape)}: {error}"
+        ) from error
+    require(
+        shape == (2, outputs),
+        f"The network {name} gives {list(shape[1:])} scores a sample, but there are {outputs} "
+        "classes. Let it take `num_classes`, and leave that to be filled in.",
+    )
+    return network
+
+
+def initial(build: Callable[[], M], description: Description, *keys: str | int) -> M:
+    """Build a module with weights that depend on the keys alone, and on any word vectors."""
+    with seeded("initial weights", *keys):
+        module = build()
+    for part in module.modules():
+        if description.tokenizer and callable(hook := getattr(part, "use_vocabulary", None)):
+            hook(description.tokenizer.word_id)
+    return module

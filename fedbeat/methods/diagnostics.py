@@ -1,0 +1,51 @@
+"""Figures on pseudo-labels and on an estimate of T. They reach the logs, and no decision."""
+
+import torch
+from torch import Tensor
+
+from fedbeat.data.samples import Samples
+from fedbeat.federation.client import Client
+from fedbeat.modules.transition_estimator import TransitionEstimator
+
+# The arrays `*_by_threshold` have an entry for each of 0, 0.05, ..., 0.95.
+THRESHOLDS = torch.arange(20) / 20
+MOST_CLASSES_FOR_MATRICES = 100
+
+
+def report_extraction(
+    client: Client, confidence: Tensor, pseudo_label: Tensor, threshold: float
+) -> None:
+    """How many training samples pass the threshold, and how many of those are labelled right."""
+    kept, kept_by_threshold = confidence >= threshold, confidence >= THRESHOLDS[:, None]
+    client.report("extracted", kept.sum())
+    client.report("extracted_by_threshold", kept_by_threshold.sum(1))
+    if client.truth is not None:
+        right = pseudo_label == client.truth.labels[client.train.rows]
+        client.report("pseudo_label_accuracy", (kept & right).sum(), kept.sum())
+        right_by_threshold = (kept_by_threshold & right).sum(1)
+        client.report("accuracy_by_threshold", right_by_threshold, kept_by_threshold.sum(1))
+
+
+def report_transition(client: Client, estimator: TransitionEstimator, extracted: Samples) -> None:
+    """The mean estimated T and, where it is known, the true T and the distance between the two.
+
+    Each training sample counts with the row of its true class. Without true labels, each extracted
+    one counts with the row of its pseudo-label. The distance is the total variation, from 0 to 1.
+    """
+    if client.truth is None:
+        samples = extracted.with_targets(extracted.targets[1])
+    else:
+        samples = client.train.with_targets(client.truth.labels[client.train.rows])
+    estimated = client.predict(estimator, samples, estimator.log_rows).exp()
+    _report_mean_rows(client, "estimated_transition", estimated, samples.labels)
+    if client.truth is not None:
+        true = client.truth.transition(samples.rows, samples.labels)
+        _report_mean_rows(client, "true_transition", true, samples.labels)
+        client.report("transition_error", (estimated - true).abs().sum() / 2, len(samples))
+
+
+def _report_mean_rows(client: Client, name: str, rows: Tensor, classes: Tensor) -> None:
+    count = client.description.num_classes
+    if count <= MOST_CLASSES_FOR_MATRICES:
+        totals = torch.zeros(count, count).index_add_(0, classes, rows)
+        client.report(name, totals, classes.bincount(minlength=count)[:, None])

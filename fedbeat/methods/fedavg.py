@@ -1,0 +1,32 @@
+"""FedAvg (McMahan et al., 2017)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.federation.plan import Plan
+from fedbeat.federation.stage import Method, Stage
+from fedbeat.methods.averaging import Averaging
+from fedbeat.methods.building import network_for
+from fedbeat.modules.noisy_classifier import NoisyClassifier
+
+# As many rounds as FedBeat gives its classifier by default.
+DEFAULT_PLAN = Plan(rounds=26)
+
+
+@dataclass(frozen=True)
+class FedAvg(Method):
+    """Clients train on their labels as they are, and the server averages the weights.
+
+    Args:
+        train: Rounds, local work and optimiser.
+        keep_best: Hand over the round that agrees most with the clients' held-out labels.
+    """
+
+    train: Plan = DEFAULT_PLAN
+    keep_best: bool = False
+
+    def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
+        module = Blueprint(NoisyClassifier, network=network_for(description, network))
+        return [Averaging("train", self.train, module, keep_best=self.keep_best)]

@@ -1,0 +1,1 @@
+"""What a client computes: plain LightningModules that know nothing of federation."""

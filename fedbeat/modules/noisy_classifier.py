@@ -1,0 +1,44 @@
+"""Training on the labels as they are."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from fedbeat.blueprint import Buildable, built
+from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
+
+
+class NoisyClassifier(Classifier):
+    """Fits batches of `(x, noisy_label)`.
+
+    Args:
+        network: Maps a batch to logits.
+        optimizer: Called with the parameters.
+        proximal: FedProx's μ. It adds (μ/2)·‖w − w₀‖², with w₀ the weights when training starts.
+        loss: A module from logits and labels to a mean loss.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module | Buildable,
+        optimizer: Buildable = DEFAULT_OPTIMIZER,
+        proximal: float = 0.0,
+        loss: nn.Module | Buildable = nn.CrossEntropyLoss,
+    ) -> None:
+        super().__init__(network, optimizer)
+        self.proximal = proximal
+        self.loss = built(loss, nn.Module)
+        self._anchor: list[Tensor] = []
+
+    def on_train_start(self) -> None:
+        if self.proximal:
+            self._anchor = [each.detach().clone() for each in self.parameters()]
+
+    def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
+        x, noisy_label = batch
+        loss = self.loss(self(x), noisy_label.long())
+        self.log("loss", loss)
+        if self.proximal:
+            pairs = zip(self.parameters(), self._anchor, strict=True)
+            loss = loss + self.proximal / 2 * sum((w - w0).square().sum() for w, w0 in pairs)
+        return loss

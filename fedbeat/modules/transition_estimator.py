@@ -1,0 +1,79 @@
+"""Learning the instance-dependent transition matrix T(x)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from fedbeat.blueprint import Blueprint, Buildable, built
+from fedbeat.modules.classifier import DEFAULT_OPTIMIZER
+from fedbeat.networks.heads import DenseHead, cut_head
+
+# The diagonal of T while the head gives zeros. A row that no sample trains stays there.
+UNTRAINED_DIAGONAL = 0.9
+# The most matrix entries to hold at once.
+MATRIX_ENTRIES = 2**24
+
+
+class TransitionEstimator(LightningModule):
+    """Fits batches of `(x, noisy_label, pseudo_label)`, by equation 5 of the FedBeat paper.
+
+    Args:
+        network: A classifier's architecture. Its last linear layer is cut off, in place.
+        num_classes: C.
+        optimizer: Called with the parameters.
+        head: A class that takes `(in_features, num_classes)`. See `DenseHead` and `LowRankHead`.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module | Buildable,
+        num_classes: int,
+        optimizer: Buildable = DEFAULT_OPTIMIZER,
+        head: Buildable = DenseHead,
+    ) -> None:
+        super().__init__()
+        self.network = built(network, nn.Module)
+        self.num_classes = num_classes
+        self.make_optimizer = Blueprint.of(optimizer)
+        width = cut_head(self.network, num_classes)
+        blueprint = Blueprint.of(head).given(in_features=width, num_classes=num_classes)
+        self.head = built(blueprint, nn.Module)
+        # A constant, not a bias, so that weight decay pulls T towards the identity.
+        self._diagonal = math.log(UNTRAINED_DIAGONAL / (1 - UNTRAINED_DIAGONAL) * (num_classes - 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """T(x), [N, C, C]. Entry [i, j] is P(noisy = j | true = i, x)."""
+        return self._log_matrices(self.network(x)).exp()
+
+    def log_rows(self, x: Tensor, true_label: Tensor) -> Tensor:
+        """log T(x)[true_label, :], [N, C]."""
+        features, true_label = self.network(x), true_label.long()
+        if callable(rows := getattr(self.head, "rows", None)):
+            logits = rows(features, true_label)
+        else:
+            logits = self.head(features)[torch.arange(len(x)), true_label]
+        kept = nn.functional.one_hot(true_label, self.num_classes)
+        return (logits.float() + self._diagonal * kept).log_softmax(1)
+
+    def log_columns(self, x: Tensor, noisy_label: Tensor) -> Tensor:
+        """log T(x)[:, noisy_label], [N, C]: all that forward correction needs of T."""
+        step = max(1, MATRIX_ENTRIES // self.num_classes**2)
+        parts = zip(self.network(x).split(step), noisy_label.long().split(step), strict=True)
+        return torch.cat([self._log_matrices(f)[torch.arange(len(f)), :, j] for f, j in parts])
+
+    def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
+        x, noisy_label, pseudo_label = batch
+        loss = nn.functional.nll_loss(self.log_rows(x, pseudo_label), noisy_label.long())
+        self.log("loss", loss)
+        return loss
+
+    def configure_optimizers(self) -> Optimizer:
+        return self.make_optimizer([each for each in self.parameters() if each.requires_grad])
+
+    def _log_matrices(self, features: Tensor) -> Tensor:
+        identity = torch.eye(self.num_classes, device=features.device)
+        return (self.head(features).float() + self._diagonal * identity).log_softmax(2)

@@ -1,0 +1,1 @@
+"""Backbones: plain `nn.Module`s that map a batch to logits."""

@@ -1,0 +1,81 @@
+"""Networks for small images, [N, C, H, W].
+
+Their weights are channels-last, in which convolutions run about twice as fast on a CPU.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock, ResNet
+
+LARGEST_MAP = 8
+
+
+class SmallCNN(nn.Module):
+    """Blocks of convolution, batch norm and pooling, then dense layers.
+
+    Args:
+        input_shape: Channels, height and width. It is taken from the data.
+        num_classes: The number of outputs. It is taken from the data.
+        channels: The width of each block.
+        hidden: The width of the dense layer before the last. 0 leaves it out.
+        dropout: The dropout before each dense layer.
+        kernel_size: Of every convolution.
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        channels: Sequence[int] = (16, 32),
+        hidden: int = 128,
+        dropout: float = 0.0,
+        kernel_size: int = 3,
+    ) -> None:
+        super().__init__()
+        width, *size = input_shape
+        layers: list[nn.Module] = []
+        for block in channels:
+            layers += [
+                nn.Conv2d(width, block, kernel_size, padding=kernel_size // 2, bias=False),
+                nn.BatchNorm2d(block),
+                nn.MaxPool2d(2, ceil_mode=True),  # Before the ReLU: the same result for less work.
+                nn.ReLU(),
+            ]
+            width, size = block, [(side + 1) // 2 for side in size]
+        if max(size) > LARGEST_MAP:
+            size = [min(side, LARGEST_MAP) for side in size]
+            layers.append(nn.AdaptiveAvgPool2d((size[0], size[1])))
+        width *= size[0] * size[1]
+        layers += [nn.Flatten(), nn.Dropout(dropout)]
+        if hidden:
+            layers += [nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout)]
+        self.features = nn.Sequential(*layers)
+        self.head = nn.Linear(hidden or width, num_classes)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))
+
+
+class ResNet18(ResNet):
+    """ResNet-18 with a 3×3 stem and no first pooling, as is usual for 32×32 images."""
+
+    def __init__(self, input_shape: Sequence[int], num_classes: int) -> None:
+        super().__init__(BasicBlock, [2, 2, 2, 2], num_classes)
+        _use_small_stem(self, input_shape[0])
+
+
+class ResNet34(ResNet):
+    """ResNet-34 with a 3×3 stem and no first pooling, as is usual for 32×32 images."""
+
+    def __init__(self, input_shape: Sequence[int], num_classes: int) -> None:
+        super().__init__(BasicBlock, [3, 4, 6, 3], num_classes)
+        _use_small_stem(self, input_shape[0])
+
+
+def _use_small_stem(network: ResNet, channels: int) -> None:
+    network.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
+    network.maxpool = nn.Identity()
+    network.to(memory_format=torch.channels_last)

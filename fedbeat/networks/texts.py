@@ -1,0 +1,167 @@
+"""Networks for token ids, [N, L], padded on the right with 0. Padding changes no prediction."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedbeat.networks.glove import WordId, read_glove
+from fedbeat.networks.mlp import MLP
+
+
+class WordEmbedding(nn.Embedding):
+    """An embedding that may start from GloVe.
+
+    The file is read by `use_vocabulary`, when training starts, so a checkpoint loads without it.
+    """
+
+    def __init__(self, vocabulary_size: int, width: int, glove: str | None) -> None:
+        super().__init__(vocabulary_size, width, padding_idx=0)
+        self.glove = glove
+        self.weight.data.mul_(0.1)
+
+    def use_vocabulary(self, word_id: WordId) -> None:
+        if self.glove is not None:
+            ids, vectors = read_glove(Path(self.glove).expanduser(), self.embedding_dim, word_id)
+            self.weight.data[ids] = vectors
+
+
+class TextMLP(nn.Module):
+    """The mean of the word vectors, then dense layers.
+
+    Args:
+        vocabulary_size: It is taken from the data.
+        num_classes: It is taken from the data.
+        embedding_size: The width of a word vector.
+        glove: A GloVe file of that width to start from, plain or compressed.
+        hidden: The width of each hidden layer.
+        dropout: On the mean vector, and after each hidden layer.
+    """
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        num_classes: int,
+        embedding_size: int = 25,
+        glove: str | None = None,
+        hidden: Sequence[int] = (64,),
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.embedding = WordEmbedding(vocabulary_size, embedding_size, glove)
+        self.dropout = nn.Dropout(dropout)
+        self.dense = MLP([embedding_size], num_classes, hidden, dropout)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        total = (self.embedding(tokens) * (tokens > 0)[..., None]).sum(1)
+        return self.dense(self.dropout(total / _lengths(tokens)[:, None]))
+
+
+class TextLSTM(nn.Module):
+    """An LSTM over the word vectors, whose state after the last word gives the logits.
+
+    Args:
+        vocabulary_size: It is taken from the data.
+        num_classes: It is taken from the data.
+        embedding_size: The width of a word vector.
+        glove: A GloVe file of that width to start from, plain or compressed.
+        hidden: The width of the LSTM's state.
+        dropout: On the word vectors, and on the last state.
+        recurrent_dropout: On the state that is fed back, with one mask for a whole text.
+        conv_channels: Put a convolution over three words, of this width, before the LSTM.
+        bidirectional: Add a second LSTM that reads backwards.
+    """
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        num_classes: int,
+        embedding_size: int = 25,
+        glove: str | None = None,
+        hidden: int = 64,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        conv_channels: int = 0,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__()
+        self.embedding = WordEmbedding(vocabulary_size, embedding_size, glove)
+        self.dropout = nn.Dropout(dropout)
+        self.recurrent_dropout = recurrent_dropout
+        self.conv = nn.Conv1d(embedding_size, conv_channels, 3, padding=1) if conv_channels else None
+        self.directions = nn.ModuleList(
+            nn.LSTM(conv_channels or embedding_size, hidden, batch_first=True)
+            for _ in range(1 + bidirectional)
+        )
+        self.head = nn.Linear(hidden * len(self.directions), num_classes)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        words = self.dropout(self.embedding(tokens)) * (tokens > 0)[..., None]
+        if self.conv is not None:
+            words = self.conv(words.transpose(1, 2)).relu().transpose(1, 2)
+        texts = torch.arange(len(tokens), device=tokens.device)
+        last = _lengths(tokens) - 1
+        states = [self._read(self.directions[0], words)[texts, last]]
+        if len(self.directions) == 2:
+            backwards = last[:, None] - torch.arange(tokens.shape[1], device=tokens.device)
+            reversed_words = words[texts[:, None], backwards.clamp(min=0)]
+            states.append(self._read(self.directions[1], reversed_words)[texts, last])
+        return self.head(self.dropout(torch.cat(states, 1)))
+
+    def _read(self, lstm: nn.Module, words: Tensor) -> Tensor:
+        """The state after each word, [N, L, hidden]."""
+        if not (self.training and self.recurrent_dropout):
+            return lstm(words)[0]
+        # nn.LSTM's own dropout acts between layers, so the steps are taken one by one.
+        input_weight, state_weight, input_bias, state_bias = lstm.parameters()
+        state = cell = words.new_zeros(len(words), state_weight.shape[1])
+        keep = functional.dropout(torch.ones_like(state), self.recurrent_dropout)
+        states = []
+        for word in functional.linear(words, input_weight, input_bias + state_bias).unbind(1):
+            enter, forget, new, leave = (word + (state * keep) @ state_weight.T).chunk(4, 1)
+            cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+            state = leave.sigmoid() * cell.tanh()
+            states.append(state)
+        return torch.stack(states, 1)
+
+
+class TextBag(nn.Module):
+    """A linear model on a bag of words and of hashed word pairs, in the manner of fastText.
+
+    Args:
+        vocabulary_size: It is taken from the data.
+        num_classes: It is taken from the data.
+        embedding_size: The width of a word's or a pair's vector.
+        pairs: The number of vectors that pairs are hashed into. 0 leaves pairs out.
+        dropout: The share of words and pairs that is dropped in training.
+    """
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        num_classes: int,
+        embedding_size: int = 8,
+        pairs: int = 131_072,
+        dropout: float = 0.3,
+    ) -> None:
+        super().__init__()
+        self.vocabulary_size, self.pairs = vocabulary_size, pairs
+        self.embedding = nn.Embedding(vocabulary_size + pairs, embedding_size)
+        nn.init.zeros_(self.embedding.weight)  # So that a pair never seen has no say.
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(embedding_size, num_classes)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        ids, present = tokens, tokens > 0
+        if self.pairs:
+            hashed = (tokens[:, :-1] * 1_000_003 + tokens[:, 1:]) * 40_499 % 2_147_483_647
+            ids = torch.cat([tokens, self.vocabulary_size + hashed % self.pairs], 1)
+            present = torch.cat([present, present[:, 1:]], 1)
+        weights = self.dropout(present / present.sum(1, keepdim=True).clamp(min=1).sqrt())
+        return self.head((self.embedding(ids) * weights[..., None]).sum(1))
+
+
+def _lengths(tokens: Tensor) -> Tensor:
+    return (tokens > 0).sum(1).clamp(min=1)

@@ -1,0 +1,1 @@
+"""Reading run folders. Nothing here imports torch."""

@@ -1,0 +1,104 @@
+"""A run folder, read-only."""
+
+import csv
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedbeat.errors import UserError, require
+
+FORMAT_VERSION = 1
+
+
+class Run:
+    """The results of one run. Each property reads its file anew."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._stamped("config.yaml", yaml.safe_load)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self._stamped("summary.json", json.loads)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The description of the data, and each client's class counts and noise rate."""
+        return self._stamped("data.json", json.loads)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """A dict for each round, without the figures that the round lacks."""
+        return self._read("metrics.csv", _rows)
+
+    @property
+    def test_accuracy(self) -> float | None:
+        return self.summary["test_accuracy"]
+
+    @property
+    def finished(self) -> list[str]:
+        """The finished stages, in order."""
+        return [stage for stage in self.summary["stages"] if self.checkpoint(stage).exists()]
+
+    def details(self, stage: str) -> dict[str, Any]:
+        """A finished stage's `settings`, and its figures: `overall`, `clients` and `arrays`."""
+        return self._stamped(f"{stage}/figures.json", json.loads)
+
+    def checkpoint(self, stage: str, client: str | None = None) -> Path:
+        """The `final.ckpt` of a stage, or of one client in it."""
+        folder = self.path / stage
+        return (folder if client is None else client_folder(folder, client)) / "final.ckpt"
+
+    def _stamped(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+        content = self._read(name, parse)
+        require(
+            isinstance(content, dict) and "format_version" in content,
+            f"{self.path / name} is damaged, or was not written by fedbeat.",
+        )
+        require_known_format(content, self.path / name)
+        return content
+
+    def _read(self, name: str, parse: Callable[[str], Any]) -> Any:
+        path = self.path / name
+        require(path.is_file(), f"{self.path} is not a run folder: it has no {name}.")
+        try:
+            return parse(path.read_bytes().decode())
+        except (ValueError, TypeError, yaml.YAMLError) as error:
+            raise UserError(f"{path} is damaged: {error}") from error
+
+
+def client_folder(stage_folder: Path, client: str) -> Path:
+    """Named as the client where any file system keeps that apart, else with a hash as well."""
+    if not re.fullmatch(r"[a-z0-9_-]{1,64}", client):
+        slug = re.sub(r"[^A-Za-z0-9_-]+", "_", client)[:40]
+        client = f"{slug}+{hashlib.sha256(client.encode()).hexdigest()[:12]}"
+    return stage_folder / "clients" / client
+
+
+def require_known_format(content: Mapping[str, Any], path: Path | str) -> None:
+    require(
+        content["format_version"] in range(1, FORMAT_VERSION + 1),
+        f"{path} has format version {content['format_version']}, and this fedbeat reads up to "
+        f"{FORMAT_VERSION}. Upgrade fedbeat.",
+    )
+
+
+def _rows(text: str) -> list[dict[str, Any]]:
+    rows = csv.DictReader(io.StringIO(text, newline=""))
+    return [{name: _value(name, cell) for name, cell in row.items() if cell} for row in rows]
+
+
+def _value(column: str, cell: str) -> str | float:
+    return cell if column == "stage" else int(cell) if cell.isdecimal() else float(cell)

@@ -1,0 +1,99 @@
+"""Options as plain data: what a config file holds, and what two runs are compared by."""
+
+import dataclasses
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import fedbeat
+from fedbeat.blueprint import Blueprint
+from fedbeat.errors import require
+
+# Options that say where something lies. They may change between two starts of one run.
+PATH_OPTIONS = frozenset({"source", "test", "public", "root", "path", "glove"})
+
+
+class Choice:
+    """An option with several kinds. A config names the kind by `class_path`."""
+
+
+def plain(value: Any) -> Any:
+    """Turn options into the dicts, lists and scalars that the command line reads back."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Blueprint):
+        return {"class_path": class_path(value.target), "init_args": plain(value.init_args)}
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "__qualname__"):
+        return class_path(value)
+    arguments = plain(_arguments(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, Choice):
+        return arguments
+    return {"class_path": class_path(type(value)), "init_args": arguments}
+
+
+def class_path(target: Any) -> str:
+    """The public path of fedbeat's own classes, so that stored files outlive a moved file."""
+    if target.__module__.startswith("fedbeat.") and target.__name__ in fedbeat.__all__:
+        return f"fedbeat.{target.__name__}"
+    return f"{target.__module__}.{target.__qualname__}"
+
+
+def with_absolute_paths(config: Any, name: str = "") -> Any:
+    """The same config, valid from any working directory."""
+    if isinstance(config, dict):
+        return {key: with_absolute_paths(value, key) for key, value in config.items()}
+    if isinstance(config, list):
+        return [with_absolute_paths(value) for value in config]
+    if name in PATH_OPTIONS and isinstance(config, str):
+        path = Path(config).expanduser()
+        is_named_set = name in ("source", "public") and config.isidentifier() and not path.is_file()
+        if not is_named_set:
+            return str(path.absolute())
+    return config
+
+
+def differences(stored: Any, given: Any, name: str = "") -> Iterator[str]:
+    """Name each option that differs, as its flag spells it. Paths do not count."""
+    if isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):
+        stored, given = dict(enumerate(stored)), dict(enumerate(given))
+    if not (isinstance(stored, dict) and isinstance(given, dict)):
+        if stored != given:
+            yield f"{name}: was {_brief(stored)}, now {_brief(given)}"
+    elif stored.get("class_path") != given.get("class_path"):
+        yield f"{name}: was {_brief(stored)}, now {_brief(given)}"
+    else:
+        for key in stored | given:
+            before, now = stored.get(key), given.get(key)
+            if key in PATH_OPTIONS and isinstance(before, str) and isinstance(now, str):
+                continue
+            inner = name if key == "init_args" else f"{name}.{key}".lstrip(".")
+            yield from differences(before, now, inner)
+
+
+def _arguments(instance: object) -> dict[str, Any]:
+    parameters = inspect.signature(type(instance)).parameters.values()
+    names = [each.name for each in parameters if each.kind not in _VARIADIC]
+    missing = [name for name in names if not hasattr(instance, name)]
+    require(
+        not missing,
+        f"{type(instance).__name__} must keep its arguments {missing} as attributes of the same "
+        "name, as a dataclass does, so that the run can record them.",
+    )
+    return {name: getattr(instance, name) for name in names}
+
+
+def _brief(value: Any) -> Any:
+    return value.get("class_path", value) if isinstance(value, dict) else value
+
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
