@@ -37,7 +37,8 @@ def plain(value: Any) -> Any:
         return class_path(value)
     arguments = plain(_arguments(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, Choice):
-        return arguments
+        aside = {field.name for field in dataclasses.fields(value) if not field.compare}
+        return {name: each for name, each in arguments.items() if name not in aside}
     return {"class_path": class_path(type(value)), "init_args": arguments}
 
 

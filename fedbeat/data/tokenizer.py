@@ -46,6 +46,7 @@ class Text:
         max_tokens: Tokens past this many are cut off.
         vocabulary_size: The most token ids there may be.
         min_count: How often the public data must hold a word for it to get an id.
+        glove: GloVe's text file, plain or compressed, for the networks that start from it.
     """
 
     remove_links: bool = False
@@ -58,6 +59,7 @@ class Text:
     max_tokens: int = 256
     vocabulary_size: int = 32_768
     min_count: int = 2
+    glove: str | None = None
 
     def __post_init__(self) -> None:
         require_at_least("max_tokens", self.max_tokens, 1)

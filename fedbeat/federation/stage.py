@@ -27,7 +27,8 @@ class Stage(ABC, Generic[State]):
     nothing on itself: the server's memory is the state, a dataclass of tensors and plain values
     that is saved after every round, and a client's memory is `Client.save`.
 
-    A stage's fields are its settings. Two runs may share a finished stage if those are equal.
+    A stage's fields are its settings, but for those with `compare=False`. Two runs may share a
+    finished stage if its settings are equal.
     """
 
     name: str

@@ -61,5 +61,5 @@ def initial(build: Callable[[], M], description: Description, *keys: str | int) 
         module = build()
     for part in module.modules():
         if description.tokenizer and callable(hook := getattr(part, "use_vocabulary", None)):
-            hook(description.tokenizer.word_id)
+            hook(description.tokenizer.word_id, description.tokenizer.text.glove)
     return module

@@ -26,7 +26,7 @@ def read_glove(path: Path, width: int, word_id: WordId) -> tuple[Tensor, Tensor]
     GloVe lists words, not stems, so each of its words is put through the tokeniser. Where several
     become one token, the first wins, which is the most frequent.
     """
-    require(path.is_file(), f"There is no GloVe file {path}. Set `glove` to where it lies.")
+    require(path.is_file(), f"There is no GloVe file {path}. Give it with --data.text.glove.")
     return _read(path, path.stat().st_mtime_ns, width, word_id)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedbeat.errors import require
 from fedbeat.networks.glove import WordId, read_glove
 from fedbeat.networks.mlp import MLP
 
@@ -17,14 +18,16 @@ class WordEmbedding(nn.Embedding):
     The file is read by `use_vocabulary`, when training starts, so a checkpoint loads without it.
     """
 
-    def __init__(self, vocabulary_size: int, width: int, glove: str | None) -> None:
+    def __init__(self, vocabulary_size: int, width: int, glove: bool | str) -> None:
         super().__init__(vocabulary_size, width, padding_idx=0)
         self.glove = glove
         self.weight.data.mul_(0.1)
 
-    def use_vocabulary(self, word_id: WordId) -> None:
-        if self.glove is not None:
-            ids, vectors = read_glove(Path(self.glove).expanduser(), self.embedding_dim, word_id)
+    def use_vocabulary(self, word_id: WordId, shared_glove: str | None) -> None:
+        if self.glove:
+            path = shared_glove if self.glove is True else self.glove
+            require(path, "The network starts from GloVe. Give the file with --data.text.glove.")
+            ids, vectors = read_glove(Path(str(path)).expanduser(), self.embedding_dim, word_id)
             self.weight.data[ids] = vectors
 
 
@@ -35,7 +38,7 @@ class TextMLP(nn.Module):
         vocabulary_size: It is taken from the data.
         num_classes: It is taken from the data.
         embedding_size: The width of a word vector.
-        glove: A GloVe file of that width to start from, plain or compressed.
+        glove: Start from GloVe vectors of that width: true for `--data.text.glove`, or a path.
         hidden: The width of each hidden layer.
         dropout: On the mean vector, and after each hidden layer.
     """
@@ -45,7 +48,7 @@ class TextMLP(nn.Module):
         vocabulary_size: int,
         num_classes: int,
         embedding_size: int = 25,
-        glove: str | None = None,
+        glove: bool | str = False,
         hidden: Sequence[int] = (64,),
         dropout: float = 0.0,
     ) -> None:
@@ -66,7 +69,7 @@ class TextLSTM(nn.Module):
         vocabulary_size: It is taken from the data.
         num_classes: It is taken from the data.
         embedding_size: The width of a word vector.
-        glove: A GloVe file of that width to start from, plain or compressed.
+        glove: Start from GloVe vectors of that width: true for `--data.text.glove`, or a path.
         hidden: The width of the LSTM's state.
         dropout: On the word vectors, and on the last state.
         recurrent_dropout: On the state that is fed back, with one mask for a whole text.
@@ -79,7 +82,7 @@ class TextLSTM(nn.Module):
         vocabulary_size: int,
         num_classes: int,
         embedding_size: int = 25,
-        glove: str | None = None,
+        glove: bool | str = False,
         hidden: int = 64,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,

@@ -1,0 +1,35 @@
+# FedMD's first experiment: MNIST is public, and ten CNNs have three letters of each class, a to f.
+# The networks have the depths and dropouts of Li and Wang's, at a quarter of the width or less.
+data:
+  source: emnist_letters
+  classes: [0, 1, 2, 3, 4, 5]
+  public: mnist
+  public_samples: 20000
+  clients: 10
+  samples_per_client: 18
+  split: BalancedIID
+  holdout: 0
+method:
+  class_path: FedMD
+  init_args:
+    participants:
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 32], hidden: 0, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 48], hidden: 0, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 64], hidden: 0, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [24, 32], hidden: 0, dropout: 0.3}}
+      - network: {class_path: SmallCNN, init_args: {channels: [24, 48], hidden: 0, dropout: 0.4}}
+      - network: {class_path: SmallCNN, init_args: {channels: [8, 16, 64], hidden: 0, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [8, 32, 48], hidden: 0, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 24, 64], hidden: 0, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 32], hidden: 0, dropout: 0.3}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 64], hidden: 0, dropout: 0.3}}
+    public: {rounds: 1, batch_size: 64}
+    private: {rounds: 1, epochs: 25, batch_size: 6}
+    collaborate: {rounds: 10, epochs: 4, batch_size: 6}
+    digest: {batch_size: 64}
+    alignment: 2000
+    pooled: {rounds: 1, epochs: 25, batch_size: 16}
+    with_control: true
+    with_pooled: true
+trainer:
+  evaluate_every: 5

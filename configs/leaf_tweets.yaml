@@ -1,0 +1,20 @@
+# LEAF's baseline on Sentiment140: FedAvg with one client per user. See median_client_accuracy.
+data:
+  source: training.1600000.processed.noemoticon.csv
+  split:
+    class_path: ByField
+    init_args: {field: user, min_samples: 3}
+  client_test_share: 0.2
+  holdout: 0
+  text:
+    vocabulary_size: 16384
+    max_tokens: 40
+network:
+  class_path: TextBag
+  init_args: {embedding_size: 4, pairs: 0, dropout: 0}
+method:
+  class_path: FedAvg
+  init_args:
+    train: {rounds: 200, participation: 0.02, epochs: 1, batch_size: 10, optimizer: SGD, lr: 1.0, momentum: 0}
+trainer:
+  evaluate_every: 10
