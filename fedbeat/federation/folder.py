@@ -22,6 +22,7 @@ from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.settings import differences, plain, with_absolute_paths
 
 LOCK = ".lock"
+FILES = ("config.yaml", "metrics.csv", "summary.json")
 DIFFERENCES_SHOWN = 8
 
 
@@ -69,7 +70,13 @@ class RunFolder:
 
     def check(self) -> None:
         """Refuse a folder that holds another run, or a damaged one. Nothing is written."""
-        if not any(self.path.glob("*/*.ckpt")):
+        ours = (self.path / "data.json").exists() and "run_id" in self.run.data
+        require(
+            ours or not any((self.path / name).exists() for name in (*FILES, *self.stages)),
+            f"{self.path} is not a fedbeat run, and holds files that a run would replace. Give "
+            "a new --run_dir.",
+        )
+        if not (ours and self._has_checkpoints()):
             return  # No round has counted yet, so there is nothing to contradict.
         changes = [*self._option_changes(self.run, ("seed_everything", "method", "network", "data"))]
         _refuse(
@@ -108,13 +115,13 @@ class RunFolder:
 
     def open(self, donor: Run | None, taken: Sequence[str]) -> None:
         """Record the config, copy the stages that are taken over, and drop uncounted rounds."""
-        resumed = any(self.path.glob("*/*.ckpt"))
+        resumed = (self.path / "data.json").exists() and self._has_checkpoints()
         rows = self.run.metrics if resumed else []
         self.id = self.run.data["run_id"] if resumed else uuid.uuid4().hex[:12]
-        config = yaml.safe_dump(with_absolute_paths(dict(self.config)), sort_keys=False)
-        write_text(self.path / "config.yaml", config)
         stamp = {"format_version": FORMAT_VERSION, "run_id": self.id}
         write_json(self.path / "data.json", {**stamp, **self.data})
+        config = yaml.safe_dump(with_absolute_paths(dict(self.config)), sort_keys=False)
+        write_text(self.path / "config.yaml", config)
         copies = [name for name in taken if not self.is_finished(name)]
         counted = {name: self._rounds_counted(name) for name in self.stages if name not in copies}
         rows = [row for row in rows if row["round"] <= counted.get(row["stage"], 0)]
@@ -182,6 +189,9 @@ class RunFolder:
             "stages": stages,
         }
         write_json(self.path / "summary.json", summary)
+
+    def _has_checkpoints(self) -> bool:
+        return any(self.path.glob("*/*.ckpt"))
 
     def _rounds_counted(self, name: str) -> int:
         if self.is_finished(name):

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ class Tracker:
 
     def on_fit_start(self, run: Run) -> None:
         self.step = len(run.metrics)
-        self.logger.log_hyperparams(run.config)
+        with suppress(NotImplementedError):  # Fabric's CSVLogger takes none.
+            self.logger.log_hyperparams(run.config)
 
     def on_round_end(self, row: Row) -> None:
         self.step += 1

@@ -12,7 +12,7 @@ from fedbeat.methods.building import network_for
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 
 # As many rounds as FedBeat gives its classifier by default.
-DEFAULT_PLAN = Plan(rounds=26)
+DEFAULT_PLAN = Plan(rounds=26, epochs=None, optimizer="Adam", lr=0.001, schedule="cosine")
 
 
 @dataclass(frozen=True)

@@ -58,16 +58,16 @@ class FedBeat(Method):
         identity: Fix T to the identity. This control shows what the schedule alone achieves.
     """
 
-    warmup: Plan = Plan(rounds=6)
+    warmup: Plan = Plan(rounds=6, epochs=None, optimizer="Adam", lr=0.001)
     proximal: float = 0.0
     ensemble: int = 10
     mean_only: bool = False
     spread: float = 1.0
     threshold: float = 0.65
-    estimate: Plan = Plan(rounds=10)
+    estimate: Plan = Plan(rounds=6, epochs=None, optimizer="Adam", lr=0.001)
     head: Blueprint | None = None
     keep_best_estimator: bool = True
-    correct: Plan = Plan(rounds=20, schedule="cosine")
+    correct: Plan = Plan(rounds=20, epochs=None, optimizer="Adam", lr=0.001, schedule="cosine")
     keep_best: bool = False
     identity: bool = False
 

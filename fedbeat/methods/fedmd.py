@@ -50,7 +50,8 @@ class FedMD(Method):
         collaborate: The rounds of phase C, and the private steps in each of them.
         digest: The steps on the consensus in each round of phase C. Its own `rounds` and
             `participation` are not used.
-        alignment: The public samples that are scored in each round. By default 5,000 or all.
+        alignment: The public samples that are scored in each round: a number, or a share such
+            as 1.0. By default 5,000, or all if there are fewer.
         max_bytes: A cap on one round's bytes, both ways and over all clients. The alignment
             sample shrinks to fit.
         consensus: How the scores are averaged.
@@ -69,7 +70,7 @@ class FedMD(Method):
     private: Plan = Plan(rounds=2, epochs=None, optimizer="Adam", lr=0.001)
     collaborate: Plan = Plan(rounds=10, epochs=2, optimizer="Adam", lr=0.001)
     digest: Plan = Plan(batch_size=256, optimizer="Adam", lr=0.001)
-    alignment: int | None = None
+    alignment: int | float | None = None
     max_bytes: int | None = None
     consensus: Consensus = field(default_factory=Consensus)
     criterion: Criterion = "absolute"
@@ -81,7 +82,10 @@ class FedMD(Method):
     with_control: bool = False
 
     def __post_init__(self) -> None:
-        require_at_least("method.alignment", self.alignment, 1)
+        if isinstance(self.alignment, float):
+            require(0 < self.alignment <= 1, "method.alignment as a share must be in (0, 1].")
+        else:
+            require_at_least("method.alignment", self.alignment, 1)
         require(self.temperature > 0, f"temperature must be above 0, not {self.temperature}.")
         require(
             self.consensus.scores == "logits" or self.criterion == "kl",
@@ -169,6 +173,8 @@ class FedMD(Method):
 
     def _alignment(self, description: Description) -> int:
         size = self.alignment or min(DEFAULT_ALIGNMENT, description.public_size)
+        if isinstance(size, float):
+            size = max(1, round(size * description.public_size))
         require(
             size <= description.public_size,
             f"The alignment sample of {size:,} is larger than the public data, which has "

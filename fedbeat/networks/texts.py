@@ -136,7 +136,8 @@ class TextBag(nn.Module):
     Args:
         vocabulary_size: It is taken from the data.
         num_classes: It is taken from the data.
-        embedding_size: The width of a word's or a pair's vector.
+        embedding_size: The width of a word's or a pair's vector. With null, the vectors are
+            the logits themselves, and this is logistic regression.
         pairs: The number of vectors that pairs are hashed into. 0 leaves pairs out.
         dropout: The share of words and pairs that is dropped in training.
     """
@@ -145,25 +146,30 @@ class TextBag(nn.Module):
         self,
         vocabulary_size: int,
         num_classes: int,
-        embedding_size: int = 8,
+        embedding_size: int | None = 8,
         pairs: int = 131_072,
         dropout: float = 0.3,
     ) -> None:
         super().__init__()
         self.vocabulary_size, self.pairs = vocabulary_size, pairs
-        self.embedding = nn.Embedding(vocabulary_size + pairs, embedding_size)
-        nn.init.zeros_(self.embedding.weight)  # So that a pair never seen has no say.
+        width = embedding_size or num_classes
+        # Zero, so that a word or a pair that was never seen has no say.
+        self.vectors = nn.Parameter(torch.zeros(vocabulary_size + pairs, width))
+        self.bias = nn.Parameter(torch.zeros(width))
         self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(embedding_size, num_classes)
+        self.head = nn.Linear(width, num_classes) if embedding_size else nn.Identity()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        ids, present = tokens, tokens > 0
+        texts, places = tokens.nonzero(as_tuple=True)
+        ids = tokens[texts, places]
         if self.pairs:
-            hashed = (tokens[:, :-1] * 1_000_003 + tokens[:, 1:]) * 40_499 % 2_147_483_647
-            ids = torch.cat([tokens, self.vocabulary_size + hashed % self.pairs], 1)
-            present = torch.cat([present, present[:, 1:]], 1)
-        weights = self.dropout(present / present.sum(1, keepdim=True).clamp(min=1).sqrt())
-        return self.head((self.embedding(ids) * weights[..., None]).sum(1))
+            before = functional.pad(tokens, (1, 0))[texts, places]  # The first word follows 0.
+            hashed = (before * 1_000_003 + ids) * 40_499 % 2_147_483_647
+            ids = torch.cat([ids, self.vocabulary_size + hashed % self.pairs])
+            texts = texts.repeat(2)
+        weights = self.dropout(_lengths(tokens).float().rsqrt()[texts])
+        terms = self.vectors.index_select(0, ids) * weights[:, None]
+        return self.head(self.bias.expand(len(tokens), -1).index_add(0, texts, terms))
 
 
 def _lengths(tokens: Tensor) -> Tensor:

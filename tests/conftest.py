@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """No test sees the user's home, W&B login or working directory."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("COLUMNS", "120")
+    for name in ("WANDB_API_KEY", "WANDB_MODE", "PL_GLOBAL_SEED", "NETRC"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def sites(tmp_path):
+    """Noisy digits held by four clients of unequal size, and a test file."""
+    from fedbeat.data.reading import read
+
+    train, test = read("digits"), read("digits", train=False)
+    client = np.repeat(["north", "south", "east", "west"], [150, 90, 41, 9])
+    np.savez(tmp_path / "sites.npz", x=train.x[:290], y=train.y[:290], client=client)
+    np.savez(tmp_path / "test.npz", x=test.x, y=test.y)
+    return {"source": str(tmp_path / "sites.npz"), "test": str(tmp_path / "test.npz")}
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process. Returns its exit status, output and error output."""
+    from fedbeat.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([part for each in arguments for part in str(each).split(" ")])
+            status = 0
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return run

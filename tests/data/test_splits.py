@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+import fedbeat as fb
+from fedbeat.data.source import Source
+from fedbeat.data.splits import Pool
+
+
+def share(split, counts, clients, size=None, seed=0, **fields):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    classes = tuple(map(str, range(len(counts))))
+    source = Source("toy", np.zeros((len(labels), 1)), labels, classes, fields)
+    pool = Pool(source, np.arange(len(labels)), clients, size, np.random.default_rng(seed))
+    shares = split.share(pool)
+    by_class = [np.bincount(labels[rows], minlength=len(counts)) for rows in shares.values()]
+    return shares, np.array(by_class)
+
+
+@pytest.mark.parametrize("split", [fb.IID(), fb.Dirichlet(1e-4), fb.Dirichlet(0.01), fb.Dirichlet(5)])
+def test_every_sample_is_given_out_once_to_clients_of_equal_size(split):
+    for seed in range(30):
+        random = np.random.default_rng(seed)
+        counts = [*random.integers(0, 40, size=random.integers(1, 12)), 3]
+        clients = random.integers(1, sum(counts) + 1)
+        shares, by_class = share(split, counts, clients, seed=seed)
+        assert sorted(np.concatenate(list(shares.values()))) == list(range(sum(counts)))
+        assert len(shares) == clients
+        assert np.ptp(by_class.sum(1)) <= 1
+
+
+@pytest.mark.parametrize("alpha", [0.1, 1, 10])
+def test_dirichlet_class_shares_have_the_variance_of_the_distribution(alpha):
+    _, by_class = share(fb.Dirichlet(alpha), [100_000] * 4, clients=300, size=400)
+    assert (by_class / 400).var() == pytest.approx(0.25 * 0.75 / (4 * alpha + 1), rel=0.2)
+
+
+def test_a_balanced_split_of_svhn_gives_the_papers_4659_samples_a_client():
+    svhn = [4948, 13861, 10585, 8497, 7458, 6882, 5727, 5595, 5045, 4659]
+    shares, by_class = share(fb.BalancedIID(), svhn, clients=10)
+    assert set(by_class.sum(1)) == {4659}
+    assert set(by_class.ravel()) == {465, 466}
+    assert len(set(np.concatenate(list(shares.values())))) == 46_590
+
+
+def test_some_classes_are_never_seen():
+    shares, by_class = share(fb.SomeClasses(2), [20] * 3, clients=4, size=6)
+    assert by_class.tolist() == [[3, 3, 0], [0, 3, 3], [3, 0, 3], [3, 3, 0]]
+    assert len(set(np.concatenate(list(shares.values())))) == 24
+
+
+def test_a_field_makes_the_clients_and_small_ones_can_be_left_out():
+    user = np.array(["b", "a", "b", "c", "a", "b"])
+    shares, _ = share(fb.ByField("User", min_samples=2), [3, 3], clients=10, user=user)
+    assert {name: sorted(rows) for name, rows in shares.items()} == {"a": [1, 4], "b": [0, 2, 5]}
+
+
+@pytest.mark.parametrize("split", [fb.IID(), fb.BalancedIID(), fb.Dirichlet(), fb.SomeClasses()])
+def test_more_clients_than_samples_is_refused(split):
+    with pytest.raises(fb.UserError, match="11 clients need at least 11 samples, but toy has 10"):
+        share(split, [5, 5], clients=11)

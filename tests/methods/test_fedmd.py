@@ -1,0 +1,180 @@
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+import pytest
+import torch
+
+import fedbeat as fb
+from tests.published import write_glove, write_sentiment140
+from tests.runs import Wiretap, assert_same_weights, fit, small_fedmd, weights
+
+DIGITS = fb.FederatedData("digits", clients=3, samples_per_client=30, public_share=0.2)
+
+
+@pytest.fixture(scope="module")
+def tapped(tmp_path_factory):
+    tap, method = Wiretap(), small_fedmd(with_control=True, with_pooled=True)
+    return fit(method, DIGITS, callbacks=[tap], run_dir=tmp_path_factory.mktemp("run")), tap
+
+
+def test_only_class_scores_leave_a_client(tapped):
+    run, tap = tapped
+    assert {stage for stage, *_ in tap.messages} == set(run.finished)
+    for stage, task, _, _, reply in tap.messages:
+        shapes = {name: each.shape for name, each in reply.tensors.items()}
+        assert shapes == ({"logits": (30, 10)} if (stage, task) == ("collaborate", "score") else {})
+        assert set(reply.scalars) == {"_figures"}
+        for name, (total, count) in reply.scalars["_figures"].items():
+            assert name.endswith(("loss", "accuracy", "agreement"))
+            assert np.isscalar(total) and np.isscalar(count)
+
+
+def test_each_round_aligns_all_clients_on_one_fresh_sample(tapped):
+    samples = [sent.tensors["rows"].tolist() for _, sent, _ in tapped[1].of("collaborate", "score")]
+    assert samples[0] == samples[1] == samples[2] != samples[3] == samples[4] == samples[5]
+    assert len(set(samples[0])) == 30
+
+
+def test_clients_digest_the_mean_of_their_logits(tapped):
+    scores = [reply.tensors["logits"] for *_, reply in tapped[1].of("collaborate", "score")[:3]]
+    _, sent, _ = tapped[1].of("collaborate", "learn")[0]
+    torch.testing.assert_close(sent.tensors["consensus"], sum(scores) / 3)
+
+
+def test_the_score_is_the_mean_over_clients_after_collaboration_and_not_the_bound(tapped):
+    run, _ = tapped
+    clients = run.summary["stages"]["collaborate"]["clients"].values()
+    assert run.finished == ["public", "private", "collaborate", "control", "pooled"]
+    assert run.test_accuracy == pytest.approx(fmean(own["test_accuracy"] for own in clients))
+
+
+@pytest.mark.parametrize("stage", ["public", "private", "collaborate", "pooled"])
+def test_each_clients_checkpoint_loads_as_its_own_network(tapped, stage):
+    modules = [fb.DistillStudent.load_from_checkpoint(tapped[0].checkpoint(stage, c)) for c in "012"]
+    assert [type(each.network) for each in modules] == [fb.SmallCNN, fb.MLP, fb.SmallCNN]
+
+
+def test_each_phase_starts_where_it_should_and_the_control_takes_the_same_private_steps(tapped):
+    name, found = "network.features.1.num_batches_tracked", weights(tapped[0])
+    steps = {stage: found[f"{stage}/clients/0/final.ckpt", name] for stage in tapped[0].finished}
+    # Two rounds each, in batches of 32: 287 public, 27 own, 30 aligned and 81 pooled samples.
+    assert steps == {"public": 18, "private": 20, "collaborate": 24, "control": 22, "pooled": 24}
+
+
+def test_a_yardstick_runs_only_when_asked_and_needs_no_change_of_config(tapped):
+    assert fit(small_fedmd(), DIGITS, run_dir="run").finished == ["public", "private", "collaborate"]
+    for stage in ("pooled", "control"):
+        fit(small_fedmd(), DIGITS, run_dir="run", stage=stage)
+    assert_same_weights("run", tapped[0])
+
+
+def test_each_client_has_its_own_optimiser_and_each_step_its_own_state():
+    class Peek:
+        def on_round_end(self, row):
+            if (row["stage"], row["round"]) == ("collaborate", 2):
+                paths = (f"run/collaborate/clients/{client}/round-2.2.ckpt" for client in "01")
+                self.adam, self.sgd = (torch.load(path)["optimizers"] for path in paths)
+
+    peek = Peek()
+    fit(small_fedmd(digest=fb.Plan(epochs=3, optimizer="Adam")), DIGITS, None, [peek], run_dir="run")
+    assert (peek.adam["train"][0]["step"], peek.adam["digest"][0]["step"]) == (2, 6)
+    assert set(peek.sgd["train"][0]) == {"momentum_buffer"}
+
+
+@pytest.mark.parametrize(
+    ("consensus", "weight", "expected"),
+    [
+        (fb.Consensus(), 1, [0.75, 0.25]),  # The root of 9 : 1 times 1 : 1.
+        (fb.Consensus("probabilities"), 1, [0.7, 0.3]),
+        (fb.Consensus("probabilities"), 3, [0.8, 0.2]),
+        (fb.Consensus("probabilities", sharpen=2), 1, [49 / 58, 9 / 58]),
+    ],
+)
+def test_the_consensus_can_be_weighted_and_sharpened(consensus, weight, expected):
+    votes = [(torch.tensor([[0.9, 0.1]]).log(), weight), (torch.tensor([[4.0, 4.0]]), 1)]
+    assert consensus(votes).softmax(1)[0].tolist() == pytest.approx(expected)
+
+
+def test_the_consensus_weights_clients_by_their_samples_and_their_own_weight(sites):
+    tap, data = Wiretap(), fb.FederatedData(**sites, public=sites["test"], holdout=0)
+    participants = [fb.Participant("MLP", name="north", weight=0.1), fb.Participant("MLP")]
+    method = small_fedmd(participants=participants, consensus=fb.Consensus(weights="samples"))
+    fit(method, data, callbacks=[tap])
+    scores = [reply.tensors["logits"] for *_, reply in tap.of("collaborate", "score")[:4]]
+    expected = np.average(scores, axis=0, weights=[15, 90, 41, 9])
+    sent = tap.of("collaborate", "learn")[0][1]
+    np.testing.assert_allclose(sent.tensors["consensus"], expected, atol=1e-5)
+
+
+def test_clients_learn_classes_they_never_saw_from_unlabelled_public_data():
+    split = fb.SomeClasses(6)
+    data = replace(DIGITS, clients=10, split=split, public_share=0.5, public_labels=False)
+    plan = fb.Plan(rounds=2, epochs=10, optimizer="Adam", lr=0.01)
+    method = fb.FedMD(
+        private=plan,
+        collaborate=replace(plan, epochs=1),
+        digest=replace(plan, epochs=3, batch_size=64),
+        revisit_first=True,
+        with_control=True,
+    )
+    stages = fit(method, data, "MLP").summary["stages"]
+    assert stages["control"]["test_accuracy"] < 0.6 < 0.7 < stages["collaborate"]["test_accuracy"]
+
+
+def test_clients_leave_for_a_while_or_for_good():
+    absences = [fb.Absence(0, first=2, last=2), fb.Absence(1, stage="collaborate")]
+    tap, data = Wiretap(), replace(DIGITS, availability=fb.Availability(absences=absences))
+    run = fit(small_fedmd(collaborate=fb.Plan(rounds=3)), data, callbacks=[tap])
+    assert [client for client, *_ in tap.of("collaborate", "learn")] == list("02202")
+    before, after = (torch.load(run.checkpoint(stage, "1")) for stage in ("private", "collaborate"))
+    torch.testing.assert_close(before["state_dict"], after["state_dict"], rtol=0, atol=0)
+
+
+def test_clients_drop_out_at_random_at_the_given_rate():
+    present = fb.Availability(dropout=0.3).is_present
+    rounds = np.array([[present(str(c), 0, "s", r) for c in range(20)] for r in range(100)])
+    assert rounds.mean() == pytest.approx(0.7, abs=0.03)
+    assert rounds.any(0).all() and not rounds.all(0).any()
+
+
+def test_a_round_stays_within_the_cap_on_bytes_and_uses_most_of_it():
+    run = fit(small_fedmd(alignment=200, max_bytes=20_000), DIGITS)
+    rounds = [row for row in run.metrics if row["stage"] == "collaborate"]
+    assert all(18_000 < row["bytes_up"] + row["bytes_down"] <= 20_000 for row in rounds)
+
+
+def test_text_models_learn_three_classes_and_load_without_glove(tmp_path):
+    glove = write_glove(tmp_path / "glove.txt.gz")
+    path = write_sentiment140(tmp_path / "tweets.csv", count=900, labels=(0, 2, 4))
+    text = fb.Text(stem=True, glove=str(glove))
+    data = fb.FederatedData(path, clients=2, test_share=0.1, public_share=0.4, text=text)
+    networks = [fb.Blueprint("TextLSTM", glove=True), fb.Blueprint("TextMLP")]
+    public = fb.Plan(rounds=2, epochs=3, optimizer="Adam", lr=0.01)
+    run = fit(small_fedmd(participants=list(map(fb.Participant, networks)), public=public), data)
+    assert run.test_accuracy > 0.9
+    glove.unlink()
+    module = fb.DistillStudent.load_from_checkpoint(run.checkpoint("collaborate", "0"))
+    great = run.data["description"]["tokenizer"]["vocabulary"].index("great") + 2
+    assert module.network.embedding.weight[great].mean().item() == pytest.approx(3, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "data", "message"),
+    [
+        ({"alignment": 288}, DIGITS, "288 is larger than the public data, which has 287"),
+        ({"max_bytes": 100}, DIGITS, "one alignment sample needs 1,800"),
+        ({}, replace(DIGITS, public_share=0), "needs public data"),
+        (
+            {"participants": [fb.Participant(), fb.Participant(fb.Blueprint("MLP", num_classes=7))]},
+            DIGITS,
+            r"Client 1: The network MLP gives \[7\] scores a sample, but there are 10 classes",
+        ),
+        ({"participants": [fb.Participant(name="x")]}, DIGITS, r"\['x'\] are no clients"),
+        ({"participants": [fb.Participant(plan={"lr": -1})]}, DIGITS, "lr must be above 0"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(tmp_path, options, data, message):
+    with pytest.raises(fb.UserError, match=message):
+        fit(small_fedmd(**options), data, run_dir="run")
+    assert not (tmp_path / "run").exists()
