@@ -8,6 +8,6 @@ data:
 method:
   class_path: FedBeat
   init_args:
-    warmup: {rounds: 6, epochs: 2, batch_size: 16}
-    estimate: {rounds: 10, batch_size: 16}
-    correct: {rounds: 20, epochs: 2, batch_size: 16}
+    warmup: {rounds: 6, epochs: 2}
+    estimate: {rounds: 10, epochs: 2}
+    correct: {rounds: 20, epochs: 2}

@@ -1,4 +1,5 @@
 # FedMD on Sentiment140 as we recommend it: negations kept, word pairs, and a full digest.
+# Adam's large eps holds back the weights of rare words, which would otherwise be memorised.
 data:
   source: training.1600000.processed.noemoticon.csv
   clients: 10
@@ -12,16 +13,21 @@ method:
   class_path: FedMD
   init_args:
     participants:
-      - network: {class_path: TextBag, init_args: {embedding_size: 4, pairs: 262144}}
-      - network: {class_path: TextBag, init_args: {embedding_size: 2, pairs: 524288}}
-      - network: {class_path: TextBag, init_args: {embedding_size: 3, pairs: 262144, dropout: 0.4}}
-    public: {rounds: 1, epochs: 2, batch_size: 256, lr: 0.005}
-    private: {rounds: 1, epochs: 1, batch_size: 256, lr: 0.003}
-    collaborate: {rounds: 3, epochs: 1, batch_size: 256, lr: 0.002}
-    digest: {batch_size: 256, lr: 0.002}
-    alignment: 12000
+      - network: {class_path: TextBag, init_args: {embedding_size: null, pairs: 262144}}
+      - network: {class_path: TextBag, init_args: {embedding_size: null, pairs: 524288}}
+      - network: {class_path: TextBag, init_args: {embedding_size: null, pairs: 393216}}
+    public: &steps
+      rounds: 1
+      epochs: 2
+      batch_size: 512
+      lr: 0.05
+      optimizer_args: {eps: 1.0e-4, fused: true}
+    private: {<<: *steps, epochs: 1}
+    collaborate: {<<: *steps, rounds: 2, epochs: 1}
+    digest: {<<: *steps, epochs: 1}
+    alignment: 1.0
+    criterion: kl
     revisit_first: true
-    pooled: {rounds: 1, epochs: 1, batch_size: 256, lr: 0.003}
+    pooled: {<<: *steps, epochs: 2}
     with_control: true
-trainer:
-  evaluate_every: 10
+    with_pooled: true

@@ -10,6 +10,9 @@ from fedbeat.errors import UserError, require
 
 T = TypeVar("T")
 
+# The arguments of a network that are filled in from the data.
+FROM_DATA = ("input_shape", "num_classes", "vocabulary_size")
+
 
 class Blueprint:
     """How to build a network, an optimiser or a module. Calling it builds one.
@@ -59,6 +62,16 @@ class Blueprint:
         accepted = inspect.signature(self.target).parameters
         taken = {name: value for name, value in facts.items() if name in accepted}
         return Blueprint(self.target, **{**taken, **self.init_args})
+
+    def with_defaults(self) -> "Blueprint":
+        """A copy that spells out the plain defaults, as a resolved config does."""
+        parameters = inspect.signature(self.target).parameters
+        defaults = {
+            name: each.default
+            for name, each in parameters.items()
+            if name not in FROM_DATA and isinstance(each.default, int | float | str | tuple | None)
+        }
+        return self.given(**defaults)
 
 
 Buildable = Blueprint | Callable[..., Any] | Mapping[str, Any] | str

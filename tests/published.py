@@ -101,7 +101,9 @@ def write_sentiment140(path, count=400, labels=(0, 4), users=80):
             label, user = labels[row * len(labels) // count], f"user{random.integers(users):02}"
             mood = " ".join(random.choice(MOODS[label], 2))
             text = f'@friend the café, "{mood}" day{row % 7} secret{user} http://t.co/x'
-            writer.writerow([label, row // 2, "Mon Apr 06 22:19:45 PDT 2009", "NO_QUERY", user, text])
+            writer.writerow(
+                [label, row // 2, "Mon Apr 06 22:19:45 PDT 2009", "NO_QUERY", user, text]
+            )
     return path
 
 

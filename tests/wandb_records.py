@@ -27,4 +27,6 @@ def records(folder):
 
 def history(folder):
     rows = [record.history.item for record in records(folder) if record.HasField("history")]
-    return [{i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in row} for row in rows]
+    return [
+        {i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in row} for row in rows
+    ]

@@ -6,27 +6,31 @@ from argparse import SUPPRESS, ArgumentError
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jsonargparse import Namespace
+from jsonargparse import Namespace, set_parsing_settings
 from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import nn
 
 import fedbeat
-from fedbeat.blueprint import Blueprint
+from fedbeat.blueprint import FROM_DATA, Blueprint
 from fedbeat.cli.configs import find_config
 from fedbeat.data.federated import FederatedData
+from fedbeat.data.noise import Noise
+from fedbeat.data.splits import Split
 from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.networks.mlp import MLP
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
 from fedbeat.settings import plain
 
-# A network's arguments that are taken from the data.
-FILLED_IN = {"input_shape", "num_classes", "vocabulary_size"}
+NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM"
+CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
+set_parsing_settings(instantiate_subclass_spec_in_any=False)
 register_type(Blueprint, serializer=plain, deserializer=Blueprint.of)
-for _name in fedbeat.__all__:
-    getattr(fedbeat, _name)  # A class must be imported for its bare name to be found.
+# A class must be imported for its bare name to be found.
+_PUBLIC = {name: getattr(fedbeat, name) for name in fedbeat.__all__}
 logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
 logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 
@@ -81,13 +85,12 @@ class Experiment(LightningCLI):
         method = {"class_path": f"fedbeat.{self._default_method}"}
         parser.add_subclass_arguments(Method, "method", default=method)
         parser.add_subclass_arguments(
-            nn.Module,
+            (MLP, nn.Module),  # Ours first, since torchvision has an MLP too.
             "network",
-            skip=FILLED_IN,
+            skip=set(FROM_DATA),
             instantiate=False,
             fail_untyped=False,
-            help="SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM or a class path. "
-            "By default it is picked by the kind of input.",
+            help=f"{NETWORKS} or a class path. By default it is picked by the kind of input.",
         )
         parser.add_class_arguments(FederatedData, "data")
         parser.add_class_arguments(FederatedTrainer, "trainer")
@@ -123,6 +126,15 @@ def _with_config_paths(arguments: Sequence[str]) -> list[str]:
     return resolved
 
 
+def _names_of(kind: type) -> str:
+    if kind is nn.Module:
+        return NETWORKS
+    classes = {name: each for name, each in _PUBLIC.items() if isinstance(each, type)}
+    return ", ".join(
+        n for n, each in classes.items() if issubclass(each, kind) and each is not kind
+    )
+
+
 def _explain(error: BaseException) -> str:
     """Our own message if one lies behind the error, else the parser's."""
     cause: BaseException | None = error
@@ -131,4 +143,10 @@ def _explain(error: BaseException) -> str:
     if cause is not None:
         return str(cause)
     message = re.sub(r"\n\s*\n", "\n", str(error).strip())
-    return f"{message}\nSee `fedbeat fit --help`, and `fedbeat fit --method.help NAME` for a method."
+    for option, kind in CHOICES.items():
+        if f'key "{option}"' in message and "import path" in message:
+            name = message.rpartition(": ")[2].strip()
+            return f"--{option} takes {_names_of(kind)} or a class path, not {name}."
+    return (
+        f"{message}\nSee `fedbeat fit --help`, and `fedbeat fit --method.help NAME` for a method."
+    )

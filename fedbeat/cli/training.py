@@ -8,7 +8,6 @@ from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS
 from fedbeat.errors import require
 from fedbeat.federation.trainer import new_run_dir
-from fedbeat.results.run import Run
 from fedbeat.results.tables import print_figures, print_run
 
 
@@ -49,7 +48,9 @@ def _fit(command: str, arguments: list[str]) -> None:
 def _stored_config(arguments: list[str]) -> list[str]:
     """A command that names a run, and neither data nor a config, builds on that run's config."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config", "-c", "--data.source", "--data", dest="own", action="store_true")
+    parser.add_argument(
+        "--config", "-c", "--data.source", "--data", dest="own", action="store_true"
+    )
     parser.add_argument("--run_dir", nargs="?")
     parser.add_argument("--from_run", nargs="?")
     flags = [part for argument in arguments for part in _split(argument)]
@@ -66,9 +67,9 @@ def _split(argument: str) -> list[str]:
 
 
 def _config_of(run_dir: str) -> list[str]:
-    run = Run(run_dir)
-    require(run.config, f"{run_dir} has an empty config.")
-    return ["--config", str(run.path / "config.yaml")]
+    path = Path(run_dir) / "config.yaml"
+    require(path.is_file(), f"{run_dir} is not a run folder: it has no config.yaml.")
+    return ["--config", str(path)]
 
 
 def _test(arguments: list[str]) -> None:

@@ -54,4 +54,6 @@ class Availability:
     def is_present(self, client: str, seed: int, stage: str, round: int) -> bool:
         if any(absence.covers(client, stage, round) for absence in self.absences):
             return False
-        return not self.dropout or derive(seed, "away", stage, round, client) >= self.dropout * 2**63
+        return (
+            not self.dropout or derive(seed, "away", stage, round, client) >= self.dropout * 2**63
+        )

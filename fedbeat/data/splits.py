@@ -129,7 +129,9 @@ class SomeClasses(Split):
             1 <= self.classes_per_client <= len(classes),
             f"classes_per_client must be between 1 and {len(classes)}.",
         )
-        seen = (np.arange(pool.clients)[:, None] + np.arange(self.classes_per_client)) % len(classes)
+        seen = (np.arange(pool.clients)[:, None] + np.arange(self.classes_per_client)) % len(
+            classes
+        )
         holders = np.bincount(seen.ravel())
         most = min(len(classes[label]) // count for label, count in enumerate(holders))
         each = pool.size // self.classes_per_client if pool.size else most

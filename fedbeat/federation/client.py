@@ -123,7 +123,7 @@ class Client:
             if loss is not None:
                 fabric.backward(loss)
                 module.on_before_optimizer_step(optimizer)
-                fabric.strategy.optimizer_step(optimizer)  # type: ignore[arg-type]
+                fabric.strategy.optimizer_step(optimizer)
                 optimizer.zero_grad()
             for name, value in fabric.logged.items():
                 self.report(name, value * len(batch[0]), len(batch[0]))

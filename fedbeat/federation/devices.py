@@ -16,9 +16,9 @@ from torch import Tensor
 from fedbeat.errors import UserError, require
 
 PRECISIONS = {
-    **{name: "32-true" for name in ("32", "32-true")},
-    **{name: "bf16-mixed" for name in ("bf16", "bf16-mixed")},
-    **{name: "16-mixed" for name in ("16", "16-mixed")},
+    **dict.fromkeys(("32", "32-true"), "32-true"),
+    **dict.fromkeys(("bf16", "bf16-mixed"), "bf16-mixed"),
+    **dict.fromkeys(("16", "16-mixed"), "16-mixed"),
 }
 # A worker may wait as long as the slowest client trains. A dead peer is noticed at once anyway.
 PATIENCE = timedelta(days=7)

@@ -33,10 +33,10 @@ class Figures:
         }
         return Figures(self.overall | newer.overall, clients, self.arrays | newer.arrays)
 
-    def medians(self, *names: str) -> dict[str, float]:
-        """`median_<name>` over the clients, for each of the names that any of them reported."""
-        values = {n: [own[n] for own in self.clients.values() if n in own] for n in names}
-        return {f"median_{name}": median(each) for name, each in values.items() if each}
+    def with_median(self, name: str) -> "Figures":
+        """Add `median_<name>` over the clients, if any of them reported that figure."""
+        values = [own[name] for own in self.clients.values() if name in own]
+        return self.updated(Figures({f"median_{name}": median(values)})) if values else self
 
 
 class Tally:

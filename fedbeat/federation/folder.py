@@ -22,7 +22,7 @@ from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.settings import differences, plain, with_absolute_paths
 
 LOCK = ".lock"
-FILES = ("config.yaml", "metrics.csv", "summary.json")
+RESULTS = ("data.json", "metrics.csv", "summary.json")
 DIFFERENCES_SHOWN = 8
 
 
@@ -72,13 +72,15 @@ class RunFolder:
         """Refuse a folder that holds another run, or a damaged one. Nothing is written."""
         ours = (self.path / "data.json").exists() and "run_id" in self.run.data
         require(
-            ours or not any((self.path / name).exists() for name in (*FILES, *self.stages)),
+            ours or not any((self.path / name).exists() for name in (*RESULTS, *self.stages)),
             f"{self.path} is not a fedbeat run, and holds files that a run would replace. Give "
             "a new --run_dir.",
         )
         if not (ours and self._has_checkpoints()):
             return  # No round has counted yet, so there is nothing to contradict.
-        changes = [*self._option_changes(self.run, ("seed_everything", "method", "network", "data"))]
+        changes = [
+            *self._option_changes(self.run, ("seed_everything", "method", "network", "data"))
+        ]
         _refuse(
             changes or list(self._data_changes(self.run)),
             f"{self.path} holds a run with other settings",
@@ -115,11 +117,14 @@ class RunFolder:
 
     def open(self, donor: Run | None, taken: Sequence[str]) -> None:
         """Record the config, copy the stages that are taken over, and drop uncounted rounds."""
-        resumed = (self.path / "data.json").exists() and self._has_checkpoints()
+        known = (self.path / "data.json").exists()
+        resumed = known and self._has_checkpoints()
         rows = self.run.metrics if resumed else []
         self.id = self.run.data["run_id"] if resumed else uuid.uuid4().hex[:12]
         stamp = {"format_version": FORMAT_VERSION, "run_id": self.id}
         write_json(self.path / "data.json", {**stamp, **self.data})
+        if not known and (self.path / "config.yaml").exists():
+            shutil.copy(self.path / "config.yaml", self.path / "config.given.yaml")
         config = yaml.safe_dump(with_absolute_paths(dict(self.config)), sort_keys=False)
         write_text(self.path / "config.yaml", config)
         copies = [name for name in taken if not self.is_finished(name)]
@@ -168,7 +173,8 @@ class RunFolder:
     def _tidy(self) -> None:
         """Bring the rest of the folder in line with the finished stages."""
         finished = [name for name in self.stages if self.is_finished(name)]
-        stages, accuracy = {}, None
+        stages: dict[str, dict[str, Any]] = {}
+        accuracy = None
         for name in finished:
             (self.path / name / "last.ckpt").unlink(missing_ok=True)
             for client in (self.path / name).glob("clients/*"):

@@ -33,7 +33,9 @@ class ProgressDisplay:
             self._bar.start()
 
     def on_round_end(self, row: Row) -> None:
-        figures = "  ".join(f"{name.split('_')[0]} {row[name]:.4g}" for name in SHOWN if name in row)
+        figures = "  ".join(
+            f"{name.split('_')[0]} {row[name]:.4g}" for name in SHOWN if name in row
+        )
         if self._bar:
             self._bar.update(self._task, completed=row["round"], figures=figures)
         else:

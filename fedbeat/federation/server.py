@@ -43,6 +43,7 @@ class Federation:
 
     description: Description
     seed: int
+    device: torch.device
     transport: Transport
     availability: Availability
     test_size: int
@@ -160,8 +161,8 @@ class Server:
     def _judge(self, faults: Mapping[str, str], asked: int) -> None:
         moment = f"round {self.round} of {self._stage}"
         if asked - len(faults) < min(self._federation.min_replies, asked):
-            distinct = list({fault: name for name, fault in reversed(faults.items())}.items())
-            errors = "\n".join(f"Client {name} {fault}" for fault, name in distinct[-ERRORS_SHOWN:])
+            distinct = list({fault: name for name, fault in faults.items()}.items())
+            errors = "\n".join(f"Client {name} {fault}" for fault, name in distinct[:ERRORS_SHOWN])
             raise TooFewReplies(f"{len(faults)} of {asked} clients failed in {moment}.\n{errors}")
         for name, fault in faults.items():
             log.warning("Client %s is left out of %s: it %s", name, moment, fault)
@@ -193,4 +194,6 @@ def _is_finite(reply: Message) -> bool:
     numbers = [each for each in reply.scalars.values() if isinstance(each, float)]
     # A sum is finite only if all of its terms are, and is far cheaper than testing each.
     sums = [t.sum(dtype=torch.float32) for t in reply.tensors.values() if t.is_floating_point()]
-    return all(map(math.isfinite, numbers)) and (not sums or bool(torch.stack(sums).isfinite().all()))
+    return all(map(math.isfinite, numbers)) and (
+        not sums or bool(torch.stack(sums).isfinite().all())
+    )

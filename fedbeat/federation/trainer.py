@@ -4,36 +4,32 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.fabric.loggers import Logger
-from lightning.pytorch.callbacks import Callback as TrainerCallback
 from lightning.pytorch.loggers import WandbLogger
 
-from fedbeat.blueprint import Blueprint, Buildable
+from fedbeat.blueprint import Buildable
 from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
-from fedbeat.data.loading import load
-from fedbeat.data.population import Population
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation import ranks
+from fedbeat.federation.callbacks import call, checked
 from fedbeat.federation.client import Workplace
-from fedbeat.federation.describing import agree, describe_own
 from fedbeat.federation.devices import PRECISIONS, default_threads, make_fabric
 from fedbeat.federation.figures import Figures
 from fedbeat.federation.folder import RunFolder, locked
-from fedbeat.federation.loop import run_stage
+from fedbeat.federation.job import Job
+from fedbeat.federation.loop import run_stage, score_stages
 from fedbeat.federation.progress import ProgressDisplay
-from fedbeat.federation.server import Federation, Server, figures_of
+from fedbeat.federation.server import Federation
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.tracking import tracker
 from fedbeat.federation.worker import Worker
-from fedbeat.results.run import FORMAT_VERSION, Run
-from fedbeat.settings import plain
+from fedbeat.results.run import Run
 
 
 class FederatedTrainer:
@@ -72,13 +68,7 @@ class FederatedTrainer:
         self.fabric = make_fabric(accelerator, devices, num_nodes, precision)
         self.precision = PRECISIONS[str(precision)]
         self.loggers = [WandbLogger()] if logger is True else _as_list(logger)
-        self.callbacks = _as_list(callbacks)
-        for callback in self.callbacks:
-            require(
-                not isinstance(callback, TrainerCallback | dict | str),
-                f"The callback {type(callback).__name__} needs a lightning.Trainer. Use a Fabric "
-                "callback: any class with hooks such as on_round_end(self, row).",
-            )
+        self.callbacks = [checked(callback) for callback in _as_list(callbacks)]
         self.threads, self.progress = threads, progress
         self.evaluate_every, self.min_replies = evaluate_every, min_replies
 
@@ -104,30 +94,32 @@ class FederatedTrainer:
             from_run: Another run, whose finished stages are taken over.
             stage: The one stage to run.
         """
-        path = Path(run_dir) if run_dir else new_run_dir(method)
-        with self._threads():
-            job = self._prepare(method, data, network, seed)
+        seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
+        recorded = {"precision": self.precision, "evaluate_every": self.evaluate_every}
+        with self._threads(), ExitStack() as stack:
+            job = Job.prepare(method, data, network, seed, recorded)
+            path = Path(run_dir) if run_dir else new_run_dir(method)
+            if not self._is_first_process():
+                return Run(self._serve(job))
+            # Mistakes are found here, before anything is written or another process starts.
             folder = RunFolder(path, job.config, job.facts(), job.stages)
             donor = Run(from_run) if from_run else None
-            with ExitStack() as stack:
-                if self._is_first_process():
-                    taken = folder.reusable(donor, stage) if donor else []
-                    todo = _to_run(folder, stage, taken)
-                    stack.enter_context(locked(path))
-                    folder.check()
-                    folder.open(donor, taken)
-                callbacks = [*self.callbacks, *map(tracker, self.loggers)]
-                call = partial(_call, callbacks + [ProgressDisplay()] * self.progress)
-                federation = stack.enter_context(self._federation(job, folder, call))
-                if federation is not None:
-                    stack.callback(call, "teardown")
-                    call("on_fit_start", run=Run(path))
-                    for each in todo:
-                        if not folder.is_finished(each.name):
-                            device = self.fabric.device
-                            run_stage(each, federation, folder, device, self.evaluate_every, call)
-                    call("on_fit_end", run=Run(path))
-        return Run(folder.path)
+            taken = folder.reusable(donor, stage) if donor else []
+            todo = _to_run(folder, stage, taken)
+            stack.enter_context(locked(path))
+            folder.check()
+            folder.open(donor, taken)
+
+            displays = [ProgressDisplay()] if self.progress else []
+            notify = partial(call, [*self.callbacks, *map(tracker, self.loggers), *displays])
+            federation = stack.enter_context(self._lead(job, folder, notify))
+            stack.callback(notify, "teardown")
+            notify("on_fit_start", run=folder.run)
+            for each in todo:
+                if not folder.is_finished(each.name):
+                    run_stage(each, federation, folder, self.evaluate_every, notify)
+            notify("on_fit_end", run=folder.run)
+        return folder.run
 
     def test(
         self,
@@ -143,76 +135,54 @@ class FederatedTrainer:
         The arguments are those of `fit`, but `data` may have other test data.
         """
         run = Run(run_dir)
-        scored = [name for name in run.finished if stage in (None, name)]
-        require(scored, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
+        finished = [name for name in run.finished if stage in (None, name)]
+        require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
+        described = Description.from_plain(run.data["description"])
         with self._threads():
-            described = Description.from_plain(run.data["description"])
-            job = self._prepare(method, data, network, run.summary["seed"], described)
+            job = Job.prepare(method, data, network, run.summary["seed"], {}, described)
             require(job.population.test, "There is no test data. Give some with --data.test.")
+            if not self._is_first_process():
+                self._serve(job)
+                return Figures()
             folder = RunFolder(run.path, job.config, {}, job.stages)
             folder.verify()
-            figures = Figures()
-            with self._federation(job, folder, partial(_call, [])) as federation:
-                for each in reversed(job.stages if federation else []):
-                    if each.name in scored and (stage or not each.is_yardstick):
-                        assert federation is not None
-                        server = Server(federation, each.name, each.rounds + 2)
-                        each.evaluate(server, server.result(each.name))
-                        figures = figures_of(server)
-                    if "test_accuracy" in figures.overall:
-                        break
-        return figures
-
-    def _prepare(
-        self,
-        method: Method,
-        data: FederatedData,
-        network: Buildable | None,
-        seed: int | None,
-        description: Description | None = None,
-    ) -> "_Job":
-        seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        blueprint = None if network is None else Blueprint.of(network)
-        config = {
-            "format_version": FORMAT_VERSION,
-            "seed_everything": seed,
-            **plain({"method": method, "network": blueprint, "data": data}),
-            "trainer": {"precision": self.precision, "evaluate_every": self.evaluate_every},
-        }
-        population = load(data, seed)
-        if description is None:
-            accounts = {name: describe_own(population, name) for name in population.clients}
-            description = agree(accounts, population)
-        return _Job(config, population, description, method.stages(description, blueprint))
+            stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
+            with self._lead(job, folder, partial(call, [])) as federation:
+                return score_stages(stages, federation)
 
     def _is_first_process(self) -> bool:
-        """Whether this will be rank 0. Mistakes are best found before the others are started."""
         cluster = getattr(self.fabric.strategy, "cluster_environment", None)
         return cluster is None or cluster.node_rank() == cluster.local_rank() == 0
 
+    def _launch(self, job: Job, run_dir: Path) -> Workplace:
+        """Start or join the other processes. All use the first one's run folder."""
+        self.fabric.launch()
+        shared = Path(self.fabric.broadcast(str(run_dir.absolute())))
+        return Workplace(self.fabric, job.population, job.description, shared, job.seed)
+
+    def _serve(self, job: Job) -> Path:
+        """On every process but the first: work for the server until it is done."""
+        workplace = self._launch(job, Path())
+        ranks.serve(Worker(workplace, job.stages), self.fabric.device)
+        return workplace.run_dir
+
     @contextmanager
-    def _federation(
-        self, job: "_Job", folder: RunFolder, call: Callable[..., None]
-    ) -> Iterator[Federation | None]:
-        """Start the processes. On all but the first, serve until the end, then yield None."""
-        fabric, population, seed = self.fabric, job.population, job.config["seed_everything"]
-        fabric.launch()
-        folder.path = Path(fabric.broadcast(str(folder.path.absolute())))
-        worker = Worker(Workplace(fabric, population, job.description, folder.path, seed), job.stages)
-        if not fabric.is_global_zero:
-            ranks.serve(worker, fabric.device)
-            yield None
-            return
-        several = fabric.world_size > 1
+    def _lead(
+        self, job: Job, folder: RunFolder, notify: Callable[..., None]
+    ) -> Iterator[Federation]:
+        """On the first process: be the server."""
+        worker, device = Worker(self._launch(job, folder.path), job.stages), self.fabric.device
+        several = self.fabric.world_size > 1
         yield Federation(
             description=job.description,
-            seed=seed,
-            transport=ranks.Ranks(worker, fabric.device) if several else worker,
-            availability=population.availability,
-            test_size=len(population.test or ()),
+            seed=job.seed,
+            device=device,
+            transport=ranks.Ranks(worker, device) if several else worker,
+            availability=job.population.availability,
+            test_size=len(job.population.test or ()),
             min_replies=self.min_replies,
-            finished_state=partial(folder.result, device=fabric.device),
-            on_message=partial(call, "on_message"),
+            finished_state=partial(folder.result, device=device),
+            on_message=partial(notify, "on_message"),
         )
         if several:
             ranks.dismiss()
@@ -225,22 +195,6 @@ class FederatedTrainer:
             yield
         finally:
             torch.set_num_threads(before)
-
-
-@dataclass(frozen=True)
-class _Job:
-    config: dict[str, Any]
-    population: Population
-    description: Description
-    stages: Sequence[Stage[Any]]
-
-    def facts(self) -> dict[str, Any]:
-        """The content of `data.json`."""
-        return {
-            "fingerprint": self.population.fingerprint(),
-            "description": plain(self.description),
-            **self.population.profile(),
-        }
 
 
 def new_run_dir(method: Method) -> Path:
@@ -264,12 +218,6 @@ def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[S
         "finished. Run that first with the same --run_dir, or name a run that has with --from_run.",
     )
     return [folder.stages[name]]
-
-
-def _call(callbacks: Sequence[Any], hook: str, *args: Any, **kwargs: Any) -> None:
-    for callback in callbacks:
-        if method := getattr(callback, hook, None):
-            method(*args, **kwargs)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -83,7 +83,10 @@ class FedBeat(Method):
         warmup = Averaging("warmup", self.warmup, noisy, with_variance=True)
         if self.identity:
             uncorrected = Blueprint(NoisyClassifier, network=network)
-            return [warmup, Averaging("correct", self.correct, uncorrected, "warmup", self.keep_best)]
+            return [
+                warmup,
+                Averaging("correct", self.correct, uncorrected, "warmup", self.keep_best),
+            ]
 
         default_head = DenseHead if classes <= MOST_CLASSES_FOR_DENSE_HEAD else LowRankHead
         head = Blueprint.of(self.head or default_head)
@@ -94,7 +97,9 @@ class FedBeat(Method):
             warmup,
             Extract("extract", noisy, draws, spread, self.threshold),
             Estimate("estimate", self.estimate, estimator, "warmup", self.keep_best_estimator),
-            Correct("correct", self.correct, corrected, "warmup", self.keep_best, estimator=estimator),
+            Correct(
+                "correct", self.correct, corrected, "warmup", self.keep_best, estimator=estimator
+            ),
         ]
 
 
@@ -120,7 +125,9 @@ class Extract(Stage[Extracted]):
 
     def round(self, server: Server, state: Extracted) -> Extracted:
         warm: GlobalModel = server.result("warmup")
-        message = Message.of_groups(mean=warm.weights, variance=warm.variance if self.spread else {})
+        message = Message.of_groups(
+            mean=warm.weights, variance=warm.variance if self.spread else {}
+        )
         replies = server.exchange(self.label, message)
         counts = {client: reply.scalars["count"] for client, reply in replies.items()}
         highest = max(reply.scalars["highest"] for reply in replies.values())
@@ -132,7 +139,9 @@ class Extract(Stage[Extracted]):
             f"{suggestion} in a new --run_dir, with --from_run to keep this warm-up.",
         )
         seen = {label for reply in replies.values() for label in reply.scalars["classes"]}
-        absent = [name for label, name in enumerate(server.description.classes) if label not in seen]
+        absent = [
+            name for label, name in enumerate(server.description.classes) if label not in seen
+        ]
         if absent:
             log.warning(
                 "No client extracted a sample of %d classes, so their rows of T stay near the "

@@ -211,7 +211,9 @@ class Collaborate(Alone):
         replies = server.stream(self.score, Message({"rows": rows}), clients, like)
         consensus = self.consensus((r.tensors["logits"], self.weights[c]) for c, r in replies)
         if consensus is not None:
-            server.exchange(self.learn, Message({"rows": rows, "consensus": consensus}), clients, {})
+            server.exchange(
+                self.learn, Message({"rows": rows, "consensus": consensus}), clients, {}
+            )
         server.log("clients_present", len(clients))
         return state
 

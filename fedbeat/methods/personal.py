@@ -180,7 +180,10 @@ class Alone(Stage[NoState]):
         network = self.own(client).network
         if client.shared_test:
             report_test(client, network, client.shared_test, by_class=False)
-        for name, samples in (("holdout_agreement", client.holdout), ("client_accuracy", client.test)):
+        for name, samples in (
+            ("holdout_agreement", client.holdout),
+            ("client_accuracy", client.test),
+        ):
             if samples:
                 report_agreement(client, name, network, samples)
 

@@ -56,6 +56,8 @@ class CorrectedClassifier(Classifier):
 
     @torch.no_grad()
     def _columns(self, x: Tensor, noisy_label: Tensor) -> Tensor:
-        require(self.estimator, "CorrectedClassifier needs an estimator, or T's columns in batches.")
+        require(
+            self.estimator, "CorrectedClassifier needs an estimator, or T's columns in batches."
+        )
         assert self.estimator is not None
         return self.estimator.log_columns(x, noisy_label)

@@ -93,7 +93,9 @@ class TextLSTM(nn.Module):
         self.embedding = WordEmbedding(vocabulary_size, embedding_size, glove)
         self.dropout = nn.Dropout(dropout)
         self.recurrent_dropout = recurrent_dropout
-        self.conv = nn.Conv1d(embedding_size, conv_channels, 3, padding=1) if conv_channels else None
+        self.conv = (
+            nn.Conv1d(embedding_size, conv_channels, 3, padding=1) if conv_channels else None
+        )
         self.directions = nn.ModuleList(
             nn.LSTM(conv_channels or embedding_size, hidden, batch_first=True)
             for _ in range(1 + bidirectional)
@@ -148,7 +150,7 @@ class TextBag(nn.Module):
         num_classes: int,
         embedding_size: int | None = 8,
         pairs: int = 131_072,
-        dropout: float = 0.3,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.vocabulary_size, self.pairs = vocabulary_size, pairs

@@ -64,7 +64,9 @@ def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[st
     _print_rows("client", rows, titles)
 
 
-def _print_rows(first: str, rows: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str]) -> None:
+def _print_rows(
+    first: str, rows: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str]
+) -> None:
     names = [name for name in titles if any(row.get(name) is not None for row in rows.values())]
     cells = ([label, *(cell(name, row.get(name)) for name in names)] for label, row in rows.items())
     print_table([first, *(titles[name] for name in names)], cells)

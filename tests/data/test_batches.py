@@ -21,7 +21,9 @@ def test_texts_are_padded_to_the_longest_of_their_batch():
 
 
 def test_images_reach_the_network_channels_first_and_standardised():
-    description = fb.Description("image", [2, 1, 2], "ab", {}, mean=[10.0, 0.0], deviation=[2.0, 4.0])
+    description = fb.Description(
+        "image", [2, 1, 2], "ab", {}, mean=[10.0, 0.0], deviation=[2.0, 4.0]
+    )
     raw = torch.tensor([[[[12, 8], [6, 20]]]], dtype=torch.uint8)
     assert description.prepare(raw).tolist() == [[[[1, -2]], [[2, 5]]]]
 

@@ -25,7 +25,9 @@ def test_a_bare_file_gets_no_noise_and_its_own_clients(sites):
 
 def test_a_client_holds_out_the_same_samples_alone_as_among_others(sites):
     arrays = np.load(sites["source"])
-    np.savez("south.npz", **{name: each[arrays["client"] == "south"] for name, each in arrays.items()})
+    np.savez(
+        "south.npz", **{name: each[arrays["client"] == "south"] for name, each in arrays.items()}
+    )
     alone, among = (
         load(fb.FederatedData(path), 3).clients["south"].holdout
         for path in ("south.npz", sites["source"])
@@ -92,7 +94,9 @@ def test_classes_are_chosen_by_name_or_position():
 def test_one_head_covers_the_private_and_the_public_classes(public, shared, extra, labels):
     np.savez("d.npz", x=images(3, 4, 4), y=[0, 1, 1])
     np.savez("p.npz", x=images(3, 4, 4), y=public)
-    population = load(fb.FederatedData("d.npz", public="p.npz", clients=1, shared_classes=shared), 0)
+    population = load(
+        fb.FederatedData("d.npz", public="p.npz", clients=1, shared_classes=shared), 0
+    )
     assert (population.public_classes, population.public.labels.tolist()) == (extra, labels)
 
 
@@ -103,7 +107,11 @@ def tweets(path, **options):
 def test_tweets_are_split_by_sorted_user_and_every_part_holds_both_classes(tmp_path):
     path = write_sentiment140(tmp_path / "tweets.csv", count=2000)
     population, users = tweets(path), read(str(path)).fields["user"]
-    parts = [population.public, *(own.train for own in population.clients.values()), population.test]
+    parts = [
+        population.public,
+        *(own.train for own in population.clients.values()),
+        population.test,
+    ]
     names = [sorted(set(users[part.rows])) for part in parts]
     in_order = [name for own in names for name in own]
     assert in_order == sorted(set(users))

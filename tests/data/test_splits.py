@@ -16,7 +16,9 @@ def share(split, counts, clients, size=None, seed=0, **fields):
     return shares, np.array(by_class)
 
 
-@pytest.mark.parametrize("split", [fb.IID(), fb.Dirichlet(1e-4), fb.Dirichlet(0.01), fb.Dirichlet(5)])
+@pytest.mark.parametrize(
+    "split", [fb.IID(), fb.Dirichlet(1e-4), fb.Dirichlet(0.01), fb.Dirichlet(5)]
+)
 def test_every_sample_is_given_out_once_to_clients_of_equal_size(split):
     for seed in range(30):
         random = np.random.default_rng(seed)

@@ -25,7 +25,10 @@ def test_each_cleaning_step_has_its_own_switch(options, words):
 
 
 def test_placeholders_for_links_and_mentions_are_cleaned_like_the_real_ones():
-    assert fb.Text(remove_links=True, remove_mentions=True).words("USER a user URL") == ["a", "user"]
+    assert fb.Text(remove_links=True, remove_mentions=True).words("USER a user URL") == [
+        "a",
+        "user",
+    ]
 
 
 def test_the_vocabulary_keeps_the_commonest_words():

@@ -43,7 +43,9 @@ def test_a_module_gets_the_same_weights_on_a_client_and_under_a_stock_trainer(na
     build, targets = MODULES[name]
     images = torch.randint(256, (40, 8, 8, 1), dtype=torch.uint8)
     samples = fb.Samples(Arrays(images), torch.arange(40), tuple(targets))
-    description = fb.Description("image", [1, 8, 8], "abc", {"a": 40}, mean=[99.0], deviation=[70.0])
+    description = fb.Description(
+        "image", [1, 8, 8], "abc", {"a": 40}, mean=[99.0], deviation=[70.0]
+    )
     population = load(fb.FederatedData("digits"), 0)
     workplace = Workplace(make_fabric("cpu", 1, 1, 32), population, description, tmp_path, 0)
     client = fb.Client(workplace, "a", (samples,) * 3, "stage", (1, 1))
@@ -78,7 +80,9 @@ def test_a_client_trains_again_at_each_visit():
     tap = Wiretap()
     data = fb.FederatedData("digits", clients=1, samples_per_client=64, holdout=0)
     fit(fb.FedAvg(fb.Plan(rounds=3, epochs=2, batch_size=32)), data, callbacks=[tap])
-    steps = [r.tensors["network.features.1.num_batches_tracked"] for *_, r in tap.of("train", "train")]
+    steps = [
+        r.tensors["network.features.1.num_batches_tracked"] for *_, r in tap.of("train", "train")
+    ]
     assert steps == [4, 8, 12]
 
 

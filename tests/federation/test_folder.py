@@ -149,10 +149,18 @@ def test_two_processes_cannot_write_one_run(data):
 
 def test_a_folder_of_other_things_is_left_alone(data):
     Path("project").mkdir()
-    Path("project/config.yaml").write_text("mine: true")
+    Path("project/metrics.csv").write_text("mine")
     with pytest.raises(fb.UserError, match="not a fedbeat run"):
         fit(small_fedbeat(), data, run_dir="project")
-    assert Path("project/config.yaml").read_text() == "mine: true"
+    assert Path("project/metrics.csv").read_text() == "mine"
+
+
+def test_a_config_that_the_user_put_in_the_folder_is_used_and_kept(cli):
+    text = "data: {source: digits}  # mine\nmethod: tests.toys.Relay"
+    Path("run").mkdir()
+    Path("run/config.yaml").write_text(text)
+    assert cli("fit --run_dir run")[0] == 0
+    assert Path("run/config.given.yaml").read_text() == text
 
 
 def test_a_run_of_a_later_format_is_refused(run, data):
@@ -164,7 +172,7 @@ def test_a_run_of_a_later_format_is_refused(run, data):
 
 def test_any_text_can_name_a_client(sites, tmp_path):
     arrays = dict(np.load(sites["source"]))
-    names = ["../../up", "A", "a", "=1+1,\n\"x\"", "日本" * 200]
+    names = ["../../up", "A", "a", '=1+1,\n"x"', "日本" * 200]
     np.savez("odd.npz", x=arrays["x"], y=arrays["y"], client=np.resize(names, 290))
     run = fit(small_fedbeat(), fb.FederatedData("odd.npz"), run_dir="run")
     assert len({path.name.lower() for path in Path("run/extract/clients").iterdir()}) == 5

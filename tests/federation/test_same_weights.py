@@ -23,7 +23,7 @@ from tests.runs import (
 NETWORK = fb.Blueprint("SmallCNN", dropout=0.2)
 SOME_CLIENTS = fb.Plan(rounds=3, batch_size=16, participation=0.75)
 METHODS = {
-    "fedbeat": small_fedbeat(correct=SOME_CLIENTS),
+    "fedbeat": small_fedbeat(correct=SOME_CLIENTS, threshold=0.12),
     "fedmd": small_fedmd(with_pooled=True, with_control=True),
     "relay": toys.Relay(),
     "ledger": toys.Ledger(),

@@ -25,7 +25,9 @@ def test_a_bad_reply_is_left_out_with_a_warning_that_names_the_client(sites, cap
 
 
 def test_a_round_without_replies_stops_with_the_clients_traceback(sites):
-    with pytest.raises(fb.UserError, match=r"(?s)4 of 4 .*toys.py.*KeyError: 'the disk is on fire'"):
+    with pytest.raises(
+        fb.UserError, match=r"(?s)4 of 4 .*toys.py.*KeyError: 'the disk is on fire'"
+    ):
         fit(toys.Faulty("raise", EVERYONE), fb.FederatedData(**sites))
 
 

@@ -27,7 +27,9 @@ def extraction(tmp_path, x, draws, threshold, variance):
     workplace = Workplace(make_fabric("cpu", 1, 1, 32), population, description, tmp_path, 0)
     samples = tuple(vars(population.clients["0"]).values())
     network = fb.Blueprint(nn.Linear, in_features=1, out_features=2, bias=False)
-    stage = Extract("extract", fb.Blueprint(fb.NoisyClassifier, network=network), draws, 1, threshold)
+    stage = Extract(
+        "extract", fb.Blueprint(fb.NoisyClassifier, network=network), draws, 1, threshold
+    )
     message = fb.Message.of_groups(
         mean={"network.weight": torch.tensor([[1.0], [0.0]])},
         variance={"network.weight": torch.tensor([[variance], [0.0]])},

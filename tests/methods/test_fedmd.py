@@ -51,7 +51,9 @@ def test_the_score_is_the_mean_over_clients_after_collaboration_and_not_the_boun
 
 @pytest.mark.parametrize("stage", ["public", "private", "collaborate", "pooled"])
 def test_each_clients_checkpoint_loads_as_its_own_network(tapped, stage):
-    modules = [fb.DistillStudent.load_from_checkpoint(tapped[0].checkpoint(stage, c)) for c in "012"]
+    modules = [
+        fb.DistillStudent.load_from_checkpoint(tapped[0].checkpoint(stage, c)) for c in "012"
+    ]
     assert [type(each.network) for each in modules] == [fb.SmallCNN, fb.MLP, fb.SmallCNN]
 
 
@@ -63,7 +65,11 @@ def test_each_phase_starts_where_it_should_and_the_control_takes_the_same_privat
 
 
 def test_a_yardstick_runs_only_when_asked_and_needs_no_change_of_config(tapped):
-    assert fit(small_fedmd(), DIGITS, run_dir="run").finished == ["public", "private", "collaborate"]
+    assert fit(small_fedmd(), DIGITS, run_dir="run").finished == [
+        "public",
+        "private",
+        "collaborate",
+    ]
     for stage in ("pooled", "control"):
         fit(small_fedmd(), DIGITS, run_dir="run", stage=stage)
     assert_same_weights("run", tapped[0])
@@ -77,7 +83,9 @@ def test_each_client_has_its_own_optimiser_and_each_step_its_own_state():
                 self.adam, self.sgd = (torch.load(path)["optimizers"] for path in paths)
 
     peek = Peek()
-    fit(small_fedmd(digest=fb.Plan(epochs=3, optimizer="Adam")), DIGITS, None, [peek], run_dir="run")
+    fit(
+        small_fedmd(digest=fb.Plan(epochs=3, optimizer="Adam")), DIGITS, None, [peek], run_dir="run"
+    )
     assert (peek.adam["train"][0]["step"], peek.adam["digest"][0]["step"]) == (2, 6)
     assert set(peek.sgd["train"][0]) == {"momentum_buffer"}
 
@@ -166,7 +174,12 @@ def test_text_models_learn_three_classes_and_load_without_glove(tmp_path):
         ({"max_bytes": 100}, DIGITS, "one alignment sample needs 1,800"),
         ({}, replace(DIGITS, public_share=0), "needs public data"),
         (
-            {"participants": [fb.Participant(), fb.Participant(fb.Blueprint("MLP", num_classes=7))]},
+            {
+                "participants": [
+                    fb.Participant(),
+                    fb.Participant(fb.Blueprint("MLP", num_classes=7)),
+                ]
+            },
             DIGITS,
             r"Client 1: The network MLP gives \[7\] scores a sample, but there are 10 classes",
         ),

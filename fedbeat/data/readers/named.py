@@ -26,7 +26,9 @@ TORCHVISION: dict[str, Any] = {
     "mnist": datasets.MNIST,
     "fashion_mnist": datasets.FashionMNIST,
     "emnist": partial(datasets.EMNIST, split="balanced"),
-    **{f"emnist_{split}": partial(datasets.EMNIST, split=split) for split in datasets.EMNIST.splits},
+    **{
+        f"emnist_{split}": partial(datasets.EMNIST, split=split) for split in datasets.EMNIST.splits
+    },
 }
 NAMES = ("digits", *TORCHVISION)
 DIGIT_NAMES = tuple("0123456789")

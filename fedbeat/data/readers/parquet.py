@@ -60,7 +60,7 @@ def _decode(column: pa.ChunkedArray, name: str) -> np.ndarray:
         try:
             with Image.open(io.BytesIO(cell["bytes"].as_py() or b"")) as image:
                 grey = image.mode in ("1", "L", "LA")
-                pixels.append(np.atleast_3d(image.convert("L" if grey else "RGB")))
+                pixels.append(np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB"))))
         except (OSError, Image.DecompressionBombError) as error:
             raise UserError(f"Row {row} of {name} holds no readable image: {error}") from error
         size, first = pixels[-1].shape[:2], pixels[0].shape[:2]

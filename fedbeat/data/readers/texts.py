@@ -49,7 +49,9 @@ def _layout(lines: io.StringIO, path: Path) -> tuple[int, str, list[str]]:
         if row := SENTIMENT140_ROW.search(line[:80]):
             lines.seek(start + row.end() - len(row[0].lstrip("\ufeffï»¿")))
             return number, row[1], SENTIMENT140_COLUMNS
-        splits = {each: next(csv.reader([line[:10_000]], delimiter=each), []) for each in SEPARATORS}
+        splits = {
+            each: next(csv.reader([line[:10_000]], delimiter=each), []) for each in SEPARATORS
+        }
         for separator, cells in splits.items():
             header = [cell.strip().lower() for cell in cells]
             if "text" in header:

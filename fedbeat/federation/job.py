@@ -1,0 +1,54 @@
+"""A run with its data loaded and its stages laid out, before anything is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedbeat.blueprint import Blueprint, Buildable
+from fedbeat.data.description import Description
+from fedbeat.data.federated import FederatedData
+from fedbeat.data.loading import load
+from fedbeat.data.population import Population
+from fedbeat.federation.describing import agree, describe_own
+from fedbeat.federation.stage import Method, Stage
+from fedbeat.results.run import FORMAT_VERSION
+from fedbeat.settings import plain
+
+
+@dataclass(frozen=True)
+class Job:
+    seed: int
+    config: dict[str, Any]
+    population: Population
+    description: Description
+    stages: Sequence[Stage[Any]]
+
+    @classmethod
+    def prepare(
+        cls,
+        method: Method,
+        data: FederatedData,
+        network: Buildable | None,
+        seed: int,
+        trainer: dict[str, Any],
+        description: Description | None = None,
+    ) -> "Job":
+        """`trainer` holds the trainer's options that the config records."""
+        blueprint = None if network is None else Blueprint.of(network).with_defaults()
+        options = plain({"method": method, "network": blueprint, "data": data, "trainer": trainer})
+        config = {"format_version": FORMAT_VERSION, "seed_everything": seed, **options}
+        population = load(data, seed)
+        description = description or describe(population)
+        return cls(seed, config, population, description, method.stages(description, blueprint))
+
+    def facts(self) -> dict[str, Any]:
+        """The content of `data.json`."""
+        return {
+            "fingerprint": self.population.fingerprint(),
+            "description": plain(self.description),
+            **self.population.profile(),
+        }
+
+
+def describe(population: Population) -> Description:
+    return agree({name: describe_own(population, name) for name in population.clients}, population)

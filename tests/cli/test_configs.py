@@ -1,0 +1,62 @@
+"""Every shipped config runs for a few steps, on small files in the published formats."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import fedbeat as fb
+from fedbeat.cli.configs import SHIPPED
+from fedbeat.data.readers.named import TORCHVISION
+from tests.published import write_glove, write_sentiment140, write_set
+
+PLANS = {
+    "FedAvg": ["train"],
+    "FedBeat": ["warmup", "estimate", "correct"],
+    "FedMD": ["public", "private", "collaborate", "digest", "pooled"],
+}
+NAMES = [path.relative_to(SHIPPED).as_posix() for path in sorted(SHIPPED.rglob("*.yaml"))]
+
+
+def shrunk(config, root, monkeypatch):
+    """Write the data that the config names, and return the flags that cut it down."""
+    data, method = config["data"], config["method"]["class_path"]
+    flags = [f"--data.root {root} --data.test_samples 4"]
+    for name in {data["source"], data.get("public")} & set(TORCHVISION):
+        _, labels = write_set(name, root, monkeypatch, count=200)
+    if data["source"].endswith(".csv"):
+        write_sentiment140(root / data["source"])
+        write_glove(root / "glove.twitter.27B.25d.txt")
+    else:
+        participants = len(config["method"]["init_args"].get("participants", [0, 0]))
+        flags.append(f"--data.clients {participants} --data.samples_per_client 1")
+    if "SomeClasses" in str(data):
+        flags.append("--data.samples_per_client 4")
+    if "Given" in str(data):
+        torch.save({"worse_label": (labels + 1) % 10}, data["noise"]["init_args"]["path"])
+    flags += [f"--method.{plan}.rounds 1 --method.{plan}.max_steps 1" for plan in PLANS[method]]
+    if method == "FedBeat":
+        flags.append("--method.threshold 0 --method.ensemble 1")
+    if method == "FedMD":
+        flags.append("--method.alignment 4")
+    return flags
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_shipped_config_runs(name, cli, tmp_path, monkeypatch, request):
+    request.addfinalizer(lambda: [path.unlink() for path in tmp_path.rglob("*.ckpt")])
+    flags = shrunk(yaml.safe_load((SHIPPED / name).read_text()), tmp_path, monkeypatch)
+    status, _, error = cli("fit --config", name, *flags, "--run_dir run")
+    assert status == 0, error
+    assert "left out" not in error
+    summary = fb.Run("run").summary
+    assert summary["finished"]
+    assert 0 <= summary["test_accuracy"] <= 1
+
+
+def test_configs_are_listed_and_a_users_own_file_comes_first(cli):
+    assert "paper/cifar10_iid_idn30" in cli("configs")[1]
+    assert "source: digits" in cli("configs demo")[1]
+    Path("demo.yaml").write_text("mine")
+    assert cli("configs demo.yaml")[1] == "mine"
