@@ -1,0 +1,54 @@
+"""The commands, programs and configs in the docs run as they are written."""
+
+import re
+import shlex
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+from fedbeat.cli.experiment import Experiment
+from tests.runs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Its commands take hours, and their configs are tested cut down.
+SLOW = "results.md"
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    found = [(page, pattern.findall(page.read_text())) for page in PAGES if page.name != SLOW]
+    return [pytest.param(each, id=page.name) for page, own in found for each in own]
+
+
+@pytest.mark.parametrize("program", blocks("python"))
+def test_a_program_runs_and_prints(program, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "example", types.ModuleType("example"))
+    exec(program, vars(sys.modules["example"]))
+    assert capsys.readouterr().out.strip()
+
+
+@pytest.mark.parametrize("script", [b for b in blocks("bash") if "\nfedbeat" in f"\n{b.values[0]}"])
+def test_commands_succeed(script, cli):
+    for line in script.replace("\\\n", " ").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        status, _, error = cli(*arguments)
+        assert (program, status) == ("fedbeat", 0), error
+
+
+@pytest.mark.parametrize("config", [b for b in blocks("yaml") if b.values[0].startswith("data:")])
+def test_a_config_is_valid(config):
+    Path("example.yaml").write_text(config)
+    _, data, _ = Experiment(["--config", "example.yaml"]).parts
+    assert data.source == "digits"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles}
