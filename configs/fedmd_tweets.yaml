@@ -29,8 +29,8 @@ method:
       - network: {class_path: TextLSTM, init_args: {recurrent_dropout: 0.2, dropout: 0.2, glove: true}}
       - network: {class_path: TextLSTM, init_args: {conv_channels: 64, dropout: 0.2, glove: true}}
       - network: {class_path: TextLSTM, init_args: {bidirectional: true, glove: true}}
-    public: {rounds: 2, batch_size: 128, lr: 0.003}
-    private: {rounds: 1, epochs: 1, batch_size: 128, lr: 0.002}
+    public: {rounds: 3, batch_size: 128, lr: 0.003}
+    private: {rounds: 1, epochs: 1, batch_size: 128, lr: 0.001}
     collaborate: {rounds: 3, epochs: 1, batch_size: 128, lr: 0.0005}
     digest: {batch_size: 128, lr: 0.001}
     alignment: 5000

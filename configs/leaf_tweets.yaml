@@ -11,10 +11,18 @@ data:
     max_tokens: 40
 network:
   class_path: TextBag
-  init_args: {embedding_size: 4, pairs: 0, dropout: 0}
+  init_args: {embedding_size: null, pairs: 0}
 method:
   class_path: FedAvg
   init_args:
-    train: {rounds: 200, participation: 0.02, epochs: 1, batch_size: 10, optimizer: SGD, lr: 1.0, momentum: 0}
+    train:
+      rounds: 600
+      participation: 0.01
+      epochs: 1
+      batch_size: 10
+      optimizer: SGD
+      lr: 3.0
+      momentum: 0
+      schedule: cosine
 trainer:
-  evaluate_every: 10
+  evaluate_every: 50

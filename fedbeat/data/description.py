@@ -24,6 +24,7 @@ class Description:
         sizes: Each client's number of training samples, by name.
         held_out: The number of samples that all clients hold out together.
         client_tests: Whether clients have test samples of their own.
+        has_truth: Whether this is a simulation that knows the true labels.
         mean: The mean of each channel or feature, unscaled.
         deviation: Their standard deviation.
         public_size: The number of public samples.
@@ -38,6 +39,7 @@ class Description:
     sizes: Mapping[str, int]
     held_out: int = 0
     client_tests: bool = False
+    has_truth: bool = False
     mean: Sequence[float] = ()
     deviation: Sequence[float] = ()
     public_size: int = 0

@@ -21,6 +21,7 @@ def describe_own(population: Population, client: str) -> Message:
             "count": len(holdings.train),
             "held_out": len(holdings.holdout),
             "tested": len(holdings.test),
+            "has_truth": population.truth is not None,
             "mean": mean,
             "variance": variance,
         }
@@ -48,6 +49,7 @@ def agree(accounts: Mapping[str, Message], population: Population) -> Descriptio
         sizes={client: account["count"] for client, account in own.items()},
         held_out=sum(account["held_out"] for account in own.values()),
         client_tests=any(account["tested"] for account in own.values()),
+        has_truth=all(account["has_truth"] for account in own.values()),
         mean=mean,
         deviation=[sqrt(each) if each > 1e-20 else 1.0 for each in variance],
         public_size=len(public) if public else 0,

@@ -76,6 +76,9 @@ class Stage(ABC, Generic[State]):
 class Method(Choice, ABC):
     """A way to train across clients. Subclass it as a dataclass whose fields are its options."""
 
+    # True for a bound, such as training on true labels. A comparison does not rank it as a rival.
+    is_bound: ClassVar[bool] = False
+
     @abstractmethod
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         """The stages, in order. Raise `UserError` for options that do not suit the data.

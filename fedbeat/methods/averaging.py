@@ -29,13 +29,13 @@ class GlobalModel:
         weights: The mean of the clients' weights.
         variance: Their variance, where the stage asks for it and the round may be handed over.
         best: With `keep_best`, the weights, variance, round and score of the best round so far.
-        briefed: The clients that have what they need from earlier stages.
+        members: The clients that may train, in a stage where not all may.
     """
 
     weights: Tensors
     variance: Tensors = field(default_factory=dict)
     best: dict[str, Any] = field(default_factory=dict)
-    briefed: list[str] = field(default_factory=list)
+    members: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

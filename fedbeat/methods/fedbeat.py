@@ -237,10 +237,10 @@ class Correct(Averaging):
     def round(self, server: Server, state: GlobalModel) -> GlobalModel:
         """T is frozen, so each client is sent it once, and keeps the columns that it needs."""
         chosen = server.choose(self.plan.participation)
-        if new := set(chosen) - set(state.briefed):
+        if new := set(chosen) - set(state.members):
             replies = server.exchange(self.brief, Message(server.result("estimate").weights), new)
-            state = replace(state, briefed=[*state.briefed, *replies])
-        return self.average(server, state, sorted(set(chosen) & set(state.briefed)))
+            state = replace(state, members=[*state.members, *replies])
+        return self.average(server, state, sorted(set(chosen) & set(state.members)))
 
     def brief(self, client: Client, message: Message) -> None:
         estimator = client.module(self.estimator, message.tensors, key="estimator")

@@ -103,7 +103,7 @@ class FedMD(Method):
 
         def learners(**steps: tuple[str, Plan]) -> dict[str, Learner]:
             return {
-                client: Learner(net, {step: own.own(*phase) for step, phase in steps.items()})
+                client: Learner(net, {step: own.own(*phase) for step, phase in steps.items()}, True)
                 for client, (own, net) in participants.items()
             }
 

@@ -64,22 +64,32 @@ class Participant:
 
 @dataclass(frozen=True)
 class Learner:
-    """What one client does in one stage: its network, and its plan for each kind of step."""
+    """What one client does in one stage.
+
+    Args:
+        network: Its network.
+        plans: Its plan for each kind of step.
+        own_start: Draw its first weights by its name. Otherwise they are those of every method.
+    """
 
     network: Blueprint
     plans: Mapping[str, Plan]
+    own_start: bool = False
 
 
 class OwnNetwork:
     """A client's network and optimiser states during one visit."""
 
-    def __init__(self, client: Client, learner: Learner, after: str | None) -> None:
+    def __init__(
+        self, client: Client, learner: Learner, after: str | None, resume: bool = True
+    ) -> None:
         self.client, self.learner = client, learner
-        current = client.load()
+        current = client.load() if resume else None
         saved = current or (client.load(after) if after else None)
         self._optimizers = dict(current["optimizers"]) if current else {}
         if saved is None:
-            self.network = initial(self._build, client.description, client.seed, client.name)
+            keys = (client.seed, client.name) if learner.own_start else (client.seed,)
+            self.network = initial(self._build, client.description, *keys)
             return
         with seeded("working copy"):
             self.network = self._build()
@@ -92,13 +102,14 @@ class OwnNetwork:
         optimizer = self.client.fit(wrapped, samples, plan, self._optimizers.get(step))
         self._optimizers[step] = optimizer.state_dict()["state"]
 
-    def save(self, with_optimizers: bool = True) -> None:
+    def save(self, with_optimizers: bool = True, **more: Any) -> None:
         """Saved as a checkpoint that `NoisyClassifier` and `DistillStudent` both load."""
         self.client.save(
             {
                 "state_dict": NoisyClassifier(self.network).state_dict(),
                 "hyper_parameters": {"network": plain(self.learner.network)},
                 "optimizers": self._optimizers if with_optimizers else {},
+                **more,
             }
         )
 

@@ -1,0 +1,116 @@
+"""BLTM (Yang et al., ICML 2022) at each client alone, a baseline of the FedBeat paper."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.errors import require, require_between
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message
+from fedbeat.federation.plan import Plan
+from fedbeat.federation.server import Server
+from fedbeat.federation.stage import Method, NoState, Stage
+from fedbeat.federation.weights import weights_of
+from fedbeat.methods.building import network_for
+from fedbeat.methods.diagnostics import report_extraction, report_transition
+from fedbeat.methods.personal import Alone, Learner, OwnNetwork
+from fedbeat.modules.revised_classifier import RevisedClassifier
+from fedbeat.modules.transition_estimator import TransitionEstimator
+
+# Each client keeps a whole C×C matrix for each of its samples.
+MOST_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class BLTM(Method):
+    """Each client estimates T(x) and corrects with it on its own. The score is their mean.
+
+    Args:
+        warmup: The training of the first classifier.
+        max_rate: The assumed bound on any sample's flip rate. A sample is kept if its confidence
+            is above (1 + max_rate) / 2.
+        estimate: The training of the estimator.
+        correct: The training of the classifier and of T's revision.
+    """
+
+    warmup: Plan = Plan(rounds=5, epochs=2, optimizer="Adam", lr=0.001)
+    max_rate: float = 0.6
+    estimate: Plan = Plan(rounds=5, epochs=10, optimizer="Adam", lr=0.001)
+    correct: Plan = Plan(rounds=10, epochs=2, optimizer="Adam", lr=0.0001)
+
+    def __post_init__(self) -> None:
+        require_between("method.max_rate", self.max_rate, 0, 1)
+
+    def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
+        require(
+            description.num_classes <= MOST_CLASSES, f"BLTM takes {MOST_CLASSES} classes at most."
+        )
+        network = network_for(description, network)
+
+        def learners(plan: Plan) -> dict[str, Learner]:
+            return dict.fromkeys(description.sizes, Learner(network, {"train": plan}))
+
+        threshold = (1 + self.max_rate) / 2
+        return [
+            Alone("warmup", self.warmup, learners(self.warmup)),
+            EstimateAlone("estimate", self.estimate, network, threshold),
+            CorrectAlone("correct", self.correct, learners(self.correct), after="warmup"),
+        ]
+
+
+@dataclass(frozen=True)
+class EstimateAlone(Stage[NoState]):
+    """A client that keeps no sample is left with the untrained T, which is near the identity."""
+
+    name: str
+    plan: Plan
+    network: Blueprint
+    threshold: float
+
+    @property
+    def rounds(self) -> int:
+        return self.plan.rounds
+
+    def round(self, server: Server, state: NoState) -> NoState:
+        server.exchange(self.train, like={})
+        return state
+
+    def train(self, client: Client, message: Message) -> None:
+        saved = client.load() or {}
+        network = OwnNetwork(client, Learner(self.network, {}), "warmup", resume=False).network
+        if not saved:
+            saved["best"] = tuple(client.predict(network, client.train).softmax(1).max(1))
+        confidence, pseudo_label = saved["best"]
+        kept = client.train.with_targets(client.train.labels, pseudo_label)
+        kept = kept[confidence >= self.threshold]
+        classes, optimizer = client.description.num_classes, self.plan.optimizer_blueprint()
+        estimator = TransitionEstimator(network, classes, optimizer)
+        estimator.load_state_dict(saved.get("state_dict", estimator.state_dict()))
+        client.fit(estimator, kept, self.plan)
+        saved["state_dict"] = weights_of(estimator)
+        if client.round == self.rounds:
+            saved["transitions"] = client.predict(estimator, client.train)
+            report_extraction(client, confidence, pseudo_label, self.threshold)
+            report_transition(client, estimator, kept)
+        client.save(saved)
+
+
+class CorrectAlone(Alone):
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return "warmup", "estimate"
+
+    def train(self, client: Client, message: Message) -> None:
+        own, estimated, saved = self.own(client), client.load("estimate"), client.load()
+        assert estimated is not None
+        classes, optimizer = client.description.num_classes, self.plan.optimizer_blueprint()
+        module = RevisedClassifier(own.network, optimizer, num_classes=classes)
+        revision: Tensor = saved["revision"] if saved else torch.zeros(classes, classes)
+        module.revision.data.copy_(revision)
+        samples = client.train.with_targets(client.train.labels, estimated["transitions"])
+        client.fit(module, samples, self.plan)
+        own.save(revision=module.revision.data)

@@ -1,0 +1,242 @@
+"""FedCorr (Xu et al., CVPR 2022).
+
+identify  Pass the model from client to client. Tell noisy clients by the local intrinsic
+          dimension (LID) of their predictions, and let them relabel their worst samples.
+finetune  FedAvg on the clients that look clean. The others then relabel with its model.
+train     FedAvg on all.
+"""
+
+import logging
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.data.samples import Samples
+from fedbeat.errors import require, require_at_least, require_between
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message
+from fedbeat.federation.plan import Plan
+from fedbeat.federation.server import Server, TooFewReplies
+from fedbeat.federation.stage import Method, Stage
+from fedbeat.federation.weights import weights_of
+from fedbeat.methods.averaging import Averaging, GlobalModel
+from fedbeat.methods.building import network_for
+from fedbeat.modules.mixup_classifier import MixupClassifier
+from fedbeat.modules.noisy_classifier import NoisyClassifier
+
+log = logging.getLogger(__name__)
+
+NEIGHBOURS = 20
+
+
+@dataclass(frozen=True)
+class FedCorr(Method):
+    """Finds the noisy clients, and corrects their labels with a model from the clean ones.
+
+    If no client looks clean, the least noisy one stands in for them, with a warning.
+
+    Args:
+        identify: The first stage. A round is one pass over all clients, one after another.
+        finetune: The second stage.
+        train: The third stage.
+        mixup: Mixup's α in the first stage.
+        pull: In the first stage, this times a client's estimated noise weighs ‖w − w_global‖.
+        relabel_share: The share of a client's suspect samples that the first stage may relabel.
+        confidence: The confidence that a new label needs.
+        clean_below: A client with at most this estimated noise is clean.
+        keep_best: Hand over the round of `train` that agrees most with the held-out labels.
+    """
+
+    identify: Plan = Plan(rounds=5, epochs=None, lr=0.03, momentum=0.5)
+    finetune: Plan = Plan(rounds=10, epochs=None, lr=0.03, momentum=0.5)
+    train: Plan = Plan(rounds=11, epochs=None, lr=0.03, momentum=0.5)
+    mixup: float = 1.0
+    pull: float = 5.0
+    relabel_share: float = 0.5
+    confidence: float = 0.5
+    clean_below: float = 0.1
+    keep_best: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.mixup > 0, f"method.mixup must be above 0, not {self.mixup}.")
+        require_at_least("method.pull", self.pull, 0)
+        for name in ("relabel_share", "confidence", "clean_below"):
+            require_between(f"method.{name}", getattr(self, name), 0, 1)
+
+    def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
+        network = network_for(description, network)
+        mixed = Blueprint(MixupClassifier, network=network, alpha=self.mixup)
+        plain = Blueprint(NoisyClassifier, network=network)
+        return [
+            Identify(
+                "identify",
+                self.identify,
+                mixed,
+                pull=self.pull,
+                share=self.relabel_share,
+                confidence=self.confidence,
+            ),
+            Finetune(
+                "finetune",
+                self.finetune,
+                plain,
+                "identify",
+                clean_below=self.clean_below,
+                confidence=self.confidence,
+            ),
+            OnRelabelled("train", self.train, plain, "finetune", self.keep_best),
+        ]
+
+
+@dataclass(frozen=True)
+class Suspicion(GlobalModel):
+    """Also each client's sum of LIDs over the rounds, and its estimated share of wrong labels."""
+
+    lid: dict[str, float] = field(default_factory=dict)
+    noise: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identify(Averaging):
+    pull: float
+    share: float
+    confidence: float
+
+    state_type = Suspicion
+
+    def start(self, server: Server) -> Suspicion:
+        zeros = dict.fromkeys(server.clients, 0.0)
+        return Suspicion(super().start(server).weights, lid=zeros, noise=zeros)
+
+    def round(self, server: Server, state: Any) -> Suspicion:
+        clients = server.choose(self.plan.participation)
+        weights, lid, failures = state.weights, dict(state.lid), []
+        for turn in torch.randperm(len(clients), generator=server.random).tolist():
+            name = clients[turn]
+            message = Message(weights, {"noise": state.noise[name]})
+            try:
+                reply = server.exchange(self.train, message, [name], like=weights)[name]
+            except TooFewReplies as error:
+                failures.append(error)
+                log.warning("%s", error)
+                continue
+            weights, lid[name] = reply.tensors, lid[name] + reply.scalars["lid"]
+        if clients and len(failures) == len(clients):
+            raise failures[0]
+        flags = upper_part(torch.tensor([lid[name] for name in clients]))
+        noisy = [name for name, flag in zip(clients, flags, strict=True) if flag]
+        replies = server.exchange(self.relabel, Message(weights), noisy)
+        noise = {**state.noise, **dict.fromkeys(clients, 0.0)}
+        noise |= {name: reply.scalars["noise"] for name, reply in replies.items()}
+        server.log("noisy_clients", len(noisy))
+        return Suspicion(weights, lid=lid, noise=noise)
+
+    def train(self, client: Client, message: Message) -> Message:
+        module = client.module(self.build, message.tensors)
+        module.pull = self.pull * message.scalars["noise"]
+        samples = relabelled(client, self.name)
+        client.fit(module, samples, self.plan)
+        logits = client.predict(module, samples)
+        losses = nn.functional.cross_entropy(logits, samples.labels, reduction="none")
+        client.save({"labels": samples.labels, "losses": losses})
+        lid = mean_lid(logits.softmax(1))
+        client.report("lid", lid, 1)
+        return Message(weights_of(module), {"lid": lid})
+
+    def relabel(self, client: Client, message: Message) -> Message:
+        """Estimate the noise from the losses, and relabel the suspects with the largest."""
+        saved = client.load()
+        if saved is None:
+            return Message(scalars={"noise": 0.0})
+        suspects = int(upper_part(saved["losses"]).sum())
+        worst = saved["losses"].topk(int(self.share * suspects)).indices
+        module = client.module(self.build, message.tensors)
+        _relabel(client, module, saved["labels"], worst, self.confidence)
+        client.report("estimated_noise", suspects, len(client.train))
+        return Message(scalars={"noise": suspects / len(client.train)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetune(Averaging):
+    clean_below: float
+    confidence: float
+
+    def start(self, server: Server) -> GlobalModel:
+        noise = server.result("identify").noise
+        if min(noise.values()) > self.clean_below:
+            log.warning("No client looks clean to FedCorr, so the least noisy one stands in.")
+        bar = max(self.clean_below, min(noise.values()))
+        clean = [client for client in server.clients if noise[client] <= bar]
+        return replace(super().start(server), members=clean)
+
+    def round(self, server: Server, state: GlobalModel) -> GlobalModel:
+        return self.average(server, state, server.choose(self.plan.participation, state.members))
+
+    def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
+        server.exchange(
+            self.relabel, Message(state.weights), set(server.clients) - set(state.members)
+        )
+        server.log("clean_clients", len(state.members))
+        return state
+
+    def samples(self, client: Client) -> Samples:
+        return relabelled(client, "identify")
+
+    def relabel(self, client: Client, message: Message) -> None:
+        module, everything = (
+            client.module(self.build, message.tensors),
+            torch.arange(len(client.train)),
+        )
+        _relabel(client, module, self.samples(client).labels, everything, self.confidence)
+
+
+class OnRelabelled(Averaging):
+    def samples(self, client: Client) -> Samples:
+        return relabelled(client, "finetune", "identify")
+
+
+def relabelled(client: Client, *stages: str) -> Samples:
+    """The training samples, with the labels from the first of the stages that saved any."""
+    saved = next(filter(None, map(client.load, stages)), None)
+    return client.train.with_targets(saved["labels"]) if saved else client.train
+
+
+def _relabel(
+    client: Client, module: nn.Module, labels: Tensor, which: Tensor, needed: float
+) -> None:
+    confidence, predicted = client.predict(module, client.train[which]).softmax(1).max(1)
+    sure = confidence > needed
+    labels = labels.index_put((which[sure],), predicted[sure])
+    client.save({**(client.load() or {}), "labels": labels})
+    if client.truth is not None:
+        right = labels == client.truth.labels[client.train.rows]
+        client.report("relabelled_accuracy", right.sum(), len(labels))
+
+
+def mean_lid(points: Tensor) -> float:
+    """The mean over points of −1 / mean(log(rᵢ / rₖ)), with rᵢ the distances to the k nearest."""
+    k = min(NEIGHBOURS, len(points) - 1)
+    if k < 2:
+        return 0.0
+    points = points.double()
+    nearest = [
+        torch.cdist(part, points).topk(k + 1, largest=False)[0] for part in points.split(512)
+    ]
+    distances = torch.cat(nearest)[:, 1:] + 1e-12  # The nearest of all is the point itself.
+    return float((-1 / (distances / distances[:, -1:]).log().mean(1).clamp(max=-1e-3)).mean())
+
+
+def upper_part(values: Tensor) -> np.ndarray:
+    """Which values belong to the higher of two Gaussians fitted to them. None, if all are equal."""
+    from sklearn.mixture import GaussianMixture
+
+    if len(values.unique()) < 2:
+        return np.zeros(len(values), bool)
+    column = values.double().numpy()[:, None]
+    mixture = GaussianMixture(2, random_state=0).fit(column)
+    return mixture.predict(column) == mixture.means_.argmax()
