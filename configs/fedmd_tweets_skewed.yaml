@@ -23,7 +23,7 @@ method:
       epochs: 2
       batch_size: 512
       lr: 0.05
-      optimizer_args: {eps: 1.0e-4, fused: true}
+      optimizer_args: {eps: 1.0e-4}
     private: {<<: *steps, epochs: 1}
     collaborate: {<<: *steps, rounds: 2, epochs: 1}
     digest: {<<: *steps, epochs: 1}

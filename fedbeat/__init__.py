@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # The public API, by the module that defines it. Names load on first use, since torch is slow to.
 _EXPORTS = {
     "blueprint": ["Blueprint"],
+    "comparing.compare": ["compare"],
     "errors": ["UserError"],
     "data.augment": ["Augment"],
     "data.availability": ["Absence", "Availability"],
@@ -53,6 +54,7 @@ _EXPORTS = {
     "networks.images": ["ResNet18", "ResNet34", "SmallCNN"],
     "networks.mlp": ["MLP"],
     "networks.texts": ["TextBag", "TextLSTM", "TextMLP"],
+    "results.comparison": ["Comparison"],
     "results.run": ["Run"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,11 +1,17 @@
 """Writing a file whole or not at all."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+
+# A cell that a spreadsheet would evaluate. A plain signed number is none.
+_FORMULA = re.compile(r"(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
 
 
 @contextmanager
@@ -26,6 +32,17 @@ def whole(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with whole(path) as file:
         file.write(text.encode())
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Text that would become a formula in a spreadsheet gets a leading apostrophe."""
+    text = io.StringIO()
+    lines = [rows[0].keys(), *(row.values() for row in rows)] if rows else []
+    csv.writer(text).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in line]
+        for line in lines
+    )
+    write_text(path, text.getvalue())
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -102,16 +102,28 @@ class Experiment(LightningCLI):
     def instantiate_classes(self) -> None:
         built = self.parser.instantiate(self.config)
         self.trainer = built.trainer
-        self.parts = built.method, built.data, _blueprint(self.config.get("network"))
+        network = self.config.get("network")
+        self.parts = built.method, built.data, network and _blueprint(network)
+
+    @property
+    def trainer_options(self) -> dict[str, Any]:
+        """For `make_trainer`. Unlike a trainer with its loggers, they can go to another process."""
+        return self.config.trainer.as_dict()
 
     def _set_seed(self) -> None:
         """Nothing to do: no draw comes from a global generator's running state."""
 
 
-def _blueprint(network: Namespace | None) -> Blueprint | None:
-    if network is None:
-        return None
-    spec = network.as_dict()
+def make_trainer(options: dict[str, Any]) -> FederatedTrainer:
+    loggers = options["logger"]
+    if loggers and loggers is not True:
+        specs = loggers if isinstance(loggers, list) else [loggers]
+        options = {**options, "logger": [_blueprint(spec)() for spec in specs]}
+    return FederatedTrainer(**options)
+
+
+def _blueprint(given: Namespace | dict[str, Any]) -> Blueprint:
+    spec = given.as_dict() if isinstance(given, Namespace) else given
     return Blueprint(spec["class_path"], **spec.get("init_args", {}), **spec.get("dict_kwargs", {}))
 
 

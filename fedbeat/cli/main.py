@@ -22,11 +22,14 @@ COMMANDS = {
     "control": ("training", "FedMD: the same private steps without collaboration."),
     "pooled": ("training", "FedMD: the upper bound, on all private data together."),
     "test": ("training", "Score a finished run."),
+    "compare": ("compare", "Run methods × settings × seeds, and write the table."),
+    "report": ("report", "Draw runs or comparisons on one HTML page."),
+    "dashboard": ("dashboard", "Save a W&B workspace that compares methods."),
     "demo": ("demo", "Run FedBeat beside FedAvg on noisy digits."),
     "configs": ("configs", "List the configs that come with fedbeat, or print one."),
 }
 
-MISTAKE, INTERRUPTED = 2, 130
+FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -59,6 +59,7 @@ class Population:
         labels = torch.cat([part.labels for part in parts])
         return Samples(parts[0].inputs, torch.cat([part.rows for part in parts]), (labels,))
 
+    @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell whether a run is started again on the same data."""
         held = [part for each in self.clients.values() for part in vars(each).values()]

@@ -19,7 +19,7 @@ from fedbeat.federation.private import PrivateState
 from fedbeat.federation.stage import Stage
 from fedbeat.files import write_json, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run
-from fedbeat.settings import differences, plain, with_absolute_paths
+from fedbeat.settings import differences, with_absolute_paths
 
 LOCK = ".lock"
 RESULTS = ("data.json", "metrics.csv", "summary.json")
@@ -106,7 +106,7 @@ class RunFolder:
         for stage in (self.stages[name] for name in self.stages if name in needed):
             if stage.name in donor.finished and set(self.needs(stage)) <= set(taken):
                 stored = donor.details(stage.name)["settings"]
-                changes = list(differences(stored, plain(stage), stage.name))
+                changes = list(differences(stored, stage.settings(), stage.name))
                 if before or not taken:
                     _refuse(changes, f"{donor.path} ran {stage.name} with other settings", hint)
                 if not changes:
@@ -115,12 +115,13 @@ class RunFolder:
         require(taken or not needed, f"{donor.path} has finished no stage that this run can use.")
         return taken
 
-    def open(self, donor: Run | None, taken: Sequence[str]) -> None:
+    def open(self, donor: Run | None, taken: Sequence[str], labels: Mapping[str, str]) -> None:
         """Record the config, copy the stages that are taken over, and drop uncounted rounds."""
         known = (self.path / "data.json").exists()
         resumed = known and self._has_checkpoints()
         rows = self.run.metrics if resumed else []
         self.id = self.run.data["run_id"] if resumed else uuid.uuid4().hex[:12]
+        self.labels = dict(labels) or (self.run.summary["labels"] if resumed else {})
         stamp = {"format_version": FORMAT_VERSION, "run_id": self.id}
         write_json(self.path / "data.json", {**stamp, **self.data})
         if not known and (self.path / "config.yaml").exists():
@@ -134,6 +135,7 @@ class RunFolder:
             rows += [row for row in donor.metrics if row["stage"] in copies]
         self.history = History(self.path / "metrics.csv", rows)
         self.history.write()
+        self._tidy()
         for name in copies:
             assert donor is not None
             self._copy(donor.path / name, self.path / name)
@@ -163,7 +165,7 @@ class RunFolder:
         totals = {name: self.history.total(stage.name, name) for name in ("seconds", *TRAFFIC)}
         details = {
             "format_version": FORMAT_VERSION,
-            "settings": plain(stage),
+            "settings": stage.settings(),
             **asdict(figures.updated(Figures({"rounds": stage.rounds, **totals}))),
         }
         write_json(self.path / stage.name / "figures.json", details)
@@ -188,6 +190,8 @@ class RunFolder:
             "format_version": FORMAT_VERSION,
             "method": self.config["method"]["class_path"].rpartition(".")[2],
             "seed": self.config["seed_everything"],
+            "labels": self.labels,
+            "yardsticks": [name for name, stage in self.stages.items() if stage.is_yardstick],
             "finished": all(name in finished for name, s in self.stages.items() if s.is_wanted),
             "seconds": sum(stage["seconds"] for stage in stages.values()),
             "test_accuracy": accuracy,

@@ -32,19 +32,23 @@ class Job:
         seed: int,
         trainer: dict[str, Any],
         description: Description | None = None,
+        population: Population | None = None,
     ) -> "Job":
-        """`trainer` holds the trainer's options that the config records."""
+        """`trainer` holds the trainer's options that the config records.
+
+        The description and the population may be given, where they are at hand already.
+        """
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
         options = plain({"method": method, "network": blueprint, "data": data, "trainer": trainer})
         config = {"format_version": FORMAT_VERSION, "seed_everything": seed, **options}
-        population = load(data, seed)
+        population = population or load(data, seed)
         description = description or describe(population)
         return cls(seed, config, population, description, method.stages(description, blueprint))
 
     def facts(self) -> dict[str, Any]:
         """The content of `data.json`."""
         return {
-            "fingerprint": self.population.fingerprint(),
+            "fingerprint": self.population.fingerprint,
             "description": plain(self.description),
             **self.population.profile(),
         }

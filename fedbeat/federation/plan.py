@@ -27,7 +27,7 @@ class Plan:
         lr: The learning rate at the first round.
         momentum: For optimisers that take one, such as SGD.
         weight_decay: As the optimiser defines it.
-        optimizer_args: Any other arguments of the optimiser.
+        optimizer_args: Any other arguments of the optimiser. It is `fused` where it can be.
         schedule: How the learning rate falls from round to round. `step` divides it by ten after
             half of the rounds, and again after three quarters.
     """
@@ -62,7 +62,8 @@ class Plan:
         """Call it with the parameters to get the optimiser."""
         path = self.optimizer if "." in self.optimizer else f"torch.optim.{self.optimizer}"
         blueprint = Blueprint(path, **{"lr": self.lr, **self.optimizer_args})
-        return blueprint.given(momentum=self.momentum, weight_decay=self.weight_decay)
+        fused = not {"foreach", "differentiable"} & self.optimizer_args.keys()
+        return blueprint.given(momentum=self.momentum, weight_decay=self.weight_decay, fused=fused)
 
     def epochs_for(self, description: Description) -> int:
         if self.epochs is not None:

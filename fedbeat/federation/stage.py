@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
-from fedbeat.settings import Choice
+from fedbeat.settings import Choice, plain
 
 if TYPE_CHECKING:
     from fedbeat.federation.server import Server
@@ -28,7 +28,7 @@ class Stage(ABC, Generic[State]):
     that is saved after every round, and a client's memory is `Client.save`.
 
     A stage's fields are its settings, but for those with `compare=False`. Two runs may share a
-    finished stage if its settings are equal.
+    finished stage if its class and its settings are equal.
     """
 
     name: str
@@ -52,6 +52,9 @@ class Stage(ABC, Generic[State]):
     def is_wanted(self) -> bool:
         """False for a stage that runs only when it is asked for by name."""
         return True
+
+    def settings(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, **plain(self)}
 
     def start(self, server: "Server") -> State:
         """The state before the first round."""

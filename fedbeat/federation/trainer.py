@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation import ranks
+from fedbeat.federation.allocator import keep_freed_memory
 from fedbeat.federation.callbacks import call, checked
 from fedbeat.federation.client import Workplace
 from fedbeat.federation.devices import PRECISIONS, default_threads, make_fabric
@@ -27,7 +28,8 @@ from fedbeat.federation.loop import run_stage, score_stages
 from fedbeat.federation.progress import ProgressDisplay
 from fedbeat.federation.server import Federation
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.tracking import tracker
+from fedbeat.federation.tracking import Tracker
+from fedbeat.federation.wandb_tracking import WandbTracker
 from fedbeat.federation.worker import Worker
 from fedbeat.results.run import Run
 
@@ -72,6 +74,16 @@ class FederatedTrainer:
         self.threads, self.progress = threads, progress
         self.evaluate_every, self.min_replies = evaluate_every, min_replies
 
+    @property
+    def processes(self) -> int:
+        strategy = self.fabric.strategy
+        return getattr(strategy, "num_processes", 1) * getattr(strategy, "num_nodes", 1)
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The options that a run's config keeps."""
+        return {"precision": self.precision, "evaluate_every": self.evaluate_every}
+
     def fit(
         self,
         method: Method,
@@ -82,6 +94,7 @@ class FederatedTrainer:
         run_dir: str | Path | None = None,
         from_run: str | Path | None = None,
         stage: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Run:
         """Run every stage that is not finished yet, or the one that is named.
 
@@ -93,11 +106,11 @@ class FederatedTrainer:
             run_dir: Where the run lives. If it holds this run already, the run resumes.
             from_run: Another run, whose finished stages are taken over.
             stage: The one stage to run.
+            labels: The run's `group`, `method` and `setting`, for W&B and the report.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        recorded = {"precision": self.precision, "evaluate_every": self.evaluate_every}
         with self._threads(), ExitStack() as stack:
-            job = Job.prepare(method, data, network, seed, recorded)
+            job = Job.prepare(method, data, network, seed, self.recorded)
             path = Path(run_dir) if run_dir else new_run_dir(method)
             if not self._is_first_process():
                 return Run(self._serve(job))
@@ -108,10 +121,10 @@ class FederatedTrainer:
             todo = _to_run(folder, stage, taken)
             stack.enter_context(locked(path))
             folder.check()
-            folder.open(donor, taken)
+            folder.open(donor, taken, labels or {})
 
             displays = [ProgressDisplay()] if self.progress else []
-            notify = partial(call, [*self.callbacks, *map(tracker, self.loggers), *displays])
+            notify = partial(call, [*self.callbacks, *map(_tracker, self.loggers), *displays])
             federation = stack.enter_context(self._lead(job, folder, notify))
             stack.callback(notify, "teardown")
             notify("on_fit_start", run=folder.run)
@@ -156,6 +169,7 @@ class FederatedTrainer:
 
     def _launch(self, job: Job, run_dir: Path) -> Workplace:
         """Start or join the other processes. All use the first one's run folder."""
+        keep_freed_memory()
         self.fabric.launch()
         shared = Path(self.fabric.broadcast(str(run_dir.absolute())))
         return Workplace(self.fabric, job.population, job.description, shared, job.seed)
@@ -218,6 +232,10 @@ def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[S
         "finished. Run that first with the same --run_dir, or name a run that has with --from_run.",
     )
     return [folder.stages[name]]
+
+
+def _tracker(logger: Logger) -> Tracker | WandbTracker:
+    return WandbTracker(logger) if isinstance(logger, WandbLogger) else Tracker(logger)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -54,7 +54,7 @@ class FedCorr(Method):
 
     identify: Plan = Plan(rounds=5, epochs=None, lr=0.03, momentum=0.5)
     finetune: Plan = Plan(rounds=10, epochs=None, lr=0.03, momentum=0.5)
-    train: Plan = Plan(rounds=11, epochs=None, lr=0.03, momentum=0.5)
+    train: Plan = Plan(rounds=11, epochs=None, lr=0.03, momentum=0.5, schedule="cosine")
     mixup: float = 1.0
     pull: float = 5.0
     relabel_share: float = 0.5

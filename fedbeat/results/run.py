@@ -41,7 +41,7 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A dict for each round, without the figures that the round lacks."""
-        return self._read("metrics.csv", _rows)
+        return _read(self.path / "metrics.csv", _rows)
 
     @property
     def test_accuracy(self) -> float | None:
@@ -51,6 +51,22 @@ class Run:
     def finished(self) -> list[str]:
         """The finished stages, in order."""
         return [stage for stage in self.summary["stages"] if self.checkpoint(stage).exists()]
+
+    def figure(self, name: str) -> float | None:
+        """`<stage>/<figure>`, or a figure of the whole run. None if it was not measured.
+
+        A run's `seconds`, `rounds` and `bytes` are sums over the method's own stages. Any other
+        figure is that of the last such stage which has it.
+        """
+        summary = self.summary
+        stage, _, name = name.rpartition("/")
+        own = [stage] if stage else [s for s in summary["stages"] if s not in summary["yardsticks"]]
+        stages = [summary["stages"].get(each, {}) for each in own]
+        parts = ("bytes_down", "bytes_up") if name == "bytes" else (name,)
+        values = [each[part] for each in stages for part in parts if each.get(part) is not None]
+        if not values:
+            return summary["noise_rate"] if name == "noise_rate" else None
+        return sum(values) if name.startswith(("seconds", "rounds", "bytes")) else values[-1]
 
     def details(self, stage: str) -> dict[str, Any]:
         """A finished stage's `settings`, and its figures: `overall`, `clients` and `arrays`."""
@@ -62,21 +78,17 @@ class Run:
         return (folder if client is None else client_folder(folder, client)) / "final.ckpt"
 
     def _stamped(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
-        content = self._read(name, parse)
-        require(
-            isinstance(content, dict) and "format_version" in content,
-            f"{self.path / name} is damaged, or was not written by fedbeat.",
-        )
-        require_known_format(content, self.path / name)
-        return content
+        return read_stamped(self.path / name, parse)
 
-    def _read(self, name: str, parse: Callable[[str], Any]) -> Any:
-        path = self.path / name
-        require(path.is_file(), f"{self.path} is not a run folder: it has no {name}.")
-        try:
-            return parse(path.read_bytes().decode())
-        except (ValueError, TypeError, yaml.YAMLError) as error:
-            raise UserError(f"{path} is damaged: {error}") from error
+
+def read_stamped(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    content = _read(path, parse)
+    require(
+        isinstance(content, dict) and "format_version" in content,
+        f"{path} is damaged, or was not written by fedbeat.",
+    )
+    require_known_format(content, path)
+    return content
 
 
 def client_folder(stage_folder: Path, client: str) -> Path:
@@ -93,6 +105,14 @@ def require_known_format(content: Mapping[str, Any], path: Path | str) -> None:
         f"{path} has format version {content['format_version']}, and this fedbeat reads up to "
         f"{FORMAT_VERSION}. Upgrade fedbeat.",
     )
+
+
+def _read(path: Path, parse: Callable[[str], Any]) -> Any:
+    require(path.is_file(), f"{path.parent} is not a run folder: it has no {path.name}.")
+    try:
+        return parse(path.read_bytes().decode())
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
 
 
 def _rows(text: str) -> list[dict[str, Any]]:

@@ -8,42 +8,51 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fedbeat.results.comparison import Comparison
+from fedbeat.results.exports import lead, spread
+from fedbeat.results.figures import shown, title
 from fedbeat.results.run import Run
 
 MOST_CLIENTS_SHOWN = 32
-TITLES = {
-    "test_accuracy": "test\naccuracy",
-    "median_client_accuracy": "median\nclient",
-    "holdout_agreement": "held-out\nagreement",
-    "extracted": "extracted",
-    "pseudo_label_accuracy": "extracted\nright",
-    "transition_error": "error of T",
-}
+SHOWN = (
+    "test_accuracy",
+    "median_client_accuracy",
+    "holdout_agreement",
+    "extracted",
+    "pseudo_label_accuracy",
+    "transition_error",
+)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print cells as they are: a name from the user's data is never read as markup."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for position, title in enumerate(header):
-        table.add_column(Text(title), justify="right" if position else "left", overflow="fold")
+    for position, heading in enumerate(header):
+        table.add_column(Text(heading), justify="right" if position else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
     Console().print(table)
 
 
-def cell(name: str, value: float | None) -> str:
-    if value is None:
-        return ""
-    if name.endswith(("accuracy", "agreement", "rate")):
-        return f"{value:.1%}"
-    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+def print_comparison(comparison: Comparison) -> None:
+    """A table per setting, since a terminal has no room for them side by side."""
+    figures, seeds = comparison.figures, len(comparison.seeds)
+    for setting in comparison.settings:
+        columns = {figure: comparison.scores(setting, figure) for figure in figures}
+        rows = []
+        for method in comparison.methods:
+            own = {figure: scores.get(method) for figure, scores in columns.items()}
+            values = [spread(figure, each and each.value, seeds) for figure, each in own.items()]
+            rows.append([method, *values, lead(figures[0], own[figures[0]])])
+        print_table([setting or "method", *map(title, figures), "paired difference"], rows)
+    print(f"Mean ± deviation over {seeds} seeds." if seeds > 1 else "One seed.", "Shares are in %.")
 
 
 def print_run(run: Run) -> None:
     """A row per stage and, where clients have models of their own, a row per client."""
     summary = run.summary
     stages = summary["stages"]
-    _print_rows("stage", stages, TITLES)
+    _print_rows("stage", stages, SHOWN)
     by_client: dict[str, dict[str, float]] = {}
     for name, stage in stages.items():
         for client, own in stage["clients"].items():
@@ -51,7 +60,7 @@ def print_run(run: Run) -> None:
                 by_client.setdefault(client, {})[name] = own["test_accuracy"]
     if 0 < len(by_client) <= MOST_CLIENTS_SHOWN:
         clients = [name for name in run.data["clients"] if name in by_client]
-        rows = ([c, *(cell("accuracy", by_client[c].get(s)) for s in stages)] for c in clients)
+        rows = ([c, *(shown("accuracy", by_client[c].get(s)) for s in stages)] for c in clients)
         print_table(["client", *stages], rows)
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
@@ -60,13 +69,10 @@ def print_run(run: Run) -> None:
 
 def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
     rows = {**(clients if len(clients) <= MOST_CLIENTS_SHOWN else {}), "(all)": overall}
-    titles = {**TITLES, "client_accuracy": "on own test data", "test_loss": "test loss"}
-    _print_rows("client", rows, titles)
+    _print_rows("client", rows, (*SHOWN, "client_accuracy", "test_loss"))
 
 
-def _print_rows(
-    first: str, rows: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str]
-) -> None:
-    names = [name for name in titles if any(row.get(name) is not None for row in rows.values())]
-    cells = ([label, *(cell(name, row.get(name)) for name in names)] for label, row in rows.items())
-    print_table([first, *(titles[name] for name in names)], cells)
+def _print_rows(first: str, rows: Mapping[str, Mapping[str, Any]], wanted: Sequence[str]) -> None:
+    names = [name for name in wanted if any(row.get(name) is not None for row in rows.values())]
+    cells = ([label, *(shown(name, row.get(name)) for name in names)] for label, row in rows.items())
+    print_table([first, *map(title, names)], cells)

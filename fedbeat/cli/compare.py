@@ -1,0 +1,70 @@
+"""`fedbeat compare`."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from fedbeat.cli.comparison_file import ComparisonFile
+from fedbeat.cli.configs import find_config
+from fedbeat.cli.main import COMMANDS, FAILED
+from fedbeat.errors import UserError, require
+from fedbeat.results.comparison import Comparison
+from fedbeat.results.tables import print_comparison
+
+
+def main(command: str, arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog=f"fedbeat {command}",
+        description=COMMANDS[command][1],
+        epilog="Flags of `fit`, such as --data.source PATH, may follow. They apply to every run.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", "-c", required=True, help="A comparison file, or its name.")
+    parser.add_argument("--run_dir", type=Path, help="By default runs/ and the file's name.")
+    parser.add_argument("--seeds", type=int, nargs="+", help="Instead of those in the file.")
+    parser.add_argument("--workers", type=int, help="Runs at once. By default one a GPU or core.")
+    given, overrides = parser.parse_known_args(arguments)
+    try:
+        comparison = run_file(given.config, given.run_dir, given.seeds, given.workers, overrides)
+    except KeyboardInterrupt:
+        again = shlex.join(["fedbeat", command, *arguments])
+        raise KeyboardInterrupt(f"Every finished round is kept. To go on:\n  {again}") from None
+    print_comparison(comparison)
+    print(f"The runs and the tables are in {comparison.path}. For plots:")
+    print(f"  {shlex.join(['fedbeat', 'report', str(comparison.path), '--output', 'report.html'])}")
+    for entry in comparison.failed:
+        print(f"failed: {entry.path}\n{entry.error}", file=sys.stderr)
+    if comparison.failed:
+        sys.exit(FAILED)
+
+
+def run_file(
+    name: str,
+    run_dir: Path | None = None,
+    seeds: Sequence[int] | None = None,
+    workers: int | None = None,
+    overrides: Sequence[str] = (),
+) -> Comparison:
+    path = find_config(name)
+    file = ComparisonFile.read(path)
+    require(
+        not any(each.startswith(("--seed_everything", "--from_run")) for each in overrides),
+        "A comparison takes --seeds, and finds the stages that runs share by itself.",
+    )
+    # Only now, so that help and a mistake in the file need not wait for Lightning.
+    from fedbeat.cli.experiment import Experiment, make_trainer
+    from fedbeat.comparing.compare import run_cells
+    from fedbeat.comparing.trial import Cell
+
+    cells = {}
+    for names, flags in file.flags.items():
+        try:
+            experiment = Experiment([*flags, *overrides])
+        except UserError as error:
+            raise UserError(f"{', '.join(filter(None, names))}: {error}") from error
+        cells[names] = Cell(*experiment.parts, partial(make_trainer, experiment.trainer_options))
+    run_dir = run_dir or Path("runs") / path.stem
+    return run_cells(cells, seeds or file.seeds, run_dir, file.figures, workers)

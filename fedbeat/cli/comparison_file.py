@@ -1,0 +1,128 @@
+"""A comparison file: a config that also lists methods, settings and seeds."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedbeat.errors import UserError, require
+from fedbeat.results.run import require_known_format
+
+Options = Mapping[str, Any]
+
+OWN_KEYS = ("methods", "settings", "grid", "seeds", "figures", "format_version")
+SHARED_KEYS = ("config", "method", "network", "data", "trainer")
+MOST_SETTINGS = 1000
+
+
+@dataclass(frozen=True)
+class ComparisonFile:
+    """`flags` holds the arguments of `fit` for each method and setting, by their names."""
+
+    flags: dict[tuple[str, str], list[str]]
+    seeds: list[int]
+    figures: list[str]
+
+    @classmethod
+    def read(cls, path: Path) -> "ComparisonFile":
+        try:
+            content = yaml.load(path.read_bytes(), _EachKeyOnce)
+            require(isinstance(content, dict), "Expected keys such as `methods` and `seeds`.")
+            require_known_format({"format_version": 1, **content}, "It")
+            return cls._of(content, path.parent)
+        except (UserError, yaml.YAMLError) as error:
+            raise UserError(f"{path}: {error}") from error
+
+    @classmethod
+    def _of(cls, content: Options, folder: Path) -> "ComparisonFile":
+        shared = {key: value for key, value in content.items() if key not in OWN_KEYS}
+        common = list(_flags(shared, folder, OWN_KEYS))
+        require("methods" in content, "It lists no `methods`. For a single run, use `fedbeat fit`.")
+        methods = content["methods"]
+        if isinstance(methods, list):
+            require(all(isinstance(n, str) for n in methods), "A list of `methods` holds names.")
+            methods = {name: {"method": name} for name in methods}
+        methods = _named("methods", methods)
+        settings = _named("settings", content.get("settings", {"": None}))
+        points = _grid(content["grid"]) if "grid" in content else {"": {}}
+        flags = {
+            (method, ", ".join(filter(None, (setting, point)))): [
+                *common,
+                *(flag for part in (own, options, values) for flag in _flags(part, folder)),
+            ]
+            for (setting, options), (point, values) in product(settings.items(), points.items())
+            for method, own in methods.items()
+        }
+        seeds = _listed("seeds", content.get("seeds", [1, 2, 3]), int)
+        figures = _listed("figures", content["figures"], str) if "figures" in content else []
+        return cls(flags, seeds, figures)
+
+
+class _EachKeyOnce(yaml.SafeLoader):
+    """PyYAML would keep the last of two methods of one name, and say nothing."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            name = str(key.value)
+            require(name not in seen, f"Line {key.start_mark.line + 1} repeats the key {name}.")
+            seen.add(name)
+        return node
+
+
+def _named(axis: str, content: Any) -> dict[str, Options]:
+    require(content, f"`{axis}` is empty.")
+    require(
+        isinstance(content, dict) and all(isinstance(v, dict | None) for v in content.values()),
+        f"`{axis}` must map names to options, such as `Mine: {{method: FedAvg}}`.",
+    )
+    return {str(name): options or {} for name, options in content.items()}
+
+
+def _listed(axis: str, content: Any, kind: type = object) -> list[Any]:
+    require(content not in (None, []), f"`{axis}` is empty.")
+    require(
+        isinstance(content, list) and all(isinstance(each, kind) for each in content),
+        f"`{axis}` must be a list{'' if kind is object else ' of ' + kind.__name__}, not {content}.",
+    )
+    return content
+
+
+def _grid(content: Any) -> dict[str, Options]:
+    """Every combination of the values, named like `rate 0.3, alpha 1`."""
+    require(content and isinstance(content, dict), "`grid` must map options to lists of values.")
+    axes = {str(key): _listed(f"grid: {key}", values) for key, values in content.items()}
+    require(
+        math.prod(map(len, axes.values())) <= MOST_SETTINGS,
+        f"`grid` may have {MOST_SETTINGS:,} combinations at most.",
+    )
+    short = [key.rpartition(".")[2] for key in axes]
+    names = short if len(set(short)) == len(short) else list(axes)
+    return {
+        ", ".join(f"{name} {_text(value)}" for name, value in zip(names, values, strict=True)): dict(
+            zip(axes, values, strict=True)
+        )
+        for values in product(*axes.values())
+    }
+
+
+def _flags(options: Options, folder: Path, others: tuple[str, ...] = ()) -> Iterator[str]:
+    """The options as flags. A `config` comes first, so that the others override it."""
+    for key, value in sorted(options.items(), key=lambda item: item[0] != "config"):
+        require(
+            str(key).partition(".")[0] in SHARED_KEYS,
+            f"Unknown key `{key}`. Expected one of: {', '.join((*others, *SHARED_KEYS))}.",
+        )
+        if key == "config" and (folder / str(value)).is_file():
+            value = str(folder / value)
+        yield f"--{key}={_text(value)}"
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)

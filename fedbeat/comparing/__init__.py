@@ -1,0 +1,1 @@
+"""Running methods × settings × seeds. It knows no method."""

@@ -1,0 +1,94 @@
+"""Which runs are still to do, and which of them can take stages over from another."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedbeat.comparing.trial import Trial
+from fedbeat.data.loading import load
+from fedbeat.errors import UserError
+from fedbeat.federation.folder import RunFolder
+from fedbeat.federation.job import Job, describe
+from fedbeat.seeding import derive
+from fedbeat.settings import plain
+
+
+@dataclass
+class Schedule:
+    """Hands out trials so that a stage which several share is computed by the first alone.
+
+    Attributes:
+        stages: For each trial, its stages' names by a key that is equal where the work is.
+        waiting: The trials that have not started.
+        running: Those that have, and have not ended.
+    """
+
+    stages: dict[Trial, dict[str, str]]
+    waiting: list[Trial]
+    running: set[Trial] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial]) -> "Schedule":
+        """Try every trial's data, options and folder, without training or writing anything."""
+        stages, waiting = {}, []
+        for trial, folder in _folders(trials):
+            stages[trial] = _stage_keys(folder)
+            if not all(map(folder.is_finished, stages[trial].values())):
+                waiting.append(trial)
+        return cls(stages, waiting)
+
+    def take(self) -> tuple[Trial, Path | None] | None:
+        """The next trial that no running one is doing work for, and a run to start it from."""
+        busy = {key for other in self.running for key in self.stages[other].keys() - self._done(other)}
+        for trial in self.waiting:
+            if busy.isdisjoint(self.stages[trial]):
+                self.waiting.remove(trial)
+                self.running.add(trial)
+                return trial, self._donor(trial)
+        return None
+
+    def _donor(self, trial: Trial) -> Path | None:
+        keys = self.stages[trial].keys()
+        kin = (other for other, own in self.stages.items() if not keys.isdisjoint(own))
+        shared = {other: len(keys & self._done(other)) for other in kin}
+        best = max(shared, key=shared.__getitem__)
+        return best.path if shared[best] > shared[trial] else None
+
+    def _done(self, trial: Trial) -> set[str]:
+        stages = self.stages[trial].items()
+        return {key for key, name in stages if (trial.path / name / "final.ckpt").exists()}
+
+
+def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
+    """Each trial's checked folder. The data is loaded once for all trials that share it."""
+    by_data = defaultdict(list)
+    for trial in trials:
+        by_data[trial.seed, json.dumps(plain(trial.cell.data))].append(trial)
+    for sharing in by_data.values():
+        trial = sharing[0]
+        try:
+            population = load(trial.cell.data, trial.seed)
+            description = describe(population)
+            for trial in sharing:
+                cell, recorded = trial.cell, trial.cell.trainer().recorded
+                job = Job.prepare(
+                    cell.method, cell.data, cell.network, trial.seed, recorded, description, population
+                )
+                folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
+                folder.check()
+                yield trial, folder
+        except UserError as error:
+            raise UserError(f"{trial}: {error}") from error
+
+
+def _stage_keys(folder: RunFolder) -> dict[str, str]:
+    config = folder.config
+    ground = [config[key] for key in ("seed_everything", "network", "data")]
+    keys: dict[str, str] = {}
+    for name, stage in folder.stages.items():
+        before = [keys[each] for each in folder.needs(stage)]
+        work = [ground, config["trainer"]["precision"], before, stage.settings()]
+        keys[name] = str(derive(json.dumps(work, sort_keys=True)))
+    return {key: name for name, key in keys.items() if folder.stages[name].is_wanted}

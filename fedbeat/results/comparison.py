@@ -1,0 +1,171 @@
+"""Runs by method, setting and seed, and what they add up to."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from fedbeat.errors import require
+from fedbeat.files import write_json
+from fedbeat.results.figures import is_score, shown
+from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
+
+MANIFEST = "comparison.json"
+
+
+@dataclass
+class Entry:
+    """One run of a comparison. `error` says why it failed, if it did."""
+
+    method: str
+    setting: str
+    seed: int
+    path: Path
+    is_bound: bool = False
+    error: str | None = None
+
+    @property
+    def run(self) -> Run:
+        return Run(self.path)
+
+    @property
+    def is_started(self) -> bool:
+        return (self.path / "summary.json").exists()
+
+    def figure(self, name: str) -> float | None:
+        """None unless the run is finished and has that figure."""
+        return self.run.figure(name) if self.is_started and self.run.summary["finished"] else None
+
+    def result(self) -> str:
+        if self.error:
+            return f"failed. {self.error.strip().splitlines()[-1]}"
+        name = main_figure([self])
+        return f"{name} {shown(name, self.figure(name))}"
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The mean of some seeds' values, and their sample deviation, which one value does not have."""
+
+    mean: float
+    deviation: float | None
+    seeds: int
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread | None":
+        if not values:
+            return None
+        return cls(fmean(values), stdev(values) if len(values) > 1 else None, len(values))
+
+
+@dataclass(frozen=True)
+class Score:
+    """One figure of one method in one setting.
+
+    Args:
+        value: Over the seeds that finished.
+        rival: The best other method by its mean. A bound is never one.
+        lead: The difference to the rival, seed by seed.
+    """
+
+    value: Spread
+    rival: str | None = None
+    lead: Spread | None = None
+
+
+class Comparison:
+    """The results of `compare`, or of any runs side by side."""
+
+    def __init__(
+        self,
+        name: str,
+        entries: Sequence[Entry],
+        figures: Sequence[str] = (),
+        path: Path | None = None,
+    ) -> None:
+        self.name, self.entries, self.path = name, entries, path
+        self.methods = list(dict.fromkeys(entry.method for entry in entries))
+        self.settings = list(dict.fromkeys(entry.setting for entry in entries))
+        self.seeds = sorted({entry.seed for entry in entries})
+        self.bounds = {entry.method for entry in entries if entry.is_bound}
+        self._figures = list(figures)
+
+    @classmethod
+    def open(cls, path: str | Path) -> "Comparison":
+        """Read the folder of a comparison."""
+        path = Path(path)
+        require((path / MANIFEST).is_file(), f"{path} is no comparison: it has no {MANIFEST}.")
+        saved = read_stamped(path / MANIFEST, json.loads)
+        entries = [Entry(**{**each, "path": path / each["path"]}) for each in saved["runs"]]
+        return cls(saved["name"], entries, saved["figures"], path)
+
+    def save(self) -> None:
+        assert self.path is not None
+        runs = [
+            {**vars(each), "path": each.path.relative_to(self.path).as_posix()}
+            for each in self.entries
+        ]
+        content = {"name": self.name, "figures": self._figures, "runs": runs}
+        write_json(self.path / MANIFEST, {"format_version": FORMAT_VERSION, **content})
+
+    @property
+    def figures(self) -> list[str]:
+        return self._figures or [main_figure(self.entries)]
+
+    @property
+    def failed(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.error]
+
+    def select(self, method: str | None = None, setting: str | None = None) -> list[Entry]:
+        return [
+            entry
+            for entry in self.entries
+            if method in (None, entry.method) and setting in (None, entry.setting)
+        ]
+
+    def scores(self, setting: str = "", figure: str | None = None) -> dict[str, Score]:
+        """By method, for those that have the figure. It is the first of `figures` by default."""
+        figure = figure or self.figures[0]
+        values: dict[str, dict[int, float]] = {}
+        for entry in self.select(setting=setting):
+            if (value := entry.figure(figure)) is not None:
+                values.setdefault(entry.method, {})[entry.seed] = value
+        spreads = {m: spread for m, own in values.items() if (spread := Spread.of([*own.values()]))}
+        rivals = [method for method in spreads if is_score(figure) and method not in self.bounds]
+        rivals.sort(key=lambda method: -spreads[method].mean)
+        scores = {}
+        for method, own in values.items():
+            rival = next((other for other in rivals if other != method), None)
+            theirs = values[rival] if rival else {}
+            gaps = [own[seed] - theirs[seed] for seed in own if seed in theirs]
+            scores[method] = Score(spreads[method], rival, Spread.of(gaps))
+        return scores
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Every score as a flat record, as `table.csv` holds them."""
+        return [
+            {
+                "figure": figure,
+                "setting": setting,
+                "method": method,
+                **vars(score.value),
+                "rival": score.rival,
+                "lead": score.lead and score.lead.mean,
+                "lead_deviation": score.lead and score.lead.deviation,
+            }
+            for figure in self.figures
+            for setting in self.settings
+            for method, score in self.scores(setting, figure).items()
+        ]
+
+    def _repr_markdown_(self) -> str:
+        from fedbeat.results.exports import markdown  # It builds on this module.
+
+        return markdown(self)
+
+
+def main_figure(entries: Iterable[Entry]) -> str:
+    values = (entry.figure("test_accuracy") for entry in entries)
+    return "test_accuracy" if any(each is not None for each in values) else "holdout_agreement"

@@ -1,0 +1,38 @@
+"""What figures are called, and how they are written."""
+
+TITLES = {
+    "median_client_accuracy": "median client",
+    "client_accuracy": "on own test data",
+    "holdout_agreement": "held-out agreement",
+    "pseudo_label_accuracy": "pseudo-labels right",
+    "transition_error": "error of T",
+    "last_round_accuracy": "at the last round",
+}
+
+
+def title(name: str) -> str:
+    """`extract/extracted` becomes `extract: extracted`."""
+    stage, _, figure = name.rpartition("/")
+    return ": ".join(filter(None, (stage, TITLES.get(figure, figure.replace("_", " ")))))
+
+
+def is_score(name: str) -> bool:
+    """Whether it is a share of which more is better."""
+    return name.endswith(("accuracy", "agreement", "recall", "f1"))
+
+
+def is_share(name: str) -> bool:
+    return is_score(name) or name.endswith(("rate", "noise"))
+
+
+def number(name: str, value: float, like: float | None = None) -> str:
+    """Shares in per cent, without the sign. Others get the decimals that suit `like`."""
+    if is_share(name):
+        return f"{100 * value:.1f}"
+    size = abs(value if like is None else like)
+    whole = size >= 100 or (like is None and isinstance(value, int))
+    return f"{value:,.{0 if whole else 1 if size >= 10 else 3}f}"
+
+
+def shown(name: str, value: float | None) -> str:
+    return "" if value is None else number(name, value) + "%" * is_share(name)
