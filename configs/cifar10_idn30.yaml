@@ -1,8 +1,8 @@
-# FedBeat on CIFAR-10, sized for a CPU: 10 clients of 2,000, 30% instance-dependent noise.
+# FedBeat on CIFAR-10, sized for a CPU: 10 clients of 1,000, 30% instance-dependent noise.
 data:
   source: cifar10
   clients: 10
-  samples_per_client: 2000
+  samples_per_client: 1000
   noise:
     class_path: InstanceDependent
     init_args: {rate: 0.3}

@@ -3,7 +3,7 @@
 data:
   source: cifar10
   clients: 10
-  samples_per_client: 2000
+  samples_per_client: 1000
   noise:
     class_path: Given
     init_args: {path: CIFAR-10_human.pt, key: worse_label}

@@ -1,5 +1,5 @@
 # FedMD's first experiment: MNIST is public, and ten CNNs have three letters of each class, a to f.
-# The networks have the depths and dropouts of Li and Wang's, at a quarter of the width or less.
+# The networks have the depths and dropouts of Li and Wang's, and are far narrower, for a CPU.
 data:
   source: emnist_letters
   classes: [0, 1, 2, 3, 4, 5]
@@ -24,12 +24,13 @@ method:
       - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 32], hidden: 0, dropout: 0.3}}
       - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 64], hidden: 0, dropout: 0.3}}
     public: {rounds: 1, batch_size: 64}
-    private: {rounds: 1, epochs: 25, batch_size: 6}
-    collaborate: {rounds: 10, epochs: 4, batch_size: 6}
-    digest: {batch_size: 64}
-    alignment: 2000
+    private: {rounds: 1, epochs: 100, batch_size: 6}
+    collaborate: {rounds: 6, epochs: 10, batch_size: 6}
+    digest: {batch_size: 32, lr: 0.003, schedule: linear}
+    alignment: 3000
+    revisit_first: true
     pooled: {rounds: 1, epochs: 25, batch_size: 16}
     with_control: true
     with_pooled: true
 trainer:
-  evaluate_every: 5
+  evaluate_every: 6

@@ -17,7 +17,8 @@ _EXPORTS = {
     "data.noise": ["ByClient", "Given", "InstanceDependent", "Noise", "PairFlip", "Symmetric"],
     "data.samples": ["Samples"],
     "data.splits": [
-        *["BalancedIID", "ByField", "Dirichlet", "IID", "SomeClasses", "SortedUsers", "Split"],
+        *["BalancedIID", "ByField", "ByWorker", "Dirichlet", "IID", "SomeClasses"],
+        *["SortedUsers", "Split"],
     ],
     "data.tokenizer": ["Text"],
     "federation.client": ["Client"],
@@ -55,6 +56,7 @@ _EXPORTS = {
     "networks.mlp": ["MLP"],
     "networks.texts": ["TextBag", "TextLSTM", "TextMLP"],
     "results.comparison": ["Comparison"],
+    "results.report": ["report"],
     "results.run": ["Run"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -2,7 +2,7 @@
 data:
   source: fashion_mnist
   clients: 10
-  samples_per_client: 1000
+  samples_per_client: 600
   test_samples: 1  # Nothing is chosen on test data.
   noise: {class_path: InstanceDependent, init_args: {rate: 0.4}}
 network: SmallCNN

@@ -10,12 +10,13 @@ from typing import Any
 
 import yaml
 
+from fedbeat.cli.configs import find_config
 from fedbeat.errors import UserError, require
 from fedbeat.results.run import require_known_format
 
 Options = Mapping[str, Any]
 
-OWN_KEYS = ("methods", "settings", "grid", "seeds", "figures", "format_version")
+OWN_KEYS = ("methods", "settings", "grid", "seeds", "figures", "extends", "format_version")
 SHARED_KEYS = ("config", "method", "network", "data", "trainer")
 MOST_SETTINGS = 1000
 
@@ -31,17 +32,14 @@ class ComparisonFile:
     @classmethod
     def read(cls, path: Path) -> "ComparisonFile":
         try:
-            content = yaml.load(path.read_bytes(), _EachKeyOnce)
-            require(isinstance(content, dict), "Expected keys such as `methods` and `seeds`.")
-            require_known_format({"format_version": 1, **content}, "It")
-            return cls._of(content, path.parent)
+            return cls._of(_content(path))
         except (UserError, yaml.YAMLError) as error:
             raise UserError(f"{path}: {error}") from error
 
     @classmethod
-    def _of(cls, content: Options, folder: Path) -> "ComparisonFile":
+    def _of(cls, content: Options) -> "ComparisonFile":
         shared = {key: value for key, value in content.items() if key not in OWN_KEYS}
-        common = list(_flags(shared, folder, OWN_KEYS))
+        common = list(_flags(shared, OWN_KEYS))
         require("methods" in content, "It lists no `methods`. For a single run, use `fedbeat fit`.")
         methods = content["methods"]
         if isinstance(methods, list):
@@ -53,7 +51,7 @@ class ComparisonFile:
         flags = {
             (method, ", ".join(filter(None, (setting, point)))): [
                 *common,
-                *(flag for part in (own, options, values) for flag in _flags(part, folder)),
+                *(flag for part in (own, options, values) for flag in _flags(part)),
             ]
             for (setting, options), (point, values) in product(settings.items(), points.items())
             for method, own in methods.items()
@@ -61,6 +59,23 @@ class ComparisonFile:
         seeds = _listed("seeds", content.get("seeds", [1, 2, 3]), int)
         figures = _listed("figures", content["figures"], str) if "figures" in content else []
         return cls(flags, seeds, figures)
+
+
+def _content(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The file's keys over those of the file that it extends."""
+    require(path.resolve() not in children, f"{path} extends itself.")
+    content = yaml.load(path.read_bytes(), _EachKeyOnce)
+    require(isinstance(content, dict), "Expected keys such as `methods` and `seeds`.")
+    require_known_format({"format_version": 1, **content}, path)
+    axes = (content.get(axis) for axis in ("methods", "settings"))
+    entries = [each for axis in axes if isinstance(axis, dict) for each in axis.values()]
+    for options, key in product([content, *entries], ("config", "extends")):
+        if isinstance(options, dict) and (beside := path.parent / str(options.get(key))).is_file():
+            options[key] = str(beside.absolute())
+    if "extends" not in content:
+        return content
+    parent = _content(find_config(str(content["extends"])), (*children, path.resolve()))
+    return {key: each for key, each in parent.items() if key not in content} | content
 
 
 class _EachKeyOnce(yaml.SafeLoader):
@@ -105,22 +120,20 @@ def _grid(content: Any) -> dict[str, Options]:
     short = [key.rpartition(".")[2] for key in axes]
     names = short if len(set(short)) == len(short) else list(axes)
     return {
-        ", ".join(f"{name} {_text(value)}" for name, value in zip(names, values, strict=True)): dict(
-            zip(axes, values, strict=True)
-        )
+        ", ".join(
+            f"{name} {_text(value)}" for name, value in zip(names, values, strict=True)
+        ): dict(zip(axes, values, strict=True))
         for values in product(*axes.values())
     }
 
 
-def _flags(options: Options, folder: Path, others: tuple[str, ...] = ()) -> Iterator[str]:
+def _flags(options: Options, others: tuple[str, ...] = ()) -> Iterator[str]:
     """The options as flags. A `config` comes first, so that the others override it."""
     for key, value in sorted(options.items(), key=lambda item: item[0] != "config"):
         require(
             str(key).partition(".")[0] in SHARED_KEYS,
             f"Unknown key `{key}`. Expected one of: {', '.join((*others, *SHARED_KEYS))}.",
         )
-        if key == "config" and (folder / str(value)).is_file():
-            value = str(folder / value)
         yield f"--{key}={_text(value)}"
 
 

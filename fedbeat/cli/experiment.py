@@ -30,7 +30,7 @@ CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.sp
 set_parsing_settings(instantiate_subclass_spec_in_any=False)
 register_type(Blueprint, serializer=plain, deserializer=Blueprint.of)
 # A class must be imported for its bare name to be found.
-_PUBLIC = {name: getattr(fedbeat, name) for name in fedbeat.__all__}
+_PUBLIC = {name: getattr(fedbeat, name) for name in fedbeat.__all__ if name[0].isupper()}
 logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
 logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 

@@ -81,7 +81,9 @@ def run_cells(
         "In a comparison each run gets one device. Leave out trainer.devices, and set workers.",
     )
     schedule = Schedule.of(trials)
-    _require_known_stages(figures, {name for own in schedule.stages.values() for name in own.values()})
+    _require_known_stages(
+        figures, {name for own in schedule.stages.values() for name in own.values()}
+    )
     entries = {trial: _entry(trial) for trial in trials}
     done = len(trials) - len(schedule.waiting)
     log.info("%d runs, of which %d are finished already.", len(trials), done)
@@ -92,7 +94,7 @@ def run_cells(
         for number, (trial, outcome) in enumerate(run_all(schedule, workers, on_gpus), done + 1):
             entries[trial].error = outcome.error
             comparison.save()
-            log.info("%d/%d %s: %s", number, len(trials), trial, entries[trial].result())
+            log.info("%d/%d %s: %s", number, len(trials), trial, entries[trial].result(figures))
             for warning in dict.fromkeys(outcome.warnings):
                 log.warning("%s: %s", trial, warning)
         write_tables(comparison, path)

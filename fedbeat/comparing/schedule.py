@@ -41,7 +41,9 @@ class Schedule:
 
     def take(self) -> tuple[Trial, Path | None] | None:
         """The next trial that no running one is doing work for, and a run to start it from."""
-        busy = {key for other in self.running for key in self.stages[other].keys() - self._done(other)}
+        busy = {
+            key for other in self.running for key in self.stages[other].keys() - self._done(other)
+        }
         for trial in self.waiting:
             if busy.isdisjoint(self.stages[trial]):
                 self.waiting.remove(trial)
@@ -74,7 +76,13 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
             for trial in sharing:
                 cell, recorded = trial.cell, trial.cell.trainer().recorded
                 job = Job.prepare(
-                    cell.method, cell.data, cell.network, trial.seed, recorded, description, population
+                    cell.method,
+                    cell.data,
+                    cell.network,
+                    trial.seed,
+                    recorded,
+                    description,
+                    population,
                 )
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 folder.check()

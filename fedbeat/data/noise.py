@@ -6,6 +6,7 @@ Throughout fedbeat, `transition[i, j]` is P(noisy = j | true = i), and each row 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -169,25 +170,32 @@ class ByClient(Noise):
 class Given(Noise):
     """Real noisy labels. The source's own labels count as the true ones.
 
-    The true T is taken to be the class-level confusion between the two.
+    The true T is taken to be the class-level confusion between the two, over all clients.
 
     Args:
-        key: The field that holds the noisy labels, or their name in the file at `path`.
+        key: The field that holds the noisy labels, or their name in the file at `path`. With a
+            list, clients take one each in turn.
         path: A file of label arrays, row for row with the source, such as CIFAR-10N's
             `CIFAR-10_human.pt`.
     """
 
-    key: str = "worse_label"
+    key: str | list[str] = "worse_label"
     path: str | None = None
 
     def labels(self, clean: Clean) -> Tensor:
-        noisy = self._from_file(clean, self.path) if self.path else self._from_field(clean)
-        known = (noisy >= 0) & (noisy < clean.num_classes)
-        require(
-            all(known[rows.numpy()].all() for rows in clean.shares.values()),
-            f"{self.key} holds labels that are no class of {clean.source.name}.",
-        )
-        return torch.from_numpy(noisy)
+        keys = [self.key] if isinstance(self.key, str) else self.key
+        require(keys, "Given needs at least one key.")
+        sets = {
+            k: _from_file(clean, self.path, k) if self.path else _from_field(clean, k) for k in keys
+        }
+        noisy = clean.labels.clone()
+        for key, rows in zip(cycle(keys), clean.shares.values()):
+            noisy[rows] = given = torch.from_numpy(sets[key])[rows]
+            require(
+                0 <= given.min() <= given.max() < clean.num_classes,
+                f"{key} holds labels that are no class of {clean.source.name}.",
+            )
+        return noisy
 
     def transition(self, clean: Clean) -> TransitionRows:
         held = torch.cat(list(clean.shares.values()))
@@ -197,20 +205,22 @@ class Given(Noise):
         matrix = counts / counts.sum(1, keepdim=True)
         return lambda rows, true: matrix[true]
 
-    def _from_field(self, clean: Clean) -> np.ndarray:
-        codes, names = encode(clean.source.column(self.key))
-        position = {name: index for index, name in enumerate(clean.source.classes)}
-        if position.keys().isdisjoint(names):  # Numbers, in a source whose classes have names.
-            position = {str(index): index for index in position.values()}
-        return np.array([position.get(name, -1) for name in names])[codes]
 
-    def _from_file(self, clean: Clean, path: str) -> np.ndarray:
-        sets = read_label_sets(Path(path).expanduser())
-        require(self.key in sets, f"{path} has no '{self.key}'. It has: {', '.join(sets)}.")
-        matches = sets[self.key].shape == (len(clean.source),)
-        require(
-            matches and np.array_equal(sets.get("clean_label", clean.source.y), clean.source.y),
-            f"The labels in {path} do not line up with {clean.source.name}: they need the same "
-            "rows and classes, in the same order.",
-        )
-        return sets[self.key]
+def _from_field(clean: Clean, key: str) -> np.ndarray:
+    codes, names = encode(clean.source.column(key))
+    position = {name: index for index, name in enumerate(clean.source.classes)}
+    if position.keys().isdisjoint(names):  # Numbers, in a source whose classes have names.
+        position = {str(index): index for index in position.values()}
+    return np.array([position.get(name, -1) for name in names])[codes]
+
+
+def _from_file(clean: Clean, path: str, key: str) -> np.ndarray:
+    sets = read_label_sets(Path(path).expanduser())
+    require(key in sets, f"{path} has no '{key}'. It has: {', '.join(sets)}.")
+    matches = sets[key].shape == (len(clean.source),)
+    require(
+        matches and np.array_equal(sets.get("clean_label", clean.source.y), clean.source.y),
+        f"The labels in {path} do not line up with {clean.source.name}: they need the same "
+        "rows and classes, in the same order.",
+    )
+    return sets[key]

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from fedbeat.data.readers.workers import read_workers
 from fedbeat.data.source import Source, encode
-from fedbeat.errors import require, require_at_least
+from fedbeat.errors import require, require_at_least, require_between
 from fedbeat.settings import Choice
 
 Shares = dict[str, np.ndarray]
@@ -165,6 +167,29 @@ class ByField(Split):
         shares = {name: rows for name, rows in groups if len(rows) >= self.min_samples}
         require(shares, f"No {self.field} has {self.min_samples} samples. Lower min_samples.")
         return _capped(shares, pool)
+
+
+@dataclass(frozen=True)
+class ByWorker(Split):
+    """The workers who labelled the most images in CIFAR-10N, by its table of side information.
+
+    Args:
+        path: `side_info_cifar10N.csv`.
+        label_set: 1, 2 or 3, for the workers of `random_label1` to `random_label3`.
+    """
+
+    path: str = "side_info_cifar10N.csv"
+    label_set: int = 1
+
+    def __post_init__(self) -> None:
+        require_between("label_set", self.label_set, 1, 3)
+
+    def share(self, pool: Pool) -> Shares:
+        workers = read_workers(Path(self.path).expanduser(), self.label_set, len(pool.source))
+        owners, names = encode(workers[pool.rows])
+        require(pool.clients <= len(names), f"{self.path} has only {len(names)} workers.")
+        groups = zip(names, _group(pool.rows, owners, len(names)), strict=True)
+        return _capped(dict(sorted(groups, key=lambda each: -len(each[1]))[: pool.clients]), pool)
 
 
 @dataclass(frozen=True)

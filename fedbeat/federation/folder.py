@@ -115,13 +115,17 @@ class RunFolder:
         require(taken or not needed, f"{donor.path} has finished no stage that this run can use.")
         return taken
 
-    def open(self, donor: Run | None, taken: Sequence[str], labels: Mapping[str, str]) -> None:
-        """Record the config, copy the stages that are taken over, and drop uncounted rounds."""
+    def open(self, donor: Run | None, taken: Sequence[str], about: Mapping[str, Any]) -> None:
+        """Record the config, copy the stages that are taken over, and drop uncounted rounds.
+
+        `about` goes into the summary. Without `labels` in it, a resumed run keeps its own.
+        """
         known = (self.path / "data.json").exists()
         resumed = known and self._has_checkpoints()
         rows = self.run.metrics if resumed else []
         self.id = self.run.data["run_id"] if resumed else uuid.uuid4().hex[:12]
-        self.labels = dict(labels) or (self.run.summary["labels"] if resumed else {})
+        labels = about["labels"] or (self.run.summary["labels"] if resumed else {})
+        self.about = {**about, "labels": dict(labels)}
         stamp = {"format_version": FORMAT_VERSION, "run_id": self.id}
         write_json(self.path / "data.json", {**stamp, **self.data})
         if not known and (self.path / "config.yaml").exists():
@@ -190,7 +194,7 @@ class RunFolder:
             "format_version": FORMAT_VERSION,
             "method": self.config["method"]["class_path"].rpartition(".")[2],
             "seed": self.config["seed_everything"],
-            "labels": self.labels,
+            **self.about,
             "yardsticks": [name for name, stage in self.stages.items() if stage.is_yardstick],
             "finished": all(name in finished for name, s in self.stages.items() if s.is_wanted),
             "seconds": sum(stage["seconds"] for stage in stages.values()),

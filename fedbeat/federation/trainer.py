@@ -121,7 +121,7 @@ class FederatedTrainer:
             todo = _to_run(folder, stage, taken)
             stack.enter_context(locked(path))
             folder.check()
-            folder.open(donor, taken, labels or {})
+            folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
 
             displays = [ProgressDisplay()] if self.progress else []
             notify = partial(call, [*self.callbacks, *map(_tracker, self.loggers), *displays])

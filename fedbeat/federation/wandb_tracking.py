@@ -100,7 +100,7 @@ def _media(run: Run) -> dict[str, Any]:
         if name in own
     ]
     media: dict[str, Any] = {"clients": _table(clients)}
-    if plot := transition_plot([run]):
+    if plot := transition_plot(run):
         media["transition"] = wandb.Image(plot)
     return media
 

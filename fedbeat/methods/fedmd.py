@@ -19,7 +19,9 @@ import torch
 from torch import nn
 
 from fedbeat.blueprint import Blueprint
+from fedbeat.data.augment import Augment
 from fedbeat.data.description import Description
+from fedbeat.data.inputs import Arrays
 from fedbeat.data.samples import Samples
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.client import Client
@@ -31,6 +33,7 @@ from fedbeat.methods.building import network_for
 from fedbeat.methods.consensus import Consensus
 from fedbeat.methods.personal import Alone, Learner, Participant
 from fedbeat.modules.distill_student import Criterion, DistillStudent
+from fedbeat.seeding import generator
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,8 @@ class FedMD(Method):
             `participation` are not used.
         alignment: The public samples that are scored in each round: a number, or a share such
             as 1.0. By default 5,000, or all if there are fewer.
+        augment: Vary the alignment images, in the same way at every client. This widens the
+            ground on which clients can teach each other.
         max_bytes: A cap on one round's bytes, both ways and over all clients. The alignment
             sample shrinks to fit.
         consensus: How the scores are averaged.
@@ -71,6 +76,7 @@ class FedMD(Method):
     collaborate: Plan = Plan(rounds=10, epochs=2, optimizer="Adam", lr=0.001)
     digest: Plan = Plan(batch_size=256, optimizer="Adam", lr=0.001)
     alignment: int | float | None = None
+    augment: Augment = field(default_factory=Augment)
     max_bytes: int | None = None
     consensus: Consensus = field(default_factory=Consensus)
     criterion: Criterion = "absolute"
@@ -98,6 +104,7 @@ class FedMD(Method):
             "FedMD needs public data: give --data.public, or --data.public_share to cut it from "
             "the source.",
         )
+        require(not self.augment or description.kind == "image", "method.augment needs images.")
         participants = self._assign(description, network)
         loss = Blueprint.of(self.loss or nn.CrossEntropyLoss)
 
@@ -123,6 +130,7 @@ class FedMD(Method):
                 after="private",
                 loss=loss,
                 alignment=self._alignment(description),
+                augment=self.augment,
                 consensus=self.consensus,
                 weights={c: own.weight * sizes.get(c, 1) for c, (own, _) in participants.items()},
                 student=Blueprint(
@@ -198,6 +206,7 @@ class FedMD(Method):
 @dataclass(frozen=True, kw_only=True)
 class Collaborate(Alone):
     alignment: int
+    augment: Augment
     consensus: Consensus
     weights: Mapping[str, float]
     student: Blueprint
@@ -222,19 +231,23 @@ class Collaborate(Alone):
         if self.revisit_first:
             self.supervise(own)
             own.save()
-        return Message({"logits": client.predict(own.network, _aligned(client, message))})
+        return Message({"logits": client.predict(own.network, self._aligned(client, message))})
 
     def learn(self, client: Client, message: Message) -> None:
         own, consensus = self.own(client), message.tensors["consensus"].cpu()
-        own.train("digest", self.student, _aligned(client, message).with_targets(consensus))
+        own.train("digest", self.student, self._aligned(client, message).with_targets(consensus))
         if not self.revisit_first:
             self.supervise(own)
         own.save()
 
-
-def _aligned(client: Client, message: Message) -> Samples:
-    assert client.public is not None
-    return client.public[message.tensors["rows"].cpu().long()].with_targets()
+    def _aligned(self, client: Client, message: Message) -> Samples:
+        assert client.public is not None
+        sample = client.public[message.tensors["rows"].cpu().long()].with_targets()
+        if not self.augment:
+            return sample
+        shared = generator(client.seed, "alignment", client.round)
+        images = self.augment(sample.inputs.take(sample.rows), shared)
+        return Samples(Arrays(images), torch.arange(len(images)))
 
 
 def _outputs(description: Description) -> int:

@@ -13,7 +13,7 @@ LARGEST_MAP = 8
 
 
 class SmallCNN(nn.Module):
-    """Blocks of convolution, batch norm and pooling, then dense layers.
+    """Blocks of convolution, pooling and batch norm, then dense layers.
 
     Args:
         input_shape: Channels, height and width. It is taken from the data.
@@ -39,8 +39,8 @@ class SmallCNN(nn.Module):
         for block in channels:
             layers += [
                 nn.Conv2d(width, block, kernel_size, padding=kernel_size // 2, bias=False),
+                nn.MaxPool2d(2, ceil_mode=True),  # First, to leave a quarter of the work.
                 nn.BatchNorm2d(block),
-                nn.MaxPool2d(2, ceil_mode=True),  # Before the ReLU: the same result for less work.
                 nn.ReLU(),
             ]
             width, size = block, [(side + 1) // 2 for side in size]

@@ -9,7 +9,7 @@ from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.files import write_json
-from fedbeat.results.figures import is_score, shown
+from fedbeat.results.figures import is_score, shown, title
 from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
 
 MANIFEST = "comparison.json"
@@ -26,6 +26,9 @@ class Entry:
     is_bound: bool = False
     error: str | None = None
 
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.method, self.setting, f"seed {self.seed}")))
+
     @property
     def run(self) -> Run:
         return Run(self.path)
@@ -34,15 +37,20 @@ class Entry:
     def is_started(self) -> bool:
         return (self.path / "summary.json").exists()
 
+    @property
+    def is_finished(self) -> bool:
+        return self.is_started and self.run.summary["finished"]
+
     def figure(self, name: str) -> float | None:
         """None unless the run is finished and has that figure."""
-        return self.run.figure(name) if self.is_started and self.run.summary["finished"] else None
+        return self.run.figure(name) if self.is_finished else None
 
-    def result(self) -> str:
+    def result(self, figures: Sequence[str] = ()) -> str:
         if self.error:
             return f"failed. {self.error.strip().splitlines()[-1]}"
-        name = main_figure([self])
-        return f"{name} {shown(name, self.figure(name))}"
+        name = figures[0] if figures else main_figure([self])
+        value = shown(name, self.figure(name))
+        return f"{title(name)} {value}" if value else "done" if self.is_finished else "not finished"
 
 
 @dataclass(frozen=True)
@@ -54,9 +62,7 @@ class Spread:
     seeds: int
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread | None":
-        if not values:
-            return None
+    def of(cls, values: Sequence[float]) -> "Spread":
         return cls(fmean(values), stdev(values) if len(values) > 1 else None, len(values))
 
 
@@ -118,21 +124,23 @@ class Comparison:
     def failed(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.error]
 
-    def select(self, method: str | None = None, setting: str | None = None) -> list[Entry]:
+    def started(self, method: str | None = None, setting: str | None = None) -> list[Entry]:
         return [
             entry
             for entry in self.entries
-            if method in (None, entry.method) and setting in (None, entry.setting)
+            if method in (None, entry.method)
+            and setting in (None, entry.setting)
+            and entry.is_started
         ]
 
     def scores(self, setting: str = "", figure: str | None = None) -> dict[str, Score]:
         """By method, for those that have the figure. It is the first of `figures` by default."""
         figure = figure or self.figures[0]
         values: dict[str, dict[int, float]] = {}
-        for entry in self.select(setting=setting):
+        for entry in self.started(setting=setting):
             if (value := entry.figure(figure)) is not None:
                 values.setdefault(entry.method, {})[entry.seed] = value
-        spreads = {m: spread for m, own in values.items() if (spread := Spread.of([*own.values()]))}
+        spreads = {method: Spread.of(list(own.values())) for method, own in values.items()}
         rivals = [method for method in spreads if is_score(figure) and method not in self.bounds]
         rivals.sort(key=lambda method: -spreads[method].mean)
         scores = {}
@@ -140,8 +148,20 @@ class Comparison:
             rival = next((other for other in rivals if other != method), None)
             theirs = values[rival] if rival else {}
             gaps = [own[seed] - theirs[seed] for seed in own if seed in theirs]
-            scores[method] = Score(spreads[method], rival, Spread.of(gaps))
+            scores[method] = Score(spreads[method], rival, Spread.of(gaps) if gaps else None)
         return scores
+
+    def by_client(self, method: str, setting: str = "") -> dict[str, dict[str, Spread]]:
+        """Test accuracy by client and stage, for a method whose clients have their own models."""
+        values: dict[str, dict[str, list[float]]] = {}
+        for entry in self.started(method, setting):
+            for client, own in entry.run.by_client.items():
+                for stage, accuracy in own.items():
+                    values.setdefault(client, {}).setdefault(stage, []).append(accuracy)
+        return {
+            client: {stage: Spread.of(seeds) for stage, seeds in own.items()}
+            for client, own in values.items()
+        }
 
     def rows(self) -> list[dict[str, Any]]:
         """Every score as a flat record, as `table.csv` holds them."""

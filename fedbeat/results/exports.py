@@ -1,8 +1,9 @@
 """A comparison's tables, and their forms in CSV, Markdown and LaTeX."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, product
 from pathlib import Path
 
 from fedbeat.files import write_csv, write_text
@@ -10,6 +11,7 @@ from fedbeat.results.comparison import Comparison, Score, Spread
 from fedbeat.results.figures import is_score, is_share, number, title
 
 MISSING = "–"
+MOST_CLIENTS_SHOWN = 32
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # After \\, these would be read as its options.
@@ -30,7 +32,7 @@ class Table:
     best: set[tuple[int, int]] = field(default_factory=set)
 
 
-def tables(comparison: Comparison) -> Iterator[Table]:
+def tables(comparison: Comparison, by_client: bool = True) -> Iterator[Table]:
     """Methods down and settings across: a table per figure, and one of the paired differences."""
     seeds, settings = len(comparison.seeds), comparison.settings
     how = f"mean ± deviation over {seeds} seeds" if seeds > 1 else "one seed"
@@ -54,6 +56,21 @@ def tables(comparison: Comparison) -> Iterator[Table]:
             leads = [[lead(figure, each) for each in row] for row in cells]
             caption = "Difference in points to the best other method, paired by seed"
             yield Table(caption, header, _named(names, leads))
+    for setting, method in product(settings, comparison.methods) if by_client else ():
+        if accuracy := comparison.by_client(method, setting):
+            yield client_table(accuracy, ", ".join(filter(None, (method, setting))))
+
+
+def client_table(accuracy: Mapping[str, Mapping[str, Spread]], name: str) -> Table:
+    """Clients down and stages across, from `Comparison.by_client`."""
+    stages = list(dict.fromkeys(stage for own in accuracy.values() for stage in own))
+    seeds = max(each.seeds for own in accuracy.values() for each in own.values())
+    rows = [
+        [client, *(spread("accuracy", own.get(stage), seeds) for stage in stages)]
+        for client, own in islice(accuracy.items(), MOST_CLIENTS_SHOWN)
+    ]
+    cut = f" (the first {len(rows)} of {len(accuracy):,})" if len(rows) < len(accuracy) else ""
+    return Table(f"{name}: test accuracy in % by client{cut}", ["client", *stages], rows)
 
 
 def spread(figure: str, value: Spread | None, seeds: int) -> str:

@@ -52,6 +52,21 @@ class Run:
         """The finished stages, in order."""
         return [stage for stage in self.summary["stages"] if self.checkpoint(stage).exists()]
 
+    @property
+    def arrays(self) -> dict[str, list[Any]]:
+        """Figures such as `class_recall`, each from the last finished stage that has it."""
+        return {k: v for stage in self.finished for k, v in self.details(stage)["arrays"].items()}
+
+    @property
+    def by_client(self) -> dict[str, dict[str, float]]:
+        """Test accuracy by client and stage. Empty unless clients have models of their own."""
+        accuracy: dict[str, dict[str, float]] = {client: {} for client in self.data["clients"]}
+        for stage, figures in self.summary["stages"].items():
+            for client, own in figures["clients"].items():
+                if "test_accuracy" in own:
+                    accuracy[client][stage] = own["test_accuracy"]
+        return {client: own for client, own in accuracy.items() if own}
+
     def figure(self, name: str) -> float | None:
         """`<stage>/<figure>`, or a figure of the whole run. None if it was not measured.
 

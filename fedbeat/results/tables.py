@@ -9,11 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from fedbeat.results.comparison import Comparison
-from fedbeat.results.exports import lead, spread
+from fedbeat.results.exports import MOST_CLIENTS_SHOWN, lead, spread
 from fedbeat.results.figures import shown, title
 from fedbeat.results.run import Run
 
-MOST_CLIENTS_SHOWN = 32
 SHOWN = (
     "test_accuracy",
     "median_client_accuracy",
@@ -53,14 +52,10 @@ def print_run(run: Run) -> None:
     summary = run.summary
     stages = summary["stages"]
     _print_rows("stage", stages, SHOWN)
-    by_client: dict[str, dict[str, float]] = {}
-    for name, stage in stages.items():
-        for client, own in stage["clients"].items():
-            if "test_accuracy" in own:
-                by_client.setdefault(client, {})[name] = own["test_accuracy"]
-    if 0 < len(by_client) <= MOST_CLIENTS_SHOWN:
-        clients = [name for name in run.data["clients"] if name in by_client]
-        rows = ([c, *(shown("accuracy", by_client[c].get(s)) for s in stages)] for c in clients)
+    if 0 < len(by_client := run.by_client) <= MOST_CLIENTS_SHOWN:
+        rows = (
+            [c, *(shown("accuracy", own.get(s)) for s in stages)] for c, own in by_client.items()
+        )
         print_table(["client", *stages], rows)
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
@@ -74,5 +69,7 @@ def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[st
 
 def _print_rows(first: str, rows: Mapping[str, Mapping[str, Any]], wanted: Sequence[str]) -> None:
     names = [name for name in wanted if any(row.get(name) is not None for row in rows.values())]
-    cells = ([label, *(shown(name, row.get(name)) for name in names)] for label, row in rows.items())
+    cells = (
+        [label, *(shown(name, row.get(name)) for name in names)] for label, row in rows.items()
+    )
     print_table([first, *map(title, names)], cells)

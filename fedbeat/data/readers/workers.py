@@ -1,0 +1,26 @@
+"""CIFAR-10N's table of which worker labelled which block of images."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from fedbeat.data.readers.delimited import read_columns
+from fedbeat.errors import require
+
+
+def read_workers(path: Path, label_set: int, rows: int) -> np.ndarray:
+    """The worker of each of the source's rows."""
+    columns, wanted = read_columns(path, "image-batch"), f"worker{label_set}-id"
+    require(wanted in columns, f"{path} has no column {wanted}.")
+    workers = np.full(rows, "", dtype=object)
+    for block, worker in zip(columns["image-batch"], columns[wanted], strict=True):
+        ends = [int(each) for each in re.findall(r"\d+", block)]
+        require(
+            len(ends) == 2 and ends[0] <= ends[1] < rows,
+            f"{path} has the block {block}. Expected one like 0--9, within the source's {rows:,} rows.",
+        )
+        workers[ends[0] : ends[1] + 1] = worker.strip()
+    missing = np.flatnonzero(workers == "")
+    require(len(missing) == 0, f"{path} names no worker for rows such as {missing[:3].tolist()}.")
+    return workers

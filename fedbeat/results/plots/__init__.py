@@ -1,0 +1,1 @@
+"""Matplotlib figures of runs. Each function gives None where the runs hold nothing to draw."""
