@@ -61,10 +61,12 @@ _EXPORTS = {
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "plots"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("fedbeat.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'fedbeat' has no attribute '{name}'")
     return getattr(import_module(f"fedbeat.{_HOMES[name]}"), name)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from torch import nn
 
 import fedbeat as fb
 
@@ -100,14 +101,25 @@ class Faulty(fb.Method):
         return [FaultyStage("toy", self.fault, self.culprits)]
 
 
-class ViewingNetwork(torch.nn.Module):
+class ViewingNetwork(nn.Module):
     """A user's network, written as many are: with `view`, and batch norm on flat features."""
 
     def __init__(self, num_classes: int, width: int = 4):
         super().__init__()
-        self.conv = torch.nn.Conv2d(1, width, 3)
-        self.norm = torch.nn.BatchNorm1d(width * 36)
-        self.out = torch.nn.Linear(width * 36, num_classes)
+        self.conv = nn.Conv2d(1, width, 3)
+        self.norm = nn.BatchNorm1d(width * 36)
+        self.out = nn.Linear(width * 36, num_classes)
 
     def forward(self, x):
         return self.out(self.norm(self.conv(x).view(len(x), -1)))
+
+
+class Pixels(nn.Module):
+    """Gives ten pixels from the middle of an image as its logits, however it is trained."""
+
+    def __init__(self):
+        super().__init__()
+        self.idle = nn.Parameter(torch.zeros(1))
+
+    def forward(self, x):
+        return x.flatten(1)[:, 26:36] + 0 * self.idle

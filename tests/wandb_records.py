@@ -30,3 +30,9 @@ def history(folder):
     return [
         {i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in row} for row in rows
     ]
+
+
+def keys(folder):
+    """The names of all that the run logged, to its history or to its summary."""
+    items = [i for each in records(folder) for i in (*each.history.item, *each.summary.update)]
+    return {item.key or item.nested_key[0] for item in items}

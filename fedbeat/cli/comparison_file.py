@@ -18,6 +18,7 @@ Options = Mapping[str, Any]
 
 OWN_KEYS = ("methods", "settings", "grid", "seeds", "figures", "extends", "format_version")
 SHARED_KEYS = ("config", "method", "network", "data", "trainer")
+KINDS = {object: "values", int: "whole numbers", str: "names"}
 MOST_SETTINGS = 1000
 
 
@@ -43,8 +44,7 @@ class ComparisonFile:
         require("methods" in content, "It lists no `methods`. For a single run, use `fedbeat fit`.")
         methods = content["methods"]
         if isinstance(methods, list):
-            require(all(isinstance(n, str) for n in methods), "A list of `methods` holds names.")
-            methods = {name: {"method": name} for name in methods}
+            methods = {name: {"method": name} for name in _listed("methods", methods, str)}
         methods = _named("methods", methods)
         settings = _named("settings", content.get("settings", {"": None}))
         points = _grid(content["grid"]) if "grid" in content else {"": {}}
@@ -104,8 +104,9 @@ def _listed(axis: str, content: Any, kind: type = object) -> list[Any]:
     require(content not in (None, []), f"`{axis}` is empty.")
     require(
         isinstance(content, list) and all(isinstance(each, kind) for each in content),
-        f"`{axis}` must be a list{'' if kind is object else ' of ' + kind.__name__}, not {content}.",
+        f"`{axis}` must be a list of {KINDS[kind]}, not {content}.",
     )
+    require(len(set(map(_text, content))) == len(content), f"`{axis}` lists a value twice.")
     return content
 
 

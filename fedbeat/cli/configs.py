@@ -28,4 +28,4 @@ def main(command: str, arguments: list[str]) -> None:
         return
     for path in sorted(SHIPPED.rglob("*.yaml")):
         summary = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
-        print(f"{path.relative_to(SHIPPED).with_suffix('').as_posix():<32}{summary}")
+        print(f"{path.relative_to(SHIPPED).with_suffix('').as_posix():<36}{summary}")

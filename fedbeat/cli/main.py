@@ -63,7 +63,7 @@ class _Terminal(logging.Handler):
     """Looks up standard error at each record, since the progress display redirects it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
         print(prefix + record.getMessage(), file=sys.stderr)
 
 

@@ -94,7 +94,10 @@ def run_cells(
         for number, (trial, outcome) in enumerate(run_all(schedule, workers, on_gpus), done + 1):
             entries[trial].error = outcome.error
             comparison.save()
-            log.info("%d/%d %s: %s", number, len(trials), trial, entries[trial].result(figures))
+            level = logging.ERROR if outcome.error else logging.INFO
+            log.log(
+                level, "%d/%d %s: %s", number, len(trials), trial, entries[trial].result(figures)
+            )
             for warning in dict.fromkeys(outcome.warnings):
                 log.warning("%s: %s", trial, warning)
         write_tables(comparison, path)

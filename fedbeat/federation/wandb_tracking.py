@@ -120,10 +120,11 @@ def _start(logger: WandbLogger, **ours: Any) -> Any:
     defaults = {"project": "lightning_logs", "dir": ".", "resume": "allow"}
     chosen = {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
     options = {"project": "fedbeat", "reinit": "create_new", **ours, **chosen}
+    options["dir"] = Path(options["dir"]).absolute()  # W&B's service has its own working directory.
     mode = options.get("mode") or os.environ.get("WANDB_MODE", "online")
     if mode == "online" and (logger._offline or not wandb.api.api_key):
         mode = "offline"
     # Offline, W&B cannot resume. The new record replaces the old, with all of its rounds.
-    for record in Path(options["dir"]).glob(f"wandb/offline-run-*-{options['id']}"):
+    for record in options["dir"].glob(f"wandb/offline-run-*-{options['id']}"):
         shutil.rmtree(record)
     return wandb.init(**{**options, "mode": mode, "resume": "allow" if mode == "online" else None})

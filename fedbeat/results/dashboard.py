@@ -50,7 +50,7 @@ def workspace(entity: str, project: str, group: str | None = None) -> Any:
         name=f"fedbeat: {group or 'all runs'}",
         sections=[spaces.Section(name=n, panels=own, is_open=True) for n, own in sections.items()],
         runset_settings=spaces.RunsetSettings(
-            filters=[spaces.Metric("Group") == group] if group else [],
+            filters=spaces.And(spaces.Metric("Group") == group) if group else "",
             groupby=[spaces.Config("setting"), spaces.Config("method")],
         ),
     )

@@ -82,8 +82,8 @@ def _sections(comparison: Comparison) -> Iterator[Section]:
     )
     costs = Section(
         "Time and bytes",
-        "Of the method's own stages, scoring included, as the mean over seeds. A stage that several "
-        "runs share counts in each. Time depends on what else the machine was doing.",
+        "Of the method's own stages, scoring included, as the mean over seeds. A stage that "
+        "several runs share counts in each. Time depends on what else the machine was doing.",
     )
     for setting in comparison.settings:
         curves.add(curves_plot(comparison, setting), setting)

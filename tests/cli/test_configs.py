@@ -1,5 +1,6 @@
 """Every shipped config runs for a few steps, on small files in the published formats."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,10 @@ import torch
 import yaml
 
 import fedbeat as fb
+from fedbeat.cli import demo
+from fedbeat.cli.comparison_file import ComparisonFile
 from fedbeat.cli.configs import SHIPPED
+from fedbeat.cli.experiment import Experiment
 from fedbeat.data.readers.named import TORCHVISION
 from tests.published import write_glove, write_sentiment140, write_set
 
@@ -16,7 +20,9 @@ PLANS = {
     "FedBeat": ["warmup", "estimate", "correct"],
     "FedMD": ["public", "private", "collaborate", "digest", "pooled"],
 }
-NAMES = [path.relative_to(SHIPPED).as_posix() for path in sorted(SHIPPED.rglob("*.yaml"))]
+EVERYTHING = [path.relative_to(SHIPPED).as_posix() for path in sorted(SHIPPED.rglob("*.yaml"))]
+COMPARISONS = [name for name in EVERYTHING if name.startswith("compare/")]
+NAMES = [name for name in EVERYTHING if name not in COMPARISONS]
 
 
 def shrunk(config, root, monkeypatch):
@@ -53,6 +59,24 @@ def test_a_shipped_config_runs(name, cli, tmp_path, monkeypatch, request):
     summary = fb.Run("run").summary
     assert summary["finished"]
     assert 0 <= summary["test_accuracy"] <= 1
+
+
+@pytest.mark.parametrize("name", COMPARISONS)
+def test_each_method_and_each_setting_of_a_shipped_comparison_is_valid(name):
+    flags = ComparisonFile.read(SHIPPED / name).flags
+    first = next(iter(flags))
+    cells = [Experiment(own).parts for key, own in flags.items() if set(key) & set(first)]
+    assert len({repr(cell) for cell in cells}) == len(cells)
+
+
+def test_the_demo_ends_with_a_table_and_a_report(cli, monkeypatch):
+    shorter = ["--network=MLP", "--data.samples_per_client=100"]
+    monkeypatch.setattr(demo, "run_file", partial(demo.run_file, seeds=[1], overrides=shorter))
+    status, output, error = cli("demo")
+    assert status == 0, error
+    assert "to FedAvg" in output
+    assert output.split()[-1] == Path("runs/demo/report.html").absolute().as_uri()
+    assert Path("runs/demo/report.html").exists()
 
 
 def test_configs_are_listed_and_a_users_own_file_comes_first(cli):

@@ -94,6 +94,13 @@ def test_given_labels_come_from_a_file_like_cifar10ns_and_must_line_up():
         load(data, 0)
 
 
+def test_clients_take_a_list_of_given_labels_in_turn():
+    columns = {"y": [0, 1] * 3, "ones": [1] * 6, "zeros": [0] * 6, "client": list("aabbcc")}
+    np.savez("d.npz", x=np.eye(6), **columns)
+    data = fb.FederatedData("d.npz", holdout=0, noise=fb.Given(["ones", "zeros"]))
+    assert held_labels(load(data, 0)) == [1, 1, 0, 0, 1, 1]
+
+
 def test_a_label_file_runs_no_code(tmp_path):
     class Trap:
         def __reduce__(self):

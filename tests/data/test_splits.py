@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import fedbeat as fb
+from fedbeat.data.loading import load
 from fedbeat.data.source import Source
 from fedbeat.data.splits import Pool
 
@@ -60,3 +61,15 @@ def test_a_field_makes_the_clients_and_small_ones_can_be_left_out():
 def test_more_clients_than_samples_is_refused(split):
     with pytest.raises(fb.UserError, match="11 clients need at least 11 samples, but toy has 10"):
         share(split, [5, 5], clients=11)
+
+
+def test_by_worker_takes_the_busiest_workers_of_a_table_like_cifar10ns(tmp_path):
+    np.savez("d.npz", x=np.eye(8), y=[0, 1] * 4)
+    table = "Image-batch,Worker1-id,Worker2-id\n0--1,7,1\n2--4,30,1\n5--5,4,2\n6--7,30,2\n"
+    (tmp_path / "side.csv").write_text(table)
+    data = fb.FederatedData("d.npz", clients=2, holdout=0, split=fb.ByWorker("side.csv"))
+    rows = {name: own.train.rows.tolist() for name, own in load(data, 0).clients.items()}
+    assert rows == {"7": [0, 1], "30": [2, 3, 4, 6, 7]}
+    (tmp_path / "side.csv").write_text(table.replace("5--5,4,2\n", ""))
+    with pytest.raises(fb.UserError, match=r"no worker for rows such as \[5\]"):
+        load(data, 0)

@@ -36,6 +36,20 @@ def test_each_round_aligns_all_clients_on_one_fresh_sample(tapped):
     assert len(set(samples[0])) == 30
 
 
+def test_varied_alignment_images_are_the_same_at_every_client():
+    pixels = [fb.Participant("tests.toys.Pixels")]  # Its logits are its input.
+    data = replace(DIGITS, public_labels=False)
+
+    def scores(**options):
+        tap = Wiretap()
+        fit(small_fedmd(participants=pixels, **options), data, callbacks=[tap])
+        return [reply.tensors["logits"] for *_, reply in tap.of("collaborate", "score")[:3]]
+
+    plain, varied = scores(), scores(augment=fb.Augment(shift=1, flip=True))
+    assert torch.equal(varied[0], varied[1]) and torch.equal(varied[0], varied[2])
+    assert not torch.equal(varied[0], plain[0])
+
+
 def test_clients_digest_the_mean_of_their_logits(tapped):
     scores = [reply.tensors["logits"] for *_, reply in tapped[1].of("collaborate", "score")[:3]]
     _, sent, _ = tapped[1].of("collaborate", "learn")[0]

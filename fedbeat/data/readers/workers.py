@@ -18,7 +18,7 @@ def read_workers(path: Path, label_set: int, rows: int) -> np.ndarray:
         ends = [int(each) for each in re.findall(r"\d+", block)]
         require(
             len(ends) == 2 and ends[0] <= ends[1] < rows,
-            f"{path} has the block {block}. Expected one like 0--9, within the source's {rows:,} rows.",
+            f"{path} has the block {block}. Expected one like 0--9, below row {rows:,}.",
         )
         workers[ends[0] : ends[1] + 1] = worker.strip()
     missing = np.flatnonzero(workers == "")

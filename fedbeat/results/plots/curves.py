@@ -36,9 +36,8 @@ def curves_plot(comparison: Comparison, setting: str = "") -> Figure | None:
     staged = {m: rows for m, rows in longest.items() if len({row["stage"] for row in rows}) > 1}
     heights = [HEIGHT - 0.5, STRIP * len(staged)][: 1 + bool(staged)]
     figure = new_figure(sum(heights) + 0.5)
-    axes, *strip = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[
-        :, 0
-    ]
+    figure.subplots(len(heights), sharex=True, height_ratios=heights)
+    axes, *strip = figure.axes
     looks = lines(comparison)
     handles = {m: _draw_curve(axes, own, name, looks[m]) for m, own in histories.items()}
     axes.set_ylabel(f"{title(name)} (%)")
@@ -60,9 +59,12 @@ def _own_rounds(run: Run) -> History:
 def _draw_curve(axes: Axes, histories: Sequence[History], name: str, look: dict[str, Any]) -> Any:
     values = defaultdict(list)
     for rows in histories:
+        scoring, last = {row["stage"] for row in rows if name in row}, None
         for number, row in enumerate(rows, 1):
-            if name in row:
-                values[number].append(100 * row[name])
+            # A stage that never scores the classifier leaves it as it is.
+            last = row.get(name, None if row["stage"] in scoring else last)
+            if last is not None:
+                values[number].append(100 * last)
     rounds = sorted(values)
     mean = np.array([np.mean(values[each]) for each in rounds])
     band = np.array([np.std(values[each], ddof=len(values[each]) > 1) for each in rounds])

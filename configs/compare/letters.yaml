@@ -1,0 +1,9 @@
+# FedMD on letters, by phase, beside its control and the pooled bound.
+config: fedmd_letters
+methods: [FedMD]
+seeds: [1, 2, 3]
+figures:
+  - private/test_accuracy
+  - collaborate/test_accuracy
+  - control/test_accuracy
+  - pooled/test_accuracy
