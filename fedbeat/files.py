@@ -42,7 +42,7 @@ def write_text(path: Path, text: str) -> None:
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Text that would become a formula in a spreadsheet gets a leading apostrophe."""
     text = io.StringIO()
-    lines = [rows[0].keys(), *(row.values() for row in rows)] if rows else []
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)] if rows else []
     csv.writer(text).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in line]
         for line in lines

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fedbeat.cli.comparison_file import ComparisonFile
 from fedbeat.cli.experiment import Experiment
 from tests.runs import ROOT
 
@@ -42,6 +43,13 @@ def test_a_config_is_valid(config):
     Path("example.yaml").write_text(config)
     _, data, _ = Experiment(["--config", "example.yaml"]).parts
     assert data.source == "digits"
+
+
+@pytest.mark.parametrize("file", [b for b in blocks("yaml") if "\nmethods:" in b.values[0]])
+def test_a_comparison_file_is_valid(file):
+    Path("example.yaml").write_text(file)
+    cells = [Experiment(f).parts for f in ComparisonFile.read(Path("example.yaml")).flags.values()]
+    assert len({repr(cell) for cell in cells}) == len(cells) > 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

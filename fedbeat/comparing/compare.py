@@ -138,7 +138,7 @@ def _folder_name(name: str) -> str:
 
 
 def _require_same_data(cells: Mapping[tuple[str, str], Cell]) -> None:
-    first = {}
+    first: dict[str, tuple[str, dict[str, object]]] = {}
     for (method, setting), cell in cells.items():
         data = {key: each for key, each in plain(cell.data).items() if key not in OWN_DATA_OPTIONS}
         other, theirs = first.setdefault(setting, (method, data))

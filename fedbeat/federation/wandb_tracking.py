@@ -108,7 +108,7 @@ def _media(run: Run) -> dict[str, Any]:
 def _table(rows: list[dict[str, Any]]) -> Any:
     import wandb
 
-    columns = list(rows[0]) if rows else []
+    columns: list[str | int] = list(rows[0]) if rows else []
     return wandb.Table(columns=columns, data=[list(row.values()) for row in rows])
 
 

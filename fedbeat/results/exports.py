@@ -49,7 +49,9 @@ def tables(comparison: Comparison, by_client: bool = True) -> Iterator[Table]:
             for column, scores in enumerate(columns, 1)
             if is_score(figure) and method == _winner(scores, comparison.bounds)
         }
-        values = [[spread(figure, each and each.value, seeds) for each in row] for row in cells]
+        values = [
+            [spread(figure, each.value if each else None, seeds) for each in row] for row in cells
+        ]
         caption = f"{title(figure)}{unit}, {how}"
         yield Table(caption[0].upper() + caption[1:], header, _named(names, values), best)
         if figure == comparison.figures[0] and any(each and each.lead for r in cells for each in r):

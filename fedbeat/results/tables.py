@@ -41,7 +41,7 @@ def print_comparison(comparison: Comparison) -> None:
         rows = []
         for method in comparison.methods:
             own = {figure: scores.get(method) for figure, scores in columns.items()}
-            values = [spread(figure, each and each.value, seeds) for figure, each in own.items()]
+            values = [spread(name, s.value if s else None, seeds) for name, s in own.items()]
             rows.append([method, *values, lead(figures[0], own[figures[0]])])
         print_table([setting or "method", *map(title, figures), "paired difference"], rows)
     print(f"Mean ± deviation over {seeds} seeds." if seeds > 1 else "One seed.", "Shares are in %.")

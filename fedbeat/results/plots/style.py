@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from fedbeat.results.comparison import Comparison
 
 # Okabe and Ito's colours, which stay apart under colour blindness, and a few more.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
-COLOURS += ("#999933", "#44aa99")
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+COLOURS += ["#332288", "#882255", "#999933", "#44aa99"]
 GREYS = ("#111111", "#555555", "#888888", "#b0b0b0")
 WIDTH, HEIGHT = 4.8, 3.1
 LONGEST_NAME = 22

@@ -14,7 +14,8 @@ LABELLED = (0.3, 0.5, 0.65, 0.8)
 @styled
 def threshold_plot(comparison: Comparison, setting: str = "") -> Figure | None:
     """A curve per method, over all seeds. Without true labels, the count alone."""
-    figure, looks, handles, drawn = new_figure(2.8), lines(comparison), {}, []
+    figure, looks, handles = new_figure(2.8), lines(comparison), {}
+    drawn: list[np.ndarray] = []
     axes = figure.subplots()
     for method in comparison.methods:
         seeds = [entry.run.arrays for entry in comparison.started(method, setting)]
@@ -35,8 +36,9 @@ def threshold_plot(comparison: Comparison, setting: str = "") -> Figure | None:
         (handles[method],) = axes.plot(*points, marker="o", markersize=2.5, **looks[method])
         for threshold, x, y in zip(thresholds[enough], *points, strict=True):
             if threshold in LABELLED:
-                label = {"xytext": (3, 3), "textcoords": "offset points", "size": 7}
-                axes.annotate(f"τ {threshold:g}", (x, y), color=looks[method]["color"], **label)
+                axes.text(
+                    x, y, f" τ {threshold:g}", color=looks[method]["color"], size=7, va="bottom"
+                )
         axes.set(xlabel="samples extracted", ylabel="pseudo-labels right (%)")
     if not handles:
         return None
