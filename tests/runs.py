@@ -6,11 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.federation.client import Workplace
+from fedbeat.federation.speedups import Speedups
 
 ROOT = Path(__file__).parent.parent
+GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def fit(method, data, network=None, callbacks=None, trainer=None, **options):
@@ -18,9 +22,14 @@ def fit(method, data, network=None, callbacks=None, trainer=None, **options):
     return fb.FederatedTrainer(**settings).fit(method, data, network, **options)
 
 
+def workplace_of(population, description):
+    fabric = fb.FederatedTrainer("cpu").fabric
+    return Workplace(fabric, Speedups(fabric.device), population, description, Path(), 0)
+
+
 def small_fedbeat(**options):
     plan = fb.Plan(rounds=3, batch_size=16, lr=0.03)
-    defaults = {"warmup": plan, "estimate": plan, "correct": plan, "threshold": 0.2, "ensemble": 2}
+    defaults = {"warmup": plan, "estimate": plan, "correct": plan, "threshold": 0.12, "ensemble": 2}
     return fb.FedBeat(**{**defaults, **options})
 
 
@@ -59,10 +68,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def start(*arguments, program=("-m", "fedbeat")):
+def start(*arguments, program=("-m", "fedbeat"), within=()):
     """Start the real command in a process group of its own."""
     return subprocess.Popen(
-        [sys.executable, *program, *map(str, arguments)],
+        [*within, sys.executable, *program, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(ROOT)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -13,7 +13,7 @@ from torch import nn
 
 import fedbeat
 from fedbeat.blueprint import FROM_DATA, Blueprint
-from fedbeat.cli.configs import find_config
+from fedbeat.cli.arguments import resolved
 from fedbeat.data.federated import FederatedData
 from fedbeat.data.noise import Noise
 from fedbeat.data.splits import Split
@@ -54,12 +54,17 @@ class Experiment(LightningCLI):
     trainer: Any
 
     def __init__(self, arguments: Sequence[str], method: str = "FedBeat", **about: str) -> None:
-        self._arguments, self._default_method = _with_config_paths(arguments), method
+        self._arguments, self._default_method = resolved(arguments), method
         try:
             super().__init__(
                 trainer_class=FederatedTrainer,  # type: ignore[arg-type]
                 parser_class=Parser,
-                parser_kwargs={"dump_header": None, "exit_on_error": False, **about},
+                parser_kwargs={
+                    "dump_header": None,
+                    "exit_on_error": False,
+                    "allow_abbrev": False,
+                    **about,
+                },
                 run=False,
                 save_config_callback=None,
                 auto_configure_optimizers=False,
@@ -125,17 +130,6 @@ def make_trainer(options: dict[str, Any]) -> FederatedTrainer:
 def _blueprint(given: Namespace | dict[str, Any]) -> Blueprint:
     spec = given.as_dict() if isinstance(given, Namespace) else given
     return Blueprint(spec["class_path"], **spec.get("init_args", {}), **spec.get("dict_kwargs", {}))
-
-
-def _with_config_paths(arguments: Sequence[str]) -> list[str]:
-    resolved: list[str] = []
-    for argument in arguments:
-        if argument.startswith("--config="):
-            resolved.append("--config")
-            argument = argument.removeprefix("--config=")
-        is_config = resolved[-1:] in (["--config"], ["-c"])
-        resolved.append(str(find_config(argument)) if is_config else argument)
-    return resolved
 
 
 def _names_of(kind: type) -> str:

@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS
 from fedbeat.errors import require
@@ -53,17 +54,12 @@ def _stored_config(arguments: list[str]) -> list[str]:
     )
     parser.add_argument("--run_dir", nargs="?")
     parser.add_argument("--from_run", nargs="?")
-    flags = [part for argument in arguments for part in _split(argument)]
-    given, _ = parser.parse_known_args(flags)
+    given, _ = parser.parse_known_args(list(split(arguments)))
     if given.own:
         return []
     if given.run_dir and (Path(given.run_dir) / "config.yaml").exists():
         return _config_of(given.run_dir)
     return _config_of(given.from_run) if given.from_run else []
-
-
-def _split(argument: str) -> list[str]:
-    return argument.split("=", 1) if argument.startswith("--") else [argument]
 
 
 def _config_of(run_dir: str) -> list[str]:

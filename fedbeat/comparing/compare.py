@@ -77,7 +77,7 @@ def run_cells(
     _require_same_data(cells)
     trainers = [cell.trainer() for cell in cells.values()]
     require(
-        all(trainer.processes == 1 for trainer in trainers),
+        all(trainer.devices.asked in (None, 1) for trainer in trainers),
         "In a comparison each run gets one device. Leave out trainer.devices, and set workers.",
     )
     schedule = Schedule.of(trials)

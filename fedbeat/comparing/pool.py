@@ -18,6 +18,7 @@ import torch
 from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Trial
 from fedbeat.errors import UserError
+from fedbeat.federation.devices import cores
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,21 @@ def run_all(
 ) -> Iterator[tuple[Trial, Outcome]]:
     """Run the waiting trials, and yield each as it ends. By default all cores or GPUs work."""
     gpus = _visible_gpus() if on_gpus else []
-    count = min(workers or len(gpus) or torch.get_num_threads(), len(schedule.waiting))
-    threads = max(1, torch.get_num_threads() // max(count, 1))
+    count = min(workers or len(gpus) or cores(), len(schedule.waiting))
     if count <= 1:
         while taken := schedule.take():
-            yield taken[0], _attempt(*taken, threads)
+            yield taken[0], _attempt(*taken)
             schedule.running.clear()
         return
     places = [{"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} if gpus else {} for i in range(count)]
+    threads = max(1, cores() // count)
     slots = [_Slot({**place, "OMP_NUM_THREADS": str(threads)}) for place in places]
     busy: dict[Future[Outcome], tuple[_Slot, Trial]] = {}
     try:
         while schedule.waiting or busy:
             for slot in set(slots) - {slot for slot, _ in busy.values()}:
                 if taken := schedule.take():
-                    busy[slot.submit(*taken, threads)] = slot, taken[0]
+                    busy[slot.submit(*taken)] = slot, taken[0]
             # A shared stage may end, and free a waiting trial, while no whole run does.
             for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
                 slot, trial = busy.pop(future)
@@ -65,11 +66,11 @@ class _Slot:
         self._environment = environment
         self._executor: loky.ProcessPoolExecutor | None = None
 
-    def submit(self, trial: Trial, donor: Path | None, threads: int) -> Future[Outcome]:
+    def submit(self, trial: Trial, donor: Path | None) -> Future[Outcome]:
         self._executor = self._executor or loky.ProcessPoolExecutor(
             1, initializer=_follow, initargs=(os.getpid(),), env=self._environment
         )
-        return self._executor.submit(_attempt, trial, donor, threads)
+        return self._executor.submit(_attempt, trial, donor)
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
         try:
@@ -84,14 +85,14 @@ class _Slot:
             self._executor = None
 
 
-def _attempt(trial: Trial, donor: Path | None, threads: int) -> Outcome:
+def _attempt(trial: Trial, donor: Path | None) -> Outcome:
     logger, kept = logging.getLogger("fedbeat"), BufferingHandler(capacity=10_000)
     kept.setLevel(logging.WARNING)
     before = logger.handlers, logger.propagate
     logger.handlers, logger.propagate = [kept], False
     error = None
     try:
-        trial.run(donor, threads)
+        trial.run(donor)
     except UserError as mistake:
         error = str(mistake)
     except Exception:  # A user's method may fail in any way, and the others must go on.

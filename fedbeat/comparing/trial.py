@@ -34,9 +34,9 @@ class Trial:
         names = (self.labels["method"], self.labels["setting"], f"seed {self.seed}")
         return ", ".join(filter(None, names))
 
-    def run(self, donor: Path | None, threads: int | None) -> Run:
+    def run(self, donor: Path | None) -> Run:
         trainer = self.cell.trainer()
-        trainer.progress, trainer.threads = False, trainer.threads or threads
+        trainer.progress = False
         parts = self.cell.method, self.cell.data, self.cell.network
         return trainer.fit(
             *parts, seed=self.seed, run_dir=self.path, from_run=donor, labels=self.labels

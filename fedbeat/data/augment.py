@@ -35,4 +35,5 @@ class Augment:
         if self.flip:
             xs = torch.where(torch.rand(count, 1, generator=random) < 0.5, xs.flip(1), xs)
         padded = pad(images, (0, 0, *[self.shift] * 4))
-        return padded[torch.arange(count)[:, None, None], ys[:, :, None], xs[:, None, :]]
+        index = torch.arange(count)[:, None, None], ys[:, :, None], xs[:, None, :]
+        return padded[tuple(each.to(images.device, non_blocking=True) for each in index)]

@@ -63,15 +63,18 @@ class Description:
         """Turn a batch as `Inputs.take` gives it into what a network takes."""
         if self.kind == "text":
             return raw
-        mean, deviation = (each.to(raw.device) for each in self._scaling)
+        if raw.device not in self._scaling:
+            scaling = torch.tensor([self.mean, self.deviation], device=raw.device)
+            self._scaling[raw.device] = scaling.unbind()
+        mean, deviation = self._scaling[raw.device]
         if self.kind == "vector":
             return (raw - mean) / deviation
         images = raw.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         return (images - mean[:, None, None]).div_(deviation[:, None, None])
 
     @cached_property
-    def _scaling(self) -> tuple[Tensor, Tensor]:
-        return torch.tensor(self.mean), torch.tensor(self.deviation)
+    def _scaling(self) -> dict[torch.device, tuple[Tensor, ...]]:
+        return {}
 
 
 def moments(samples: Samples) -> tuple[list[float], list[float]]:

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from fedbeat.data.inputs import Inputs
+from fedbeat.data.inputs import Inputs, Tokens
+
+# Texts are sorted by length among this many batches' worth, which saves most of the padding.
+BATCHES_SORTED = 16
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,21 @@ class Samples:
         if len(self) == 0:
             return
         order = torch.randperm(len(self), generator=random).repeat(2 if len(self) == 1 else 1)
-        cuts = list(range(size, len(order) - 1, size))
-        for index in order.tensor_split(cuts):
-            yield self[index]._batch()
+        shuffled = self[order]
+        spans = list(pairwise([0, *range(size, len(order) - 1, size), len(order)]))
+        if (by_length := shuffled.by_length(within=BATCHES_SORTED * size)) is not None:
+            shuffled = shuffled[by_length]
+            spans = [spans[index] for index in torch.randperm(len(spans), generator=random)]
+        for start, end in spans:
+            yield shuffled[start:end]._batch()
+
+    def by_length(self, within: int | None = None) -> Tensor | None:
+        """For texts, the order that sorts them by length, all or in groups of `within`."""
+        if not isinstance(self.inputs, Tokens):
+            return None
+        lengths = self.inputs.starts[self.rows + 1] - self.inputs.starts[self.rows]
+        groups = torch.arange(len(self)) // (within or len(self))
+        return (groups * (lengths.max() + 1) + lengths).argsort(stable=True)
 
     def _batch(self) -> tuple[Tensor, ...]:
         return (self.inputs.take(self.rows), *self.targets)

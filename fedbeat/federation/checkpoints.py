@@ -21,6 +21,15 @@ def save(path: Path, content: Mapping[str, Any]) -> None:
         torch.save({**content, **stamps}, file)
 
 
+def snapshot(content: Any) -> Any:
+    """A copy on the CPU, which later rounds cannot change."""
+    if isinstance(content, torch.Tensor):
+        return content.detach().to("cpu", copy=True)
+    if isinstance(content, Mapping):
+        return {name: snapshot(each) for name, each in content.items()}
+    return type(content)(map(snapshot, content)) if type(content) in (list, tuple) else content
+
+
 def load(path: Path, device: torch.device | None = None) -> dict[str, Any]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)

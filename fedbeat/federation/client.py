@@ -20,6 +20,7 @@ from fedbeat.federation.figures import accumulate
 from fedbeat.federation.message import Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.private import FINAL, PrivateState
+from fedbeat.federation.speedups import Speedups
 from fedbeat.seeding import generator, seeded
 
 M = TypeVar("M", bound=nn.Module)
@@ -32,6 +33,7 @@ class Workplace:
     """What all the clients of one worker have in common."""
 
     fabric: ClientFabric
+    speedups: Speedups
     population: Population
     description: Description
     run_dir: Path
@@ -108,8 +110,9 @@ class Client:
         The optimiser is new unless `optimizer_state` carries on an earlier
         `optimizer.state_dict()["state"]`.
         """
-        fabric = self._workplace.fabric
-        self._place(module).train()
+        fabric, samples = self._workplace.fabric, self._workplace.speedups.samples(samples)
+        self._workplace.speedups.module(module)
+        module.train()
         module.fabric = fabric
         optimizer = self._optimizer(module, plan, optimizer_state)
         passes = range(plan.epochs_for(self.description))
@@ -138,11 +141,17 @@ class Client:
         """`module(x)`, or `step(x, *targets)`, for all samples in order: float32, on the CPU."""
         if len(samples) == 0:
             return torch.empty(0, self.description.num_classes)
-        self._place(module).eval()
+        speedups = self._workplace.speedups
+        speedups.module(module)
+        module.eval()
+        order = samples.by_length()
+        ordered = speedups.samples(samples if order is None else samples[order])
         with self._workplace.fabric.autocast():
-            batches = map(self._batch, samples.batches(PREDICT_BATCH))
-            outputs = [step(*batch) if step else module(batch[0]) for batch in batches]
-        return torch.cat(outputs).float().cpu()
+            batches = map(self._batch, ordered.batches(PREDICT_BATCH))
+            # A copy of each, since CUDA graphs write every output to the same memory.
+            parts = [(step(*batch) if step else module(batch[0])).clone() for batch in batches]
+        outputs = torch.cat(parts).float().cpu()
+        return outputs if order is None else outputs[order.argsort()]
 
     def report(self, name: str, total: Tensor | float, count: Tensor | float | None = None) -> None:
         """Add to a figure in the logs: all totals over all counts, or with no count, their sum."""
@@ -168,12 +177,8 @@ class Client:
             for name, pair in self._counts.items()
         }
 
-    def _place(self, module: M) -> M:
-        fabric = self._workplace.fabric
-        return module if fabric.device.type == "cpu" else module.to(fabric.device)
-
     def _batch(self, raw: tuple[Tensor, ...], augment: bool = False) -> tuple[Tensor, ...]:
-        x, *targets = (each.to(self._workplace.fabric.device, non_blocking=True) for each in raw)
+        x, *targets = map(self._workplace.speedups.move, raw)
         if augment and self._workplace.population.augment:
             x = self._workplace.population.augment(x, self.random)
         return (self.description.prepare(x), *targets)

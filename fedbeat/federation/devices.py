@@ -2,18 +2,27 @@
 
 import os
 import socket
+import sys
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
+import loky
 import torch
 import torch.distributed as dist
 from lightning import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from lightning.fabric.strategies import DDPStrategy
 from torch import Tensor
 
-from fedbeat.errors import UserError, require
+from fedbeat.errors import UserError, require, require_at_least
+
+Launch = Literal["auto", "fork", "ddp"]
 
 PRECISIONS = {
     **dict.fromkeys(("32", "32-true"), "32-true"),
@@ -35,10 +44,24 @@ class ClientFabric(Fabric):
 
 
 class Workers(DDPStrategy):
-    """One process per device, joined by gloo. No module is wrapped, so no gradient is shared."""
+    """Processes joined by gloo, some to each device. No gradient is shared: nothing is wrapped."""
 
-    def __init__(self) -> None:
+    def __init__(self, per_device: int, launches: bool = True) -> None:
+        self._per_device, self.launches = per_device, launches
         super().__init__(process_group_backend="gloo", timeout=PATIENCE)
+
+    def _configure_launcher(self) -> None:
+        """In a notebook, Lightning refuses any strategy that has one, even if it is never used."""
+        if self.launches:
+            super()._configure_launcher()
+
+    @property
+    def parallel_devices(self) -> list[torch.device] | None:
+        return self._parallel_devices
+
+    @parallel_devices.setter
+    def parallel_devices(self, devices: list[torch.device] | None) -> None:
+        self._parallel_devices = devices and list(devices) * self._per_device
 
     def setup_environment(self) -> None:
         cluster = self.cluster_environment
@@ -57,30 +80,83 @@ class Workers(DDPStrategy):
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
 
 
-def make_fabric(
-    accelerator: str, devices: int | str | list[int], num_nodes: int, precision: str | int
-) -> ClientFabric:
-    require(
-        str(precision) in PRECISIONS,
-        f"precision must be 32-true, bf16-mixed or 16-mixed, not {precision}.",
+class Devices:
+    """Where a run's work goes. The arguments are those of `FederatedTrainer`.
+
+    Attributes:
+        fabric: With forked workers, it is that of one device, and each fork has a copy.
+        asked: How many processes the options ask for, on all machines. None leaves it open.
+    """
+
+    def __init__(
+        self,
+        accelerator: str,
+        devices: int | str | list[int],
+        num_nodes: int,
+        precision: str | int,
+        strategy: Launch,
+        workers_per_device: int,
+        threads: int | None,
+    ) -> None:
+        require(
+            str(precision) in PRECISIONS,
+            f"precision must be 32-true, bf16-mixed or 16-mixed, not {precision}.",
+        )
+        require(strategy in ("auto", "fork", "ddp"), "trainer.strategy is auto, fork or ddp.")
+        require_at_least("trainer.workers_per_device", workers_per_device, 1)
+        require_at_least("trainer.threads", threads, 1)
+        self.precision, self._threads = PRECISIONS[str(precision)], threads
+        options = {"accelerator": accelerator, "precision": self.precision}
+        count = 1 if devices == "auto" else devices
+        spread = partial(_fabric, devices=count, num_nodes=num_nodes, **options)
+        trial = Workers(workers_per_device, launches=False)
+        device = spread(strategy=trial).device
+        self._here = trial.num_processes
+        processes = self._here * num_nodes
+        self.asked = None if devices == "auto" and processes == 1 else processes
+        possible = device.type == "cpu" and num_nodes == 1 and _can_fork()
+        require(
+            possible or strategy != "fork",
+            "trainer.strategy fork needs Linux, one machine with no GPU, and no torchrun or SLURM.",
+        )
+        self.forks = possible and strategy != "ddp"
+        if self.forks or processes == 1:
+            self.fabric = _fabric(devices=1 if self.forks else count, **options)
+        else:
+            self.fabric = spread(strategy=Workers(workers_per_device))
+
+    def layout(self, clients: int) -> tuple[int, int]:
+        """The processes on this machine, and the threads of each."""
+        processes = self._here
+        if self.forks and self.asked is None:
+            processes = max(1, min(cores() // (self._threads or 1), clients))
+        # Under torchrun, OMP_NUM_THREADS is one process's share already.
+        is_share = "OMP_NUM_THREADS" in os.environ and not self.forks
+        return processes, self._threads or max(1, cores() // (1 if is_share else processes))
+
+    @property
+    def is_first(self) -> bool:
+        cluster = getattr(self.fabric.strategy, "cluster_environment", None)
+        return cluster is None or cluster.node_rank() == cluster.local_rank() == 0
+
+
+def cores() -> int:
+    """The cores that torch would use, within any limit that a container sets."""
+    return min(torch.get_num_threads(), loky.cpu_count())
+
+
+def _can_fork() -> bool:
+    """With a GPU in sight, autograd keeps threads that a fork would lack."""
+    is_job_step = TorchElasticEnvironment.detect() or (
+        SLURMEnvironment.detect() and os.environ["SLURM_NTASKS"] != "1"
     )
-    options: dict[str, Any] = {
-        "accelerator": accelerator,
-        "devices": devices,
-        "num_nodes": num_nodes,
-        "precision": PRECISIONS[str(precision)],
-    }
+    return sys.platform == "linux" and not torch.cuda.device_count() and not is_job_step
+
+
+def _fabric(**options: Any) -> ClientFabric:
     try:
-        alone = devices in (1, "1") and num_nodes == 1
-        fabric = ClientFabric(strategy="auto" if alone else Workers(), **options)
+        fabric = ClientFabric(**options)
     except Exception as error:  # Lightning refuses options with several unrelated types.
         raise UserError(f"Cannot use the devices that --trainer asks for: {error}") from error
     fabric.logged = {}
     return fabric
-
-
-def default_threads(fabric: Fabric) -> int:
-    """The processor's threads, shared among this machine's workers, unless the user set them."""
-    if "OMP_NUM_THREADS" in os.environ:
-        return torch.get_num_threads()
-    return max(1, torch.get_num_threads() // getattr(fabric.strategy, "num_processes", 1))

@@ -17,6 +17,7 @@ from fedbeat.federation.figures import Figures
 from fedbeat.federation.history import TRAFFIC, History
 from fedbeat.federation.private import PrivateState
 from fedbeat.federation.stage import Stage
+from fedbeat.federation.writer import Writer
 from fedbeat.files import write_json, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.settings import differences, with_absolute_paths
@@ -56,7 +57,7 @@ class RunFolder:
     ) -> None:
         self.path, self.config, self.data = path, config, data
         self.stages = {stage.name: stage for stage in stages}
-        self.run = Run(path)
+        self.run, self.writer = Run(path), Writer()
         require(len(self.stages) == len(stages), "The method has two stages of the same name.")
 
     def is_finished(self, stage: str) -> bool:
@@ -137,8 +138,8 @@ class RunFolder:
         rows = [row for row in rows if row["round"] <= counted.get(row["stage"], 0)]
         if donor is not None:
             rows += [row for row in donor.metrics if row["stage"] in copies]
-        self.history = History(self.path / "metrics.csv", rows)
-        self.history.write()
+        self.history = History(rows)
+        write_text(self.path / "metrics.csv", self.history.text)
         self._tidy()
         for name in copies:
             assert donor is not None
@@ -158,14 +159,23 @@ class RunFolder:
         return self.stages[stage].state_type(**saved["state"])
 
     def commit_round(self, row: Mapping[str, Any], state: Any, figures: Figures) -> None:
+        """Hand the round to the writer. The round before it is on disk when this returns."""
+        self.writer.wait()
         self.history.append(row)
-        content = {"round": row["round"], "state": vars(state), "figures": vars(figures)}
-        checkpoints.save(self.path / row["stage"] / "last.ckpt", content)
+        metrics, state = self.history.text, checkpoints.snapshot(vars(state))
+        content = {"round": row["round"], "state": state, "figures": vars(figures)}
+
+        def write() -> None:
+            write_text(self.path / "metrics.csv", metrics)
+            checkpoints.save(self.path / row["stage"] / "last.ckpt", content)
+
+        self.writer.start(write)
 
     def commit_stage(
         self, stage: Stage[Any], state: Any, module: Mapping[str, Any], figures: Figures
     ) -> None:
         """`figures` are those of the last round, but for what was measured after it."""
+        self.writer.wait()
         totals = {name: self.history.total(stage.name, name) for name in ("seconds", *TRAFFIC)}
         details = {
             "format_version": FORMAT_VERSION,

@@ -3,10 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-from fedbeat.files import write_text
 
 Row = Mapping[str, Any]
 
@@ -15,10 +12,10 @@ TRAFFIC = ("bytes_down", "bytes_up")
 
 
 class History:
-    """The rows so far. The file is replaced whole, but an old row is formatted only once."""
+    """The rows so far. Each is formatted once, unless a later one adds a column."""
 
-    def __init__(self, path: Path, rows: list[dict[str, Any]]) -> None:
-        self.path, self.rows = path, rows
+    def __init__(self, rows: list[dict[str, Any]]) -> None:
+        self.rows = rows
         self._format_all()
 
     def append(self, row: Row) -> None:
@@ -27,10 +24,10 @@ class History:
             self._writer.writerow(row)
         else:
             self._format_all()
-        self.write()
 
-    def write(self) -> None:
-        write_text(self.path, self._text.getvalue())
+    @property
+    def text(self) -> str:
+        return self._text.getvalue()
 
     def total(self, stage: str, column: str) -> float:
         return sum(row.get(column, 0) for row in self.rows if row["stage"] == stage)

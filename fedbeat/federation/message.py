@@ -1,7 +1,7 @@
 """All that passes between the server and a client."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -34,15 +34,22 @@ class Message:
         return sum(each.nbytes for each in self.tensors.values()) + len(json.dumps(self.scalars))
 
 
-def pack(message: Message) -> tuple[bytes, Tensor]:
-    """A JSON header, and the tensors' bytes end to end. Nothing is pickled."""
+def pack(message: Message, room: Callable[[int], Tensor] | None = None) -> tuple[bytes, Tensor]:
+    """A JSON header, and the tensors' bytes end to end. Nothing is pickled.
+
+    `room(size)` gives the memory for those bytes.
+    """
     tensors = message.tensors
     layout = [[name, str(each.dtype), each.shape] for name, each in tensors.items()]
     header = json.dumps([layout, message.scalars]).encode()
     # Widest elements first, so that each tensor starts at a multiple of its element size.
     ordered = sorted(tensors.values(), key=lambda each: -each.itemsize)
-    parts = [each.contiguous().view(-1).view(torch.uint8).cpu() for each in ordered if each.numel()]
-    return header, torch.cat(parts) if parts else torch.empty(0, dtype=torch.uint8)
+    parts = [each.contiguous().view(-1).view(torch.uint8) for each in ordered if each.numel()]
+    if not parts:
+        return header, torch.empty(0, dtype=torch.uint8)
+    if len({part.device for part in parts}) > 1:
+        parts = [part.cpu() for part in parts]
+    return header, torch.cat(parts, out=room(sum(map(len, parts))) if room else None).cpu()
 
 
 def unpack(header: bytes, body: Tensor) -> Message:

@@ -38,10 +38,13 @@ class PrivateState:
         return checkpoints.load(earlier[max(earlier)]) if earlier else None
 
     def save(self, now: tuple[int, int], content: Mapping[str, Any]) -> None:
-        """Write a version, and keep of the others those that this round may go back to."""
+        """Write a version, and keep of the others those that a resumed run may go back to.
+
+        The server may still be writing the round before this one, so that need not count yet.
+        """
         checkpoints.save(self.folder / f"round-{now[0]}.{now[1]}.ckpt", content)
         versions = self._versions()
-        committed = max((moment for moment in versions if moment[0] < now[0]), default=(0, 0))
+        committed = max((moment for moment in versions if moment[0] < now[0] - 1), default=(0, 0))
         for moment, path in versions.items():
             if not committed <= moment <= now:
                 path.unlink(missing_ok=True)

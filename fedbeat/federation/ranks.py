@@ -2,104 +2,97 @@
 
 import heapq
 import os
-import signal
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
+from typing import Protocol
 
-import torch
-import torch.distributed as dist
-
-from fedbeat.federation.message import Message, pack, unpack
+from fedbeat.errors import UserError
+from fedbeat.federation.message import Message
 from fedbeat.federation.worker import Call, Visit, Worker
 
-# How many replies a worker may have ready before it waits for the server. This bounds memory.
+# How many messages may be on their way over a link before the sender waits. This bounds memory.
 HEAD_START = 4
+
+
+class Link(Protocol):
+    """Messages to and from one other process, in order. If that is gone, `ConnectionError`."""
+
+    def send(self, message: Message) -> None: ...
+
+    def receive(self) -> Message: ...
+
+    def flush(self) -> None:
+        """Wait until what was sent needs nothing more from this process."""
 
 
 class Ranks:
     """The server's end. Replies come in the order of the visits, whichever rank made them."""
 
-    def __init__(self, worker: Worker, device: torch.device) -> None:
-        self._worker, self._device = worker, device
+    def __init__(self, worker: Worker, links: Sequence[Link]) -> None:
+        self._worker, self._links = worker, dict(enumerate(links, 1))
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        owners = balance([visit.size for visit in visits], dist.get_world_size())
+        owners = balance([visit.size for visit in visits], 1 + len(self._links))
         shares: dict[int, list[Visit]] = {0: []}
         for visit, owner in zip(visits, owners, strict=True):
             shares.setdefault(owner, []).append(visit)
         own = self._worker.deliver(call, shares.pop(0))
-        for rank, share in shares.items():
-            _send_orders(call, share, rank)
         ready: deque[Message] = deque()
-        for owner in owners:
-            # Stay one visit ahead, so as not to sit idle while another rank finishes.
-            if not ready and (reply := next(own, None)):
-                ready.append(reply)
-            yield ready.popleft() if owner == 0 else _receive(owner, self._device)
+        try:
+            for rank, share in shares.items():
+                _send_orders(call, share, self._links[rank])
+            for owner in owners:
+                # Stay one visit ahead, so as not to sit idle while another rank finishes.
+                if not ready and (reply := next(own, None)):
+                    ready.append(reply)
+                yield ready.popleft() if owner == 0 else self._links[owner].receive()
+        except ConnectionError as error:
+            raise UserError(
+                "A worker process died, perhaps for lack of memory. Every finished round is kept: "
+                "resume, if need be with fewer --trainer.devices."
+            ) from error
+
+    def dismiss(self) -> None:
+        """Let the other ranks return from `serve`."""
+        for link in self._links.values():
+            link.send(Message())
+            link.flush()
 
 
-def serve(worker: Worker, device: torch.device) -> None:
+def serve(worker: Worker, link: Link) -> None:
     """Answer the server's calls until it says that the run is over."""
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
     try:
-        while orders := _receive(0, device).scalars:
-            messages = [_receive(0, device) for _ in range(orders["messages"])]
-            pending: deque[list[dist.Work]] = deque()
+        while orders := link.receive().scalars:
+            messages = [link.receive() for _ in range(orders["messages"])]
             for recipient, index in orders["visits"]:
-                reply = worker.answer(Call(*orders["call"]), recipient, messages[index])
-                pending.append(_send(reply, 0))
-                if len(pending) > HEAD_START:
-                    _wait(pending.popleft())
-            _wait([work for works in pending for work in works])
-    except RuntimeError:
+                link.send(worker.answer(Call(*orders["call"]), recipient, messages[index]))
+            link.flush()
+    except ConnectionError:
         os._exit(0)  # The server is gone, and has told the user why. Tasks' errors never get here.
-    signal.signal(signal.SIGINT, handler)
-
-
-def dismiss() -> None:
-    """Let the other ranks return from `serve`."""
-    for rank in range(1, dist.get_world_size()):
-        _wait(_send(Message(), rank))
 
 
 def balance(sizes: Sequence[int], workers: int) -> list[int]:
-    """Give each job in turn to the worker with the least work so far."""
-    loads, owners = [(0, worker) for worker in range(workers)], []
+    """Give each job in turn to the worker with the least work so far.
+
+    In a tie, rank 0 comes last, since it has the server's work as well.
+    """
+    if len(sizes) == 1:
+        return [0]
+    loads, owners = [(0, turn) for turn in range(workers)], []
     for size in sizes:
-        load, worker = loads[0]
-        heapq.heapreplace(loads, (load + size, worker))
-        owners.append(worker)
+        load, turn = loads[0]
+        heapq.heapreplace(loads, (load + size, turn))
+        owners.append((turn + 1) % workers)
     return owners
 
 
-def _send_orders(call: Call, visits: Sequence[Visit], rank: int) -> None:
+def _send_orders(call: Call, visits: Sequence[Visit], link: Link) -> None:
     """A message that several clients share travels once."""
     messages = {id(visit.message): visit.message for visit in visits}
     position = {key: index for index, key in enumerate(messages)}
     listed = [[visit.recipient, position[id(visit.message)]] for visit in visits]
     orders = Message(scalars={"call": astuple(call), "visits": listed, "messages": len(messages)})
     for message in (orders, *messages.values()):
-        _wait(_send(message, rank))
-
-
-def _send(message: Message, rank: int) -> list[dist.Work]:
-    header, body = pack(message)
-    sizes = torch.tensor([len(header), len(body)])
-    parts = sizes, torch.frombuffer(bytearray(header), dtype=torch.uint8), body
-    return [work for part in parts if len(part) and (work := dist.isend(part, rank))]
-
-
-def _receive(rank: int, device: torch.device) -> Message:
-    sizes = torch.empty(2, dtype=torch.int64)
-    dist.recv(sizes, rank)
-    header, body = (torch.empty(size, dtype=torch.uint8) for size in sizes.tolist())
-    for part in (header, body):
-        if len(part):
-            dist.recv(part, rank)
-    return unpack(header.numpy().tobytes(), body.to(device))
-
-
-def _wait(works: Sequence[dist.Work]) -> None:
-    for work in works:
-        work.wait()
+        link.send(message)
+    link.flush()

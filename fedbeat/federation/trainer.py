@@ -1,6 +1,7 @@
 """The one loop that runs every method."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,17 +17,20 @@ from fedbeat.blueprint import Buildable
 from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
 from fedbeat.errors import require, require_at_least
-from fedbeat.federation import ranks
 from fedbeat.federation.allocator import keep_freed_memory
 from fedbeat.federation.callbacks import call, checked
 from fedbeat.federation.client import Workplace
-from fedbeat.federation.devices import PRECISIONS, default_threads, make_fabric
+from fedbeat.federation.devices import Devices, Launch
 from fedbeat.federation.figures import Figures
 from fedbeat.federation.folder import RunFolder, locked
+from fedbeat.federation.forks import forked
+from fedbeat.federation.gloo import GlooLink
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage, score_stages
 from fedbeat.federation.progress import ProgressDisplay
+from fedbeat.federation.ranks import Ranks, serve
 from fedbeat.federation.server import Federation
+from fedbeat.federation.speedups import Speedups
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.tracking import Tracker
 from fedbeat.federation.wandb_tracking import WandbTracker
@@ -40,6 +44,7 @@ class FederatedTrainer:
     Args:
         accelerator: As in Lightning: auto, cpu, gpu, mps.
         devices: As in Lightning. Each device gets a process, which takes a share of the clients.
+            With auto, that is every core of a CPU, or one GPU.
         num_nodes: The number of machines. They must share the run folder.
         precision: 32-true, bf16-mixed or 16-mixed.
         logger: Lightning loggers, such as WandbLogger. True means W&B. metrics.csv is always kept.
@@ -49,12 +54,18 @@ class FederatedTrainer:
         evaluate_every: Score the model after every so many rounds, and after a stage's last.
         min_replies: An exchange with fewer good replies than this stops the run.
         progress: Show progress.
+        strategy: How processes start: by `fork`, which is for CPUs on Linux, or by running the
+            command again, as Lightning's `ddp` does. By default they are forked where they can be.
+        workers_per_device: With more than one, several clients train on a GPU at once.
+        compile: Pass networks through `torch.compile`. A dict holds its arguments, such as
+            `{mode: reduce-overhead}` for CUDA graphs.
+        data_on_device: Keep all images or vectors on the device, and make batches there.
     """
 
     def __init__(
         self,
         accelerator: str = "auto",
-        devices: int | list[int] | str = 1,
+        devices: int | list[int] | str = "auto",
         num_nodes: int = 1,
         precision: str | int = "32-true",
         logger: Logger | list[Logger] | bool | None = None,
@@ -63,26 +74,27 @@ class FederatedTrainer:
         evaluate_every: int = 1,
         min_replies: int = 1,
         progress: bool = True,
+        strategy: Launch = "auto",
+        workers_per_device: int = 1,
+        compile: bool | dict[str, Any] = False,
+        data_on_device: bool = False,
     ) -> None:
-        require_at_least("trainer.threads", threads, 1)
         require_at_least("trainer.evaluate_every", evaluate_every, 1)
         require_at_least("trainer.min_replies", min_replies, 1)
-        self.fabric = make_fabric(accelerator, devices, num_nodes, precision)
-        self.precision = PRECISIONS[str(precision)]
+        self.devices = Devices(
+            accelerator, devices, num_nodes, precision, strategy, workers_per_device, threads
+        )
+        self.fabric = self.devices.fabric
+        self.compile = compile if isinstance(compile, dict) else {} if compile else None
         self.loggers = [WandbLogger()] if logger is True else _as_list(logger)
         self.callbacks = [checked(callback) for callback in _as_list(callbacks)]
-        self.threads, self.progress = threads, progress
+        self.data_on_device, self.progress = data_on_device, progress
         self.evaluate_every, self.min_replies = evaluate_every, min_replies
-
-    @property
-    def processes(self) -> int:
-        strategy = self.fabric.strategy
-        return getattr(strategy, "num_processes", 1) * getattr(strategy, "num_nodes", 1)
 
     @property
     def recorded(self) -> dict[str, Any]:
         """The options that a run's config keeps."""
-        return {"precision": self.precision, "evaluate_every": self.evaluate_every}
+        return {"precision": self.devices.precision, "evaluate_every": self.evaluate_every}
 
     def fit(
         self,
@@ -109,10 +121,10 @@ class FederatedTrainer:
             labels: The run's `group`, `method` and `setting`, for W&B and the report.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        with self._threads(), ExitStack() as stack:
+        with ExitStack() as stack:
             job = Job.prepare(method, data, network, seed, self.recorded)
             path = Path(run_dir) if run_dir else new_run_dir(method)
-            if not self._is_first_process():
+            if not self.devices.is_first:
                 return Run(self._serve(job))
             # Mistakes are found here, before anything is written or another process starts.
             folder = RunFolder(path, job.config, job.facts(), job.stages)
@@ -124,9 +136,13 @@ class FederatedTrainer:
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
 
             displays = [ProgressDisplay()] if self.progress else []
-            notify = partial(call, [*self.callbacks, *map(_tracker, self.loggers), *displays])
+            listeners = [*self.callbacks, *map(_tracker, self.loggers)]
+            # Whoever is told of a round may count on its files being written.
+            folder.writer.waits = any(hasattr(each, "on_round_end") for each in listeners)
+            notify = partial(call, [*listeners, *displays])
             federation = stack.enter_context(self._lead(job, folder, notify))
             stack.callback(notify, "teardown")
+            stack.callback(folder.writer.close)
             notify("on_fit_start", run=folder.run)
             for each in todo:
                 if not folder.is_finished(each.name):
@@ -151,64 +167,70 @@ class FederatedTrainer:
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])
-        with self._threads():
-            job = Job.prepare(method, data, network, run.summary["seed"], {}, described)
-            require(job.population.test, "There is no test data. Give some with --data.test.")
-            if not self._is_first_process():
-                self._serve(job)
-                return Figures()
-            folder = RunFolder(run.path, job.config, {}, job.stages)
-            folder.verify()
-            stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
-            with self._lead(job, folder, partial(call, [])) as federation:
-                return score_stages(stages, federation)
+        job = Job.prepare(method, data, network, run.summary["seed"], {}, described)
+        require(job.population.test, "There is no test data. Give some with --data.test.")
+        if not self.devices.is_first:
+            self._serve(job)
+            return Figures()
+        folder = RunFolder(run.path, job.config, {}, job.stages)
+        folder.verify()
+        stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
+        with self._lead(job, folder, partial(call, [])) as federation:
+            return score_stages(stages, federation)
 
-    def _is_first_process(self) -> bool:
-        cluster = getattr(self.fabric.strategy, "cluster_environment", None)
-        return cluster is None or cluster.node_rank() == cluster.local_rank() == 0
-
-    def _launch(self, job: Job, run_dir: Path) -> Workplace:
-        """Start or join the other processes. All use the first one's run folder."""
+    def _worker(self, job: Job, run_dir: Path) -> tuple[Worker, Path]:
+        """Start or join any processes that Fabric runs. All use the first one's run folder."""
         keep_freed_memory()
         self.fabric.launch()
         shared = Path(self.fabric.broadcast(str(run_dir.absolute())))
-        return Workplace(self.fabric, job.population, job.description, shared, job.seed)
+        population = job.population
+        speedups = Speedups(self.fabric.device, self.compile, self.data_on_device)
+        for samples in filter(None, (population.pooled, population.test, population.public)):
+            speedups.keep(samples.inputs)
+        workplace = Workplace(self.fabric, speedups, population, job.description, shared, job.seed)
+        return Worker(workplace, job.stages), shared
 
     def _serve(self, job: Job) -> Path:
         """On every process but the first: work for the server until it is done."""
-        workplace = self._launch(job, Path())
-        ranks.serve(Worker(workplace, job.stages), self.fabric.device)
-        return workplace.run_dir
+        worker, run_dir = self._worker(job, Path())
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
+        with _threads(self.devices.layout(len(job.population.clients))[1]):
+            serve(worker, GlooLink(0, self.fabric.device))
+        signal.signal(signal.SIGINT, handler)
+        return run_dir
 
     @contextmanager
     def _lead(
         self, job: Job, folder: RunFolder, notify: Callable[..., None]
     ) -> Iterator[Federation]:
         """On the first process: be the server."""
-        worker, device = Worker(self._launch(job, folder.path), job.stages), self.fabric.device
-        several = self.fabric.world_size > 1
-        yield Federation(
-            description=job.description,
-            seed=job.seed,
-            device=device,
-            transport=ranks.Ranks(worker, device) if several else worker,
-            availability=job.population.availability,
-            test_size=len(job.population.test or ()),
-            min_replies=self.min_replies,
-            finished_state=partial(folder.result, device=device),
-            on_message=partial(notify, "on_message"),
-        )
-        if several:
-            ranks.dismiss()
+        (worker, _), device = self._worker(job, folder.path), self.fabric.device
+        processes, threads = self.devices.layout(len(job.population.clients))
+        others = [GlooLink(rank, device) for rank in range(1, self.fabric.world_size)]
+        with _threads(threads), forked(worker, processes - 1 if self.devices.forks else 0) as forks:
+            transport = Ranks(worker, [*forks, *others])
+            yield Federation(
+                description=job.description,
+                seed=job.seed,
+                device=device,
+                transport=transport if forks or others else worker,
+                availability=job.population.availability,
+                test_size=len(job.population.test or ()),
+                min_replies=self.min_replies,
+                finished_state=partial(folder.result, device=device),
+                on_message=partial(notify, "on_message"),
+            )
+            transport.dismiss()
 
-    @contextmanager
-    def _threads(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(self.threads or default_threads(self.fabric))
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def new_run_dir(method: Method) -> Path:

@@ -119,9 +119,11 @@ def test_help_and_print_config_come_from_the_signatures(cli):
     assert printed["method"]["init_args"]["ensemble"] == 3
 
 
-def test_ctrl_c_on_two_devices_prints_a_command_that_goes_on_and_wandb_ran_once(cli):
+@pytest.mark.parametrize("strategy", ["auto", "ddp"])
+def test_ctrl_c_on_two_devices_prints_a_command_that_goes_on_and_wandb_ran_once(cli, strategy):
     signal = "{class_path: tests.runs.Signal, init_args: {stage: correct, round: 2, task: train, name: SIGINT}}"  # noqa: E501
     flags = ["--trainer.devices=2", "--trainer.logger=true", f"--trainer.callbacks=[{signal}]"]
+    flags.append(f"--trainer.strategy={strategy}")
     output = finish(start("fit", *QUICK.split(), *flags), status=130)
     assert "Traceback" not in output
     again = [each for each in shlex.split(output.rpartition("To go on:")[2]) if each not in flags]

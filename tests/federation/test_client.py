@@ -11,10 +11,8 @@ from torch.utils.data import DataLoader
 import fedbeat as fb
 from fedbeat.data.inputs import Arrays
 from fedbeat.data.loading import load
-from fedbeat.federation.client import Workplace
-from fedbeat.federation.devices import make_fabric
 from tests import toys
-from tests.runs import Wiretap, fit, small_fedbeat, small_fedmd
+from tests.runs import GPU, Wiretap, fit, small_fedbeat, small_fedmd, workplace_of
 
 SGD = partial(torch.optim.SGD, lr=0.05, momentum=0.9)
 
@@ -39,7 +37,7 @@ MODULES = {
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", MODULES)
-def test_a_module_gets_the_same_weights_on_a_client_and_under_a_stock_trainer(name, tmp_path):
+def test_a_module_gets_the_same_weights_on_a_client_and_under_a_stock_trainer(name):
     build, targets = MODULES[name]
     images = torch.randint(256, (40, 8, 8, 1), dtype=torch.uint8)
     samples = fb.Samples(Arrays(images), torch.arange(40), tuple(targets))
@@ -47,7 +45,7 @@ def test_a_module_gets_the_same_weights_on_a_client_and_under_a_stock_trainer(na
         "image", [1, 8, 8], "abc", {"a": 40}, mean=[99.0], deviation=[70.0]
     )
     population = load(fb.FederatedData("digits"), 0)
-    workplace = Workplace(make_fabric("cpu", 1, 1, 32), population, description, tmp_path, 0)
+    workplace = workplace_of(population, description)
     client = fb.Client(workplace, "a", (samples,) * 3, "stage", (1, 1))
     order = torch.Generator().set_state(client.random.get_state())
     batches = [(description.prepare(x), *rest) for x, *rest in samples.shuffled_batches(16, order)]
@@ -81,7 +79,7 @@ def test_a_client_trains_again_at_each_visit():
     data = fb.FederatedData("digits", clients=1, samples_per_client=64, holdout=0)
     fit(fb.FedAvg(fb.Plan(rounds=3, epochs=2, batch_size=32)), data, callbacks=[tap])
     steps = [
-        r.tensors["network.features.1.num_batches_tracked"] for *_, r in tap.of("train", "train")
+        r.tensors["network.features.2.num_batches_tracked"] for *_, r in tap.of("train", "train")
     ]
     assert steps == [4, 8, 12]
 
@@ -121,9 +119,6 @@ def test_the_learning_rate_follows_the_schedule_over_rounds(schedule, factors):
     plan = fb.Plan(rounds=4, max_steps=1, optimizer="tests.toys.Spy", lr=2.0, schedule=schedule)
     fit(fb.FedAvg(plan), fb.FederatedData("digits", clients=1), "MLP")
     np.testing.assert_allclose(rates, 2 * np.array(factors))
-
-
-GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.mark.parametrize("method", [small_fedbeat(), small_fedmd()], ids=["fedbeat", "fedmd"])

@@ -80,7 +80,7 @@ def test_a_finished_run_is_not_trained_again_and_its_data_may_move(run, data):
 def test_changed_options_are_refused_by_name_and_the_run_is_unharmed(run, data):
     before = contents("run")
     changes = {
-        "method.threshold: was 0.2, now 0.3": (small_fedbeat(threshold=0.3), data, None, 0),
+        "method.threshold: was 0.12, now 0.3": (small_fedbeat(threshold=0.3), data, None, 0),
         "method: was fedbeat.FedBeat, now fedbeat.FedAvg": (fb.FedAvg(), data, None, 0),
         "data.noise.rate": (small_fedbeat(), replace(data, noise=fb.Symmetric(0.3)), None, 0),
         "network: was None": (small_fedbeat(), data, "MLP", 0),
@@ -118,7 +118,7 @@ def test_fit_from_run_takes_over_the_stages_that_a_change_leaves_alone(run, data
 
 
 def test_from_run_refuses_a_stage_that_ran_with_other_settings(run, data):
-    with pytest.raises(fb.UserError, match=r"extract\.threshold: was 0\.2, now 0\.3"):
+    with pytest.raises(fb.UserError, match=r"extract\.threshold: was 0\.12, now 0\.3"):
         fit(small_fedbeat(threshold=0.3), data, run_dir="next", from_run="run", stage="correct")
     assert not Path("next").exists()
 
@@ -174,7 +174,7 @@ def test_any_text_can_name_a_client(sites, tmp_path):
     arrays = dict(np.load(sites["source"]))
     names = ["../../up", "A", "a", '=1+1,\n"x"', "日本" * 200]
     np.savez("odd.npz", x=arrays["x"], y=arrays["y"], client=np.resize(names, 290))
-    run = fit(small_fedbeat(), fb.FederatedData("odd.npz"), run_dir="run")
+    run = fit(small_fedbeat(threshold=0), fb.FederatedData("odd.npz"), run_dir="run")
     assert len({path.name.lower() for path in Path("run/extract/clients").iterdir()}) == 5
     assert all(f"client/{name}/loss" in run.metrics[0] for name in names)
     assert not (tmp_path / "run" / "up").exists()

@@ -1,6 +1,7 @@
 """However a run is cut up or spread out, it ends with the same weights, bit for bit."""
 
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -23,7 +24,7 @@ from tests.runs import (
 NETWORK = fb.Blueprint("SmallCNN", dropout=0.2)
 SOME_CLIENTS = fb.Plan(rounds=3, batch_size=16, participation=0.75)
 METHODS = {
-    "fedbeat": small_fedbeat(correct=SOME_CLIENTS, threshold=0.12),
+    "fedbeat": small_fedbeat(correct=SOME_CLIENTS),
     "fedmd": small_fedmd(with_pooled=True, with_control=True),
     "relay": toys.Relay(),
     "ledger": toys.Ledger(),
@@ -105,23 +106,55 @@ def test_the_order_in_which_clients_run_does_not_matter(run, monkeypatch):
 
 
 SCRIPT = """
-import sys
+import json, sys
 from tests.federation.test_same_weights import METHODS, NETWORK, data_of, fit
 
 data = data_of({"source": "sites.npz", "test": "test.npz"})
 for name, method in METHODS.items():
-    fit(method, data, NETWORK, trainer={"devices": int(sys.argv[1])}, run_dir=name)
+    fit(method, data, NETWORK, trainer=json.loads(sys.argv[1]), run_dir=name)
 """
 
 
-@pytest.mark.parametrize("devices", [2, 3])
-def test_several_workers_with_unequal_clients_equal_one(run, tmp_path, devices):
-    (tmp_path / "script.py").write_text(SCRIPT)
-    finish(start(devices, program=["script.py"]))
+def assert_each_equals_one_worker(run):
     for name in METHODS:
         alone = run(name)
         assert_same_weights(alone, name)
         assert figures_by_round(alone) == figures_by_round(name)
+
+
+@pytest.mark.parametrize(
+    "trainer",
+    [
+        '{"devices": 2}',
+        '{"devices": 3}',
+        '{"devices": 1, "workers_per_device": 3, "strategy": "ddp"}',
+    ],
+)
+def test_several_workers_with_unequal_clients_equal_one(run, tmp_path, trainer):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    finish(start(trainer, program=["script.py"]))
+    assert_each_equals_one_worker(run)
+
+
+TWO_NODES = """
+ip link set lo up
+node() {
+    "$0" -m torch.distributed.run --nnodes 2 --node-rank $1 --master-addr 127.0.0.1 \
+        script.py '{"num_nodes": 2}'
+}
+export GLOO_SOCKET_IFNAME=lo
+node 1 &
+node 0 && wait $!
+"""
+
+
+def test_two_nodes_under_torchrun_equal_one_worker(run, tmp_path):
+    # torchrun listens on every interface, so it gets a network that has only loopback.
+    if subprocess.run("unshare -rn ip link set lo up", shell=True).returncode:
+        pytest.skip("needs a network namespace")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    finish(start(program=[], within=["unshare", "-rn", "sh", "-c", TWO_NODES]))
+    assert_each_equals_one_worker(run)
 
 
 def test_a_method_may_visit_clients_in_turn(sites):

@@ -63,4 +63,4 @@ def test_a_message_crosses_between_processes_unchanged():
 
 
 def test_unequal_clients_are_balanced_over_workers():
-    assert balance([100, 60, 30, 10], 2) == [0, 1, 1, 1]
+    assert balance([100, 60, 30, 10], 2) == [1, 0, 0, 0]

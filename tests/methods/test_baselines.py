@@ -95,7 +95,7 @@ def test_the_oracle_undoes_noise_that_outvotes_the_truth():
 
 def test_pooled_passes_over_all_samples_and_local_sends_nothing(sites):
     data, tap = fb.FederatedData(**sites, holdout=0), Wiretap()
-    name = "network.features.1.num_batches_tracked"
+    name = "network.features.2.num_batches_tracked"
     assert weights(fit(fb.Pooled(SHORT), data))["train/final.ckpt", name] == 2 * 10
     local = weights(fit(fb.Local(SHORT), data, callbacks=[tap]))
     assert local["train/clients/north/final.ckpt", name] == 2 * 5

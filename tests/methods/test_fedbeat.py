@@ -10,21 +10,19 @@ from torch import nn
 
 import fedbeat as fb
 from fedbeat.data.loading import load
-from fedbeat.federation.client import Workplace
-from fedbeat.federation.devices import make_fabric
 from fedbeat.methods.fedbeat import Extract, extracted, perturb
 from tests.published import write_sentiment140
-from tests.runs import Wiretap, assert_same_weights, fit, small_fedbeat, weights
+from tests.runs import Wiretap, assert_same_weights, fit, small_fedbeat, weights, workplace_of
 
 T = np.array([[0.7, 0.3, 0.0], [0.0, 0.8, 0.2], [0.1, 0.0, 0.9]])
 
 
-def extraction(tmp_path, x, draws, threshold, variance):
+def extraction(x, draws, threshold, variance):
     """What a client extracts with the logits (w·x, 0), where w has mean 1."""
     np.savez("d.npz", x=np.array(x)[:, None], y=np.arange(len(x)) % 2)
     population = load(fb.FederatedData("d.npz", clients=1, holdout=0), 0)
     description = fb.Description("vector", [1], "ab", {"0": len(x)}, mean=[0.0], deviation=[1.0])
-    workplace = Workplace(make_fabric("cpu", 1, 1, 32), population, description, tmp_path, 0)
+    workplace = workplace_of(population, description)
     samples = tuple(vars(population.clients["0"]).values())
     network = fb.Blueprint(nn.Linear, in_features=1, out_features=2, bias=False)
     stage = Extract(
@@ -40,25 +38,25 @@ def extraction(tmp_path, x, draws, threshold, variance):
     return reply, extracted(fb.Client(workplace, "0", samples, "estimate", (1, 1)), "train")
 
 
-def test_equation_3_averages_the_softmax_over_draws_of_deviation_root_variance(tmp_path):
+def test_equation_3_averages_the_softmax_over_draws_of_deviation_root_variance():
     def weighted(w):
         return scipy.special.expit(2 * w) * scipy.stats.norm.pdf(w, 1, 2)
 
     # 0.675. Averaging logits would give 0.881, and a deviation of 4 would give 0.596.
     expected, _ = scipy.integrate.quad(weighted, -20, 20)
-    reply, _ = extraction(tmp_path, [2.0, 0.0], draws=2000, threshold=0.5, variance=4.0)
+    reply, _ = extraction([2.0, 0.0], draws=2000, threshold=0.5, variance=4.0)
     assert reply.scalars["highest"] == pytest.approx(expected, abs=0.025)
 
 
-def test_equation_4_keeps_the_samples_at_or_above_the_threshold(tmp_path):
+def test_equation_4_keeps_the_samples_at_or_above_the_threshold():
     # The confidences are 0.881, 0.622, 0.731 and 0.5.
     x = [2.0, 0.5, -1.0, 0.0]
-    reply, kept = extraction(tmp_path, x, draws=2, threshold=0.65, variance=0.0)
+    reply, kept = extraction(x, draws=2, threshold=0.65, variance=0.0)
     assert kept.rows.tolist() == [0, 2]
     assert [target.tolist() for target in kept.targets] == [[0, 0], [0, 1]]
     assert reply.scalars["highest"] == pytest.approx(1 / (1 + exp(-2)))
     assert not reply.tensors
-    assert len(extraction(tmp_path, x, draws=2, threshold=0.5, variance=0.0)[1]) == 4
+    assert len(extraction(x, draws=2, threshold=0.5, variance=0.0)[1]) == 4
 
 
 def test_a_draw_leaves_batch_norms_statistics_alone():

@@ -72,7 +72,7 @@ def test_each_clients_checkpoint_loads_as_its_own_network(tapped, stage):
 
 
 def test_each_phase_starts_where_it_should_and_the_control_takes_the_same_private_steps(tapped):
-    name, found = "network.features.1.num_batches_tracked", weights(tapped[0])
+    name, found = "network.features.2.num_batches_tracked", weights(tapped[0])
     steps = {stage: found[f"{stage}/clients/0/final.ckpt", name] for stage in tapped[0].finished}
     # Two rounds each, in batches of 32: 287 public, 27 own, 30 aligned and 81 pooled samples.
     assert steps == {"public": 18, "private": 20, "collaborate": 24, "control": 22, "pooled": 24}
