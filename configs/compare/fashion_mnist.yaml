@@ -10,9 +10,9 @@ methods:
   FedCorr: {method: FedCorr}
   BLTM:
     method: BLTM
-    method.warmup: {<<: *sgd, rounds: 5, epochs: 2}
-    method.estimate: {<<: *sgd, rounds: 5, epochs: 10}
-    method.correct: {<<: *sgd, rounds: 10, epochs: 2, lr: 0.003, schedule: constant}
+    method.warmup: *sgd
+    method.estimate: *sgd
+    method.correct: {<<: *sgd, lr: 0.003}
     trainer.evaluate_every: 100
   FedBeat:
   Local: {method: Local, trainer.evaluate_every: 100}

@@ -53,9 +53,9 @@ class Samples:
         """
         if len(self) == 0:
             return
-        order = torch.randperm(len(self), generator=random).repeat(2 if len(self) == 1 else 1)
-        shuffled = self[order]
-        spans = list(pairwise([0, *range(size, len(order) - 1, size), len(order)]))
+        order = torch.randperm(len(self), generator=random)
+        shuffled = self[order.repeat(2) if len(self) == 1 else order]
+        spans = list(pairwise([0, *range(size, len(shuffled) - 1, size), len(shuffled)]))
         if (by_length := shuffled.by_length(within=BATCHES_SORTED * size)) is not None:
             shuffled = shuffled[by_length]
             spans = [spans[index] for index in torch.randperm(len(spans), generator=random)]

@@ -21,6 +21,7 @@ from fedbeat.federation.message import Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.private import FINAL, PrivateState
 from fedbeat.federation.speedups import Speedups
+from fedbeat.federation.working_copy import WorkingCopy
 from fedbeat.seeding import generator, seeded
 
 M = TypeVar("M", bound=nn.Module)
@@ -38,7 +39,7 @@ class Workplace:
     description: Description
     run_dir: Path
     seed: int
-    modules: dict[str, Any] = field(default_factory=dict)
+    modules: dict[str, WorkingCopy[Any]] = field(default_factory=dict)
 
 
 class Client:
@@ -94,9 +95,8 @@ class Client:
         modules = self._workplace.modules
         if key not in modules:
             with seeded("working copy"):  # Building must not use up this visit's randomness.
-                modules[key] = self._workplace.fabric.to_device(build())
-        modules[key].load_state_dict(weights)
-        return modules[key]
+                modules[key] = WorkingCopy(self._workplace.fabric.to_device(build()))
+        return modules[key].load(weights)
 
     def fit(
         self,
@@ -112,7 +112,8 @@ class Client:
         """
         fabric, samples = self._workplace.fabric, self._workplace.speedups.samples(samples)
         self._workplace.speedups.module(module)
-        module.train()
+        if not module.training:
+            module.train()
         module.fabric = fabric
         optimizer = self._optimizer(module, plan, optimizer_state)
         passes = range(plan.epochs_for(self.description))

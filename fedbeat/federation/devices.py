@@ -1,5 +1,6 @@
 """Lightning Fabric, set up for clients that train apart from one another."""
 
+import logging
 import os
 import socket
 import sys
@@ -21,6 +22,9 @@ from lightning.fabric.strategies import DDPStrategy
 from torch import Tensor
 
 from fedbeat.errors import UserError, require, require_at_least
+from fedbeat.federation.speedups import start_autograd
+
+log = logging.getLogger(__name__)
 
 Launch = Literal["auto", "fork", "ddp"]
 
@@ -130,6 +134,9 @@ class Devices:
         processes = self._here
         if self.forks and self.asked is None:
             processes = max(1, min(cores() // (self._threads or 1), clients))
+        if self.forks and processes > 1 and not _forks_can_train():
+            log.warning("Torch can no longer train in a fork of this process, so it works alone.")
+            processes = 1
         # Under torchrun, OMP_NUM_THREADS is one process's share already.
         is_share = "OMP_NUM_THREADS" in os.environ and not self.forks
         return processes, self._threads or max(1, cores() // (1 if is_share else processes))
@@ -151,6 +158,18 @@ def _can_fork() -> bool:
         SLURMEnvironment.detect() and os.environ["SLURM_NTASKS"] != "1"
     )
     return sys.platform == "linux" and not torch.cuda.device_count() and not is_job_step
+
+
+def _forks_can_train() -> bool:
+    """Once autograd has started threads for other devices, it refuses to run in a fork."""
+    child = os.fork()
+    if child == 0:
+        try:
+            start_autograd()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def _fabric(**options: Any) -> ClientFabric:

@@ -194,6 +194,4 @@ def _is_finite(reply: Message) -> bool:
     numbers = [each for each in reply.scalars.values() if isinstance(each, float)]
     # A sum is finite only if all of its terms are, and is far cheaper than testing each.
     sums = [t.sum(dtype=torch.float32) for t in reply.tensors.values() if t.is_floating_point()]
-    return all(map(math.isfinite, numbers)) and (
-        not sums or bool(torch.stack(sums).isfinite().all())
-    )
+    return all(map(math.isfinite, [*numbers, *(torch.stack(sums).tolist() if sums else ())]))

@@ -29,6 +29,7 @@ class Speedups:
             module.to(self.device)
         network = getattr(module, "network", module)
         if self.compile is not None and network._compiled_call_impl is None:
+            start_autograd()
             network.compile(**self.compile)
 
     def keep(self, inputs: object) -> None:
@@ -44,3 +45,9 @@ class Speedups:
 
     def move(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, non_blocking=True)
+
+
+@torch.enable_grad()
+def start_autograd() -> None:
+    """Autograd counts its devices once. After a compilation it would find a made-up GPU."""
+    torch.ones(1, requires_grad=True).sum().backward()

@@ -10,8 +10,9 @@ from torch._dynamo.testing import CompileCounter
 
 import fedbeat as fb
 from fedbeat.federation import devices
+from fedbeat.federation.working_copy import WorkingCopy
 from fedbeat.federation.writer import Writer
-from tests.runs import GPU, assert_same_weights, fit, small_fedbeat, weights
+from tests.runs import GPU, assert_same_weights, finish, fit, small_fedbeat, start, weights
 
 FORKS = pytest.mark.skipif(not fb.FederatedTrainer().devices.forks, reason="needs fork")
 FEDAVG = fb.FedAvg(fb.Plan(rounds=2, batch_size=16))
@@ -73,6 +74,46 @@ def test_a_worker_that_dies_stops_the_run_which_then_resumes(sites):
     assert len(fb.Run("run").metrics) == 1
     assert_same_weights(fit(FEDAVG, data, trainer=two, run_dir="run"), fit(FEDAVG, data))
     assert not multiprocessing.active_children()
+
+
+COMPILED_FIRST = """
+import torch, fedbeat as fb
+torch.compile(torch.nn.Linear(1, 1), backend="eager")(torch.ones(1)).backward()
+data = fb.FederatedData("digits", clients=2)
+fb.FederatedTrainer(devices=2, min_replies=2).fit(fb.FedAvg(fb.Plan(1)), data, "MLP")
+"""
+
+
+@FORKS
+def test_a_process_that_has_compiled_something_still_trains_every_client():
+    finish(start(program=["-c", COMPILED_FIRST]))
+
+
+class Counter(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        self.calls = self.calls + 1  # A new tensor, where batch norm would add in place.
+
+
+class Extra(Counter):
+    def get_extra_state(self):
+        return torch.tensor(self.bias.sum().item())
+
+    def set_extra_state(self, state):
+        self.was_told = True
+
+
+@pytest.mark.parametrize("kind", [Counter, Extra])
+def test_a_working_copy_loads_what_load_state_dict_would(kind):
+    copy, sent = WorkingCopy(kind()), kind().state_dict()
+    copy.module(None)
+    torch.testing.assert_close(copy.load(sent).state_dict(), sent, rtol=0, atol=0)
+    assert hasattr(copy.module, "was_told") == (kind is Extra)
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        copy.load({**sent, "bias": torch.zeros(1)})
 
 
 def test_an_error_in_writing_comes_out_of_the_next_call():

@@ -5,12 +5,7 @@ methods:
   FedAvg: {method: FedAvg}
   FedProx: {method: FedProx}
   GCE: {method: GCE}
-  BLTM:
-    method: BLTM
-    method.warmup: {rounds: 5, epochs: 2}
-    method.estimate: {rounds: 5, epochs: 10}
-    method.correct: {rounds: 10, epochs: 2, lr: 0.0001, schedule: constant}
-    trainer.evaluate_every: 10
+  BLTM: {method: BLTM, trainer.evaluate_every: 10}
   FedCorr: {method: FedCorr}
   FedBeat:
 settings:

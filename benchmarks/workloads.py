@@ -1,0 +1,71 @@
+"""The work that every loop is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import fedbeat as fb
+
+BATCH = 32
+SGD: dict[str, Any] = {"lr": 0.02, "momentum": 0.9}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """FedAvg with one local epoch. A client has `samples` images, give or take `spread`."""
+
+    network: str
+    clients: int
+    samples: int
+    cohort: int
+    rounds: int
+    spread: int = 0
+    test_samples: int = 2000
+    source: str = "fashion_mnist"
+    device: str = "cpu"
+
+    def write(self, folder: Path) -> None:
+        """Put the clients' data and the test data where the loops will look for them."""
+        from fedbeat.data.reading import read
+
+        train, test = read(self.source), read(self.source, train=False)
+        offsets = np.resize(np.arange(-self.spread, self.spread + 1), self.clients)
+        client = np.repeat(np.arange(self.clients), self.samples + offsets)
+        rows = np.arange(len(client)) % len(train)
+        np.savez(folder / "train.npz", x=train.x[rows], y=train.y[rows], client=client)
+        np.savez(folder / "test.npz", x=test.x[: self.test_samples], y=test.y[: self.test_samples])
+
+    def build(self, images: Tensor) -> nn.Module:
+        torch.manual_seed(0)
+        return getattr(fb, self.network)(images.shape[1:], 10).to(self.device)
+
+    def read(self, folder: Path, part: str = "train") -> list[tuple[Tensor, Tensor]]:
+        """Each client's images and labels, scaled once and for all, on the device."""
+        pixels, own = np.load(folder / "train.npz")["x"], np.load(folder / f"{part}.npz")
+        x = (own["x"] - pixels.mean((0, 1, 2))) / pixels.std((0, 1, 2))
+        images = torch.from_numpy(x).permute(0, 3, 1, 2)
+        images = images.to(self.device, torch.float32, memory_format=torch.contiguous_format)
+        labels = torch.from_numpy(own["y"]).to(self.device)
+        sizes = np.bincount(own["client"]).tolist() if "client" in own else [len(labels)]
+        return list(zip(images.split(sizes), labels.split(sizes), strict=True))
+
+    @torch.no_grad()
+    def accuracy(self, folder: Path, weights: dict[str, Tensor]) -> float:
+        ((images, labels),) = self.read(folder, "test")
+        network = self.build(images).eval()
+        network.load_state_dict(weights)
+        predicted = torch.cat([network(batch).argmax(1) for batch in images.split(128)])
+        return float((predicted == labels).float().mean())
+
+
+WORKLOADS = {
+    "silo": Workload("SmallCNN", clients=10, samples=1000, cohort=10, rounds=5),
+    "device": Workload("SmallCNN", clients=1000, samples=20, spread=8, cohort=100, rounds=20),
+    "paper": Workload("ResNet18", clients=4, samples=64, cohort=4, rounds=3, test_samples=100),
+    # A round of the FedBeat paper's last two stages, for a GPU.
+    "gpu": Workload("ResNet34", 10, 5000, cohort=10, rounds=6, source="cifar10", device="cuda"),
+}
