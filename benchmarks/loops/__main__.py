@@ -1,7 +1,7 @@
 """Run one loop in this process, and leave its times and its weights in the folder."""
 
 import json
-import resource
+import re
 import sys
 import time
 from importlib import import_module
@@ -13,7 +13,9 @@ from benchmarks.workloads import Workload
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """Not `getrusage`, whose peak a process inherits from its parent."""
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kilobytes) / 1024
 
 
 def main(name: str, folder: Path, workload: Workload, options: dict[str, object]) -> None:

@@ -31,7 +31,9 @@ def number(name: str, value: float, like: float | None = None) -> str:
         return f"{100 * value:.1f}"
     size = abs(value if like is None else like)
     whole = size >= 100 or (like is None and isinstance(value, int))
-    return f"{value:,.{0 if whole else 1 if size >= 10 else 3}f}"
+    # Three decimals on a mean count of 3.5 would read as thousands.
+    decimals = 0 if whole else 1 if size >= 10 else 2 if size >= 1 else 3
+    return f"{value:,.{decimals}f}"
 
 
 def shown(name: str, value: float | None) -> str:
