@@ -21,7 +21,6 @@ ON_CPU = {
     "bare loop": Setup("bare", 1),
     "fedbeat, one worker": ONE_WORKER,
     "fedbeat, default": Setup("ours", CORES),
-    "fedbeat, compiled": Setup("ours", CORES, {"compile": True}),
     "pfl, a process a core": Setup("with_pfl", 1, torchrun=CORES),
     "pfl, one process": Setup("with_pfl", CORES),
     "Flower, an actor a core": Setup("with_flower", 1),

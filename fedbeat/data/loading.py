@@ -12,9 +12,10 @@ from fedbeat.data.federated import FederatedData
 from fedbeat.data.inputs import Arrays, Inputs
 from fedbeat.data.noise import Clean
 from fedbeat.data.population import Holdings, Population, Truth
+from fedbeat.data.readers.named import NAMES
 from fedbeat.data.reading import has_test_part, read
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source, natural_order
+from fedbeat.data.source import Source, look_alikes, natural_order
 from fedbeat.data.splits import IID, ByField, Pool, SortedUsers, Split, cut_between_users
 from fedbeat.data.tokenizer import Tokenizer
 from fedbeat.errors import require
@@ -32,6 +33,7 @@ def load(data: FederatedData, seed: int) -> Population:
     """Read the data, set the test and public parts aside, share the rest out and add noise."""
     source = _read(data, data.source)
     source = source.labelled_as(_chosen_classes(source, data.classes))
+    _warn_of_look_alikes(source)
     test = _read_test(data, source)
     public, public_classes = _read_public(data, source)
     public_rows, private_rows, test_rows = _carve(data, source, seed, with_test=test is None)
@@ -87,6 +89,13 @@ def _chosen_classes(source: Source, wanted: list[int | str] | None) -> list[str]
         f"A classifier needs 2 to {MAX_CLASSES:,} classes, and {source.name} has {len(classes):,}.",
     )
     return classes
+
+
+def _warn_of_look_alikes(source: Source) -> None:
+    for group in look_alikes(source.classes) if source.name not in NAMES else ():
+        rows = {name: np.argmax(source.y == source.classes.index(name)) for name in group}
+        listed = " and ".join(f"'{name}' (row {row})" for name, row in rows.items())
+        log.warning("In %s, %s look alike, but count as different classes.", source.name, listed)
 
 
 def _read_test(data: FederatedData, source: Source) -> Part | None:

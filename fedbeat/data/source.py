@@ -1,7 +1,9 @@
 """A data set as its reader hands it over."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from unicodedata import normalize
 
 import numpy as np
 
@@ -63,6 +65,14 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.array([position[name] for name in names], dtype=np.int64)[codes], tuple(ordered)
 
 
+def look_alikes(names: Sequence[str]) -> list[list[str]]:
+    """Groups of names that differ only in case, in the form of their letters or by a full stop."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    return [group for group in groups.values() if len(group) > 1]
+
+
 def natural_order(name: str) -> tuple[bool, int, str]:
     """A sort key that puts 2 before 10."""
     is_integer = name.removeprefix("-").isdecimal() and len(name) < 19
@@ -70,7 +80,7 @@ def natural_order(name: str) -> tuple[bool, int, str]:
 
 
 def _name(value: object) -> str:
-    name = (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    name = normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
     whole, point, fraction = name.partition(".")
     is_whole_number = point and whole.removeprefix("-").isdecimal() and set(fraction) == {"0"}
     return whole if is_whole_number else name

@@ -41,7 +41,7 @@ class WorkingCopy(Generic[M]):
         return self.module
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {key: store[name] for key, (store, name) in self._places.items()}  # type: ignore[misc]
+        return {key: store[name] for key, (store, name) in self._places.items()}
 
 
 def _shapes(tensors: Tensors) -> dict[str, torch.Size]:

@@ -134,3 +134,9 @@ def test_texts_without_users_lose_their_duplicates_and_are_split_by_row(tmp_path
     parts = population.public, population.pooled, population.test
     assert [len(part) for part in parts] == [36, 144, 20]
     assert sorted(torch.cat([part.rows for part in parts])) == list(range(200))
+
+
+def test_labels_that_look_alike_are_reported_and_two_encodings_of_a_letter_are_one(caplog):
+    np.savez("d.npz", x=np.eye(5), y=["cat", "caf\u00e9", "Cat", "cafe\u0301", "cat"])
+    assert load(fb.FederatedData("d.npz", clients=1), 0).classes == ("Cat", "café", "cat")
+    assert "'Cat' (row 2) and 'cat' (row 0) look alike" in caplog.text
