@@ -25,7 +25,7 @@ method:
       - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 64], hidden: 0, dropout: 0.3}}
     public: {rounds: 1, batch_size: 64}
     private: {rounds: 1, epochs: 100, batch_size: 6}
-    collaborate: {rounds: 16, epochs: 10, batch_size: 6}
+    collaborate: {rounds: 8, epochs: 10, batch_size: 6}
     digest: {batch_size: 32, lr: 0.003, schedule: linear}
     alignment: 1500
     augment: {flip: true, shift: 2}
@@ -34,4 +34,4 @@ method:
     with_control: true
     with_pooled: true
 trainer:
-  evaluate_every: 16
+  evaluate_every: 8
