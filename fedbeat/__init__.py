@@ -17,8 +17,8 @@ _EXPORTS = {
     "data.noise": ["ByClient", "Given", "InstanceDependent", "Noise", "PairFlip", "Symmetric"],
     "data.samples": ["Samples"],
     "data.splits": [
-        *["BalancedIID", "ByField", "ByWorker", "Dirichlet", "IID", "SomeClasses"],
-        *["SortedUsers", "Split"],
+        *["BalancedIID", "ByField", "ByWorker", "Dirichlet", "IID", "LongTail"],
+        *["SomeClasses", "SortedUsers", "Split"],
     ],
     "data.tokenizer": ["Text"],
     "federation.client": ["Client"],
@@ -54,10 +54,14 @@ _EXPORTS = {
     "networks.heads": ["DenseHead", "LowRankHead"],
     "networks.images": ["ResNet18", "ResNet34", "SmallCNN"],
     "networks.mlp": ["MLP"],
+    "networks.pretrained": ["FineTuned"],
     "networks.texts": ["TextBag", "TextLSTM", "TextMLP"],
     "results.comparison": ["Comparison"],
     "results.report": ["report"],
     "results.run": ["Run"],
+    "using.audit": ["audit"],
+    "using.export": ["export"],
+    "using.predictor": ["Predictor"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

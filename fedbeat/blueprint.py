@@ -11,7 +11,7 @@ from fedbeat.errors import UserError, require
 T = TypeVar("T")
 
 # The arguments of a network that are filled in from the data.
-FROM_DATA = ("input_shape", "num_classes", "vocabulary_size")
+FROM_DATA = ("input_shape", "num_classes", "vocabulary_size", "pretrained")
 
 
 class Blueprint:

@@ -12,7 +12,7 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
 
 # Options that say where something lies. They may change between two starts of one run.
-PATH_OPTIONS = frozenset({"source", "test", "public", "root", "path", "glove"})
+PATH_OPTIONS = frozenset({"source", "test", "public", "root", "path", "glove", "corrections"})
 
 
 class Choice:
@@ -31,6 +31,8 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, Blueprint):
         return {"class_path": class_path(value.target), "init_args": plain(value.init_args)}
+    if hasattr(value, "train_dataloader") or "Dataset" in (k.__name__ for k in type(value).__mro__):
+        return f"<{type(value).__name__}>"  # Data is told apart by its fingerprint.
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "__qualname__"):
@@ -55,10 +57,10 @@ def with_absolute_paths(config: Any, name: str = "") -> Any:
         return {key: with_absolute_paths(value, key) for key, value in config.items()}
     if isinstance(config, list):
         return [with_absolute_paths(value) for value in config]
-    if name in PATH_OPTIONS and isinstance(config, str):
+    if name in (*PATH_OPTIONS, "encoder") and isinstance(config, str):
         path = Path(config).expanduser()
-        is_named_set = name in ("source", "public") and config.isidentifier() and not path.is_file()
-        if not is_named_set:
+        may_be_a_name = name in ("source", "test", "public", "encoder")
+        if path.exists() or not may_be_a_name:
             return str(path.absolute())
     return config
 
@@ -75,10 +77,14 @@ def differences(stored: Any, given: Any, name: str = "") -> Iterator[str]:
     else:
         for key in stored | given:
             before, now = stored.get(key), given.get(key)
-            if key in PATH_OPTIONS and isinstance(before, str) and isinstance(now, str):
+            if isinstance(before, str) and isinstance(now, str) and _are_paths(key, before, now):
                 continue
             inner = name if key == "init_args" else f"{name}.{key}".lstrip(".")
             yield from differences(before, now, inner)
+
+
+def _are_paths(key: str, *values: str) -> bool:
+    return key in PATH_OPTIONS or (key == "encoder" and any(Path(v).is_absolute() for v in values))
 
 
 def _arguments(instance: object) -> dict[str, Any]:

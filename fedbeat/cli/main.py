@@ -11,6 +11,7 @@ from fedbeat.errors import UserError
 
 # Each command's module in this package, and what it does.
 COMMANDS = {
+    "inspect": ("training", "Print what is understood of the data, and train nothing."),
     "fit": ("training", "Run every stage of a method, or resume a run."),
     "warmup": ("training", "FedBeat: train a first classifier on the noisy labels."),
     "extract": ("training", "FedBeat: keep the samples that an ensemble labels with confidence."),
@@ -22,6 +23,9 @@ COMMANDS = {
     "control": ("training", "FedMD: the same private steps without collaboration."),
     "pooled": ("training", "FedMD: the upper bound, on all private data together."),
     "test": ("training", "Score a finished run."),
+    "predict": ("using", "Label new inputs with a run's model."),
+    "audit": ("using", "Rank a run's labels by the probability that they are wrong."),
+    "export": ("using", "Write a run's model as ONNX."),
     "compare": ("compare", "Run methods × settings × seeds, and write the table."),
     "report": ("report", "Draw runs or comparisons on one HTML page."),
     "dashboard": ("dashboard", "Save a W&B workspace that compares methods."),

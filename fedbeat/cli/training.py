@@ -7,7 +7,10 @@ from pathlib import Path
 from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS
+from fedbeat.data.loading import load
+from fedbeat.data.overview import overview
 from fedbeat.errors import require
+from fedbeat.federation.job import describe
 from fedbeat.federation.trainer import new_run_dir
 from fedbeat.results.tables import print_figures, print_run
 
@@ -15,6 +18,8 @@ from fedbeat.results.tables import print_figures, print_run
 def main(command: str, arguments: list[str]) -> None:
     if command == "test":
         _test(arguments)
+    elif command == "inspect":
+        _inspect(arguments)
     else:
         _fit(command, arguments)
 
@@ -44,6 +49,18 @@ def _fit(command: str, arguments: list[str]) -> None:
         raise KeyboardInterrupt(how) from None
     if experiment.trainer.fabric.is_global_zero:
         print_run(run)
+
+
+def _inspect(arguments: list[str]) -> None:
+    if arguments and not arguments[0].startswith("-"):
+        arguments = ["--data.source", *arguments]
+    experiment = Experiment(
+        [*_stored_config(arguments), *arguments],
+        prog="fedbeat inspect",
+        description=f"{COMMANDS['inspect'][1]} It takes a path, or the flags of `fit`.",
+    )
+    population = load(experiment.parts[1], experiment.config.seed_everything)
+    print(overview(population, describe(population)))
 
 
 def _stored_config(arguments: list[str]) -> list[str]:

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fedbeat.data.encoding import Encoder
 from fedbeat.data.inputs import Kind
+from fedbeat.data.records import Column
 from fedbeat.data.samples import Samples
 from fedbeat.data.tokenizer import Text, Tokenizer
 
@@ -31,6 +33,9 @@ class Description:
         public_labelled: Whether they have labels.
         public_classes: Classes that only the public data has. Their outputs follow the others.
         tokenizer: For text.
+        has_bytes: Whether the inputs are images from 0 to 255, as uint8.
+        columns: For a table, its features, in the order of their slots.
+        encoder: The pretrained model, if any. If it is frozen, the inputs are its vectors.
     """
 
     kind: Kind
@@ -46,14 +51,19 @@ class Description:
     public_labelled: bool = False
     public_classes: Sequence[str] = ()
     tokenizer: Tokenizer | None = None
+    has_bytes: bool = False
+    columns: Sequence[Column] = ()
+    encoder: Encoder | None = None
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "Description":
-        tokenizer = content["tokenizer"]
-        if tokenizer is not None:
-            words = tokenizer["vocabulary"]
-            tokenizer = Tokenizer(Text(**tokenizer["text"]), words and tuple(words))
-        return cls(**{**content, "tokenizer": tokenizer})
+        parts: dict[str, Any] = {"columns": [Column(**each) for each in content["columns"]]}
+        if own := content["tokenizer"]:
+            words = own["vocabulary"] and tuple(own["vocabulary"])
+            parts["tokenizer"] = Tokenizer(Text(**own["text"]), words, own["pretrained"])
+        if own := content["encoder"]:
+            parts["encoder"] = Encoder(**own)
+        return cls(**{**content, **parts})
 
     @property
     def num_classes(self) -> int:
@@ -63,18 +73,16 @@ class Description:
         """Turn a batch as `Inputs.take` gives it into what a network takes."""
         if self.kind == "text":
             return raw
-        if raw.device not in self._scaling:
-            scaling = torch.tensor([self.mean, self.deviation], device=raw.device)
-            self._scaling[raw.device] = scaling.unbind()
-        mean, deviation = self._scaling[raw.device]
+        mean, deviation = self._scaling.to(raw.device, non_blocking=True)
         if self.kind == "vector":
-            return (raw - mean) / deviation
+            scaled = (raw - mean) / deviation
+            return torch.where(scaled.isnan(), 0, scaled) if self.columns else scaled
         images = raw.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         return (images - mean[:, None, None]).div_(deviation[:, None, None])
 
     @cached_property
-    def _scaling(self) -> dict[torch.device, tuple[Tensor, ...]]:
-        return {}
+    def _scaling(self) -> Tensor:
+        return torch.tensor([self.mean, self.deviation])
 
 
 def moments(samples: Samples) -> tuple[list[float], list[float]]:
@@ -95,6 +103,6 @@ def pooled_moments(
     counts, means, variances = (
         torch.tensor(column, dtype=torch.float64) for column in zip(*parts, strict=True)
     )
-    shares = counts[:, None] / counts.sum()
+    shares = counts[:, None] / counts.sum().clamp(min=1)
     mean = (shares * means).sum(0)
     return mean.tolist(), (shares * (variances + (means - mean) ** 2)).sum(0).tolist()

@@ -1,14 +1,28 @@
 """The options under `--data`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
+from lightning import LightningDataModule
+from torch.utils.data import Dataset
+
+from fedbeat.blueprint import built
 from fedbeat.data.augment import Augment
-from fedbeat.data.availability import Availability
+from fedbeat.data.availability import Absence, Availability
+from fedbeat.data.layout import Layout
 from fedbeat.data.noise import Noise
 from fedbeat.data.splits import Split
 from fedbeat.data.tokenizer import Text
-from fedbeat.errors import require, require_at_least
+from fedbeat.errors import require, require_at_least, require_between
+
+MAX_IMAGE_SIZE = 2048
+
+if TYPE_CHECKING:
+    Place = str | Path | Dataset[Any] | LightningDataModule
+else:
+    Place = str | Path  # What the command line can give.
 
 
 @dataclass(frozen=True)
@@ -17,10 +31,13 @@ class FederatedData:
 
     Args:
         source: A named set (digits, cifar10, cifar100, svhn, mnist, fashion_mnist, emnist,
-            emnist_letters) or a path: .npz, Parquet images, or texts in CSV.
+            emnist_letters) or a path: a folder of images, a table (CSV, TSV, Excel, JSON Lines,
+            Parquet), an .npz, or a folder with a file for each client. In Python, also a Dataset
+            or a LightningDataModule.
         test: Test data. A named set brings its own.
         public: FedMD's public data, by name or path. It may be unlabelled.
-        root: The folder that holds or receives named sets. By default ~/.cache/fedbeat.
+        root: The folder that holds or receives named sets and an encoder's features. By default
+            ~/.cache/fedbeat.
         encoding: The encoding of text files, where it is not UTF-8.
         classes: Keep only these classes, by name or by position.
         clients: The number of clients, unless a field names them.
@@ -45,11 +62,25 @@ class FederatedData:
         augment: Augmentation of training images.
         text: Cleaning and tokenising.
         availability: When simulated clients miss rounds.
+        label_column: A table's column of labels, if it is not called `label`.
+        client_column: Its column of clients, if that is not called `client`.
+        text_column: Its column of texts, if that is not called `text`.
+        image_column: Its column of images or of their paths. By default it is found by content.
+        id_column: The column that `predict` and `audit` copy, if that is not called `id`.
+        features: The columns to learn from. By default all that have no other role.
+        ignore: Columns not to learn from.
+        categorical: Columns whose numbers are names, such as postcodes.
+        decimal: The decimal mark, a point or a comma, where a table's numbers leave it open.
+        image_size: Stretch images to a square of this side. By default that is the encoder's
+            own, or 64, but smaller images of one size keep it.
+        encoder: A pretrained model of timm or Hugging Face, by name or folder, for images or texts.
+        finetune: Train the encoder too. Otherwise it is frozen, and its features are cached.
+        corrections: An audit file with your verdicts in the column `corrected`.
     """
 
-    source: str | Path
-    test: str | Path | None = None
-    public: str | Path | None = None
+    source: Place
+    test: Place | None = None
+    public: Place | None = None
     root: str | Path | None = None
     encoding: str | None = None
     classes: list[int | str] | None = None
@@ -69,6 +100,19 @@ class FederatedData:
     augment: Augment = field(default_factory=Augment)
     text: Text = field(default_factory=Text)
     availability: Availability = field(default_factory=Availability)
+    label_column: str | None = None
+    client_column: str | None = None
+    text_column: str | None = None
+    image_column: str | None = None
+    id_column: str | None = None
+    features: list[str] | None = None
+    ignore: list[str] | None = None
+    categorical: list[str] | None = None
+    decimal: Literal[".", ","] | None = None
+    image_size: int | None = None
+    encoder: str | None = None
+    finetune: bool = False
+    corrections: str | Path | None = None
 
     def __post_init__(self) -> None:
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
@@ -80,3 +124,31 @@ class FederatedData:
             self.public is None or not self.public_share,
             "Give either data.public or data.public_share, not both.",
         )
+        require(self.decimal in (None, ".", ","), "data.decimal is a point or a comma.")
+        require(self.encoder or not self.finetune, "data.finetune needs --data.encoder.")
+        if self.image_size is not None:
+            require_between("data.image_size", self.image_size, 1, MAX_IMAGE_SIZE)
+
+    @classmethod
+    def from_plain(cls, options: Mapping[str, Any]) -> "FederatedData":
+        """From the options under `data` in a run's config."""
+        availability = options["availability"]
+        absences = [Absence(**each) for each in availability["absences"]]
+        parts = {
+            "split": options["split"] and built(options["split"], Split),  # type: ignore[type-abstract]
+            "noise": options["noise"] and built(options["noise"], Noise),  # type: ignore[type-abstract]
+            "augment": Augment(**options["augment"]),
+            "text": Text(**options["text"]),
+            "availability": Availability(**{**availability, "absences": absences}),
+        }
+        return cls(**{**options, **parts})
+
+    @property
+    def layout(self) -> Layout:
+        keys = getattr(self.noise, "key", [])
+        read = [
+            "user",
+            getattr(self.split, "field", "user"),
+            *([keys] if isinstance(keys, str) else keys),
+        ]
+        return Layout.of(vars(self), fields=read)

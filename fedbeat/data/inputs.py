@@ -1,8 +1,10 @@
 """The one interface that batches come from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +12,7 @@ Kind = Literal["image", "vector", "text"]
 
 PADDING = 0
 BAG_WIDTH = 1024
+MOST_BYTES_IN_MEMORY = 2**30
 
 
 class Inputs(Protocol):
@@ -51,6 +54,22 @@ class Arrays:
 
 
 @dataclass(frozen=True)
+class Fetched:
+    """Inputs that are too large for memory. `fetch(row)` reads one whenever it is needed."""
+
+    fetch: Callable[[int], np.ndarray]
+    count: int
+    kind: Kind
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def take(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(np.stack([self.fetch(row) for row in rows.tolist()]))
+
+
+@dataclass(frozen=True)
 class Tokens:
     """Token ids of all texts end to end. Text `i` is `ids[starts[i]:starts[i + 1]]`."""
 
@@ -69,10 +88,15 @@ class Tokens:
         return ids.masked_fill(positions >= end, PADDING).long()
 
 
+def fits_in_memory(size: int) -> bool:
+    """Whether decoded images of so many bytes are kept, or read again when they are needed."""
+    return size <= MOST_BYTES_IN_MEMORY
+
+
 def flat_features(inputs: Inputs, rows: Tensor) -> Tensor:
     """One fixed vector per sample, [N, D]: raw pixels, the features, or a bag of words."""
     raw = inputs.take(rows)
     if inputs.kind != "text":
-        return raw.flatten(1).float()
+        return raw.flatten(1).float().nan_to_num()
     bag = torch.zeros(len(rows), BAG_WIDTH)
     return bag.scatter_add_(1, raw % BAG_WIDTH, (raw != PADDING).float())

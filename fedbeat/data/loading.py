@@ -1,23 +1,32 @@
 """From the options under `--data` to a population of clients."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedbeat.data.checks import with_label_notices, without_ownerless
+from fedbeat.data.corrections import corrected
+from fedbeat.data.encoding import Encoder, encoded
 from fedbeat.data.federated import FederatedData
-from fedbeat.data.inputs import Arrays, Inputs
 from fedbeat.data.noise import Clean
+from fedbeat.data.pictures import Pictures
 from fedbeat.data.population import Holdings, Population, Truth
+from fedbeat.data.preparing import decoded, image_shape, inputs_of, require_alike
 from fedbeat.data.readers.named import NAMES
 from fedbeat.data.reading import has_test_part, read
+from fedbeat.data.records import Records
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source, look_alikes, natural_order
+from fedbeat.data.source import Source, natural_order
 from fedbeat.data.splits import IID, ByField, Pool, SortedUsers, Split, cut_between_users
 from fedbeat.data.tokenizer import Tokenizer
+from fedbeat.encoders import frozen_encoder
 from fedbeat.errors import require
 from fedbeat.seeding import generator, numpy_generator
 
@@ -27,42 +36,58 @@ MAX_CLASSES = 10_000
 
 # A source, and the rows of it that serve one purpose.
 Part = tuple[Source, np.ndarray]
+Reader = Callable[[object, bool], Source]
 
 
-def load(data: FederatedData, seed: int) -> Population:
-    """Read the data, set the test and public parts aside, share the rest out and add noise."""
-    source = _read(data, data.source)
-    source = source.labelled_as(_chosen_classes(source, data.classes))
-    _warn_of_look_alikes(source)
-    test = _read_test(data, source)
-    public, public_classes = _read_public(data, source)
+def load(data: FederatedData, seed: int, site: str | None = None) -> Population:
+    """Read the data, set the test and public parts aside, share the rest out and add noise.
+
+    At a real `site`, all of the rest is one client's, of that name.
+    """
+    source = read(data.source, data.root, data.layout)
+    source = without_ownerless(source.labelled_as(_chosen_classes(source, data.classes, site)))
+    size = _encoder_size(data, source)
+    shape = image_shape(source, data.image_size, size)
+    source = decoded(source, shape)[0]
+    source = _announced(source if source.name in NAMES else with_label_notices(source))
+    like = partial(_read_like, data, source)
+    test = _read_test(data, source, like)
+    public, public_classes = _read_public(data, source, like)
     public_rows, private_rows, test_rows = _carve(data, source, seed, with_test=test is None)
     test = _at_most(test or (source, test_rows), data.test_samples, seed)
     public = _at_most(public or (source, public_rows), data.public_samples, seed)
 
     tokenizer = _tokenizer(data, public) if source.is_text else None
-    inputs = _inputs(source, tokenizer)
-    require(not data.augment or inputs.kind == "image", "data.augment applies to images only.")
+    inputs = inputs_of(source, tokenizer)
+    is_frozen = bool(data.encoder) and not data.finetune
+    require(
+        not data.augment or (inputs.kind == "image" and not is_frozen),
+        "data.augment applies to images only, and not through a frozen encoder.",
+    )
 
     def samples(other: Source, rows: np.ndarray, labelled: bool = True) -> Samples | None:
         if len(rows) == 0:
             return None
-        own = inputs if other is source else _inputs(other, tokenizer)
-        require(
-            (own.kind, own.shape) == (inputs.kind, inputs.shape),
-            f"{other.name} holds {own.kind}s of shape {own.shape}, but {source.name} holds "
-            f"{inputs.kind}s of shape {inputs.shape}.",
-        )
+        own = inputs if other is source else inputs_of(other, tokenizer)
+        if not (isinstance(own, Records) and isinstance(inputs, Records)):
+            require_alike(own, other.name, inputs.kind, inputs.shape)
         targets = (torch.from_numpy(other.y[rows]),) if labelled else ()
         return Samples(own, torch.from_numpy(rows), targets)
 
-    clean = Clean(source, inputs, _share(data, source, private_rows, seed), seed)
+    shares = (
+        {site: torch.from_numpy(private_rows)} if site else _share(data, source, private_rows, seed)
+    )
+    clean = Clean(source, inputs, shares, seed)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
+    if data.corrections:
+        noisy, notice = corrected(noisy, source, Path(data.corrections).expanduser())
+        log.info("%s", notice)
     clients = {name: _holdings(data, clean, noisy, name) for name in clean.shares}
     strangers = {str(each.client) for each in data.availability.absences} - set(clients)
     require(not strangers, f"data.availability names unknown clients: {sorted(strangers)}.")
     own_test_rows = torch.cat([each.test.rows for each in clients.values()]).numpy()
-    return Population(
+    population = Population(
+        source=source,
         classes=source.classes,
         clients=clients,
         test=samples(*test) or samples(source, own_test_rows),
@@ -73,14 +98,48 @@ def load(data: FederatedData, seed: int) -> Population:
         augment=data.augment,
         availability=data.availability,
     )
+    if not data.encoder:
+        return population
+    require(
+        inputs.kind == "text" or inputs.take(torch.tensor([0])).dtype == torch.uint8,
+        f"data.encoder takes texts, or images from 0 to 255 as uint8. {source.name} has neither.",
+    )
+    encoder = Encoder.of(data.encoder, inputs.shape, size, is_frozen)
+    population = replace(population, encoder=encoder)
+    freeze = partial(encoded, encoder=encoder, root=data.root)
+    return population.with_inputs(freeze) if is_frozen else population
 
 
-def _read(data: FederatedData, place: str | Path, train: bool = True) -> Source:
-    return read(str(place), str(data.root) if data.root else None, data.encoding, train)
+def _encoder_size(data: FederatedData, source: Source) -> int | None:
+    if not data.encoder or source.is_text or isinstance(source.x, Records):
+        return None
+    return data.image_size or cast(int, frozen_encoder(data.encoder, False, None).size)
 
 
-def _chosen_classes(source: Source, wanted: list[int | str] | None) -> list[str]:
+def _announced(source: Source) -> Source:
+    for notice in source.notices:
+        log.warning("%s", notice)
+    return source
+
+
+def _read_like(data: FederatedData, source: Source, place: object, train: bool) -> Source:
+    """Other data, with the source's columns or at the size of its images."""
+    expected = source.x.columns if isinstance(source.x, Records) else ()
+    other = read(place, data.root, replace(data.layout, expected=expected, is_private=False), train)
+    is_resized = isinstance(other.x, Pictures) or data.image_size
+    shape = inputs_of(source, None).shape if is_resized and not source.is_text else None
+    other, unreadable = decoded(other, shape)
+    require(
+        other.labels is not None or not unreadable,
+        f"{' '.join(other.notices[-1:])} Data without labels must be readable throughout.",
+    )
+    return _announced(other)
+
+
+def _chosen_classes(source: Source, wanted: list[int | str] | None, site: str | None) -> list[str]:
     known = source.classes
+    if site:  # It may lack classes that others have, so positions mean nothing here.
+        return [str(each) for each in wanted or known]
     unknown = [each for each in wanted or () if each not in known and each not in range(len(known))]
     require(not unknown, f"{source.name} has no class {unknown}. It has: {', '.join(known[:50])}.")
     classes = list(dict.fromkeys(known[c] if isinstance(c, int) else c for c in wanted or known))
@@ -91,20 +150,13 @@ def _chosen_classes(source: Source, wanted: list[int | str] | None) -> list[str]
     return classes
 
 
-def _warn_of_look_alikes(source: Source) -> None:
-    for group in look_alikes(source.classes) if source.name not in NAMES else ():
-        rows = {name: np.argmax(source.y == source.classes.index(name)) for name in group}
-        listed = " and ".join(f"'{name}' (row {row})" for name, row in rows.items())
-        log.warning("In %s, %s look alike, but count as different classes.", source.name, listed)
-
-
-def _read_test(data: FederatedData, source: Source) -> Part | None:
-    if data.test is None and not has_test_part(str(data.source)):
+def _read_test(data: FederatedData, source: Source, read_like: Reader) -> Part | None:
+    if data.test is None and not has_test_part(data.source):
         return None
-    test = _read(data, data.test or data.source, train=False)
+    test = read_like(data.source if data.test is None else data.test, False)
     aligned = test.labelled_as(source.classes)
     rows = np.flatnonzero(aligned.y >= 0)
-    strangers = [test.classes[label] for label in np.unique(test.y[aligned.y < 0])]
+    strangers = [test.classes[label] for label in np.unique(test.y[aligned.y < 0]) if label >= 0]
     require(
         len(rows) and (data.classes or not strangers),
         f"{test.name} has classes that {source.name} lacks: {strangers[:10]}. Name the classes "
@@ -113,12 +165,14 @@ def _read_test(data: FederatedData, source: Source) -> Part | None:
     return aligned, rows
 
 
-def _read_public(data: FederatedData, source: Source) -> tuple[Part | None, tuple[str, ...]]:
+def _read_public(
+    data: FederatedData, source: Source, read_like: Reader
+) -> tuple[Part | None, tuple[str, ...]]:
     """The public data, labelled for one head over both sets of classes, and its own classes."""
     if data.public is None:
         return None, ()
-    public = _read(data, data.public)
-    rows = np.arange(len(public))
+    public = read_like(data.public, True)
+    rows = np.arange(len(public)) if public.labels is None else np.flatnonzero(public.y >= 0)
     if public.labels is None or not data.public_labels:
         return (public, rows), ()
     same_names = set(public.classes) == set(source.classes)
@@ -136,7 +190,7 @@ def _carve(data: FederatedData, source: Source, seed: int, with_test: bool) -> l
     may_leak = source.is_text and test_share > 0 and not has_users
     if may_leak if data.drop_duplicates is None else data.drop_duplicates:
         require(source.is_text, "data.drop_duplicates applies to texts only.")
-        first = {source.x[row].strip(): row for row in rows[::-1]}
+        first = {source.texts[row].strip(): row for row in rows[::-1]}
         if len(first) < len(rows):
             log.info("Dropped %d repeated texts from %s.", len(rows) - len(first), source.name)
         rows = np.sort(list(first.values()))
@@ -156,17 +210,14 @@ def _at_most(part: Part, limit: int | None, seed: int) -> Part:
 
 def _tokenizer(data: FederatedData, public: Part) -> Tokenizer:
     source, rows = public
+    if data.encoder:
+        folder = Path(data.encoder).expanduser()
+        return Tokenizer(
+            data.text, None, str(folder.absolute()) if folder.is_dir() else data.encoder
+        )
     if len(rows) == 0 or not source.is_text:
         return Tokenizer(data.text)
-    return Tokenizer.from_public(data.text, source.x[rows])
-
-
-def _inputs(source: Source, tokenizer: Tokenizer | None) -> Inputs:
-    if not source.is_text:
-        return Arrays(torch.from_numpy(source.x))
-    require(tokenizer, f"{source.name} holds texts, but the clients' data does not.")
-    assert tokenizer is not None
-    return tokenizer(source.x)
+    return Tokenizer.from_public(data.text, source.texts[rows])
 
 
 def _share(data: FederatedData, source: Source, rows: np.ndarray, seed: int) -> dict[str, Tensor]:
@@ -190,7 +241,8 @@ def _holdings(data: FederatedData, clean: Clean, noisy: Tensor, name: str) -> Ho
     held = min(round(data.holdout * len(rows)), len(rows) - tested - 1)
     order = torch.randperm(len(rows), generator=generator(clean.seed, "holdout", name))
     parts = rows[order].tensor_split([tested, tested + held])
-    test, holdout, train = (part.sort().values for part in parts)
+    test, holdout, train = (part[noisy[part] >= 0].sort().values for part in parts)
+    require(len(train), f"The corrections drop every training sample of client {name}.")
     return Holdings(
         train=Samples(clean.inputs, train, (noisy[train],)),
         holdout=Samples(clean.inputs, holdout, (noisy[holdout],)),

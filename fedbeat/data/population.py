@@ -1,19 +1,26 @@
 """Loaded data: what each client holds, and what lies outside all of them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from fedbeat.data.augment import Augment
 from fedbeat.data.availability import Availability
+from fedbeat.data.description import Description
+from fedbeat.data.encoding import Encoder
+from fedbeat.data.inputs import Inputs
 from fedbeat.data.noise import TransitionRows
+from fedbeat.data.records import Records
 from fedbeat.data.samples import Samples
+from fedbeat.data.source import Source
 from fedbeat.data.tokenizer import Tokenizer
+from fedbeat.errors import require
 
 
 @dataclass(frozen=True)
@@ -40,8 +47,9 @@ class Truth:
 
 @dataclass(frozen=True)
 class Population:
-    """All the data of a simulated federation."""
+    """All the data of a simulated federation, or of one real site."""
 
+    source: Source
     classes: tuple[str, ...]
     clients: Mapping[str, Holdings]
     test: Samples | None
@@ -51,6 +59,46 @@ class Population:
     tokenizer: Tokenizer | None
     augment: Augment
     availability: Availability
+    encoder: Encoder | None = None
+
+    @property
+    def parts(self) -> list[Samples]:
+        held = [part for each in self.clients.values() for part in vars(each).values()]
+        return [*held, *filter(None, (self.test, self.public))]
+
+    def with_inputs(self, change: Callable[[Inputs, Tensor], Inputs]) -> "Population":
+        """Replace each source's inputs by `change(inputs, the rows in use)`."""
+        groups: dict[int, list[Samples]] = defaultdict(list)
+        for part in self.parts:
+            groups[id(part.inputs)].append(part)
+        new = {
+            key: change(parts[0].inputs, torch.cat([part.rows for part in parts]).unique())
+            for key, parts in groups.items()
+        }
+        return self._mapped(lambda part: replace(part, inputs=new[id(part.inputs)]))
+
+    def as_described(self, description: Description) -> "Population":
+        """The same data with the classes and categories that all clients agreed on."""
+        agreed, columns = self._relabelled(tuple(description.classes)), description.columns
+        if not columns:
+            return agreed
+        return agreed.with_inputs(lambda own, _: cast(Records, own).laid_out_as(columns))
+
+    def _relabelled(self, classes: tuple[str, ...]) -> "Population":
+        if classes == self.classes:
+            return self
+        strangers = sorted(set(self.classes) - set(classes))
+        require(not strangers, f"{self.source.name} has classes that the run lacks: {strangers}.")
+        position = {name: index for index, name in enumerate(classes)}
+        own = [position[name] for name in self.classes]
+        lookup = torch.tensor([*own, *range(len(classes), len(classes) + len(self.public_classes))])
+        changed = self._mapped(lambda part: part.with_targets(*(lookup[t] for t in part.targets)))
+        return replace(changed, classes=classes)
+
+    def _mapped(self, change: Callable[[Samples], Samples]) -> "Population":
+        clients = {n: Holdings(*map(change, vars(own).values())) for n, own in self.clients.items()}
+        test, public = (part and change(part) for part in (self.test, self.public))
+        return replace(self, clients=clients, test=test, public=public)
 
     @cached_property
     def pooled(self) -> Samples:
@@ -65,6 +113,7 @@ class Population:
         held = [part for each in self.clients.values() for part in vars(each).values()]
         return {
             "data.source": _digest(held, [*self.classes, *self.clients]),
+            **({"data.encoder": self.encoder.digest or ""} if self.encoder else {}),
             "data.test": _digest([self.test] if self.test else []),
             "data.public": _digest([self.public] if self.public else []),
         }
@@ -85,7 +134,9 @@ class Population:
 def _digest(parts: Iterable[Samples], names: Iterable[str] = ()) -> str:
     digest = hashlib.sha256(repr(list(names)).encode())
     for samples in parts:
-        for batch in samples.batches(1024):
+        # Not an encoder's features, whose last digits depend on the machine.
+        raw = replace(samples, inputs=getattr(samples.inputs, "raw", samples.inputs))
+        for batch in raw.batches(1024):
             for tensor in batch:
                 digest.update(tensor.contiguous().numpy().data)
     return digest.hexdigest()[:16]

@@ -1,13 +1,23 @@
 """A data set as its reader hands it over."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from unicodedata import normalize
 
 import numpy as np
+from PIL import Image
 
+from fedbeat.data.inputs import Fetched
+from fedbeat.data.pictures import Pictures
+from fedbeat.data.records import Records
 from fedbeat.errors import require
+
+MAX_TEXT_LENGTH = 1_000_000
+SHOWN = 10
+WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
 
 @dataclass(frozen=True)
@@ -16,29 +26,45 @@ class Source:
 
     Args:
         name: What to call it in messages.
-        x: Images [N, H, W, C], float32 vectors [N, D], or N strings in an object array.
-        labels: Positions in `classes`, int64 [N]. None for unlabelled data.
+        x: An array holds images [N, H, W, C], float32 vectors [N, D], or N strings as objects.
+        labels: Positions in `classes`, int64 [N], and -1 in a row that is left out. None for
+            unlabelled data.
         classes: The class names.
         fields: Other columns by lower-case name, such as `client` and `user`.
+        keys: The columns by which a user knows a row again: `file`, and the id column.
+        notices: What was left out or looks wrong, for the user.
+        locate: Says where a row is in the user's files.
     """
 
     name: str
-    x: np.ndarray
+    x: np.ndarray | Pictures | Records | Fetched
     labels: np.ndarray | None
     classes: tuple[str, ...]
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    keys: Mapping[str, np.ndarray] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+    locate: Callable[[int], str] | None = None
 
     def __len__(self) -> int:
         return len(self.x)
 
     @property
     def is_text(self) -> bool:
-        return self.x.dtype == object
+        return isinstance(self.x, np.ndarray) and self.x.dtype == object
+
+    @property
+    def texts(self) -> np.ndarray:
+        assert isinstance(self.x, np.ndarray) and self.is_text
+        return self.x
 
     @property
     def y(self) -> np.ndarray:
         """The labels, for uses that cannot do without them."""
-        require(self.labels is not None, f"{self.name} has no labels: add `y` or `label`.")
+        require(
+            self.labels is not None,
+            f"{self.name} has no labels. A table needs a column `label` or --data.label_column, "
+            "images a folder for each class, and an .npz an array `y`.",
+        )
         assert self.labels is not None
         return self.labels
 
@@ -52,14 +78,64 @@ class Source:
     def labelled_as(self, classes: Sequence[str]) -> "Source":
         """The same data with labels that point into `classes`, and -1 for any other class."""
         position = {name: index for index, name in enumerate(classes)}
-        lookup = np.array([position.get(name, -1) for name in self.classes])
+        lookup = np.array([position.get(name, -1) for name in self.classes] + [-1])
         return replace(self, labels=lookup[self.y], classes=tuple(classes))
+
+    def where(self, row: int) -> str:
+        return self.locate(row) if self.locate else f"row {row} of {self.name}"
+
+    def keys_of(self, row: int, taken: Sequence[str]) -> dict[str, str]:
+        """A row's file and id, under names that are not taken."""
+        return {f"{n}_" if n in taken else n: str(own[row]) for n, own in self.keys.items()}
+
+    def shown(self, row: int) -> Image.Image | str:
+        """A sample for a person to look at. Images must be decoded."""
+        x = self.x
+        assert not isinstance(x, Pictures)
+        if isinstance(x, Records):
+            return x.written(row)
+        sample = x.fetch(row) if isinstance(x, Fetched) else x[row]
+        if isinstance(sample, str) or sample.ndim != 3:
+            return str(sample)
+        if sample.dtype != np.uint8:
+            sample = (255 * (sample - sample.min()) / (np.ptp(sample) or 1)).astype(np.uint8)
+        return Image.fromarray(sample[..., :3] if sample.shape[2] >= 3 else sample[..., 0])
+
+    def noting(self, finding: str, rows: Sequence[int] | np.ndarray) -> "Source":
+        """Add a notice about some rows, if there are any."""
+        if len(rows) == 0:
+            return self
+        notice = f"{finding}: {listed(map(self.where, rows), len(rows))}."
+        return replace(self, notices=(*self.notices, notice))
+
+    def without(self, reason: str, rows: Sequence[int] | np.ndarray) -> "Source":
+        """Leave rows out, with a notice. The others keep their positions."""
+        if self.labels is None:
+            return self.noting(f"Skipped, {reason}", rows)
+        labels = self.labels.copy()
+        labels[list(rows)] = -1
+        return replace(self.noting(f"Skipped, {reason}", rows), labels=labels)
+
+    def with_labels(self, cells: np.ndarray) -> "Source":
+        """Take the labels from cells as they were written. A row with an empty one is left out."""
+        labels, names = encode(cells)
+        source = replace(self, labels=labels, classes=names)
+        if "" not in names:
+            return source
+        source = source.without("no label", np.flatnonzero(labels == names.index("")))
+        return source.labelled_as([name for name in names if name])
+
+
+def listed(items: Iterable[str], count: int) -> str:
+    """The first few of so many things."""
+    more = f" and {count - SHOWN:,} more" if count > SHOWN else ""
+    return ", ".join(islice(items, SHOWN)) + more
 
 
 def encode(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Number the distinct values: numbers by size, so that 1 and 1.0 are one, then other text."""
     distinct, codes = np.unique(values, return_inverse=True)
-    names = [_name(value) for value in distinct.tolist()]
+    names = [name_of(value) for value in distinct.tolist()]
     ordered = sorted(set(names), key=natural_order)
     position = {name: index for index, name in enumerate(ordered)}
     return np.array([position[name] for name in names], dtype=np.int64)[codes], tuple(ordered)
@@ -79,8 +155,6 @@ def natural_order(name: str) -> tuple[bool, int, str]:
     return (not is_integer, int(name) if is_integer else 0, name)
 
 
-def _name(value: object) -> str:
+def name_of(value: object) -> str:
     name = normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
-    whole, point, fraction = name.partition(".")
-    is_whole_number = point and whole.removeprefix("-").isdecimal() and set(fraction) == {"0"}
-    return whole if is_whole_number else name
+    return whole[1] if (whole := WHOLE_NUMBER.fullmatch(name)) else name

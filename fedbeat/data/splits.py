@@ -1,7 +1,7 @@
 """Ways to share the rows of one source among clients."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +79,27 @@ class BalancedIID(Split):
         counts = [len(range(index, total, len(classes))) for index in range(len(classes))]
         deck = np.concatenate([rows[:count] for rows, count in zip(classes, counts, strict=True)])
         return _numbered([deck[client :: pool.clients] for client in range(pool.clients)])
+
+
+@dataclass(frozen=True)
+class LongTail(Split):
+    """Clients of equal size, at random, from classes whose sizes fall geometrically.
+
+    Args:
+        ratio: How many times the first class outnumbers the last.
+    """
+
+    ratio: float = 10.0
+
+    def __post_init__(self) -> None:
+        require(1 <= self.ratio < np.inf, f"ratio must be at least 1, not {self.ratio}.")
+
+    def share(self, pool: Pool) -> Shares:
+        classes = [rows for rows in pool.by_class() if len(rows)]
+        shares = np.geomspace(1, 1 / self.ratio, len(classes))
+        scale = min(len(rows) / share for rows, share in zip(classes, shares, strict=True))
+        kept = [rows[: round(scale * share)] for rows, share in zip(classes, shares, strict=True)]
+        return IID().share(replace(pool, rows=np.concatenate(kept)))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import Stemmer
 import torch
 
 from fedbeat.data.inputs import Tokens
+from fedbeat.encoders import pretrained_tokenizer
 from fedbeat.errors import require_at_least
 
 UNKNOWN = 1
@@ -81,10 +82,15 @@ class Text:
 
 @dataclass(frozen=True)
 class Tokenizer:
-    """Gives each word an id: its place in `vocabulary`, or without one, a hash."""
+    """Gives each word an id: its place in `vocabulary`, or without one, a hash.
+
+    With `pretrained`, that model's own tokenizer reads the text as it is, and one is added to
+    each of its ids.
+    """
 
     text: Text
     vocabulary: tuple[str, ...] | None = None
+    pretrained: str | None = None
 
     @classmethod
     def from_public(cls, text: Text, public_texts: Iterable[str]) -> "Tokenizer":
@@ -95,12 +101,18 @@ class Tokenizer:
 
     @property
     def size(self) -> int:
+        if self.pretrained:
+            return len(pretrained_tokenizer(self.pretrained)) + 1
         if self.vocabulary is None:
             return self.text.vocabulary_size
         return FIRST_WORD + len(self.vocabulary)
 
     def ids(self, text: str) -> list[int]:
         """At least one id: a text with nothing left is one unknown word."""
+        if self.pretrained:
+            own = pretrained_tokenizer(self.pretrained)
+            most = min(self.text.max_tokens, own.model_max_length)
+            return [each + 1 for each in own.encode(text, truncation=True, max_length=most)] or [1]
         return [self._id(word) for word in self.text.words(text)] or [UNKNOWN]
 
     def word_id(self, word: str) -> int | None:

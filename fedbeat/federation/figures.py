@@ -1,15 +1,22 @@
 """What clients measure, added up for the logs."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
 # By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
 Counts = Mapping[str, tuple[Any, Any]]
+
+# Figures that follow from an array only once it is added up over all clients.
+_SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
+    "class_recall": ("mean_recall", fmean),
+    "class_f1": ("macro_f1", fmean),
+    "calibration_gaps": ("calibration_error", lambda gaps: sum(map(abs, gaps))),
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,10 @@ class Tally:
 
     def figures(self) -> Figures:
         values = _ratios(self._overall)
+        for name, entries in list(values.items()):
+            for ending, (summary, reduce) in _SUMMARIES.items():
+                if name.endswith(ending) and (known := [e for e in entries if e is not None]):
+                    values[name.removesuffix(ending) + summary] = reduce(known)
         return Figures(
             overall={name: each for name, each in values.items() if not isinstance(each, list)},
             clients={client: _ratios(counts) for client, counts in self._clients.items()},

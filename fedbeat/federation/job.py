@@ -43,6 +43,7 @@ class Job:
         config = {"format_version": FORMAT_VERSION, "seed_everything": seed, **options}
         population = population or load(data, seed)
         description = description or describe(population)
+        population = population.as_described(description)
         return cls(seed, config, population, description, method.stages(description, blueprint))
 
     def facts(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from lightning.pytorch.loggers import WandbLogger
 from fedbeat.blueprint import Buildable
 from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
+from fedbeat.data.overview import overview
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.allocator import keep_freed_memory
 from fedbeat.federation.callbacks import call, checked
@@ -131,6 +132,8 @@ class FederatedTrainer:
             donor = Run(from_run) if from_run else None
             taken = folder.reusable(donor, stage) if donor else []
             todo = _to_run(folder, stage, taken)
+            if self.progress:
+                print(overview(job.population, job.description), flush=True)
             stack.enter_context(locked(path))
             folder.check()
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})

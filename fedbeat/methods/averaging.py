@@ -15,7 +15,7 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.weights import WeightedMean, weights_of
 from fedbeat.methods.building import initial
-from fedbeat.methods.scoring import report_agreement, report_test
+from fedbeat.methods.scoring import report_agreement, report_holdout_by_class, report_test
 from fedbeat.settings import plain
 
 log = logging.getLogger(__name__)
@@ -99,8 +99,9 @@ class Averaging(Stage[GlobalModel]):
         return GlobalModel(state.best["weights"], state.best["variance"])
 
     def evaluate(self, server: Server, state: GlobalModel) -> None:
+        described = server.description
         server.test(self.test, Message(state.weights))
-        if server.round >= self.rounds and server.description.client_tests:
+        if server.round >= self.rounds and (described.client_tests or described.held_out):
             server.exchange(self.test_own, Message(state.weights))
 
     def checkpoint(self, server: Server, state: GlobalModel) -> dict[str, Any]:
@@ -140,3 +141,4 @@ class Averaging(Stage[GlobalModel]):
     def test_own(self, client: Client, message: Message) -> None:
         module = client.module(self.build, message.tensors)
         report_agreement(client, "client_accuracy", module, client.test)
+        report_holdout_by_class(client, module)

@@ -1,7 +1,7 @@
 """Fitting the user's choice of network to the data, and making its first weights."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -11,6 +11,7 @@ from fedbeat.data.description import Description
 from fedbeat.errors import UserError, require
 from fedbeat.networks.images import SmallCNN
 from fedbeat.networks.mlp import MLP
+from fedbeat.networks.pretrained import FineTuned
 from fedbeat.networks.texts import TextBag
 from fedbeat.seeding import seeded
 
@@ -30,10 +31,13 @@ def network_for(
         outputs: The number of logits, if it is not the number of classes.
     """
     outputs = outputs or description.num_classes
-    facts = {"input_shape": list(description.shape), "num_classes": outputs}
+    facts: dict[str, Any] = {"input_shape": list(description.shape), "num_classes": outputs}
     if description.tokenizer is not None:
         facts["vocabulary_size"] = description.tokenizer.size
-    network = (network or Blueprint(DEFAULT_NETWORKS[description.kind])).given(**facts)
+    default: type = DEFAULT_NETWORKS[description.kind]
+    if (encoder := description.encoder) and not encoder.digest:
+        facts["pretrained"], default = [encoder.name, encoder.size], FineTuned
+    network = (network or Blueprint(default)).given(**facts)
     name = network.target.__name__
     is_text = description.kind == "text"
     x = torch.ones(2, 3, dtype=torch.long) if is_text else torch.zeros(2, *description.shape)

@@ -15,7 +15,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState, Stage
 from fedbeat.methods.building import initial
-from fedbeat.methods.scoring import report_agreement, report_test
+from fedbeat.methods.scoring import report_agreement, report_holdout_by_class, report_test
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
 from fedbeat.settings import plain
@@ -190,7 +190,7 @@ class Alone(Stage[NoState]):
     def test(self, client: Client, message: Message) -> None:
         network = self.own(client).network
         if client.shared_test:
-            report_test(client, network, client.shared_test, by_class=False)
+            report_test(client, network, client.shared_test, by_class=client.round > self.rounds)
         for name, samples in (
             ("holdout_agreement", client.holdout),
             ("client_accuracy", client.test),
@@ -200,4 +200,7 @@ class Alone(Stage[NoState]):
 
     def hand_over(self, client: Client, message: Message) -> None:
         """Give every client a checkpoint in this stage, even one that missed all its rounds."""
-        self.own(client).save(with_optimizers=False)
+        own = self.own(client)
+        own.save(with_optimizers=False)
+        report_holdout_by_class(client, own.network)
+        self.test(client, message)

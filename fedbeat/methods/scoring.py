@@ -1,10 +1,12 @@
 """Scoring a classifier where the data is."""
 
+import torch
 from torch import Tensor, nn
-from torchmetrics.functional.classification import multiclass_stat_scores
 
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
+
+CALIBRATION_BINS = 15
 
 
 def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:
@@ -14,15 +16,11 @@ def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:
 
 def report_test(client: Client, module: nn.Module, samples: Samples, by_class: bool = True) -> None:
     logits = class_logits(client, module, samples)
-    counts = multiclass_stat_scores(
-        logits.argmax(1), samples.labels, logits.shape[1], average=None, validate_args=False
-    )
-    correct, support = counts[:, 0], counts[:, 4]
     loss = nn.functional.cross_entropy(logits, samples.labels, reduction="sum")
-    client.report("test_accuracy", correct.sum(), len(samples))
+    client.report("test_accuracy", (logits.argmax(1) == samples.labels).sum(), len(samples))
     client.report("test_loss", loss, len(samples))
     if by_class:
-        client.report("class_recall", correct, support)
+        _report_by_class(client, "", logits, samples.labels)
 
 
 def report_agreement(client: Client, name: str, module: nn.Module, samples: Samples) -> int:
@@ -30,3 +28,22 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
     agreed = int((class_logits(client, module, samples).argmax(1) == samples.labels).sum())
     client.report(name, agreed, len(samples))
     return agreed
+
+
+def report_holdout_by_class(client: Client, module: nn.Module) -> None:
+    if samples := client.holdout:
+        _report_by_class(client, "holdout_", class_logits(client, module, samples), samples.labels)
+
+
+def _report_by_class(client: Client, prefix: str, logits: Tensor, labels: Tensor) -> None:
+    """The counts behind each class's recall and F1, and behind the calibration error."""
+    confidence, predicted = logits.softmax(1).max(1)
+    right = predicted == labels
+    hits, support, claimed = (
+        each.bincount(minlength=logits.shape[1]) for each in (labels[right], labels, predicted)
+    )
+    client.report(f"{prefix}class_recall", hits, support)
+    client.report(f"{prefix}class_f1", 2 * hits, support + claimed)
+    bins = (confidence.nan_to_num() * CALIBRATION_BINS).long().clamp(max=CALIBRATION_BINS - 1)
+    gaps = torch.zeros(CALIBRATION_BINS).index_add_(0, bins, confidence - right.float())
+    client.report(f"{prefix}calibration_gaps", gaps, len(labels))

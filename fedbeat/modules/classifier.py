@@ -13,6 +13,17 @@ from fedbeat.blueprint import Blueprint, Buildable, built
 DEFAULT_OPTIMIZER = Blueprint(torch.optim.SGD, lr=0.01, momentum=0.9)
 
 
+def optimizer_of(module: nn.Module, make: Blueprint) -> Optimizer:
+    """A part with an attribute `lr_factor` learns at that share of the rate."""
+    parts = [part for part in module.modules() if hasattr(part, "lr_factor")]
+    apart = {id(each) for part in parts for each in part.parameters()}
+    optimizer = make([p for p in module.parameters() if p.requires_grad and id(p) not in apart])
+    for part in parts:
+        rate = optimizer.defaults["lr"] * part.lr_factor
+        optimizer.add_param_group({"params": list(part.parameters()), "lr": rate})
+    return optimizer
+
+
 class Classifier(LightningModule):
     """A network with its optimiser. A subclass adds `training_step`.
 
@@ -39,7 +50,7 @@ class Classifier(LightningModule):
         self._score("test", *batch[:2])
 
     def configure_optimizers(self) -> Optimizer:
-        return self.make_optimizer([each for each in self.parameters() if each.requires_grad])
+        return optimizer_of(self, self.make_optimizer)
 
     def _score(self, part: str, x: Tensor, label: Tensor) -> None:
         logits = self(x)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fedbeat.blueprint import Blueprint, Buildable, built
-from fedbeat.modules.classifier import DEFAULT_OPTIMIZER
+from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, optimizer_of
 from fedbeat.networks.heads import DenseHead, cut_head
 
 # The diagonal of T while the head gives zeros. A row that no sample trains stays there.
@@ -72,7 +72,7 @@ class TransitionEstimator(LightningModule):
         return loss
 
     def configure_optimizers(self) -> Optimizer:
-        return self.make_optimizer([each for each in self.parameters() if each.requires_grad])
+        return optimizer_of(self, self.make_optimizer)
 
     def _log_matrices(self, features: Tensor) -> Tensor:
         identity = torch.eye(self.num_classes, device=features.device)

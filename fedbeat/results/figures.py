@@ -5,6 +5,7 @@ TITLES = {
     "client_accuracy": "on own test data",
     "holdout_agreement": "held-out agreement",
     "pseudo_label_accuracy": "pseudo-labels right",
+    "macro_f1": "macro-F1",
     "transition_error": "error of T",
     "last_round_accuracy": "at the last round",
 }
@@ -22,7 +23,7 @@ def is_score(name: str) -> bool:
 
 
 def is_share(name: str) -> bool:
-    return is_score(name) or name.endswith(("rate", "noise"))
+    return is_score(name) or name.endswith(("rate", "noise", "calibration_error"))
 
 
 def number(name: str, value: float, like: float | None = None) -> str:

@@ -2,7 +2,7 @@
 
 import warnings
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import fedbeat
 from fedbeat.files import write_text
 from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import Table, client_table, tables
+from fedbeat.results.gallery import Suspect
 from fedbeat.results.gathering import gather
 from fedbeat.results.plots.clients import phases_plot, shares_plot
 from fedbeat.results.plots.cost import cost_plot
@@ -38,8 +39,13 @@ class Section:
             self.panels.append((", ".join(filter(None, names)), url))
 
 
-def report(*sources: Comparison | Run | str | Path, output: str | Path) -> Path:
-    """Write the page for some comparisons, runs, or folders of either."""
+def report(
+    *sources: Comparison | Run | str | Path, output: str | Path, gallery: Sequence[Suspect] = ()
+) -> Path:
+    """Write the page for some comparisons, runs, or folders of either.
+
+    With a `gallery`, from `audit(run).gallery()`, the page holds those private samples.
+    """
     comparison = gather(sources)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fedbeat.results", ""), autoescape=True, trim_blocks=True
@@ -52,6 +58,7 @@ def report(*sources: Comparison | Run | str | Path, output: str | Path) -> Path:
         tables=[table for table in tables(comparison, by_client=False) if table.rows],
         unfinished=[entry for entry in comparison.entries if not entry.is_finished],
         sections=sections,
+        gallery=gallery,
         version=fedbeat.__version__,
     )
     write_text(Path(output), page)

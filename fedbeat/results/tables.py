@@ -13,6 +13,7 @@ from fedbeat.results.exports import MOST_CLIENTS_SHOWN, lead, spread
 from fedbeat.results.figures import shown, title
 from fedbeat.results.run import Run
 
+MOST_CLASSES_SHOWN = 20
 SHOWN = (
     "test_accuracy",
     "median_client_accuracy",
@@ -57,14 +58,37 @@ def print_run(run: Run) -> None:
             [c, *(shown("accuracy", own.get(s)) for s in stages)] for c, own in by_client.items()
         )
         print_table(["client", *stages], rows)
+    _print_classes(run)
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
     print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
 
 
+def _print_classes(run: Run) -> None:
+    """On the test data or, without any, against the held-out labels."""
+    arrays = run.arrays
+    prefix = "" if "class_recall" in arrays else "holdout_"
+    if f"{prefix}class_recall" not in arrays:
+        return
+    recalls = zip(run.data["description"]["classes"], arrays[f"{prefix}class_recall"], strict=True)
+    lowest = sorted((each for each in recalls if each[1] is not None), key=lambda each: each[1])
+    some = f"the {MOST_CLASSES_SHOWN} lowest" if len(lowest) > MOST_CLASSES_SHOWN else "by class"
+    f1, error = (run.figure(prefix + name) for name in ("macro_f1", "calibration_error"))
+    print("Against held-out labels, which may be wrong:" if prefix else "On the test data:")
+    print(f"  macro-F1 {f1:.1%}, calibration error {error:.1%}")
+    print(f"  recall, {some}:", ", ".join(f"{n} {r:.1%}" for n, r in lowest[:MOST_CLASSES_SHOWN]))
+
+
+def print_noise_rates(rates: Mapping[str, float]) -> None:
+    noisiest = sorted(rates.items(), key=lambda each: -each[1])[:MOST_CLIENTS_SHOWN]
+    print_table(["client", "estimated noise rate"], ([n, f"{r:.1%}"] for n, r in noisiest))
+
+
 def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
     rows = {**(clients if len(clients) <= MOST_CLIENTS_SHOWN else {}), "(all)": overall}
-    _print_rows("client", rows, (*SHOWN, "client_accuracy", "test_loss"))
+    _print_rows(
+        "client", rows, (*SHOWN, "client_accuracy", "macro_f1", "calibration_error", "test_loss")
+    )
 
 
 def _print_rows(first: str, rows: Mapping[str, Mapping[str, Any]], wanted: Sequence[str]) -> None:

@@ -4,76 +4,68 @@ import csv
 import gzip
 import io
 import re
-from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
+from fedbeat.data.layout import key
+from fedbeat.data.readers.sheet import TITLE_LINES, Sheet, header_position
+from fedbeat.data.source import MAX_TEXT_LENGTH
 from fedbeat.errors import UserError, require
 
 SEPARATORS = ",;\t|"
-TITLE_LINES = 20
+# For a file of one column, whose texts need no quotes around their commas.
+NO_SEPARATOR = "\x1f"
 SENTIMENT140_COLUMNS = ["label", "id", "date", "query", "user", "text"]
 SENTIMENT140_ROW = re.compile(rf'\W*[024]"?([{SEPARATORS}])"?\d+"?\1"?\w{{3}} \w{{3}} \d')
 SENTIMENT140_ENCODING = "latin-1"
 
 
-def read_columns(path: Path, mark: str, encoding: str | None = None) -> dict[str, np.ndarray]:
-    """Each column's strings by its lower-case name. The header is the row that has `mark`."""
+def read_delimited(path: Path, marks: set[str], encoding: str | None = None) -> Sheet:
+    """The header is the row that has the most of the names in `marks`."""
+    content = read_bytes(path)
+    if encoding is None and SENTIMENT140_ROW.search(content[:200].decode("ascii", "ignore")):
+        content, encoding = content.removeprefix("\ufeff".encode()), SENTIMENT140_ENCODING
+    lines = io.StringIO(decoded(content, encoding, path), newline="")
+    top = [line[:MAX_TEXT_LENGTH] for line in islice(lines, TITLE_LINES)]
+    require("".join(top).strip(), f"{path} is empty.")
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_LENGTH))
+    skipped, separator, header = _layout(top, marks)
+    lines.seek(0)
+    reader = csv.reader(islice(lines, skipped, None), delimiter=separator, strict=True)
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        published = SENTIMENT140_ROW.search(content[:200].decode("ascii", "ignore"))
-        text = content.decode(encoding or (SENTIMENT140_ENCODING if published else "utf-8-sig"))
-    except (UnicodeDecodeError, LookupError) as error:
-        raise UserError(f"Cannot decode {path}: {error}. Set --data.encoding.") from error
-    except (OSError, EOFError) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
-    lines = io.StringIO(text, newline="")
-    skipped, separator, header = _layout(lines, mark, path)
-    rows = list(_rows(lines, skipped, separator, header, path))
-    require(rows, f"{path} has a header but no rows.")
-    return {
-        name: np.array([row[index] for row in rows], dtype=object)
-        for index, name in enumerate(header)
-        if name
-    }
-
-
-def _layout(lines: io.StringIO, mark: str, path: Path) -> tuple[int, str, list[str]]:
-    """Move to the first row of data. Returns the lines passed, the separator and the columns."""
-    for number in range(TITLE_LINES):
-        start, line = lines.tell(), lines.readline()
-        if row := SENTIMENT140_ROW.search(line[:80]):
-            lines.seek(start + row.end() - len(row[0].lstrip("\ufeffï»¿")))
-            return number, row[1], SENTIMENT140_COLUMNS
-        splits = {
-            each: next(csv.reader([line[:10_000]], delimiter=each), []) for each in SEPARATORS
-        }
-        for separator, cells in splits.items():
-            header = [cell.strip().lower() for cell in cells]
-            if mark in header:
-                twice = {name for name in header if name and header.count(name) > 1}
-                require(not twice, f"{path} has more than one column named {sorted(twice)}.")
-                return number + 1, separator, header
-    raise UserError(
-        f"{path} has no header with a column named {mark} in its first {TITLE_LINES} lines."
-    )
-
-
-def _rows(
-    lines: io.StringIO, skipped: int, separator: str, header: list[str], path: Path
-) -> Iterator[list[str]]:
-    needed = [index for index, name in enumerate(header) if name in ("label", "client", "user")]
-    reader = csv.reader(lines, delimiter=separator, strict=True)
-    try:
-        for row in reader:
-            if not "".join(row).strip():
-                continue
-            if len(row) < len(header) or "".join(row[len(header) :]).strip():
-                raise csv.Error(f"{len(row)} cells under {len(header)} columns")
-            for index in needed:
-                if not row[index].strip():
-                    raise csv.Error(f"no {header[index]}")
-            yield row
+        header = header or next(reader)
+        sheet = Sheet.of_rows(path, header, ((skipped + reader.line_num, row) for row in reader))
     except csv.Error as error:
         raise UserError(f"Line {skipped + reader.line_num} of {path}: {error}.") from error
+    has_commas = separator == ";" and re.search(r"\d,\d", lines.getvalue())
+    return replace(sheet, decimal="," if has_commas else None)
+
+
+def read_bytes(path: Path) -> bytes:
+    content = path.read_bytes()
+    return gzip.decompress(content) if path.suffix.lower() == ".gz" else content
+
+
+def decoded(content: bytes, encoding: str | None, path: Path) -> str:
+    try:
+        return content.decode(encoding or "utf-8").removeprefix("\ufeff")
+    except (UnicodeDecodeError, LookupError) as error:
+        raise UserError(f"Cannot decode {path}: {error}. Set --data.encoding.") from error
+
+
+def _layout(top: list[str], marks: set[str]) -> tuple[int, str, list[str]]:
+    """The number of lines above the table, its separator, and its header if it has none itself."""
+    for number, line in enumerate(top):
+        if row := SENTIMENT140_ROW.match(line[:80]):
+            return number, row[1], SENTIMENT140_COLUMNS
+    splits = [_split(line, marks) for line in top]
+    number = header_position([cells for cells, _ in splits], marks)
+    cells, separator = splits[number]
+    return number, separator if len(cells) > 1 else NO_SEPARATOR, []
+
+
+def _split(line: str, marks: set[str]) -> tuple[list[str], str]:
+    """The cells under the separator that gives the most known names, or else the most cells."""
+    splits = [(next(csv.reader([line], delimiter=each), []), each) for each in SEPARATORS]
+    return max(splits, key=lambda each: (len(marks & set(map(key, each[0]))), len(each[0])))

@@ -34,7 +34,7 @@ NAMES = ("digits", *TORCHVISION)
 DIGIT_NAMES = tuple("0123456789")
 
 
-def read_named(name: str, root: str | None, train: bool) -> Source:
+def read_named(name: str, root: str | Path | None, train: bool) -> Source:
     """The training or the test part of a set, from `root` or else downloaded into it."""
     if name == "digits":
         return _digits(train)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbeat.data.source import Source, encode
+from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
 
@@ -19,7 +19,7 @@ def read_npz(path: Path) -> Source:
             f"Cannot read {path}: {error}. Save numbers or plain strings, not Python objects."
         ) from error
     require("x" in arrays, f"{path} needs an array named x. It has: {', '.join(arrays)}.")
-    x = _inputs(arrays.pop("x"), path)
+    x = checked_inputs(arrays.pop("x"), path)
     for name in arrays.keys() & {"y", "client"}:
         shape = arrays[name].shape
         require(
@@ -33,11 +33,12 @@ def read_npz(path: Path) -> Source:
         for name, values in arrays.items()
         if values.shape in ((len(x),), (len(x), 1))
     }
-    labels, classes = encode(columns.pop("y")) if "y" in columns else (None, ())
-    return Source(str(path), x, labels, classes, columns)
+    labels, keys = columns.pop("y", None), {name: columns[name] for name in columns.keys() & {"id"}}
+    source = Source(str(path), x, None, (), columns, keys)
+    return source if labels is None else source.with_labels(labels)
 
 
-def _inputs(x: np.ndarray, path: Path) -> np.ndarray:
+def checked_inputs(x: np.ndarray, path: Path | str) -> np.ndarray:
     require(x.size > 0, f"x in {path} is empty.")
     if x.dtype.kind == "U" and x.ndim == 1:
         return x.astype(object)

@@ -5,16 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbeat.data.readers.delimited import read_columns
+from fedbeat.data.readers.delimited import read_delimited
 from fedbeat.errors import require
 
 
 def read_workers(path: Path, label_set: int, rows: int) -> np.ndarray:
     """The worker of each of the source's rows."""
-    columns, wanted = read_columns(path, "image-batch"), f"worker{label_set}-id"
-    require(wanted in columns, f"{path} has no column {wanted}.")
+    require(path.is_file(), f"There is no file {path}.")
+    wanted = ("image-batch", f"worker{label_set}-id")
+    sheet = read_delimited(path, set(wanted))
+    require(set(wanted) <= set(sheet.columns), f"{path} needs the columns {' and '.join(wanted)}.")
     workers = np.full(rows, "", dtype=object)
-    for block, worker in zip(columns["image-batch"], columns[wanted], strict=True):
+    for block, worker in zip(*map(sheet.texts, wanted), strict=True):
         ends = [int(each) for each in re.findall(r"\d+", block)]
         require(
             len(ends) == 2 and ends[0] <= ends[1] < rows,

@@ -1,0 +1,79 @@
+"""`predict`, `audit` and `export`."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import fedbeat
+from fedbeat.cli.main import COMMANDS
+from fedbeat.errors import require
+from fedbeat.files import write_csv
+from fedbeat.results.run import Run
+
+READING = ("encoding", "decimal", "text_column", "image_column", "id_column", "client_column")
+
+
+def main(command: str, arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog=f"fedbeat {command}", description=COMMANDS[command][1])
+    parser.add_argument("run", metavar="RUN", type=Run, help="The run's folder.")
+    default = {"predict": "predictions.csv", "audit": "audit.csv", "export": "model.onnx"}[command]
+    parser.add_argument("--output", type=Path, default=default, help=f"By default {default}.")
+    if command == "audit":
+        parser.add_argument("--data.source", dest="source", help="The data, if it has moved.")
+        parser.add_argument("--overwrite", action="store_true", help="Replace a reviewed file.")
+    else:
+        parser.add_argument("--client", help="Whose network, where each client has its own.")
+    if command == "predict":
+        parser.add_argument("--input", required=True, help="As --data.source, without labels.")
+        for name in READING:
+            parser.add_argument(f"--data.{name}", dest=name, help="If it is not the run's.")
+    given = parser.parse_args(arguments)
+    suffix = Path(default).suffix
+    require(given.output.suffix.lower() == suffix, f"--output must end in {suffix}.")
+    _require_no_loss(
+        given.output, given.run, getattr(given, "input", None) or getattr(given, "source", None)
+    )
+    {"predict": _predict, "audit": _audit, "export": _export}[command](given)
+
+
+def _require_no_loss(output: Path, run: Run, read: str | None) -> None:
+    data = run.config["data"]
+    inputs = [
+        read,
+        run.path / "metrics.csv",
+        *(data[key] for key in ("source", "test", "public", "corrections")),
+    ]
+    require(
+        all(output.resolve() != Path(each).expanduser().resolve() for each in inputs if each),
+        f"{output} holds data that this run reads. Give another --output.",
+    )
+
+
+def _predict(given: argparse.Namespace) -> None:
+    options = {name: value for name in READING if (value := getattr(given, name))}
+    rows = fedbeat.Predictor(given.run, given.client, **options)(given.input)
+    write_csv(given.output, rows)
+    print(f"Wrote {len(rows):,} predictions to {given.output}")
+
+
+def _audit(given: argparse.Namespace) -> None:
+    from fedbeat.data.corrections import is_reviewed
+    from fedbeat.results.tables import print_noise_rates
+
+    require(
+        given.overwrite or not is_reviewed(given.output),
+        f"{given.output} holds a review. Give another --output, or --overwrite.",
+    )
+    data = fedbeat.FederatedData.from_plain(given.run.config["data"])
+    audit = fedbeat.audit(given.run, replace(data, source=given.source or data.source))
+    audit.write(given.output)
+    print_noise_rates(audit.noise_rates)
+    print(
+        f"Wrote {len(audit.rows):,} labels to {given.output}, most suspect first. Fill in the "
+        f"column `corrected`, and train again with --data.corrections {given.output}"
+    )
+
+
+def _export(given: argparse.Namespace) -> None:
+    path = fedbeat.export(given.run, given.output, given.client)
+    print(f"Wrote {path}, checked against ONNX Runtime, and {path.with_suffix('.json')}")

@@ -1,0 +1,73 @@
+"""From a source to its inputs, in the same way for training, testing and predicting."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fedbeat.data.inputs import Arrays, Inputs
+from fedbeat.data.pictures import Pictures, Shape, as_pixels
+from fedbeat.data.source import Source
+from fedbeat.data.tokenizer import Tokenizer
+from fedbeat.errors import UserError, require
+
+# The side of images of mixed or larger sizes, unless an option or an encoder says otherwise.
+DEFAULT_SIDE = 64
+
+
+def image_shape(source: Source, size: int | None, encoder_size: int | None) -> Shape | None:
+    """What a source's images are decoded or resized to. None leaves its inputs as they are.
+
+    Images of one small size keep it. An encoder enlarges them itself, which saves memory.
+    """
+    if isinstance(source.x, Pictures):
+        shapes = source.x.shapes()
+    elif isinstance(source.x, np.ndarray) and source.x.ndim == 4 and size:
+        shapes = {(source.x.shape[3], *source.x.shape[1:3])}
+    else:
+        return None
+    channels, *sides = max(shapes)
+    side = encoder_size or size or DEFAULT_SIDE
+    is_uniform = len({shape[1:] for shape in shapes}) == 1
+    if is_uniform and max(sides) <= side and (encoder_size or not size):
+        return channels, *sides
+    return channels, side, side
+
+
+def decoded(source: Source, shape: Sequence[int] | None) -> tuple[Source, list[int]]:
+    """The source with its images at this shape, and the rows that are left out as unreadable."""
+    x = source.x
+    if shape is None or len(shape) != 3:
+        return source, []
+    if isinstance(x, Pictures):
+        pixels, unreadable = x.decoded(tuple(shape))
+        reported = replace(source, x=pixels, locate=x.where).without("unreadable", unreadable)
+        return replace(reported, locate=source.locate), unreadable
+    is_resizable = isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.shape[3:] in ((1,), (3,))
+    if not is_resizable or Arrays(torch.from_numpy(x)).shape == tuple(shape):
+        return source, []
+    images = (
+        Image.fromarray(each[..., 0] if each.shape[2] == 1 else each) for each in np.asarray(x)
+    )
+    return replace(source, x=np.stack([as_pixels(each, tuple(shape)) for each in images])), []
+
+
+def inputs_of(source: Source, tokenizer: Tokenizer | None) -> Inputs:
+    """Of a source whose images, if it has any, are decoded."""
+    x = source.x
+    if isinstance(x, Pictures) or (source.is_text and tokenizer is None):
+        kind = "texts" if source.is_text else "images"
+        raise UserError(f"{source.name} holds {kind}, but the clients' data does not.")
+    if tokenizer is not None and source.is_text:
+        return tokenizer(source.texts)
+    return Arrays(torch.from_numpy(x)) if isinstance(x, np.ndarray) else x
+
+
+def require_alike(inputs: Inputs, name: str, kind: str, shape: Sequence[int]) -> None:
+    require(
+        (inputs.kind, inputs.shape) == (kind, tuple(shape)),
+        f"{name} holds {inputs.kind}s of shape {inputs.shape}, but the clients' data holds "
+        f"{kind}s of shape {tuple(shape)}.",
+    )

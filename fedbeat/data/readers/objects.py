@@ -1,0 +1,54 @@
+"""Inputs as a Python program holds them."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from fedbeat.data.layout import Layout
+from fedbeat.data.pictures import Pictures
+from fedbeat.data.readers.formats import sheet_of_records
+from fedbeat.data.readers.npz import checked_inputs
+from fedbeat.data.readers.roles import source_of
+from fedbeat.data.readers.tables import Table
+from fedbeat.data.reading import read
+from fedbeat.data.source import Source
+from fedbeat.errors import require
+
+NAME = "the input"
+
+
+def read_objects(given: Any, root: str | None, layout: Layout) -> Source:
+    """An array, a DataFrame, a list of texts, images or dicts, or whatever `read` takes."""
+    if hasattr(given, "to_dict") and hasattr(given, "columns"):
+        given = given.astype(object).where(given.notna(), None).to_dict("records")
+    elif isinstance(given, torch.Tensor):
+        given = given.numpy(force=True)
+    elif hasattr(given, "to_list"):
+        given = given.to_list()
+    if not isinstance(given, list | tuple | np.ndarray):
+        return read(given, root, layout)
+    require(len(given), "There is no input.")
+    if isinstance(given[0], Mapping):
+        sheet = sheet_of_records(Path(NAME), dict(enumerate(given, 1)))
+        return source_of(NAME, Table([sheet]), layout)
+    if isinstance(given[0], Image.Image | Path):
+        items = [each if isinstance(each, Path) else _encoded(each) for each in given]
+        return Source(NAME, Pictures(items, lambda row: f"row {row} of {NAME}"), None, ())
+    x = (
+        np.array(given, object)
+        if isinstance(given[0], str)
+        else checked_inputs(np.asarray(given), NAME)
+    )
+    return Source(NAME, x, None, ())
+
+
+def _encoded(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    upright = ImageOps.exif_transpose(image)
+    upright.save(file, "TIFF" if image.mode == "CMYK" else "PNG", compress_level=0)
+    return file.getvalue()

@@ -1,0 +1,145 @@
+"""Pretrained models from timm and Hugging Face, as modules from an input to one vector."""
+
+import inspect
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedbeat.errors import UserError
+
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads do not survive a fork.
+
+
+class ImageEncoder(nn.Module):
+    """From images [N, 1 or 3, H, W] between 0 and 1, of any size, to features [N, F].
+
+    Args:
+        name: A model of timm or Hugging Face, or the folder of one.
+        size: The side of the square that images are stretched to. By default the model's own.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, size: int | None = None) -> None:
+        super().__init__()
+        with _loading(name):
+            self.model, own_size, *scaling = (_timm if _is_timm(name) else _vision)(name, size)
+        self.size = size or own_size
+        for key, values in zip(("mean", "deviation"), scaling, strict=True):
+            self.register_buffer(key, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        takes = inspect.signature(self.model.forward).parameters
+        self._options = dict.fromkeys(takes.keys() & {"interpolate_pos_encoding"}, True)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2:] != (self.size, self.size):
+            images = nn.functional.interpolate(images, self.size, mode="bicubic")
+        output = self.model((images - self.mean) / self.deviation, **self._options)
+        if isinstance(output, Tensor):
+            return output
+        states = output.last_hidden_state
+        if states.ndim == 4:
+            return states.mean((2, 3))
+        return torch.cat([states[:, 0], states.mean(1)], 1)  # The class token, and all patches.
+
+
+class TextEncoder(nn.Module):
+    """From token ids [N, L] to the mean of their last states, [N, F].
+
+    The ids are those of the model's tokenizer plus one, so that 0 can be the padding.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        with _loading(name):
+            model = _automodel(name)
+        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        mask = (tokens > 0).long()
+        states = self.model(input_ids=tokens - mask, attention_mask=mask).last_hidden_state
+        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+@cache
+def frozen_encoder(name: str, is_text: bool, size: int | None) -> ImageEncoder | TextEncoder:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)  # For layers that the stored weights lack, such as a pooler.
+        encoder = TextEncoder(name) if is_text else ImageEncoder(name, size)
+    return encoder.eval().requires_grad_(False)
+
+
+@cache
+def pretrained_tokenizer(name: str) -> Any:
+    with _loading(name):
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(_expanded(name), trust_remote_code=False)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"The encoder {name} needs {error.name}: pip install 'fedbeat[encoders]'."
+        ) from error
+    except Exception as error:  # Two libraries and a hub, each with errors of its own.
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Cannot load the encoder {name} for this kind of input: {reason}"
+        ) from error
+
+
+def _expanded(name: str) -> str:
+    return str(Path(name).expanduser())
+
+
+def _is_timm(name: str) -> bool:
+    if (config := Path(_expanded(name)) / "config.json").is_file():
+        return "pretrained_cfg" in json.loads(config.read_bytes())
+    return name.startswith("timm/") or "/" not in name
+
+
+def _timm(name: str, size: int | None) -> tuple[nn.Module, int, list[float], list[float]]:
+    import timm
+
+    is_folder = Path(_expanded(name)).is_dir()
+    source = (
+        f"local-dir:{_expanded(name)}" if is_folder else f"hf-hub:{name}" if "/" in name else name
+    )
+    model = timm.create_model(source, pretrained=True, num_classes=0)
+    if size and hasattr(model, "set_input_size"):
+        model.set_input_size((size, size))  # type: ignore[operator]
+    config = timm.data.resolve_model_data_config(model)
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model, config["input_size"][-1], config["mean"], config["std"]
+
+
+def _vision(name: str, size: int | None) -> tuple[nn.Module, int, list[float], list[float]]:
+    from transformers import AutoImageProcessor
+
+    processor = AutoImageProcessor.from_pretrained(_expanded(name), trust_remote_code=False)
+    sides = dict(getattr(processor, "crop_size", None) or processor.size)
+    model = _automodel(name)
+    side = sides.get("height") or sides["shortest_edge"]
+    return getattr(model, "vision_model", model), side, processor.image_mean, processor.image_std
+
+
+def _automodel(name: str) -> Any:
+    """Safetensors only, and none of the repository's own code."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers.AutoModel.from_pretrained(
+        _expanded(name), use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+    )

@@ -1,0 +1,34 @@
+"""A suspect sample, as the report shows it."""
+
+import io
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+LONGEST_TEXT = 400
+THUMBNAIL = (160, 160)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A row of an audit, and the sample: an image, or anything else as text."""
+
+    row: Mapping[str, Any]
+    sample: Image.Image | str
+
+    @property
+    def image_url(self) -> str | None:
+        if isinstance(self.sample, str):
+            return None
+        small, file = self.sample.copy(), io.BytesIO()
+        small.thumbnail(THUMBNAIL)
+        small.save(file, "PNG")
+        return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
+
+    @property
+    def text(self) -> str:
+        text = str(self.sample)
+        return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"

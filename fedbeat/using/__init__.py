@@ -1,0 +1,1 @@
+"""What a finished run is for: predicting, finding wrong labels, and exporting."""
