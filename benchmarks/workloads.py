@@ -35,9 +35,9 @@ class Workload:
         train, test = read(self.source), read(self.source, train=False)
         offsets = np.resize(np.arange(-self.spread, self.spread + 1), self.clients)
         client = np.repeat(np.arange(self.clients), self.samples + offsets)
-        rows = np.arange(len(client)) % len(train)
-        np.savez(folder / "train.npz", x=train.x[rows], y=train.y[rows], client=client)
-        np.savez(folder / "test.npz", x=test.x[: self.test_samples], y=test.y[: self.test_samples])
+        rows, first = np.arange(len(client)) % len(train), slice(self.test_samples)
+        np.savez(folder / "train.npz", x=np.asarray(train.x)[rows], y=train.y[rows], client=client)
+        np.savez(folder / "test.npz", x=np.asarray(test.x)[first], y=test.y[first])
 
     def build(self, images: Tensor) -> nn.Module:
         torch.manual_seed(0)

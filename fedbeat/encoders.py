@@ -81,7 +81,7 @@ def pretrained_tokenizer(name: str) -> Any:
     with _loading(name):
         from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(_expanded(name), trust_remote_code=False)
+        return AutoTokenizer.from_pretrained(located(name), trust_remote_code=False)
 
 
 @contextmanager
@@ -99,12 +99,13 @@ def _loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _expanded(name: str) -> str:
-    return str(Path(name).expanduser())
+def located(name: str) -> str:
+    """A folder's absolute path, or else the name as it is."""
+    return str(path.absolute()) if (path := Path(name).expanduser()).is_dir() else name
 
 
 def _is_timm(name: str) -> bool:
-    if (config := Path(_expanded(name)) / "config.json").is_file():
+    if (config := Path(located(name)) / "config.json").is_file():
         return "pretrained_cfg" in json.loads(config.read_bytes())
     return name.startswith("timm/") or "/" not in name
 
@@ -112,22 +113,22 @@ def _is_timm(name: str) -> bool:
 def _timm(name: str, size: int | None) -> tuple[nn.Module, int, list[float], list[float]]:
     import timm
 
-    is_folder = Path(_expanded(name)).is_dir()
+    is_folder = Path(located(name)).is_dir()
     source = (
-        f"local-dir:{_expanded(name)}" if is_folder else f"hf-hub:{name}" if "/" in name else name
+        f"local-dir:{located(name)}" if is_folder else f"hf-hub:{name}" if "/" in name else name
     )
     model = timm.create_model(source, pretrained=True, num_classes=0)
     if size and hasattr(model, "set_input_size"):
         model.set_input_size((size, size))  # type: ignore[operator]
     config = timm.data.resolve_model_data_config(model)
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     return model, config["input_size"][-1], config["mean"], config["std"]
 
 
 def _vision(name: str, size: int | None) -> tuple[nn.Module, int, list[float], list[float]]:
     from transformers import AutoImageProcessor
 
-    processor = AutoImageProcessor.from_pretrained(_expanded(name), trust_remote_code=False)
+    processor = AutoImageProcessor.from_pretrained(located(name), trust_remote_code=False)
     sides = dict(getattr(processor, "crop_size", None) or processor.size)
     model = _automodel(name)
     side = sides.get("height") or sides["shortest_edge"]
@@ -141,5 +142,5 @@ def _automodel(name: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers.AutoModel.from_pretrained(
-        _expanded(name), use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+        located(name), use_safetensors=True, trust_remote_code=False, dtype=torch.float32
     )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
@@ -26,7 +27,7 @@ def held(workload: Workload, folder: Path) -> tuple[list[tuple[Tensor, Tensor]],
 def visit(workload: Workload, folder: Path, message: Message, context: Context) -> Message:
     clients, network = held(workload, folder)
     images, labels = clients[int(context.node_config["partition-id"])]
-    network.load_state_dict(message.content["arrays"].to_torch_state_dict())
+    network.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
     train(network, torch.optim.SGD(network.parameters(), **SGD, fused=True), images, labels)
     count = MetricRecord({"num-examples": len(labels)})
     content = RecordDict({"arrays": ArrayRecord(network.state_dict()), "metrics": count})
@@ -34,7 +35,7 @@ def visit(workload: Workload, folder: Path, message: Message, context: Context) 
 
 
 def run(workload: Workload, folder: Path, mark: Callable[[], None]) -> dict[str, Tensor]:
-    client, server, weights = ClientApp(), ServerApp(), {}
+    client, server, weights = ClientApp(), ServerApp(), dict[str, Tensor]()
     client.train()(lambda message, context: visit(workload, folder, message, context))
 
     @server.main()
@@ -49,7 +50,7 @@ def run(workload: Workload, folder: Path, mark: Callable[[], None]) -> dict[str,
         result = strategy.start(grid, first, workload.rounds, evaluate_fn=lambda *_: mark())
         weights.update(result.arrays.to_torch_state_dict())
 
-    backend = {
+    backend: dict[str, Any] = {
         "client_resources": {"num_cpus": int(os.environ["OMP_NUM_THREADS"]), "num_gpus": 0},
         "init_args": {"num_cpus": len(os.sched_getaffinity(0)), "include_dashboard": False},
     }

@@ -23,10 +23,12 @@ def resolved(arguments: Sequence[str]) -> list[str]:
             argument = str(find_config(argument))
             config = _parsed(Path(argument).read_bytes())
             for option in START_AFRESH if isinstance(config, dict) else ():
-                chosen[option] += _class_paths(config.get(option[2:]))
+                chosen[option] += (paths := _class_paths(config.get(option[2:])))
+                if paths and _is_change(chosen[option]):
+                    flags[-1:-1] = [f"{option}:discard", paths[0]]
         elif flag in START_AFRESH:
             chosen[flag] += _class_paths(_parsed(argument))
-            if len({path.rpartition(".")[2] for path in chosen[flag][-2:]}) == 2:
+            if _is_change(chosen[flag]):
                 flags[-1] += ":discard"
         flags.append(argument)
     methods = chosen["--method"]  # The default method would hand its options on to the first.
@@ -39,6 +41,10 @@ def split(arguments: Sequence[str]) -> Iterator[str]:
         flag, equals, value = argument.partition("=")
         is_pair = flag.startswith("--") and equals and not value.startswith("-")
         yield from (flag, value) if is_pair else (argument,)
+
+
+def _is_change(paths: Sequence[str]) -> bool:
+    return len({path.rpartition(".")[2] for path in paths[-2:]}) == 2
 
 
 def _parsed(text: str | bytes) -> Any:

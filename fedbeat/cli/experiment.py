@@ -24,7 +24,7 @@ from fedbeat.networks.mlp import MLP
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
 from fedbeat.settings import plain
 
-NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM"
+NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
 CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
 set_parsing_settings(instantiate_subclass_spec_in_any=False)
@@ -53,7 +53,9 @@ class Experiment(LightningCLI):
 
     trainer: Any
 
-    def __init__(self, arguments: Sequence[str], method: str = "FedBeat", **about: str) -> None:
+    def __init__(
+        self, arguments: Sequence[str], method: str = "JointTransition", **about: str
+    ) -> None:
         self._arguments, self._default_method = resolved(arguments), method
         try:
             super().__init__(

@@ -29,6 +29,9 @@ COMMANDS = {
     "compare": ("compare", "Run methods × settings × seeds, and write the table."),
     "report": ("report", "Draw runs or comparisons on one HTML page."),
     "dashboard": ("dashboard", "Save a W&B workspace that compares methods."),
+    "serve": ("sites", "Coordinate a run between separate sites."),
+    "join": ("sites", "Take part in such a run, with this site's own data."),
+    "keys": ("sites", "Make certificates and keys for a coordinator and its sites."),
     "demo": ("demo", "Run FedBeat beside FedAvg on noisy digits."),
     "configs": ("configs", "List the configs that come with fedbeat, or print one."),
 }

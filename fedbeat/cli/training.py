@@ -27,8 +27,8 @@ def main(command: str, arguments: list[str]) -> None:
 def _fit(command: str, arguments: list[str]) -> None:
     summary = COMMANDS[command][1]
     experiment = Experiment(
-        [*_stored_config(arguments), *arguments],
-        method="FedMD" if summary.startswith("FedMD") else "FedBeat",
+        [*stored_config(arguments), *arguments],
+        method=summary.partition(":")[0] if command != "fit" else "JointTransition",
         prog=f"fedbeat {command}",
         description=f"{summary} `--method.help NAME` lists a method's options, such as FedBeat's.",
     )
@@ -55,7 +55,7 @@ def _inspect(arguments: list[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         arguments = ["--data.source", *arguments]
     experiment = Experiment(
-        [*_stored_config(arguments), *arguments],
+        [*stored_config(arguments), *arguments],
         prog="fedbeat inspect",
         description=f"{COMMANDS['inspect'][1]} It takes a path, or the flags of `fit`.",
     )
@@ -63,7 +63,7 @@ def _inspect(arguments: list[str]) -> None:
     print(overview(population, describe(population)))
 
 
-def _stored_config(arguments: list[str]) -> list[str]:
+def stored_config(arguments: list[str]) -> list[str]:
     """A command that names a run, and neither data nor a config, builds on that run's config."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument(

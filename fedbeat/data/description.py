@@ -1,7 +1,7 @@
 """What everyone knows about the data. Classes, shapes and scaling come from here alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from fedbeat.data.inputs import Kind
 from fedbeat.data.records import Column
 from fedbeat.data.samples import Samples
 from fedbeat.data.tokenizer import Text, Tokenizer
+from fedbeat.encoders import located
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,14 @@ class Description:
         if own := content["encoder"]:
             parts["encoder"] = Encoder(**own)
         return cls(**{**content, **parts})
+
+    def with_encoder_at(self, name: str | None) -> "Description":
+        """Each party to a real federation has its own copy of the encoder."""
+        if self.encoder is None or name is None:
+            return self
+        name = located(name)
+        tokenizer = self.tokenizer and replace(self.tokenizer, pretrained=name)
+        return replace(self, encoder=replace(self.encoder, name=name), tokenizer=tokenizer)
 
     @property
     def num_classes(self) -> int:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from fedbeat.data.inputs import PADDING, Arrays, Inputs
 from fedbeat.data.readers.named import DEFAULT_ROOT
 from fedbeat.data.samples import Samples
-from fedbeat.encoders import frozen_encoder
+from fedbeat.encoders import frozen_encoder, located
 from fedbeat.errors import UserError
 
 BATCH = 32
@@ -41,7 +41,7 @@ class Encoder:
 
     @classmethod
     def of(cls, name: str, shape: Sequence[int], size: int | None, frozen: bool) -> "Encoder":
-        name = str(path.absolute()) if (path := Path(name).expanduser()).is_dir() else name
+        name = located(name)
         digest = _digest(frozen_encoder(name, not shape, size)) if frozen else None
         return cls(name, list(shape), size, digest)
 

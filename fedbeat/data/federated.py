@@ -135,8 +135,8 @@ class FederatedData:
         availability = options["availability"]
         absences = [Absence(**each) for each in availability["absences"]]
         parts = {
-            "split": options["split"] and built(options["split"], Split),  # type: ignore[type-abstract]
-            "noise": options["noise"] and built(options["noise"], Noise),  # type: ignore[type-abstract]
+            "split": options["split"] and built(options["split"], Split),
+            "noise": options["noise"] and built(options["noise"], Noise),
             "augment": Augment(**options["augment"]),
             "text": Text(**options["text"]),
             "availability": Availability(**{**availability, "absences": absences}),

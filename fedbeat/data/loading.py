@@ -1,7 +1,7 @@
 """From the options under `--data` to a population of clients."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedbeat.data.augment import Augment
+from fedbeat.data.availability import Availability
 from fedbeat.data.checks import with_label_notices, without_ownerless
 from fedbeat.data.corrections import corrected
+from fedbeat.data.description import Description
 from fedbeat.data.encoding import Encoder, encoded
 from fedbeat.data.federated import FederatedData
 from fedbeat.data.noise import Clean
 from fedbeat.data.pictures import Pictures
 from fedbeat.data.population import Holdings, Population, Truth
-from fedbeat.data.preparing import decoded, image_shape, inputs_of, require_alike
+from fedbeat.data.preparing import (
+    announced,
+    as_trained,
+    decoded,
+    image_shape,
+    inputs_of,
+    require_alike,
+)
 from fedbeat.data.readers.named import NAMES
 from fedbeat.data.reading import has_test_part, read
 from fedbeat.data.records import Records
@@ -26,7 +36,7 @@ from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, natural_order
 from fedbeat.data.splits import IID, ByField, Pool, SortedUsers, Split, cut_between_users
 from fedbeat.data.tokenizer import Tokenizer
-from fedbeat.encoders import frozen_encoder
+from fedbeat.encoders import frozen_encoder, located
 from fedbeat.errors import require
 from fedbeat.seeding import generator, numpy_generator
 
@@ -49,7 +59,7 @@ def load(data: FederatedData, seed: int, site: str | None = None) -> Population:
     size = _encoder_size(data, source)
     shape = image_shape(source, data.image_size, size)
     source = decoded(source, shape)[0]
-    source = _announced(source if source.name in NAMES else with_label_notices(source))
+    source = announced(source if source.name in NAMES else with_label_notices(source))
     like = partial(_read_like, data, source)
     test = _read_test(data, source, like)
     public, public_classes = _read_public(data, source, like)
@@ -110,16 +120,24 @@ def load(data: FederatedData, seed: int, site: str | None = None) -> Population:
     return population.with_inputs(freeze) if is_frozen else population
 
 
+def load_test(data: FederatedData, description: Description, seed: int) -> Population:
+    """What the coordinator of real sites holds: no clients, and at most the test data."""
+    source, test = Source("", np.empty(0), None, ()), None
+    if data.test is not None:
+        layout = replace(data.layout, expected=description.columns, is_private=False)
+        source = read(data.test, data.root, layout, train=False)
+        labels = _aligned(data, source, description.classes, "the sites")[0].y
+        rows = _at_most((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
+        test = as_trained(source, description, data.root, rows)
+        test = test.with_targets(torch.from_numpy(labels)[test.rows])
+    classes = tuple(description.classes)
+    return Population(source, classes, {}, test, None, (), None, None, Augment(), Availability())
+
+
 def _encoder_size(data: FederatedData, source: Source) -> int | None:
     if not data.encoder or source.is_text or isinstance(source.x, Records):
         return None
     return data.image_size or cast(int, frozen_encoder(data.encoder, False, None).size)
-
-
-def _announced(source: Source) -> Source:
-    for notice in source.notices:
-        log.warning("%s", notice)
-    return source
 
 
 def _read_like(data: FederatedData, source: Source, place: object, train: bool) -> Source:
@@ -133,7 +151,7 @@ def _read_like(data: FederatedData, source: Source, place: object, train: bool) 
         other.labels is not None or not unreadable,
         f"{' '.join(other.notices[-1:])} Data without labels must be readable throughout.",
     )
-    return _announced(other)
+    return announced(other)
 
 
 def _chosen_classes(source: Source, wanted: list[int | str] | None, site: str | None) -> list[str]:
@@ -154,12 +172,16 @@ def _read_test(data: FederatedData, source: Source, read_like: Reader) -> Part |
     if data.test is None and not has_test_part(data.source):
         return None
     test = read_like(data.source if data.test is None else data.test, False)
-    aligned = test.labelled_as(source.classes)
+    return _aligned(data, test, source.classes, source.name)
+
+
+def _aligned(data: FederatedData, test: Source, classes: Sequence[str], owner: str) -> Part:
+    aligned = test.labelled_as(classes)
     rows = np.flatnonzero(aligned.y >= 0)
     strangers = [test.classes[label] for label in np.unique(test.y[aligned.y < 0]) if label >= 0]
     require(
         len(rows) and (data.classes or not strangers),
-        f"{test.name} has classes that {source.name} lacks: {strangers[:10]}. Name the classes "
+        f"{test.name} has classes that are not in {owner}: {strangers[:10]}. Name the classes "
         "to keep with --data.classes.",
     )
     return aligned, rows
@@ -211,10 +233,7 @@ def _at_most(part: Part, limit: int | None, seed: int) -> Part:
 def _tokenizer(data: FederatedData, public: Part) -> Tokenizer:
     source, rows = public
     if data.encoder:
-        folder = Path(data.encoder).expanduser()
-        return Tokenizer(
-            data.text, None, str(folder.absolute()) if folder.is_dir() else data.encoder
-        )
+        return Tokenizer(data.text, None, located(data.encoder))
     if len(rows) == 0 or not source.is_text:
         return Tokenizer(data.text)
     return Tokenizer.from_public(data.text, source.texts[rows])

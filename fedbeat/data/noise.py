@@ -105,9 +105,11 @@ class Symmetric(Noise):
 
     Args:
         rate: The share of wrong labels.
+        clients: The clients that have them, by name. By default all.
     """
 
     rate: float = 0.3
+    clients: list[str | int] | None = None
 
     def __post_init__(self) -> None:
         require_between("rate", self.rate, 0, 1)
@@ -115,7 +117,11 @@ class Symmetric(Noise):
     def transition(self, clean: Clean) -> TransitionRows:
         kept = torch.eye(clean.num_classes)
         matrix = (1 - self.rate) * kept + self.rate * (1 - kept) / (clean.num_classes - 1)
-        return lambda rows, true: matrix[true]
+        is_noisy = torch.full((len(clean.source), 1), self.clients is None)
+        for name in map(str, self.clients or ()):
+            require(name in clean.shares, f"data.noise names the unknown client {name}.")
+            is_noisy[clean.shares[name]] = True
+        return lambda rows, true: torch.where(is_noisy[rows], matrix[true], kept[true])
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Pictures:
 
     def shapes(self) -> set[Shape]:
         """The shapes that occur, from the headers alone. An image past the limit is refused."""
-        shapes = set()
+        shapes: set[Shape] = set()
         for row in range(len(self)):
             try:
                 with self._open(row) as image:
@@ -108,7 +108,7 @@ def as_pixels(image: Image.Image, shape: Shape) -> np.ndarray:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
-    return np.atleast_3d(image.resize((width, height), Image.Resampling.BICUBIC))
+    return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
 
 
 # Pillow starts to warn below our own limit.

@@ -1,17 +1,25 @@
 """From a source to its inputs, in the same way for training, testing and predicting."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
+from fedbeat.data.description import Description
+from fedbeat.data.encoding import encoded
 from fedbeat.data.inputs import Arrays, Inputs
 from fedbeat.data.pictures import Pictures, Shape, as_pixels
+from fedbeat.data.records import Records
+from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source
 from fedbeat.data.tokenizer import Tokenizer
 from fedbeat.errors import UserError, require
+
+log = logging.getLogger(__name__)
 
 # The side of images of mixed or larger sizes, unless an option or an encoder says otherwise.
 DEFAULT_SIDE = 64
@@ -63,6 +71,35 @@ def inputs_of(source: Source, tokenizer: Tokenizer | None) -> Inputs:
     if tokenizer is not None and source.is_text:
         return tokenizer(source.texts)
     return Arrays(torch.from_numpy(x)) if isinstance(x, np.ndarray) else x
+
+
+def as_trained(
+    source: Source, described: Description, root: str | Path | None, rows: np.ndarray | None = None
+) -> Samples:
+    """New data, or some of its rows, as a finished run's network takes it. Notices are logged."""
+    encoder = described.encoder
+    shape = encoder.shape if encoder else described.shape
+    source, unreadable = decoded(source, shape)
+    inputs = inputs_of(announced(source), described.tokenizer)
+    if isinstance(inputs, Records) and described.columns:
+        inputs = inputs.laid_out_as(described.columns)
+    require_alike(inputs, source.name, {0: "text", 1: "vector", 3: "image"}[len(shape)], shape)
+    require(
+        (inputs.take(torch.tensor([0])).dtype == torch.uint8) == described.has_bytes,
+        f"The model takes images as {'uint8' if described.has_bytes else 'floats'}, scaled as in "
+        f"training, and {source.name} holds others.",
+    )
+    wanted = np.arange(len(source)) if rows is None else rows
+    readable = torch.from_numpy(np.setdiff1d(wanted, unreadable).astype(np.int64))
+    if encoder and encoder.digest and len(readable):
+        inputs = encoded(inputs, readable, encoder, root)
+    return Samples(inputs, readable)
+
+
+def announced(source: Source) -> Source:
+    for notice in source.notices:
+        log.warning("%s", notice)
+    return source
 
 
 def require_alike(inputs: Inputs, name: str, kind: str, shape: Sequence[int]) -> None:

@@ -65,7 +65,7 @@ def _is_input(path: Path) -> bool:
 def _read_path(path: Path, layout: Layout, train: bool) -> Source:
     require(
         not str(path).startswith("<"),
-        f"The data was a Python object, {path}. Give it again, or give a path.",
+        f"This run's data, {path}, was a Python object or lies at its sites. Give the data itself.",
     )
     require(
         path.exists(),

@@ -85,6 +85,8 @@ class Client:
     @property
     def pooled(self) -> Samples:
         """All clients' training samples. Only an upper bound in simulation may use them."""
+        everyone = len(self._workplace.population.clients) == len(self.description.sizes)
+        require(everyone, "A real site cannot reach the others' samples.")
         return self._workplace.population.pooled
 
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:

@@ -1,6 +1,8 @@
 """The exchange that opens a run: clients describe their data, and the server adds it up."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import sqrt
 from typing import Any
 
@@ -9,8 +11,10 @@ import torch
 from fedbeat.data.description import Description, moments, pooled_moments
 from fedbeat.data.population import Population
 from fedbeat.data.records import Column, Records, agreed_columns
-from fedbeat.errors import require
+from fedbeat.data.tokenizer import Tokenizer
+from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
+from fedbeat.settings import plain
 
 
 def describe_own(population: Population, client: str) -> Message:
@@ -20,7 +24,7 @@ def describe_own(population: Population, client: str) -> Message:
     raw = getattr(inputs, "raw", inputs)
     if isinstance(inputs, Records):
         account = {"shape": None, "columns": inputs.account(holdings.train.rows)}
-    elif not population.public and not _is_finetuned(population):
+    elif not _is_finetuned(population) and not _scales_by_public(population):
         account["moments"] = moments(holdings.train)
     return Message(
         scalars={
@@ -37,49 +41,81 @@ def describe_own(population: Population, client: str) -> Message:
     )
 
 
-def agree(accounts: Mapping[str, Message], population: Population) -> Description:
-    """Put the accounts together. Of the population, only the public parts are read."""
-    own = {client: message.scalars for client, message in accounts.items()}
-    reference, first = next(iter(own.items()))
-    for client, account in own.items():
-        for key in ("kind", "shape", "has_bytes", "classes"):
-            require(
-                account[key] == first[key],
-                f"Client {client} has the {key} {account[key]}, but client {reference} has "
-                f"{first[key]}. All clients must agree on it.",
-            )
-    public = population.public
-    columns: list[Column] = []
+def describe_shared(population: Population, anywhere: bool = False) -> dict[str, Any]:
+    """What every client has a copy of: the public data, the tokenizer and the encoder.
+
+    With `anywhere`, it names no local file, and has a digest by which real sites compare it.
+    """
+    public, tokenizer, encoder = population.public, population.tokenizer, population.encoder
+    shared = {
+        "public_size": len(public or ()),
+        "public_labelled": bool(public and public.targets),
+        "public_classes": list(population.public_classes),
+        "public_moments": moments(public) if public and _scales_by_public(population) else None,
+    }
+    if anywhere:
+        shared["public_data"] = population.fingerprint["data.public"]
+        encoder = encoder and replace(encoder, name="")
+        if tokenizer is not None:
+            text, name = replace(tokenizer.text, glove=None), tokenizer.pretrained and ""
+            tokenizer = Tokenizer(text, tokenizer.vocabulary, name)
+    return {**shared, "tokenizer": plain(tokenizer), "encoder": plain(encoder)}
+
+
+def agree(
+    accounts: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any], also: Sequence[str] = ()
+) -> Description:
+    """Put the accounts together. They must be equal in kind, shape, classes and `also`."""
+    for key in ("kind", "shape", "has_bytes", "classes", *also):
+        _require_equal(key, {client: account[key] for client, account in accounts.items()})
+    own = list(accounts.values())
+    first, columns = own[0], list[Column]()
     if "columns" in first:
-        tables = {client: account["columns"] for client, account in own.items()}
-        columns = agreed_columns(tables)
-        mean, variance = _column_moments(columns, list(tables.values()))
-    elif _is_finetuned(population):  # The encoder scales images itself, from between 0 and 1.
+        columns = agreed_columns({client: each["columns"] for client, each in accounts.items()})
+        mean, variance = _column_moments(columns, [each["columns"] for each in own])
+    elif shared["public_moments"]:
+        mean, variance = shared["public_moments"]
+    elif "moments" in first:
+        mean, variance = pooled_moments([(each["count"], *each["moments"]) for each in own])
+    else:  # A fine-tuned encoder scales images itself, from between 0 and 1.
         mean, variance = ([0.0], [255.0**2]) if first["shape"] else ([], [])
-    elif public:
-        mean, variance = moments(public)
-    else:
-        mean, variance = pooled_moments(
-            [(each["count"], *each["moments"]) for each in own.values()]
-        )
-    return Description(
-        kind=first["kind"],
-        shape=[len(mean)] if columns else first["shape"],
-        classes=first["classes"],
-        sizes={client: account["count"] for client, account in own.items()},
-        held_out=sum(account["held_out"] for account in own.values()),
-        client_tests=any(account["tested"] for account in own.values()),
-        has_truth=all(account["has_truth"] for account in own.values()),
-        mean=mean,
-        deviation=[sqrt(each) if each > 1e-20 else 1.0 for each in variance],
-        public_size=len(public) if public else 0,
-        public_labelled=bool(public and public.targets),
-        public_classes=list(population.public_classes),
-        tokenizer=population.tokenizer,
-        has_bytes=first["has_bytes"],
-        columns=columns,
-        encoder=population.encoder,
+    return Description.from_plain(
+        {
+            **{key: first[key] for key in ("kind", "classes", "has_bytes")},
+            **{key: shared[key] for key in ("public_size", "public_labelled", "public_classes")},
+            "shape": [len(mean)] if columns else first["shape"],
+            "sizes": {client: each["count"] for client, each in accounts.items()},
+            "held_out": sum(each["held_out"] for each in own),
+            "client_tests": any(each["tested"] for each in own),
+            "has_truth": all(each["has_truth"] for each in own),
+            "mean": mean,
+            "deviation": [sqrt(each) if each > 1e-20 else 1.0 for each in variance],
+            "columns": plain(columns),
+            "tokenizer": shared["tokenizer"],
+            "encoder": shared["encoder"],
+        }
     )
+
+
+def _require_equal(key: str, values: Mapping[str, Any]) -> None:
+    """Name a client that differs from most."""
+    first = next(iter(values.values()))
+    if any(each != first for each in values.values()):
+        texts = {client: str(each) for client, each in values.items()}
+        usual = Counter(texts.values()).most_common(1)[0][0]
+        odd, reference = (next(c for c in texts if (texts[c] == usual) is b) for b in (False, True))
+        raise UserError(
+            f"Client {odd} has the {key.replace('_', ' ')} {texts[odd][:200]}, but client "
+            f"{reference} has {usual[:200]}. All clients must agree on it."
+            + " For images, set --data.image_size."
+            * (key == "shape")
+        )
+
+
+def _scales_by_public(population: Population) -> bool:
+    """Not through an encoder, whose features differ between machines in their last digits."""
+    public = population.public
+    return bool(public and not isinstance(public.inputs, Records) and not population.encoder)
 
 
 def _is_finetuned(population: Population) -> bool:

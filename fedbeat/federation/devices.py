@@ -4,7 +4,8 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal
@@ -145,6 +146,16 @@ class Devices:
     def is_first(self) -> bool:
         cluster = getattr(self.fabric.strategy, "cluster_environment", None)
         return cluster is None or cluster.node_rank() == cluster.local_rank() == 0
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def cores() -> int:

@@ -53,6 +53,14 @@ class Tally:
         self._overall: dict[str, tuple[Any, Any]] = {}
         self._clients: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
 
+    def fits(self, counts: Counts) -> bool:
+        """Whether these can be added to what is there."""
+        return all(
+            _form(*pair) == _form(*self._overall[name])
+            for name, pair in counts.items()
+            if name in self._overall
+        )
+
     def add(self, counts: Counts, client: str | None = None) -> None:
         for name, (total, count) in counts.items():
             accumulate(self._overall, name, _numeric(total), _numeric(count))
@@ -77,6 +85,10 @@ def accumulate(counts: dict[str, tuple[Any, Any]], name: str, total: Any, count:
         total = total + counts[name][0]
         count = None if count is None else count + counts[name][1]
     counts[name] = total, count
+
+
+def _form(total: Any, count: Any) -> tuple[Any, ...]:
+    return tuple(None if each is None else np.shape(each) for each in (total, count))
 
 
 def _numeric(value: Any) -> Any:

@@ -77,6 +77,7 @@ class RunFolder:
             f"{self.path} is not a fedbeat run, and holds files that a run would replace. Give "
             "a new --run_dir.",
         )
+        require(not (self.path / "site.json").exists(), f"{self.path} is a site's folder.")
         if not (ours and self._has_checkpoints()):
             return  # No round has counted yet, so there is nothing to contradict.
         changes = [
@@ -233,12 +234,13 @@ class RunFolder:
     def _option_changes(self, other: Run, keys: Sequence[str]) -> Iterator[str]:
         for key in keys:
             yield from differences(other.config.get(key), self.config[key], key)
-        precisions = (config["trainer"]["precision"] for config in (other.config, self.config))
-        yield from differences(next(precisions), next(precisions), "trainer.precision")
+        for key in ("precision", "merge", "clip"):
+            before, now = (config["trainer"].get(key) for config in (other.config, self.config))
+            yield from differences(before, now, f"trainer.{key}")
 
     def _data_changes(self, other: Run) -> Iterator[str]:
         for key, digest in self.data["fingerprint"].items():
-            if other.data["fingerprint"][key] != digest:
+            if other.data["fingerprint"].get(key) != digest:
                 yield f"{key}: its samples or labels are not the same"
 
     @staticmethod

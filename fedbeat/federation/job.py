@@ -9,7 +9,7 @@ from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
 from fedbeat.data.loading import load
 from fedbeat.data.population import Population
-from fedbeat.federation.describing import agree, describe_own
+from fedbeat.federation.describing import agree, describe_own, describe_shared
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.results.run import FORMAT_VERSION
 from fedbeat.settings import plain
@@ -39,8 +39,7 @@ class Job:
         The description and the population may be given, where they are at hand already.
         """
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
-        options = plain({"method": method, "network": blueprint, "data": data, "trainer": trainer})
-        config = {"format_version": FORMAT_VERSION, "seed_everything": seed, **options}
+        config = config_of(method, data, blueprint, seed, trainer)
         population = population or load(data, seed)
         description = description or describe(population)
         population = population.as_described(description)
@@ -56,4 +55,18 @@ class Job:
 
 
 def describe(population: Population) -> Description:
-    return agree({name: describe_own(population, name) for name in population.clients}, population)
+    accounts = {name: describe_own(population, name).scalars for name in population.clients}
+    return agree(accounts, describe_shared(population))
+
+
+def config_of(
+    method: Method,
+    data: FederatedData,
+    network: Blueprint | None,
+    seed: int,
+    trainer: dict[str, Any],
+) -> dict[str, Any]:
+    """The content of `config.yaml`."""
+    network = network and network.with_defaults()
+    options = plain({"method": method, "network": network, "data": data, "trainer": trainer})
+    return {"format_version": FORMAT_VERSION, "seed_everything": seed, **options}

@@ -4,7 +4,8 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
+from typing import Any, Literal
 
 import torch
 
@@ -15,10 +16,12 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.figures import Figures, Tally
 from fedbeat.federation.history import TRAFFIC
 from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.weights import Median, WeightedMean, clipped
 from fedbeat.federation.worker import (
     FAILURE,
     FIGURES,
     MISTAKE,
+    REFUSAL,
     TEST_SHARD,
     Call,
     Transport,
@@ -29,6 +32,8 @@ from fedbeat.seeding import generator
 log = logging.getLogger(__name__)
 
 Task = Callable[[Client, Message], Message | None]
+
+Merge = Literal["mean", "median"]
 
 ERRORS_SHOWN = 3
 
@@ -50,6 +55,9 @@ class Federation:
     min_replies: int
     finished_state: Callable[[str], Any]
     on_message: Callable[..., None]
+    merge: Merge = "mean"
+    clip: float | None = None
+    is_connected: Callable[[str], bool] = lambda client: True
 
 
 class Server:
@@ -76,7 +84,7 @@ class Server:
     def choose(self, share: float = 1.0, among: Sequence[str] | None = None) -> list[str]:
         """Draw a share of the clients that are present in this round. None may be."""
         is_present = self._federation.availability.is_present
-        candidates = self.clients if among is None else among
+        candidates = filter(self._federation.is_connected, self.clients if among is None else among)
         present = [c for c in candidates if is_present(c, self.seed, self._stage, self.round)]
         order = torch.randperm(len(present), generator=self.random)
         chosen = order[: max(1, round(share * len(present)))].sort().values.tolist()
@@ -88,9 +96,10 @@ class Server:
         message: Message | Mapping[str, Message] | None = None,
         clients: Iterable[str] | None = None,
         like: Tensors | None = None,
+        numbers: Sequence[str] = (),
     ) -> dict[str, Message]:
         """Have clients run a task, and return their replies by name. See `stream`."""
-        return dict(self.stream(task, message, clients, like))
+        return dict(self.stream(task, message, clients, like, numbers))
 
     def stream(
         self,
@@ -98,6 +107,7 @@ class Server:
         message: Message | Mapping[str, Message] | None = None,
         clients: Iterable[str] | None = None,
         like: Tensors | None = None,
+        numbers: Sequence[str] = (),
     ) -> Iterator[tuple[str, Message]]:
         """Yield `(client, reply)` one at a time, so that large replies can be merged and dropped.
 
@@ -109,6 +119,7 @@ class Server:
             message: One message for all, or one for each client by name.
             clients: Whom to ask. By default all, or those that have a message.
             like: Tensors whose names, shapes and types each reply must have.
+            numbers: The scalars that each reply must have, as numbers.
         """
         sizes = self.description.sizes
         own = message if isinstance(message, Mapping) else None
@@ -116,18 +127,26 @@ class Server:
         asked = clients if clients is not None else own if own is not None else self.clients
         names = sorted(asked, key=lambda name: (-sizes[name], name))
         visits = [Visit(name, own[name] if own else shared, sizes[name]) for name in names]
-        faults = {}
+        faults, connected = {}, set(filter(self._federation.is_connected, self.clients))
         for name, visit, reply in zip(names, visits, self._deliver(task, visits), strict=True):
             self._own["bytes_down"] += visit.message.nbytes
             self._own["bytes_up"] += reply.nbytes
             self._federation.on_message(self._stage, task.__name__, name, visit.message, reply)
-            if fault := _fault(reply, like, sizes[name]):
+            if fault := _fault(reply, like, numbers, sizes[name]):
                 faults[name] = fault
                 continue
             scalars = dict(reply.scalars)
+            if not self._tally.fits(scalars[FIGURES]):
+                faults[name] = "sent figures of another shape than the others'."
+                continue
             self._tally.add(scalars.pop(FIGURES), name)
             yield name, Message(reply.tensors, scalars)
-        self._judge(faults, len(names))
+        # While enough sites are there, one that was known to be away stops no exchange.
+        is_quorate = len(connected) >= self._federation.min_replies
+        away = (faults.keys() - connected) if is_quorate else set()
+        self._judge(
+            {n: each for n, each in faults.items() if n not in away}, len(names) - len(away)
+        )
 
     def test(self, task: Task, message: Message) -> None:
         """Run a task on each shard of the test set, as `client.test`. Only its reports are kept."""
@@ -136,6 +155,14 @@ class Server:
             if FAILURE in reply.scalars:
                 raise UserError(f"Scoring the test set failed:\n{reply.scalars[FAILURE]}")
             self._tally.add(reply.scalars[FIGURES])
+
+    def merger(self, with_variance: bool = False) -> WeightedMean | Median:
+        """What to add replies to: a weighted mean, unless the trainer's `merge` says otherwise."""
+        return (Median if self._federation.merge == "median" else WeightedMean)(with_variance)
+
+    def clipped(self, weights: Tensors, sent: Tensors) -> Tensors:
+        """A client's weights, no further from those it was sent than the trainer's `clip`."""
+        return clipped(weights, sent, self._federation.clip)
 
     def log(self, name: str, value: float) -> None:
         """Add a figure of the server's own to this round's logs."""
@@ -173,16 +200,21 @@ def figures_of(server: Server) -> Figures:
     return server._tally.figures().updated(Figures(server._own))
 
 
-def _fault(reply: Message, like: Tensors | None, size: int) -> str | None:
+def _fault(reply: Message, like: Tensors | None, numbers: Sequence[str], size: int) -> str | None:
     if FAILURE in reply.scalars:
         return f"raised an error.\n{reply.scalars[FAILURE].rstrip()}"
+    if REFUSAL in reply.scalars:
+        return reply.scalars[REFUSAL]
     if like is not None and _layout(reply.tensors) != _layout(like):
         wrong = _layout(reply.tensors).items() ^ _layout(like).items()
         return f"sent tensors of the wrong name, shape or type, such as {min(wrong)[0]}."
+    if missing := [name for name in numbers if not isinstance(reply.scalars.get(name), Real)]:
+        return f"sent no number for {', '.join(missing)}."
     if not _is_finite(reply):
         return "sent values that are not finite. Its training diverged: try a lower lr."
-    if not 0 <= reply.scalars.get("count", 0) <= size:
-        return f"claims {reply.scalars['count']} samples, but has {size}."
+    count = reply.scalars.get("count", 0)
+    if not (isinstance(count, int | float) and 0 <= count <= size):
+        return f"claims {count} samples, but has {size}."
     return None
 
 

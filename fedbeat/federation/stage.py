@@ -81,6 +81,14 @@ class Method(Choice, ABC):
 
     # True for a bound, such as training on true labels. A comparison does not rank it as a rival.
     is_bound: ClassVar[bool] = False
+    # If each client keeps a network of its own: the options that a real site may set for itself,
+    # besides that network. None means that all share one.
+    personal_options: ClassVar[tuple[str, ...] | None] = None
+
+    @property
+    def simulation_only(self) -> str | None:
+        """Why the method cannot run between real sites, if it cannot."""
+        return None
 
     @abstractmethod
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:

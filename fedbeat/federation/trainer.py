@@ -4,24 +4,24 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.blueprint import Buildable
 from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
+from fedbeat.data.loading import load_test
 from fedbeat.data.overview import overview
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.allocator import keep_freed_memory
 from fedbeat.federation.callbacks import call, checked
 from fedbeat.federation.client import Workplace
-from fedbeat.federation.devices import Devices, Launch
+from fedbeat.federation.devices import Devices, Launch, torch_threads
 from fedbeat.federation.figures import Figures
 from fedbeat.federation.folder import RunFolder, locked
 from fedbeat.federation.forks import forked
@@ -30,13 +30,15 @@ from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage, score_stages
 from fedbeat.federation.progress import ProgressDisplay
 from fedbeat.federation.ranks import Ranks, serve
-from fedbeat.federation.server import Federation
+from fedbeat.federation.server import Federation, Merge
 from fedbeat.federation.speedups import Speedups
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.tracking import Tracker
 from fedbeat.federation.wandb_tracking import WandbTracker
-from fedbeat.federation.worker import Worker
+from fedbeat.federation.worker import Transport, Worker
 from fedbeat.results.run import Run
+
+Notify = Callable[..., None]
 
 
 class FederatedTrainer:
@@ -61,6 +63,9 @@ class FederatedTrainer:
         compile: Pass networks through `torch.compile`. A dict holds its arguments, such as
             `{mode: reduce-overhead}` for CUDA graphs.
         data_on_device: Keep all images or vectors on the device, and make batches there.
+        merge: How the clients' weights, or FedMD's scores, become one: their `mean`, or each
+            coordinate's `median`, which a minority of clients cannot drag away.
+        clip: Shorten each client's change of the weights to this Euclidean norm.
     """
 
     def __init__(
@@ -79,7 +84,12 @@ class FederatedTrainer:
         workers_per_device: int = 1,
         compile: bool | dict[str, Any] = False,
         data_on_device: bool = False,
+        merge: Merge = "mean",
+        clip: float | None = None,
     ) -> None:
+        require(merge in ("mean", "median"), f"trainer.merge is mean or median, not {merge}.")
+        require(clip is None or clip > 0, f"trainer.clip must be above 0, not {clip}.")
+        self.merge, self.clip = merge, clip
         require_at_least("trainer.evaluate_every", evaluate_every, 1)
         require_at_least("trainer.min_replies", min_replies, 1)
         self.devices = Devices(
@@ -95,7 +105,8 @@ class FederatedTrainer:
     @property
     def recorded(self) -> dict[str, Any]:
         """The options that a run's config keeps."""
-        return {"precision": self.devices.precision, "evaluate_every": self.evaluate_every}
+        options = {name: getattr(self, name) for name in ("evaluate_every", "merge", "clip")}
+        return {"precision": self.devices.precision, **options}
 
     def fit(
         self,
@@ -122,35 +133,21 @@ class FederatedTrainer:
             labels: The run's `group`, `method` and `setting`, for W&B and the report.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        with ExitStack() as stack:
-            job = Job.prepare(method, data, network, seed, self.recorded)
-            path = Path(run_dir) if run_dir else new_run_dir(method)
-            if not self.devices.is_first:
-                return Run(self._serve(job))
-            # Mistakes are found here, before anything is written or another process starts.
-            folder = RunFolder(path, job.config, job.facts(), job.stages)
-            donor = Run(from_run) if from_run else None
-            taken = folder.reusable(donor, stage) if donor else []
-            todo = _to_run(folder, stage, taken)
+        job = Job.prepare(method, data, network, seed, self.recorded)
+        path = Path(run_dir) if run_dir else new_run_dir(method)
+        if not self.devices.is_first:
+            return Run(self._serve(job))
+        # Mistakes are found here, before anything is written or another process starts.
+        folder = RunFolder(path, job.config, job.facts(), job.stages)
+        donor = Run(from_run) if from_run else None
+        taken = folder.reusable(donor, stage) if donor else []
+        todo = _to_run(folder, stage, taken)
+        with locked(path):
+            folder.check()
             if self.progress:
                 print(overview(job.population, job.description), flush=True)
-            stack.enter_context(locked(path))
-            folder.check()
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
-
-            displays = [ProgressDisplay()] if self.progress else []
-            listeners = [*self.callbacks, *map(_tracker, self.loggers)]
-            # Whoever is told of a round may count on its files being written.
-            folder.writer.waits = any(hasattr(each, "on_round_end") for each in listeners)
-            notify = partial(call, [*listeners, *displays])
-            federation = stack.enter_context(self._lead(job, folder, notify))
-            stack.callback(notify, "teardown")
-            stack.callback(folder.writer.close)
-            notify("on_fit_start", run=folder.run)
-            for each in todo:
-                if not folder.is_finished(each.name):
-                    run_stage(each, federation, folder, self.evaluate_every, notify)
-            notify("on_fit_end", run=folder.run)
+            self.conduct(folder, todo, partial(self._lead, job, folder))
         return folder.run
 
     def test(
@@ -167,10 +164,13 @@ class FederatedTrainer:
         The arguments are those of `fit`, but `data` may have other test data.
         """
         run = Run(run_dir)
+        require("site" not in run.data, f"{run_dir} is a site's folder. Use `fedbeat predict`.")
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])
-        job = Job.prepare(method, data, network, run.summary["seed"], {}, described)
+        seed = run.summary["seed"]
+        alone = load_test(data, described, seed) if run.data["class_counts"] is None else None
+        job = Job.prepare(method, data, network, seed, {}, described, alone)
         require(job.population.test, "There is no test data. Give some with --data.test.")
         if not self.devices.is_first:
             self._serve(job)
@@ -181,59 +181,76 @@ class FederatedTrainer:
         with self._lead(job, folder, partial(call, [])) as federation:
             return score_stages(stages, federation)
 
-    def _worker(self, job: Job, run_dir: Path) -> tuple[Worker, Path]:
+    def worker(self, job: Job, run_dir: Path) -> tuple[Worker, Path]:
         """Start or join any processes that Fabric runs. All use the first one's run folder."""
         keep_freed_memory()
         self.fabric.launch()
         shared = Path(self.fabric.broadcast(str(run_dir.absolute())))
         population = job.population
         speedups = Speedups(self.fabric.device, self.compile, self.data_on_device)
-        for samples in filter(None, (population.pooled, population.test, population.public)):
+        for samples in population.parts:
             speedups.keep(samples.inputs)
         workplace = Workplace(self.fabric, speedups, population, job.description, shared, job.seed)
         return Worker(workplace, job.stages), shared
 
     def _serve(self, job: Job) -> Path:
         """On every process but the first: work for the server until it is done."""
-        worker, run_dir = self._worker(job, Path())
+        worker, run_dir = self.worker(job, Path())
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
-        with _threads(self.devices.layout(len(job.population.clients))[1]):
+        with torch_threads(self.devices.layout(len(job.population.clients))[1]):
             serve(worker, GlooLink(0, self.fabric.device))
         signal.signal(signal.SIGINT, handler)
         return run_dir
 
     @contextmanager
-    def _lead(
-        self, job: Job, folder: RunFolder, notify: Callable[..., None]
-    ) -> Iterator[Federation]:
+    def _lead(self, job: Job, folder: RunFolder, notify: Notify) -> Iterator[Federation]:
         """On the first process: be the server."""
-        (worker, _), device = self._worker(job, folder.path), self.fabric.device
+        (worker, _), device = self.worker(job, folder.path), self.fabric.device
         processes, threads = self.devices.layout(len(job.population.clients))
         others = [GlooLink(rank, device) for rank in range(1, self.fabric.world_size)]
-        with _threads(threads), forked(worker, processes - 1 if self.devices.forks else 0) as forks:
-            transport = Ranks(worker, [*forks, *others])
-            yield Federation(
-                description=job.description,
-                seed=job.seed,
-                device=device,
-                transport=transport if forks or others else worker,
-                availability=job.population.availability,
-                test_size=len(job.population.test or ()),
-                min_replies=self.min_replies,
-                finished_state=partial(folder.result, device=device),
-                on_message=partial(notify, "on_message"),
-            )
-            transport.dismiss()
+        count = processes - 1 if self.devices.forks else 0
+        with torch_threads(threads), forked(worker, count) as forks:
+            ranks = Ranks(worker, [*forks, *others])
+            yield self.federation(job, folder, ranks if forks or others else worker, notify)
+            ranks.dismiss()
 
+    def federation(
+        self, job: Job, folder: RunFolder, transport: Transport, notify: Notify
+    ) -> Federation:
+        return Federation(
+            description=job.description,
+            seed=job.seed,
+            device=self.fabric.device,
+            transport=transport,
+            availability=job.population.availability,
+            test_size=len(job.population.test or ()),
+            min_replies=self.min_replies,
+            finished_state=partial(folder.result, device=self.fabric.device),
+            on_message=partial(notify, "on_message"),
+            merge=self.merge,
+            clip=self.clip,
+        )
 
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    def conduct(
+        self,
+        folder: RunFolder,
+        stages: Sequence[Stage[Any]],
+        lead: Callable[[Notify], AbstractContextManager[Federation]],
+    ) -> None:
+        """Run those of the stages that are not finished, and tell callbacks and loggers."""
+        displays = [ProgressDisplay()] if self.progress else []
+        listeners = [*self.callbacks, *map(_tracker, self.loggers)]
+        # Whoever is told of a round may count on its files being written.
+        folder.writer.waits = any(hasattr(each, "on_round_end") for each in listeners)
+        notify = partial(call, [*listeners, *displays])
+        with lead(notify) as federation, ExitStack() as stack:
+            stack.callback(notify, "teardown")
+            stack.callback(folder.writer.close)
+            notify("on_fit_start", run=folder.run)
+            for stage in stages:
+                if not folder.is_finished(stage.name):
+                    run_stage(stage, federation, folder, self.evaluate_every, notify)
+            notify("on_fit_end", run=folder.run)
 
 
 def new_run_dir(method: Method) -> Path:

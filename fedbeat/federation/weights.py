@@ -1,5 +1,7 @@
 """Taking weights out of a module, putting them in, and averaging them."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -57,6 +59,44 @@ class WeightedMean:
         """Σ (weight / total) · (value − mean)². Empty unless it was asked for."""
         pairs = zip(self._dtypes, self._squares, strict=False)
         return {name: squares / self.total for name, squares in pairs}
+
+
+class Median:
+    """Each coordinate's median, whatever the weights. Unlike a mean, it holds every reply."""
+
+    def __init__(self, with_variance: bool = False) -> None:
+        self._all: list[Tensors] = []
+        self._spread = WeightedMean(with_variance) if with_variance else None
+        self.total = 0.0
+
+    def add(self, tensors: Tensors, weight: float) -> None:
+        if weight:
+            self.total += weight
+            self._all.append({name: each.clone() for name, each in tensors.items()})
+            if self._spread is not None:
+                self._spread.add(tensors, weight)
+
+    def mean(self) -> dict[str, Tensor]:
+        """Of an even number, the midpoint of the two in the middle."""
+        medians, count = {}, len(self._all)
+        for name, like in self._all[0].items():
+            ranked = torch.stack([_widened(each[name]) for each in self._all]).sort(0).values
+            medians[name] = ranked[(count - 1) // 2].lerp(ranked[count // 2], 0.5).to(like.dtype)
+        return medians
+
+    def variance(self) -> dict[str, Tensor]:
+        return self._spread.variance() if self._spread else {}
+
+
+def clipped(tensors: Tensors, sent: Tensors, limit: float | None) -> Tensors:
+    """Shorten the change from what was sent to a Euclidean norm of at most `limit`."""
+    if limit is None:
+        return tensors
+    floats = [name for name, each in sent.items() if each.is_floating_point()]
+    norm = math.hypot(*(float((tensors[name].double() - sent[name]).norm()) for name in floats))
+    if norm <= limit:
+        return tensors
+    return {**tensors, **{name: sent[name].lerp(tensors[name], limit / norm) for name in floats}}
 
 
 def _widened(tensor: Tensor) -> Tensor:

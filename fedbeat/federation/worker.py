@@ -16,6 +16,8 @@ TEST_SHARD = 1024
 
 # Scalars that the loop adds to a reply and takes off again.
 FIGURES, FAILURE, MISTAKE = "_figures", "_failure", "_mistake"
+# Why a transport has no reply to give, as the rest of a sentence about the client.
+REFUSAL = "_refusal"
 
 
 @dataclass(frozen=True)

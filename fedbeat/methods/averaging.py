@@ -13,7 +13,7 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
-from fedbeat.federation.weights import WeightedMean, weights_of
+from fedbeat.federation.weights import weights_of
 from fedbeat.methods.building import initial
 from fedbeat.methods.scoring import report_agreement, report_holdout_by_class, report_test
 from fedbeat.settings import plain
@@ -80,12 +80,12 @@ class Averaging(Stage[GlobalModel]):
 
     def average(self, server: Server, state: GlobalModel, clients: list[str]) -> GlobalModel:
         """One round with the given clients: equations 2, 6 and 8 of the FedBeat paper."""
-        mean = WeightedMean(with_variance=self.with_variance)
-        for _, reply in server.stream(self.train, Message(state.weights), clients, state.weights):
-            mean.add(reply.tensors, reply.scalars["count"])
+        mean, sent = server.merger(self.with_variance), state.weights
+        for _, reply in server.stream(self.train, Message(sent), clients, sent, ["count"]):
+            mean.add(server.clipped(reply.tensors, sent), reply.scalars["count"])
         if mean.total:
             state = replace(state, weights=mean.mean(), variance=mean.variance())
-        score = self._holdout_score(server, state.weights)
+        score = self.holdout_score(server, state.weights)
         if self.keep_best and score is not None and score >= state.best.get("score", score):
             best = {"weights": state.weights, "variance": state.variance}
             state = replace(state, best={**best, "score": score, "round": server.round})
@@ -95,7 +95,7 @@ class Averaging(Stage[GlobalModel]):
         if not state.best:
             return state
         server.log("chosen_round", state.best["round"])
-        self._holdout_score(server, state.best["weights"])
+        self.holdout_score(server, state.best["weights"])
         return GlobalModel(state.best["weights"], state.best["variance"])
 
     def evaluate(self, server: Server, state: GlobalModel) -> None:
@@ -107,11 +107,13 @@ class Averaging(Stage[GlobalModel]):
     def checkpoint(self, server: Server, state: GlobalModel) -> dict[str, Any]:
         return {"state_dict": state.weights, "hyper_parameters": plain(self.module.init_args)}
 
-    def _holdout_score(self, server: Server, weights: Tensors) -> float | None:
+    def holdout_score(self, server: Server, weights: Tensors) -> float | None:
         if not server.description.held_out:
             return None
         present = server.choose()
-        replies = server.exchange(self.validate, Message(weights), present).values()
+        replies = server.exchange(
+            self.validate, Message(weights), present, {}, ["score", "held_out"]
+        ).values()
         held_out = sum(reply.scalars["held_out"] for reply in replies)
         return sum(reply.scalars["score"] for reply in replies) / held_out if held_out else None
 

@@ -36,7 +36,18 @@ def report_transition(client: Client, estimator: TransitionEstimator, extracted:
         samples = extracted.with_targets(extracted.targets[1])
     else:
         samples = client.train.with_targets(client.truth.labels[client.train.rows])
-    estimated = client.predict(estimator, samples, estimator.log_rows).exp()
+    _report_rows(client, client.predict(estimator, samples, estimator.log_rows).exp(), samples)
+
+
+def report_table(client: Client, transition: Tensor) -> None:
+    """The same for one T that serves all samples. Without true labels, the given ones pick rows."""
+    samples = client.train
+    if client.truth is not None:
+        samples = samples.with_targets(client.truth.labels[samples.rows])
+    _report_rows(client, transition[samples.labels], samples)
+
+
+def _report_rows(client: Client, estimated: Tensor, samples: Samples) -> None:
     _report_mean_rows(client, "estimated_transition", estimated, samples.labels)
     if client.truth is not None:
         true = client.truth.transition(samples.rows, samples.labels)

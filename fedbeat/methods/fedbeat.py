@@ -128,7 +128,7 @@ class Extract(Stage[Extracted]):
         message = Message.of_groups(
             mean=warm.weights, variance=warm.variance if self.spread else {}
         )
-        replies = server.exchange(self.label, message)
+        replies = server.exchange(self.label, message, numbers=["count", "highest"])
         counts = {client: reply.scalars["count"] for client, reply in replies.items()}
         highest = max(reply.scalars["highest"] for reply in replies.values())
         suggestion = math.floor(50 * (highest + 1 / server.description.num_classes)) / 100

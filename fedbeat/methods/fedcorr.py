@@ -120,17 +120,20 @@ class Identify(Averaging):
             name = clients[turn]
             message = Message(weights, {"noise": state.noise[name]})
             try:
-                reply = server.exchange(self.train, message, [name], like=weights)[name]
+                reply = server.exchange(self.train, message, [name], weights, ["lid"])[name]
             except TooFewReplies as error:
                 failures.append(error)
                 log.warning("%s", error)
                 continue
-            weights, lid[name] = reply.tensors, lid[name] + reply.scalars["lid"]
+            weights, lid[name] = (
+                server.clipped(reply.tensors, weights),
+                lid[name] + reply.scalars["lid"],
+            )
         if clients and len(failures) == len(clients):
             raise failures[0]
         flags = upper_part(torch.tensor([lid[name] for name in clients]))
         noisy = [name for name, flag in zip(clients, flags, strict=True) if flag]
-        replies = server.exchange(self.relabel, Message(weights), noisy)
+        replies = server.exchange(self.relabel, Message(weights), noisy, {}, ["noise"])
         noise = {**state.noise, **dict.fromkeys(clients, 0.0)}
         noise |= {name: reply.scalars["noise"] for name, reply in replies.items()}
         server.log("noisy_clients", len(noisy))

@@ -31,13 +31,16 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, NoState, Stage
 from fedbeat.methods.building import network_for
 from fedbeat.methods.consensus import Consensus
-from fedbeat.methods.personal import Alone, Learner, Participant
+from fedbeat.methods.personal import Alone, Learner, OwnNetwork, Participant
+from fedbeat.methods.scoring import class_logits
+from fedbeat.modules.beliefs import even_columns, posterior
 from fedbeat.modules.distill_student import Criterion, DistillStudent
 from fedbeat.seeding import generator
 
 log = logging.getLogger(__name__)
 
 DEFAULT_ALIGNMENT = 5000
+QUALITY_POWER = 4
 # Set aside in the cap for what a client reports in one round: its losses and accuracies.
 REPORT_BYTES = 512
 
@@ -65,6 +68,8 @@ class FedMD(Method):
         revisit_first: In each round, take the private steps before scoring, so that a client ends
             on the consensus, and not on its own class shares.
         loss: The loss on private labels: a class from logits and labels to a mean loss.
+        relabel: In phase C, train on each private sample's likeliest class, given its label and
+            the network after the digest.
         pooled: Phase D.
         with_pooled: Let `fit` run phase D. The command `pooled` runs it in any case.
         with_control: Let `fit` run the control. The command `control` runs it in any case.
@@ -83,9 +88,19 @@ class FedMD(Method):
     temperature: float = 1.0
     revisit_first: bool = False
     loss: Blueprint | None = None
+    relabel: bool = False
     pooled: Plan = Plan(rounds=3, epochs=None, optimizer="Adam", lr=0.001)
     with_pooled: bool = False
     with_control: bool = False
+
+    personal_options = ("participants",)
+
+    @property
+    def simulation_only(self) -> str | None:
+        reason = (
+            "phase D trains on all sites' samples in one place. Set --method.with_pooled false."
+        )
+        return reason if self.with_pooled else None
 
     def __post_init__(self) -> None:
         if isinstance(self.alignment, float):
@@ -137,6 +152,7 @@ class FedMD(Method):
                     DistillStudent, criterion=self.criterion, temperature=self.temperature
                 ),
                 revisit_first=self.revisit_first,
+                relabel=self.relabel,
             ),
             alone(
                 "control",
@@ -211,14 +227,19 @@ class Collaborate(Alone):
     weights: Mapping[str, float]
     student: Blueprint
     revisit_first: bool
+    relabel: bool
 
     def round(self, server: Server, state: NoState) -> NoState:
         clients = server.choose(self.plan.participation)
         order = torch.randperm(server.description.public_size, generator=server.random)
         rows = order[: self.alignment].int()
         like = {"logits": torch.empty(len(rows), _outputs(server.description))}
-        replies = server.stream(self.score, Message({"rows": rows}), clients, like)
-        consensus = self.consensus((r.tensors["logits"], self.weights[c]) for c, r in replies)
+        numbers = ["quality"] * (self.consensus.weights == "quality")
+        replies = server.stream(self.score, Message({"rows": rows}), clients, like, numbers)
+        votes = (
+            (reply.tensors["logits"], self._weight(client, reply)) for client, reply in replies
+        )
+        consensus = self.consensus(votes, server.merger())
         if consensus is not None:
             server.exchange(
                 self.learn, Message({"rows": rows, "consensus": consensus}), clients, {}
@@ -226,19 +247,40 @@ class Collaborate(Alone):
         server.log("clients_present", len(clients))
         return state
 
+    def _weight(self, client: str, reply: Message) -> float:
+        quality = min(max(reply.scalars.get("quality", 1), 0.01), 1)
+        return self.weights[client] * quality**QUALITY_POWER
+
     def score(self, client: Client, message: Message) -> Message:
         own = self.own(client)
+        quality = (client.load() or {}).get("quality", 1.0)
         if self.revisit_first:
-            self.supervise(own)
-            own.save()
-        return Message({"logits": client.predict(own.network, self._aligned(client, message))})
+            self._revisit(own)
+            own.save(quality=quality)
+        logits = client.predict(own.network, self._aligned(client, message))
+        is_asked = self.consensus.weights == "quality"
+        return Message({"logits": logits}, {"quality": quality} if is_asked else {})
 
     def learn(self, client: Client, message: Message) -> None:
         own, consensus = self.own(client), message.tensors["consensus"].cpu()
         own.train("digest", self.student, self._aligned(client, message).with_targets(consensus))
+        quality = 1.0
+        if self.consensus.weights == "quality":
+            beliefs = class_logits(client, own.network, client.train).softmax(1)
+            quality = float(beliefs.gather(1, client.train.labels[:, None]).mean())
+            client.report("quality", quality, 1)
         if not self.revisit_first:
-            self.supervise(own)
-        own.save()
+            self._revisit(own)
+        own.save(quality=quality)
+
+    def _revisit(self, own: OwnNetwork) -> None:
+        samples = own.client.train
+        if self.relabel:
+            logits = class_logits(own.client, own.network, samples)
+            likeliest = posterior(logits, even_columns(logits, samples.labels)).argmax(1)
+            own.client.report("relabelled", (likeliest != samples.labels).sum())
+            samples = samples.with_targets(likeliest)
+        self.supervise(own, samples)
 
     def _aligned(self, client: Client, message: Message) -> Samples:
         assert client.public is not None

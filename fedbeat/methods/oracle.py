@@ -31,6 +31,7 @@ class Oracle(Method):
     train: Plan = DEFAULT_PLAN
 
     is_bound = True
+    simulation_only = "it needs the true transition matrix, which only a simulation knows."
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(description.has_truth, "Oracle needs a simulation with --data.noise.")

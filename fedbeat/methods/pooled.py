@@ -30,6 +30,7 @@ class Pooled(Method):
     keep_best: bool = False
 
     is_bound = True
+    simulation_only = "it trains on all sites' samples in one place."
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         module = Blueprint(NoisyClassifier, network=network_for(description, network))

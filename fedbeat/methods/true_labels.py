@@ -27,6 +27,7 @@ class TrueLabels(Method):
     train: Plan = DEFAULT_PLAN
 
     is_bound = True
+    simulation_only = "it needs the true labels, which only a simulation knows."
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(description.has_truth, "TrueLabels needs a simulation with --data.noise.")

@@ -162,16 +162,29 @@ class TextBag(nn.Module):
         self.head = nn.Linear(width, num_classes) if embedding_size else nn.Identity()
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return self._padded(tokens)
         texts, places = tokens.nonzero(as_tuple=True)
         ids = tokens[texts, places]
         if self.pairs:
             before = functional.pad(tokens, (1, 0))[texts, places]  # The first word follows 0.
-            hashed = (before * 1_000_003 + ids) * 40_499 % 2_147_483_647
-            ids = torch.cat([ids, self.vocabulary_size + hashed % self.pairs])
+            ids = torch.cat([ids, self._pair(before, ids)])
             texts = texts.repeat(2)
         weights = self.dropout(_lengths(tokens).float().rsqrt()[texts])
         terms = self.vectors.index_select(0, ids) * weights[:, None]
         return self.head(self.bias.expand(len(tokens), -1).index_add(0, texts, terms))
+
+    def _padded(self, tokens: Tensor) -> Tensor:
+        """The same sum, slower, but with no shape that depends on the words, as runtimes like."""
+        terms = self.vectors[tokens]
+        if self.pairs:
+            terms = terms + self.vectors[self._pair(functional.pad(tokens, (1, 0))[:, :-1], tokens)]
+        total = (terms * (tokens > 0)[..., None]).sum(1)
+        return self.head(self.bias + total * _lengths(tokens).float().rsqrt()[:, None])
+
+    def _pair(self, before: Tensor, word: Tensor) -> Tensor:
+        hashed = (before * 1_000_003 + word) * 40_499 % 2_147_483_647
+        return self.vocabulary_size + hashed % self.pairs
 
 
 def _lengths(tokens: Tensor) -> Tensor:

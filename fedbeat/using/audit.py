@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fedbeat.data.federated import FederatedData
 from fedbeat.data.loading import load
@@ -17,6 +16,7 @@ from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.files import write_csv
+from fedbeat.modules.beliefs import even_columns, posterior
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.run import Run
@@ -79,11 +79,6 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
     return Audit(ranked, rates, population)
 
 
-def posterior(logits: Tensor, log_columns: Tensor) -> Tensor:
-    """P(true | x, noisy) ∝ f(x) · T(x)[:, noisy], [N, C]."""
-    return (logits.double() + log_columns).softmax(1)
-
-
 def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     classes, shared = trained.description.classes, cache(trained.network)
     estimator = _estimator(trained)
@@ -98,7 +93,7 @@ def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, lis
         elif estimator is not None:
             log_columns = trained.outputs(estimator.log_columns, samples)
         else:
-            log_columns = _symmetric_columns(logits, labels)
+            log_columns = even_columns(logits, labels)
         belief = posterior(logits, log_columns)
         scores = belief.scatter(1, labels[:, None], 0).sum(1)
         columns = (each.tolist() for each in (samples.rows, labels, belief.argmax(1), scores))
@@ -125,11 +120,3 @@ def _estimator(trained: Trained) -> TransitionEstimator | None:
     estimator = TransitionEstimator(**saved["hyper_parameters"])
     estimator.load_state_dict(saved["state_dict"])
     return estimator.eval()
-
-
-def _symmetric_columns(logits: Tensor, labels: Tensor) -> Tensor:
-    """For a method that has no T: labels go wrong as often as the classifier disputes them."""
-    classes = logits.shape[1]
-    rate = (logits.argmax(1) != labels).float().mean().clamp(0.01, 1 - 1 / classes)
-    is_label = torch.nn.functional.one_hot(labels, classes).bool()
-    return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()

@@ -1,7 +1,6 @@
 """A finished run, applied to new inputs."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,18 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedbeat.data.encoding import encoded
 from fedbeat.data.layout import Layout
-from fedbeat.data.preparing import decoded, inputs_of, require_alike
+from fedbeat.data.preparing import as_trained
 from fedbeat.data.readers.objects import read_objects
-from fedbeat.data.records import Records
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode
-from fedbeat.errors import require
 from fedbeat.results.run import Run
 from fedbeat.using.trained import Trained
-
-log = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -83,35 +77,13 @@ class Predictor:
         return replace(read_objects(inputs, self._root, self._layout), labels=None)
 
     def _probabilities(self, source: Source) -> np.ndarray:
-        samples = self._samples(source)
+        samples = as_trained(source, self._trained.description, self._root)
         probabilities = np.full((len(source), len(self.classes)), np.nan, np.float32)
         for client, own in self._by_client(source, samples).items():
             if len(own):
                 logits = self._trained.outputs(self._network(client), own)
                 probabilities[own.rows.numpy()] = logits.softmax(1).numpy()
         return probabilities
-
-    def _samples(self, source: Source) -> Samples:
-        described, encoder = self._trained.description, self._trained.description.encoder
-        shape: Sequence[int] = encoder.shape if encoder else described.shape
-        source, unreadable = decoded(source, shape)
-        for notice in source.notices:
-            log.warning("%s", notice)
-        inputs = inputs_of(source, described.tokenizer)
-        if isinstance(inputs, Records) and described.columns:
-            inputs = inputs.laid_out_as(described.columns)
-        require_alike(inputs, source.name, {0: "text", 1: "vector", 3: "image"}[len(shape)], shape)
-        if len(shape) == 3:
-            has_bytes = inputs.take(torch.tensor([0])).dtype == torch.uint8
-            require(
-                has_bytes == described.has_bytes,
-                f"The model takes images as {'uint8' if described.has_bytes else 'floats'}, scaled "
-                f"as in training, and {source.name} holds others.",
-            )
-        rows = torch.from_numpy(np.setdiff1d(np.arange(len(source)), unreadable).astype(np.int64))
-        if encoder and encoder.digest and len(rows):
-            inputs = encoded(inputs, rows, encoder, self._root)
-        return Samples(inputs, rows)
 
     def _by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:
         if self._client or not self._trained.is_personal or "client" not in source.fields:

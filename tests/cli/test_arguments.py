@@ -24,3 +24,8 @@ def test_naming_the_configs_own_method_keeps_its_options():
 def test_another_network_starts_from_its_own_defaults():
     flags = "--data.source digits --network SmallCNN --network.dropout 0.5 --network MLP"
     assert Experiment(flags.split()).parts[2].init_args["dropout"] == 0
+
+
+def test_a_second_config_with_another_method_starts_from_its_defaults(tmp_path):
+    (tmp_path / "own.yaml").write_text("method: FedProx")
+    assert Experiment(["--config", "demo", "--config", "own.yaml"]).parts[0] == fb.FedProx()

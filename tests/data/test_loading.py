@@ -5,12 +5,9 @@ import torch
 import fedbeat as fb
 from fedbeat.data.loading import load
 from fedbeat.data.reading import read
-from fedbeat.federation.describing import agree, describe_own
+from fedbeat.federation.describing import agree, describe_own, describe_shared
+from fedbeat.federation.job import describe
 from tests.published import images, write_sentiment140
-
-
-def described(population):
-    return agree({name: describe_own(population, name) for name in population.clients}, population)
 
 
 def test_a_bare_file_gets_no_noise_and_its_own_clients(sites):
@@ -38,17 +35,17 @@ def test_a_client_holds_out_the_same_samples_alone_as_among_others(sites):
 def test_scaling_from_the_clients_aggregates_equals_that_of_the_pooled_rows():
     x = np.random.default_rng(0).normal([1e4, 0, 5], [2, 1e-3, 0], size=(700, 3))
     np.savez("d.npz", x=x, y=np.arange(700) % 2, client=x[:, 0] > 1e4 + 2)
-    description = described(load(fb.FederatedData("d.npz", holdout=0), 0))
+    description = describe(load(fb.FederatedData("d.npz", holdout=0), 0))
     np.testing.assert_allclose(description.mean, x.mean(0), rtol=1e-5)
     np.testing.assert_allclose(description.deviation, [*x.std(0)[:2], 1], rtol=1e-4)
 
 
 def test_clients_that_disagree_on_their_classes_are_named(sites):
     population = load(fb.FederatedData(**sites), 0)
-    accounts = {name: describe_own(population, name) for name in population.clients}
-    accounts["west"].scalars["classes"].pop()
+    accounts = {name: describe_own(population, name).scalars for name in population.clients}
+    accounts["west"]["classes"].pop()
     with pytest.raises(fb.UserError, match="Client west has the classes"):
-        agree(accounts, population)
+        agree(accounts, describe_shared(population))
 
 
 def test_test_labels_are_matched_by_name():
@@ -62,8 +59,11 @@ def test_test_labels_are_matched_by_name():
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": np.eye(3), "y": [0, 1, 5]}, r"classes that d\.npz lacks: \['5'\]"),
-        ({"x": np.eye(2), "y": [0, 1]}, r"shape \(2,\), but d\.npz holds vectors of shape \(3,\)"),
+        ({"x": np.eye(3), "y": [0, 1, 5]}, r"classes that are not in d\.npz: \['5'\]"),
+        (
+            {"x": np.eye(2), "y": [0, 1]},
+            r"shape \(2,\), but the clients' data holds vectors of shape \(3,\)",
+        ),
         ({"x": np.eye(3)}, "has no labels"),
     ],
 )
@@ -139,4 +139,4 @@ def test_texts_without_users_lose_their_duplicates_and_are_split_by_row(tmp_path
 def test_labels_that_look_alike_are_reported_and_two_encodings_of_a_letter_are_one(caplog):
     np.savez("d.npz", x=np.eye(5), y=["cat", "caf\u00e9", "Cat", "cafe\u0301", "cat"])
     assert load(fb.FederatedData("d.npz", clients=1), 0).classes == ("Cat", "café", "cat")
-    assert "'Cat' (row 2) and 'cat' (row 0) look alike" in caplog.text
+    assert "'Cat' and 'cat' look alike, but count as different classes: row 2" in caplog.text

@@ -101,5 +101,8 @@ def _array(x: Any) -> np.ndarray:
 
 
 def _cell(value: Any) -> str:
-    require(np.size(value) == 1, f"A label or a client is one value, not {value}.")
-    return "" if value is None else str(value.item() if hasattr(value, "item") else value)
+    if value is None or isinstance(value, str):
+        return value or ""
+    if (values := np.asarray(value)).size != 1:
+        raise UserError(f"A label or a client is one value, not {value}.")
+    return str(values.item())

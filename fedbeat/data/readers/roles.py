@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -74,21 +75,19 @@ def _fields(kind: pa.DataType) -> list[pa.Field]:
 
 
 def _pictures(table: Table, name: str) -> Pictures:
-    """A cell holds a path from the table's folder, an image's bytes, or `{bytes, path}`."""
-    items: list[Path | bytes] = []
-    for sheet in table.sheets:
-        for cell in sheet.columns[name].to_pylist():
-            cell = cell["bytes"] or cell.get("path") if isinstance(cell, dict) else cell
-            is_path = isinstance(cell, str)
-            items.append(
-                sheet.path.parent / cell.strip().replace("\\", "/") if is_path else cell or b""
-            )
+    items = [
+        _item(cell, s.path.parent) for s in table.sheets for cell in s.columns[name].to_pylist()
+    ]
 
     def where(row: int) -> str:
-        return (
-            f"{items[row]} ({table.where(row)})"
-            if isinstance(items[row], Path)
-            else table.where(row)
-        )
+        item = items[row]
+        return f"{item} ({table.where(row)})" if isinstance(item, Path) else table.where(row)
 
     return Pictures(items, where)
+
+
+def _item(cell: Any, folder: Path) -> Path | bytes:
+    """A cell holds a path from the table's folder, an image's bytes, or `{bytes, path}`."""
+    if isinstance(cell, dict):
+        cell = cell["bytes"] or cell.get("path")
+    return folder / cell.strip().replace("\\", "/") if isinstance(cell, str) else cell or b""

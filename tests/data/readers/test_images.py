@@ -3,6 +3,7 @@ import pytest
 from torchvision import datasets
 
 import fedbeat as fb
+from fedbeat.data.preparing import decoded, image_shape
 from fedbeat.data.reading import has_test_part, read
 from tests.published import images, write_idx, write_parquet, write_set
 
@@ -54,23 +55,17 @@ def test_parquet_gives_pixels_class_names_and_fields(tmp_path):
     write_parquet(tmp_path / "train-0.parquet", x[:2], [2, 0], list("xyz"), Client=["a", "b"])
     write_parquet(tmp_path / "train-1.parquet", x[2:], [1], list("xyz"), Client=["a"])
     source = read(str(tmp_path))
-    np.testing.assert_array_equal(source.x, x)
+    np.testing.assert_array_equal(decoded(source, image_shape(source, None, None))[0].x, x)
     assert [source.classes[label] for label in source.y] == ["z", "x", "y"]
     assert source.fields["client"].tolist() == ["a", "b", "a"]
     assert not has_test_part(str(tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("x", "y", "message"),
-    [
-        ([*images(1, 4, 4), *images(1, 5, 5)], [0, 1], r"differ in size.*row 1"),
-        (images(2, 4, 4), [0, None], r"no label in rows \[1\]"),
-    ],
-)
-def test_faults_in_parquet_are_named_with_their_row(tmp_path, x, y, message):
-    write_parquet(tmp_path / "d.parquet", x, y)
-    with pytest.raises(fb.UserError, match=message):
-        read("d.parquet")
+def test_parquet_may_have_gaps_and_images_of_mixed_sizes(tmp_path):
+    write_parquet(tmp_path / "d.parquet", [*images(2, 4, 4), *images(1, 5, 5)], [0, None, 1])
+    source = read("d.parquet")
+    assert (source.y.tolist(), image_shape(source, None, None)) == ([0, -1, 1], (1, 64, 64))
+    assert source.notices == ("Skipped, no label: row 1 of d.parquet.",)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,153 @@
+"""`serve`, `join` and `keys`."""
+
+import argparse
+import json
+from collections.abc import Mapping
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedbeat.cli.main import COMMANDS
+from fedbeat.errors import require
+from fedbeat.sites.address import DEFAULT_ADDRESS, Address
+
+if TYPE_CHECKING:
+    from fedbeat.blueprint import Blueprint
+    from fedbeat.federation.stage import Method
+
+FLOWER = "1.42."
+
+
+def main(command: str, arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog=f"fedbeat {command}", description=COMMANDS[command][1], allow_abbrev=False
+    )
+    if command == "keys":
+        parser.add_argument("sites", metavar="SITE", nargs="+", help="The sites' names.")
+        parser.add_argument("--output", type=Path, default="keys", help="A new folder.")
+        parser.add_argument(
+            "--host",
+            action="append",
+            default=["127.0.0.1", "localhost"],
+            help="A name or IP address by which sites reach the coordinator. May be repeated.",
+        )
+        _keys(parser.parse_args(arguments))
+        return
+    parser.epilog = "Flags of `fit` may follow, such as --config, --run_dir and --data.source."
+    parser.add_argument("--address", default=DEFAULT_ADDRESS, help="The coordinator's HOST:PORT.")
+    parser.add_argument("--keys", type=Path, help="This end's folder from `fedbeat keys`.")
+    parser.add_argument(
+        "--insecure", action="store_true", help="Go beyond the loopback without TLS and keys."
+    )
+    if command == "serve":
+        parser.add_argument("--sites", type=int, help="How many to wait for. By default one a key.")
+        parser.add_argument(
+            "--timeout", type=float, default=600, help="Seconds that a site has for a reply."
+        )
+        parser.add_argument(
+            "--max_reply_mb", type=float, default=1024, help="The largest reply to take, in MiB."
+        )
+    else:
+        parser.add_argument("--name", help="By default the `client` value in this site's data.")
+        parser.add_argument(
+            "--allow",
+            action="append",
+            default=[],
+            metavar="CLASS_PATH",
+            help="A class of your own that the coordinator may ask for. May be repeated.",
+        )
+    given, rest = parser.parse_known_args(arguments)
+    given.address = Address.parse(given.address)
+    given.address.require_protection(given.keys is not None, given.insecure)
+    _require_flower()
+    (_serve if command == "serve" else _join)(given, rest)
+
+
+def _require_flower() -> None:
+    try:
+        installed = version("flwr")
+    except PackageNotFoundError:
+        installed = "none"
+    require(
+        installed.startswith(FLOWER),
+        f"This needs Flower {FLOWER}x, and finds {installed}: pip install 'fedbeat[sites]'.",
+    )
+
+
+def _keys(given: argparse.Namespace) -> None:
+    _require_flower()
+    from fedbeat.sites.keys import COORDINATOR, make_keys
+
+    make_keys(given.output, given.sites, given.host)
+    print(f"Wrote {given.output / COORDINATOR}, and beside it a folder to give to each site.")
+
+
+def _serve(given: argparse.Namespace, rest: list[str]) -> None:
+    from fedbeat.cli.experiment import Experiment
+    from fedbeat.cli.training import stored_config
+    from fedbeat.federation.trainer import new_run_dir
+    from fedbeat.results.tables import print_run
+    from fedbeat.sites import keys
+    from fedbeat.sites.coordinator import AT_SITES, Coordinator
+
+    if given.keys:
+        keys.require_files(given.keys, keys.CERTIFICATE, keys.CERTIFICATE_KEY)
+    sites = (
+        len(keys.registered_keys(given.keys)) if given.keys and given.sites is None else given.sites
+    )
+    require(sites is not None, "Say with --sites how many sites to wait for.")
+    coordinator = Coordinator(given.address, sites, given.keys, given.timeout, given.max_reply_mb)
+    flags = ["--data.source", AT_SITES, *stored_config(rest), *rest, "--trainer.devices", "1"]
+    experiment = Experiment(flags)
+    config = experiment.config
+    require(not config.from_run, "--from_run does not work between sites.")
+    path = Path(config.run_dir or new_run_dir(experiment.parts[0]))
+    print(f"The run is in {path}", flush=True)
+    print_run(
+        coordinator.serve(experiment.trainer, *experiment.parts, config.seed_everything, path)
+    )
+
+
+def _join(given: argparse.Namespace, rest: list[str]) -> None:
+    from fedbeat.cli.experiment import Experiment, make_trainer
+    from fedbeat.federation.devices import torch_threads
+    from fedbeat.federation.folder import locked
+    from fedbeat.results.run import client_folder
+    from fedbeat.settings import plain
+    from fedbeat.sites import keys
+    from fedbeat.sites.node import attend
+    from fedbeat.sites.site import Site, introduce
+    from fedbeat.sites.site_folder import SiteFolder
+
+    if given.keys:
+        keys.require_files(given.keys, keys.AUTHORITY, keys.SITE_KEY)
+    experiment = Experiment([*rest, "--trainer.devices", "1"])
+    method, data, network = experiment.parts
+    name, classes = introduce(data, given.name)
+    path = Path(experiment.config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
+    with locked(path):
+        folder = SiteFolder(path, name)
+        if not folder.is_finished:
+            options = experiment.trainer_options
+            site = Site(
+                folder,
+                classes,
+                data,
+                lambda precision: make_trainer({**options, "precision": precision}),
+                plain({"method": method, "network": network}),
+                given.allow,
+                _built,
+            )
+            with torch_threads(experiment.trainer.devices.layout(1)[1]):
+                attend(site, given.address, given.keys, path / "flower")
+    print(f"The run is done. Site {name} has the model in {path}")
+
+
+def _built(
+    method: Mapping[str, Any], network: Mapping[str, Any] | None
+) -> "tuple[Method, Blueprint | None]":
+    from fedbeat.cli.experiment import Experiment
+
+    flags = ["--data.source", "none", "--method", json.dumps(method)]
+    parts = Experiment([*flags, *(["--network", json.dumps(network)] if network else [])]).parts
+    return parts[0], parts[2]

@@ -1,0 +1,169 @@
+"""Bringing sites to one description of the data, at the start and whenever one comes back."""
+
+import json
+import logging
+import threading
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedbeat.data.description import Description
+from fedbeat.data.federated import FederatedData
+from fedbeat.data.source import natural_order
+from fedbeat.errors import UserError, require
+from fedbeat.federation.describing import agree
+from fedbeat.federation.message import Message
+from fedbeat.files import write_json
+from fedbeat.results.run import FORMAT_VERSION, read_stamped
+from fedbeat.settings import plain
+from fedbeat.sites.link import Link, Refused, Silence, in_thread
+from fedbeat.sites.roster import Member, Roster
+from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes
+
+log = logging.getLogger(__name__)
+
+FILE = "sites.json"
+MOST_SAMPLES = 10**10
+
+
+class Admission:
+    """The coordinator's side of hello, describe and brief.
+
+    Attributes:
+        record: What `sites.json` holds: the run's `id`, the `description`, and each site's
+            `token` and `fingerprint`. It is empty until the sites have agreed.
+    """
+
+    def __init__(
+        self, link: Link, config: Mapping[str, Any], data: FederatedData, count: int
+    ) -> None:
+        self._config, self._data, self._count = config, data, count
+        self._waiting: dict[str, Member] = {}
+        self._full, self._open, self._lock = threading.Event(), threading.Event(), threading.Lock()
+        self.record: dict[str, Any] = {}
+        self.roster = Roster(link, self._admit)
+
+    def gather(self) -> None:
+        """Wait for all sites, and have them agree. A mismatch sends every one away."""
+        self._full.wait()
+        members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
+        try:
+            held = {name: member.classes for name, member in members.items()}
+            classes = agreed_classes(held, self._data.classes)
+            replies = self._of_all(members, partial(self._describe, classes=classes))
+            description = _agreed(replies)
+            sites = {
+                name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
+                for name, member in members.items()
+            }
+            self.record = {
+                "id": uuid.uuid4().hex,
+                "description": plain(description),
+                "sites": sites,
+            }
+            self._of_all(members, self._brief)
+        except UserError as error:
+            self.dismiss(error)
+            raise
+
+    def dismiss(self, error: UserError) -> None:
+        nodes = [member.node for member in self._waiting.values()]
+        self.roster.dismiss(nodes, f"The coordinator stopped: {error}")
+
+    def restore(self, folder: Path) -> None:
+        self.record = read_stamped(folder / FILE, json.loads)
+        names = list(self.record["sites"])
+        require(self._count == len(names), f"{folder} is a run of the sites {names}. Fix --sites.")
+
+    def open(self, folder: Path) -> None:
+        """From now on, the recorded sites are let in, and no others."""
+        write_json(folder / FILE, {**self.record, "format_version": FORMAT_VERSION})
+        self._open.set()
+
+    def _admit(self, member: Member) -> None:
+        with self._lock:
+            rival = self._waiting.get(member.name)
+            if rival and rival.token != member.token:
+                raise Refused("has the name of another site. Give each its own --name.")
+            if not self._full.is_set():
+                self._waiting[member.name] = member
+                log.info(
+                    "Site %s has come: %d of %d.", member.name, len(self._waiting), self._count
+                )
+                if len(self._waiting) == self._count:
+                    self._full.set()
+        self._open.wait()
+        known = self.record["sites"].get(member.name)
+        if known is None:
+            raise Refused(f"is none of this run's sites: {', '.join(self.record['sites'])}.")
+        if known["token"] != member.token:
+            raise Refused("has another --run_dir than before, and so lacks its private state.")
+        reply = self._describe(member, self.record["description"]["classes"])
+        if reply["fingerprint"] != known["fingerprint"]:
+            raise Refused("has other samples or labels than when the run began.")
+        self._brief(member)
+
+    def _describe(self, member: Member, classes: list[str]) -> Mapping[str, Any]:
+        options = {name: self._config["data"][name] for name in SHARED_DATA_OPTIONS}
+        terms = {"seed": self._config["seed_everything"], "data": {**options, "classes": classes}}
+        terms["has_encoder"], tensors = bool(self._data.encoder), {}
+        if self._data.public and not member.has_public:
+            path = Path(str(self._data.public)).expanduser()
+            if not path.is_file():
+                raise Refused(f"needs its own copy of {self._data.public}, as --data.public.")
+            terms["public"] = path.name
+            tensors["public"] = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
+        reply = self.roster.ask(member.node, "describe", Message(tensors, terms)).scalars
+        if not _is_sound(reply):
+            raise Refused("claims an impossible sample count, or statistics that are not finite.")
+        return reply
+
+    def _brief(self, member: Member) -> None:
+        terms = {name: self._config[name] for name in ("method", "network", "trainer")}
+        terms |= {name: self.record[name] for name in ("id", "description")}
+        self.roster.ask(member.node, "brief", Message(scalars=terms))
+
+    @staticmethod
+    def _of_all(members: Mapping[str, Member], step: Any) -> dict[str, Any]:
+        futures = {name: in_thread(partial(step, member)) for name, member in members.items()}
+        for name, future in futures.items():
+            if isinstance(reason := future.exception(), Refused | Silence):
+                raise UserError(f"Site {name} {reason}")
+        return {name: future.result() for name, future in futures.items()}
+
+
+def _agreed(replies: Mapping[str, Mapping[str, Any]]) -> Description:
+    accounts = {name: {**own["account"], **own["shared"]} for name, own in replies.items()}
+    shared = next(iter(replies.values()))["shared"]
+    try:
+        return replace(
+            agree(accounts, shared, also=[key for key in shared if key != "public_moments"]),
+            has_truth=False,
+        )
+    except UserError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"The sites' accounts of their data cannot be read: {error!r}") from error
+
+
+def _is_sound(reply: Mapping[str, Any]) -> bool:
+    account = reply.get("account")
+    if not (
+        isinstance(account, dict)
+        and isinstance(reply.get("shared"), dict)
+        and "fingerprint" in reply
+    ):
+        return False
+    counts = [account.get(name) for name in ("count", "held_out", "tested")]
+    try:
+        json.dumps(reply, allow_nan=False)
+    except ValueError:
+        return False
+    return (
+        all(type(each) is int and 0 <= each <= MOST_SAMPLES for each in counts) and counts[0] != 0
+    )

@@ -1,0 +1,123 @@
+"""The folders that `--keys` takes, and making them for a trial."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import serialization as formats
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
+
+from fedbeat.errors import UserError, require
+
+AUTHORITY, CERTIFICATE, CERTIFICATE_KEY = "ca.crt", "server.crt", "server.key"
+SITE_KEY, SITES, COORDINATOR = "site.key", "sites", "coordinator"
+LIFETIME = timedelta(days=365)
+
+
+def make_keys(output: Path, sites: Sequence[str], hosts: Sequence[str]) -> None:
+    """A folder for the coordinator, and one for each site. The authority's key is not kept."""
+    for name in sites:
+        require(
+            re.fullmatch(r"\w[\w.-]*", name) and name.lower() != COORDINATOR,
+            f"'{name}' cannot name a site's folder. Use letters, digits, '.', '-' and '_'.",
+        )
+    require(len({name.lower() for name in sites}) == len(sites), "A site is named twice.")
+    require(not any(output.glob("*")), f"{output} is not empty, and keys are never replaced.")
+    authority = make_certificate(output / COORDINATOR, hosts)
+    for name in sites:
+        key = ec.generate_private_key(ec.SECP384R1())
+        public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        _write(output / COORDINATOR / SITES / f"{name}.pub", public + b"\n")
+        _write(output / name / SITE_KEY, _private(key, PrivateFormat.OpenSSH))
+        _write(output / name / AUTHORITY, authority)
+
+
+def make_certificate(folder: Path, hosts: Sequence[str]) -> bytes:
+    """A server's certificate and key, from a new authority, whose certificate is returned."""
+    signer, key = (ec.generate_private_key(ec.SECP384R1()) for _ in range(2))
+    usages = dict.fromkeys(x509.KeyUsage.__init__.__code__.co_varnames[1:10], False)
+    may_sign = x509.KeyUsage(**usages | {"key_cert_sign": True, "crl_sign": True})
+    names = x509.SubjectAlternativeName([_host(each) for each in hosts])
+    authority = _certificate("fedbeat authority", signer, signer, may_sign)
+    _write(folder / AUTHORITY, authority)
+    _write(folder / CERTIFICATE, _certificate("fedbeat coordinator", key, signer, names))
+    _write(folder / CERTIFICATE_KEY, _private(key, PrivateFormat.PKCS8))
+    return authority
+
+
+def registered_keys(folder: Path) -> dict[str, bytes]:
+    """The sites' public keys by name, in the form in which Flower compares them."""
+    keys = {}
+    for path in sorted((folder / SITES).glob("*.pub")):
+        try:
+            key = formats.load_ssh_public_key(path.read_bytes())
+        except (ValueError, UnsupportedAlgorithm) as error:
+            raise UserError(f"{path} is no public key in OpenSSH's format.") from error
+        require(
+            isinstance(key, ec.EllipticCurvePublicKey),
+            f"{path} is no ECDSA key. Make one with `ssh-keygen -t ecdsa -b 384`.",
+        )
+        keys[path.stem] = key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    require(keys, f"{folder / SITES} holds no NAME.pub, so no site could join.")
+    require(len(set(keys.values())) == len(keys), f"Two sites in {folder / SITES} share a key.")
+    return keys
+
+
+def require_files(folder: Path, *names: str) -> None:
+    missing = [name for name in names if not (folder / name).is_file()]
+    require(not missing, f"{folder} lacks {' and '.join(missing)}. `fedbeat keys` makes them.")
+
+
+def _certificate(
+    name: str,
+    key: ec.EllipticCurvePrivateKey,
+    signer: ec.EllipticCurvePrivateKey,
+    extension: x509.ExtensionType,
+) -> bytes:
+    now = datetime.now(UTC)
+    builder = x509.CertificateBuilder(
+        x509.Name.from_rfc4514_string("CN=fedbeat authority"),
+        x509.Name.from_rfc4514_string(f"CN={name}"),
+        key.public_key(),
+        x509.random_serial_number(),
+    )
+    builder = builder.not_valid_before(now - timedelta(days=1)).not_valid_after(now + LIFETIME)
+    for each, is_critical in (
+        (x509.BasicConstraints(key is signer, None), True),
+        (x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False),
+        (x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False),
+        (extension, key is signer),
+    ):
+        builder = builder.add_extension(each, is_critical)
+    return builder.sign(signer, hashes.SHA384()).public_bytes(Encoding.PEM)
+
+
+def _host(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        require(
+            re.fullmatch(r"[A-Za-z0-9.-]+", name), f"'{name}' is no host. Give it without a port."
+        )
+        return x509.DNSName(name)
+
+
+def _private(key: ec.EllipticCurvePrivateKey, form: PrivateFormat) -> bytes:
+    return key.private_bytes(Encoding.PEM, form, formats.NoEncryption())
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Readable by its owner alone, from the first byte on."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error

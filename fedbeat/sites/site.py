@@ -1,0 +1,211 @@
+"""A site's answers to the coordinator."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.data.federated import FederatedData
+from fedbeat.data.loading import load
+from fedbeat.data.overview import overview
+from fedbeat.data.population import Population
+from fedbeat.data.reading import read
+from fedbeat.data.source import encode, listed
+from fedbeat.errors import UserError, require
+from fedbeat.federation.describing import describe_own, describe_shared
+from fedbeat.federation.job import Job, config_of
+from fedbeat.federation.message import Message
+from fedbeat.federation.stage import Method
+from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.worker import FAILURE, MISTAKE, Call, Worker
+from fedbeat.settings import plain
+from fedbeat.sites.roster import printable
+from fedbeat.sites.site_folder import SiteFolder
+from fedbeat.sites.terms import SHARED_DATA_OPTIONS, mentioned, require_trusted
+from fedbeat.sites.wire import version
+
+log = logging.getLogger(__name__)
+
+# From a method and a network as a config holds them to the real things.
+Build = Callable[[Mapping[str, Any], Mapping[str, Any] | None], tuple[Method, Blueprint | None]]
+
+
+def introduce(data: FederatedData, name: str | None) -> tuple[str, list[str]]:
+    """The site's name and classes. A mistake in its data shows here, before it connects."""
+    source = read(data.source, data.root, data.layout)
+    require(source.y.max() >= 0, f"No row of {source.name} has a label.")
+    if not name:
+        names = encode(source.fields["client"])[1] if "client" in source.fields else ()
+        names = tuple(filter(None, names))
+        found = f"several clients: {listed(names, len(names))}" if names else "no column `client`"
+        require(len(names) == 1, f"Give this site a --name. {source.name} has {found}.")
+        name = names[0]
+    return name, list(source.classes)
+
+
+class Site:
+    """Keeps its data loaded, and runs the code that is installed here.
+
+    Args:
+        own: The `method` and `network` of its own config, as plain options.
+        allowed: Class paths and files that the coordinator may name, besides those in `own`.
+
+    Attributes:
+        outcome: None while the run goes on, then True, or the error to end with.
+    """
+
+    def __init__(
+        self,
+        folder: SiteFolder,
+        classes: list[str],
+        data: FederatedData,
+        trainer: Callable[[str], FederatedTrainer],
+        own: Mapping[str, Any],
+        allowed: Collection[str],
+        build: Build,
+    ) -> None:
+        self._folder, self._classes, self._own_data, self._own = folder, classes, data, own
+        self._trainer, self._build = trainer, build
+        self._allowed = {*allowed, *mentioned(own)}
+        self._loaded: tuple[FederatedData, int, Population] | None = None
+        self._job: Job | None = None
+        self._worker: Worker | None = None
+        self.outcome: bool | UserError | None = None
+
+    def answer(self, message: Message) -> Message:
+        verb = message.scalars.get("verb")
+        steps = {"hello": self._hello, "describe": self._describe, "brief": self._brief}
+        steps["dismiss"] = self._dismiss
+        with_job = {"task": self._task, "result": self._result, "finish": self._finish}
+        if verb in with_job and self._worker is None:
+            return Message(scalars={"unready": True})
+        try:
+            return {**steps, **with_job}[str(verb)](message) or Message()
+        except Objection as error:
+            self.outcome = error
+            return Message(scalars={"mistake": str(error)})
+        except UserError as error:  # Its text may quote the data.
+            self.outcome = error
+            return Message(scalars={"mistake": "Its data or options are at fault. It says why."})
+
+    def _hello(self, message: Message) -> Message:
+        if (theirs := printable(message.scalars.get("version"))) != version():
+            self.outcome = UserError(
+                f"The coordinator runs {theirs}, and this site runs {version()}. Install the same."
+            )
+        return Message(
+            scalars={
+                "version": version(),
+                "name": self._folder.name,
+                "token": self._folder.token,
+                "classes": self._classes,
+                "has_public": self._own_data.public is not None,
+            }
+        )
+
+    def _describe(self, message: Message) -> Message:
+        terms, own = message.scalars, plain(self._own_data)
+        _object_unless(
+            terms["has_encoder"] == bool(own["encoder"]),
+            "Either all or none of the coordinator and the sites must have --data.encoder.",
+        )
+        options = {name: terms["data"][name] for name in SHARED_DATA_OPTIONS}
+        options["text"] = {**options["text"], "glove": own["text"]["glove"]}
+        if "public" in terms and not own["public"]:
+            options["public"] = str(
+                self._folder.keep_public(terms["public"], message.tensors["public"])
+            )
+        data, seed = FederatedData.from_plain({**own, **options}), int(terms["seed"])
+        if self._loaded is None or self._loaded[:2] != (data, seed):
+            self._loaded = data, seed, load(data, seed, self._folder.name)
+        population = self._loaded[2]
+        shared = describe_shared(population, anywhere=True)
+        account = describe_own(population, self._folder.name).scalars
+        fingerprint = population.fingerprint["data.source"]
+        return Message(scalars={"account": account, "shared": shared, "fingerprint": fingerprint})
+
+    def _brief(self, message: Message) -> None:
+        terms = message.scalars
+        assert self._loaded is not None
+        data, seed, population = self._loaded
+        method, network = self._chosen(terms["method"], terms["network"])
+        own = {"tokenizer": plain(population.tokenizer), "encoder": plain(population.encoder)}
+        description = Description.from_plain({**terms["description"], **own})
+        trainer = self._trainer(terms["trainer"]["precision"])
+        config = config_of(method, data, network, seed, trainer.recorded)
+        stages = method.stages(description, network and network.with_defaults())
+        job = Job(seed, config, population.as_described(description), description, stages)
+        self._folder.open(str(terms["id"]), job)
+        if self._job is None:
+            log.info("%s", overview(job.population, description))
+        self._job, self._worker = job, trainer.worker(job, self._folder.path)[0]
+
+    def _chosen(self, method: Any, network: Any) -> tuple[Method, Blueprint | None]:
+        """The coordinator's choice, but for a network that never leaves this site."""
+        self._require_trusted({"class_path": method["class_path"]})
+        personal = getattr(Blueprint(method["class_path"]).target, "personal_options", None)
+        own, given = self._own, dict(method["init_args"])
+        is_same = own["method"]["class_path"] == method["class_path"]
+        mine = {name: is_same and own["method"]["init_args"][name] for name in personal or ()}
+        if personal is not None and (own["network"] or any(mine.values())):
+            given = {name: each for name, each in given.items() if name not in mine}
+            given |= {name: each for name, each in mine.items() if each}
+            network = own["network"] or network
+        method = {"class_path": method["class_path"], "init_args": given}
+        self._require_trusted([method, network])
+        return self._build(method, network)
+
+    def _task(self, message: Message) -> Message:
+        assert self._worker is not None
+        stage, task, *moment = message.scalars["call"]
+        call = Call(str(stage), str(task), *map(int, moment))
+        _object_unless(not call.task.startswith("_"), f"{call.task} is no task.")
+        if call.exchange == 1:
+            log.info("%s, round %d", printable(call.stage), call.round)
+        own = Message(message.tensors, message.scalars["own"])
+        reply = self._worker.answer(call, self._folder.name, own)
+        if error := reply.scalars.get(FAILURE) or reply.scalars.get(MISTAKE):
+            log.warning("%s failed:\n%s", call.task, error)  # It may quote the data, so stays here.
+            return Message(scalars={FAILURE: "its own output has the error."})
+        return reply
+
+    def _result(self, message: Message) -> None:
+        assert self._job is not None
+        stage, arguments = message.scalars["stage"], message.scalars["arguments"]
+        _object_unless(stage in (each.name for each in self._job.stages), "No such stage.")
+        arguments = _with_own_encoder(arguments, self._job.description)
+        encoder = self._job.description.encoder
+        self._require_trusted(arguments, [encoder.name] if encoder else [])
+        self._folder.keep_stage(stage, message.tensors, arguments, message.scalars["details"])
+
+    def _finish(self, message: Message) -> None:
+        assert self._job is not None
+        self._folder.finish(message.scalars["summary"], message.scalars["metrics"], self._job)
+        self.outcome = True
+
+    def _dismiss(self, message: Message) -> None:
+        self.outcome = self.outcome or UserError(printable(message.scalars["error"]))
+
+    def _require_trusted(self, options: Any, more: Collection[str] = ()) -> None:
+        try:
+            require_trusted(options, {*self._allowed, *more})
+        except UserError as error:
+            raise Objection(str(error)) from None
+
+
+class Objection(UserError):
+    """A site's refusal of the coordinator's terms. Unlike other errors, it is sent there."""
+
+
+def _object_unless(condition: bool, reason: str) -> None:
+    if not condition:
+        raise Objection(reason)
+
+
+def _with_own_encoder(arguments: Any, description: Description) -> Any:
+    """A fine-tuned network names its encoder, which may lie in another folder here."""
+    network = (arguments or {}).get("network", {}).get("init_args", {})
+    if description.encoder and "pretrained" in network:
+        network["pretrained"] = [description.encoder.name, description.encoder.size]
+    return arguments

@@ -1,0 +1,101 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+import fedbeat as fb
+from fedbeat.modules.corrected_classifier import forward_corrected_loss
+from fedbeat.modules.joint_classifier import label_counts, sharpened_loss, transition_of, with_odds
+from tests.runs import Wiretap, assert_same_weights, fit, killed
+
+PLAN = fb.Plan(rounds=4, epochs=2, optimizer="Adam", lr=0.01)
+LINEAR = fb.Blueprint("MLP", hidden=[])
+
+
+def blobs(transition, shares=None, count=1200, clean_client=False):
+    """Well separated classes, labelled through T at three clients, and a clean test file."""
+    random, classes = np.random.default_rng(0), len(transition)
+    true = random.choice(classes, count, p=shares)
+    x = 6 * np.eye(classes)[true] + random.normal(size=(count, classes))
+    noisy, client = (
+        np.array([random.choice(classes, p=transition[y]) for y in true]),
+        np.arange(count) % 3,
+    )
+    np.savez("d.npz", x=x, y=np.where(clean_client & (client == 0), true, noisy), client=client)
+    np.savez("t.npz", x=x, y=true)
+    return fb.FederatedData("d.npz", "t.npz")
+
+
+def test_counts_have_predictions_in_rows_and_labels_in_columns():
+    counts = label_counts(50 * torch.eye(2)[[0, 0, 0, 1]], torch.tensor([0, 1, 1, 1]))
+    assert counts.tolist() == [[1, 2], [0, 1]]
+    expected = torch.tensor([[2.005, 2.005], [0.005, 2.005]]) / torch.tensor([[4.01], [2.01]])
+    torch.testing.assert_close(transition_of(counts), expected)
+
+
+def test_shifting_the_odds_keeps_the_wrong_labels_in_proportion():
+    transition = torch.tensor([[0.5, 0.4, 0.1], [0.1, 0.8, 0.1], [0.0, 0.0, 1.0]])
+    torch.testing.assert_close(
+        with_odds(transition, math.log(3))[0], torch.tensor([0.75, 0.2, 0.05])
+    )
+
+
+@pytest.mark.parametrize("sharpness", [1.0, 2.5])
+def test_the_loss_pulls_towards_the_sharpened_posterior(sharpness):
+    random = torch.Generator().manual_seed(0)
+    logits, columns = torch.randn(2, 5, 4, generator=random)
+    loss = sharpened_loss(logits.requires_grad_(), columns, sharpness)
+    target = (sharpness * (logits.detach() + columns)).softmax(1)
+    expected = torch.autograd.grad(cross_entropy(logits, target), logits)
+    torch.testing.assert_close(torch.autograd.grad(loss, logits), expected)
+    assert torch.isclose(loss, forward_corrected_loss(logits, columns)) == (sharpness == 1)
+
+
+def test_it_settles_a_chain_of_ties_that_averaging_gets_wrong_and_says_what_is_odd(caplog):
+    transition = [[0.45, 0.55, 0], [0, 0.45, 0.55], [0, 0, 1]]
+    data = blobs(transition)
+    run = fit(fb.JointTransition(PLAN, PLAN), data, LINEAR)
+    assert run.test_accuracy > 0.97
+    np.testing.assert_allclose(run.arrays["estimated_transition"], transition, atol=0.08)
+    assert "'0', '1' carry another label more often" in caplog.text
+    assert fit(fb.JointTransition(PLAN, PLAN, tilt=0), data, LINEAR).test_accuracy < 0.8
+
+
+def test_a_rare_class_stays_rare():
+    run = fit(fb.JointTransition(PLAN, PLAN), blobs([[0.9, 0.1], [0.1, 0.9]], [0.93, 0.07]), LINEAR)
+    assert min(run.arrays["class_recall"]) > 0.9
+    assert run.figure("vanished_classes") == run.figure("disputed_classes") == 0
+
+
+def test_a_class_that_nothing_supports_is_reported(caplog):
+    blobs([[0.85, 0, 0.15], [0, 0.85, 0.15], [0, 0, 1]], [0.5, 0.5, 0])
+    run = fit(fb.JointTransition(PLAN, PLAN, tilt=0), fb.FederatedData("d.npz"), LINEAR)
+    assert run.figure("vanished_classes") == 1
+    assert "the classes '2' are hardly ever predicted" in caplog.text
+
+
+def test_each_client_learns_its_own_noise():
+    run = fit(
+        fb.JointTransition(PLAN, PLAN), blobs([[0.7, 0.3], [0.3, 0.7]], clean_client=True), LINEAR
+    )
+    assert fb.audit(run).noise_rates == pytest.approx({"0": 0, "1": 0.3, "2": 0.3}, abs=0.06)
+
+
+def test_only_weights_and_counts_leave_a_client(sites):
+    tap, short = Wiretap(), fb.Plan(rounds=1)
+    run = fit(fb.JointTransition(short, short), fb.FederatedData(**sites), callbacks=tap)
+    state = torch.load(run.checkpoint("joint"))["state_dict"]
+    for _, _, _, _, reply in tap.messages:
+        for name, tensor in reply.tensors.items():
+            assert name.removeprefix("weights/") in state or tensor.shape in ((10,), (10, 10))
+    assert fb.JointClassifier.load_from_checkpoint(run.checkpoint("joint")).transition is None
+
+
+@pytest.mark.parametrize("moment", [("balance", 1, "share"), ("joint", 3, "train")])
+def test_the_weights_are_the_same_after_a_kill_and_on_two_workers(sites, moment):
+    plan = fb.Plan(rounds=3, participation=0.75)
+    parts = fb.JointTransition(plan, plan), fb.FederatedData(**sites)
+    killed(lambda callbacks: fit(*parts, callbacks=callbacks, run_dir="cut"), *moment)
+    assert_same_weights(fit(*parts, run_dir="cut"), fit(*parts, trainer={"devices": 2}))

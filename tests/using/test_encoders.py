@@ -1,0 +1,110 @@
+"""With tiny models that are built here, and saved as the hubs would serve them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import fedbeat as fb
+from fedbeat import encoders
+from fedbeat.data.loading import load
+from tests.own import WORDS, write_photos, write_reviews
+from tests.runs import fit
+
+PLAN = fb.Plan(rounds=1, max_steps=1, optimizer="Adam", lr=0.01)
+SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+def bert():
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS["good"], *WORDS["bad"]]
+    config = transformers.BertConfig(vocab_size=len(words), intermediate_size=8, **SIZES)
+    transformers.BertModel(config).save_pretrained("model")
+    transformers.BertTokenizer({w: i for i, w in enumerate(words)}).save_pretrained("model")
+    write_reviews("data.csv")
+    return "data.csv"
+
+
+def vit():
+    import transformers
+
+    config = transformers.ViTConfig(image_size=16, patch_size=8, intermediate_size=8, **SIZES)
+    transformers.ViTModel(config).save_pretrained("model")
+    transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained("model")
+    write_photos("data")
+    return "data"
+
+
+def resnet():
+    import timm
+
+    Path("model").mkdir()
+    save_file(timm.create_model("test_resnet").state_dict(), "model/model.safetensors")
+    scaling = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "classifier": "fc"}
+    config = {"architecture": "test_resnet", "pretrained_cfg": scaling}
+    Path("model/config.json").write_text(json.dumps(config))
+    write_photos("data")
+    return "data"
+
+
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    yield
+    encoders.frozen_encoder.cache_clear()
+
+
+def test_text_features_are_the_mean_state_whatever_the_padding():
+    import transformers
+
+    population = load(fb.FederatedData(bert(), encoder="model", clients=1), 0)
+    model = transformers.AutoModel.from_pretrained("model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+    for row in range(5):
+        states = model(**tokenizer(population.source.x[row], return_tensors="pt")).last_hidden_state
+        torch.testing.assert_close(population.pooled.inputs.values[row], states[0].mean(0))
+
+
+@pytest.mark.parametrize("make", [bert, vit, resnet])
+def test_a_frozen_encoder_sees_each_sample_once_and_is_exported_too(make):
+    source = make()
+    run = fit(fb.FedAvg(PLAN), fb.FederatedData(source, encoder="model", clients=2))
+    encoder, calls = fb.Description.from_plain(run.data["description"]).encoder.module, []
+    hook = encoder.register_forward_hook(lambda *_: calls.append(1))
+    fit(fb.FedAvg(PLAN), fb.FederatedData(source, encoder="model", clients=3), seed=5)
+    assert len(fb.Predictor(run)(source)) == len(fb.audit(run).rows)
+    assert not calls
+    hook.remove()
+    assert fb.export(run, "model.onnx").exists()
+
+
+def test_other_weights_under_the_same_name_are_refused():
+    run = fit(fb.FedAvg(PLAN), fb.FederatedData(resnet(), encoder="model", clients=2))
+    weights = load_file("model/model.safetensors")
+    save_file({name: each + 1 for name, each in weights.items()}, "model/model.safetensors")
+    encoders.frozen_encoder.cache_clear()
+    with pytest.raises(fb.UserError, match="not those that the run was trained on"):
+        fb.Predictor(run)(np.zeros((1, 9, 9, 3), np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("make", "name"), [(bert, "embeddings.LayerNorm.bias"), (resnet, "conv1.0.weight")]
+)
+def test_a_fine_tuned_encoder_starts_pretrained_and_learns_at_a_twentieth(make, name):
+    source = make()
+    run = fit(fb.FedAvg(PLAN), fb.FederatedData(source, encoder="model", finetune=True, clients=1))
+    after = torch.load(run.checkpoint("train"))["state_dict"][f"network.encoder.model.{name}"]
+    step = (after - load_file("model/model.safetensors")[name]).abs().max()
+    assert step == pytest.approx(0.01 / 20, rel=0.01)  # Adam's first step is the rate itself.
+    assert fb.Predictor(run)(source)[0]["label"] in fb.Predictor(run).classes
+
+
+def test_an_encoder_for_another_kind_of_input_is_explained():
+    bert()
+    write_photos("photos")
+    with pytest.raises(fb.UserError, match="Cannot load the encoder model for this kind of input"):
+        load(fb.FederatedData("photos", encoder="model"), 0)
