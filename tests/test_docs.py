@@ -10,11 +10,18 @@ import pytest
 
 from fedbeat.cli.comparison_file import ComparisonFile
 from fedbeat.cli.experiment import Experiment
+from tests.own import write_patients, write_rows
 from tests.runs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Its commands take hours, and their configs are tested cut down.
 SLOW = "results.md"
+
+
+@pytest.fixture(autouse=True)
+def _own_files():
+    write_patients("patients.csv", count=60)
+    write_rows("new.csv", [{"dose": 99, "age": 30, "ward": "A"}])
 
 
 def blocks(language):

@@ -32,7 +32,7 @@ COMMANDS = {
     "serve": ("sites", "Coordinate a run between separate sites."),
     "join": ("sites", "Take part in such a run, with this site's own data."),
     "keys": ("sites", "Make certificates and keys for a coordinator and its sites."),
-    "demo": ("demo", "Run FedBeat beside FedAvg on noisy digits."),
+    "demo": ("demo", "Compare JointTransition, FedBeat and FedAvg on noisy digits."),
     "configs": ("configs", "List the configs that come with fedbeat, or print one."),
 }
 

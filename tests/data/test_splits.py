@@ -73,3 +73,9 @@ def test_by_worker_takes_the_busiest_workers_of_a_table_like_cifar10ns(tmp_path)
     (tmp_path / "side.csv").write_text(table.replace("5--5,4,2\n", ""))
     with pytest.raises(fb.UserError, match=r"no worker for rows such as \[5\]"):
         load(data, 0)
+
+
+def test_a_long_tail_falls_geometrically():
+    np.savez("d.npz", x=np.zeros((300, 1)), y=np.arange(300) % 3)
+    data = fb.FederatedData("d.npz", clients=5, holdout=0, split=fb.LongTail(ratio=4))
+    assert load(data, 0).pooled.labels.bincount().tolist() == [100, 50, 25]

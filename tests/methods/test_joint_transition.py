@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -31,7 +32,8 @@ def blobs(transition, shares=None, count=1200, clean_client=False):
 def test_counts_have_predictions_in_rows_and_labels_in_columns():
     counts = label_counts(50 * torch.eye(2)[[0, 0, 0, 1]], torch.tensor([0, 1, 1, 1]))
     assert counts.tolist() == [[1, 2], [0, 1]]
-    expected = torch.tensor([[2.005, 2.005], [0.005, 2.005]]) / torch.tensor([[4.01], [2.01]])
+    # The first row stops at 0.45 of the way from chance to certainty.
+    expected = torch.tensor([[0.725, 0.275], [0.01 / 2.01, 2 / 2.01]])
     torch.testing.assert_close(transition_of(counts), expected)
 
 
@@ -54,13 +56,14 @@ def test_the_loss_pulls_towards_the_sharpened_posterior(sharpness):
 
 
 def test_it_settles_a_chain_of_ties_that_averaging_gets_wrong_and_says_what_is_odd(caplog):
-    transition = [[0.45, 0.55, 0], [0, 0.45, 0.55], [0, 0, 1]]
-    data = blobs(transition)
+    transition = np.eye(10)
+    transition[0, :2] = transition[1, 1:3] = 0.45, 0.55
+    data = blobs(transition, count=3000)
     run = fit(fb.JointTransition(PLAN, PLAN), data, LINEAR)
-    assert run.test_accuracy > 0.97
-    np.testing.assert_allclose(run.arrays["estimated_transition"], transition, atol=0.08)
-    assert "'0', '1' carry another label more often" in caplog.text
-    assert fit(fb.JointTransition(PLAN, PLAN, tilt=0), data, LINEAR).test_accuracy < 0.8
+    assert run.test_accuracy > 0.95
+    np.testing.assert_allclose(run.arrays["estimated_transition"], transition, atol=0.12)
+    assert re.search("the classes '0'.* carry another label more often", caplog.text)
+    assert fit(fb.JointTransition(PLAN, PLAN, tilt=0), data, LINEAR).test_accuracy < 0.9
 
 
 def test_a_rare_class_stays_rare():

@@ -1,0 +1,69 @@
+"""Ten real sites with ResNet-18 on the loopback, beside the same run in simulation.
+
+    python -m benchmarks.sites
+
+The sites are small, so that the transport shows. Bytes on the wire are not measured apart.
+"""
+
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+
+import fedbeat as fb
+
+SITES, SAMPLES, SECONDS = 10, 32, 1200
+OPTIONS = "--method FedAvg --method.train.rounds 3 --method.train.epochs 1 --network ResNet18"
+SHARED = "--data.holdout 0 --trainer.threads 1"
+
+
+def start(command: str, folder: str) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-m", "fedbeat", *f"{command} {SHARED}".split()],
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+    )
+
+
+def finish(*processes: subprocess.Popen[bytes]) -> None:
+    try:
+        if any(each.wait(SECONDS) for each in processes):
+            sys.exit("A run failed.")
+    finally:
+        for each in processes:
+            each.kill()
+
+
+def main() -> None:
+    x = np.random.default_rng(0).integers(256, size=(SITES * SAMPLES, 32, 32, 3), dtype=np.uint8)
+    y, client = np.arange(len(x)) % 10, np.arange(len(x)) // SAMPLES
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"--address 127.0.0.1:{probe.getsockname()[1]}"
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "all.npz"), x=x, y=y, client=client)
+        for site in range(SITES):
+            np.savez(Path(folder, f"{site}.npz"), x=x[client == site], y=y[client == site])
+        finish(start(f"fit --data.source all.npz {OPTIONS} --run_dir simulation", folder))
+        finish(
+            start(f"serve {address} --sites {SITES} {OPTIONS} --run_dir sites", folder),
+            *(
+                start(f"join {address} --name {n} --data.source {n}.npz", folder)
+                for n in range(SITES)
+            ),
+        )
+        runs = [fb.Run(Path(folder, name)) for name in ("simulation", "sites")]
+        for run in runs:
+            seconds = median(row["seconds"] for row in run.metrics)
+            down, up = (run.metrics[1][name] / 1e6 for name in ("bytes_down", "bytes_up"))
+            print(f"{run.path.name}: {seconds:.1f} s a round, {down:.1f} MB down, {up:.1f} MB up")
+        first, second = (torch.load(run.checkpoint("train"))["state_dict"] for run in runs)
+        print("Equal weights:", all(torch.equal(first[name], second[name]) for name in first))
+
+
+if __name__ == "__main__":
+    main()
