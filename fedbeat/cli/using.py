@@ -60,12 +60,13 @@ def _audit(given: argparse.Namespace) -> None:
     from fedbeat.data.corrections import is_reviewed
     from fedbeat.results.tables import print_noise_rates
 
-    require(
-        given.overwrite or not is_reviewed(given.output),
-        f"{given.output} holds a review. Give another --output, or --overwrite.",
-    )
     data = fedbeat.FederatedData.from_plain(given.run.config["data"])
     audit = fedbeat.audit(given.run, replace(data, source=given.source or data.source))
+    labels = {row["row"]: row["label"] for row in audit.rows}
+    require(
+        given.overwrite or not is_reviewed(given.output, labels),
+        f"{given.output} holds a review or other data. Give another --output, or --overwrite.",
+    )
     audit.write(given.output)
     print_noise_rates(audit.noise_rates)
     print(

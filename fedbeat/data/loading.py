@@ -107,6 +107,7 @@ def load(data: FederatedData, seed: int, site: str | None = None) -> Population:
         tokenizer=tokenizer,
         augment=data.augment,
         availability=data.availability,
+        dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
     )
     if not data.encoder:
         return population

@@ -17,7 +17,9 @@ from fedbeat.errors import UserError, require
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
 MAX_PIXELS = 150_000_000
-GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
+GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
+# An image of wide integers or floats takes for white the first of these that holds its values.
+WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
 # Below this many bytes an image, threads cost more than they save.
 WORTH_A_THREAD = 20_000
@@ -103,8 +105,10 @@ def as_pixels(image: Image.Image, shape: Shape) -> np.ndarray:
     """Upright, on white where it is transparent, and stretched to the shape: uint8 [H, W, C]."""
     channels, height, width = shape
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode[0] in "IF":  # Pillow would clip these to 8 bits, and not scale them.
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        white = next((each for each in WHITES if values.max() <= each), values.max())
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -60,6 +60,7 @@ class Population:
     augment: Augment
     availability: Availability
     encoder: Encoder | None = None
+    dropped: Sequence[int] = ()  # By corrections.
 
     @property
     def parts(self) -> list[Samples]:

@@ -15,7 +15,7 @@ from fedbeat.data.inputs import Arrays, Inputs
 from fedbeat.data.pictures import Pictures, Shape, as_pixels
 from fedbeat.data.records import Records
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source
+from fedbeat.data.source import Source, listed
 from fedbeat.data.tokenizer import Tokenizer
 from fedbeat.errors import UserError, require
 
@@ -82,6 +82,13 @@ def as_trained(
     source, unreadable = decoded(source, shape)
     inputs = inputs_of(announced(source), described.tokenizer)
     if isinstance(inputs, Records) and described.columns:
+        agreed = {column.name: set(column.categories or ()) for column in described.columns}
+        for column in inputs.columns:
+            if new := sorted(set(column.categories or ()) - agreed[column.name]):
+                shown = listed(map(repr, new), len(new))
+                log.warning(
+                    "In the column '%s', these are new and count as gaps: %s.", column.name, shown
+                )
         inputs = inputs.laid_out_as(described.columns)
     require_alike(inputs, source.name, {0: "text", 1: "vector", 3: "image"}[len(shape)], shape)
     require(

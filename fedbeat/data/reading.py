@@ -83,7 +83,8 @@ def _read_folder(folder: Path, layout: Layout, train: bool) -> Source:
     """Its training or test part if it has those, else its images, else a file for each client."""
     part = _part(folder, train) if _is_in_parts(folder) and not layout.is_new_input else []
     if len(part) == 1 and part[0].is_dir():
-        return _read_folder(part[0], layout, train)
+        others = set(folder.iterdir()) - {*part, *_part(folder, not train)}
+        return _noting_strays(_read_folder(part[0], layout, train), others if train else set())
     everything = files_under(folder)
     visible = [each for each in everything if not is_hidden(each.relative_to(folder))]
     if part:
@@ -94,17 +95,21 @@ def _read_folder(folder: Path, layout: Layout, train: bool) -> Source:
         used = [each for each in visible if DATA_FILE.fullmatch(each.name)]
         require(used, f"The folder {folder} holds no images, and no {FORMATS}.")
         source = _read_files(str(folder), used, layout, owners=folder)
-    if stray := sorted(set(everything) - set(used)):
-        notice = f"Skipped, not part of the data: {listed(map(str, stray), len(stray))}."
-        source = replace(source, notices=(notice, *source.notices))
-    return source
+    return _noting_strays(source, set(everything) - set(used))
+
+
+def _noting_strays(source: Source, paths: set[Path]) -> Source:
+    notice = f"Skipped, not part of the data: {listed(map(str, sorted(paths)), len(paths))}."
+    return replace(source, notices=(notice, *source.notices)) if paths else source
 
 
 def _is_in_parts(folder: Path) -> bool:
-    """A folder `train` with images right in it is a class: the vehicle."""
+    """A folder `train` with most of its images right in it is a class: the vehicle."""
     found = _part(folder, True) or _part(folder, False)
-    is_class = any(e.suffix.lower() in SUFFIXES for each in found for e in each.glob("*"))
-    return bool(found) and not is_class
+    depths = [
+        e.parent == each for each in found for e in each.rglob("*") if e.suffix.lower() in SUFFIXES
+    ]
+    return bool(found) and 2 * sum(depths) <= len(depths)
 
 
 def _part(folder: Path, train: bool) -> list[Path]:

@@ -84,7 +84,10 @@ class Server:
     def choose(self, share: float = 1.0, among: Sequence[str] | None = None) -> list[str]:
         """Draw a share of the clients that are present in this round. None may be."""
         is_present = self._federation.availability.is_present
-        candidates = filter(self._federation.is_connected, self.clients if among is None else among)
+        wanted = self.clients if among is None else among
+        candidates = list(filter(self._federation.is_connected, wanted))
+        if wanted and not candidates:
+            raise TooFewReplies(f"{self._stage} needs one of {', '.join(wanted)}. All are away.")
         present = [c for c in candidates if is_present(c, self.seed, self._stage, self.round)]
         order = torch.randperm(len(present), generator=self.random)
         chosen = order[: max(1, round(share * len(present)))].sort().values.tolist()
@@ -132,7 +135,7 @@ class Server:
             self._own["bytes_down"] += visit.message.nbytes
             self._own["bytes_up"] += reply.nbytes
             self._federation.on_message(self._stage, task.__name__, name, visit.message, reply)
-            if fault := _fault(reply, like, numbers, sizes[name]):
+            if fault := _fault(reply, like, numbers, sizes[name], self.description.held_out):
                 faults[name] = fault
                 continue
             scalars = dict(reply.scalars)
@@ -141,12 +144,7 @@ class Server:
                 continue
             self._tally.add(scalars.pop(FIGURES), name)
             yield name, Message(reply.tensors, scalars)
-        # While enough sites are there, one that was known to be away stops no exchange.
-        is_quorate = len(connected) >= self._federation.min_replies
-        away = (faults.keys() - connected) if is_quorate else set()
-        self._judge(
-            {n: each for n, each in faults.items() if n not in away}, len(names) - len(away)
-        )
+        self._judge(faults, len(names), connected)
 
     def test(self, task: Task, message: Message) -> None:
         """Run a task on each shard of the test set, as `client.test`. Only its reports are kept."""
@@ -185,14 +183,17 @@ class Server:
             for _ in replies:  # The stage stopped reading. The next exchange must not see these.
                 pass
 
-    def _judge(self, faults: Mapping[str, str], asked: int) -> None:
+    def _judge(self, faults: Mapping[str, str], asked: int, connected: set[str]) -> None:
+        """While enough sites are there, those that are away stop no exchange."""
         moment = f"round {self.round} of {self._stage}"
-        if asked - len(faults) < min(self._federation.min_replies, asked):
+        away = [name for name in faults if not self._federation.is_connected(name)]
+        if asked - len(faults) < min(self._federation.min_replies, asked - len(away)):
             distinct = list({fault: name for name, fault in faults.items()}.items())
             errors = "\n".join(f"Client {name} {fault}" for fault, name in distinct[:ERRORS_SHOWN])
             raise TooFewReplies(f"{len(faults)} of {asked} clients failed in {moment}.\n{errors}")
         for name, fault in faults.items():
-            log.warning("Client %s is left out of %s: it %s", name, moment, fault)
+            if name in connected:
+                log.warning("Client %s is left out of %s: it %s", name, moment, fault)
 
 
 def figures_of(server: Server) -> Figures:
@@ -200,7 +201,9 @@ def figures_of(server: Server) -> Figures:
     return server._tally.figures().updated(Figures(server._own))
 
 
-def _fault(reply: Message, like: Tensors | None, numbers: Sequence[str], size: int) -> str | None:
+def _fault(
+    reply: Message, like: Tensors | None, numbers: Sequence[str], size: int, held_out: int
+) -> str | None:
     if FAILURE in reply.scalars:
         return f"raised an error.\n{reply.scalars[FAILURE].rstrip()}"
     if REFUSAL in reply.scalars:
@@ -212,6 +215,8 @@ def _fault(reply: Message, like: Tensors | None, numbers: Sequence[str], size: i
         return f"sent no number for {', '.join(missing)}."
     if not _is_finite(reply):
         return "sent values that are not finite. Its training diverged: try a lower lr."
+    if "held_out" in numbers and not 0 <= reply.scalars["held_out"] <= held_out:
+        return f"claims {reply.scalars['held_out']} held-out samples."
     count = reply.scalars.get("count", 0)
     if not (isinstance(count, int | float) and 0 <= count <= size):
         return f"claims {count} samples, but has {size}."

@@ -130,7 +130,7 @@ class Extract(Stage[Extracted]):
         )
         replies = server.exchange(self.label, message, numbers=["count", "highest"])
         counts = {client: reply.scalars["count"] for client, reply in replies.items()}
-        highest = max(reply.scalars["highest"] for reply in replies.values())
+        highest = max((reply.scalars["highest"] for reply in replies.values()), default=0)
         suggestion = math.floor(50 * (highest + 1 / server.description.num_classes)) / 100
         require(
             any(counts.values()),
@@ -138,7 +138,7 @@ class Extract(Stage[Extracted]):
             f"threshold {self.threshold}. Warm up for longer, or try --method.threshold "
             f"{suggestion} in a new --run_dir, with --from_run to keep this warm-up.",
         )
-        seen = {label for reply in replies.values() for label in reply.scalars["classes"]}
+        seen = {label for reply in replies.values() for label in reply.scalars.get("classes", ())}
         absent = [
             name for label, name in enumerate(server.description.classes) if label not in seen
         ]

@@ -120,10 +120,12 @@ class Identify(Averaging):
             name = clients[turn]
             message = Message(weights, {"noise": state.noise[name]})
             try:
-                reply = server.exchange(self.train, message, [name], weights, ["lid"])[name]
+                reply = server.exchange(self.train, message, [name], weights, ["lid"]).get(name)
             except TooFewReplies as error:
                 failures.append(error)
                 log.warning("%s", error)
+                continue
+            if reply is None:  # A real site that has gone away.
                 continue
             weights, lid[name] = (
                 server.clipped(reply.tensors, weights),

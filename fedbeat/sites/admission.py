@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,44 +36,54 @@ class Admission:
 
     Attributes:
         record: What `sites.json` holds: the run's `id`, the `description`, and each site's
-            `token` and `fingerprint`. It is empty until the sites have agreed.
+            `token` and `fingerprint`, and who has been `served` the model.
+            It is empty until the sites have agreed.
     """
 
     def __init__(
-        self, link: Link, config: Mapping[str, Any], data: FederatedData, count: int
+        self, link: Link, config: Mapping[str, Any], data: FederatedData, count: int, is_new: bool
     ) -> None:
         self._config, self._data, self._count = config, data, count
+        self._is_new = is_new
         self._waiting: dict[str, Member] = {}
         self._full, self._open, self._lock = threading.Event(), threading.Event(), threading.Lock()
         self.record: dict[str, Any] = {}
         self.roster = Roster(link, self._admit)
 
-    def gather(self) -> None:
-        """Wait for all sites, and have them agree. A mismatch sends every one away."""
-        self._full.wait()
-        members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
-        try:
-            held = {name: member.classes for name, member in members.items()}
-            classes = agreed_classes(held, self._data.classes)
-            replies = self._of_all(members, partial(self._describe, classes=classes))
-            description = _agreed(replies)
-            sites = {
-                name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
-                for name, member in members.items()
-            }
-            self.record = {
-                "id": uuid.uuid4().hex,
-                "description": plain(description),
-                "sites": sites,
-            }
-            self._of_all(members, self._brief)
-        except UserError as error:
-            self.dismiss(error)
-            raise
+    def gather(self, check: Callable[[dict[str, Any]], object]) -> None:
+        """Wait for all sites, and have them agree. A mismatch sends every one away.
 
-    def dismiss(self, error: UserError) -> None:
-        nodes = [member.node for member in self._waiting.values()]
-        self.roster.dismiss(nodes, f"The coordinator stopped: {error}")
+        `check` may refuse the record before any site is briefed.
+        """
+        while True:
+            self._full.wait()
+            try:
+                return self._agree(check)
+            except Silence:
+                log.warning("A site has gone before the start. Waiting for it again.")
+            except UserError as error:
+                nodes = [member.node for member in self._waiting.values()]
+                self.roster.dismiss(nodes, f"The coordinator stopped: {error}")
+                raise
+
+    def _agree(self, check: Callable[[dict[str, Any]], object]) -> None:
+        members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
+        held = {name: member.classes for name, member in members.items()}
+        classes = agreed_classes(held, self._data.classes)
+        replies = self._of_all(members, partial(self._describe, classes=classes))
+        sites = {
+            name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
+            for name, member in members.items()
+        }
+        description = plain(_agreed(replies))
+        self.record = {
+            "id": uuid.uuid4().hex,
+            "description": description,
+            "sites": sites,
+            "served": [],
+        }
+        check(self.record)
+        self._of_all(members, self._brief)
 
     def restore(self, folder: Path) -> None:
         self.record = read_stamped(folder / FILE, json.loads)
@@ -90,7 +100,7 @@ class Admission:
             rival = self._waiting.get(member.name)
             if rival and rival.token != member.token:
                 raise Refused("has the name of another site. Give each its own --name.")
-            if not self._full.is_set():
+            if self._is_new and not self._open.is_set() and (rival or not self._full.is_set()):
                 self._waiting[member.name] = member
                 log.info(
                     "Site %s has come: %d of %d.", member.name, len(self._waiting), self._count
@@ -128,12 +138,17 @@ class Admission:
         terms |= {name: self.record[name] for name in ("id", "description")}
         self.roster.ask(member.node, "brief", Message(scalars=terms))
 
-    @staticmethod
-    def _of_all(members: Mapping[str, Member], step: Any) -> dict[str, Any]:
+    def _of_all(
+        self, members: Mapping[str, Member], step: Callable[[Member], Any]
+    ) -> dict[str, Any]:
         futures = {name: in_thread(partial(step, member)) for name, member in members.items()}
         for name, future in futures.items():
-            if isinstance(reason := future.exception(), Refused | Silence):
+            if isinstance(reason := future.exception(), Refused):
                 raise UserError(f"Site {name} {reason}")
+            with self._lock:
+                if isinstance(reason, Silence) and self._waiting[name] is members[name]:
+                    self._full.clear()
+                    self.roster.drop(self._waiting.pop(name))
         return {name: future.result() for name, future in futures.items()}
 
 

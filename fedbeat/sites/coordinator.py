@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,15 @@ from fedbeat.federation.devices import torch_threads
 from fedbeat.federation.folder import RunFolder, locked
 from fedbeat.federation.job import Job, config_of
 from fedbeat.federation.message import Message
-from fedbeat.federation.server import Federation
+from fedbeat.federation.server import Federation, TooFewReplies
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.results.run import Run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.admission import FILE, Admission
-from fedbeat.sites.link import Link, opened
-from fedbeat.sites.roster import FAREWELL_SECONDS, Roster
+from fedbeat.sites.link import opened
+from fedbeat.sites.roster import FAREWELL_SECONDS
 from fedbeat.sites.terms import SIMULATED
 from fedbeat.sites.transport import Sites
 
@@ -76,59 +77,97 @@ class Coordinator:
             most_bytes = int(self.max_reply_mb * 2**20)
             link = stack.enter_context(opened(self.address, self.keys, path / "flower", most_bytes))
             log.info("Waiting at %s for %d sites.", self.address, self.sites)
-            admission = Admission(link, config, data, self.sites)
+            admission = Admission(link, config, data, self.sites, is_new=not resumed)
             roster = stack.enter_context(closing(admission.roster))
-            admission.restore(path) if resumed else admission.gather()
-            try:
-                job = _job(method, data, network, config, admission.record)
-                folder = RunFolder(path, config, _facts(job, admission.record), job.stages)
-                folder.check()
-            except UserError as error:
-                if not resumed:
-                    admission.dismiss(error)
-                raise
+            prepare = partial(_job, method, data, network, config)
+            admission.restore(path) if resumed else admission.gather(prepare)
+            job, names = prepare(admission.record), list(admission.record["sites"])
+            folder = partial(RunFolder, path, config, _facts(job, admission.record), job.stages)
+            folder().check()
             admission.open(path)
-            folder.open(None, [], {"labels": None, "is_bound": method.is_bound})
-            names = list(job.description.sizes)
             tester = trainer.worker(job, path)[0] if job.population.test else None
             sites = Sites(link, roster, names, tester, self.timeout, trainer.min_replies)
-
-            @contextmanager
-            def lead(notify: Callable[..., None]) -> Iterator[Federation]:
-                federation = trainer.federation(job, folder, sites, notify)
+            if not (resumed and Run(path).summary["finished"]):
+                roster.wait_for(names, len(names), self.timeout)
                 with torch_threads(trainer.devices.layout(1)[1]):
-                    yield replace(federation, is_connected=sites.is_connected)
-
-            if not (folder.run.summary["finished"] and admission.record.get("handed_over")):
-                roster.wait_for(names, len(names), self.timeout)
-                trainer.conduct(folder, [s for s in job.stages if s.is_wanted], lead)
-                roster.wait_for(names, len(names), self.timeout)
-                admission.record["handed_over"] = self._hand_over(link, roster, folder.run, names)
-                admission.open(path)
-        return folder.run
-
-    def _hand_over(self, link: Link, roster: Roster, run: Run, names: list[str]) -> bool:
-        """Send each site the finished stages. False if some site is still without them."""
-        members = dict(roster.present)
-        for stage in run.finished:
-            saved = checkpoints.load(run.checkpoint(stage))
-            scalars = {"verb": "result", "stage": stage, "arguments": saved.get("hyper_parameters")}
-            details = {**run.details(stage), "clients": {}}
-            message = Message(saved.get("state_dict", {}), {**scalars, "details": details})
-            replies = link.ask({each.node: message for each in members.values()}, self.timeout)
-            members = {n: m for n, m in members.items() if _is_taken(replies[m.node])}
-        summary = run.summary
-        for figures in summary["stages"].values():
-            figures["clients"] = {}
-        rows = [
-            {k: v for k, v in row.items() if not k.startswith("client/")} for row in run.metrics
-        ]
-        message = Message(scalars={"verb": "finish", "summary": summary, "metrics": rows})
-        replies = link.ask({each.node: message for each in members.values()}, FAREWELL_SECONDS)
-        missed = [n for n in names if n not in members or not _is_taken(replies[members[n].node])]
-        if missed:
+                    _train(trainer, job, folder, sites, method.is_bound)
+            served = admission.record["served"]
+            for _ in range(2):  # A site may turn out to have restarted.
+                rest = [name for name in names if name not in served]
+                all_came = roster.wait_for(rest, len(rest), self.timeout)
+                served += _hand_over(sites, Run(path), rest)
+                if not all_came:
+                    break
+            admission.open(path)
+        if missed := [name for name in names if name not in served]:
             log.warning("To give %s the model, serve and join once more.", " and ".join(missed))
-        return not missed
+        return Run(path)
+
+
+def _train(
+    trainer: FederatedTrainer,
+    job: Job,
+    new_folder: Callable[[], RunFolder],
+    sites: Sites,
+    is_bound: bool,
+) -> None:
+    """A round that fails for want of sites is played again, if one comes back in time."""
+    while True:
+        folder = new_folder()
+        folder.open(None, [], {"labels": None, "is_bound": is_bound})
+        try:
+            wanted = [stage for stage in job.stages if stage.is_wanted]
+            return trainer.conduct(folder, wanted, partial(_lead, trainer, job, folder, sites))
+        except TooFewReplies as error:
+            there = len(sites.roster.present)
+            if there == len(sites.names):
+                raise
+            log.warning("%s\nWaiting for a site to come back.", error)
+            if not sites.roster.wait_for(sites.names, there + 1, sites.seconds):
+                raise
+        except UserError as error:
+            nodes = [member.node for member in dict(sites.roster.present).values()]
+            sites.roster.dismiss(nodes, f"The coordinator stopped: {error}")
+            raise
+
+
+@contextmanager
+def _lead(
+    trainer: FederatedTrainer,
+    job: Job,
+    folder: RunFolder,
+    sites: Sites,
+    notify: Callable[..., None],
+) -> Iterator[Federation]:
+    yield replace(trainer.federation(job, folder, sites, notify), is_connected=sites.is_connected)
+
+
+def _hand_over(sites: Sites, run: Run, names: list[str]) -> list[str]:
+    """Send the finished stages to those of these sites that are there. Returns who has them."""
+    members = [member for name in names if (member := sites.roster.present.get(name))]
+    for message in _results(run):
+        if not members:
+            break
+        seconds = FAREWELL_SECONDS if "summary" in message.scalars else sites.seconds
+        replies = sites.link.ask({member.node: message for member in members}, seconds)
+        for member in [each for each in members if not _is_taken(replies[each.node])]:
+            members.remove(member)
+            sites.roster.drop(member)
+    return [member.name for member in members]
+
+
+def _results(run: Run) -> Iterator[Message]:
+    """The models and the figures over all sites, without any single site's."""
+    for stage in run.finished:
+        saved = checkpoints.load(run.checkpoint(stage))
+        scalars = {"verb": "result", "stage": stage, "arguments": saved.get("hyper_parameters")}
+        details = {**run.details(stage), "clients": {}}
+        yield Message(saved.get("state_dict", {}), {**scalars, "details": details})
+    summary = run.summary
+    for figures in summary["stages"].values():
+        figures["clients"] = {}
+    rows = [{k: v for k, v in row.items() if not k.startswith("client/")} for row in run.metrics]
+    yield Message(scalars={"verb": "finish", "summary": summary, "metrics": rows})
 
 
 def _is_taken(future: Any) -> bool:

@@ -51,11 +51,14 @@ class Roster:
     def close(self) -> None:
         self._closed.set()
 
-    def wait_for(self, names: Collection[str], count: int, seconds: float) -> None:
-        """Until so many of these sites are present, or the time is over."""
+    def wait_for(self, names: Collection[str], count: int, seconds: float) -> bool:
+        """Until so many of these sites are present. False if the time is over first."""
         deadline = time.monotonic() + seconds
-        while len(set(names) & set(self.present)) < count and time.monotonic() < deadline:
+        while sum(name in self.present for name in names) < count:
+            if time.monotonic() > deadline:
+                return False
             time.sleep(0.05)
+        return True
 
     def drop(self, member: Member) -> None:
         """Count a site as away until it answers a new greeting."""
@@ -67,6 +70,8 @@ class Roster:
         """A step of the admission. The site's own objection comes out as `Refused`."""
         order = Message(message.tensors, {**message.scalars, "verb": verb})
         reply = self._link.ask({node: order}, PATIENCE)[node].result()
+        if "unready" in reply.scalars:
+            raise Silence("has just restarted.")
         if "mistake" in reply.scalars:
             raise Refused(f"says: {printable(reply.scalars['mistake'])}")
         return reply
@@ -77,7 +82,7 @@ class Roster:
             wait(self._link.ask(dict.fromkeys(nodes, order), FAREWELL_SECONDS).values())
 
     def _watch(self) -> None:
-        while not self._closed.wait(0.3):
+        while not self._closed.wait(0.5):
             with suppress(httpx.HTTPError):  # An exchange would meet the same fault, and name it.
                 for node, key_name in self._link.grid.nodes().items():
                     if node not in self._seen:

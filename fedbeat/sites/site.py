@@ -16,9 +16,10 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.describing import describe_own, describe_shared
 from fedbeat.federation.job import Job, config_of
 from fedbeat.federation.message import Message
-from fedbeat.federation.stage import Method
+from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.federation.worker import FAILURE, MISTAKE, Call, Worker
+from fedbeat.methods.personal import Alone
 from fedbeat.settings import plain
 from fedbeat.sites.roster import printable
 from fedbeat.sites.site_folder import SiteFolder
@@ -78,7 +79,7 @@ class Site:
         steps = {"hello": self._hello, "describe": self._describe, "brief": self._brief}
         steps["dismiss"] = self._dismiss
         with_job = {"task": self._task, "result": self._result, "finish": self._finish}
-        if verb in with_job and self._worker is None:
+        if (verb in with_job and self._worker is None) or (verb == "brief" and not self._loaded):
             return Message(scalars={"unready": True})
         try:
             return {**steps, **with_job}[str(verb)](message) or Message()
@@ -163,6 +164,7 @@ class Site:
         _object_unless(not call.task.startswith("_"), f"{call.task} is no task.")
         if call.exchange == 1:
             log.info("%s, round %d", printable(call.stage), call.round)
+        self._catch_up(self._stage(call.stage).needs or ())
         own = Message(message.tensors, message.scalars["own"])
         reply = self._worker.answer(call, self._folder.name, own)
         if error := reply.scalars.get(FAILURE) or reply.scalars.get(MISTAKE):
@@ -173,11 +175,26 @@ class Site:
     def _result(self, message: Message) -> None:
         assert self._job is not None
         stage, arguments = message.scalars["stage"], message.scalars["arguments"]
-        _object_unless(stage in (each.name for each in self._job.stages), "No such stage.")
+        self._catch_up([self._stage(stage).name])
         arguments = _with_own_encoder(arguments, self._job.description)
         encoder = self._job.description.encoder
         self._require_trusted(arguments, [encoder.name] if encoder else [])
         self._folder.keep_stage(stage, message.tensors, arguments, message.scalars["details"])
+
+    def _stage(self, name: str) -> Stage[Any]:
+        assert self._job is not None
+        stages = {each.name: each for each in self._job.stages}
+        _object_unless(name in stages, "The method has no such stage here.")
+        return stages[name]
+
+    def _catch_up(self, finished: Collection[str]) -> None:
+        """Carry this site's own network through any stage that it was away for."""
+        assert self._worker is not None
+        for stage in map(self._stage, finished):
+            if isinstance(stage, Alone) and not self._folder.has_state_in(stage.name):
+                self._catch_up(stage.needs)
+                call = Call(stage.name, "hand_over", stage.rounds + 1, 1)
+                self._worker.answer(call, self._folder.name, Message())
 
     def _finish(self, message: Message) -> None:
         assert self._job is not None

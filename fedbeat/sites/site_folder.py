@@ -87,6 +87,9 @@ class SiteFolder:
         write_text(self.path / "metrics.csv", History([r for r in rows if r["stage"] in own]).text)
         write_json(self.path / "summary.json", {**summary, **STAMP, "stages": stages})
 
+    def has_state_in(self, stage: str) -> bool:
+        return any((self.path / stage).glob("clients/*/*.ckpt"))
+
     @property
     def _has_state(self) -> bool:
         return any(self.path.glob("*/clients/*/*.ckpt"))

@@ -19,7 +19,7 @@ class Sites:
         names: All of the run's sites.
         tester: Scores the coordinator's own test data, if it has any.
         seconds: The time limit of an exchange.
-        min_replies: With fewer sites there, an exchange first waits that long for more.
+        min_replies: With fewer sites there, an exchange fails.
     """
 
     link: Link
@@ -38,7 +38,6 @@ class Sites:
             assert self.tester is not None
             yield from self.tester.deliver(call, visits)
             return
-        self.roster.wait_for(self.names, self.min_replies, self.seconds)
         members = [self.roster.present.get(str(visit.recipient)) for visit in visits]
         orders = {id(visit.message): _order(call, visit.message) for visit in visits}
         asked = {m.node: orders[id(v.message)] for m, v in zip(members, visits, strict=True) if m}
@@ -60,7 +59,7 @@ class Sites:
             if name in reply.scalars:
                 return _refusal(f"failed: {printable(reply.scalars[name])}")
         if not are_counts(reply.scalars.get(FIGURES)):
-            return _refusal("sent figures that cannot be read.")
+            return _refusal("sent figures that are not finite or cannot be read.")
         return reply
 
 

@@ -55,7 +55,7 @@ def are_counts(figures: Any) -> bool:
         ]
         return all(len(pair) == 2 and pair[0] is not None for pair in figures.values()) and all(
             np.broadcast_shapes(*(each.shape for each in pair)) == pair[0].shape
-            and all(each.dtype.kind in "if" for each in pair)
+            and all(each.dtype.kind in "if" and np.isfinite(each).all() for each in pair)
             for pair in pairs
         )
     except (AttributeError, TypeError, ValueError, IndexError, KeyError):

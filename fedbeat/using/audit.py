@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from fedbeat.data.corrections import DROP
 from fedbeat.data.federated import FederatedData
 from fedbeat.data.loading import load
 from fedbeat.data.population import Population
@@ -42,8 +43,19 @@ class Audit:
     _population: Population = field(repr=False)
 
     def write(self, path: str | Path) -> None:
-        """As CSV, with an empty column `corrected` for the reviewer."""
-        write_csv(Path(path), [{**row, "corrected": ""} for row in self.rows])
+        """As CSV, with an empty column `corrected` for the reviewer.
+
+        Rows that earlier corrections dropped come last, so that this file drops them too.
+        """
+        rows, source = [{**row, "corrected": ""} for row in self.rows], self._population.source
+        for row in self._population.dropped:
+            known = {
+                "row": row,
+                **source.keys_of(row, COLUMNS),
+                "label": source.classes[source.y[row]],
+            }
+            rows.append({**dict.fromkeys(rows[0], ""), **known, "score": 0.0, "corrected": DROP})
+        write_csv(Path(path), rows)
 
     def gallery(self, count: int = 48) -> list[Suspect]:
         """The most suspect samples themselves, for `report`. They are private data."""

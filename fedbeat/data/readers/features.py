@@ -11,7 +11,8 @@ from fedbeat.data.records import MOST_CATEGORIES, Column, Records
 from fedbeat.data.source import encode
 from fedbeat.errors import UserError, require
 
-ID_NAME = re.compile(r"(.*[\W_])?(id|uuid|guid|index|idx)")
+ID_NAME = re.compile(r"(.*[\W_])?(uuid|index|idx)|.*id")
+NUMERAL = re.compile(r"[+-]?[0-9.,]+")
 # With fewer rows, distinct values say little about a column.
 ROWS_TO_JUDGE = 30
 # A column with more distinct numbers than this is numeric, and any text in it is a mistake.
@@ -49,6 +50,11 @@ def read_features(
         if not expected and (gaps := np.flatnonzero(np.isnan(values))).size:
             first = table.where(gaps[0])
             notices.append(f"The column '{name}' has gaps: {len(gaps):,}, the first in {first}.")
+        words = [each for each in column.categories or () if not NUMERAL.fullmatch(each)]
+        if is_number is None and 0 < len(words) < column.width / 2:
+            notices.append(
+                f"The column '{name}' has '{words[0]}' among numbers: all are categories."
+            )
         if not expected and column.width > MOST_CATEGORIES:
             notices.append(f"The column '{name}' keeps its {MOST_CATEGORIES:,} commonest values.")
     require(
@@ -58,6 +64,14 @@ def read_features(
     )
     columns, cells = zip(*features, strict=True)
     return Records(columns, np.stack(cells, 1, dtype=np.float32)), ids, notices
+
+
+def is_named_id(table: Table, name: str) -> bool:
+    """Whether a column has an id's name, and no value twice. A model may still use it."""
+    if not ID_NAME.fullmatch(name) or table.is_nested(name):
+        return False
+    cells = table.texts(name)
+    return len(set(cells)) == len(cells) and not any("." in each or "," in each for each in cells)
 
 
 def _read(

@@ -59,7 +59,7 @@ def _excel(path: Path, marks: set[str]) -> Sheet:
     sheet = Sheet.of_rows(path, header, enumerate(padded, first))
     book.close()
     others = [f"Of the worksheets in {path}, only '{title}' is read."] * (len(found) > 1)
-    return replace(sheet, notices=(*sheet.notices, *others))
+    return replace(sheet, notices=(*sheet.notices, *others), is_typed=True)
 
 
 def _json_lines(path: Path, encoding: str | None) -> Sheet:
@@ -75,12 +75,14 @@ def _json_lines(path: Path, encoding: str | None) -> Sheet:
     return sheet_of_records(path, records)
 
 
-def sheet_of_records(path: Path, given: Mapping[int, Mapping[str, object]]) -> Sheet:
+def sheet_of_records(
+    path: Path, given: Mapping[int, Mapping[str, object]], keep_empty: bool = False
+) -> Sheet:
     """From a dict for each line."""
     records = {at: {key(n): _written(cell) for n, cell in own.items()} for at, own in given.items()}
     header = list(dict.fromkeys(chain.from_iterable(records.values())))
     rows = ((number, [own.get(name, "") for name in header]) for number, own in records.items())
-    return Sheet.of_rows(path, header, rows)
+    return replace(Sheet.of_rows(path, header, rows, keep_empty), is_typed=True)
 
 
 def _written(cell: object) -> str:

@@ -30,21 +30,30 @@ def read_objects(given: Any, root: str | None, layout: Layout) -> Source:
         given = given.numpy(force=True)
     elif hasattr(given, "to_list"):
         given = given.to_list()
+    elif isinstance(given, Mapping | Image.Image):
+        given = [given]
     if not isinstance(given, list | tuple | np.ndarray):
         return read(given, root, layout)
     require(len(given), "There is no input.")
     if isinstance(given[0], Mapping):
-        sheet = sheet_of_records(Path(NAME), dict(enumerate(given, 1)))
+        sheet = sheet_of_records(Path(NAME), dict(enumerate(given, 1)), keep_empty=True)
         return source_of(NAME, Table([sheet]), layout)
+    if any(isinstance(each, str) for each in given):
+        return Source(
+            NAME, np.array([e if isinstance(e, str) else "" for e in given], object), None, ()
+        )
     if isinstance(given[0], Image.Image | Path):
         items = [each if isinstance(each, Path) else _encoded(each) for each in given]
         return Source(NAME, Pictures(items, lambda row: f"row {row} of {NAME}"), None, ())
-    x = (
-        np.array(given, object)
-        if isinstance(given[0], str)
-        else checked_inputs(np.asarray(given), NAME)
+    require(
+        len(set(map(np.shape, given))) == 1, "Arrays must be of one shape. Pillow images need not."
     )
-    return Source(NAME, x, None, ())
+    x = np.asarray(given)
+    require(
+        not (x.ndim == 3 and x.shape[2] in (1, 3, 4) and x.shape[1] > 4),
+        f"The input of shape {x.shape} looks like one image. Give a batch: x[None].",
+    )
+    return Source(NAME, checked_inputs(x, NAME), None, ())
 
 
 def _encoded(image: Image.Image) -> bytes:

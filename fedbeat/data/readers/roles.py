@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fedbeat.data.layout import USUAL_NAMES, Layout, key
 from fedbeat.data.pictures import SUFFIXES, Pictures
-from fedbeat.data.readers.features import read_features
+from fedbeat.data.readers.features import is_named_id, read_features
 from fedbeat.data.readers.tables import Table
 from fedbeat.data.source import Source
 
@@ -18,7 +18,8 @@ def source_of(name: str, table: Table, layout: Layout) -> Source:
     table.require((layout.is_private and layout.ignore) or (), "--data.ignore names")
     aside = {*role.values(), *map(key, (*layout.fields, *(layout.ignore or ())))}
     others = [each for each in table.names if each not in aside]
-    keys = {role["id"]: table.texts(role["id"])} if role["id"] else {}
+    key_name = role["id"] or next((each for each in others if is_named_id(table, each)), None)
+    keys = {key_name: table.texts(key_name)} if key_name else {}
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
     has_features = bool(layout.features or layout.expected)
     image = role["image"] or next((each for each in others if _holds_images(table, each)), None)
@@ -35,7 +36,7 @@ def source_of(name: str, table: Table, layout: Layout) -> Source:
     elif text and not has_features:
         x, read = table.texts(text), others
     else:
-        candidates = [each for each in table.names if each in others or each == role["image"]]
+        candidates = [each for each in table.names if each not in aside or each == role["image"]]
         x, ids, found = read_features(table, layout, candidates)
         is_new_id = bool(role["id"]) and not has_features and not layout.id_column
         keys = keys or {each: table.texts(each) for each in ids[:1]}

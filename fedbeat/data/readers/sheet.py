@@ -37,6 +37,8 @@ class Sheet:
         decimal: The decimal mark to assume if the numbers themselves leave it open.
         notices: What was left out.
         class_names: By column, the names of labels that are stored as numbers.
+        doubts_points: Whether it comes from where 1.250 may be more than a thousand.
+        is_typed: Whether its numbers were stored as such, and so are written with a point.
     """
 
     path: Path
@@ -45,15 +47,21 @@ class Sheet:
     decimal: str | None = None
     notices: tuple[str, ...] = ()
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    doubts_points: bool = False
+    is_typed: bool = False
 
     @classmethod
     def of_rows(
-        cls, path: Path, header: Sequence[str], rows: Iterable[tuple[int, Sequence[str]]]
+        cls,
+        path: Path,
+        header: Sequence[str],
+        rows: Iterable[tuple[int, Sequence[str]]],
+        keep_empty: bool = False,
     ) -> "Sheet":
         """From each row's line and cells. Empty rows do not count."""
         lines: list[int] = []
         chunks: list[list[pa.Array]] = [[] for _ in header]
-        filled = ((line, row) for line, row in rows if "".join(row).strip())
+        filled = ((line, row) for line, row in rows if keep_empty or "".join(row).strip())
         while batch := list(islice(filled, CHUNK)):
             for line, row in batch:
                 if len(row) < len(header) or "".join(row[len(header) :]).strip():
@@ -96,6 +104,8 @@ class Sheet:
     def texts(self, name: str) -> np.ndarray:
         """The cells as strings in an object array. An empty one is ""."""
         column = self.columns[name]
+        if pa.types.is_boolean(column.type):
+            column = pc.utf8_capitalize(column.cast(pa.string()))  # As Python and pandas write it.
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         return column.cast(pa.large_string()).fill_null("").to_numpy(zero_copy_only=False)
@@ -106,15 +116,18 @@ class Sheet:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
         cells = self._plain(name)
-        mark = decimal or self._own_mark(cells) or self._common_mark or self.decimal
-        if (
-            mark is None
-            and (row := pc.index(_fits(cells, ".", with_comma=True), True).as_py()) >= 0
-        ):
-            raise UserError(
-                f"'{cells[row]}' in column '{name}', {self.where(row)}, may have a decimal comma "
-                "or one between thousands. Give the decimal mark with --data.decimal."
-            )
+        mark = self._own_mark(cells) or self._common_mark or self.decimal
+        if self.is_typed and not pc.any(pc.match_substring(cells, ",")).as_py():
+            mark = "."
+        else:
+            mark = decimal or mark
+        if mark is None:
+            doubtful = pc.match_substring_regex(cells, "[,.]" if self.doubts_points else ",")
+            if (row := pc.index(pc.and_(_fits(cells, "."), doubtful), True).as_py()) >= 0:
+                raise UserError(
+                    f"'{cells[row]}' in column '{name}', {self.where(row)}, may have a decimal "
+                    "mark or one between thousands. Give the decimal mark with --data.decimal."
+                )
         fits = _fits(cells, mark or ".")
         digits = pc.replace_substring_regex(cells, _THOUSANDS[mark or "."] + r"|^\+", "")
         values = pc.if_else(fits, pc.replace_substring(digits, ",", "."), None).cast(pa.float64())
@@ -143,6 +156,5 @@ def header_position(rows: Sequence[Sequence[str]], marks: set[str]) -> int:
     return max(range(len(rows)), key=lambda at: (len(cells[at] & marks), min(len(cells[at]), 2)))
 
 
-def _fits(cells: pa.ChunkedArray, mark: str, with_comma: bool = False) -> pa.ChunkedArray:
-    fits = pc.match_substring_regex(cells, _NUMBER[mark])
-    return pc.and_(fits, pc.match_substring(cells, ",")) if with_comma else fits
+def _fits(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(cells, _NUMBER[mark])

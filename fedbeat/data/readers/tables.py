@@ -25,7 +25,7 @@ class Table:
             odd = sorted(sheet.columns.keys() ^ first.columns.keys())
             require(not odd, f"Only one of {first.path} and {sheet.path} has the columns {odd}.")
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return list(self.sheets[0].columns)
 
@@ -46,7 +46,7 @@ class Table:
         return self.sheets[index].where(row - self._starts[index])
 
     def require(self, names: Sequence[str], wanted_by: str) -> None:
-        missing = [name for name in map(key, names) if name not in self.names]
+        missing = [name for name in map(key, names) if name not in self.sheets[0].columns]
         require(
             not missing,
             f"{self.sheets[0].path} has no column {missing}, which {wanted_by}. It has: "

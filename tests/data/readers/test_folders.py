@@ -35,9 +35,11 @@ def test_folders_give_clients_and_classes_and_every_stray_file_is_named(caplog):
         assert name in caplog.text
 
 
-def test_train_and_test_folders_are_parts_but_a_class_may_be_called_train():
-    write_photos("set", ["train", "test"])
+def test_train_and_test_folders_are_parts_but_a_class_may_be_called_train(caplog):
+    write_photos("set", ["train", "val", "test"])
+    Image.new("L", (5, 5)).save("set/train/preview.png")
     assert len(load(fb.FederatedData("set", clients=2), 0).test) == 12
+    assert "set/val" in caplog.text
     Path("set/train/dark").rename("set/train/train")
     Path("set/train/light").rename("set/train/test")
     population = load(fb.FederatedData("set/train", clients=2), 0)
@@ -56,6 +58,8 @@ def test_an_image_is_turned_upright():
     ("mode", "colour", "expected"),
     [
         ("I;16", 128 * 257, [128] * 3),
+        ("I;16", 4095, [255] * 3),
+        ("F", 0.2, [51] * 3),
         ("RGBA", (9, 9, 9, 0), [255] * 3),
         ("CMYK", (0, 255, 255, 0), [255, 0, 0]),
         ("1", 1, [255] * 3),

@@ -90,6 +90,31 @@ def test_an_ambiguous_comma_is_settled_by_other_columns_or_by_a_flag():
     assert rows(table("label\ta\nx\t1,234\n", decimal=".")) == [("x", "a: 1234")]
 
 
+def test_a_word_among_a_few_numbers_makes_categories_and_says_so():
+    source = table("label,rooms\na,1\nb,2\na,3+\n")
+    assert source.x.columns[0].categories == ["1", "2", "3+"]
+    assert "'3+' among numbers" in source.notices[0]
+
+
+def test_quotes_in_an_unquoted_tsv_stay_text():
+    texts = ['"Great" film', '"Never', 'again"']
+    assert table("text\tlabel\n" + "".join(f"{t}\t1\n" for t in texts), "d.tsv").x.tolist() == texts
+    assert table('text\tlabel\n"a ""b"""\t1\n', "d.tsv").x.tolist() == ['a "b"']
+
+
+def test_a_table_of_tweets_with_a_header_is_not_sentiment140():
+    source = table("label,TweetID,date,text\n0,1230,Mon Apr 06,café\n")
+    assert (rows(source), source.keys_of(0, ())) == ([("0", "café")], {"tweetid": "1230"})
+
+
+def test_stored_numbers_and_booleans_do_not_depend_on_how_text_is_read():
+    frame = pd.DataFrame({"label": ["a"], "dose": [1.234], "smokes": [True]})
+    frame.to_parquet("d.parquet")
+    frame.to_excel("d.xlsx")
+    for name in ("d.parquet", "d.xlsx"):
+        assert rows(read(name, layout=Layout(decimal=","))) == [("a", "dose: 1.234, smokes: True")]
+
+
 def test_a_file_of_one_column_needs_no_quotes():
     assert table("text\nwell, no; maybe\n").x.tolist() == ["well, no; maybe"]
 
@@ -116,6 +141,7 @@ NUMBERS = "".join(f"a,{n}.5\n" for n in range(20))
         (b"label,text\n1,\n0, \n", "Every text"),
         (b"label,id\n1,4\n", "no column to learn from"),
         (b"label\ta\nx\t1,234\n", r"'1,234' in column 'a', line 2 .*--data\.decimal"),
+        (b"label;a\nx;987\ny;1.250\n", r"'1.250' .*--data\.decimal"),
         (f"label,size\n{NUMBERS}b,12 kg\n", r"line 22 of d\.csv has '12 kg'"),
         (f"label,size\n{NUMBERS}b,1e99\n", r"line 22 of d\.csv has '1e99'"),
         (f"label,text\n1,{'a' * 1_000_001}\n", r"1,?000,?000"),
