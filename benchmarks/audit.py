@@ -61,7 +61,7 @@ def main() -> None:
     }
     encoder = {"encoder": "timm/resnet18.a1_in1k", "image_size": 64, "test_samples": 100}
     for name, noise in noises.items():
-        data = fb.FederatedData(given.source, noise=noise, **encoder)  # type: ignore[arg-type]
+        data = fb.FederatedData(given.source, noise=noise, **encoder)
         results = [measure(data, seed) for seed in given.seeds]
         print(name)
         for figure in results[0]:

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from lightning import LightningModule
 
@@ -58,7 +58,7 @@ class Averaging(Stage[GlobalModel]):
     keep_best: bool = False
     with_variance: bool = False
 
-    state_type = GlobalModel
+    state_type: ClassVar[type] = GlobalModel
 
     @property
     def rounds(self) -> int:

@@ -118,7 +118,7 @@ def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, lis
                     **population.source.keys_of(row, taken=COLUMNS),
                     "label": classes[label],
                     "suggested": classes[suggested],
-                    "score": float(f"{score:.8g}"),
+                    "score": min(score, 1.0),
                 }
                 for row, label, suggested, score in zip(*columns, strict=True)
             ],

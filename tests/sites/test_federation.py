@@ -1,6 +1,8 @@
 """With real Flower processes. `pytest -m slow` adds the longer trials."""
 
+import re
 import ssl
+from itertools import groupby
 from pathlib import Path
 
 import httpx
@@ -11,7 +13,17 @@ import torch
 import fedbeat as fb
 from fedbeat.settings import plain
 from fedbeat.sites.keys import make_keys
-from tests.runs import assert_same_weights, fit, small_fedbeat, small_fedmd, weights
+from tests.own import read_rows, write_patients, write_rows
+from tests.runs import (
+    ROOT,
+    assert_same_weights,
+    finish,
+    fit,
+    small_fedbeat,
+    small_fedmd,
+    start,
+    weights,
+)
 from tests.sites.federations import NAMES, Federation, write_data
 
 ONE_ROUND = fb.Plan(rounds=1, batch_size=16, lr=0.03)
@@ -213,3 +225,33 @@ def test_another_version_is_sent_away_and_the_default_method_runs_with_the_rest(
     simulated = fit(method, fb.FederatedData("all.npz"))
     assert_same_weights("east", simulated)
     assert fb.audit("east").noise_rates["east"] == fb.audit(simulated).noise_rates["east"]
+
+
+@pytest.mark.slow
+def test_a_run_waits_for_the_only_site_and_plays_its_round_again(federation):
+    method = fb.FedAvg(fb.Plan(rounds=12))
+    federation.serve(config_of(method), "--sites", 1, "--timeout", 30)
+    federation.join("north")
+    federation.until("coordinator", "train 2/12")
+    federation.kill("north")
+    federation.join("north")
+    federation.finish()
+    assert_same_weights("north", fit(method, fb.FederatedData("north.npz")))
+
+
+@pytest.mark.slow
+def test_the_deployment_guide_works_word_for_word():
+    write_patients("all.csv", count=90)
+    for name in ("north", "south"):
+        write_rows(f"{name}.csv", [row for row in read_rows("all.csv") if row["client"] == name])
+    guide = (ROOT / "docs/sites.md").read_text()
+    commands = [line.split()[1:] for line in re.findall(r"^ +fedbeat .*", guide, re.MULTILINE)]
+    for _, group in groupby(commands, lambda each: each[0] in ("serve", "join") or each[0]):
+        processes = [start(*command) for command in group]
+        try:
+            for process in processes:
+                finish(process)
+        finally:
+            for process in processes:
+                process.kill()
+    assert len(read_rows("predictions.csv")) == len(read_rows("audit.csv")) == 30
