@@ -11,7 +11,8 @@ import fedbeat as fb
 from tests.runs import ROOT, assert_same_weights, contents, finish, fit, small_fedbeat, start
 
 QUICK = (
-    "--data.source digits --data.clients 3 --data.samples_per_client 60 --method.threshold 0.1 "
+    "--data.source digits --data.clients 3 --data.samples_per_client 60 --method FedBeat "
+    "--method.threshold 0.1 "
     "--method.ensemble 2 --method.warmup.rounds 2 --method.estimate.rounds 2 "
     "--method.correct.rounds 2 --network MLP --trainer.accelerator cpu"
 )
@@ -86,10 +87,10 @@ def test_a_users_own_network_method_and_callback_are_found_by_class_path(cli):
         ("fit --data.source digits --method Fedbet", "FedBeat"),
         ("fit --data.source digits --network Resnet", "ResNet18"),
         ("fit --data.source digits --network TextLSTM", "does not run on images"),
-        ("fit --data.source digits --method.threshold 1.5", "threshold must be between 0 and 1"),
+        ("warmup --data.source digits --method.threshold 1.5", "threshold must be between 0 and 1"),
         ("fit --data.source digits --method.warmup.rounds 0", "rounds must be at least 1"),
         ("fit --data.source digits --method.warmup.optimizer Adamm", "torch.optim.Adamm"),
-        ("fit --data.source digits --method.head Dense", "Cannot find the class Dense"),
+        ("warmup --data.source digits --method.head Dense", "Cannot find the class Dense"),
         ("fit --data.source digits --data.noise Symmetric --data.noise.rate 30", "between 0 and 1"),
         ("fit --data.source digits --data.clients 2000", "2000 clients need at least 2000 samples"),
         ("fit --data.source digits --trainer.precision 8", "precision must be"),

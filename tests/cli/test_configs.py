@@ -74,7 +74,7 @@ def test_the_demo_ends_with_a_table_and_a_report(cli, monkeypatch):
     monkeypatch.setattr(demo, "run_file", partial(demo.run_file, seeds=[1], overrides=shorter))
     status, output, error = cli("demo")
     assert status == 0, error
-    assert "to FedAvg" in output
+    assert all(name in output for name in ("FedAvg", "FedBeat", "JointTransition", " to "))
     assert output.split()[-1] == Path("runs/demo/report.html").absolute().as_uri()
     assert Path("runs/demo/report.html").exists()
 

@@ -39,6 +39,23 @@ def test_inspect_and_fit_say_what_was_understood(cli):
     assert "held-out agreement" in printed and "test accuracy" not in printed
 
 
+@pytest.mark.parametrize(
+    ("write", "flags", "expected"),
+    [
+        (write_patients, "", "JointTransition"),
+        (write_reviews, "", "GCE"),
+        (write_reviews, " --method JointTransition", "JointTransition"),
+    ],
+)
+def test_the_default_method_suits_the_kind_of_input(cli, monkeypatch, write, flags, expected):
+    def refuse(self, method, *_, **__):
+        raise fb.UserError(type(method).__name__)
+
+    write("d.csv")
+    monkeypatch.setattr(fb.FederatedTrainer, "fit", refuse)
+    assert cli(f"fit --data.source d.csv{flags}")[2] == f"error: {expected}\n"
+
+
 def test_recall_f1_and_calibration_are_those_of_the_libraries(sites):
     run = fit(fb.FedAvg(fb.Plan(rounds=2)), fb.FederatedData(**sites))
     probabilities, y = fb.Predictor(run).probabilities(sites["test"]), np.load(sites["test"])["y"]
