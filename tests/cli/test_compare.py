@@ -16,7 +16,7 @@ def test_a_file_gives_methods_by_settings_by_seeds_and_names_the_run_that_failed
         + """
 methods:
   FedAvg: {method: FedAvg, method.train: {rounds: 1}}
-  Strict: {method.threshold: 1, method.warmup.rounds: 1}
+  Strict: {method: FedBeat, method.threshold: 1, method.warmup.rounds: 1}
 grid: {data.noise.rate: [0.1, 0.4]}
 seeds: [1, 2]
 """

@@ -26,8 +26,10 @@ def test_only_class_scores_leave_a_client(tapped):
         assert shapes == ({"logits": (30, 10)} if (stage, task) == ("collaborate", "score") else {})
         assert set(reply.scalars) == {"_figures"}
         for name, (total, count) in reply.scalars["_figures"].items():
-            assert name.endswith(("loss", "accuracy", "agreement"))
-            assert np.isscalar(total) and np.isscalar(count)
+            if name.endswith(("loss", "accuracy", "agreement")):
+                assert np.isscalar(total) and np.isscalar(count)
+            else:
+                assert task == "hand_over" and name.endswith(("recall", "f1", "gaps"))
 
 
 def test_each_round_aligns_all_clients_on_one_fresh_sample(tapped):

@@ -55,7 +55,7 @@ def test_the_loss_pulls_towards_the_sharpened_posterior(sharpness):
     assert torch.isclose(loss, forward_corrected_loss(logits, columns)) == (sharpness == 1)
 
 
-def test_it_settles_a_chain_of_ties_that_averaging_gets_wrong_and_says_what_is_odd(caplog):
+def test_it_settles_a_chain_of_ties_and_says_what_is_odd(caplog):
     transition = np.eye(10)
     transition[0, :2] = transition[1, 1:3] = 0.45, 0.55
     data = blobs(transition, count=3000)
@@ -63,7 +63,13 @@ def test_it_settles_a_chain_of_ties_that_averaging_gets_wrong_and_says_what_is_o
     assert run.test_accuracy > 0.95
     np.testing.assert_allclose(run.arrays["estimated_transition"], transition, atol=0.12)
     assert re.search("the classes '0'.* carry another label more often", caplog.text)
-    assert fit(fb.JointTransition(PLAN, PLAN, tilt=0), data, LINEAR).test_accuracy < 0.9
+    untilted = fit(
+        fb.JointTransition(PLAN, PLAN, tilt=0), data, LINEAR, stage="balance", from_run=run.path
+    )
+    first, second = (
+        torch.load(r.checkpoint("balance"))["state"]["counts"] for r in (run, untilted)
+    )
+    assert first.sum(1).min() > 0.8 * 270 > second.sum(1).min()  # Each class has about 270.
 
 
 def test_a_rare_class_stays_rare():

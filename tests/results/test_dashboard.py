@@ -11,6 +11,7 @@ network: MLP
 trainer.logger: {class_path: WandbLogger, init_args: {log_model: true}}
 methods:
   Ours:
+    method: FedBeat
     method.threshold: 0
     method.warmup: &once {rounds: 1}
     method.estimate: *once
