@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -87,13 +88,11 @@ class Pictures:
 
     def _open(self, row: int) -> Image.Image:
         item = self.items[row]
-        too_large = f"{self.where(row)} has more than {MAX_PIXELS:,} pixels. Scale it down."
-        try:
+        with suppress(Image.DecompressionBombError):
             image = Image.open(io.BytesIO(item) if isinstance(item, bytes) else item, "r", FORMATS)
-        except Image.DecompressionBombError as error:
-            raise UserError(too_large) from error
-        require(image.width * image.height <= MAX_PIXELS, too_large)
-        return image
+            if image.width * image.height <= MAX_PIXELS:
+                return image
+        raise UserError(f"{self.where(row)} has more than {MAX_PIXELS:,} pixels. Scale it down.")
 
     def _is_large(self) -> bool:
         item = self.items[0]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning import LightningModule
@@ -21,10 +21,8 @@ from fedbeat.federation.message import Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.private import FINAL, PrivateState
 from fedbeat.federation.speedups import Speedups
-from fedbeat.federation.working_copy import WorkingCopy
+from fedbeat.federation.working_copy import M, WorkingCopy
 from fedbeat.seeding import generator, seeded
-
-M = TypeVar("M", bound=nn.Module)
 
 PREDICT_BATCH = 128
 

@@ -161,7 +161,7 @@ class RunFolder:
 
     def commit_round(self, row: Mapping[str, Any], state: Any, figures: Figures) -> None:
         """Hand the round to the writer. The round before it is on disk when this returns."""
-        self.writer.wait()
+        self.writer.wait()  # First, so that two snapshots are never in memory at once.
         self.history.append(row)
         metrics, state = self.history.text, checkpoints.snapshot(vars(state))
         content = {"round": row["round"], "state": state, "figures": vars(figures)}
