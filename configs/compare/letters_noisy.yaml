@@ -5,4 +5,4 @@ method.with_pooled: false
 data: {noise: {class_path: Symmetric, init_args: {rate: 0.4, clients: [0, 2, 4, 6, 8]}}}
 methods:
   FedMD:
-  Relabel and quality: {method.relabel: true, method.consensus.weights: quality}
+  Quality: {method.consensus.weights: quality}

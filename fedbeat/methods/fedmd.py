@@ -31,9 +31,8 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, NoState, Stage
 from fedbeat.methods.building import network_for
 from fedbeat.methods.consensus import Consensus
-from fedbeat.methods.personal import Alone, Learner, OwnNetwork, Participant
+from fedbeat.methods.personal import Alone, Learner, Participant
 from fedbeat.methods.scoring import class_logits
-from fedbeat.modules.beliefs import even_columns, posterior
 from fedbeat.modules.distill_student import Criterion, DistillStudent
 from fedbeat.seeding import generator
 
@@ -68,8 +67,6 @@ class FedMD(Method):
         revisit_first: In each round, take the private steps before scoring, so that a client ends
             on the consensus, and not on its own class shares.
         loss: The loss on private labels: a class from logits and labels to a mean loss.
-        relabel: In phase C, train on each private sample's likeliest class, given its label and
-            the network after the digest.
         pooled: Phase D.
         with_pooled: Let `fit` run phase D. The command `pooled` runs it in any case.
         with_control: Let `fit` run the control. The command `control` runs it in any case.
@@ -88,7 +85,6 @@ class FedMD(Method):
     temperature: float = 1.0
     revisit_first: bool = False
     loss: Blueprint | None = None
-    relabel: bool = False
     pooled: Plan = Plan(rounds=3, epochs=None, optimizer="Adam", lr=0.001)
     with_pooled: bool = False
     with_control: bool = False
@@ -152,7 +148,6 @@ class FedMD(Method):
                     DistillStudent, criterion=self.criterion, temperature=self.temperature
                 ),
                 revisit_first=self.revisit_first,
-                relabel=self.relabel,
             ),
             alone(
                 "control",
@@ -227,7 +222,6 @@ class Collaborate(Alone):
     weights: Mapping[str, float]
     student: Blueprint
     revisit_first: bool
-    relabel: bool
 
     def round(self, server: Server, state: NoState) -> NoState:
         clients = server.choose(self.plan.participation)
@@ -255,7 +249,7 @@ class Collaborate(Alone):
         own = self.own(client)
         quality = (client.load() or {}).get("quality", 1.0)
         if self.revisit_first:
-            self._revisit(own)
+            self.supervise(own)
             own.save(quality=quality)
         logits = client.predict(own.network, self._aligned(client, message))
         is_asked = self.consensus.weights == "quality"
@@ -270,17 +264,8 @@ class Collaborate(Alone):
             quality = float(beliefs.gather(1, client.train.labels[:, None]).mean())
             client.report("quality", quality, 1)
         if not self.revisit_first:
-            self._revisit(own)
+            self.supervise(own)
         own.save(quality=quality)
-
-    def _revisit(self, own: OwnNetwork) -> None:
-        samples = own.client.train
-        if self.relabel:
-            logits = class_logits(own.client, own.network, samples)
-            likeliest = posterior(logits, even_columns(logits, samples.labels)).argmax(1)
-            own.client.report("relabelled", (likeliest != samples.labels).sum())
-            samples = samples.with_targets(likeliest)
-        self.supervise(own, samples)
 
     def _aligned(self, client: Client, message: Message) -> Samples:
         assert client.public is not None

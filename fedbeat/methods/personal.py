@@ -177,8 +177,8 @@ class Alone(Stage[NoState]):
     def own(self, client: Client) -> OwnNetwork:
         return OwnNetwork(client, self.learners[client.name], self.after)
 
-    def supervise(self, own: OwnNetwork, samples: Samples | None = None) -> None:
-        samples = samples or getattr(own.client, self.data)
+    def supervise(self, own: OwnNetwork) -> None:
+        samples: Samples = getattr(own.client, self.data)
         if samples.targets:  # Public data may have no labels.
             own.train("train", Blueprint(NoisyClassifier, loss=self.loss), samples)
 

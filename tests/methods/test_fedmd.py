@@ -212,14 +212,12 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, options, data
 def test_the_consensus_can_weigh_clients_by_their_quality():
     tap, noise = Wiretap(), fb.Symmetric(1.0, clients=[0])
     steps = fb.Plan(rounds=3, epochs=5, optimizer="Adam", lr=0.003)
-    options = {"public": steps, "collaborate": fb.Plan(rounds=2), "relabel": True}
+    options = {"public": steps, "collaborate": fb.Plan(rounds=2)}
     method = small_fedmd(consensus=fb.Consensus(weights="quality"), participants=[], **options)
-    run = fit(method, replace(DIGITS, noise=noise), "MLP", callbacks=[tap])
+    fit(method, replace(DIGITS, noise=noise), "MLP", callbacks=[tap])
     replies = {client: reply for client, _, reply in tap.of("collaborate", "score")[3:]}
     quality = {client: reply.scalars["quality"] for client, reply in replies.items()}
     assert quality["0"] < min(quality["1"], quality["2"]) / 4
     total = sum(quality[c] ** 4 * reply.tensors["logits"] for c, reply in replies.items())
     consensus = tap.of("collaborate", "learn")[-1][1].tensors["consensus"]
     torch.testing.assert_close(consensus, total / sum(each**4 for each in quality.values()))
-    changed = run.summary["stages"]["collaborate"]["clients"]
-    assert changed["0"]["relabelled"] > 20 > 5 > changed["1"]["relabelled"]
