@@ -69,7 +69,7 @@ def test_it_settles_a_chain_of_ties_and_says_what_is_odd(caplog):
     first, second = (
         torch.load(r.checkpoint("balance"))["state"]["counts"] for r in (run, untilted)
     )
-    assert first.sum(1).min() > 0.8 * 270 > second.sum(1).min()  # Each class has about 270.
+    assert first.sum(1).min() > 270 / 2 > second.sum(1).min()  # Each class has about 270.
 
 
 def test_a_rare_class_stays_rare():
