@@ -48,6 +48,7 @@ class Job:
     def facts(self) -> dict[str, Any]:
         """The content of `data.json`."""
         return {
+            "role": "simulation",
             "fingerprint": self.population.fingerprint,
             "description": plain(self.description),
             **self.population.profile(),
@@ -66,7 +67,6 @@ def config_of(
     seed: int,
     trainer: dict[str, Any],
 ) -> dict[str, Any]:
-    """The content of `config.yaml`."""
-    network = network and network.with_defaults()
+    """The content of `config.yaml`. The network comes with its defaults filled in."""
     options = plain({"method": method, "network": network, "data": data, "trainer": trainer})
     return {"format_version": FORMAT_VERSION, "seed_everything": seed, **options}

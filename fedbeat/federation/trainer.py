@@ -1,10 +1,8 @@
 """The one loop that runs every method."""
 
 import os
-import signal
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,27 +16,16 @@ from fedbeat.data.federated import FederatedData
 from fedbeat.data.loading import load_test
 from fedbeat.data.overview import overview
 from fedbeat.errors import require, require_at_least
-from fedbeat.federation.allocator import keep_freed_memory
 from fedbeat.federation.callbacks import call, checked
-from fedbeat.federation.client import Workplace
-from fedbeat.federation.devices import Devices, Launch, torch_threads
+from fedbeat.federation.conducting import conduct, follow, lead
+from fedbeat.federation.devices import Devices, Launch
 from fedbeat.federation.figures import Figures
 from fedbeat.federation.folder import RunFolder, locked
-from fedbeat.federation.forks import forked
-from fedbeat.federation.gloo import GlooLink
 from fedbeat.federation.job import Job
-from fedbeat.federation.loop import run_stage, score_stages
-from fedbeat.federation.progress import ProgressDisplay
-from fedbeat.federation.ranks import Ranks, serve
-from fedbeat.federation.server import Federation, Merge
-from fedbeat.federation.speedups import Speedups
+from fedbeat.federation.loop import score_stages
+from fedbeat.federation.server import Merge
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.tracking import Tracker
-from fedbeat.federation.wandb_tracking import WandbTracker
-from fedbeat.federation.worker import Transport, Worker
 from fedbeat.results.run import Run
-
-Notify = Callable[..., None]
 
 
 class FederatedTrainer:
@@ -136,7 +123,7 @@ class FederatedTrainer:
         job = Job.prepare(method, data, network, seed, self.recorded)
         path = Path(run_dir) if run_dir else new_run_dir(method)
         if not self.devices.is_first:
-            return Run(self._serve(job))
+            return Run(follow(self, job))
         # Mistakes are found here, before anything is written or another process starts.
         folder = RunFolder(path, job.config, job.facts(), job.stages)
         donor = Run(from_run) if from_run else None
@@ -147,7 +134,7 @@ class FederatedTrainer:
             if self.progress:
                 print(overview(job.population, job.description), flush=True)
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
-            self.conduct(folder, todo, partial(self._lead, job, folder))
+            conduct(self, folder, todo, partial(lead, self, job, folder))
         return folder.run
 
     def test(
@@ -164,93 +151,22 @@ class FederatedTrainer:
         The arguments are those of `fit`, but `data` may have other test data.
         """
         run = Run(run_dir)
-        require("site" not in run.data, f"{run_dir} is a site's folder. Use `fedbeat predict`.")
+        require(run.data["role"] != "site", f"{run_dir} is a site's folder. Use `fedbeat predict`.")
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])
         seed = run.summary["seed"]
-        alone = load_test(data, described, seed) if run.data["class_counts"] is None else None
+        alone = load_test(data, described, seed) if run.data["role"] == "coordinator" else None
         job = Job.prepare(method, data, network, seed, {}, described, alone)
         require(job.population.test, "There is no test data. Give some with --data.test.")
         if not self.devices.is_first:
-            self._serve(job)
+            follow(self, job)
             return Figures()
         folder = RunFolder(run.path, job.config, {}, job.stages)
         folder.verify()
         stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
-        with self._lead(job, folder, partial(call, [])) as federation:
+        with lead(self, job, folder, partial(call, [])) as federation:
             return score_stages(stages, federation)
-
-    def worker(self, job: Job, run_dir: Path) -> tuple[Worker, Path]:
-        """Start or join any processes that Fabric runs. All use the first one's run folder."""
-        keep_freed_memory()
-        self.fabric.launch()
-        shared = Path(self.fabric.broadcast(str(run_dir.absolute())))
-        population = job.population
-        speedups = Speedups(self.fabric.device, self.compile, self.data_on_device)
-        for samples in population.parts:
-            speedups.keep(samples.inputs)
-        workplace = Workplace(self.fabric, speedups, population, job.description, shared, job.seed)
-        return Worker(workplace, job.stages), shared
-
-    def _serve(self, job: Job) -> Path:
-        """On every process but the first: work for the server until it is done."""
-        worker, run_dir = self.worker(job, Path())
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
-        with torch_threads(self.devices.layout(len(job.population.clients))[1]):
-            serve(worker, GlooLink(0, self.fabric.device))
-        signal.signal(signal.SIGINT, handler)
-        return run_dir
-
-    @contextmanager
-    def _lead(self, job: Job, folder: RunFolder, notify: Notify) -> Iterator[Federation]:
-        """On the first process: be the server."""
-        (worker, _), device = self.worker(job, folder.path), self.fabric.device
-        processes, threads = self.devices.layout(len(job.population.clients))
-        others = [GlooLink(rank, device) for rank in range(1, self.fabric.world_size)]
-        count = processes - 1 if self.devices.forks else 0
-        with torch_threads(threads), forked(worker, count) as forks:
-            ranks = Ranks(worker, [*forks, *others])
-            yield self.federation(job, folder, ranks if forks or others else worker, notify)
-            ranks.dismiss()
-
-    def federation(
-        self, job: Job, folder: RunFolder, transport: Transport, notify: Notify
-    ) -> Federation:
-        return Federation(
-            description=job.description,
-            seed=job.seed,
-            device=self.fabric.device,
-            transport=transport,
-            availability=job.population.availability,
-            test_size=len(job.population.test or ()),
-            min_replies=self.min_replies,
-            finished_state=partial(folder.result, device=self.fabric.device),
-            on_message=partial(notify, "on_message"),
-            merge=self.merge,
-            clip=self.clip,
-        )
-
-    def conduct(
-        self,
-        folder: RunFolder,
-        stages: Sequence[Stage[Any]],
-        lead: Callable[[Notify], AbstractContextManager[Federation]],
-    ) -> None:
-        """Run those of the stages that are not finished, and tell callbacks and loggers."""
-        displays = [ProgressDisplay()] if self.progress else []
-        listeners = [*self.callbacks, *map(_tracker, self.loggers)]
-        # Whoever is told of a round may count on its files being written.
-        folder.writer.waits = any(hasattr(each, "on_round_end") for each in listeners)
-        notify = partial(call, [*listeners, *displays])
-        with lead(notify) as federation, ExitStack() as stack:
-            stack.callback(notify, "teardown")
-            stack.callback(folder.writer.close)
-            notify("on_fit_start", run=folder.run)
-            for stage in stages:
-                if not folder.is_finished(stage.name):
-                    run_stage(stage, federation, folder, self.evaluate_every, notify)
-            notify("on_fit_end", run=folder.run)
 
 
 def new_run_dir(method: Method) -> Path:
@@ -274,10 +190,6 @@ def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[S
         "finished. Run that first with the same --run_dir, or name a run that has with --from_run.",
     )
     return [folder.stages[name]]
-
-
-def _tracker(logger: Logger) -> Tracker | WandbTracker:
-    return WandbTracker(logger) if isinstance(logger, WandbLogger) else Tracker(logger)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from fedbeat.data.federated import FederatedData
 from fedbeat.data.loading import load_test
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation import checkpoints
+from fedbeat.federation.conducting import conduct, federation_of, launch
 from fedbeat.federation.devices import torch_threads
 from fedbeat.federation.folder import RunFolder, locked
 from fedbeat.federation.job import Job, config_of
@@ -65,7 +66,7 @@ class Coordinator:
             not method.simulation_only, f"{name} cannot run between sites: {method.simulation_only}"
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
-        data = _without_simulation(data)
+        data, network = _without_simulation(data), network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
         resumed = (path / FILE).exists() and any(path.glob("*/*.ckpt"))
         require(
@@ -85,7 +86,7 @@ class Coordinator:
             folder = partial(RunFolder, path, config, _facts(job, admission.record), job.stages)
             folder().check()
             admission.open(path)
-            tester = trainer.worker(job, path)[0] if job.population.test else None
+            tester = launch(trainer, job, path)[0] if job.population.test else None
             sites = Sites(link, roster, names, tester, self.timeout, trainer.min_replies)
             if not (resumed and Run(path).summary["finished"]):
                 roster.wait_for(names, len(names), self.timeout)
@@ -117,7 +118,7 @@ def _train(
         folder.open(None, [], {"labels": None, "is_bound": is_bound})
         try:
             wanted = [stage for stage in job.stages if stage.is_wanted]
-            return trainer.conduct(folder, wanted, partial(_lead, trainer, job, folder, sites))
+            return conduct(trainer, folder, wanted, partial(_lead, trainer, job, folder, sites))
         except TooFewReplies as error:
             there = len(sites.roster.present)
             if there == len(sites.names):
@@ -139,7 +140,8 @@ def _lead(
     sites: Sites,
     notify: Callable[..., None],
 ) -> Iterator[Federation]:
-    yield replace(trainer.federation(job, folder, sites, notify), is_connected=sites.is_connected)
+    federation = federation_of(trainer, job, folder, sites, notify)
+    yield replace(federation, is_connected=sites.is_connected)
 
 
 def _hand_over(sites: Sites, run: Run, names: list[str]) -> list[str]:
@@ -193,7 +195,7 @@ def _job(
 ) -> Job:
     description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)
     seed = config["seed_everything"]
-    stages = method.stages(description, network and network.with_defaults())
+    stages = method.stages(description, network)
     return Job(seed, config, load_test(data, description, seed), description, stages)
 
 
@@ -201,6 +203,7 @@ def _facts(job: Job, record: dict[str, Any]) -> dict[str, Any]:
     """The content of `data.json`. The sites' class counts never come here."""
     unknown = {"class_counts": None, "noise_rate": None}
     return {
+        "role": "coordinator",
         "fingerprint": {"data.test": job.population.fingerprint["data.test"]},
         "description": plain(job.description),
         **unknown,

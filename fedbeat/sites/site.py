@@ -13,6 +13,7 @@ from fedbeat.data.population import Population
 from fedbeat.data.reading import read
 from fedbeat.data.source import encode, listed
 from fedbeat.errors import UserError, require
+from fedbeat.federation.conducting import launch
 from fedbeat.federation.describing import describe_own, describe_shared
 from fedbeat.federation.job import Job, config_of
 from fedbeat.federation.message import Message
@@ -134,13 +135,14 @@ class Site:
         own = {"tokenizer": plain(population.tokenizer), "encoder": plain(population.encoder)}
         description = Description.from_plain({**terms["description"], **own})
         trainer = self._trainer(terms["trainer"]["precision"])
+        network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
-        stages = method.stages(description, network and network.with_defaults())
+        stages = method.stages(description, network)
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
         if self._job is None:
             log.info("%s", overview(job.population, description))
-        self._job, self._worker = job, trainer.worker(job, self._folder.path)[0]
+        self._job, self._worker = job, launch(trainer, job, self._folder.path)[0]
 
     def _chosen(self, method: Any, network: Any) -> tuple[Method, Blueprint | None]:
         """The coordinator's choice, but for a network that never leaves this site."""

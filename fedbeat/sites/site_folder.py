@@ -58,7 +58,7 @@ class SiteFolder:
             self.path / "data.json"
         ).exists():
             write_text(self.path / "config.given.yaml", given.read_text("utf-8"))
-        facts = {**STAMP, "run_id": run_id, "site": self.name, **job.facts()}
+        facts = {**STAMP, "run_id": run_id, **job.facts(), "role": "site", "site": self.name}
         write_json(self.path / "data.json", facts)
         config = with_absolute_paths(job.config)
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))

@@ -17,10 +17,10 @@ from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.files import write_csv
-from fedbeat.modules.beliefs import even_columns, posterior
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.run import Run
+from fedbeat.using.beliefs import even_columns, posterior
 from fedbeat.using.trained import Trained
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ ROW = 0.18
 def shares_plot(run: Run) -> Figure | None:
     """The class shares and the noise of the largest clients."""
     data = run.data
-    if data["class_counts"] is None:  # A coordinator is never told them.
+    if data["role"] == "coordinator":  # It is never told them.
         return None
     everyone = data["clients"]
     largest = set(sorted(everyone, key=lambda c: -sum(everyone[c]["class_counts"]))[:MOST_CLIENTS])
