@@ -6,3 +6,6 @@ data: {noise: {class_path: Symmetric, init_args: {rate: 0.4, clients: [0, 2, 4, 
 methods:
   FedMD:
   Quality: {method.consensus.weights: quality}
+  GCE: {method.loss: GeneralisedCrossEntropy}
+  Relabel: {method.relabel: true}
+  Relabel and quality: {method.relabel: true, method.consensus.weights: quality}

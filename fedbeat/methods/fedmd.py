@@ -16,7 +16,7 @@ from itertools import cycle
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.augment import Augment
@@ -31,8 +31,9 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, NoState, Stage
 from fedbeat.methods.building import network_for
 from fedbeat.methods.consensus import Consensus
-from fedbeat.methods.personal import Alone, Learner, Participant
+from fedbeat.methods.personal import Alone, Learner, OwnNetwork, Participant
 from fedbeat.methods.scoring import class_logits
+from fedbeat.modules.beliefs import disputed_share, even_columns, posterior
 from fedbeat.modules.distill_student import Criterion, DistillStudent
 from fedbeat.seeding import generator
 
@@ -40,6 +41,9 @@ log = logging.getLogger(__name__)
 
 DEFAULT_ALIGNMENT = 5000
 QUALITY_POWER = 4
+# A network remembers about half of its wrong labels through a digest. So the noise rate is taken as
+# this multiple of the share that it disputes, and as at most this much of the way to chance.
+DOUBT, MOST_DOUBT = 2.0, 0.7
 # Set aside in the cap for what a client reports in one round: its losses and accuracies.
 REPORT_BYTES = 512
 
@@ -67,6 +71,8 @@ class FedMD(Method):
         revisit_first: In each round, take the private steps before scoring, so that a client ends
             on the consensus, and not on its own class shares.
         loss: The loss on private labels: a class from logits and labels to a mean loss.
+        relabel: After each digest, weigh each private label against what the network now
+            believes, and revisit the outcome. For labels that may be wrong.
         pooled: Phase D.
         with_pooled: Let `fit` run phase D. The command `pooled` runs it in any case.
         with_control: Let `fit` run the control. The command `control` runs it in any case.
@@ -85,6 +91,7 @@ class FedMD(Method):
     temperature: float = 1.0
     revisit_first: bool = False
     loss: Blueprint | None = None
+    relabel: bool = False
     pooled: Plan = Plan(rounds=3, epochs=None, optimizer="Adam", lr=0.001)
     with_pooled: bool = False
     with_control: bool = False
@@ -148,6 +155,7 @@ class FedMD(Method):
                     DistillStudent, criterion=self.criterion, temperature=self.temperature
                 ),
                 revisit_first=self.revisit_first,
+                relabel=self.relabel,
             ),
             alone(
                 "control",
@@ -222,6 +230,7 @@ class Collaborate(Alone):
     weights: Mapping[str, float]
     student: Blueprint
     revisit_first: bool
+    relabel: bool
 
     def round(self, server: Server, state: NoState) -> NoState:
         clients = server.choose(self.plan.participation)
@@ -247,25 +256,32 @@ class Collaborate(Alone):
 
     def score(self, client: Client, message: Message) -> Message:
         own = self.own(client)
-        quality = (client.load() or {}).get("quality", 1.0)
         if self.revisit_first:
             self.supervise(own)
-            own.save(quality=quality)
+            own.save()
         logits = client.predict(own.network, self._aligned(client, message))
-        is_asked = self.consensus.weights == "quality"
-        return Message({"logits": logits}, {"quality": quality} if is_asked else {})
+        quality = {"quality": own.notes.get("quality", 1.0)}
+        return Message({"logits": logits}, quality if self.consensus.weights == "quality" else {})
 
     def learn(self, client: Client, message: Message) -> None:
         own, consensus = self.own(client), message.tensors["consensus"].cpu()
         own.train("digest", self.student, self._aligned(client, message).with_targets(consensus))
-        quality = 1.0
-        if self.consensus.weights == "quality":
-            beliefs = class_logits(client, own.network, client.train).softmax(1)
-            quality = float(beliefs.gather(1, client.train.labels[:, None]).mean())
-            client.report("quality", quality, 1)
+        if self.relabel or self.consensus.weights == "quality":
+            self._doubt(own, consensus)
         if not self.revisit_first:
             self.supervise(own)
-        own.save(quality=quality)
+        own.save()
+
+    def _doubt(self, own: OwnNetwork, consensus: Tensor) -> None:
+        """Right after a digest, a network speaks most for the others, and least for its labels."""
+        client, labels = own.client, own.client.train.labels
+        logits = class_logits(client, own.network, client.train)
+        if self.consensus.weights == "quality":
+            own.notes["quality"] = float(logits.softmax(1).gather(1, labels[:, None]).mean())
+            client.report("quality", own.notes["quality"], 1)
+        if self.relabel:
+            own.notes["soft_labels"] = soft = soft_labels(logits, labels, consensus)
+            client.report("relabelled", (soft.argmax(1) != labels).sum(), len(labels))
 
     def _aligned(self, client: Client, message: Message) -> Samples:
         assert client.public is not None
@@ -279,3 +295,16 @@ class Collaborate(Alone):
 
 def _outputs(description: Description) -> int:
     return description.num_classes + len(description.public_classes)
+
+
+def soft_labels(logits: Tensor, labels: Tensor, consensus: Tensor) -> Tensor:
+    """P(true | x, label) for a client's samples, over all outputs, after it digested a consensus.
+
+    The digest also teaches which classes the public samples happen to resemble. That bias is taken
+    out first, or whole classes would be relabelled.
+    """
+    classes = logits.shape[1]
+    logits = logits - consensus[:, :classes].mean(0)
+    rate = min(DOUBT * disputed_share(logits, labels), MOST_DOUBT * (1 - 1 / classes))
+    belief = posterior(logits, even_columns(labels, classes, rate)).float()
+    return nn.functional.pad(belief, (0, consensus.shape[1] - classes))

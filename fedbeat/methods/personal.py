@@ -78,7 +78,7 @@ class Learner:
 
 
 class OwnNetwork:
-    """A client's network and optimiser states during one visit."""
+    """A client's network during one visit, with its optimisers and the stage's `notes`."""
 
     def __init__(
         self, client: Client, learner: Learner, after: str | None, resume: bool = True
@@ -87,6 +87,7 @@ class OwnNetwork:
         current = client.load() if resume else None
         saved = current or (client.load(after) if after else None)
         self._optimizers = dict(current["optimizers"]) if current else {}
+        self.notes: dict[str, Any] = current["notes"] if current else {}
         if saved is None:
             keys = (client.seed, client.name) if learner.own_start else (client.seed,)
             self.network = initial(self._build, client.description, *keys)
@@ -102,14 +103,14 @@ class OwnNetwork:
         optimizer = self.client.fit(wrapped, samples, plan, self._optimizers.get(step))
         self._optimizers[step] = optimizer.state_dict()["state"]
 
-    def save(self, with_optimizers: bool = True, **more: Any) -> None:
+    def save(self, is_final: bool = False) -> None:
         """Saved as a checkpoint that `NoisyClassifier` and `DistillStudent` both load."""
         self.client.save(
             {
                 "state_dict": NoisyClassifier(self.network).state_dict(),
                 "hyper_parameters": {"network": plain(self.learner.network)},
-                "optimizers": self._optimizers if with_optimizers else {},
-                **more,
+                "optimizers": {} if is_final else self._optimizers,
+                "notes": {} if is_final else self.notes,
             }
         )
 
@@ -179,6 +180,8 @@ class Alone(Stage[NoState]):
 
     def supervise(self, own: OwnNetwork) -> None:
         samples: Samples = getattr(own.client, self.data)
+        if "soft_labels" in own.notes:
+            samples = samples.with_targets(own.notes["soft_labels"])
         if samples.targets:  # Public data may have no labels.
             own.train("train", Blueprint(NoisyClassifier, loss=self.loss), samples)
 
@@ -188,7 +191,16 @@ class Alone(Stage[NoState]):
         own.save()
 
     def test(self, client: Client, message: Message) -> None:
-        network = self.own(client).network
+        self._report(client, self.own(client).network)
+
+    def hand_over(self, client: Client, message: Message) -> None:
+        """Give every client a checkpoint in this stage, even one that missed all its rounds."""
+        own = self.own(client)
+        own.save(is_final=True)
+        report_holdout_by_class(client, own.network)
+        self._report(client, own.network)
+
+    def _report(self, client: Client, network: nn.Module) -> None:
         if client.shared_test:
             report_test(client, network, client.shared_test, by_class=client.round > self.rounds)
         for name, samples in (
@@ -197,10 +209,3 @@ class Alone(Stage[NoState]):
         ):
             if samples:
                 report_agreement(client, name, network, samples)
-
-    def hand_over(self, client: Client, message: Message) -> None:
-        """Give every client a checkpoint in this stage, even one that missed all its rounds."""
-        own = self.own(client)
-        own.save(with_optimizers=False)
-        report_holdout_by_class(client, own.network)
-        self.test(client, message)

@@ -9,7 +9,7 @@ from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 
 
 class NoisyClassifier(Classifier):
-    """Fits batches of `(x, noisy_label)`.
+    """Fits batches of `(x, noisy_label)`. A label may also be a row of probabilities.
 
     Args:
         network: Maps a batch to logits.
@@ -36,7 +36,7 @@ class NoisyClassifier(Classifier):
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, noisy_label = batch
-        loss = self.loss(self(x), noisy_label.long())
+        loss = self.loss(self(x), noisy_label if noisy_label.ndim == 2 else noisy_label.long())
         self.log("loss", loss)
         if self.proximal:
             pairs = zip(self.parameters(), self._anchor, strict=True)

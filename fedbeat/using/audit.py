@@ -17,10 +17,10 @@ from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.files import write_csv
+from fedbeat.modules.beliefs import disputed_share, even_columns, posterior
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.run import Run
-from fedbeat.using.beliefs import even_columns, posterior
 from fedbeat.using.trained import Trained
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, lis
         elif estimator is not None:
             log_columns = trained.outputs(estimator.log_columns, samples)
         else:
-            log_columns = even_columns(logits, labels)
+            log_columns = even_columns(labels, len(classes), disputed_share(logits, labels))
         belief = posterior(logits, log_columns)
         scores = belief.scatter(1, labels[:, None], 0).sum(1)
         columns = (each.tolist() for each in (samples.rows, labels, belief.argmax(1), scores))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.methods.fedmd import soft_labels
 from tests.published import write_glove, write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, small_fedmd, weights
 
@@ -221,3 +222,28 @@ def test_the_consensus_can_weigh_clients_by_their_quality():
     total = sum(quality[c] ** 4 * reply.tensors["logits"] for c, reply in replies.items())
     consensus = tap.of("collaborate", "learn")[-1][1].tensors["consensus"]
     torch.testing.assert_close(consensus, total / sum(each**4 for each in quality.values()))
+
+
+def test_soft_labels_weigh_a_label_against_the_belief_without_the_digests_bias():
+    believed, labels = torch.tensor([0] * 5 + [1] * 5), torch.tensor([1] + [0] * 4 + [1] * 5)
+    bias = torch.tensor([5.0, 0.0, -3.0])  # The third class is the public data's alone.
+    logits = torch.tensor([[0.9, 0.1], [0.1, 0.9]])[believed].log() + bias[:2]
+    # One label in ten is disputed, so two in ten are taken to be wrong.
+    expected = torch.tensor([[0.9 * 0.2, 0.1 * 0.8, 0], [0.9 * 0.8, 0.1 * 0.2, 0]])
+    soft = soft_labels(logits, labels, bias.expand(4, 3))
+    torch.testing.assert_close(soft[:2], expected / expected.sum(1, keepdim=True))
+
+
+@pytest.mark.parametrize("revisit_first", [False, True])
+def test_relabelling_rescues_a_noisy_client_and_spares_the_others(revisit_first):
+    steps = fb.Plan(rounds=2, epochs=10, optimizer="Adam", lr=0.003)
+    data = replace(DIGITS, noise=fb.Symmetric(0.6, clients=[0]), public_share=0.3)
+    options = {"public": steps, "collaborate": steps, "revisit_first": revisit_first}
+    plain, relabelled = (
+        fit(small_fedmd(relabel=each, participants=[], **options), data, "MLP").details(
+            "collaborate"
+        )["clients"]
+        for each in (False, True)
+    )
+    assert relabelled["0"]["test_accuracy"] > plain["0"]["test_accuracy"] + 0.05
+    assert relabelled["0"]["relabelled"] > 0.2 and relabelled["1"]["relabelled"] < 0.1

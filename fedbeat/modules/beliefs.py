@@ -9,9 +9,12 @@ def posterior(logits: Tensor, log_columns: Tensor) -> Tensor:
     return (logits.double() + log_columns).softmax(1)
 
 
-def even_columns(logits: Tensor, labels: Tensor) -> Tensor:
-    """log T[:, noisy], [N, C], if labels go wrong evenly, as often as the logits dispute them."""
-    classes = logits.shape[1]
-    rate = (logits.argmax(1) != labels).float().mean().clamp(0.01, 1 - 1 / classes)
+def disputed_share(logits: Tensor, labels: Tensor) -> float:
+    return float((logits.argmax(1) != labels).float().mean())
+
+
+def even_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
+    """log T[:, noisy], [N, C], if labels go wrong evenly: at this rate, from 1% up to chance."""
+    rate = min(max(rate, 0.01), 1 - 1 / classes)
     is_label = torch.nn.functional.one_hot(labels, classes).bool()
     return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()
