@@ -41,6 +41,9 @@ BALANCE_STEPS, BALANCE_TOLERANCE = 20, 0.01
 # Shares are taken at this inverse temperature: nearly by the top class, but smoothly.
 BALANCE_SHARPNESS = 4.0
 MOST_SHARPNESS = 3.0
+# However much is memorised, a label stays this many times as likely to name its own class as to
+# name a typical other one. With few classes, the labels would otherwise soon count for nothing.
+LEAST_LEAD = math.e
 LEAST_WORTH = 0.01
 # A share is measured as if so many more samples had come out as expected.
 PRIOR_SAMPLES = 10
@@ -224,12 +227,12 @@ class Joint(Averaging):
 
     def _own_transition(self, client: Client, message: Message) -> Tensor:
         """The common T, less sure of labels by the memorising, and by the client's own record."""
-        transition, shift = message.group("table")["values"].cpu(), -message.scalars["gap"]
+        common, scalars = message.group("table")["values"].cpu(), message.scalars
+        transition = with_odds(common, -scalars["gap"], LEAST_LEAD)
         if own := client.load():
-            shift += _odds_against(
-                own["agreement"], len(client.train), message.scalars["agreement"]
-            )
-        return with_odds(transition, shift)
+            shift = _odds_against(own["agreement"], len(client.train), scalars["agreement"])
+            return with_odds(transition, shift)
+        return transition
 
 
 def _odds_against(measured: float, count: float, expected: float) -> float:

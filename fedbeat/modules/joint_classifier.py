@@ -30,20 +30,28 @@ def transition_of(counts: Tensor) -> Tensor:
     return right * identity + (1 - right) * wrong / wrong.sum(1, keepdim=True)
 
 
-def with_odds(transition: Tensor, shift: float) -> Tensor:
-    """Add `shift` to each row's log-odds that a label is right, down to chance at most."""
+def with_odds(transition: Tensor, shift: float, least_lead: float = 1.0) -> Tensor:
+    """Add `shift` to each row's log-odds that a label is right.
+
+    A diagonal entry falls no further than to `least_lead` times the mean of its row's others.
+    """
     right = transition.diagonal()
-    chance = (1 - right) / (len(right) - 1)
-    shifted = transition.diagonal_scatter(torch.maximum(right * math.exp(shift), chance))
+    floor = torch.minimum(right, least_lead * (1 - right) / (len(right) - 1))
+    shifted = transition.diagonal_scatter(torch.maximum(right * math.exp(shift), floor))
     return shifted / shifted.sum(1, keepdim=True)
 
 
 def sharpened_loss(logits: Tensor, log_columns: Tensor, sharpness: float) -> Tensor:
-    """The mean of −(1/β) · log Σᵢ (f(x)ᵢ · T[i, noisy])^β. At β = 1 it is forward correction.
+    """The mean of −(1/β) · log Σᵢ (f(x)ᵢ · T[i, noisy])^β / (C · mᵢ)^(β − 1).
 
-    Its gradient is that of a cross-entropy towards the posterior raised to the power β.
+    Its gradient is that of a cross-entropy towards the posterior raised to the power β. At β = 1 it
+    is forward correction. mᵢ is the batch's mean of f(x)ᵢ, held constant: without it, the power
+    would also sharpen the classes' shares, until the smaller classes vanish.
     """
-    return -(sharpness * (logits.log_softmax(1) + log_columns)).logsumexp(1).mean() / sharpness
+    log_beliefs = logits.log_softmax(1)
+    log_shares = log_beliefs.detach().logsumexp(0) + math.log(logits.shape[1] / len(logits))
+    terms = sharpness * (log_beliefs + log_columns) - (sharpness - 1) * log_shares
+    return -terms.logsumexp(1).mean() / sharpness
 
 
 class JointClassifier(Classifier):

@@ -44,12 +44,26 @@ def test_shifting_the_odds_keeps_the_wrong_labels_in_proportion():
     )
 
 
+@pytest.mark.parametrize(("least_lead", "expected"), [(1, [0.5, 0.5]), (3, [0.75, 0.6])])
+def test_the_odds_fall_to_a_floor_that_never_raises_them(least_lead, expected):
+    lowered = with_odds(torch.tensor([[0.9, 0.1], [0.4, 0.6]]), -10, least_lead)
+    assert lowered.diagonal().tolist() == pytest.approx(expected)
+
+
+def test_sharpening_does_not_favour_the_larger_class():
+    logits = torch.tensor([[0.8, 0.2]] * 4).log().requires_grad_()
+    (gradient,) = torch.autograd.grad(sharpened_loss(logits, torch.zeros(4, 2), 3.0), logits)
+    torch.testing.assert_close(gradient, torch.zeros(4, 2))
+
+
 @pytest.mark.parametrize("sharpness", [1.0, 2.5])
 def test_the_loss_pulls_towards_the_sharpened_posterior(sharpness):
     random = torch.Generator().manual_seed(0)
     logits, columns = torch.randn(2, 5, 4, generator=random)
     loss = sharpened_loss(logits.requires_grad_(), columns, sharpness)
-    target = (sharpness * (logits.detach() + columns)).softmax(1)
+    beliefs = logits.detach().softmax(1)
+    target = (beliefs * columns.exp()) ** sharpness / beliefs.mean(0) ** (sharpness - 1)
+    target /= target.sum(1, keepdim=True)
     expected = torch.autograd.grad(cross_entropy(logits, target), logits)
     torch.testing.assert_close(torch.autograd.grad(loss, logits), expected)
     assert torch.isclose(loss, forward_corrected_loss(logits, columns)) == (sharpness == 1)
