@@ -113,12 +113,6 @@ class Experiment(LightningCLI):
         self.parts = built.method, built.data, network and _blueprint(network)
 
     @property
-    def names_method(self) -> bool:
-        """Whether a flag or a config chose the method, or any of its options."""
-        is_default = self.parts[0] == getattr(fedbeat, self._default_method)()
-        return not is_default or any(each.startswith("--method") for each in self._arguments)
-
-    @property
     def trainer_options(self) -> dict[str, Any]:
         """For `make_trainer`. Unlike a trainer with its loggers, they can go to another process."""
         return self.config.trainer.as_dict()

@@ -7,14 +7,11 @@ from pathlib import Path
 from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS
-from fedbeat.data.federated import FederatedData
 from fedbeat.data.loading import load
 from fedbeat.data.overview import overview
-from fedbeat.data.reading import read
 from fedbeat.errors import require
 from fedbeat.federation.job import describe
 from fedbeat.federation.trainer import new_run_dir
-from fedbeat.methods.gce import GCE
 from fedbeat.results.tables import print_figures, print_run
 
 
@@ -36,8 +33,6 @@ def _fit(command: str, arguments: list[str]) -> None:
         description=f"{summary} `--method.help NAME` lists a method's options, such as FedBeat's.",
     )
     method, data, network = experiment.parts
-    if command == "fit" and not experiment.names_method and _is_plain_text(data):
-        method = GCE()  # On words without an encoder it measures better than JointTransition.
     config, again = experiment.config, ["fedbeat", command, *arguments]
     if config.run_dir is None:
         config.run_dir = str(new_run_dir(method))
@@ -57,10 +52,6 @@ def _fit(command: str, arguments: list[str]) -> None:
         raise KeyboardInterrupt(how) from None
     if experiment.trainer.fabric.is_global_zero:
         print_run(run)
-
-
-def _is_plain_text(data: FederatedData) -> bool:
-    return not data.encoder and read(data.source, data.root, data.layout).is_text
 
 
 def _inspect(arguments: list[str]) -> None:

@@ -39,21 +39,14 @@ def test_inspect_and_fit_say_what_was_understood(cli):
     assert "held-out agreement" in printed and "test accuracy" not in printed
 
 
-@pytest.mark.parametrize(
-    ("write", "flags", "expected"),
-    [
-        (write_patients, "", "JointTransition"),
-        (write_reviews, "", "GCE"),
-        (write_reviews, " --method JointTransition", "JointTransition"),
-    ],
-)
-def test_the_default_method_suits_the_kind_of_input(cli, monkeypatch, write, flags, expected):
+@pytest.mark.parametrize("write", [write_patients, write_reviews])
+def test_the_default_method_is_joint_transition(cli, monkeypatch, write):
     def refuse(self, method, *_, **__):
         raise fb.UserError(type(method).__name__)
 
     write("d.csv")
     monkeypatch.setattr(fb.FederatedTrainer, "fit", refuse)
-    assert cli(f"fit --data.source d.csv{flags}")[2] == f"error: {expected}\n"
+    assert cli("fit --data.source d.csv")[2] == "error: JointTransition\n"
 
 
 def test_recall_f1_and_calibration_are_those_of_the_libraries(sites):
