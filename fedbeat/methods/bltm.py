@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.errors import require, require_between
@@ -105,12 +102,12 @@ class CorrectAlone(Alone):
         return "warmup", "estimate"
 
     def train(self, client: Client, message: Message) -> None:
-        own, estimated, saved = self.own(client), client.load("estimate"), client.load()
+        own, estimated = self.own(client), client.load("estimate")
         assert estimated is not None
         classes, optimizer = client.description.num_classes, self.plan.optimizer_blueprint()
         module = RevisedClassifier(own.network, optimizer, num_classes=classes)
-        revision: Tensor = saved["revision"] if saved else torch.zeros(classes, classes)
-        module.revision.data.copy_(revision)
+        module.revision.data.copy_(own.notes.get("revision", 0))
         samples = client.train.with_targets(client.train.labels, estimated["transitions"])
         client.fit(module, samples, self.plan)
-        own.save(revision=module.revision.data)
+        own.notes["revision"] = module.revision.data
+        own.save()
