@@ -63,6 +63,8 @@ class JointTransition(Method):
             how far its labels beat chance.
         caution: How strongly to resist memorising, which shows as a gap between the agreement
             with trained and with held-out labels. 0 turns it off.
+        annealing: By how much the sharpness β rises over the joint rounds, so that samples which
+            lie between two classes come to take a side. 0 turns it off.
     """
 
     warmup: Plan = Plan(rounds=6, epochs=None, optimizer="Adam", lr=0.001)
@@ -70,10 +72,12 @@ class JointTransition(Method):
     tilt: float = 1.0
     by_client: bool = True
     caution: float = 2.0
+    annealing: float = 1.0
 
     def __post_init__(self) -> None:
         require_between("method.tilt", self.tilt, 0, 10)
         require_between("method.caution", self.caution, 0, 10)
+        require_between("method.annealing", self.annealing, 0, 10)
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         network = network_for(description, network)
@@ -82,7 +86,13 @@ class JointTransition(Method):
             Averaging("warmup", self.warmup, noisy),
             Balance("balance", noisy, self.tilt),
             Joint(
-                "joint", self.joint, joint, "warmup", by_client=self.by_client, caution=self.caution
+                "joint",
+                self.joint,
+                joint,
+                after="warmup",
+                by_client=self.by_client,
+                caution=self.caution,
+                annealing=self.annealing,
             ),
         ]
 
@@ -150,6 +160,7 @@ class Counted(GlobalModel):
 class Joint(Averaging):
     by_client: bool
     caution: float
+    annealing: float
 
     state_type = Counted
 
@@ -210,7 +221,7 @@ class Joint(Averaging):
         module.transition = self._own_transition(client, message).to(
             next(module.parameters()).device
         )
-        module.sharpness = min(1 + self.caution * message.scalars["gap"], MOST_SHARPNESS)
+        module.sharpness = self._sharpness(client.round, message.scalars["gap"])
         module.to_count = len(client.train)  # One pass. Later ones have seen these very labels.
         client.fit(module, client.train, self.plan)
         counts = cast(Tensor, module.counts)
@@ -224,6 +235,11 @@ class Joint(Averaging):
         transition = self._own_transition(client, message)
         client.save({"transition": transition})
         report_table(client, transition)
+
+    def _sharpness(self, round: int, gap: float) -> float:
+        """β rises with the rounds: taking sides early would lock in a weak classifier's errors."""
+        progress = (round - 1) / self.rounds
+        return min(1 + self.annealing * progress + self.caution * gap, MOST_SHARPNESS)
 
     def _own_transition(self, client: Client, message: Message) -> Tensor:
         """The common T, less sure of labels by the memorising, and by the client's own record."""

@@ -122,3 +122,20 @@ def test_the_weights_are_the_same_after_a_kill_and_on_two_workers(sites, moment)
     parts = fb.JointTransition(plan, plan), fb.FederatedData(**sites)
     killed(lambda callbacks: fit(*parts, callbacks=callbacks, run_dir="cut"), *moment)
     assert_same_weights(fit(*parts, run_dir="cut"), fit(*parts, trainer={"devices": 2}))
+
+
+@pytest.mark.parametrize(
+    ("annealing", "expected"), [(0, [1, 1, 1, 1]), (1, [1, 1.25, 1.5, 1.75]), (6, [1, 2.5, 3, 3])]
+)
+def test_the_sharpness_rises_with_the_rounds_up_to_a_limit(monkeypatch, annealing, expected):
+    seen = []
+
+    def spy(logits, log_columns, sharpness):
+        seen.append(sharpness)
+        return sharpened_loss(logits, log_columns, sharpness)
+
+    monkeypatch.setattr("fedbeat.modules.joint_classifier.sharpened_loss", spy)
+    plan = fb.Plan(rounds=4, max_steps=1)
+    method = fb.JointTransition(plan, plan, caution=0, annealing=annealing)
+    fit(method, blobs(np.eye(2), count=90), LINEAR)
+    assert seen[::3] == expected  # One step at each of three clients.
