@@ -105,6 +105,7 @@ def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federat
     assert fb.report("coordinator", "east", output="report.html").exists()
 
 
+@pytest.mark.slow
 def test_fedmd_equals_the_simulation_although_the_coordinator_is_killed(federation):
     plans = dict.fromkeys(("public", "private"), ONE_ROUND)
     method = small_fedmd(participants=[], collaborate=fb.Plan(rounds=3), **plans)
