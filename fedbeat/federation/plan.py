@@ -71,9 +71,13 @@ class Plan:
         steps = math.ceil(fmean(description.sizes.values()) / self.batch_size)
         return min(max(round(25 / steps), 1), 10)
 
+    def progress(self, round: int) -> float:
+        """The share of the rounds that is done when a round begins, counted from 1."""
+        return min(round - 1, self.rounds - 1) / self.rounds
+
     def lr_factor(self, round: int) -> float:
         """What the learning rate is multiplied by in a round, counted from 1."""
-        return _SCHEDULES[self.schedule](min(round - 1, self.rounds - 1) / self.rounds)
+        return _SCHEDULES[self.schedule](self.progress(round))
 
 
 _SCHEDULES = {

@@ -238,7 +238,7 @@ class Joint(Averaging):
 
     def _sharpness(self, round: int, gap: float) -> float:
         """β rises with the rounds: taking sides early would lock in a weak classifier's errors."""
-        progress = (round - 1) / self.rounds
+        progress = self.plan.progress(round)
         return min(1 + self.annealing * progress + self.caution * gap, MOST_SHARPNESS)
 
     def _own_transition(self, client: Client, message: Message) -> Tensor:
