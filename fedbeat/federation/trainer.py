@@ -170,9 +170,9 @@ class FederatedTrainer:
 
 
 def new_run_dir(method: Method) -> Path:
-    """A name under `runs/` that no other run has."""
+    """A name under `runs/` that no other run has, though a job array starts many in one second."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
-    return Path("runs") / f"{type(method).__name__.lower()}-{stamp}-{os.urandom(2).hex()}"
+    return Path("runs") / f"{type(method).__name__.lower()}-{stamp}-{os.urandom(6).hex()}"
 
 
 def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[Stage[Any]]:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.federation import trainer
 from fedbeat.federation.folder import locked
 from tests.runs import (
     Wiretap,
@@ -178,3 +179,8 @@ def test_any_text_can_name_a_client(sites, tmp_path):
     assert len({path.name.lower() for path in Path("run/extract/clients").iterdir()}) == 5
     assert all(f"client/{name}/loss" in run.metrics[0] for name in names)
     assert not (tmp_path / "run" / "up").exists()
+
+
+def test_runs_that_start_in_the_same_second_get_folders_of_their_own(monkeypatch):
+    monkeypatch.setattr(trainer.time, "strftime", lambda _: "noon")
+    assert len({trainer.new_run_dir(fb.FedAvg()) for _ in range(5000)}) == 5000
