@@ -63,9 +63,9 @@ class _Lane:
     def get(self) -> Message:
         note = self.receiver.recv_bytes()
         slot, size = _NOTE.unpack_from(note)
-        body = self._view(slot, size).clone()
+        message = unpack(note[_NOTE.size :], self._view(slot, size))
         self.receiver.send_bytes(bytes([slot]))
-        return unpack(note[_NOTE.size :], body)
+        return message
 
     def close(self) -> None:
         self.sender.close()

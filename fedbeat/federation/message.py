@@ -42,9 +42,8 @@ def pack(message: Message, room: Callable[[int], Tensor] | None = None) -> tuple
     tensors = message.tensors
     layout = [[name, str(each.dtype), each.shape] for name, each in tensors.items()]
     header = json.dumps([layout, message.scalars]).encode()
-    # Widest elements first, so that each tensor starts at a multiple of its element size.
-    ordered = sorted(tensors.values(), key=lambda each: -each.itemsize)
-    parts = [each.contiguous().view(-1).view(torch.uint8) for each in ordered if each.numel()]
+    filled = (each for each in tensors.values() if each.numel())
+    parts = [each.contiguous().view(-1).view(torch.uint8) for each in filled]
     if not parts:
         return header, torch.empty(0, dtype=torch.uint8)
     if len({part.device for part in parts}) > 1:
@@ -53,13 +52,14 @@ def pack(message: Message, room: Callable[[int], Tensor] | None = None) -> tuple
 
 
 def unpack(header: bytes, body: Tensor) -> Message:
+    """Each tensor gets memory of its own: `torch.save` refuses views of one buffer in two types."""
     layout, scalars = json.loads(header)
-    tensors, start = {}, 0
-    for name, dtype, shape in sorted(layout, key=lambda entry: -_DTYPES[entry[1]].itemsize):
-        end = start + torch.Size(shape).numel() * _DTYPES[dtype].itemsize
-        values = body[start:end] if end > start else torch.empty(0, dtype=_DTYPES[dtype])
-        tensors[name], start = values.view(_DTYPES[dtype]).view(shape), end
-    return Message({name: tensors[name] for name, *_ in layout}, scalars)
+    sizes = [torch.Size(shape).numel() * _DTYPES[dtype].itemsize for _, dtype, shape in layout]
+    tensors = {
+        name: part.clone().view(_DTYPES[dtype]).view(shape)
+        for (name, dtype, shape), part in zip(layout, body.split(sizes), strict=True)
+    }
+    return Message(tensors, scalars)
 
 
 _DTYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}

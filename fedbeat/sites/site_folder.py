@@ -75,7 +75,6 @@ class SiteFolder:
     def keep_stage(
         self, stage: str, weights: Tensors, arguments: Any, details: Mapping[str, Any]
     ) -> None:
-        weights = checkpoints.snapshot(weights)  # They arrive as views of one buffer.
         module = {"state_dict": weights, "hyper_parameters": arguments} if arguments else {}
         write_json(self.path / stage / "figures.json", {**details, **STAMP})
         checkpoints.save(self.path / stage / "final.ckpt", module)

@@ -36,7 +36,7 @@ def from_records(content: RecordDict) -> Message:
     try:
         size: Any = content.config_records["sizes"]["body"]
         joined = content.array_records["bytes"]["all"].numpy()
-        message = unpack(joined[size:].tobytes(), torch.from_numpy(joined[:size].copy()))
+        message = unpack(joined[size:].tobytes(), torch.from_numpy(joined[:size]))
     except (KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError) as error:
         raise Garbled from error
     is_plain = all(

@@ -1,9 +1,13 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import fedbeat as fb
+from fedbeat.federation import checkpoints
 from fedbeat.federation.message import pack, unpack
 from fedbeat.federation.ranks import balance
 
@@ -60,6 +64,27 @@ def test_a_message_crosses_between_processes_unchanged():
     torch.testing.assert_close(arrived.tensors, tensors, rtol=0, atol=0)
     assert list(arrived.tensors) == list(tensors)
     assert arrived.scalars == {"names": ["é"], "x": 0.1}
+
+
+@pytest.mark.parametrize("tensors", [{}, {"nothing": torch.empty(0, 4)}])
+def test_a_message_without_values_crosses_too(tensors):
+    torch.testing.assert_close(unpack(*pack(fb.Message(tensors))).tensors, tensors)
+
+
+@pytest.mark.parametrize("shapes", [[[3]], [[1]], [[2], [-1, 2], [2]]])
+def test_a_header_must_account_for_each_byte_once(shapes):
+    layout = [[str(index), "torch.float32", shape] for index, shape in enumerate(shapes)]
+    with pytest.raises(RuntimeError, match="split"):
+        unpack(json.dumps([layout, {}]).encode(), torch.zeros(8, dtype=torch.uint8))
+
+
+def test_what_arrives_can_be_stored_and_a_part_brings_nothing_else_along():
+    sent = {"weight": torch.ones(1000), "bias": torch.ones(2), "counter": torch.tensor(3)}
+    arrived = unpack(*pack(fb.Message(sent))).tensors
+    checkpoints.save(Path("part.ckpt"), {name: arrived[name] for name in ("bias", "counter")})
+    stored = checkpoints.load(Path("part.ckpt"))
+    assert (stored["bias"].tolist(), stored["counter"]) == ([1, 1], 3)
+    assert stored["bias"].untyped_storage().nbytes() == 8
 
 
 def test_unequal_clients_are_balanced_over_workers():
