@@ -11,6 +11,7 @@ import numpy as np
 import yaml
 
 from fedbeat.data.reading import read
+from fedbeat.settings import plain
 from tests.runs import start
 
 NAMES = ("east", "north", "south")
@@ -28,6 +29,10 @@ def write_data():
         np.savez(f"{name}.npz", x=x[own], y=y[own], client=client[own])
     np.savez("test.npz", x=digits.x[-100:], y=digits.y[-100:])
     np.savez("public.npz", x=digits.x[400:500], y=digits.y[400:500])
+
+
+def config_of(method, **data):
+    return {"method": plain(method), "data": {"source": "unread.npz", **data}}
 
 
 class Federation:

@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.settings import plain
 from fedbeat.sites.keys import make_keys
 from tests.own import read_rows, write_patients, write_rows
 from tests.runs import (
@@ -24,7 +23,7 @@ from tests.runs import (
     start,
     weights,
 )
-from tests.sites.federations import NAMES, Federation, write_data
+from tests.sites.federations import NAMES, config_of
 
 ONE_ROUND = fb.Plan(rounds=1, batch_size=16, lr=0.03)
 # A coordinator whose bundle writes a file wherever it is installed and loaded.
@@ -52,19 +51,6 @@ def faulty(self, client, message):
 faulty.__name__, fb.Averaging.train = "train", faulty
 cli.main()
 """
-
-
-@pytest.fixture
-def federation():
-    write_data()
-    federation = Federation()
-    yield federation
-    for name in federation.processes:
-        federation.kill(name)
-
-
-def config_of(method, **data):
-    return {"method": plain(method), "data": {"source": "unread.npz", **data}}
 
 
 def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federation):
@@ -159,6 +145,27 @@ def test_a_site_that_is_killed_in_each_stage_is_left_out_and_comes_back(federati
     assert "correct, round 25" in federation.said("east")
     assert fb.Run("east").checkpoint("extract", "east").exists()
     assert_same_weights("east", "coordinator")
+
+
+@pytest.mark.slow
+def test_a_site_that_misses_a_whole_phase_of_fedmd_goes_on_with_its_own_network(federation):
+    plans = {"public": fb.Plan(rounds=15), "private": ONE_ROUND, "collaborate": fb.Plan(rounds=25)}
+    config = config_of(small_fedmd(participants=[], **plans), public="public.npz")
+    federation.serve(config, "--sites", 3, "--timeout", 10)
+    for name in NAMES:
+        federation.join(name)
+    federation.until("east", "public, round 3")
+    federation.kill("east")
+    federation.until("coordinator", "collaborate 1/25")
+    federation.join("east")
+    federation.finish()
+    assert "collaborate, round 25" in federation.said("east")
+    public, private, last = (
+        torch.load(fb.Run("east").checkpoint(stage, "east"))["state_dict"] for stage in plans
+    )
+    torch.testing.assert_close(private, public, rtol=0, atol=0)
+    assert not all(map(torch.equal, last.values(), private.values()))
+    assert len(fb.Predictor("east")("test.npz")) == 100
 
 
 @pytest.mark.slow

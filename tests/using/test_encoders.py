@@ -1,8 +1,3 @@
-"""With tiny models that are built here, and saved as the hubs would serve them."""
-
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -11,44 +6,11 @@ from safetensors.torch import load_file, save_file
 import fedbeat as fb
 from fedbeat import encoders
 from fedbeat.data.loading import load
-from tests.own import WORDS, write_photos, write_reviews
+from tests.own import write_photos
+from tests.pretrained import bert, resnet, vit
 from tests.runs import fit
 
 PLAN = fb.Plan(rounds=1, max_steps=1, optimizer="Adam", lr=0.01)
-SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-
-
-def bert():
-    import transformers
-
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS["good"], *WORDS["bad"]]
-    config = transformers.BertConfig(vocab_size=len(words), intermediate_size=8, **SIZES)
-    transformers.BertModel(config).save_pretrained("model")
-    transformers.BertTokenizer({w: i for i, w in enumerate(words)}).save_pretrained("model")
-    write_reviews("data.csv")
-    return "data.csv"
-
-
-def vit():
-    import transformers
-
-    config = transformers.ViTConfig(image_size=16, patch_size=8, intermediate_size=8, **SIZES)
-    transformers.ViTModel(config).save_pretrained("model")
-    transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained("model")
-    write_photos("data")
-    return "data"
-
-
-def resnet():
-    import timm
-
-    Path("model").mkdir()
-    save_file(timm.create_model("test_resnet").state_dict(), "model/model.safetensors")
-    scaling = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "classifier": "fc"}
-    config = {"architecture": "test_resnet", "pretrained_cfg": scaling}
-    Path("model/config.json").write_text(json.dumps(config))
-    write_photos("data")
-    return "data"
 
 
 @pytest.fixture(autouse=True)
