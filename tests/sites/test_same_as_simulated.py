@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from tests.own import read_rows, write_photos, write_reviews, write_rows
+from tests.own import read_rows, write_photos, write_rows
 from tests.pretrained import bert, resnet
 from tests.runs import assert_same_weights, fit, weights
 from tests.sites.federations import NAMES, config_of
@@ -36,9 +36,7 @@ def test_a_baseline_with_private_state(federation, method):
 
 
 def reviews():
-    bert()
-    write_reviews("all.csv")
-    rows = [{**row, "client": NAMES[i % 3]} for i, row in enumerate(read_rows("all.csv"))]
+    rows = [{**row, "client": NAMES[i % 3]} for i, row in enumerate(read_rows(bert()))]
     write_rows("all.csv", rows)
     for name in NAMES:
         write_rows(f"{name}.csv", [row for row in rows if row["client"] == name])
