@@ -12,8 +12,9 @@ from typing import Any
 import yaml
 
 from fedbeat.errors import UserError, require
+from fedbeat.results.upgrades import upgraded_details
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Run:
@@ -85,7 +86,7 @@ class Run:
 
     def details(self, stage: str) -> dict[str, Any]:
         """A finished stage's `settings`, and its figures: `overall`, `clients` and `arrays`."""
-        return self._stamped(f"{stage}/figures.json", json.loads)
+        return upgraded_details(self._stamped(f"{stage}/figures.json", json.loads))
 
     def checkpoint(self, stage: str, client: str | None = None) -> Path:
         """The `final.ckpt` of a stage, or of one client in it."""

@@ -1,0 +1,10 @@
+"""Files of earlier formats, as today's code expects them. Only what is in memory changes."""
+
+from typing import Any
+
+
+def upgraded_details(details: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 did not record what a stage hands over."""
+    settings = details["settings"]
+    trains_estimator = "fedbeat.TransitionEstimator" in str(settings.get("module"))
+    return {"hands_over": "estimator" if trains_estimator else "classifier", **details}
