@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections.abc import Mapping
-from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,6 @@ from fedbeat.sites.address import DEFAULT_ADDRESS, Address
 if TYPE_CHECKING:
     from fedbeat.blueprint import Blueprint
     from fedbeat.federation.stage import Method
-
-FLOWER = "1.42."
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -59,23 +57,17 @@ def main(command: str, arguments: list[str]) -> None:
     given, rest = parser.parse_known_args(arguments)
     given.address = Address.parse(given.address)
     given.address.require_protection(given.keys is not None, given.insecure)
-    _require_flower()
+    _require_extra()
     (_serve if command == "serve" else _join)(given, rest)
 
 
-def _require_flower() -> None:
-    try:
-        installed = version("flwr")
-    except PackageNotFoundError:
-        installed = "none"
-    require(
-        installed.startswith(FLOWER),
-        f"This needs Flower {FLOWER}x, and finds {installed}: pip install 'fedbeat[sites]'.",
-    )
+def _require_extra() -> None:
+    missing = [name for name in ("cryptography", "websockets") if not find_spec(name)]
+    require(not missing, f"This needs {' and '.join(missing)}: pip install 'fedbeat[sites]'.")
 
 
 def _keys(given: argparse.Namespace) -> None:
-    _require_flower()
+    _require_extra()
     from fedbeat.sites.keys import COORDINATOR, make_keys
 
     make_keys(given.output, given.sites, given.host)
@@ -139,7 +131,7 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
                 _built,
             )
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
-                attend(site, given.address, given.keys, path / "flower")
+                attend(site, given.address, given.keys)
     print(f"The run is done. Site {name} has the model in {path}")
 
 

@@ -21,8 +21,8 @@ from fedbeat.federation.message import Message
 from fedbeat.files import write_json
 from fedbeat.results.run import FORMAT_VERSION, read_stamped
 from fedbeat.settings import plain
-from fedbeat.sites.link import Link, Refused, Silence, in_thread
-from fedbeat.sites.roster import Member, Roster
+from fedbeat.sites.link import Refused, Silence, in_thread
+from fedbeat.sites.roster import Member, Roster, ask, dismiss
 from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes
 
 log = logging.getLogger(__name__)
@@ -41,14 +41,14 @@ class Admission:
     """
 
     def __init__(
-        self, link: Link, config: Mapping[str, Any], data: FederatedData, count: int, is_new: bool
+        self, config: Mapping[str, Any], data: FederatedData, count: int, is_new: bool
     ) -> None:
         self._config, self._data, self._count = config, data, count
         self._is_new = is_new
         self._waiting: dict[str, Member] = {}
         self._full, self._open, self._lock = threading.Event(), threading.Event(), threading.Lock()
         self.record: dict[str, Any] = {}
-        self.roster = Roster(link, self._admit)
+        self.roster = Roster(self._admit)
 
     def gather(self, check: Callable[[dict[str, Any]], object]) -> None:
         """Wait for all sites, and have them agree. A mismatch sends every one away.
@@ -63,7 +63,7 @@ class Admission:
                 log.warning("A site has gone before the start. Waiting for it again.")
             except UserError as error:
                 nodes = [member.node for member in self._waiting.values()]
-                self.roster.dismiss(nodes, f"The coordinator stopped: {error}")
+                dismiss(nodes, f"The coordinator stopped: {error}")
                 raise
 
     def _agree(self, check: Callable[[dict[str, Any]], object]) -> None:
@@ -98,7 +98,7 @@ class Admission:
     def _admit(self, member: Member) -> None:
         with self._lock:
             rival = self._waiting.get(member.name)
-            if rival and rival.token != member.token:
+            if rival and rival.node.is_open and rival.token != member.token:
                 raise Refused("has the name of another site. Give each its own --name.")
             if self._is_new and not self._open.is_set() and (rival or not self._full.is_set()):
                 self._waiting[member.name] = member
@@ -128,7 +128,7 @@ class Admission:
                 raise Refused(f"needs its own copy of {self._data.public}, as --data.public.")
             terms["public"] = path.name
             tensors["public"] = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
-        reply = self.roster.ask(member.node, "describe", Message(tensors, terms)).scalars
+        reply = ask(member.node, "describe", Message(tensors, terms)).scalars
         if not _is_sound(reply):
             raise Refused("claims an impossible sample count, or statistics that are not finite.")
         return reply
@@ -136,7 +136,7 @@ class Admission:
     def _brief(self, member: Member) -> None:
         terms = {name: self._config[name] for name in ("method", "network", "trainer")}
         terms |= {name: self.record[name] for name in ("id", "description")}
-        self.roster.ask(member.node, "brief", Message(scalars=terms))
+        ask(member.node, "brief", Message(scalars=terms))
 
     def _of_all(
         self, members: Mapping[str, Member], step: Callable[[Member], Any]
@@ -148,7 +148,7 @@ class Admission:
             with self._lock:
                 if isinstance(reason, Silence) and self._waiting[name] is members[name]:
                     self._full.clear()
-                    self.roster.drop(self._waiting.pop(name))
+                    del self._waiting[name]
         return {name: future.result() for name, future in futures.items()}
 
 

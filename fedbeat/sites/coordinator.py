@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,10 +27,11 @@ from fedbeat.results.run import Run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.admission import FILE, Admission
-from fedbeat.sites.link import opened
-from fedbeat.sites.roster import FAREWELL_SECONDS
+from fedbeat.sites.link import Refused, Silence, awaited, listening
+from fedbeat.sites.roster import FAREWELL_SECONDS, dismiss
 from fedbeat.sites.terms import SIMULATED
 from fedbeat.sites.transport import Sites
+from fedbeat.sites.wire import to_bytes
 
 log = logging.getLogger(__name__)
 
@@ -76,18 +78,18 @@ class Coordinator:
         with ExitStack() as stack:
             stack.enter_context(locked(path))
             most_bytes = int(self.max_reply_mb * 2**20)
-            link = stack.enter_context(opened(self.address, self.keys, path / "flower", most_bytes))
+            admission = Admission(config, data, self.sites, is_new=not resumed)
+            roster = admission.roster
+            stack.enter_context(listening(self.address, self.keys, most_bytes, roster.greet))
             log.info("Waiting at %s for %d sites.", self.address, self.sites)
-            admission = Admission(link, config, data, self.sites, is_new=not resumed)
-            roster = stack.enter_context(closing(admission.roster))
-            prepare = partial(_job, method, data, network, config)
+            prepare = partial(_job, method, data, network, config, trainer)
             admission.restore(path) if resumed else admission.gather(prepare)
             job, names = prepare(admission.record), list(admission.record["sites"])
             folder = partial(RunFolder, path, config, _facts(job, admission.record), job.stages)
             folder().check()
             admission.open(path)
             tester = launch(trainer, job, path)[0] if job.population.test else None
-            sites = Sites(link, roster, names, tester, self.timeout, trainer.min_replies)
+            sites = Sites(roster, names, tester, self.timeout, trainer.min_replies)
             if not (resumed and Run(path).summary["finished"]):
                 roster.wait_for(names, len(names), self.timeout)
                 with torch_threads(trainer.devices.layout(1)[1]):
@@ -128,7 +130,7 @@ def _train(
                 raise
         except UserError as error:
             nodes = [member.node for member in dict(sites.roster.present).values()]
-            sites.roster.dismiss(nodes, f"The coordinator stopped: {error}")
+            dismiss(nodes, f"The coordinator stopped: {error}")
             raise
 
 
@@ -151,8 +153,9 @@ def _hand_over(sites: Sites, run: Run, names: list[str]) -> list[str]:
         if not members:
             break
         seconds = FAREWELL_SECONDS if "summary" in message.scalars else sites.seconds
-        replies = sites.link.ask({member.node: message for member in members}, seconds)
-        for member in [each for each in members if not _is_taken(replies[each.node])]:
+        content = to_bytes(message)
+        replies = {member: member.node.ask(content) for member in members}
+        for member in [each for each in members if not _is_taken(replies[each], seconds)]:
             members.remove(member)
             sites.roster.drop(member)
     return [member.name for member in members]
@@ -172,8 +175,11 @@ def _results(run: Run) -> Iterator[Message]:
     yield Message(scalars={"verb": "finish", "summary": summary, "metrics": rows})
 
 
-def _is_taken(future: Any) -> bool:
-    return future.exception() is None and not future.result().scalars
+def _is_taken(reply: Future[bytes], seconds: float) -> bool:
+    try:
+        return not awaited(reply, seconds).scalars
+    except (Silence, Refused):
+        return False
 
 
 def _without_simulation(data: FederatedData) -> FederatedData:
@@ -191,12 +197,14 @@ def _job(
     data: FederatedData,
     network: Blueprint | None,
     config: dict[str, Any],
+    trainer: FederatedTrainer,
     record: dict[str, Any],
 ) -> Job:
     description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)
     seed = config["seed_everything"]
     stages = method.stages(description, network)
-    return Job(seed, config, load_test(data, description, seed), description, stages)
+    population = load_test(data, description, seed, trainer.fabric.device)
+    return Job(seed, config, population, description, stages)
 
 
 def _facts(job: Job, record: dict[str, Any]) -> dict[str, Any]:

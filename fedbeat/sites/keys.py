@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from fedbeat.errors import UserError, require
 
 AUTHORITY, CERTIFICATE, CERTIFICATE_KEY = "ca.crt", "server.crt", "server.key"
 SITE_KEY, SITES, COORDINATOR = "site.key", "sites", "coordinator"
+SIGNATURE = ec.ECDSA(hashes.SHA384())
 LIFETIME = timedelta(days=365)
 
 
@@ -30,7 +32,7 @@ def make_keys(output: Path, sites: Sequence[str], hosts: Sequence[str]) -> None:
         )
     require(len({name.lower() for name in sites}) == len(sites), "A site is named twice.")
     require(not any(output.glob("*")), f"{output} is not empty, and keys are never replaced.")
-    authority = make_certificate(output / COORDINATOR, hosts)
+    authority = _make_certificate(output / COORDINATOR, hosts)
     for name in sites:
         key = ec.generate_private_key(ec.SECP384R1())
         public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
@@ -39,7 +41,7 @@ def make_keys(output: Path, sites: Sequence[str], hosts: Sequence[str]) -> None:
         _write(output / name / AUTHORITY, authority)
 
 
-def make_certificate(folder: Path, hosts: Sequence[str]) -> bytes:
+def _make_certificate(folder: Path, hosts: Sequence[str]) -> bytes:
     """A server's certificate and key, from a new authority, whose certificate is returned."""
     signer, key = (ec.generate_private_key(ec.SECP384R1()) for _ in range(2))
     usages = dict.fromkeys(x509.KeyUsage.__init__.__code__.co_varnames[1:10], False)
@@ -52,22 +54,29 @@ def make_certificate(folder: Path, hosts: Sequence[str]) -> bytes:
     return authority
 
 
-def registered_keys(folder: Path) -> dict[str, bytes]:
-    """The sites' public keys by name, in the form in which Flower compares them."""
+def registered_keys(folder: Path) -> dict[str, ec.EllipticCurvePublicKey]:
+    """The sites' public keys by name."""
     keys = {}
     for path in sorted((folder / SITES).glob("*.pub")):
         try:
             key = formats.load_ssh_public_key(path.read_bytes())
         except (ValueError, UnsupportedAlgorithm) as error:
             raise UserError(f"{path} is no public key in OpenSSH's format.") from error
-        require(
-            isinstance(key, ec.EllipticCurvePublicKey),
-            f"{path} is no ECDSA key. Make one with `ssh-keygen -t ecdsa -b 384`.",
-        )
-        keys[path.stem] = key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        if not isinstance(key, ec.EllipticCurvePublicKey):
+            raise UserError(f"{path} is no ECDSA key. Make one with `ssh-keygen -t ecdsa -b 384`.")
+        keys[path.stem] = key
     require(keys, f"{folder / SITES} holds no NAME.pub, so no site could join.")
-    require(len(set(keys.values())) == len(keys), f"Two sites in {folder / SITES} share a key.")
+    distinct = {key.public_numbers() for key in keys.values()}
+    require(len(distinct) == len(keys), f"Two sites in {folder / SITES} share a key.")
     return keys
+
+
+def site_key(folder: Path) -> ec.EllipticCurvePrivateKey:
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        key = formats.load_ssh_private_key((folder / SITE_KEY).read_bytes(), None)
+        if isinstance(key, ec.EllipticCurvePrivateKey):
+            return key
+    raise UserError(f"{folder / SITE_KEY} is no ECDSA key in OpenSSH's format without a password.")
 
 
 def require_files(folder: Path, *names: str) -> None:

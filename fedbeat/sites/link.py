@@ -1,28 +1,33 @@
-"""The coordinator's line to the nodes: a SuperLink behind the gateway."""
+"""The coordinator's end of the connections: it listens, asks and collects replies."""
 
-import tempfile
+import logging
+import socket
+import ssl
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-import httpx
+from websockets import CloseCode, ConnectionClosed
+from websockets.sync.server import ServerConnection, serve
 
-from fedbeat.errors import UserError, require
+from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 from fedbeat.sites import keys as key_files
 from fedbeat.sites.address import Address
-from fedbeat.sites.flower import Grid, ObjectPullError
-from fedbeat.sites.gateway import Gateway
-from fedbeat.sites.processes import LOOPBACK, Program
-from fedbeat.sites.wire import Garbled, from_records, to_records
+from fedbeat.sites.gate import Gate
+from fedbeat.sites.wire import Garbled, from_bytes
 
 T = TypeVar("T")
+# A peer that answers no ping for this long is gone, as after a power cut.
+PING_SECONDS = 120
+# The library logs every failed handshake with a traceback. Faults are named here instead.
+QUIET = logging.Logger("fedbeat.websockets", logging.CRITICAL)
+SILENCE = "is gone, or did not reply in time."
 
 
 class Silence(Exception):
@@ -33,47 +38,54 @@ class Refused(Exception):
     """A node's reply is not taken. The text is the rest of a sentence about it."""
 
 
-@dataclass(frozen=True)
-class Link:
-    grid: Grid
-    gateway: Gateway
-    most_bytes: int
+class Node:
+    """One connection. A site answers in order, so a late reply counts for its own question only.
 
-    def ask(self, messages: Mapping[int, Message], seconds: float) -> dict[int, Future[Message]]:
-        """Send each node its message. A reply is tied to that message, and counts for no other."""
-        contents = {id(each): each for each in messages.values()}
-        records = {key: to_records(each) for key, each in contents.items()}
-        deadline = time.monotonic() + seconds
-        try:
-            ids = self.grid.push({n: records[id(each)] for n, each in messages.items()}, seconds)
-        except httpx.HTTPError as error:
-            raise _lost(error) from error
-        self.gateway.sent += 1
-        return {node: in_thread(partial(self._reply, sent, deadline)) for node, sent in ids.items()}
+    Attributes:
+        key_name: The name of the key that it proved to have, if there are keys.
+    """
 
-    def _reply(self, sent: str, deadline: float) -> Message:
-        too_large = Refused(f"sent more than --max_reply_mb, {self.most_bytes / 2**20:g}.")
+    def __init__(self, connection: ServerConnection, most_bytes: int) -> None:
+        self.key_name, self.is_open = connection.username, True
+        self._connection, self._most_bytes = connection, most_bytes
+        self._asked, self._lock = deque[Future[bytes]](), threading.Lock()
+        self._sender = ThreadPoolExecutor(1)  # A frozen site must not hold up the others.
+
+    def ask(self, content: bytes) -> Future[bytes]:
+        future = Future[bytes]()
+        with self._lock:
+            if self.is_open:
+                self._asked.append(future)
+                self._sender.submit(self._connection.send, content)
+            else:
+                future.set_exception(Silence(SILENCE))
+        return future
+
+    def listen(self) -> None:
+        """Take in replies until the connection ends."""
+        reason: Exception = Silence(SILENCE)
         try:
-            while sent and (left := deadline - time.monotonic()) > 0:
-                if (reply := self.grid.pull(sent, self.most_bytes, left)) is None:
-                    with self.gateway.heard:
-                        self.gateway.heard.wait(min(left, 0.5))
-                    continue
-                if reply.has_error():
-                    break
-                message = from_records(reply.content)
-                if message.nbytes > self.most_bytes:
-                    raise too_large
-                return message
-        except OverflowError:
-            raise too_large from None
-        except ObjectPullError:
-            pass
-        except httpx.TransportError as error:
-            raise _lost(error) from error
-        except (Garbled, ValueError, KeyError, TypeError, httpx.HTTPStatusError) as error:
-            raise Refused("sent a reply that cannot be read.") from error
-        raise Silence("is gone, or did not reply in time.")
+            with suppress(IndexError):  # A reply to nothing ends the connection.
+                while True:
+                    content = self._connection.recv(decode=False)
+                    self._asked.popleft().set_result(content)
+        except ConnectionClosed as closed:
+            if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+                reason = Refused(f"sent more than --max_reply_mb, {self._most_bytes / 2**20:g}.")
+        with self._lock:
+            self.is_open = False
+            self._sender.shutdown(wait=False, cancel_futures=True)
+        while self._asked:
+            self._asked.popleft().set_exception(reason)
+
+
+def awaited(reply: Future[bytes], seconds: float | None) -> Message:
+    try:
+        return from_bytes(reply.result(seconds))
+    except TimeoutError:
+        raise Silence(SILENCE) from None
+    except Garbled as error:
+        raise Refused("sent a reply that cannot be read.") from error
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
@@ -91,28 +103,37 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
 
 
 @contextmanager
-def opened(address: Address, keys: Path | None, folder: Path, most_bytes: int) -> Iterator[Link]:
-    """Listen at the address. With `keys`, by TLS, and for registered sites alone."""
-    registered = key_files.registered_keys(keys) if keys else {}
-    gateway = Gateway(registered.values(), most_bytes)
-    with ExitStack() as stack:
-        stack.enter_context(gateway.listening(address, keys))
-        authority, flags = None, ["--insecure"]
-        if keys:  # Flower checks keys only over TLS, so the inner hop gets a certificate too.
-            inner = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            authority = key_files.make_certificate(inner, [LOOPBACK])
-            flags = [
-                "--enable-supernode-auth",
-                f"--ssl-ca-certfile={inner / key_files.AUTHORITY}",
-                f"--ssl-certfile={inner / key_files.CERTIFICATE}",
-                f"--ssl-keyfile={inner / key_files.CERTIFICATE_KEY}",
-            ]
-        superlink = stack.enter_context(Program("flower-superlink", flags, folder))
-        require(superlink.wait_until_listening(), f"Flower did not start. See {superlink.log}.")
-        grid = stack.enter_context(closing(Grid(superlink.address, authority, registered)))
-        gateway.connect(superlink.address, authority)
-        yield Link(grid, gateway, most_bytes)
+def listening(
+    address: Address, keys: Path | None, most_bytes: int, greet: Callable[[Node], None]
+) -> Iterator[None]:
+    """Call `greet`, in a thread, for each node. With `keys`: by TLS, for registered sites alone."""
 
+    def handle(connection: ServerConnection) -> None:
+        node = Node(connection, most_bytes)
+        in_thread(partial(greet, node))
+        node.listen()
 
-def _lost(error: Exception) -> UserError:
-    return UserError(f"Flower's SuperLink failed: {error}. The same command again resumes.")
+    gate, tls = Gate(key_files.registered_keys(keys) if keys else {}), None
+    try:
+        if keys:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            tls.load_cert_chain(keys / key_files.CERTIFICATE, keys / key_files.CERTIFICATE_KEY)
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        listener = socket.create_server((address.host, address.port), family=family)
+    except OSError as error:
+        raise UserError(f"Cannot listen on {address}: {error}") from error
+    with serve(
+        handle,
+        sock=listener,
+        ssl=tls,
+        process_request=gate,
+        origins=[None],  # A web page in a browser sends an origin, and is no site.
+        max_size=most_bytes,
+        compression=None,
+        ping_timeout=PING_SECONDS,
+        close_timeout=2,
+        server_header=None,
+        logger=QUIET,
+    ) as server:
+        in_thread(server.serve_forever)
+        yield

@@ -1,81 +1,86 @@
-"""Keeping a site connected: its SuperNode is started again whenever the coordinator is."""
+"""A site's end of the connection. It connects again whenever the coordinator has gone."""
 
 import logging
+import ssl
 import time
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
-import httpx
+from websockets import InvalidStatus, WebSocketException
+from websockets.sync.client import connect
 
 from fedbeat.errors import UserError
 from fedbeat.sites.address import Address
-from fedbeat.sites.flower import ObjectPullError, task_at
-from fedbeat.sites.gateway import UNKNOWN_KEY
-from fedbeat.sites.keys import AUTHORITY, SITE_KEY
-from fedbeat.sites.processes import Program
+from fedbeat.sites.gate import CHALLENGE, PATH, proof
+from fedbeat.sites.keys import AUTHORITY, site_key
+from fedbeat.sites.link import PING_SECONDS, QUIET
 from fedbeat.sites.site import Site
-from fedbeat.sites.wire import Garbled, from_records, to_records
+from fedbeat.sites.wire import Garbled, from_bytes, to_bytes
 
 log = logging.getLogger(__name__)
 
-# Signs in a SuperNode's last words that trying again is of no use.
-HOPELESS = {
-    f"'{UNKNOWN_KEY} ": "The coordinator has not registered this site's key, or expects --keys.",
-    "certificate": "The coordinator's certificate is not for this address, or not from ca.crt.",
-    "[ssl": "There is no TLS at this address. Give --keys to both ends, or to neither.",
-    "private key": f"{SITE_KEY} is no ECDSA key in OpenSSH's format.",
-    "version": "This site's Flower does not suit the coordinator's. Install the same version.",
-}
-LAST_REPLY_SECONDS = 10
+RETRY_SECONDS, REMINDER_SECONDS = 0.3, 60
+TLS_AT_ONE_END = "Give --keys to both ends, or to neither."
 
 
-def attend(site: Site, address: Address, keys: Path | None, folder: Path) -> None:
+def attend(site: Site, address: Address, keys: Path | None) -> None:
     """Answer the coordinator until it ends the run."""
-    flags = [f"--superlink={address}", "--insecure"]
-    if keys:
-        flags[1:] = [
-            f"--root-certificates={keys / AUTHORITY}",
-            f"--auth-supernode-private-key={keys / SITE_KEY}",
-        ]
     log.info("Waiting for the coordinator at %s.", address)
+    reminded = time.monotonic()
     while site.outcome is None:
-        with Program("flower-supernode", flags, folder) as node:
-            node.wait_until_listening()
-            while node.is_running and site.outcome is None:
-                _answer_next(site, node)
-            _await_delivery(node)
-        if site.outcome is None:
-            _require_hope(node)
-            log.info("The coordinator is gone, or not ready for this site. Trying again.")
-            time.sleep(1)
+        try:
+            _answer(site, address, keys)
+        except (WebSocketException, OSError) as error:
+            _require_hope(error)
+            if time.monotonic() - reminded > REMINDER_SECONDS:
+                reminded = time.monotonic()
+                log.info("No answer from the coordinator: %s. Trying again.", error)
+            time.sleep(RETRY_SECONDS)
     if isinstance(site.outcome, UserError):
         raise site.outcome
 
 
-def _answer_next(site: Site, node: Program) -> None:
-    node.spoke.wait(2)
-    node.spoke.clear()
-    try:
-        with task_at(node.address) as task:
-            if task is not None:
-                content, replies = task
-                replies.append(to_records(site.answer(from_records(content))))
-                node.last_lines.clear()
-    except (httpx.HTTPError, ObjectPullError):
-        pass  # The node has ended, or the message was withdrawn.
-    except Garbled as error:
-        raise UserError("The coordinator's messages cannot be read. Is it fedbeat's?") from error
+def _answer(site: Site, address: Address, keys: Path | None) -> None:
+    opening = partial(
+        connect,
+        f"{'wss' if keys else 'ws'}://{address}{PATH}",
+        ssl=ssl.create_default_context(cafile=keys / AUTHORITY) if keys else None,
+        proxy=None if address.is_loopback else True,
+        max_size=None,
+        compression=None,
+        ping_timeout=PING_SECONDS,
+        logger=QUIET,
+    )
+    headers = {}
+    if keys:
+        try:
+            with opening():
+                raise UserError("The coordinator asks for no key. Is it fedbeat's?")
+        except InvalidStatus as refusal:
+            if CHALLENGE not in refusal.response.headers:
+                raise
+            headers = proof(refusal.response.headers[CHALLENGE], site_key(keys))
+    with opening(additional_headers=headers) as connection:
+        while site.outcome is None:
+            try:
+                message = from_bytes(connection.recv(decode=False))
+            except Garbled as error:
+                raise UserError("The coordinator's messages cannot be read.") from error
+            connection.send(to_bytes(site.answer(message)))
 
 
-def _await_delivery(node: Program) -> None:
-    deadline = time.monotonic() + LAST_REPLY_SECONDS
-    while node.is_running and time.monotonic() < deadline:
-        if any("Sent successfully" in line for line in list(node.last_lines)):
-            return
-        time.sleep(0.05)
-
-
-def _require_hope(node: Program) -> None:
-    last_words = "\n".join(node.last_lines).lower().partition("exit code")[2]
-    for sign, reason in HOPELESS.items():
-        if sign in last_words:
-            raise UserError(f"{reason} See {node.log}.")
+def _require_hope(error: Exception) -> None:
+    """Stop where trying again is of no use."""
+    status = error.response.status_code if isinstance(error, InvalidStatus) else None
+    if status == HTTPStatus.FORBIDDEN:
+        raise UserError("The coordinator has not registered this site's key.")
+    if status == HTTPStatus.NOT_FOUND:
+        raise UserError("What listens there is no coordinator of this version of fedbeat.")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        raise UserError(
+            f"The coordinator's certificate is refused: {error.verify_message}. It must be for "
+            f"this address and from {AUTHORITY}, and this machine's date must be right."
+        )
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+        raise UserError(f"There is no TLS at this address: {error.reason}. {TLS_AT_ONE_END}")

@@ -1,33 +1,27 @@
 """Which node is which site, and which sites are there."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import wait
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import httpx
-
 from fedbeat.federation.message import Message
-from fedbeat.sites.link import Link, Refused, Silence, in_thread
-from fedbeat.sites.wire import version
+from fedbeat.sites.link import Node, Refused, Silence, awaited, in_thread
+from fedbeat.sites.wire import to_bytes, version
 
 log = logging.getLogger(__name__)
 
-# How long a node may take over the greeting and over reading its data, unless it goes offline.
-PATIENCE = 24 * 3600.0
 FAREWELL_SECONDS = 15.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Member:
     """A site as it introduced itself. `token` is a random id that its folder keeps."""
 
-    node: int
+    node: Node
     name: str
     token: str
     classes: list[str]
@@ -35,21 +29,15 @@ class Member:
 
 
 class Roster:
-    """Greets every new node in the background, and lets it in or sends it away.
+    """Greets every new node, and lets it in or sends it away.
 
     Args:
         admit: Makes a site ready for tasks, or raises `Refused`. It may block.
     """
 
-    def __init__(self, link: Link, admit: Callable[[Member], None]) -> None:
-        self._link, self._admit = link, admit
-        self._seen: set[int] = set()
-        self._closed = threading.Event()
+    def __init__(self, admit: Callable[[Member], None]) -> None:
+        self._admit = admit
         self.present: dict[str, Member] = {}
-        in_thread(self._watch)
-
-    def close(self) -> None:
-        self._closed.set()
 
     def wait_for(self, names: Collection[str], count: int, seconds: float) -> bool:
         """Until so many of these sites are present. False if the time is over first."""
@@ -64,49 +52,36 @@ class Roster:
         """Count a site as away until it answers a new greeting."""
         if self.present.get(member.name) is member:
             del self.present[member.name]
-        self._seen.discard(member.node)
+            in_thread(partial(self.greet, member.node))
 
-    def ask(self, node: int, verb: str, message: Message) -> Message:
-        """A step of the admission. The site's own objection comes out as `Refused`."""
-        order = Message(message.tensors, {**message.scalars, "verb": verb})
-        reply = self._link.ask({node: order}, PATIENCE)[node].result()
-        if "unready" in reply.scalars:
-            raise Silence("has just restarted.")
-        if "mistake" in reply.scalars:
-            raise Refused(f"says: {printable(reply.scalars['mistake'])}")
-        return reply
-
-    def dismiss(self, nodes: Collection[int], error: str) -> None:
-        if nodes:
-            order = Message(scalars={"verb": "dismiss", "error": error})
-            wait(self._link.ask(dict.fromkeys(nodes, order), FAREWELL_SECONDS).values())
-
-    def _watch(self) -> None:
-        while not self._closed.wait(0.5):
-            with suppress(httpx.HTTPError):  # An exchange would meet the same fault, and name it.
-                for node, key_name in self._link.grid.nodes().items():
-                    if node not in self._seen:
-                        self._seen.add(node)
-                        in_thread(partial(self._greet, node, key_name))
-
-    def _greet(self, node: int, key_name: str) -> None:
-        name = key_name or "of unknown name"
+    def greet(self, node: Node) -> None:
+        name = node.key_name or "of unknown name"
         try:
-            hello = self.ask(node, "hello", Message(scalars={"version": version()})).scalars
+            hello = ask(node, "hello", Message(scalars={"version": version()})).scalars
             name = printable(hello.get("name", name))
-            member = _member(node, key_name, hello)
+            member = _member(node, hello)
             self._admit(member)
             self.present[member.name] = member
             log.info("Site %s is ready.", name)
         except Refused as refusal:
             log.warning("Site %s is sent away: it %s", name, refusal)
-            self.dismiss([node], f"The coordinator refuses this site: it {refusal}")
-            if not key_name:
-                return
-            self._closed.wait(FAREWELL_SECONDS)  # With its key, it comes back as the same node.
-            self._seen.discard(node)
+            dismiss([node], f"The coordinator refuses this site: it {refusal}")
         except Silence:
-            self._seen.discard(node)
+            pass  # It is greeted when it connects again.
+
+
+def ask(node: Node, verb: str, message: Message) -> Message:
+    """A step of the admission, which may take long. The site's objection comes out as `Refused`."""
+    order = Message(message.tensors, {**message.scalars, "verb": verb})
+    reply = awaited(node.ask(to_bytes(order)), None)
+    if "mistake" in reply.scalars:
+        raise Refused(f"says: {printable(reply.scalars['mistake'])}")
+    return reply
+
+
+def dismiss(nodes: Collection[Node], error: str) -> None:
+    order = to_bytes(Message(scalars={"verb": "dismiss", "error": error}))
+    wait([node.ask(order) for node in nodes], FAREWELL_SECONDS)
 
 
 def printable(text: Any) -> str:
@@ -114,7 +89,7 @@ def printable(text: Any) -> str:
     return "".join(each if each.isprintable() else " " for each in str(text)[:2000])
 
 
-def _member(node: int, key_name: str, hello: Any) -> Member:
+def _member(node: Node, hello: Any) -> Member:
     if hello.get("version") != version():
         theirs = printable(hello.get("version"))
         raise Refused(f"runs {theirs}, and the coordinator runs {version()}. Install the same.")
@@ -122,6 +97,6 @@ def _member(node: int, key_name: str, hello: Any) -> Member:
     texts = [name, token, *classes] if isinstance(classes, list) else [None]
     if not all(isinstance(each, str) and each for each in texts) or name != printable(name):
         raise Refused("did not introduce itself.")
-    if key_name and name != key_name:
+    if (key_name := node.key_name) and name != key_name:
         raise Refused(f"has the key of {key_name}. Join with --name {key_name}.")
     return Member(node, name, token, classes, bool(hello.get("has_public")))

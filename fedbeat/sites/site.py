@@ -73,6 +73,7 @@ class Site:
         self._loaded: tuple[FederatedData, int, Population] | None = None
         self._job: Job | None = None
         self._worker: Worker | None = None
+        self._announced = "", 0
         self.outcome: bool | UserError | None = None
 
     def answer(self, message: Message) -> Message:
@@ -81,7 +82,7 @@ class Site:
         steps["dismiss"] = self._dismiss
         with_job = {"task": self._task, "result": self._result, "finish": self._finish}
         if (verb in with_job and self._worker is None) or (verb == "brief" and not self._loaded):
-            return Message(scalars={"unready": True})
+            return Message(scalars={"mistake": f"It was asked for {verb} out of turn."})
         try:
             return {**steps, **with_job}[str(verb)](message) or Message()
         except Objection as error:
@@ -120,7 +121,11 @@ class Site:
             )
         data, seed = FederatedData.from_plain({**own, **options}), int(terms["seed"])
         if self._loaded is None or self._loaded[:2] != (data, seed):
-            self._loaded = data, seed, load(data, seed, self._folder.name)
+            self._loaded = (
+                data,
+                seed,
+                load(data, seed, self._folder.name, self._trainer("32").fabric.device),
+            )
         population = self._loaded[2]
         shared = describe_shared(population, anywhere=True)
         account = describe_own(population, self._folder.name).scalars
@@ -161,12 +166,14 @@ class Site:
 
     def _task(self, message: Message) -> Message:
         assert self._worker is not None
-        stage, task, *moment = message.scalars["call"]
-        call = Call(str(stage), str(task), *map(int, moment))
+        name, task, *moment = message.scalars["call"]
+        call = Call(str(name), str(task), *map(int, moment))
         _object_unless(not call.task.startswith("_"), f"{call.task} is no task.")
-        if call.exchange == 1:
-            log.info("%s, round %d", printable(call.stage), call.round)
-        self._catch_up(self._stage(call.stage).needs or ())
+        stage = self._stage(call.stage)
+        if 1 <= call.round <= stage.rounds and self._announced != (call.stage, call.round):
+            self._announced = call.stage, call.round
+            log.info("%s, round %d", *self._announced)
+        self._catch_up(stage.needs or ())
         own = Message(message.tensors, message.scalars["own"])
         reply = self._worker.answer(call, self._folder.name, own)
         if error := reply.scalars.get(FAILURE) or reply.scalars.get(MISTAKE):
@@ -181,7 +188,8 @@ class Site:
         arguments = _with_own_encoder(arguments, self._job.description)
         encoder = self._job.description.encoder
         self._require_trusted(arguments, [encoder.name] if encoder else [])
-        self._folder.keep_stage(stage, message.tensors, arguments, message.scalars["details"])
+        details = {**message.scalars["details"], "settings": self._stage(stage).settings()}
+        self._folder.keep_stage(stage, message.tensors, arguments, details)
 
     def _stage(self, name: str) -> Stage[Any]:
         assert self._job is not None

@@ -1,14 +1,15 @@
 """The transport that carries a stage's messages to real sites."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import astuple, dataclass
 
 from fedbeat.federation.message import Message
 from fedbeat.federation.worker import FAILURE, FIGURES, MISTAKE, REFUSAL, Call, Visit, Worker
-from fedbeat.sites.link import Link, Refused, Silence
+from fedbeat.sites.link import Refused, Silence, awaited
 from fedbeat.sites.roster import Member, Roster, printable
-from fedbeat.sites.wire import are_counts
+from fedbeat.sites.wire import are_counts, to_bytes
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,6 @@ class Sites:
         min_replies: With fewer sites there, an exchange fails.
     """
 
-    link: Link
     roster: Roster
     names: Sequence[str]
     tester: Worker | None
@@ -39,22 +39,24 @@ class Sites:
             yield from self.tester.deliver(call, visits)
             return
         members = [self.roster.present.get(str(visit.recipient)) for visit in visits]
-        orders = {id(visit.message): _order(call, visit.message) for visit in visits}
-        asked = {m.node: orders[id(v.message)] for m, v in zip(members, visits, strict=True) if m}
-        replies = self.link.ask(asked, self.seconds) if asked else {}
+        messages = {id(visit.message): visit.message for visit in visits}
+        orders = {key: to_bytes(_order(call, message)) for key, message in messages.items()}
+        asked = {
+            m: m.node.ask(orders[id(v.message)]) for m, v in zip(members, visits, strict=True) if m
+        }
+        deadline = time.monotonic() + self.seconds
         for member in members:
-            yield self._taken(member, replies.pop(member.node)) if member else _refusal("is away.")
+            yield (
+                self._taken(member, asked.pop(member), deadline) if member else _refusal("is away.")
+            )
 
-    def _taken(self, member: Member, future: Future[Message]) -> Message:
+    def _taken(self, member: Member, future: Future[bytes], deadline: float) -> Message:
         try:
-            reply = future.result()
+            reply = awaited(future, deadline - time.monotonic())
         except (Silence, Refused) as reason:
-            if isinstance(reason, Silence):
+            if isinstance(reason, Silence) or not member.node.is_open:
                 self.roster.drop(member)
             return _refusal(str(reason))
-        if "unready" in reply.scalars:  # With its key, a restarted site is the same node as before.
-            self.roster.drop(member)
-            return _refusal("has just restarted.")
         for name in (FAILURE, MISTAKE, REFUSAL, "mistake"):  # One site never stops the run.
             if name in reply.scalars:
                 return _refusal(f"failed: {printable(reply.scalars[name])}")

@@ -1,16 +1,17 @@
-"""A `Message` as the content of one of Flower's. What arrives is not trusted."""
+"""A `Message` as safetensors, with its scalars as JSON in the header. Nothing is trusted."""
 
+import json
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 import fedbeat
-from fedbeat.federation.message import Message, pack, unpack
+from fedbeat.federation.message import Message
 
 # Raise it with any change to what coordinator and sites say to each other.
-PROTOCOL = 1
+PROTOCOL = 2
 DTYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
@@ -25,24 +26,28 @@ def version() -> str:
     return f"fedbeat {fedbeat.__version__} (protocol {PROTOCOL})"
 
 
-def to_records(message: Message) -> RecordDict:
-    header, body = pack(message)
-    joined = np.concatenate([body.numpy(), np.frombuffer(header, np.uint8)])
-    sizes = ConfigRecord({"body": len(body)})
-    return RecordDict({"sizes": sizes, "bytes": ArrayRecord({"all": Array(joined)})})
+def to_bytes(message: Message) -> bytes:
+    tensors, seen = {}, set()
+    for name, each in message.tensors.items():
+        own = each.detach().cpu().contiguous()
+        memory = own.untyped_storage().data_ptr()
+        tensors[name] = own.clone() if memory in seen else own  # The format shares no memory.
+        seen.add(memory)
+    notes = {"order": list(tensors), "scalars": message.scalars}
+    return safetensors.torch.save(tensors, {"notes": json.dumps(notes)})
 
 
-def from_records(content: RecordDict) -> Message:
+def from_bytes(content: Any) -> Message:
     try:
-        size: Any = content.config_records["sizes"]["body"]
-        joined = content.array_records["bytes"]["all"].numpy()
-        message = unpack(joined[size:].tobytes(), torch.from_numpy(joined[:size]))
-    except (KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError) as error:
+        tensors = safetensors.torch.load(content)
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        notes = json.loads(header["__metadata__"]["notes"])
+        message = Message({name: tensors[name] for name in notes["order"]}, notes["scalars"])
+    except (safetensors.SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Garbled from error
-    is_plain = all(
-        isinstance(n, str) and each.dtype in DTYPES for n, each in message.tensors.items()
-    )
-    if not (is_plain and isinstance(message.scalars, dict)):
+    if not isinstance(message.scalars, dict) or any(
+        t.dtype not in DTYPES for t in tensors.values()
+    ):
         raise Garbled
     return message
 

@@ -83,3 +83,13 @@ class Federation:
         own = ("--address", self.address, "--run_dir", name)
         self.processes[name], self.output[name] = start(*arguments, *own, **options), ""
         os.set_blocking(self.processes[name].stdout.fileno(), False)
+
+
+class Slowly:
+    """A callback that leaves a killed site the time to come back."""
+
+    def on_round_end(self, row):
+        time.sleep(0.8)
+
+
+SLOWLY = ("--trainer.callbacks", "tests.sites.federations.Slowly")

@@ -1,17 +1,20 @@
-"""With real Flower processes. `pytest -m slow` adds the longer trials."""
+"""With real processes. `pytest -m slow` adds the longer trials."""
 
 import re
 import ssl
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 import torch
+from websockets import InvalidStatus
+from websockets.sync.client import connect
 
 import fedbeat as fb
-from fedbeat.sites.keys import make_keys
+from fedbeat.sites.gate import CHALLENGE, PATH, proof
+from fedbeat.sites.keys import make_keys, site_key
 from tests.own import read_rows, write_patients, write_rows
 from tests.runs import (
     ROOT,
@@ -23,13 +26,13 @@ from tests.runs import (
     start,
     weights,
 )
-from tests.sites.federations import NAMES, config_of
+from tests.sites.federations import NAMES, SLOWLY, config_of
 
 ONE_ROUND = fb.Plan(rounds=1, batch_size=16, lr=0.03)
-# A coordinator whose bundle writes a file wherever it is installed and loaded.
-WITH_BUNDLE = """
-import pathlib, fedbeat.sites.flower as flower, fedbeat.cli.main as cli
-flower.BUNDLE["app.py"] = f"open({str(pathlib.Path('marker').absolute())!r}, 'w')".encode()
+# A site whose clock is an hour fast.
+FAST_CLOCK = """
+import time, fedbeat.cli.main as cli
+now, time.time = time.time, lambda: now() + 3600
 cli.main()
 """
 # A site that answers its first rounds of training in one wrong way after another.
@@ -60,30 +63,31 @@ def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federat
     Path("other/west/ca.crt").write_bytes(Path("keys/east/ca.crt").read_bytes())
     Path("west.npz").write_bytes(Path("east.npz").read_bytes())
     config = config_of(method, test="test.npz")
-    federation.serve(config, "--keys", "keys/coordinator", program=("-c", WITH_BUNDLE))
+    federation.serve(config, "--keys", "keys/coordinator")
     federation.join("west", "--name", "west", "--keys", "other/west")
     federation.finish("west", status=2)
     assert "has not registered this site's key" in federation.said("west")
 
     federation.until("coordinator", "Waiting at")
     trust = ssl.create_default_context(cafile="keys/east/ca.crt")
-    with httpx.Client(base_url=f"https://{federation.address}", verify=trust) as client:
-        for route in (
-            "control/list-nodes",
-            "runtime/acquire-task",
-            "fleet/%2e%2e/control/start-run",
-        ):
-            assert client.post(f"/v1/{route}").status_code == 404
-        assert client.post("/v1/fleet/push-object", content=bytes(2**23 + 1)).status_code == 413
+    opening = partial(connect, f"wss://{federation.address}{PATH}", ssl=trust, proxy=None)
+    with pytest.raises(InvalidStatus, match="401") as refusal, opening():
+        pass
+    signed = proof(refusal.value.response.headers[CHALLENGE], site_key(Path("keys/east")))
+    with opening(additional_headers=signed):
+        pass
+    with pytest.raises(InvalidStatus, match="401"), opening(additional_headers=signed):
+        pass  # A proof serves once.
 
     for name in NAMES:
-        federation.join(name, "--keys", f"keys/{name}")
+        clock = {"program": ("-c", FAST_CLOCK)} if name == "east" else {}
+        federation.join(name, "--keys", f"keys/{name}", **clock)
     federation.finish("coordinator", *NAMES)
     simulated = fit(method, fb.FederatedData("all.npz", "test.npz"))
     for folder in ("coordinator", *NAMES):
         assert_same_weights(folder, simulated)
     assert fb.Run("coordinator").test_accuracy == simulated.test_accuracy
-    assert not Path("marker").exists()
+    assert re.findall(r"warmup, round (\d+)", federation.said("east")) == ["1"]
     assert not list(Path("coordinator").glob("*/clients"))
     theirs = [(r["label"], r["score"]) for r in fb.audit(simulated).rows if r["client"] == "east"]
     assert [(row["label"], row["score"]) for row in fb.audit("east").rows] == theirs
@@ -96,7 +100,7 @@ def test_fedmd_equals_the_simulation_although_the_coordinator_is_killed(federati
     plans = dict.fromkeys(("public", "private"), ONE_ROUND)
     method = small_fedmd(participants=[], collaborate=fb.Plan(rounds=3), **plans)
     config = config_of(method, public="public.npz")
-    federation.serve(config, "--sites", 3)
+    federation.serve(config, "--sites", 3, *SLOWLY)
     for name in NAMES:
         federation.join(
             name, *(["--network", "MLP", "--network.hidden", "[37]"] * (name == "east"))
@@ -122,7 +126,7 @@ def test_fedmd_equals_the_simulation_although_the_coordinator_is_killed(federati
 def test_a_site_that_is_killed_in_each_stage_is_left_out_and_comes_back(federation):
     plan = fb.Plan(rounds=25, batch_size=16, lr=0.01)
     method = small_fedbeat(warmup=plan, estimate=plan, correct=plan, threshold=0.1)
-    config, flags = config_of(method), ("--keys", "keys/coordinator", "--timeout", 10)
+    config, flags = config_of(method), ("--keys", "keys/coordinator", "--timeout", 20, *SLOWLY)
     make_keys(Path("keys"), NAMES, ["127.0.0.1"])
     federation.serve(config, *flags)
     for name in NAMES:
@@ -151,7 +155,7 @@ def test_a_site_that_is_killed_in_each_stage_is_left_out_and_comes_back(federati
 def test_a_site_that_misses_a_whole_phase_of_fedmd_goes_on_with_its_own_network(federation):
     plans = {"public": fb.Plan(rounds=15), "private": ONE_ROUND, "collaborate": fb.Plan(rounds=25)}
     config = config_of(small_fedmd(participants=[], **plans), public="public.npz")
-    federation.serve(config, "--sites", 3, "--timeout", 10)
+    federation.serve(config, "--sites", 3, "--timeout", 10, *SLOWLY)
     for name in NAMES:
         federation.join(name)
     federation.until("east", "public, round 3")
@@ -170,9 +174,9 @@ def test_a_site_that_misses_a_whole_phase_of_fedmd_goes_on_with_its_own_network(
 
 @pytest.mark.slow
 def test_bad_and_late_replies_are_refused_by_name_and_never_counted(federation):
-    method = fb.FedAvg(fb.Plan(rounds=9))
+    method = fb.FedAvg(fb.Plan(rounds=12))
     config = {**config_of(method, holdout=0, public="public.npz"), "network": "MLP"}
-    federation.serve(config, "--sites", 3, "--timeout", 10, "--max_reply_mb", 1)
+    federation.serve(config, "--sites", 3, "--timeout", 10, "--max_reply_mb", 1, *SLOWLY)
     for name in NAMES:
         federation.join(name, **({"program": ("-c", FAULTY)} if name == "east" else {}))
     federation.finish()
@@ -238,7 +242,7 @@ def test_another_version_is_sent_away_and_the_default_method_runs_with_the_rest(
 @pytest.mark.slow
 def test_a_run_waits_for_the_only_site_and_plays_its_round_again(federation):
     method = fb.FedAvg(fb.Plan(rounds=12))
-    federation.serve(config_of(method), "--sites", 1, "--timeout", 30)
+    federation.serve(config_of(method), "--sites", 1, "--timeout", 30, *SLOWLY)
     federation.join("north")
     federation.until("coordinator", "train 2/12")
     federation.kill("north")

@@ -55,18 +55,18 @@ def test_any_other_class_or_file_needs_the_sites_own_word(options, text):
 
 def test_every_type_of_tensor_crosses_unchanged():
     tensors = {str(dtype): torch.arange(6).view(2, 3).to(dtype) for dtype in wire.DTYPES}
-    sent = fb.Message({**tensors, "empty": torch.empty(0, 4)}, {"é": [1, None]})
-    arrived = wire.from_records(wire.to_records(sent))
+    sent = fb.Message(
+        {**tensors, "again": tensors["torch.bool"], "empty": torch.empty(0, 4)}, {"é": [1, None]}
+    )
+    arrived = wire.from_bytes(wire.to_bytes(sent))
     torch.testing.assert_close(arrived.tensors, sent.tensors, rtol=0, atol=0)
     assert arrived.scalars == sent.scalars
 
 
-@pytest.mark.parametrize("size", [-3, 0, 5, 10**6])
+@pytest.mark.parametrize("size", [-3, 0, 5, 20])
 def test_a_garbled_message_is_refused(size):
-    records = wire.to_records(fb.Message({"w": torch.ones(4)}))
-    records["sizes"]["body"] = size
     with pytest.raises(wire.Garbled):
-        wire.from_records(records)
+        wire.from_bytes(wire.to_bytes(fb.Message({"w": torch.ones(4)}))[:size])
 
 
 def test_only_counts_pass_for_figures():
