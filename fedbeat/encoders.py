@@ -37,17 +37,28 @@ class ImageEncoder(nn.Module):
             self.register_buffer(key, torch.tensor(values).view(-1, 1, 1), persistent=False)
         takes = inspect.signature(self.model.forward).parameters
         self._options = dict.fromkeys(takes.keys() & {"interpolate_pos_encoding"}, True)
+        with _loading(name, f"images of {self.size} pixels"):
+            _try(self, torch.zeros(1, 3, self.size, self.size))
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[2:] != (self.size, self.size):
             images = nn.functional.interpolate(images, self.size, mode="bicubic")
-        output = self.model((images - self.mean) / self.deviation, **self._options)
+        options = {**self._options, **self._patch_order(images)}
+        output = self.model((images - self.mean) / self.deviation, **options)
         if isinstance(output, Tensor):
             return output
         states = output.last_hidden_state
         if states.ndim == 4:
             return states.mean((2, 3))
         return torch.cat([states[:, 0], states.mean(1)], 1)  # The class token, and all patches.
+
+    def _patch_order(self, images: Tensor) -> dict[str, Tensor]:
+        """A masked autoencoder shuffles its patches, even in eval mode, unless given an order."""
+        config = getattr(self.model, "config", None)
+        if config is None or config.model_type != "vit_mae":
+            return {}
+        order = torch.arange((self.size // config.patch_size) ** 2, device=images.device)
+        return {"noise": order.float().expand(images.shape[0], -1)}
 
 
 class TextEncoder(nn.Module):
@@ -60,7 +71,9 @@ class TextEncoder(nn.Module):
         super().__init__()
         with _loading(name):
             model = _automodel(name)
-        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+            model = getattr(model, "text_model", model)  # CLIP has a tower for images too.
+            self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+            _try(self, torch.ones(1, 2, dtype=torch.long))
 
     def forward(self, tokens: Tensor) -> Tensor:
         mask = (tokens > 0).long()
@@ -84,8 +97,17 @@ def pretrained_tokenizer(name: str) -> Any:
         return AutoTokenizer.from_pretrained(located(name), trust_remote_code=False)
 
 
+def _try(encoder: nn.Module, example: Tensor) -> None:
+    modes = {part: part.training for part in encoder.modules()}
+    with torch.no_grad():
+        if not encoder.eval()(example).allclose(encoder(example), atol=1e-5):
+            raise ValueError("it gives other features each time.")
+    for part, mode in modes.items():
+        part.training = mode
+
+
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def _loading(name: str, purpose: str = "this kind of input") -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
@@ -94,9 +116,7 @@ def _loading(name: str) -> Iterator[None]:
         ) from error
     except Exception as error:  # Two libraries and a hub, each with errors of its own.
         reason = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"Cannot load the encoder {name} for this kind of input: {reason}"
-        ) from error
+        raise UserError(f"Cannot load the encoder {name} for {purpose}: {reason}") from error
 
 
 def located(name: str) -> str:
@@ -131,6 +151,8 @@ def _vision(name: str, size: int | None) -> tuple[nn.Module, int, list[float], l
     processor = AutoImageProcessor.from_pretrained(located(name), trust_remote_code=False)
     sides = dict(getattr(processor, "crop_size", None) or processor.size)
     model = _automodel(name)
+    if model.config.model_type == "vit_mae":
+        model.config.mask_ratio = 0.0
     side = sides.get("height") or sides["shortest_edge"]
     return getattr(model, "vision_model", model), side, processor.image_mean, processor.image_std
 

@@ -3,9 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+
+_GPUS_IN_USE: set[Any] = set()
 
 
 def derive(*keys: str | int) -> int:
@@ -21,17 +24,22 @@ def numpy_generator(*keys: str | int) -> np.random.Generator:
     return np.random.default_rng(derive(*keys))
 
 
+def also_seed(device: torch.device) -> None:
+    """Have `seeded` cover Apple's GPU once a trainer uses it. Torch cannot be asked for that."""
+    if device.type == "mps":
+        _GPUS_IN_USE.add(torch.mps)
+
+
 @contextmanager
 def seeded(*keys: str | int) -> Iterator[None]:
     """Seed torch's global generators, which dropout and initialisers use, and restore them."""
-    generators = [torch.default_generator]
-    if torch.cuda.is_initialized():
-        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
-    states = [each.get_state() for each in generators]
-    for each in generators:
+    gpus = [*_GPUS_IN_USE, *[torch.cuda] * torch.cuda.is_initialized()]
+    own, states = torch.get_rng_state(), [gpu.get_rng_state() for gpu in gpus]
+    for each in (torch.default_generator, *gpus):
         each.manual_seed(derive(*keys))
     try:
         yield
     finally:
-        for each, state in zip(generators, states, strict=True):
-            each.set_state(state)
+        torch.set_rng_state(own)
+        for gpu, state in zip(gpus, states, strict=True):
+            gpu.set_rng_state(state)

@@ -16,7 +16,9 @@ def bert():
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS["good"], *WORDS["bad"]]
     config = transformers.BertConfig(vocab_size=len(words), intermediate_size=8, **SIZES)
     transformers.BertModel(config).save_pretrained("model")
-    transformers.BertTokenizer({w: i for i, w in enumerate(words)}).save_pretrained("model")
+    tokenizer = transformers.BertTokenizer({w: i for i, w in enumerate(words)})
+    tokenizer.backend_tokenizer.enable_padding(length=16)  # As MiniLM's file has it.
+    tokenizer.save_pretrained("model")
     write_reviews("data.csv")
     return "data.csv"
 
@@ -29,6 +31,25 @@ def vit():
     transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained("model")
     write_photos("data")
     return "data"
+
+
+def clip():
+    import transformers
+
+    source, sizes = bert(), {"intermediate_size": 8, **SIZES}
+    text = {"vocab_size": 11, "bos_token_id": 2, "eos_token_id": 3, **sizes}
+    config = transformers.CLIPConfig(text_config=text, vision_config=sizes)
+    transformers.CLIPModel(config).save_pretrained("model")
+    return source
+
+
+def masked_autoencoder():
+    import transformers
+
+    source = vit()
+    config = transformers.ViTMAEConfig(image_size=16, patch_size=4, intermediate_size=8, **SIZES)
+    transformers.ViTMAEModel(config).save_pretrained("model")
+    return source
 
 
 def resnet():

@@ -3,7 +3,10 @@
 import re
 import shlex
 import sys
+import tomllib
 import types
+from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -67,3 +70,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles}
+
+
+def test_every_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = (own for name, own in project["optional-dependencies"].items() if name != "dev")
+    declared = {
+        re.match(r"[\w-]+", each)[0].lower() for each in chain(project["dependencies"], *extras)
+    }
+    source = "\n".join(path.read_text() for path in ROOT.glob("fedbeat/**/*.py"))
+    lines = re.findall(
+        r"^ *(?:import (\w+)[\w. ]*$|from (\w+)[\w.]* import )", source, re.MULTILINE
+    )
+    providers = packages_distributions()
+    for module in {*chain(*lines)} - {"", "fedbeat", *sys.stdlib_module_names}:
+        assert declared & {each.lower().replace("_", "-") for each in providers[module]}, module

@@ -87,7 +87,8 @@ class FaultyStage(Counting):
         fault = self.fault if client.name in self.culprits else None
         if fault == "raise":
             raise KeyError("the disk is on fire")
-        value = {"nan": torch.tensor([torch.nan]), "shape": torch.ones(2)}.get(fault, torch.ones(1))
+        odd = {"nan": [torch.nan], "shape": [1.0, 1.0], "type": [1]}
+        value = torch.tensor(odd.get(fault, [1.0]))
         count = 10**9 if fault == "count" else 1
         return None if fault == "missing" else fb.Message({"value": value}, {"count": count})
 

@@ -1,12 +1,13 @@
 """The `fedbeat` command. It imports a command's code only once that command is chosen."""
 
 import argparse
-import logging
+import errno
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 import fedbeat
+from fedbeat.cli.terminal import prepare_output
 from fedbeat.errors import UserError
 
 # Each command's module in this package, and what it does.
@@ -37,16 +38,22 @@ COMMANDS = {
 }
 
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    prepare_output()
     command = _parser().parse_args(arguments[:1]).command
-    _log_to_terminal()
     try:
         import_module(f"fedbeat.cli.{COMMANDS[command][0]}").main(command, arguments[1:])
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
+        sys.exit(MISTAKE)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        print(f"error: {error.strerror}. Make room, and run the command again.", file=sys.stderr)
         sys.exit(MISTAKE)
     except KeyboardInterrupt as interrupt:
         print(f"\nStopped. {interrupt}", file=sys.stderr)
@@ -64,17 +71,3 @@ def _parser() -> argparse.ArgumentParser:
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary)
     return parser
-
-
-class _Terminal(logging.Handler):
-    """Looks up standard error at each record, since the progress display redirects it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
-
-
-def _log_to_terminal() -> None:
-    logger = logging.getLogger("fedbeat")
-    logger.handlers = [_Terminal()]
-    logger.setLevel(logging.INFO)

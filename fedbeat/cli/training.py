@@ -62,7 +62,8 @@ def _inspect(arguments: list[str]) -> None:
         prog="fedbeat inspect",
         description=f"{COMMANDS['inspect'][1]} It takes a path, or the flags of `fit`.",
     )
-    population = load(experiment.parts[1], experiment.config.seed_everything)
+    seed, device = experiment.config.seed_everything, experiment.trainer.fabric.device
+    population = load(experiment.parts[1], seed, device=device)
     print(overview(population, describe(population)))
 
 

@@ -9,6 +9,7 @@ from fedbeat.cli.main import COMMANDS
 from fedbeat.errors import require
 from fedbeat.files import write_csv
 from fedbeat.results.run import Run
+from fedbeat.using.outputs import require_harmless
 
 READING = ("encoding", "decimal", "text_column", "image_column", "id_column", "client_column")
 
@@ -30,23 +31,10 @@ def main(command: str, arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     suffix = Path(default).suffix
     require(given.output.suffix.lower() == suffix, f"--output must end in {suffix}.")
-    _require_no_loss(
+    require_harmless(
         given.output, given.run, getattr(given, "input", None) or getattr(given, "source", None)
     )
     {"predict": _predict, "audit": _audit, "export": _export}[command](given)
-
-
-def _require_no_loss(output: Path, run: Run, read: str | None) -> None:
-    data = run.config["data"]
-    inputs = [
-        read,
-        run.path / "metrics.csv",
-        *(data[key] for key in ("source", "test", "public", "corrections")),
-    ]
-    require(
-        all(output.resolve() != Path(each).expanduser().resolve() for each in inputs if each),
-        f"{output} holds data that this run reads. Give another --output.",
-    )
 
 
 def _predict(given: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from fedbeat.errors import UserError
 from fedbeat.federation.folder import RunFolder
 from fedbeat.federation.job import Job, describe
 from fedbeat.seeding import derive
-from fedbeat.settings import plain
+from fedbeat.settings import RESULT_OPTIONS, plain
 
 
 @dataclass
@@ -71,7 +71,9 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
     for sharing in by_data.values():
         trial = sharing[0]
         try:
-            population = load(trial.cell.data, trial.seed)
+            population = load(
+                trial.cell.data, trial.seed, device=trial.cell.trainer().fabric.device
+            )
             description = describe(population)
             for trial in sharing:
                 cell, recorded = trial.cell, trial.cell.trainer().recorded
@@ -81,8 +83,8 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
                     cell.network,
                     trial.seed,
                     recorded,
-                    description,
                     population,
+                    description,
                 )
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 folder.check()
@@ -94,9 +96,10 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
 def _stage_keys(folder: RunFolder) -> dict[str, str]:
     config = folder.config
     ground = [config[key] for key in ("seed_everything", "network", "data")]
+    ground += [config["trainer"][key] for key in RESULT_OPTIONS]
     keys: dict[str, str] = {}
     for name, stage in folder.stages.items():
         before = [keys[each] for each in folder.needs(stage)]
-        work = [ground, config["trainer"]["precision"], before, stage.settings()]
+        work = [ground, before, stage.settings()]
         keys[name] = str(derive(json.dumps(work, sort_keys=True)))
     return {key: name for name, key in keys.items() if folder.stages[name].is_wanted}

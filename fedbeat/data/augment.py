@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fedbeat.errors import require_at_least
+from fedbeat.moving import moved
 
 
 @dataclass(frozen=True)
@@ -36,4 +37,4 @@ class Augment:
             xs = torch.where(torch.rand(count, 1, generator=random) < 0.5, xs.flip(1), xs)
         padded = pad(images, (0, 0, *[self.shift] * 4))
         index = torch.arange(count)[:, None, None], ys[:, :, None], xs[:, None, :]
-        return padded[tuple(each.to(images.device, non_blocking=True) for each in index)]
+        return padded[tuple(moved(each, images.device) for each in index)]

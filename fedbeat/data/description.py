@@ -14,6 +14,7 @@ from fedbeat.data.records import Column
 from fedbeat.data.samples import Samples
 from fedbeat.data.tokenizer import Text, Tokenizer
 from fedbeat.encoders import located
+from fedbeat.moving import moved
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Description:
         """Turn a batch as `Inputs.take` gives it into what a network takes."""
         if self.kind == "text":
             return raw
-        mean, deviation = self._scaling.to(raw.device, non_blocking=True)
+        mean, deviation = moved(self._scaling, raw.device)
         if self.kind == "vector":
             scaled = (raw - mean) / deviation
             return torch.where(scaled.isnan(), 0, scaled) if self.columns else scaled

@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import zlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from fedbeat.encoders import frozen_encoder, located
 from fedbeat.errors import UserError
 
 BATCH = 32
+TABLE = "vectors (key BLOB PRIMARY KEY, value BLOB, checksum INTEGER)"
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,19 @@ class Features(Arrays):
     raw: Inputs
 
 
-def encoded(raw: Inputs, rows: Tensor, encoder: Encoder, root: str | Path | None) -> Features:
-    """The features of some rows. Those of all other rows are zero."""
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def encoded(
+    raw: Inputs,
+    rows: Tensor,
+    encoder: Encoder,
+    root: str | Path | None,
+    device: torch.device | None = None,
+) -> Features:
+    """The features of some rows. Those of all other rows are zero. By default a GPU is used."""
+    device = device or default_device()
     folder = Path(root or DEFAULT_ROOT).expanduser() / "features"
     samples = Samples(raw, rows)
     samples = samples if (order := samples.by_length()) is None else samples[order]
@@ -84,10 +97,10 @@ def encoded(raw: Inputs, rows: Tensor, encoder: Encoder, root: str | Path | None
         folder.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(folder / f"{encoder.digest}.sqlite", timeout=600)) as store:
             store.execute("PRAGMA synchronous = NORMAL")
-            store.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
+            store.execute(f"CREATE TABLE IF NOT EXISTS {TABLE}")
             for start in starts:
                 batch = samples.rows[start : start + BATCH]
-                found = _features(raw.take(batch), encoder, store)
+                found = _features(raw.take(batch), encoder, store, device)
                 values = values if values.size else np.zeros((len(raw), found.shape[1]), np.float32)
                 values[batch.numpy()] = found
     except (sqlite3.Error, OSError) as error:
@@ -97,21 +110,31 @@ def encoded(raw: Inputs, rows: Tensor, encoder: Encoder, root: str | Path | None
     return Features(torch.from_numpy(values), raw)
 
 
-def _features(batch: Tensor, encoder: Encoder, store: sqlite3.Connection) -> np.ndarray:
+def _features(
+    batch: Tensor, encoder: Encoder, store: sqlite3.Connection, device: torch.device
+) -> np.ndarray:
     contents = (each if encoder.shape else each[each != PADDING] for each in batch)
     about = repr((encoder.size, list(encoder.shape))).encode()
     keys = [hashlib.sha256(about + each.numpy().tobytes()).digest() for each in contents]
-    lookup = f"SELECT key, value FROM features WHERE key IN ({','.join('?' * len(keys))})"
-    known = dict(store.execute(lookup, keys))
+    known = _intact(keys, store)
     if new := [index for index, key in enumerate(keys) if key not in known]:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
         with torch.no_grad():
             computed = encoder.module.to(device)(encoder.prepare(batch[new].to(device))).cpu()
-        rows = [(keys[i], each.numpy().tobytes()) for i, each in zip(new, computed, strict=True)]
         with store:  # Another process may have come first. Its values then hold for both.
-            store.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
-        known = dict(store.execute(lookup, keys))
+            store.execute("BEGIN IMMEDIATE")
+            fresh = {keys[i]: each.numpy().tobytes() for i, each in zip(new, computed, strict=True)}
+            known = fresh | _intact(keys, store)
+            rows = [(key, known[key], zlib.crc32(known[key])) for key in fresh]
+            store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
     return np.stack([np.frombuffer(known[key], np.float32) for key in keys])
+
+
+def _intact(keys: Sequence[bytes], store: sqlite3.Connection) -> dict[bytes, bytes]:
+    """The stored features that match their checksums. Damaged ones are computed again."""
+    marks = ",".join("?" * len(keys))
+    lookup = f"SELECT key, CAST(value AS BLOB), checksum FROM vectors WHERE key IN ({marks})"
+    rows = store.execute(lookup, keys)
+    return {key: value for key, value, checksum in rows if value and zlib.crc32(value) == checksum}
 
 
 @cache

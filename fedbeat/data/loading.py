@@ -49,10 +49,13 @@ Part = tuple[Source, np.ndarray]
 Reader = Callable[[object, bool], Source]
 
 
-def load(data: FederatedData, seed: int, site: str | None = None) -> Population:
+def load(
+    data: FederatedData, seed: int, site: str | None = None, device: torch.device | None = None
+) -> Population:
     """Read the data, set the test and public parts aside, share the rest out and add noise.
 
-    At a real `site`, all of the rest is one client's, of that name.
+    At a real `site`, all of the rest is one client's, of that name. A frozen encoder runs on
+    `device`.
     """
     source = read(data.source, data.root, data.layout)
     source = without_ownerless(source.labelled_as(_chosen_classes(source, data.classes, site)))
@@ -117,19 +120,21 @@ def load(data: FederatedData, seed: int, site: str | None = None) -> Population:
     )
     encoder = Encoder.of(data.encoder, inputs.shape, size, is_frozen)
     population = replace(population, encoder=encoder)
-    freeze = partial(encoded, encoder=encoder, root=data.root)
+    freeze = partial(encoded, encoder=encoder, root=data.root, device=device)
     return population.with_inputs(freeze) if is_frozen else population
 
 
-def load_test(data: FederatedData, description: Description, seed: int) -> Population:
+def load_test(
+    data: FederatedData, description: Description, seed: int, device: torch.device
+) -> Population:
     """What the coordinator of real sites holds: no clients, and at most the test data."""
     source, test = Source("", np.empty(0), None, ()), None
     if data.test is not None:
         layout = replace(data.layout, expected=description.columns, is_private=False)
         source = read(data.test, data.root, layout, train=False)
-        labels = _aligned(data, source, description.classes, "the sites")[0].y
+        labels = _aligned(data, source, description.classes)[0].y
         rows = _at_most((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
-        test = as_trained(source, description, data.root, rows)
+        test = as_trained(source, description, data.root, rows, device)
         test = test.with_targets(torch.from_numpy(labels)[test.rows])
     classes = tuple(description.classes)
     return Population(source, classes, {}, test, None, (), None, None, Augment(), Availability())
@@ -147,7 +152,8 @@ def _read_like(data: FederatedData, source: Source, place: object, train: bool) 
     other = read(place, data.root, replace(data.layout, expected=expected, is_private=False), train)
     is_resized = isinstance(other.x, Pictures) or data.image_size
     shape = inputs_of(source, None).shape if is_resized and not source.is_text else None
-    other, unreadable = decoded(other, shape)
+    news = tuple(each for each in other.notices if each not in source.notices)
+    other, unreadable = decoded(replace(other, notices=news), shape)
     require(
         other.labels is not None or not unreadable,
         f"{' '.join(other.notices[-1:])} Data without labels must be readable throughout.",
@@ -173,17 +179,17 @@ def _read_test(data: FederatedData, source: Source, read_like: Reader) -> Part |
     if data.test is None and not has_test_part(data.source):
         return None
     test = read_like(data.source if data.test is None else data.test, False)
-    return _aligned(data, test, source.classes, source.name)
+    return _aligned(data, test, source.classes)
 
 
-def _aligned(data: FederatedData, test: Source, classes: Sequence[str], owner: str) -> Part:
+def _aligned(data: FederatedData, test: Source, classes: Sequence[str]) -> Part:
     aligned = test.labelled_as(classes)
     rows = np.flatnonzero(aligned.y >= 0)
     strangers = [test.classes[label] for label in np.unique(test.y[aligned.y < 0]) if label >= 0]
     require(
         len(rows) and (data.classes or not strangers),
-        f"{test.name} has classes that are not in {owner}: {strangers[:10]}. Name the classes "
-        "to keep with --data.classes.",
+        f"The test data in {test.name} has classes that the training data lacks: "
+        f"{strangers[:10]}. Name the classes to keep with --data.classes.",
     )
     return aligned, rows
 

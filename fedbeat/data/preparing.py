@@ -74,7 +74,11 @@ def inputs_of(source: Source, tokenizer: Tokenizer | None) -> Inputs:
 
 
 def as_trained(
-    source: Source, described: Description, root: str | Path | None, rows: np.ndarray | None = None
+    source: Source,
+    described: Description,
+    root: str | Path | None,
+    rows: np.ndarray | None = None,
+    device: torch.device | None = None,
 ) -> Samples:
     """New data, or some of its rows, as a finished run's network takes it. Notices are logged."""
     encoder = described.encoder
@@ -99,7 +103,7 @@ def as_trained(
     wanted = np.arange(len(source)) if rows is None else rows
     readable = torch.from_numpy(np.setdiff1d(wanted, unreadable).astype(np.int64))
     if encoder and encoder.digest and len(readable):
-        inputs = encoded(inputs, readable, encoder, root)
+        inputs = encoded(inputs, readable, encoder, root, device)
     return Samples(inputs, readable)
 
 

@@ -42,6 +42,12 @@ def read(
     return _checked_texts(source) if source.is_text else source
 
 
+def is_at_hand(place: object) -> bool:
+    if not isinstance(place, str | os.PathLike):
+        return True
+    return _known_name(place) in NAMES or Path(place).expanduser().exists()
+
+
 def has_test_part(place: object) -> bool:
     if not isinstance(place, str | os.PathLike):
         return has_test_loader(place)
@@ -95,7 +101,8 @@ def _read_folder(folder: Path, layout: Layout, train: bool) -> Source:
         used = [each for each in visible if DATA_FILE.fullmatch(each.name)]
         require(used, f"The folder {folder} holds no images, and no {FORMATS}.")
         source = _read_files(str(folder), used, layout, owners=folder)
-    return _noting_strays(source, set(everything) - set(used))
+    strays = set(everything) - set(used)
+    return _noting_strays(source, strays if train or not part else set())
 
 
 def _noting_strays(source: Source, paths: set[Path]) -> Source:
@@ -124,7 +131,7 @@ def _read_files(
     archives = [path for path in paths if path.suffix.lower() == ".npz"]
     if archives:
         require(len(archives) == len(paths), f"{name} mixes .npz files with tables.")
-        parts = [read_npz(path) for path in paths]
+        parts = [read_npz(path, labelled=not layout.is_new_input) for path in paths]
         source, sizes = parts[0] if len(parts) == 1 else _joined(name, parts), map(len, parts)
     else:
         table = Table([read_sheet(path, layout) for path in paths])

@@ -5,9 +5,11 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import Stemmer
@@ -110,10 +112,12 @@ class Tokenizer:
     def ids(self, text: str) -> list[int]:
         """At least one id: a text with nothing left is one unknown word."""
         if self.pretrained:
-            own = pretrained_tokenizer(self.pretrained)
-            most = min(self.text.max_tokens, own.model_max_length)
-            return [each + 1 for each in own.encode(text, truncation=True, max_length=most)] or [1]
+            return [each + 1 for each in self._own.encode(text).ids] or [1]
         return [self._id(word) for word in self.text.words(text)] or [UNKNOWN]
+
+    def as_json(self) -> str:
+        """The pretrained tokenizer just as it is used, in the format of `tokenizers`."""
+        return self._own.to_str()
 
     def word_id(self, word: str) -> int | None:
         """The id that an unstemmed word ends up as, if it is one known token."""
@@ -130,6 +134,15 @@ class Tokenizer:
         if self.vocabulary is None:
             return FIRST_WORD + zlib.crc32(word.encode()) % (self.size - FIRST_WORD)
         return self._positions.get(word, UNKNOWN)
+
+    @cached_property
+    def _own(self) -> Any:
+        wrapped = pretrained_tokenizer(self.pretrained)
+        own = deepcopy(wrapped.backend_tokenizer)
+        own.no_padding()
+        most = min(self.text.max_tokens, wrapped.model_max_length)
+        own.enable_truncation(most, direction=wrapped.truncation_side)
+        return own
 
     @cached_property
     def _positions(self) -> dict[str, int]:

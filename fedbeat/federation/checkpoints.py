@@ -14,11 +14,16 @@ from fedbeat.errors import UserError
 from fedbeat.files import whole
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
 
+STAMPS = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": lightning.__version__}
+
 
 def save(path: Path, content: Mapping[str, Any]) -> None:
-    stamps = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": lightning.__version__}
+    """Tensors go to the CPU, so that the file loads on any machine."""
     with whole(path) as file:
-        torch.save({**content, **stamps}, file)
+        try:
+            torch.save(move_data_to_device({**content, **STAMPS}, "cpu"), file)
+        except RuntimeError as error:  # Torch hides a failed write behind an error of its own.
+            raise error.__context__ or error from None
 
 
 def snapshot(content: Any) -> Any:

@@ -37,7 +37,7 @@ class Workplace:
     description: Description
     run_dir: Path
     seed: int
-    modules: dict[str, WorkingCopy[Any]] = field(default_factory=dict)
+    modules: dict[str, tuple[object, WorkingCopy[Any]]] = field(default_factory=dict)
 
 
 class Client:
@@ -90,13 +90,14 @@ class Client:
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:
         """The stage's working copy of a module, holding the given weights.
 
-        It is built once per worker and `key`, and serves all of that worker's clients.
+        It serves all of a worker's clients, and is built anew only when `build` is another one.
+        Give each a `key` to keep several.
         """
         modules = self._workplace.modules
-        if key not in modules:
+        if key not in modules or modules[key][0] != build:
             with seeded("working copy"):  # Building must not use up this visit's randomness.
-                modules[key] = WorkingCopy(self._workplace.fabric.to_device(build()))
-        return modules[key].load(weights)
+                modules[key] = build, WorkingCopy(self._workplace.fabric.to_device(build()))
+        return modules[key][1].load(weights)
 
     def fit(
         self,
@@ -120,18 +121,7 @@ class Client:
         epochs = (samples.shuffled_batches(plan.batch_size, self.random) for _ in passes)
         module.on_train_start()
         for step, raw in enumerate(islice(chain.from_iterable(epochs), plan.max_steps)):
-            batch = self._batch(raw, augment=True)
-            with fabric.autocast():
-                output = module.training_step(batch, step)
-            loss = output["loss"] if isinstance(output, Mapping) else output
-            if loss is not None:
-                fabric.backward(loss)
-                module.on_before_optimizer_step(optimizer)
-                fabric.strategy.optimizer_step(optimizer)
-                optimizer.zero_grad()
-            for name, value in fabric.logged.items():
-                self.report(name, value * len(batch[0]), len(batch[0]))
-            fabric.logged.clear()
+            self._step(module, optimizer, self._batch(raw, augment=True), step)
         module.on_train_end()
         return optimizer
 
@@ -178,6 +168,22 @@ class Client:
             for name, pair in self._counts.items()
         }
 
+    def _step(
+        self, module: LightningModule, optimizer: Optimizer, batch: tuple[Tensor, ...], step: int
+    ) -> None:
+        fabric = self._workplace.fabric
+        with fabric.autocast():
+            output = module.training_step(batch, step)
+        loss = output["loss"] if isinstance(output, Mapping) else output
+        if loss is not None:
+            fabric.backward(loss)
+            module.on_before_optimizer_step(optimizer)
+            fabric.strategy.optimizer_step(optimizer)
+            optimizer.zero_grad()
+        for name, value in fabric.logged.items():
+            self.report(name, value * len(batch[0]), len(batch[0]))
+        fabric.logged.clear()
+
     def _batch(self, raw: tuple[Tensor, ...], augment: bool = False) -> tuple[Tensor, ...]:
         x, *targets = map(self._workplace.speedups.move, raw)
         if augment and self._workplace.population.augment:
@@ -198,4 +204,13 @@ class Client:
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
         for group in optimizer.param_groups:
             group["lr"] *= plan.lr_factor(self.round)
+        if getattr(self._workplace.fabric.strategy.precision, "scaler", None):
+            _start_momentum(optimizer)
         return optimizer
+
+
+def _start_momentum(optimizer: Optimizer) -> None:
+    """If the gradient scaler skips its first step, fused SGD keeps uninitialised momentum."""
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
+        for parameter in group["params"] if group["fused"] and group["momentum"] else ():
+            optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))

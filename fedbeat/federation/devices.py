@@ -7,13 +7,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
 from typing import Any, Literal
 
 import loky
 import torch
 import torch.distributed as dist
 from lightning import Fabric
+from lightning.fabric.accelerators import CPUAccelerator, CUDAAccelerator, MPSAccelerator
 from lightning.fabric.plugins.environments import (
     LightningEnvironment,
     SLURMEnvironment,
@@ -24,16 +24,23 @@ from torch import Tensor
 
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.speedups import start_autograd
+from fedbeat.seeding import also_seed
 
 log = logging.getLogger(__name__)
 
 Launch = Literal["auto", "fork", "ddp"]
 
+ACCELERATORS: dict[str, Any] = {
+    "cpu": CPUAccelerator,
+    "cuda": CUDAAccelerator,
+    "mps": MPSAccelerator,
+}
 PRECISIONS = {
     **dict.fromkeys(("32", "32-true"), "32-true"),
     **dict.fromkeys(("bf16", "bf16-mixed"), "bf16-mixed"),
     **dict.fromkeys(("16", "16-mixed"), "16-mixed"),
 }
+UNUSABLE = "Cannot use the devices that --trainer asks for"
 # A worker may wait as long as the slowest client trains. A dead peer is noticed at once anyway.
 PATIENCE = timedelta(days=7)
 
@@ -51,14 +58,13 @@ class ClientFabric(Fabric):
 class Workers(DDPStrategy):
     """Processes joined by gloo, some to each device. No gradient is shared: nothing is wrapped."""
 
-    def __init__(self, per_device: int, launches: bool = True) -> None:
-        self._per_device, self.launches = per_device, launches
-        super().__init__(process_group_backend="gloo", timeout=PATIENCE)
-
-    def _configure_launcher(self) -> None:
-        """In a notebook, Lightning refuses any strategy that has one, even if it is never used."""
-        if self.launches:
-            super()._configure_launcher()
+    def __init__(self, per_device: int) -> None:
+        self._per_device = per_device
+        # In a job of one task, SLURM starts no further process, so Lightning has to.
+        cluster = LightningEnvironment() if _slurm_tasks() == 1 and not _is_job_step() else None
+        super().__init__(
+            cluster_environment=cluster, process_group_backend="gloo", timeout=PATIENCE
+        )
 
     @property
     def parallel_devices(self) -> list[torch.device] | None:
@@ -111,24 +117,25 @@ class Devices:
         require_at_least("trainer.workers_per_device", workers_per_device, 1)
         require_at_least("trainer.threads", threads, 1)
         self.precision, self._threads = PRECISIONS[str(precision)], threads
-        options = {"accelerator": accelerator, "precision": self.precision}
+        accelerator = _resolved(accelerator)
         count = 1 if devices == "auto" else devices
-        spread = partial(_fabric, devices=count, num_nodes=num_nodes, **options)
-        trial = Workers(workers_per_device, launches=False)
-        device = spread(strategy=trial).device
-        self._here = trial.num_processes
+        self._here = _device_count(accelerator, count) * workers_per_device
         processes = self._here * num_nodes
         self.asked = None if devices == "auto" and processes == 1 else processes
-        possible = device.type == "cpu" and num_nodes == 1 and _can_fork()
+        possible = accelerator == "cpu" and num_nodes == 1 and _can_fork()
         require(
             possible or strategy != "fork",
             "trainer.strategy fork needs Linux, one machine with no GPU, and no torchrun or SLURM.",
         )
+        require(accelerator != "mps" or processes == 1, "Apple's GPU takes one process only.")
         self.forks = possible and strategy != "ddp"
+        options = {"accelerator": accelerator, "precision": self.precision}
         if self.forks or processes == 1:
             self.fabric = _fabric(devices=1 if self.forks else count, **options)
         else:
-            self.fabric = spread(strategy=Workers(workers_per_device))
+            workers = Workers(workers_per_device)
+            self.fabric = _fabric(devices=count, num_nodes=num_nodes, strategy=workers, **options)
+        also_seed(self.fabric.device)
 
     def layout(self, clients: int) -> tuple[int, int]:
         """The processes on this machine, and the threads of each."""
@@ -163,12 +170,38 @@ def cores() -> int:
     return min(torch.get_num_threads(), loky.cpu_count())
 
 
+def _resolved(accelerator: str) -> str:
+    """Unlike Lightning's, this `auto` takes a Mac's CPU, since its GPU is untried."""
+    if accelerator == "auto":
+        return "cuda" if CUDAAccelerator.is_available() else "cpu"
+    if accelerator == "gpu":
+        return "mps" if MPSAccelerator.is_available() else "cuda"
+    return accelerator
+
+
+def _device_count(accelerator: str, devices: int | str | list[int]) -> int:
+    kind = ACCELERATORS.get(accelerator)
+    if kind is None or not kind.is_available():
+        usable = ", ".join(name for name, each in ACCELERATORS.items() if each.is_available())
+        raise UserError(f"{UNUSABLE}: this machine has {usable}, and no {accelerator}.")
+    try:
+        return len(kind.get_parallel_devices(kind.parse_devices(devices)))
+    except Exception as error:  # Lightning refuses options with several unrelated types.
+        raise UserError(f"{UNUSABLE}: {error}") from error
+
+
+def _slurm_tasks() -> int:
+    return int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() else 0
+
+
+def _is_job_step() -> bool:
+    """True if torchrun or SLURM has started this process as one of several."""
+    return TorchElasticEnvironment.detect() or _slurm_tasks() > 1
+
+
 def _can_fork() -> bool:
     """With a GPU in sight, autograd keeps threads that a fork would lack."""
-    is_job_step = TorchElasticEnvironment.detect() or (
-        SLURMEnvironment.detect() and os.environ["SLURM_NTASKS"] != "1"
-    )
-    return sys.platform == "linux" and not torch.cuda.device_count() and not is_job_step
+    return sys.platform == "linux" and not torch.cuda.device_count() and not _is_job_step()
 
 
 def _forks_can_train() -> bool:
@@ -187,6 +220,6 @@ def _fabric(**options: Any) -> ClientFabric:
     try:
         fabric = ClientFabric(**options)
     except Exception as error:  # Lightning refuses options with several unrelated types.
-        raise UserError(f"Cannot use the devices that --trainer asks for: {error}") from error
+        raise UserError(f"{UNUSABLE}: {error}") from error
     fabric.logged = {}
     return fabric

@@ -20,7 +20,7 @@ from fedbeat.federation.stage import Stage
 from fedbeat.federation.writer import Writer
 from fedbeat.files import write_json, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run
-from fedbeat.settings import differences, with_absolute_paths
+from fedbeat.settings import RESULT_OPTIONS, differences, with_absolute_paths
 
 LOCK = ".lock"
 RESULTS = ("data.json", "metrics.csv", "summary.json")
@@ -181,6 +181,7 @@ class RunFolder:
         details = {
             "format_version": FORMAT_VERSION,
             "settings": stage.settings(),
+            "hands_over": stage.hands_over,
             **asdict(figures.updated(Figures({"rounds": stage.rounds, **totals}))),
         }
         write_json(self.path / stage.name / "figures.json", details)
@@ -234,7 +235,7 @@ class RunFolder:
     def _option_changes(self, other: Run, keys: Sequence[str]) -> Iterator[str]:
         for key in keys:
             yield from differences(other.config.get(key), self.config[key], key)
-        for key in ("precision", "merge", "clip"):
+        for key in RESULT_OPTIONS:
             before, now = (config["trainer"].get(key) for config in (other.config, self.config))
             yield from differences(before, now, f"trainer.{key}")
 

@@ -7,7 +7,6 @@ from typing import Any
 from fedbeat.blueprint import Blueprint, Buildable
 from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
-from fedbeat.data.loading import load
 from fedbeat.data.population import Population
 from fedbeat.federation.describing import agree, describe_own, describe_shared
 from fedbeat.federation.stage import Method, Stage
@@ -31,16 +30,12 @@ class Job:
         network: Buildable | None,
         seed: int,
         trainer: dict[str, Any],
+        population: Population,
         description: Description | None = None,
-        population: Population | None = None,
     ) -> "Job":
-        """`trainer` holds the trainer's options that the config records.
-
-        The description and the population may be given, where they are at hand already.
-        """
+        """`trainer` holds the trainer's options that the config records."""
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
         config = config_of(method, data, blueprint, seed, trainer)
-        population = population or load(data, seed)
         description = description or describe(population)
         population = population.as_described(description)
         return cls(seed, config, population, description, method.stages(description, blueprint))

@@ -32,10 +32,13 @@ class PrivateState:
         return cls(client_folder(run_dir / stage, client))
 
     def load(self, before: Moment = FINAL) -> dict[str, Any] | None:
-        if (self.folder / "final.ckpt").exists():
-            return checkpoints.load(self.folder / "final.ckpt")
-        earlier = {moment: path for moment, path in self._versions().items() if moment < before}
-        return checkpoints.load(earlier[max(earlier)]) if earlier else None
+        path = self.folder / "final.ckpt"
+        if not path.exists():
+            earlier = {moment: each for moment, each in self._versions().items() if moment < before}
+            if not earlier:
+                return None
+            path = earlier[max(earlier)]
+        return {k: v for k, v in checkpoints.load(path).items() if k not in checkpoints.STAMPS}
 
     def save(self, now: tuple[int, int], content: Mapping[str, Any]) -> None:
         """Write a version, and keep of the others those that a resumed run may go back to.

@@ -209,8 +209,8 @@ def _fault(
     if REFUSAL in reply.scalars:
         return reply.scalars[REFUSAL]
     if like is not None and _layout(reply.tensors) != _layout(like):
-        wrong = _layout(reply.tensors).items() ^ _layout(like).items()
-        return f"sent tensors of the wrong name, shape or type, such as {min(wrong)[0]}."
+        wrong = min(name for name, _ in _layout(reply.tensors).items() ^ _layout(like).items())
+        return f"sent tensors of the wrong name, shape or type, such as {wrong}."
     if missing := [name for name in numbers if not isinstance(reply.scalars.get(name), Real)]:
         return f"sent no number for {', '.join(missing)}."
     if not _is_finite(reply):

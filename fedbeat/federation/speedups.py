@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fedbeat.data.inputs import Arrays
 from fedbeat.data.samples import Samples
+from fedbeat.moving import moved
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Speedups:
         return Samples(inputs, self.move(samples.rows), tuple(map(self.move, samples.targets)))
 
     def move(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, non_blocking=True)
+        return moved(tensor, self.device)
 
 
 @torch.enable_grad()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fedbeat.federation.server import Server
 
 State = TypeVar("State")
+Product = Literal["classifier", "estimator"]  # The second is an estimator of T(x).
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,14 @@ class Stage(ABC, Generic[State]):
     def is_wanted(self) -> bool:
         """False for a stage that runs only when it is asked for by name."""
         return True
+
+    @property
+    def hands_over(self) -> Product | None:
+        """What its `checkpoint`, or each client's saved state, is for `predict` and `audit`.
+
+        A stage whose checkpoint holds no network hands over nothing, whatever this says.
+        """
+        return "classifier"
 
     def settings(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **plain(self)}

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from lightning.pytorch.loggers import WandbLogger
 from fedbeat.blueprint import Buildable
 from fedbeat.data.description import Description
 from fedbeat.data.federated import FederatedData
-from fedbeat.data.loading import load_test
+from fedbeat.data.loading import load, load_test
 from fedbeat.data.overview import overview
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.callbacks import call, checked
@@ -26,6 +27,7 @@ from fedbeat.federation.loop import score_stages
 from fedbeat.federation.server import Merge
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.results.run import Run
+from fedbeat.settings import RESULT_OPTIONS, plain
 
 
 class FederatedTrainer:
@@ -82,7 +84,7 @@ class FederatedTrainer:
         self.devices = Devices(
             accelerator, devices, num_nodes, precision, strategy, workers_per_device, threads
         )
-        self.fabric = self.devices.fabric
+        self.fabric, self.precision = self.devices.fabric, self.devices.precision
         self.compile = compile if isinstance(compile, dict) else {} if compile else None
         self.loggers = [WandbLogger()] if logger is True else _as_list(logger)
         self.callbacks = [checked(callback) for callback in _as_list(callbacks)]
@@ -92,8 +94,7 @@ class FederatedTrainer:
     @property
     def recorded(self) -> dict[str, Any]:
         """The options that a run's config keeps."""
-        options = {name: getattr(self, name) for name in ("evaluate_every", "merge", "clip")}
-        return {"precision": self.devices.precision, **options}
+        return {name: plain(getattr(self, name)) for name in ("evaluate_every", *RESULT_OPTIONS)}
 
     def fit(
         self,
@@ -120,7 +121,8 @@ class FederatedTrainer:
             labels: The run's `group`, `method` and `setting`, for W&B and the report.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        job = Job.prepare(method, data, network, seed, self.recorded)
+        population = load(data, seed, device=self.fabric.device)
+        job = Job.prepare(method, data, network, seed, self.recorded, population)
         path = Path(run_dir) if run_dir else new_run_dir(method)
         if not self.devices.is_first:
             return Run(follow(self, job))
@@ -156,8 +158,12 @@ class FederatedTrainer:
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])
         seed = run.summary["seed"]
-        alone = load_test(data, described, seed) if run.data["role"] == "coordinator" else None
-        job = Job.prepare(method, data, network, seed, {}, described, alone)
+        if run.data["role"] == "coordinator":
+            described = replace(described, held_out=0, client_tests=False)  # No site is here.
+            population = load_test(data, described, seed, self.fabric.device)
+        else:
+            population = load(data, seed, device=self.fabric.device)
+        job = Job.prepare(method, data, network, seed, {}, population, described)
         require(job.population.test, "There is no test data. Give some with --data.test.")
         if not self.devices.is_first:
             follow(self, job)

@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import WandbLogger
 from fedbeat.federation.history import Row
 from fedbeat.federation.tracking import by_stage
 from fedbeat.results.comparison import Comparison
+from fedbeat.results.dashboard import is_logged_in
 from fedbeat.results.run import Run
 
 # Logged under their bare names too, against `round`, so that methods share a chart.
@@ -121,8 +122,8 @@ def _start(logger: WandbLogger, **ours: Any) -> Any:
     chosen = {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
     options = {"project": "fedbeat", "reinit": "create_new", **ours, **chosen}
     options["dir"] = Path(options["dir"]).absolute()  # W&B's service has its own working directory.
-    mode = options.get("mode") or os.environ.get("WANDB_MODE", "online")
-    if mode == "online" and (logger._offline or not wandb.api.api_key):
+    mode = options.get("mode") or wandb.setup().settings.mode
+    if mode == "online" and (logger._offline or not is_logged_in()):
         mode = "offline"
     # Offline, W&B cannot resume. The new record replaces the old, with all of its rounds.
     for record in options["dir"].glob(f"wandb/offline-run-*-{options['id']}"):

@@ -28,6 +28,7 @@ class WeightedMean:
         self.total = 0.0
         self._with_variance = with_variance
         self._dtypes: dict[str, torch.dtype] = {}
+        self._origins: dict[str, Tensor] = {}
         self._mean: list[Tensor] = []
         self._squares: list[Tensor] = []
 
@@ -37,7 +38,12 @@ class WeightedMean:
         first = self.total == 0
         if first:
             self._dtypes = {name: each.dtype for name, each in tensors.items()}
-        values = [_widened(tensors[name]) for name in self._dtypes]
+            # Integers are averaged as offsets from the first: float32 would round a large one.
+            self._origins = {
+                n: t.long().clone() for n, t in tensors.items() if not t.is_floating_point()
+            }
+        offsets = {name: tensors[name].long() - origin for name, origin in self._origins.items()}
+        values = [_widened(offsets.get(name, tensors[name])) for name in self._dtypes]
         self.total += weight
         if first:
             self._mean = [each.clone() for each in values]
@@ -50,10 +56,9 @@ class WeightedMean:
         torch._foreach_lerp_(self._mean, values, share)
 
     def mean(self) -> dict[str, Tensor]:
-        return {
-            name: (mean if dtype.is_floating_point else mean.round()).to(dtype)
-            for (name, dtype), mean in zip(self._dtypes.items(), self._mean, strict=True)
-        }
+        means = dict(zip(self._dtypes, self._mean, strict=True))
+        means |= {name: means[name].round().long() + each for name, each in self._origins.items()}
+        return {name: mean.to(self._dtypes[name]) for name, mean in means.items()}
 
     def variance(self) -> dict[str, Tensor]:
         """Σ (weight / total) · (value − mean)². Empty unless it was asked for."""
@@ -80,8 +85,9 @@ class Median:
         """Of an even number, the midpoint of the two in the middle."""
         medians, count = {}, len(self._all)
         for name, like in self._all[0].items():
-            ranked = torch.stack([_widened(each[name]) for each in self._all]).sort(0).values
-            medians[name] = ranked[(count - 1) // 2].lerp(ranked[count // 2], 0.5).to(like.dtype)
+            ranked = torch.stack([each[name] for each in self._all]).sort(0).values
+            low, high = ranked[(count - 1) // 2], ranked[count // 2]
+            medians[name] = low.lerp(high, 0.5) if like.is_floating_point() else low
         return medians
 
     def variance(self) -> dict[str, Tensor]:
@@ -92,14 +98,18 @@ def clipped(tensors: Tensors, sent: Tensors, limit: float | None) -> Tensors:
     """Shorten the change from what was sent to a Euclidean norm of at most `limit`."""
     if limit is None:
         return tensors
-    floats = [name for name, each in sent.items() if each.is_floating_point()]
-    norm = math.hypot(*(float((tensors[name].double() - sent[name]).norm()) for name in floats))
+    start = {n: each.to(tensors[n].device) for n, each in sent.items() if each.is_floating_point()}
+    norm = math.hypot(*(_length(tensors[name] - each) for name, each in start.items()))
     if norm <= limit:
         return tensors
-    return {**tensors, **{name: sent[name].lerp(tensors[name], limit / norm) for name in floats}}
+    return {**tensors, **{n: each.lerp(tensors[n], limit / norm) for n, each in start.items()}}
+
+
+def _length(tensor: Tensor) -> float:
+    """Scaled first, since the square of a large float32 overflows."""
+    largest = float(tensor.abs().max()) if tensor.numel() else 0.0
+    return largest and largest * float((_widened(tensor) / largest).norm())
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    if tensor.dtype in (torch.float32, torch.float64):
-        return tensor
-    return tensor.float() if tensor.is_floating_point() else tensor.double()
+    return tensor if tensor.dtype == torch.float64 else tensor.float()

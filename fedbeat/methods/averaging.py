@@ -1,5 +1,6 @@
 """The stage that most methods are made of: clients train one model, and the server averages it."""
 
+import inspect
 import logging
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -8,11 +9,12 @@ from lightning import LightningModule
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.samples import Samples
+from fedbeat.errors import UserError
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
-from fedbeat.federation.stage import Stage
+from fedbeat.federation.stage import Product, Stage
 from fedbeat.federation.weights import weights_of
 from fedbeat.methods.building import initial
 from fedbeat.methods.scoring import report_agreement, report_holdout_by_class, report_test
@@ -63,6 +65,10 @@ class Averaging(Stage[GlobalModel]):
     @property
     def rounds(self) -> int:
         return self.plan.rounds
+
+    @property
+    def hands_over(self) -> Product | None:
+        return getattr(self.module.target, "product", "classifier")
 
     # On the server
 
@@ -120,6 +126,13 @@ class Averaging(Stage[GlobalModel]):
     # On a client
 
     def build(self) -> LightningModule:
+        try:
+            inspect.signature(self.module.target).bind_partial(optimizer=None)
+        except TypeError:
+            raise UserError(
+                f"{self.module.target.__name__} must take an argument `optimizer`, which the plan "
+                "fills in: call it with the parameters in `configure_optimizers`."
+            ) from None
         return self.module(optimizer=self.plan.optimizer_blueprint())
 
     def samples(self, client: Client) -> Samples:

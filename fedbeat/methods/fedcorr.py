@@ -95,10 +95,11 @@ class FedCorr(Method):
 
 @dataclass(frozen=True)
 class Suspicion(GlobalModel):
-    """Also each client's sum of LIDs over the rounds, and its estimated share of wrong labels."""
+    """Also each client's sum of LIDs, its estimated share of wrong labels, and rounds missed."""
 
     lid: dict[str, float] = field(default_factory=dict)
     noise: dict[str, float] = field(default_factory=dict)
+    missed: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +117,7 @@ class Identify(Averaging):
     def round(self, server: Server, state: Any) -> Suspicion:
         clients = server.choose(self.plan.participation)
         weights, lid, failures = state.weights, dict(state.lid), []
+        missed = {name: state.missed.get(name, 0) + 1 for name in server.clients}
         for turn in torch.randperm(len(clients), generator=server.random).tolist():
             name = clients[turn]
             message = Message(weights, {"noise": state.noise[name]})
@@ -127,19 +129,21 @@ class Identify(Averaging):
                 continue
             if reply is None:  # A real site that has gone away.
                 continue
-            weights, lid[name] = (
-                server.clipped(reply.tensors, weights),
-                lid[name] + reply.scalars["lid"],
-            )
+            weights = server.clipped(reply.tensors, weights)
+            lid[name] += reply.scalars["lid"]
+            missed[name] -= 1
         if clients and len(failures) == len(clients):
             raise failures[0]
-        flags = upper_part(torch.tensor([lid[name] for name in clients]))
+        # Each sum as if over every round, or the clients that were visited most would look noisy.
+        rounds = server.round
+        sums = [lid[name] * rounds / max(rounds - missed[name], 1) for name in clients]
+        flags = upper_part(torch.tensor(sums))
         noisy = [name for name, flag in zip(clients, flags, strict=True) if flag]
         replies = server.exchange(self.relabel, Message(weights), noisy, {}, ["noise"])
         noise = {**state.noise, **dict.fromkeys(clients, 0.0)}
         noise |= {name: reply.scalars["noise"] for name, reply in replies.items()}
         server.log("noisy_clients", len(noisy))
-        return Suspicion(weights, lid=lid, noise=noise)
+        return Suspicion(weights, lid=lid, noise=noise, missed=missed)
 
     def train(self, client: Client, message: Message) -> Message:
         module = client.module(self.build, message.tensors)

@@ -36,7 +36,7 @@ class MixupClassifier(Classifier):
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, label = batch[0], batch[1].long()
-        share, partner = 1.0, torch.randperm(len(x))
+        share, partner = 1.0, torch.randperm(len(x), device=x.device)
         if x.is_floating_point():
             share = float(self.blend.sample())
             x = x[partner].lerp(x, share)

@@ -32,7 +32,7 @@ class RevisedClassifier(Classifier):
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, noisy_label, transition = batch
         revised = nn.functional.normalize((transition + self.revision).abs(), p=1, dim=2)
-        columns = revised[torch.arange(len(x)), :, noisy_label.long()]
+        columns = revised[torch.arange(len(x), device=x.device), :, noisy_label.long()]
         loss = forward_corrected_loss(self(x), columns.clamp(min=1e-12).log())
         self.log("loss", loss)
         return loss

@@ -28,6 +28,8 @@ class TransitionEstimator(LightningModule):
         head: A class that takes `(in_features, num_classes)`. See `DenseHead` and `LowRankHead`.
     """
 
+    product = "estimator"  # What a stage that trains it hands over.
+
     def __init__(
         self,
         network: nn.Module | Buildable,
@@ -55,7 +57,7 @@ class TransitionEstimator(LightningModule):
         if callable(rows := getattr(self.head, "rows", None)):
             logits = rows(features, true_label)
         else:
-            logits = self.head(features)[torch.arange(len(x)), true_label]
+            logits = self.head(features)[_positions(x), true_label]
         kept = nn.functional.one_hot(true_label, self.num_classes)
         return (logits.float() + self._diagonal * kept).log_softmax(1)
 
@@ -63,7 +65,7 @@ class TransitionEstimator(LightningModule):
         """log T(x)[:, noisy_label], [N, C]: all that forward correction needs of T."""
         step = max(1, MATRIX_ENTRIES // self.num_classes**2)
         parts = zip(self.network(x).split(step), noisy_label.long().split(step), strict=True)
-        return torch.cat([self._log_matrices(f)[torch.arange(len(f)), :, j] for f, j in parts])
+        return torch.cat([self._log_matrices(f)[_positions(f), :, j] for f, j in parts])
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, noisy_label, pseudo_label = batch
@@ -77,3 +79,7 @@ class TransitionEstimator(LightningModule):
     def _log_matrices(self, features: Tensor) -> Tensor:
         identity = torch.eye(self.num_classes, device=features.device)
         return (self.head(features).float() + self._diagonal * identity).log_softmax(2)
+
+
+def _positions(batch: Tensor) -> Tensor:
+    return torch.arange(len(batch), device=batch.device)

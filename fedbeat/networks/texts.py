@@ -162,7 +162,7 @@ class TextBag(nn.Module):
         self.head = nn.Linear(width, num_classes) if embedding_size else nn.Identity()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():
+        if torch.compiler.is_exporting() or tokens.device.type != "cpu":
             return self._padded(tokens)
         texts, places = tokens.nonzero(as_tuple=True)
         ids = tokens[texts, places]
@@ -175,11 +175,13 @@ class TextBag(nn.Module):
         return self.head(self.bias.expand(len(tokens), -1).index_add(0, texts, terms))
 
     def _padded(self, tokens: Tensor) -> Tensor:
-        """The same sum, slower, but with no shape that depends on the words, as runtimes like."""
-        terms = self.vectors[tokens]
+        """The same sum with no shape that depends on the words, which a GPU would wait for."""
+        ids = tokens
         if self.pairs:
-            terms = terms + self.vectors[self._pair(functional.pad(tokens, (1, 0))[:, :-1], tokens)]
-        total = (terms * (tokens > 0)[..., None]).sum(1)
+            pairs = self._pair(functional.pad(tokens, (1, 0))[:, :-1], tokens)
+            ids = torch.cat([tokens, pairs * (tokens > 0)], 1)
+        weights = self.dropout((ids > 0).float())
+        total = (functional.embedding(ids, self.vectors) * weights[..., None]).sum(1)
         return self.head(self.bias + total * _lengths(tokens).float().rsqrt()[:, None])
 
     def _pair(self, before: Tensor, word: Tensor) -> Tensor:

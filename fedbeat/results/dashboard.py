@@ -56,11 +56,18 @@ def workspace(entity: str, project: str, group: str | None = None) -> Any:
     )
 
 
+def is_logged_in() -> bool:
+    """It asks neither the user nor the network."""
+    import wandb
+
+    return wandb.login(prompt=False, verify=False)
+
+
 def save_workspace(entity: str | None, project: str, group: str | None) -> str:
     """Save it in the account of the user who is logged in, and return its address."""
     import wandb
 
-    if not wandb.api.api_key:
+    if not is_logged_in():
         raise UserError(
             "Saving a dashboard needs a W&B login: run `wandb login`. Without an account, "
             "`fedbeat report` draws the same plots."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedbeat.files import write_csv, write_text
 from fedbeat.results.comparison import Comparison, Score, Spread
-from fedbeat.results.figures import is_score, is_share, number, title
+from fedbeat.results.figures import full_title, is_score, is_share, number
 
 MISSING = "–"
 MOST_CLIENTS_SHOWN = 32
@@ -39,7 +39,8 @@ def tables(comparison: Comparison, by_client: bool = True) -> Iterator[Table]:
     for figure in comparison.figures:
         columns = [comparison.scores(setting, figure) for setting in settings]
         methods = [m for m in comparison.methods if any(m in column for column in columns)]
-        header = ["method", *(setting or title(figure) for setting in settings)]
+        named = full_title(figure, (entry.run for entry in comparison.started()))
+        header = ["method", *(setting or named for setting in settings)]
         unit = " in %" if is_share(figure) else ""
         names = [f"{m} (bound)" if m in comparison.bounds else m for m in methods]
         cells = [[column.get(method) for column in columns] for method in methods]
@@ -52,7 +53,7 @@ def tables(comparison: Comparison, by_client: bool = True) -> Iterator[Table]:
         values = [
             [spread(figure, each.value if each else None, seeds) for each in row] for row in cells
         ]
-        caption = f"{title(figure)}{unit}, {how}"
+        caption = f"{named}{unit}, {how}"
         yield Table(caption[0].upper() + caption[1:], header, _named(names, values), best)
         if figure == comparison.figures[0] and any(each and each.lead for r in cells for each in r):
             leads = [[lead(figure, each) for each in row] for row in cells]

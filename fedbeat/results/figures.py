@@ -1,8 +1,12 @@
 """What figures are called, and how they are written."""
 
+from collections.abc import Iterable
+
+from fedbeat.results.run import Run
+
 TITLES = {
-    "median_client_accuracy": "median client",
-    "client_accuracy": "on own test data",
+    "median_client_accuracy": "median client, on its own rows",
+    "client_accuracy": "accuracy on each client's own rows",
     "holdout_agreement": "held-out agreement",
     "pseudo_label_accuracy": "pseudo-labels right",
     "macro_f1": "macro-F1",
@@ -15,6 +19,13 @@ def title(name: str) -> str:
     """`extract/extracted` becomes `extract: extracted`."""
     stage, _, figure = name.rpartition("/")
     return ": ".join(filter(None, (stage, TITLES.get(figure, figure.replace("_", " ")))))
+
+
+def full_title(name: str, runs: Iterable[Run]) -> str:
+    """Where clients have test rows, a model of their own scores far higher on those than on all."""
+    if name.endswith("test_accuracy") and any(r.data["description"]["client_tests"] for r in runs):
+        return f"{title(name)} on all test rows"
+    return title(name)
 
 
 def is_score(name: str) -> bool:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import MOST_CLIENTS_SHOWN, lead, spread
-from fedbeat.results.figures import shown, title
+from fedbeat.results.figures import full_title, shown, title
 from fedbeat.results.run import Run
 
 MOST_CLASSES_SHOWN = 20
@@ -44,7 +44,8 @@ def print_comparison(comparison: Comparison) -> None:
             own = {figure: scores.get(method) for figure, scores in columns.items()}
             values = [spread(name, s.value if s else None, seeds) for name, s in own.items()]
             rows.append([method, *values, lead(figures[0], own[figures[0]])])
-        print_table([setting or "method", *map(title, figures), "paired difference"], rows)
+        titles = [full_title(each, (e.run for e in comparison.started())) for each in figures]
+        print_table([setting or "method", *titles, "paired difference"], rows)
     print(f"Mean ± deviation over {seeds} seeds." if seeds > 1 else "One seed.", "Shares are in %.")
 
 

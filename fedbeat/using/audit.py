@@ -14,6 +14,7 @@ from fedbeat.data.corrections import DROP
 from fedbeat.data.federated import FederatedData
 from fedbeat.data.loading import load
 from fedbeat.data.population import Population
+from fedbeat.data.reading import is_at_hand
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.files import write_csv
@@ -21,6 +22,7 @@ from fedbeat.modules.beliefs import disputed_share, even_columns, posterior
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.run import Run
+from fedbeat.using.outputs import require_harmless
 from fedbeat.using.trained import Trained
 
 log = logging.getLogger(__name__)
@@ -41,12 +43,14 @@ class Audit:
     rows: list[dict[str, Any]] = field(repr=False)
     noise_rates: dict[str, float]
     _population: Population = field(repr=False)
+    _run: Run = field(repr=False)
 
     def write(self, path: str | Path) -> None:
         """As CSV, with an empty column `corrected` for the reviewer.
 
         Rows that earlier corrections dropped come last, so that this file drops them too.
         """
+        require_harmless(Path(path), self._run, self._population.source.name)
         rows, source = [{**row, "corrected": ""} for row in self.rows], self._population.source
         for row in self._population.dropped:
             known = {
@@ -75,6 +79,10 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
     """
     trained = Trained.of(run)
     data = data or FederatedData.from_plain(trained.run.config["data"])
+    require(
+        is_at_hand(data.source),
+        f"The run's data is not at {data.source}. Say where it is now with --data.source.",
+    )
     population = load(data, trained.run.summary["seed"], trained.run.data.get("site"))
     population = population.as_described(trained.description)
     require(
@@ -88,7 +96,7 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         rows += own
         rates[client] = fmean(row["score"] for row in own)
     ranked = sorted(rows, key=lambda row: (-row["score"], row["row"]))
-    return Audit(ranked, rates, population)
+    return Audit(ranked, rates, population, trained.run)
 
 
 def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, list[dict[str, Any]]]]:
@@ -126,9 +134,9 @@ def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, lis
 
 
 def _estimator(trained: Trained) -> TransitionEstimator | None:
-    saved = trained.load("estimate")
-    if "head" not in saved.get("hyper_parameters", {}):
+    if (stage := trained.last_stage_with("estimator")) is None:
         return None
+    saved = trained.load(stage)
     estimator = TransitionEstimator(**saved["hyper_parameters"])
     estimator.load_state_dict(saved["state_dict"])
     return estimator.eval()

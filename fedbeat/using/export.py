@@ -10,17 +10,19 @@ from torch import Tensor, nn
 
 from fedbeat.data.description import Description
 from fedbeat.data.inputs import PADDING
-from fedbeat.data.tokenizer import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR_MARK
+from fedbeat.data.tokenizer import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR_MARK, Tokenizer
 from fedbeat.errors import UserError, require
-from fedbeat.files import whole, write_json
+from fedbeat.files import whole, write_json, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
 from fedbeat.settings import plain
+from fedbeat.using.outputs import require_harmless
 from fedbeat.using.trained import Trained
 
 # The batch size and, for text, the length of each check.
 CHECKS = ((1, 1), (2, 9), (7, 4))
 TOLERANCE = 1e-3
+EXAMPLE_TEXTS = ("Fine.", "It isn’t what I'd hoped for, @shop &amp; co: see www.example.org")
 
 
 class EndToEnd(nn.Module):
@@ -52,14 +54,21 @@ def export(run: Run | str | Path, output: str | Path, client: str | None = None)
     output, trained = Path(output), Trained.of(run)
     require(output.suffix.lower() == ".onnx", f"The output must end in .onnx, unlike {output}.")
     about = output.with_suffix(".json")
-    taken = [(trained.run.path / name).resolve() for name in ("data.json", "summary.json")]
-    require(about.resolve() not in taken, f"{about} is part of the run. Choose another name.")
+    tokenizer = output.with_suffix(".tokenizer.json")
+    for path in (about, tokenizer):
+        require_harmless(path, trained.run)
     model = EndToEnd(trained.network(client), trained.description).eval()
     content = _converted(model)
     _check(model, content)
     with whole(output) as file:
         file.write(content)
-    write_json(about, _about(trained.description))
+    notes = _about(trained.description)
+    if (words := trained.description.tokenizer) is not None:
+        notes["examples"] = [_worked(model, words, text) for text in EXAMPLE_TEXTS]
+        if words.pretrained:
+            write_text(tokenizer, words.as_json())
+            notes["preprocessing"]["tokenizer_file"] = tokenizer.name
+    write_json(about, notes)
     return output
 
 
@@ -123,6 +132,13 @@ def _example(described: Description, size: int, length: int) -> Tensor:
     return values
 
 
+@torch.no_grad()
+def _worked(model: EndToEnd, tokenizer: Tokenizer, text: str) -> dict[str, Any]:
+    """For users to check their own preprocessing against."""
+    ids = tokenizer.ids(text)
+    return {"text": text, "input": ids, "probabilities": model(torch.tensor([ids]))[0].tolist()}
+
+
 def _about(described: Description) -> dict[str, Any]:
     example = _example(described, 1, 1)
     shape = ["batch", *(["length"] if described.tokenizer else example.shape[1:])]
@@ -153,8 +169,9 @@ def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
         return {"steps": "Pass the values as they were given for training. The model scales them."}
     if tokenizer.pretrained:
         return {
-            "steps": "Encode the text with this Hugging Face tokenizer, special tokens included, "
-            "cut to `max_tokens` or its own limit. Add 1 to every id, and pad on the right with 0.",
+            "steps": "Encode each text with `tokenizers.Tokenizer.from_file(tokenizer_file)`, "
+            "which adds special tokens, cuts long texts and does not pad. Add 1 to every id, and "
+            "only then pad on the right with 0.",
             "tokenizer": tokenizer.pretrained,
             "max_tokens": tokenizer.text.max_tokens,
         }

@@ -1,5 +1,6 @@
 """The networks that a run handed over."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedbeat.blueprint import built
+from fedbeat.blueprint import Blueprint, built
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import listed
 from fedbeat.errors import UserError, require
 from fedbeat.federation import checkpoints
+from fedbeat.federation.stage import Product
+from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.results.run import Run
+
+log = logging.getLogger(__name__)
 
 BATCH = 128
 
@@ -36,16 +41,22 @@ class Trained:
 
     @cached_property
     def stage(self) -> str:
-        summary = self.run.summary
         require(
             self.run.finished,
             f"{self.run.path} has finished no stage. Go on with `fedbeat fit --run_dir`.",
         )
-        own = [stage for stage in self.run.finished if stage not in summary["yardsticks"]]
-        for stage in reversed(own):
-            if any(_is_classifier(self.load(stage, each)) for each in (None, *self.clients[:1])):
-                return stage
-        raise UserError(f"{self.run.path} holds no classifier.")
+        if (stage := self.last_stage_with("classifier")) is None:
+            raise UserError(f"{self.run.path} holds no classifier.")
+        return stage
+
+    def last_stage_with(self, product: Product) -> str | None:
+        yardsticks = self.run.summary["yardsticks"]
+        for stage in reversed(self.run.finished):
+            if stage not in yardsticks and self.run.details(stage)["hands_over"] == product:
+                saved = (self.load(stage, each) for each in (None, *self.clients[:1]))
+                if any(map(_has_network, saved)):
+                    return stage
+        return None
 
     @cached_property
     def clients(self) -> list[str]:
@@ -54,7 +65,7 @@ class Trained:
 
     @cached_property
     def is_personal(self) -> bool:
-        return not _is_classifier(self.load(self.stage))
+        return not _has_network(self.load(self.stage))
 
     def load(self, stage: str, client: str | None = None) -> dict[str, Any]:
         path = self.run.checkpoint(stage, client)
@@ -78,6 +89,9 @@ class Trained:
     def network(self, client: str | None = None) -> nn.Module:
         """From prepared inputs to logits, of which the first are those of the clients' classes."""
         saved = self.load(self.stage, self.owner(client))
+        if (module := self._own_module(saved)) is not None:
+            module.load_state_dict(saved["state_dict"])
+            return module.eval()
         network = built(saved["hyper_parameters"]["network"], nn.Module)
         weights = saved["state_dict"].items()
         prefix = "network."
@@ -85,6 +99,21 @@ class Trained:
             {k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)}
         )
         return network.eval()
+
+    def _own_module(self, saved: Mapping[str, Any]) -> nn.Module | None:
+        """A user's module, if its logits are not simply those of its network."""
+        module = self.run.details(self.stage)["settings"].get("module")
+        path = module.get("class_path", "fedbeat.") if isinstance(module, dict) else "fedbeat."
+        if path.startswith("fedbeat."):
+            return None
+        try:
+            blueprint = Blueprint(path, **saved["hyper_parameters"])
+        except UserError as error:
+            if any(not name.startswith("network.") for name in saved["state_dict"]):
+                log.warning("%s Its network alone is used, without its other weights.", error)
+            return None
+        is_plain = getattr(blueprint.target, "forward", Classifier.forward) is Classifier.forward
+        return None if is_plain else built(blueprint.given(optimizer=DEFAULT_OPTIMIZER), nn.Module)
 
     @torch.no_grad()
     def outputs(self, step: Callable[..., Tensor], samples: Samples) -> Tensor:
@@ -94,6 +123,5 @@ class Trained:
         return torch.cat(parts)[:, : described.num_classes].float()
 
 
-def _is_classifier(saved: Mapping[str, Any]) -> bool:
-    arguments = saved.get("hyper_parameters", {})
-    return "network" in arguments and "head" not in arguments  # An estimator of T has a head.
+def _has_network(saved: Mapping[str, Any]) -> bool:
+    return "network" in saved.get("hyper_parameters", {})

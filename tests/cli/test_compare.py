@@ -74,3 +74,27 @@ def test_a_faulty_file_is_refused_before_any_run_starts(cli, content, message):
     assert status == 2
     assert message in error
     assert not Path("runs").exists()
+
+
+OWN_ROWS = """
+data: {source: digits, clients: 2, samples_per_client: 40, client_test_share: 0.2}
+network: MLP
+methods:
+  mean: {method: FedAvg, method.train.rounds: 1}
+  median: {method: FedAvg, method.train.rounds: 1, trainer.merge: median}
+  alone: {method: Local, method.train.rounds: 1}
+seeds: [1]
+figures: [client_accuracy, test_accuracy]
+"""
+
+
+def test_methods_may_differ_in_the_trainer_and_each_score_names_its_rows(cli):
+    Path("rows.yaml").write_text(OWN_ROWS)
+    status, _, error = cli("compare --config rows.yaml --workers 1")
+    assert status == 0, error
+    tables = Path("runs/rows/table.md").read_text()
+    assert "on each client's own rows" in tables and "on all test rows" in tables
+    axes = fb.plots.curves("runs/rows").axes[0]
+    assert "own rows" in axes.get_ylabel()
+    alone = fb.Comparison.open("runs/rows").scores()["alone"].value.mean
+    assert axes.lines[-1].get_ydata()[-1] == pytest.approx(100 * alone)

@@ -138,3 +138,15 @@ def test_other_precisions_and_devices_stay_close_to_the_cpu(sites, method, accel
     assert all(math.isfinite(row.get("loss", 0)) for row in other.metrics)
     assert other.metrics[0]["loss"] != exact.metrics[0]["loss"] or precision == "32-true"
     assert other.test_accuracy == pytest.approx(exact.test_accuracy, abs=0.1)
+
+
+def test_a_client_builds_the_module_that_is_asked_for_and_loads_what_it_saved():
+    population = load(fb.FederatedData("digits"), 0)
+    workplace = workplace_of(population, fb.Description("image", [1, 8, 8], "ab", {"a": 1}))
+    first, later = (fb.Client(workplace, "a", (None,) * 3, "stage", (n, 1)) for n in (1, 2))
+    relu = first.module(torch.nn.ReLU, {})
+    assert later.module(torch.nn.ReLU, {}) is relu
+    assert isinstance(later.module(torch.nn.Tanh, {}), torch.nn.Tanh)
+    first.save({"visits": 1})
+    first.leave()
+    assert later.load() == {"visits": 1}

@@ -13,6 +13,7 @@ EVERYONE = ("north", "south", "east", "west")
         ("raise", "the disk is on fire"),
         ("nan", "not finite"),
         ("shape", "wrong name, shape or type"),
+        ("type", "wrong name, shape or type"),
         ("missing", "wrong name, shape or type"),
         ("count", "claims 1000000000 samples"),
     ],

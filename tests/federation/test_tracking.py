@@ -2,6 +2,7 @@ import csv
 from pathlib import Path
 
 import pytest
+import wandb
 from lightning.fabric.loggers import CSVLogger
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import WandbLogger
@@ -51,3 +52,18 @@ def test_any_lightning_logger_gets_every_round(sites):
 def test_a_callback_that_needs_a_trainer_is_refused():
     with pytest.raises(fb.UserError, match=r"EarlyStopping needs a lightning\.Trainer"):
         fb.FederatedTrainer(callbacks=[EarlyStopping("loss")])
+
+
+@pytest.mark.parametrize("mode", ["offline", "disabled"])
+def test_a_logged_in_user_who_turned_wandb_off_stays_off(sites, monkeypatch, mode):
+    def init(**options):
+        raise KeyboardInterrupt(options["mode"])
+
+    wandb.teardown()  # It reads its settings once.
+    Path("wandb").mkdir()
+    Path("wandb/settings").write_text(f"[default]\nmode = {mode}\n")
+    monkeypatch.setattr("fedbeat.federation.wandb_tracking.is_logged_in", lambda: True)
+    monkeypatch.setattr(wandb, "init", init)
+    with pytest.raises(KeyboardInterrupt, match=mode):
+        fit(small_fedbeat(), fb.FederatedData(**sites), trainer={"logger": True})
+    wandb.teardown()

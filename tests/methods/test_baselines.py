@@ -126,3 +126,10 @@ def test_fedcorr_falls_back_on_the_least_noisy_client_when_none_looks_clean(monk
     run = fit(STAGED["fedcorr"], fb.FederatedData("digits", clients=3), "MLP")
     assert "No client looks clean" in caplog.text
     assert run.summary["finished"]
+
+
+def test_fedcorr_does_not_flag_a_client_for_being_visited_often(sites, monkeypatch):
+    monkeypatch.setattr("fedbeat.methods.fedcorr.mean_lid", lambda points: 2.0)
+    method = fb.FedCorr(identify=fb.Plan(rounds=4, participation=0.5, max_steps=1))
+    run = fit(method, fb.FederatedData(**sites), "MLP", stage="identify")
+    assert [row["noisy_clients"] for row in run.metrics] == [0] * 4

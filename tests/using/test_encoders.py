@@ -1,11 +1,19 @@
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
+import onnxruntime
 import pytest
+import tokenizers
 import torch
 from safetensors.torch import load_file, save_file
 
 import fedbeat as fb
 from fedbeat import encoders
 from fedbeat.data.loading import load
+from tests import pretrained
 from tests.own import write_photos
 from tests.pretrained import bert, resnet, vit
 from tests.runs import fit
@@ -70,3 +78,32 @@ def test_an_encoder_for_another_kind_of_input_is_explained():
     write_photos("photos")
     with pytest.raises(fb.UserError, match="Cannot load the encoder model for this kind of input"):
         load(fb.FederatedData("photos", encoder="model"), 0)
+
+
+@pytest.mark.parametrize("make", [pretrained.clip, pretrained.masked_autoencoder])
+def test_an_encoder_gives_a_sample_one_vector_whatever_is_in_the_cache(make):
+    data = fb.FederatedData(make(), clients=2, encoder="model", root="cache")
+    run = fit(fb.FedAvg(fb.Plan(rounds=1)), data)
+    first = fb.Predictor(run).probabilities(data.source)
+    with closing(sqlite3.connect(next(Path("cache").rglob("*.sqlite")))) as store, store:
+        store.execute("UPDATE vectors SET value = randomblob(length(value))")
+    np.testing.assert_allclose(fb.Predictor(run).probabilities(data.source), first, atol=1e-5)
+
+
+def test_a_size_that_the_encoder_cannot_take_is_named():
+    data = fb.FederatedData(pretrained.vit(), clients=2, encoder="model", image_size=3)
+    with pytest.raises(fb.UserError, match="for images of 3 pixels"):
+        fit(fb.FedAvg(), data)
+
+
+def test_following_the_notes_of_an_export_gives_what_predict_gives():
+    data = fb.FederatedData(pretrained.bert(), clients=2, encoder="model")
+    run = fit(fb.FedAvg(fb.Plan(rounds=1)), data)
+    session = onnxruntime.InferenceSession(fb.export(run, "out/model.onnx"))
+    notes = json.loads(Path("out/model.json").read_text())
+    tokenizer = tokenizers.Tokenizer.from_file(f"out/{notes['preprocessing']['tokenizer_file']}")
+    for example in notes["examples"]:
+        assert [each + 1 for each in tokenizer.encode(example["text"]).ids] == example["input"]
+        (found,) = session.run(None, {"input": np.array([example["input"]])})
+        expected = fb.Predictor(run).probabilities([example["text"]])
+        np.testing.assert_allclose([*found, example["probabilities"]], [*expected] * 2, atol=1e-4)

@@ -9,7 +9,7 @@ from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
 
-def read_npz(path: Path) -> Source:
+def read_npz(path: Path, labelled: bool = True) -> Source:
     require(zipfile.is_zipfile(path), f"{path} is not an .npz archive. Write it with numpy.savez.")
     try:
         with np.load(path, allow_pickle=False) as archive:
@@ -35,7 +35,7 @@ def read_npz(path: Path) -> Source:
     }
     labels, keys = columns.pop("y", None), {name: columns[name] for name in columns.keys() & {"id"}}
     source = Source(str(path), x, None, (), columns, keys)
-    return source if labels is None else source.with_labels(labels)
+    return source if labels is None or not labelled else source.with_labels(labels)
 
 
 def checked_inputs(x: np.ndarray, path: Path | str) -> np.ndarray:

@@ -47,7 +47,7 @@ def source_of(name: str, table: Table, layout: Layout) -> Source:
     if role["client"]:
         fields["client"] = table.texts(role["client"])
     source = Source(name, x, None, (), fields, keys, tuple(notices), table.where)  # type: ignore[arg-type]
-    if role["label"] is None:
+    if role["label"] is None or layout.is_new_input:
         return source
     source = source.with_labels(table.texts(role["label"]))
     known = {

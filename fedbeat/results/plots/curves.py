@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedbeat.results.comparison import Comparison
-from fedbeat.results.figures import title
+from fedbeat.results.figures import full_title, is_score
 from fedbeat.results.plots.style import HEIGHT, add_legend, lines, name_rows, new_figure, styled
 from fedbeat.results.run import Run
 
@@ -29,7 +29,8 @@ def curves_plot(comparison: Comparison, setting: str = "") -> Figure | None:
         if (started := comparison.started(method, setting))
     }
     logged = {name for own in histories.values() for rows in own for row in rows for name in row}
-    name = next((each for each in ("test_accuracy", "holdout_agreement") if each in logged), None)
+    tabled = [each.removeprefix("median_") for each in comparison.figures if is_score(each)]
+    name = next(filter(logged.__contains__, (*tabled, "test_accuracy", "holdout_agreement")), None)
     if name is None:
         return None
     longest = {method: max(own, key=len) for method, own in histories.items()}
@@ -40,7 +41,7 @@ def curves_plot(comparison: Comparison, setting: str = "") -> Figure | None:
     axes, *strip = figure.axes
     looks = lines(comparison)
     handles = {m: _draw_curve(axes, own, name, looks[m]) for m, own in histories.items()}
-    axes.set_ylabel(f"{title(name)} (%)")
+    axes.set_ylabel(f"{full_title(name, (each.run for each in comparison.started()))} (%)")
     axes.grid(axis="y")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlim(0, max(map(len, longest.values())) + 0.5)

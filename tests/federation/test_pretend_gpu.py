@@ -1,0 +1,84 @@
+"""Every method plays two rounds on a pretend GPU, with each option of the trainer."""
+
+from dataclasses import fields
+
+import pytest
+import torch
+
+import fedbeat as fb
+from tests.own import write_reviews
+from tests.pretend import pretend_gpu
+from tests.runs import fit
+
+TWO_ROUNDS = fb.Plan(rounds=2, max_steps=2, batch_size=4)
+OWN_OPTIONS = {
+    "FedBeat": {"threshold": 0.0, "ensemble": 2},
+    "BLTM": {"max_rate": 0.0},
+    "FedMD": {"relabel": True, "consensus": fb.Consensus(weights="quality"), "with_pooled": True},
+}
+METHODS = [
+    name
+    for name in fb.__all__
+    if isinstance(kind := getattr(fb, name), type) and fb.Method in kind.__mro__[1:]
+]
+OPTIONS = {
+    "plain": {},
+    "clip": {"clip": 0.01},
+    "median, resident, half": {"merge": "median", "data_on_device": True, "precision": "bf16"},
+}
+TINY = fb.Blueprint("SmallCNN", channels=[2], hidden=0, dropout=0.1)
+
+
+def short(name):
+    kind = getattr(fb, name)
+    plans = {each.name: TWO_ROUNDS for each in fields(kind) if isinstance(each.default, fb.Plan)}
+    return kind(**plans, **OWN_OPTIONS.get(name, {}))
+
+
+def faults_of(monkeypatch, method, data, network, **trainer):
+    with pretend_gpu(monkeypatch) as gpu:
+        fit(method, data, network, trainer={"accelerator": "mps", "min_replies": 9, **trainer})
+    assert gpu.steps and gpu.seeds
+    return " | ".join(sorted(gpu.faults))
+
+
+def images(sites):
+    options = {"samples_per_client": 12, "test_samples": 8, "public_samples": 8}
+    split = {"split": fb.IID(), "clients": 3, "noise": fb.Symmetric(0.2), "augment": fb.Augment(1)}
+    return fb.FederatedData(**sites, public=sites["test"], **options, **split)
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_has_no_fault(sites, monkeypatch, name, option):
+    assert faults_of(monkeypatch, short(name), images(sites), TINY, **OPTIONS[option]) == ""
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        fb.Blueprint("TextBag", pairs=16, dropout=0.1),
+        fb.Blueprint("TextMLP"),
+        fb.Blueprint("TextLSTM", hidden=4, bidirectional=True, recurrent_dropout=0.1),
+    ],
+    ids=repr,
+)
+def test_a_text_network_has_no_fault(monkeypatch, network):
+    write_reviews("reviews.csv", count=20)
+    data = fb.FederatedData("reviews.csv", clients=2, text=fb.Text(vocabulary_size=32))
+    assert faults_of(monkeypatch, short("FedBeat"), data, network) == ""
+
+
+@pytest.mark.parametrize(
+    ("mistake", "found"),
+    [
+        (lambda x: x + torch.ones(x.shape), "mixed devices"),
+        (lambda x: x.double().float(), "float64"),
+        (lambda x: x * x.sum().item(), "a wait for item"),
+        (lambda x: x[torch.arange(len(x))], "a wait for an index"),
+    ],
+)
+def test_each_kind_of_fault_is_found(sites, monkeypatch, mistake, found):
+    forward = fb.SmallCNN.forward
+    monkeypatch.setattr(fb.SmallCNN, "forward", lambda self, x: mistake(forward(self, x)))
+    assert found in faults_of(monkeypatch, short("FedAvg"), images(sites), TINY)
