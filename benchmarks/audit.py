@@ -20,7 +20,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import scale
 
 import fedbeat as fb
-from fedbeat.data.loading import load
+from fedbeat.data.pipeline import load
 
 TOP = 1000
 PENALTIES = (0.001, 0.01)

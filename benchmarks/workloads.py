@@ -30,7 +30,7 @@ class Workload:
 
     def write(self, folder: Path) -> None:
         """Put the clients' data and the test data where the loops will look for them."""
-        from fedbeat.data.reading import read
+        from fedbeat.data.readers.dispatch import read
 
         train, test = read(self.source), read(self.source, train=False)
         offsets = np.resize(np.arange(-self.spread, self.spread + 1), self.clients)

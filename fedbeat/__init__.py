@@ -1,37 +1,49 @@
 """Federated learning with noisy labels and different networks, on PyTorch Lightning."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
+from fedbeat.moved import MovedModules
+
 __version__ = "0.2.0"
+
+sys.meta_path.insert(0, MovedModules())
 
 # The public API, by the module that defines it. Names load on first use, since torch is slow to.
 _EXPORTS = {
     "blueprint": ["Blueprint"],
     "comparing.compare": ["compare"],
     "errors": ["UserError"],
-    "data.augment": ["Augment"],
-    "data.availability": ["Absence", "Availability"],
-    "data.description": ["Description"],
-    "data.federated": ["FederatedData"],
-    "data.noise": ["ByClient", "Given", "InstanceDependent", "Noise", "PairFlip", "Symmetric"],
+    "data.inputs.augment": ["Augment"],
+    "data.simulation.availability": ["Absence", "Availability"],
+    "data.description.agreed": ["Description"],
+    "data.options": ["FederatedData"],
+    "data.simulation.noise": [
+        "ByClient",
+        "Given",
+        "InstanceDependent",
+        "Noise",
+        "PairFlip",
+        "Symmetric",
+    ],
     "data.samples": ["Samples"],
-    "data.splits": [
+    "data.simulation.splits": [
         *["BalancedIID", "ByField", "ByWorker", "Dirichlet", "IID", "LongTail"],
         *["SomeClasses", "SortedUsers", "Split"],
     ],
-    "data.tokenizer": ["Text"],
-    "federation.client": ["Client"],
+    "data.inputs.text": ["Text"],
+    "federation.client.visit": ["Client"],
     "federation.message": ["Message"],
     "federation.plan": ["Plan"],
     "federation.server": ["Server"],
     "federation.stage": ["Method", "Stage"],
     "federation.trainer": ["FederatedTrainer"],
-    "federation.weights": ["WeightedMean", "weights_of"],
-    "methods.averaging": ["Averaging"],
+    "federation.aggregation.merging": ["WeightedMean", "weights_of"],
+    "methods.stages.averaging": ["Averaging"],
     "methods.bltm": ["BLTM"],
-    "methods.building": ["network_for"],
-    "methods.consensus": ["Consensus"],
+    "methods.stages.building": ["network_for"],
+    "methods.stages.consensus": ["Consensus"],
     "methods.fedavg": ["FedAvg"],
     "methods.fedbeat": ["FedBeat"],
     "methods.fedcorr": ["FedCorr"],
@@ -41,7 +53,7 @@ _EXPORTS = {
     "methods.joint_transition": ["JointTransition"],
     "methods.local": ["Local"],
     "methods.oracle": ["Oracle"],
-    "methods.personal": ["Participant"],
+    "methods.stages.personal": ["Participant"],
     "methods.pooled": ["Pooled"],
     "methods.sce": ["SCE"],
     "methods.true_labels": ["TrueLabels"],
@@ -61,9 +73,9 @@ _EXPORTS = {
     "results.comparison": ["Comparison"],
     "results.report": ["report"],
     "results.run": ["Run"],
-    "using.audit": ["audit"],
-    "using.export": ["export"],
-    "using.predictor": ["Predictor"],
+    "inference.audit": ["audit"],
+    "inference.export": ["export"],
+    "inference.predictor": ["Predictor"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -24,7 +24,7 @@ def _isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def sites(tmp_path):
     """Noisy digits held by four clients of unequal size, and a test file."""
-    from fedbeat.data.reading import read
+    from fedbeat.data.readers.dispatch import read
 
     train, test = read("digits"), read("digits", train=False)
     client = np.repeat(["north", "south", "east", "west"], [150, 90, 41, 9])

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.federation.client import Workplace
-from fedbeat.federation.speedups import Speedups
+from fedbeat.federation.client.speedups import Speedups
+from fedbeat.federation.client.visit import Workplace
 
 ROOT = Path(__file__).parent.parent
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -14,9 +14,9 @@ from torch import nn
 import fedbeat
 from fedbeat.blueprint import FROM_DATA, Blueprint
 from fedbeat.cli.arguments import resolved
-from fedbeat.data.federated import FederatedData
-from fedbeat.data.noise import Noise
-from fedbeat.data.splits import Split
+from fedbeat.data.options import FederatedData
+from fedbeat.data.simulation.noise import Noise
+from fedbeat.data.simulation.splits import Split
 from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer

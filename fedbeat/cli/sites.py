@@ -102,8 +102,8 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
 
 def _join(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.cli.experiment import Experiment, make_trainer
-    from fedbeat.federation.devices import torch_threads
-    from fedbeat.federation.folder import locked
+    from fedbeat.federation.storage.folder import locked
+    from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.results.run import client_folder
     from fedbeat.settings import plain
     from fedbeat.sites import keys

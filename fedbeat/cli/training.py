@@ -7,8 +7,8 @@ from pathlib import Path
 from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS
-from fedbeat.data.loading import load
-from fedbeat.data.overview import overview
+from fedbeat.data.description.overview import overview
+from fedbeat.data.pipeline import load
 from fedbeat.errors import require
 from fedbeat.federation.job import describe
 from fedbeat.federation.trainer import new_run_dir

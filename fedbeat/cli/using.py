@@ -8,8 +8,8 @@ import fedbeat
 from fedbeat.cli.main import COMMANDS
 from fedbeat.errors import require
 from fedbeat.files import write_csv
+from fedbeat.inference.outputs import require_harmless
 from fedbeat.results.run import Run
-from fedbeat.using.outputs import require_harmless
 
 READING = ("encoding", "decimal", "text_column", "image_column", "id_column", "client_column")
 
@@ -45,7 +45,7 @@ def _predict(given: argparse.Namespace) -> None:
 
 
 def _audit(given: argparse.Namespace) -> None:
-    from fedbeat.data.corrections import is_reviewed
+    from fedbeat.data.readers.corrections import is_reviewed
     from fedbeat.results.tables import print_noise_rates
 
     data = fedbeat.FederatedData.from_plain(given.run.config["data"])

@@ -11,12 +11,12 @@ from fedbeat.blueprint import Buildable
 from fedbeat.comparing.pool import run_all
 from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Cell, Trial
-from fedbeat.data.federated import FederatedData
+from fedbeat.data.options import FederatedData
 from fedbeat.errors import require, require_at_least
-from fedbeat.federation.folder import locked
 from fedbeat.federation.stage import Method
+from fedbeat.federation.storage.folder import locked
+from fedbeat.federation.tracking.weights_and_biases import log_comparison
 from fedbeat.federation.trainer import FederatedTrainer
-from fedbeat.federation.wandb_tracking import log_comparison
 from fedbeat.results.comparison import Comparison, Entry
 from fedbeat.results.exports import write_tables
 from fedbeat.settings import differences, plain

@@ -18,7 +18,7 @@ import torch
 from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Trial
 from fedbeat.errors import UserError
-from fedbeat.federation.devices import cores
+from fedbeat.federation.transport.devices import cores
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedbeat.comparing.trial import Trial
-from fedbeat.data.loading import load
+from fedbeat.data.pipeline import load
 from fedbeat.errors import UserError
-from fedbeat.federation.folder import RunFolder
 from fedbeat.federation.job import Job, describe
+from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.seeding import derive
 from fedbeat.settings import RESULT_OPTIONS, plain
 

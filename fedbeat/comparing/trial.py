@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedbeat.blueprint import Buildable
-from fedbeat.data.federated import FederatedData
+from fedbeat.data.options import FederatedData
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.results.run import Run

@@ -10,16 +10,16 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fedbeat.data.augment import Augment
-from fedbeat.data.availability import Availability
 from fedbeat.data.description import Description
-from fedbeat.data.encoding import Encoder
-from fedbeat.data.inputs import Inputs
-from fedbeat.data.noise import TransitionRows
-from fedbeat.data.records import Records
+from fedbeat.data.inputs.augment import Augment
+from fedbeat.data.inputs.batches import Inputs
+from fedbeat.data.inputs.feature_cache import Encoder
+from fedbeat.data.inputs.tabular import Records
+from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.samples import Samples
+from fedbeat.data.simulation.availability import Availability
+from fedbeat.data.simulation.noise import TransitionRows
 from fedbeat.data.source import Source
-from fedbeat.data.tokenizer import Tokenizer
 from fedbeat.errors import require
 
 

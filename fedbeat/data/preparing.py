@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 
 from fedbeat.data.description import Description
-from fedbeat.data.encoding import encoded
-from fedbeat.data.inputs import Arrays, Inputs
-from fedbeat.data.pictures import Pictures, Shape, as_pixels
-from fedbeat.data.records import Records
+from fedbeat.data.inputs.batches import Arrays, Inputs
+from fedbeat.data.inputs.feature_cache import encoded
+from fedbeat.data.inputs.images import Pictures, Shape, as_pixels
+from fedbeat.data.inputs.tabular import Records
+from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, listed
-from fedbeat.data.tokenizer import Tokenizer
 from fedbeat.errors import UserError, require
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from fedbeat.data.inputs import Inputs, Tokens
+from fedbeat.data.inputs.batches import Inputs, Tokens
 
 # Texts are sorted by length among this many batches' worth, which saves most of the padding.
 BATCHES_SORTED = 16

@@ -10,9 +10,9 @@ from unicodedata import normalize
 import numpy as np
 from PIL import Image
 
-from fedbeat.data.inputs import Fetched
-from fedbeat.data.pictures import Pictures
-from fedbeat.data.records import Records
+from fedbeat.data.inputs.batches import Fetched
+from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.inputs.tabular import Records
 from fedbeat.errors import require
 
 MAX_TEXT_LENGTH = 1_000_000

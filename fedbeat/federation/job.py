@@ -6,9 +6,9 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint, Buildable
 from fedbeat.data.description import Description
-from fedbeat.data.federated import FederatedData
+from fedbeat.data.description.accounts import agree, describe_own, describe_shared
+from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
-from fedbeat.federation.describing import agree, describe_own, describe_shared
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.results.run import FORMAT_VERSION
 from fedbeat.settings import plain
@@ -51,7 +51,7 @@ class Job:
 
 
 def describe(population: Population) -> Description:
-    accounts = {name: describe_own(population, name).scalars for name in population.clients}
+    accounts = {name: describe_own(population, name) for name in population.clients}
     return agree(accounts, describe_shared(population))
 
 

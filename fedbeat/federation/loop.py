@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fedbeat.errors import UserError
-from fedbeat.federation.figures import Figures
-from fedbeat.federation.folder import RunFolder
+from fedbeat.federation.metrics import Figures
 from fedbeat.federation.server import Federation, Server, figures_of
 from fedbeat.federation.stage import Stage
+from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.seeding import seeded
 
 # With more clients than this, their own figures stay out of each round's row.

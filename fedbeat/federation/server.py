@@ -9,15 +9,15 @@ from typing import Any, Literal
 
 import torch
 
-from fedbeat.data.availability import Availability
 from fedbeat.data.description import Description
+from fedbeat.data.simulation.availability import Availability
 from fedbeat.errors import UserError
+from fedbeat.federation.aggregation.merging import Median, WeightedMean, clipped
 from fedbeat.federation.client import Client
-from fedbeat.federation.figures import Figures, Tally
-from fedbeat.federation.history import TRAFFIC
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.weights import Median, WeightedMean, clipped
-from fedbeat.federation.worker import (
+from fedbeat.federation.metrics import Figures, Tally
+from fedbeat.federation.storage.history import TRAFFIC
+from fedbeat.federation.transport.worker import (
     FAILURE,
     FIGURES,
     MISTAKE,

@@ -13,19 +13,19 @@ from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.blueprint import Buildable
 from fedbeat.data.description import Description
-from fedbeat.data.federated import FederatedData
-from fedbeat.data.loading import load, load_test
-from fedbeat.data.overview import overview
+from fedbeat.data.description.overview import overview
+from fedbeat.data.options import FederatedData
+from fedbeat.data.pipeline import load, load_test
 from fedbeat.errors import require, require_at_least
-from fedbeat.federation.callbacks import call, checked
-from fedbeat.federation.conducting import conduct, follow, lead
-from fedbeat.federation.devices import Devices, Launch
-from fedbeat.federation.figures import Figures
-from fedbeat.federation.folder import RunFolder, locked
 from fedbeat.federation.job import Job
+from fedbeat.federation.launching import conduct, follow, lead
 from fedbeat.federation.loop import score_stages
+from fedbeat.federation.metrics import Figures
 from fedbeat.federation.server import Merge
 from fedbeat.federation.stage import Method, Stage
+from fedbeat.federation.storage.folder import RunFolder, locked
+from fedbeat.federation.tracking.callbacks import call, checked
+from fedbeat.federation.transport.devices import Devices, Launch
 from fedbeat.results.run import Run
 from fedbeat.settings import RESULT_OPTIONS, plain
 

@@ -6,15 +6,15 @@ from typing import Any
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.errors import require, require_between
+from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, NoState, Stage
-from fedbeat.federation.weights import weights_of
-from fedbeat.methods.building import network_for
-from fedbeat.methods.diagnostics import report_extraction, report_transition
-from fedbeat.methods.personal import Alone, Learner, OwnNetwork
+from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.diagnostics import report_extraction, report_transition
+from fedbeat.methods.stages.personal import Alone, Learner, OwnNetwork
 from fedbeat.modules.revised_classifier import RevisedClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
 

@@ -7,8 +7,8 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.averaging import Averaging
-from fedbeat.methods.building import network_for
+from fedbeat.methods.stages.averaging import Averaging
+from fedbeat.methods.stages.building import network_for
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 
 # As many rounds as FedBeat gives its classifier by default.

@@ -24,9 +24,9 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.averaging import Averaging, GlobalModel
-from fedbeat.methods.building import network_for
-from fedbeat.methods.diagnostics import report_extraction, report_transition
+from fedbeat.methods.stages.averaging import Averaging, GlobalModel
+from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.diagnostics import report_extraction, report_transition
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator

@@ -18,14 +18,14 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require, require_at_least, require_between
+from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server, TooFewReplies
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.weights import weights_of
-from fedbeat.methods.averaging import Averaging, GlobalModel
-from fedbeat.methods.building import network_for
+from fedbeat.methods.stages.averaging import Averaging, GlobalModel
+from fedbeat.methods.stages.building import network_for
 from fedbeat.modules.mixup_classifier import MixupClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint
-from fedbeat.data.augment import Augment
 from fedbeat.data.description import Description
-from fedbeat.data.inputs import Arrays
+from fedbeat.data.inputs.augment import Augment
+from fedbeat.data.inputs.batches import Arrays
 from fedbeat.data.samples import Samples
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.client import Client
@@ -29,10 +29,10 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, NoState, Stage
-from fedbeat.methods.building import network_for
-from fedbeat.methods.consensus import Consensus
-from fedbeat.methods.personal import Alone, Learner, OwnNetwork, Participant
-from fedbeat.methods.scoring import class_logits
+from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.consensus import Consensus
+from fedbeat.methods.stages.personal import Alone, Learner, OwnNetwork, Participant
+from fedbeat.methods.stages.scoring import class_logits
 from fedbeat.modules.beliefs import disputed_share, even_columns, posterior
 from fedbeat.modules.distill_student import Criterion, DistillStudent
 from fedbeat.seeding import generator

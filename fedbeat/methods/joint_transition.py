@@ -17,15 +17,15 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.source import listed
 from fedbeat.errors import require_between
+from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.weights import weights_of
-from fedbeat.methods.averaging import Averaging, GlobalModel
-from fedbeat.methods.building import network_for
-from fedbeat.methods.diagnostics import report_table
+from fedbeat.methods.stages.averaging import Averaging, GlobalModel
+from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.modules.joint_classifier import (
     JointClassifier,
     label_counts,

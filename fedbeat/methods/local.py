@@ -7,9 +7,9 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.building import network_for
 from fedbeat.methods.fedavg import DEFAULT_PLAN
-from fedbeat.methods.personal import Alone, Learner
+from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.personal import Alone, Learner
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from fedbeat.errors import require
 from fedbeat.federation.client import Client
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.averaging import Averaging
-from fedbeat.methods.building import network_for
 from fedbeat.methods.fedavg import DEFAULT_PLAN
+from fedbeat.methods.stages.averaging import Averaging
+from fedbeat.methods.stages.building import network_for
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
 
 

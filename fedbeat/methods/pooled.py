@@ -11,9 +11,9 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.averaging import Averaging, GlobalModel
-from fedbeat.methods.building import network_for
 from fedbeat.methods.fedavg import DEFAULT_PLAN
+from fedbeat.methods.stages.averaging import Averaging, GlobalModel
+from fedbeat.methods.stages.building import network_for
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 
 

@@ -8,9 +8,9 @@ from fedbeat.data.description import Description
 from fedbeat.errors import require_at_least
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.averaging import Averaging
-from fedbeat.methods.building import network_for
 from fedbeat.methods.fedavg import DEFAULT_PLAN
+from fedbeat.methods.stages.averaging import Averaging
+from fedbeat.methods.stages.building import network_for
 from fedbeat.modules.losses import SymmetricCrossEntropy
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 from fedbeat.data.description import Description
-from fedbeat.data.federated import FederatedData
+from fedbeat.data.description.accounts import agree
+from fedbeat.data.options import FederatedData
 from fedbeat.data.source import natural_order
 from fedbeat.errors import UserError, require
-from fedbeat.federation.describing import agree
 from fedbeat.federation.message import Message
 from fedbeat.files import write_json
 from fedbeat.results.run import FORMAT_VERSION, read_stamped

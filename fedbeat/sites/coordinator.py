@@ -9,20 +9,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fedbeat import checkpoints
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
-from fedbeat.data.federated import FederatedData
-from fedbeat.data.loading import load_test
+from fedbeat.data.options import FederatedData
+from fedbeat.data.pipeline import load_test
 from fedbeat.errors import UserError, require, require_at_least
-from fedbeat.federation import checkpoints
-from fedbeat.federation.conducting import conduct, federation_of, launch
-from fedbeat.federation.devices import torch_threads
-from fedbeat.federation.folder import RunFolder, locked
 from fedbeat.federation.job import Job, config_of
+from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Federation, TooFewReplies
 from fedbeat.federation.stage import Method
+from fedbeat.federation.storage.folder import RunFolder, locked
 from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.transport.devices import torch_threads
 from fedbeat.results.run import Run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address

@@ -6,21 +6,21 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
-from fedbeat.data.federated import FederatedData
-from fedbeat.data.loading import load
-from fedbeat.data.overview import overview
+from fedbeat.data.description.accounts import describe_own, describe_shared
+from fedbeat.data.description.overview import overview
+from fedbeat.data.options import FederatedData
+from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
-from fedbeat.data.reading import read
+from fedbeat.data.readers.dispatch import read
 from fedbeat.data.source import encode, listed
 from fedbeat.errors import UserError, require
-from fedbeat.federation.conducting import launch
-from fedbeat.federation.describing import describe_own, describe_shared
 from fedbeat.federation.job import Job, config_of
+from fedbeat.federation.launching import launch
 from fedbeat.federation.message import Message
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.trainer import FederatedTrainer
-from fedbeat.federation.worker import FAILURE, MISTAKE, Call, Worker
-from fedbeat.methods.personal import Alone
+from fedbeat.federation.transport.worker import FAILURE, MISTAKE, Call, Worker
+from fedbeat.methods.stages.personal import Alone
 from fedbeat.settings import plain
 from fedbeat.sites.roster import printable
 from fedbeat.sites.site_folder import SiteFolder
@@ -128,7 +128,7 @@ class Site:
             )
         population = self._loaded[2]
         shared = describe_shared(population, anywhere=True)
-        account = describe_own(population, self._folder.name).scalars
+        account = describe_own(population, self._folder.name)
         fingerprint = population.fingerprint["data.source"]
         return Message(scalars={"account": account, "shared": shared, "fingerprint": fingerprint})
 

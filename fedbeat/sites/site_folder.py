@@ -9,13 +9,13 @@ from typing import Any
 import yaml
 from torch import Tensor
 
-from fedbeat.data.reading import DATA_FILE
+from fedbeat import checkpoints
+from fedbeat.data.readers.dispatch import DATA_FILE
 from fedbeat.errors import require
-from fedbeat.federation import checkpoints
-from fedbeat.federation.history import History
+from fedbeat.federation.client.private import PrivateState
 from fedbeat.federation.job import Job
 from fedbeat.federation.message import Tensors
-from fedbeat.federation.private import PrivateState
+from fedbeat.federation.storage.history import History
 from fedbeat.files import whole, write_json, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
 from fedbeat.settings import differences, with_absolute_paths

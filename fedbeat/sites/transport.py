@@ -6,7 +6,15 @@ from concurrent.futures import Future
 from dataclasses import astuple, dataclass
 
 from fedbeat.federation.message import Message
-from fedbeat.federation.worker import FAILURE, FIGURES, MISTAKE, REFUSAL, Call, Visit, Worker
+from fedbeat.federation.transport.worker import (
+    FAILURE,
+    FIGURES,
+    MISTAKE,
+    REFUSAL,
+    Call,
+    Visit,
+    Worker,
+)
 from fedbeat.sites.link import Refused, Silence, awaited
 from fedbeat.sites.roster import Member, Roster, printable
 from fedbeat.sites.wire import are_counts, to_bytes

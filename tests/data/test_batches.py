@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.data.inputs import Arrays, Tokens
+from fedbeat.data.inputs.batches import Arrays, Tokens
 from tests.published import images
 
 

@@ -4,9 +4,9 @@ import scipy.stats
 import torch
 
 import fedbeat as fb
-from fedbeat.data.inputs import Arrays
-from fedbeat.data.loading import load
-from fedbeat.data.noise import Clean
+from fedbeat.data.inputs.batches import Arrays
+from fedbeat.data.pipeline import load
+from fedbeat.data.simulation.noise import Clean
 from fedbeat.data.source import Source
 from tests.published import images
 

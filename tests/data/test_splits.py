@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import fedbeat as fb
-from fedbeat.data.loading import load
+from fedbeat.data.pipeline import load
+from fedbeat.data.simulation.splits import Pool
 from fedbeat.data.source import Source
-from fedbeat.data.splits import Pool
 
 
 def share(split, counts, clients, size=None, seed=0, **fields):

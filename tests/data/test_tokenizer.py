@@ -1,7 +1,7 @@
 import pytest
 
 import fedbeat as fb
-from fedbeat.data.tokenizer import UNKNOWN, Tokenizer
+from fedbeat.data.inputs.text import UNKNOWN, Tokenizer
 
 TWEET = "@Bob NOT loving the #rain &amp; http://t.co/x"
 

@@ -9,8 +9,8 @@ import torch
 from torch.utils.data import DataLoader
 
 import fedbeat as fb
-from fedbeat.data.inputs import Arrays
-from fedbeat.data.loading import load
+from fedbeat.data.inputs.batches import Arrays
+from fedbeat.data.pipeline import load
 from tests import toys
 from tests.runs import GPU, Wiretap, fit, small_fedbeat, small_fedmd, workplace_of
 

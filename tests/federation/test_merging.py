@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.federation.weights import Median, clipped
+from fedbeat.federation.aggregation.merging import Median, clipped
 from tests.runs import Wiretap, fit
 
 LINEAR = fb.Blueprint("MLP", hidden=[])

@@ -5,7 +5,7 @@ import torch
 from lightning.fabric.plugins import MixedPrecision
 
 import fedbeat as fb
-from fedbeat.federation import devices
+from fedbeat.federation.transport import devices
 from tests.pretend import as_apple_silicon
 from tests.pretrained import resnet
 from tests.runs import Wiretap, fit
@@ -69,5 +69,7 @@ def test_a_first_step_that_the_scaler_skips_leaves_no_momentum(sites, monkeypatc
 
 def test_an_encoder_stays_on_the_trainers_device(monkeypatch):
     data = fb.FederatedData(resnet(), clients=2, encoder="model")
-    monkeypatch.setattr("fedbeat.data.encoding.default_device", lambda: torch.device("meta"))
+    monkeypatch.setattr(
+        "fedbeat.data.inputs.feature_cache.default_device", lambda: torch.device("meta")
+    )
     assert fit(ONE_ROUND, data).summary["finished"]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.federation import worker
+from fedbeat.federation.transport import worker
 from tests import toys
 from tests.runs import (
     assert_same_weights,

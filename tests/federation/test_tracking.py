@@ -62,7 +62,7 @@ def test_a_logged_in_user_who_turned_wandb_off_stays_off(sites, monkeypatch, mod
     wandb.teardown()  # It reads its settings once.
     Path("wandb").mkdir()
     Path("wandb/settings").write_text(f"[default]\nmode = {mode}\n")
-    monkeypatch.setattr("fedbeat.federation.wandb_tracking.is_logged_in", lambda: True)
+    monkeypatch.setattr("fedbeat.federation.tracking.weights_and_biases.is_logged_in", lambda: True)
     monkeypatch.setattr(wandb, "init", init)
     with pytest.raises(KeyboardInterrupt, match=mode):
         fit(small_fedbeat(), fb.FederatedData(**sites), trainer={"logger": True})

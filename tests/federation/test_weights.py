@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat.federation import checkpoints
+from fedbeat import checkpoints
 from fedbeat.federation.message import pack, unpack
-from fedbeat.federation.ranks import balance
+from fedbeat.federation.transport.ranks import balance
 
 
 def merged(parts):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.data.reading import read
+from fedbeat.data.readers.dispatch import read
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat.data.loading import load
+from fedbeat.data.pipeline import load
 from fedbeat.methods.fedbeat import Extract, extracted, perturb
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, small_fedbeat, weights, workplace_of

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.data.tokenizer import Tokenizer
+from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.networks.glove import read_glove
 from tests.published import write_glove
 

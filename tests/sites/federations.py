@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from fedbeat.data.reading import read
+from fedbeat.data.readers.dispatch import read
 from fedbeat.settings import plain
 from tests.runs import start
 

@@ -9,8 +9,8 @@ from lightning import LightningDataModule
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
-from fedbeat.data.inputs import Arrays, Fetched, fits_in_memory
-from fedbeat.data.pictures import as_pixels
+from fedbeat.data.inputs.batches import Arrays, Fetched, fits_in_memory
+from fedbeat.data.inputs.images import as_pixels
 from fedbeat.data.readers.npz import checked_inputs
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbeat.data.pictures import Pictures
+from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.source import Source
 from fedbeat.errors import require
 

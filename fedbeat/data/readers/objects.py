@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from fedbeat.data.layout import Layout
-from fedbeat.data.pictures import Pictures
-from fedbeat.data.readers.formats import sheet_of_records
+from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.readers.dispatch import read
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import checked_inputs
-from fedbeat.data.readers.roles import source_of
-from fedbeat.data.readers.tables import Table
-from fedbeat.data.reading import read
+from fedbeat.data.readers.tables.formats import sheet_of_records
+from fedbeat.data.readers.tables.roles import source_of
+from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
 from fedbeat.errors import require
 

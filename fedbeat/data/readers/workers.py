@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbeat.data.readers.delimited import read_delimited
+from fedbeat.data.readers.tables.delimited import read_delimited
 from fedbeat.errors import require
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 import fedbeat as fb
-from fedbeat.data import inputs
-from fedbeat.data.loading import load
-from fedbeat.data.pictures import as_pixels
+from fedbeat.data.inputs import batches as inputs
+from fedbeat.data.inputs.images import as_pixels
+from fedbeat.data.pipeline import load
 from tests.own import write_photos
 from tests.runs import assert_same_weights, fit
 

@@ -4,7 +4,7 @@ from torchvision import datasets
 
 import fedbeat as fb
 from fedbeat.data.preparing import decoded, image_shape
-from fedbeat.data.reading import has_test_part, read
+from fedbeat.data.readers.dispatch import has_test_part, read
 from tests.published import images, write_idx, write_parquet, write_set
 
 

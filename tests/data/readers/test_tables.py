@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.data.layout import Layout
-from fedbeat.data.loading import load
-from fedbeat.data.reading import read
+from fedbeat.data.pipeline import load
+from fedbeat.data.readers.dispatch import read
+from fedbeat.data.readers.layout import Layout
 from fedbeat.federation.job import describe
 from tests.published import write_sentiment140
 

@@ -1,0 +1,118 @@
+"""Images that are still encoded, and how they become pixels of one size."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from fedbeat.data.inputs.batches import Fetched, fits_in_memory
+from fedbeat.errors import UserError, require
+
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
+MAX_PIXELS = 150_000_000
+GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
+# An image of wide integers or floats takes for white the first of these that holds its values.
+WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
+# Below this many bytes an image, threads cost more than they save.
+WORTH_A_THREAD = 20_000
+
+Shape = tuple[int, ...]  # Channels, height and width.
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """An image for each row: a file, or the content of one. `where(row)` names it in messages."""
+
+    items: Sequence[Path | bytes]
+    where: Callable[[int], str]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def shapes(self) -> set[Shape]:
+        """The shapes that occur, from the headers alone. An image past the limit is refused."""
+        shapes: set[Shape] = set()
+        for row in range(len(self)):
+            try:
+                with self._open(row) as image:
+                    shapes.add((1 if image.mode in GREY_MODES else 3, image.height, image.width))
+            except UserError:
+                raise
+            except UNREADABLE:
+                continue  # `decoded` reports it.
+        require(shapes, f"None of the images can be read. The first is {self.where(0)}.")
+        return shapes
+
+    def decoded(self, shape: Shape) -> tuple[np.ndarray | Fetched, list[int]]:
+        """The pixels, in memory if they fit, and the rows that cannot be read, which are black."""
+        channels, *size = shape
+        kept = fits_in_memory(len(self) * int(np.prod(shape)))
+        pixels = np.zeros((len(self) * kept, *size, channels), np.uint8)
+
+        def decode(row: int) -> bool:
+            image = self._pixels(shape, row)
+            if kept and image is not None:
+                pixels[row] = image
+            return image is not None
+
+        with ThreadPoolExecutor() as threads:
+            spread = threads.map if self._is_large() else map
+            unreadable = [row for row, ok in enumerate(spread(decode, range(len(self)))) if not ok]
+        fetch = partial(self._fetch, shape, frozenset(unreadable))
+        return pixels if kept else Fetched(fetch, len(self), "image", shape), unreadable
+
+    def _fetch(self, shape: Shape, unreadable: frozenset[int], row: int) -> np.ndarray:
+        if row in unreadable:
+            return np.zeros((*shape[1:], shape[0]), np.uint8)
+        if (pixels := self._pixels(shape, row)) is None:
+            raise UserError(f"The image {self.where(row)} can no longer be read.")
+        return pixels
+
+    def _pixels(self, shape: Shape, row: int) -> np.ndarray | None:
+        try:
+            with self._open(row) as image:
+                return as_pixels(image, shape)
+        except UserError:
+            raise
+        except UNREADABLE:
+            return None
+
+    def _open(self, row: int) -> Image.Image:
+        item = self.items[row]
+        with suppress(Image.DecompressionBombError):
+            image = Image.open(io.BytesIO(item) if isinstance(item, bytes) else item, "r", FORMATS)
+            if image.width * image.height <= MAX_PIXELS:
+                return image
+        raise UserError(f"{self.where(row)} has more than {MAX_PIXELS:,} pixels. Scale it down.")
+
+    def _is_large(self) -> bool:
+        item = self.items[0]
+        size = len(item) if isinstance(item, bytes) else item.is_file() and item.stat().st_size
+        return size > WORTH_A_THREAD
+
+
+def as_pixels(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Upright, on white where it is transparent, and stretched to the shape: uint8 [H, W, C]."""
+    channels, height, width = shape
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode[0] in "IF":  # Pillow would clip these to 8 bits, and not scale them.
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        white = next((each for each in WHITES if values.max() <= each), values.max())
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB")
+    return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
+
+
+# Pillow starts to warn below our own limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

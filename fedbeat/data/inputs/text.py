@@ -1,0 +1,161 @@
+"""Cleaning texts and turning them into token ids."""
+
+import html
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import Stemmer
+import torch
+
+from fedbeat.data.inputs.batches import Tokens
+from fedbeat.encoders import pretrained_tokenizer
+from fedbeat.errors import require_at_least
+
+UNKNOWN = 1
+FIRST_WORD = 2  # After padding and the unknown word.
+
+# Some copies of Sentiment140 have URL and USER in place of links and mentions.
+LINK = re.compile(r"(?:https?://|www\.)\S+|\bURL\b")
+MENTION = re.compile(r"(?<!\w)@\w+|\bUSER\b")
+HASHTAG = re.compile(r"(?<!\w)#\w+")
+WORD = re.compile(r"\w+(?:'\w+)*")
+WORD_OR_MARK = re.compile(rf"{WORD.pattern}|\.\.|[^\w\s]")
+NEGATIONS = frozenset(
+    {"no", "not", "nor", "never", "none", "nothing", "nobody", "noone", "nowhere", "neither"}
+    | {"cannot", "cant", "couldnt", "hasnt", "without"}
+)
+
+
+@dataclass(frozen=True)
+class Text:
+    """How texts become tokens. All are lower-cased; each other step can be switched.
+
+    Args:
+        remove_links: Drop links. Otherwise each becomes the word `url`.
+        remove_mentions: Drop @names. Otherwise each becomes the word `user`.
+        remove_hashtags: Drop #tags. Otherwise their word stays.
+        remove_punctuation: Drop every mark and symbol. Otherwise each is a token.
+        remove_stop_words: Drop scikit-learn's English stop words.
+        keep_negations: Keep "not", "never" and their like, although they are stop words.
+        stem: Cut each word to its English Snowball stem.
+        max_tokens: Tokens past this many are cut off.
+        vocabulary_size: The most token ids there may be.
+        min_count: How often the public data must hold a word for it to get an id.
+        glove: GloVe's text file, plain or compressed, for the networks that start from it.
+    """
+
+    remove_links: bool = False
+    remove_mentions: bool = False
+    remove_hashtags: bool = False
+    remove_punctuation: bool = False
+    remove_stop_words: bool = False
+    keep_negations: bool = False
+    stem: bool = False
+    max_tokens: int = 256
+    vocabulary_size: int = 32_768
+    min_count: int = 2
+    glove: str | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least("max_tokens", self.max_tokens, 1)
+        require_at_least("vocabulary_size", self.vocabulary_size, FIRST_WORD + 1)
+
+    def words(self, text: str) -> list[str]:
+        text = html.unescape(text).replace("’", "'")
+        text = LINK.sub(" " if self.remove_links else " url ", text)
+        text = MENTION.sub(" " if self.remove_mentions else " user ", text)
+        if self.remove_hashtags:
+            text = HASHTAG.sub(" ", text)
+        words = (WORD if self.remove_punctuation else WORD_OR_MARK).findall(text.lower())
+        if self.remove_stop_words:
+            stop_words = _stop_words(self.keep_negations)
+            words = [word for word in words if word not in stop_words]
+        words = words[: self.max_tokens]
+        return _stemmer().stemWords(words) if self.stem else words
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Gives each word an id: its place in `vocabulary`, or without one, a hash.
+
+    With `pretrained`, that model's own tokenizer reads the text as it is, and one is added to
+    each of its ids.
+    """
+
+    text: Text
+    vocabulary: tuple[str, ...] | None = None
+    pretrained: str | None = None
+
+    @classmethod
+    def from_public(cls, text: Text, public_texts: Iterable[str]) -> "Tokenizer":
+        """Learn a vocabulary. Never pass private texts: the words themselves would leak."""
+        counts = Counter(chain.from_iterable(map(text.words, public_texts)))
+        common = counts.most_common(text.vocabulary_size - FIRST_WORD)
+        return cls(text, tuple(word for word, count in common if count >= text.min_count))
+
+    @property
+    def size(self) -> int:
+        if self.pretrained:
+            return len(pretrained_tokenizer(self.pretrained)) + 1
+        if self.vocabulary is None:
+            return self.text.vocabulary_size
+        return FIRST_WORD + len(self.vocabulary)
+
+    def ids(self, text: str) -> list[int]:
+        """At least one id: a text with nothing left is one unknown word."""
+        if self.pretrained:
+            return [each + 1 for each in self._own.encode(text).ids] or [1]
+        return [self._id(word) for word in self.text.words(text)] or [UNKNOWN]
+
+    def as_json(self) -> str:
+        """The pretrained tokenizer just as it is used, in the format of `tokenizers`."""
+        return self._own.to_str()
+
+    def word_id(self, word: str) -> int | None:
+        """The id that an unstemmed word ends up as, if it is one known token."""
+        ids = self.ids(word)
+        return ids[0] if len(ids) == 1 and ids[0] != UNKNOWN else None
+
+    def __call__(self, texts: Iterable[str]) -> Tokens:
+        encoded = [self.ids(text) for text in texts]
+        ids = np.fromiter(chain.from_iterable(encoded), np.int32)
+        starts = np.cumsum([0, *map(len, encoded)])
+        return Tokens(torch.from_numpy(ids), torch.from_numpy(starts))
+
+    def _id(self, word: str) -> int:
+        if self.vocabulary is None:
+            return FIRST_WORD + zlib.crc32(word.encode()) % (self.size - FIRST_WORD)
+        return self._positions.get(word, UNKNOWN)
+
+    @cached_property
+    def _own(self) -> Any:
+        wrapped = pretrained_tokenizer(self.pretrained)
+        own = deepcopy(wrapped.backend_tokenizer)
+        own.no_padding()
+        most = min(self.text.max_tokens, wrapped.model_max_length)
+        own.enable_truncation(most, direction=wrapped.truncation_side)
+        return own
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.vocabulary or (), FIRST_WORD)}
+
+
+@cache
+def _stop_words(keep_negations: bool) -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return ENGLISH_STOP_WORDS - NEGATIONS if keep_negations else ENGLISH_STOP_WORDS
+
+
+@cache
+def _stemmer() -> Stemmer.Stemmer:
+    return Stemmer.Stemmer("english")

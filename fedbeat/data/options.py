@@ -1,0 +1,154 @@
+"""The options under `--data`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from lightning import LightningDataModule
+from torch.utils.data import Dataset
+
+from fedbeat.blueprint import built
+from fedbeat.data.inputs.augment import Augment
+from fedbeat.data.inputs.text import Text
+from fedbeat.data.readers.layout import Layout
+from fedbeat.data.simulation.availability import Absence, Availability
+from fedbeat.data.simulation.noise import Noise
+from fedbeat.data.simulation.splits import Split
+from fedbeat.errors import require, require_at_least, require_between
+
+MAX_IMAGE_SIZE = 2048
+
+if TYPE_CHECKING:
+    Place = str | Path | Dataset[Any] | LightningDataModule
+else:
+    Place = str | Path  # What the command line can give.
+
+
+@dataclass(frozen=True)
+class FederatedData:
+    """Which data to read, and how clients come to hold it.
+
+    Args:
+        source: A named set (digits, cifar10, cifar100, svhn, mnist, fashion_mnist, emnist,
+            emnist_letters) or a path: a folder of images, a table (CSV, TSV, Excel, JSON Lines,
+            Parquet), an .npz, or a folder with a file for each client. In Python, also a Dataset
+            or a LightningDataModule.
+        test: Test data. A named set brings its own.
+        public: FedMD's public data, by name or path. It may be unlabelled.
+        root: The folder that holds or receives named sets and an encoder's features. By default
+            ~/.cache/fedbeat.
+        encoding: The encoding of text files, where it is not UTF-8.
+        classes: Keep only these classes, by name or by position.
+        clients: The number of clients, unless a field names them.
+        samples_per_client: Each client's samples, held-out ones included. By default all data is
+            shared out.
+        split: IID, BalancedIID, Dirichlet, SomeClasses, ByField, ByWorker or SortedUsers. By
+            default the field `client` makes the clients, else the field `user`, else chance.
+        noise: Label noise to add: InstanceDependent, Symmetric, PairFlip, ByClient or Given.
+        holdout: The share of each client's own labels that is kept out of training, to measure
+            agreement and to choose a round.
+        test_share: A share of the source to test on when there is no other test data. Where the
+            source has users, it takes whole users.
+        client_test_share: A share of each client's rows to test on, for accuracy by client.
+        public_share: A share of the source, after `test_share`, to make public.
+        test_samples: Use at most this many test samples.
+        public_samples: Use at most this many public samples.
+        public_labels: Whether the public data's labels are used.
+        shared_classes: Whether a public class is the private class of the same name. By default
+            it is, if both have exactly the same names.
+        drop_duplicates: Keep only the first of equal texts. By default this is done where a share
+            for testing is cut from texts that have no user, lest a test text be trained on.
+        augment: Augmentation of training images.
+        text: Cleaning and tokenising.
+        availability: When simulated clients miss rounds.
+        label_column: A table's column of labels, if it is not called `label`.
+        client_column: Its column of clients, if that is not called `client`.
+        text_column: Its column of texts, if that is not called `text`.
+        image_column: Its column of images or of their paths. By default it is found by content.
+        id_column: The column that `predict` and `audit` copy, if that is not called `id`.
+        features: The columns to learn from. By default all that have no other role.
+        ignore: Columns not to learn from.
+        categorical: Columns whose numbers are names, such as postcodes.
+        decimal: The decimal mark, a point or a comma, where a table's numbers leave it open.
+        image_size: Stretch images to a square of this side. By default that is the encoder's
+            own, or 64, but smaller images of one size keep it.
+        encoder: A pretrained model of timm or Hugging Face, by name or folder, for images or texts.
+        finetune: Train the encoder too. Otherwise it is frozen, and its features are cached.
+        corrections: An audit file with your verdicts in the column `corrected`.
+    """
+
+    source: Place
+    test: Place | None = None
+    public: Place | None = None
+    root: str | Path | None = None
+    encoding: str | None = None
+    classes: list[int | str] | None = None
+    clients: int = 10
+    samples_per_client: int | None = None
+    split: Split | None = None
+    noise: Noise | None = None
+    holdout: float = 0.1
+    test_share: float = 0.0
+    client_test_share: float = 0.0
+    public_share: float = 0.0
+    test_samples: int | None = None
+    public_samples: int | None = None
+    public_labels: bool = True
+    shared_classes: bool | None = None
+    drop_duplicates: bool | None = None
+    augment: Augment = field(default_factory=Augment)
+    text: Text = field(default_factory=Text)
+    availability: Availability = field(default_factory=Availability)
+    label_column: str | None = None
+    client_column: str | None = None
+    text_column: str | None = None
+    image_column: str | None = None
+    id_column: str | None = None
+    features: list[str] | None = None
+    ignore: list[str] | None = None
+    categorical: list[str] | None = None
+    decimal: Literal[".", ","] | None = None
+    image_size: int | None = None
+    encoder: str | None = None
+    finetune: bool = False
+    corrections: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
+            require_at_least(f"data.{name}", getattr(self, name), 1)
+        for name in ("holdout", "test_share", "client_test_share", "public_share"):
+            share = getattr(self, name)
+            require(0 <= share < 1, f"data.{name} must be at least 0 and below 1, not {share}.")
+        require(
+            self.public is None or not self.public_share,
+            "Give either data.public or data.public_share, not both.",
+        )
+        require(self.decimal in (None, ".", ","), "data.decimal is a point or a comma.")
+        require(self.encoder or not self.finetune, "data.finetune needs --data.encoder.")
+        if self.image_size is not None:
+            require_between("data.image_size", self.image_size, 1, MAX_IMAGE_SIZE)
+
+    @classmethod
+    def from_plain(cls, options: Mapping[str, Any]) -> "FederatedData":
+        """From the options under `data` in a run's config."""
+        availability = options["availability"]
+        absences = [Absence(**each) for each in availability["absences"]]
+        parts = {
+            "split": options["split"] and built(options["split"], Split),
+            "noise": options["noise"] and built(options["noise"], Noise),
+            "augment": Augment(**options["augment"]),
+            "text": Text(**options["text"]),
+            "availability": Availability(**{**availability, "absences": absences}),
+        }
+        return cls(**{**options, **parts})
+
+    @property
+    def layout(self) -> Layout:
+        keys = getattr(self.noise, "key", [])
+        read = [
+            "user",
+            getattr(self.split, "field", "user"),
+            *([keys] if isinstance(keys, str) else keys),
+        ]
+        return Layout.of(vars(self), fields=read)

@@ -1,0 +1,63 @@
+"""What a user may say about the columns of a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedbeat.data.inputs.tabular import Column
+
+# For each role, the names that a column is found by, in any letter case.
+USUAL_NAMES = {
+    "label": ("label", "labels", "fine_label"),
+    "client": ("client",),
+    "text": ("text",),
+    "image": ("image", "img"),
+    "id": ("id",),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The options of `FederatedData` that readers need. See there.
+
+    Args:
+        fields: Columns that a split or a noise model reads, and that are no features.
+        expected: The features that a model was trained on. The table must have them.
+        is_private: Whether this is the clients' own data. Other data needs no clients or ids.
+        is_new_input: Whether this is data to predict on. Its folders then mean nothing.
+    """
+
+    encoding: str | None = None
+    decimal: str | None = None
+    label_column: str | None = None
+    client_column: str | None = None
+    text_column: str | None = None
+    image_column: str | None = None
+    id_column: str | None = None
+    features: Sequence[str] | None = None
+    ignore: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
+    fields: Sequence[str] = ()
+    expected: Sequence[Column] = ()
+    is_private: bool = True
+    is_new_input: bool = False
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], **more: Any) -> "Layout":
+        """From the options under `data`, of which it takes its own."""
+        return cls(**{name: options[name] for name in options.keys() & cls.__annotations__}, **more)
+
+    def names(self, role: str) -> tuple[str, ...]:
+        given = getattr(self, f"{role}_column")
+        return (key(given),) if given else USUAL_NAMES[role]
+
+    @property
+    def marks(self) -> set[str]:
+        """The names by which a header row is told from a title."""
+        features = [*(self.features or ()), *(column.name for column in self.expected)]
+        return {name for role in USUAL_NAMES for name in self.names(role)} | set(map(key, features))
+
+
+def key(name: object) -> str:
+    """A column's name, as it is compared."""
+    return str(name).strip().lower()

@@ -1,0 +1,1 @@
+"""Making one data set into clients: splits, label noise and absences."""

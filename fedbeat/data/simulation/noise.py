@@ -1,0 +1,232 @@
+"""Label noise models.
+
+Throughout fedbeat, `transition[i, j]` is P(noisy = j | true = i), and each row sums to one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from fedbeat.data.inputs.batches import Inputs, flat_features
+from fedbeat.data.readers.labels import read_label_sets
+from fedbeat.data.source import Source, encode
+from fedbeat.errors import require, require_between
+from fedbeat.seeding import generator
+from fedbeat.settings import Choice
+
+# (row ids [N], supposed true classes [N]) -> that row of each sample's matrix, [N, C].
+TransitionRows = Callable[[Tensor, Tensor], Tensor]
+
+CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Clean:
+    """The data that noise is added to. `shares` holds each client's row ids."""
+
+    source: Source
+    inputs: Inputs
+    shares: Mapping[str, Tensor]
+    seed: int
+
+    @property
+    def labels(self) -> Tensor:
+        return torch.from_numpy(self.source.y)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.source.classes)
+
+
+class Noise(Choice, ABC):
+    """A way in which labels go wrong."""
+
+    @abstractmethod
+    def transition(self, clean: Clean) -> TransitionRows:
+        """The true transition matrix of every sample."""
+
+    def labels(self, clean: Clean) -> Tensor:
+        """A label for each row of the source. Rows that no client holds keep theirs."""
+        transition, noisy = self.transition(clean), clean.labels.clone()
+        luck = torch.rand(len(noisy), 1, generator=generator(clean.seed, "flips"))
+        for rows in torch.cat(list(clean.shares.values())).split(CHUNK):
+            bounds = transition(rows, noisy[rows]).cumsum(1)
+            noisy[rows] = (luck[rows] * bounds[:, -1:] >= bounds[:, :-1]).sum(1)
+        return noisy
+
+
+@dataclass(frozen=True)
+class InstanceDependent(Noise):
+    """Each sample has its own flip rate, and its input decides where it flips (Xia et al., 2020).
+
+    Args:
+        rate: The mean of the normal distribution, of deviation 0.1, that flip rates come from.
+        max_rate: Where that distribution is cut off. BLTM and FedBeat use 0.6, which turns a
+            nominal 50% into 47%.
+    """
+
+    rate: float = 0.3
+    max_rate: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(0 < self.max_rate <= 1, f"max_rate must be in (0, 1], not {self.max_rate}.")
+        require_between("rate", self.rate, 0, self.max_rate)
+
+    def transition(self, clean: Clean) -> TransitionRows:
+        rates = torch.empty(len(clean.source), 1)
+        random = generator(clean.seed, "flip rates")
+        torch.nn.init.trunc_normal_(rates, self.rate, 0.1, 0.0, self.max_rate, generator=random)
+
+        def transition_rows(rows: Tensor, true: Tensor) -> Tensor:
+            features = flat_features(clean.inputs, rows)
+            scores = torch.empty(len(rows), clean.num_classes)
+            for label in true.unique().tolist():
+                # Drawn again at each use: all classes' matrices together grow with C².
+                random = generator(clean.seed, "projection", label)
+                projection = torch.randn(features.shape[1], clean.num_classes, generator=random)
+                scores[true == label] = features[true == label] @ projection
+            kept = one_hot(true, clean.num_classes)
+            wrong = scores.masked_fill(kept.bool(), -torch.inf).softmax(1)
+            return (1 - rates[rows]) * kept + rates[rows] * wrong
+
+        return transition_rows
+
+
+@dataclass(frozen=True)
+class Symmetric(Noise):
+    """A wrong label is any other class, with equal chance.
+
+    Args:
+        rate: The share of wrong labels.
+        clients: The clients that have them, by name. By default all.
+    """
+
+    rate: float = 0.3
+    clients: list[str | int] | None = None
+
+    def __post_init__(self) -> None:
+        require_between("rate", self.rate, 0, 1)
+
+    def transition(self, clean: Clean) -> TransitionRows:
+        kept = torch.eye(clean.num_classes)
+        matrix = (1 - self.rate) * kept + self.rate * (1 - kept) / (clean.num_classes - 1)
+        is_noisy = torch.full((len(clean.source), 1), self.clients is None)
+        for name in map(str, self.clients or ()):
+            require(name in clean.shares, f"data.noise names the unknown client {name}.")
+            is_noisy[clean.shares[name]] = True
+        return lambda rows, true: torch.where(is_noisy[rows], matrix[true], kept[true])
+
+
+@dataclass(frozen=True)
+class PairFlip(Noise):
+    """A wrong label is the next class, and the last class flips to the first.
+
+    Args:
+        rate: The share of wrong labels.
+    """
+
+    rate: float = 0.3
+
+    def __post_init__(self) -> None:
+        require_between("rate", self.rate, 0, 1)
+
+    def transition(self, clean: Clean) -> TransitionRows:
+        kept = torch.eye(clean.num_classes)
+        matrix = (1 - self.rate) * kept + self.rate * kept.roll(1, dims=1)
+        return lambda rows, true: matrix[true]
+
+
+@dataclass(frozen=True)
+class ByClient(Noise):
+    """Some clients are noisy, each at its own level (Xu et al., 2022).
+
+    Args:
+        noisy_share: The chance that a client is noisy, ρ.
+        floor: A noisy client redraws a share of its labels from all classes alike. That share is
+            uniform between this and 1.
+    """
+
+    noisy_share: float = 0.6
+    floor: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_between("noisy_share", self.noisy_share, 0, 1)
+        require_between("floor", self.floor, 0, 1)
+
+    def transition(self, clean: Clean) -> TransitionRows:
+        levels = torch.zeros(len(clean.source), 1)
+        for name, rows in clean.shares.items():
+            luck, height = torch.rand(2, generator=generator(clean.seed, "noise level", name))
+            if luck < self.noisy_share:
+                levels[rows] = self.floor + (1 - self.floor) * height
+        classes = clean.num_classes
+        return lambda rows, true: (
+            (1 - levels[rows]) * one_hot(true, classes) + levels[rows] / classes
+        )
+
+
+@dataclass(frozen=True)
+class Given(Noise):
+    """Real noisy labels. The source's own labels count as the true ones.
+
+    The true T is taken to be the class-level confusion between the two, over all clients.
+
+    Args:
+        key: The field that holds the noisy labels, or their name in the file at `path`. With a
+            list, clients take one each in turn.
+        path: A file of label arrays, row for row with the source, such as CIFAR-10N's
+            `CIFAR-10_human.pt`.
+    """
+
+    key: str | list[str] = "worse_label"
+    path: str | None = None
+
+    def labels(self, clean: Clean) -> Tensor:
+        keys = [self.key] if isinstance(self.key, str) else self.key
+        require(keys, "Given needs at least one key.")
+        sets = {
+            k: _from_file(clean, self.path, k) if self.path else _from_field(clean, k) for k in keys
+        }
+        noisy = clean.labels.clone()
+        for key, rows in zip(cycle(keys), clean.shares.values()):
+            noisy[rows] = given = torch.from_numpy(sets[key])[rows]
+            require(
+                0 <= given.min() <= given.max() < clean.num_classes,
+                f"{key} holds labels that are no class of {clean.source.name}.",
+            )
+        return noisy
+
+    def transition(self, clean: Clean) -> TransitionRows:
+        held = torch.cat(list(clean.shares.values()))
+        counts = torch.eye(clean.num_classes) * 1e-6  # A class that no client holds stays itself.
+        pairs = (clean.labels[held], self.labels(clean)[held])
+        counts.index_put_(pairs, torch.ones(len(held)), accumulate=True)
+        matrix = counts / counts.sum(1, keepdim=True)
+        return lambda rows, true: matrix[true]
+
+
+def _from_field(clean: Clean, key: str) -> np.ndarray:
+    codes, names = encode(clean.source.column(key))
+    position = {name: index for index, name in enumerate(clean.source.classes)}
+    if position.keys().isdisjoint(names):  # Numbers, in a source whose classes have names.
+        position = {str(index): index for index in position.values()}
+    return np.array([position.get(name, -1) for name in names])[codes]
+
+
+def _from_file(clean: Clean, path: str, key: str) -> np.ndarray:
+    sets = read_label_sets(Path(path).expanduser())
+    require(key in sets, f"{path} has no '{key}'. It has: {', '.join(sets)}.")
+    matches = sets[key].shape == (len(clean.source),)
+    require(
+        matches and np.array_equal(sets.get("clean_label", clean.source.y), clean.source.y),
+        f"The labels in {path} do not line up with {clean.source.name}: they need the same "
+        "rows and classes, in the same order.",
+    )
+    return sets[key]

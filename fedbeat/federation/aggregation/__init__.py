@@ -1,0 +1,1 @@
+"""From clients' replies to totals: checks, compression, merging and the server's step."""

@@ -1,0 +1,65 @@
+"""What a client remembers between visits. It is on disk, so memory does not grow with clients."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedbeat import checkpoints
+from fedbeat.results.run import client_folder
+
+# A round, and the number of an exchange within it.
+Moment = tuple[float, float]
+
+FINAL: Moment = (math.inf, math.inf)
+_VERSION = re.compile(r"round-(\d+)\.(\d+)\.ckpt")
+
+
+@dataclass(frozen=True)
+class PrivateState:
+    """One client's state in one stage.
+
+    Each version is named after the moment that wrote it, and a visit sees only earlier ones. So a
+    round that is played again after a crash starts from the same state as the first time.
+    """
+
+    folder: Path
+
+    @classmethod
+    def of(cls, run_dir: Path, stage: str, client: str) -> "PrivateState":
+        return cls(client_folder(run_dir / stage, client))
+
+    def load(self, before: Moment = FINAL) -> dict[str, Any] | None:
+        path = self.folder / "final.ckpt"
+        if not path.exists():
+            earlier = {moment: each for moment, each in self._versions().items() if moment < before}
+            if not earlier:
+                return None
+            path = earlier[max(earlier)]
+        return {k: v for k, v in checkpoints.load(path).items() if k not in checkpoints.STAMPS}
+
+    def save(self, now: tuple[int, int], content: Mapping[str, Any]) -> None:
+        """Write a version, and keep of the others those that a resumed run may go back to.
+
+        The server may still be writing the round before this one, so that need not count yet.
+        """
+        checkpoints.save(self.folder / f"round-{now[0]}.{now[1]}.ckpt", content)
+        versions = self._versions()
+        committed = max((moment for moment in versions if moment[0] < now[0] - 1), default=(0, 0))
+        for moment, path in versions.items():
+            if not committed <= moment <= now:
+                path.unlink(missing_ok=True)
+
+    def seal(self) -> None:
+        """Once the stage is finished, keep the newest version alone, as `final.ckpt`."""
+        versions = [path for _, path in sorted(self._versions().items())]
+        for path in versions[:-1]:
+            path.unlink()
+        if versions:
+            versions[-1].replace(self.folder / "final.ckpt")
+
+    def _versions(self) -> dict[Moment, Path]:
+        matches = {path: _VERSION.fullmatch(path.name) for path in self.folder.glob("round-*")}
+        return {(int(match[1]), int(match[2])): path for path, match in matches.items() if match}

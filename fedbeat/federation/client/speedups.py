@@ -1,0 +1,54 @@
+"""Options that change how fast clients train, and not what they compute."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedbeat.data.inputs.batches import Arrays
+from fedbeat.data.samples import Samples
+from fedbeat.moving import moved
+
+
+@dataclass(frozen=True)
+class Speedups:
+    """One worker's use of them. `compile` holds the arguments of `torch.compile`, if it is on."""
+
+    device: torch.device
+    compile: Mapping[str, Any] | None = None
+    data_on_device: bool = False
+    _resident: dict[int, Arrays] = field(default_factory=dict)
+
+    def module(self, module: nn.Module) -> None:
+        """Move a module to the device, and compile its network in place.
+
+        Compiled code is cached by the network's class, so it serves every client and round.
+        """
+        if self.device.type != "cpu":
+            module.to(self.device)
+        network = getattr(module, "network", module)
+        if self.compile is not None and network._compiled_call_impl is None:
+            start_autograd()
+            network.compile(**self.compile)
+
+    def keep(self, inputs: object) -> None:
+        """Copy a source's images or vectors to the device, once for the whole run."""
+        if self.data_on_device and isinstance(inputs, Arrays) and id(inputs) not in self._resident:
+            self._resident[id(inputs)] = Arrays(inputs.values.to(self.device))
+
+    def samples(self, samples: Samples) -> Samples:
+        """The same samples, batched on the device if their source is kept there."""
+        if (inputs := self._resident.get(id(samples.inputs))) is None:
+            return samples
+        return Samples(inputs, self.move(samples.rows), tuple(map(self.move, samples.targets)))
+
+    def move(self, tensor: Tensor) -> Tensor:
+        return moved(tensor, self.device)
+
+
+@torch.enable_grad()
+def start_autograd() -> None:
+    """Autograd counts its devices once. After a compilation it would find a made-up GPU."""
+    torch.ones(1, requires_grad=True).sum().backward()

@@ -1,0 +1,116 @@
+"""Setting a trainer's processes to work, in simulation or at either end of a real federation."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lightning.fabric.loggers import Logger
+from lightning.pytorch.loggers import WandbLogger
+
+from fedbeat.federation.client.speedups import Speedups
+from fedbeat.federation.client.visit import Workplace
+from fedbeat.federation.job import Job
+from fedbeat.federation.loop import run_stage
+from fedbeat.federation.server import Federation
+from fedbeat.federation.stage import Stage
+from fedbeat.federation.storage.folder import RunFolder
+from fedbeat.federation.tracking.callbacks import call
+from fedbeat.federation.tracking.loggers import Tracker
+from fedbeat.federation.tracking.progress import ProgressDisplay
+from fedbeat.federation.tracking.weights_and_biases import WandbTracker
+from fedbeat.federation.transport.allocator import keep_freed_memory
+from fedbeat.federation.transport.devices import torch_threads
+from fedbeat.federation.transport.forks import forked
+from fedbeat.federation.transport.gloo import GlooLink
+from fedbeat.federation.transport.ranks import Ranks, serve
+from fedbeat.federation.transport.worker import Transport, Worker
+
+if TYPE_CHECKING:
+    from fedbeat.federation.trainer import FederatedTrainer
+
+Notify = Callable[..., None]
+
+
+def conduct(
+    trainer: "FederatedTrainer",
+    folder: RunFolder,
+    stages: Sequence[Stage[Any]],
+    leading: Callable[[Notify], AbstractContextManager[Federation]],
+) -> None:
+    """Run those of the stages that are not finished, and tell callbacks and loggers."""
+    displays = [ProgressDisplay()] if trainer.progress else []
+    listeners = [*trainer.callbacks, *map(_tracker, trainer.loggers)]
+    # Whoever is told of a round may count on its files being written.
+    folder.writer.waits = any(hasattr(each, "on_round_end") for each in listeners)
+    notify = partial(call, [*listeners, *displays])
+    with leading(notify) as federation, ExitStack() as stack:
+        stack.callback(notify, "teardown")
+        stack.callback(folder.writer.close)
+        notify("on_fit_start", run=folder.run)
+        for stage in stages:
+            if not folder.is_finished(stage.name):
+                run_stage(stage, federation, folder, trainer.evaluate_every, notify)
+        notify("on_fit_end", run=folder.run)
+
+
+@contextmanager
+def lead(
+    trainer: "FederatedTrainer", job: Job, folder: RunFolder, notify: Notify
+) -> Iterator[Federation]:
+    """On a simulation's first process: be the server."""
+    worker, fabric = launch(trainer, job, folder.path)[0], trainer.fabric
+    processes, threads = trainer.devices.layout(len(job.population.clients))
+    others = [GlooLink(rank, fabric.device) for rank in range(1, fabric.world_size)]
+    count = processes - 1 if trainer.devices.forks else 0
+    with torch_threads(threads), forked(worker, count) as forks:
+        ranks = Ranks(worker, [*forks, *others])
+        yield federation_of(trainer, job, folder, ranks if forks or others else worker, notify)
+        ranks.dismiss()
+
+
+def follow(trainer: "FederatedTrainer", job: Job) -> Path:
+    """On every other process: work for the server until it is done. Returns the run folder."""
+    worker, run_dir = launch(trainer, job, Path())
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
+    with torch_threads(trainer.devices.layout(len(job.population.clients))[1]):
+        serve(worker, GlooLink(0, trainer.fabric.device))
+    signal.signal(signal.SIGINT, handler)
+    return run_dir
+
+
+def launch(trainer: "FederatedTrainer", job: Job, run_dir: Path) -> tuple[Worker, Path]:
+    """Start or join any processes that Fabric runs. All use the first one's run folder."""
+    keep_freed_memory()
+    fabric, population = trainer.fabric, job.population
+    fabric.launch()
+    shared = Path(fabric.broadcast(str(run_dir.absolute())))
+    speedups = Speedups(fabric.device, trainer.compile, trainer.data_on_device)
+    for samples in population.parts:
+        speedups.keep(samples.inputs)
+    workplace = Workplace(fabric, speedups, population, job.description, shared, job.seed)
+    return Worker(workplace, job.stages), shared
+
+
+def federation_of(
+    trainer: "FederatedTrainer", job: Job, folder: RunFolder, transport: Transport, notify: Notify
+) -> Federation:
+    return Federation(
+        description=job.description,
+        seed=job.seed,
+        device=trainer.fabric.device,
+        transport=transport,
+        availability=job.population.availability,
+        test_size=len(job.population.test or ()),
+        min_replies=trainer.min_replies,
+        finished_state=partial(folder.result, device=trainer.fabric.device),
+        on_message=partial(notify, "on_message"),
+        merge=trainer.merge,
+        clip=trainer.clip,
+    )
+
+
+def _tracker(logger: Logger) -> Tracker | WandbTracker:
+    return WandbTracker(logger) if isinstance(logger, WandbLogger) else Tracker(logger)

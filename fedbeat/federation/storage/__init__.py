@@ -1,0 +1,1 @@
+"""Writing a run folder. `fedbeat.results.run` reads one."""

@@ -1,0 +1,1 @@
+"""Telling others of a run: callbacks, the progress display and loggers."""

@@ -1,0 +1,36 @@
+"""Passing each round on to Lightning's loggers."""
+
+from contextlib import suppress
+from typing import Any
+
+from fedbeat.federation.storage.history import Row
+from fedbeat.results.run import Run
+
+
+def by_stage(row: Row) -> dict[str, Any]:
+    """A row under the keys `<stage>/<figure>`. `<stage>/round` is that stage's step axis."""
+    return {f"{row['stage']}/{name}": value for name, value in row.items() if name != "stage"}
+
+
+class Tracker:
+    """A callback that feeds any logger. Its step counts rounds across all stages."""
+
+    def __init__(self, logger: Any) -> None:
+        self.logger = logger
+        self.step = 0
+        self._status = "failed"
+
+    def on_fit_start(self, run: Run) -> None:
+        self.step = len(run.metrics)
+        with suppress(NotImplementedError):  # Fabric's CSVLogger takes none.
+            self.logger.log_hyperparams(run.config)
+
+    def on_round_end(self, row: Row) -> None:
+        self.step += 1
+        self.logger.log_metrics(by_stage(row), step=self.step)
+
+    def on_fit_end(self, run: Run) -> None:
+        self._status = "success"
+
+    def teardown(self) -> None:
+        self.logger.finalize(self._status)

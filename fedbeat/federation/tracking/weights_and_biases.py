@@ -1,0 +1,131 @@
+"""Logging runs and comparisons to Weights & Biases. It never prompts."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import WandbLogger
+
+from fedbeat.federation.storage.history import Row
+from fedbeat.federation.tracking.loggers import by_stage
+from fedbeat.results.comparison import Comparison
+from fedbeat.results.dashboard import is_logged_in
+from fedbeat.results.run import Run
+
+# Logged under their bare names too, against `round`, so that methods share a chart.
+SHARED_FIGURES = ("test_accuracy", "holdout_agreement", "loss")
+
+
+class WandbTracker:
+    """A callback that keeps one W&B run per run folder, however often that is resumed."""
+
+    def __init__(self, logger: WandbLogger) -> None:
+        self._logger = logger
+        self._wandb_run: Any = None
+        self._rounds, self._stages, self._exit_code = 0, set[str](), 1
+
+    def on_fit_start(self, run: Run) -> None:
+        self._run, summary = run, run.summary
+        self._yardsticks = summary["yardsticks"]
+        labels = {"group": summary["method"], "method": summary["method"], "setting": ""}
+        labels |= summary["labels"]
+        names = (labels["method"], labels["setting"], f"seed {summary['seed']}")
+        self._wandb_run = _start(
+            self._logger,
+            dir=str(run.path),
+            id=run.data["run_id"],
+            name=", ".join(filter(None, names)) if summary["labels"] else run.path.absolute().name,
+            group=labels.pop("group"),
+            job_type="fit",
+            config={**labels, "seed": summary["seed"], "options": run.config},
+        )
+        for name in SHARED_FIGURES:
+            self._wandb_run.define_metric(name, step_metric="round")
+        uploaded = self._wandb_run.step
+        for number, row in enumerate(run.metrics):
+            self._log(row, send=number >= uploaded)
+
+    def on_round_end(self, row: Row) -> None:
+        self._log(row)
+
+    def on_fit_end(self, run: Run) -> None:
+        self._exit_code = 0
+        summary = run.summary
+        # Under names of their own: W&B would take a curve's last point for the result.
+        results = {name: run.figure(name) for name in ("test_accuracy", "holdout_agreement")}
+        results |= {name: run.figure(name) for name in ("seconds", "bytes")}
+        self._wandb_run.summary.update({f"result/{name}": each for name, each in results.items()})
+        self._wandb_run.summary.update({key: summary[key] for key in ("finished", "noise_rate")})
+        self._wandb_run.log(_media(run), commit=False)
+        for stage in run.finished if self._logger._log_model else ():
+            name = f"{run.data['run_id']}-{stage}"
+            self._wandb_run.log_artifact(run.checkpoint(stage), name, type="model")
+
+    def teardown(self) -> None:
+        if self._wandb_run is not None:
+            self._wandb_run.finish(exit_code=self._exit_code)
+
+    def _log(self, row: Row, send: bool = True) -> None:
+        stage, logged = row["stage"], by_stage(row)
+        if stage not in self._stages:
+            self._stages.add(stage)
+            self._wandb_run.define_metric(f"{stage}/*", step_metric=f"{stage}/round")
+        if stage not in self._yardsticks:
+            self._rounds += 1
+            logged |= {"round": self._rounds} | {n: row[n] for n in SHARED_FIGURES if n in row}
+        if send:
+            self._wandb_run.log(logged)
+
+
+def log_comparison(logger: WandbLogger, comparison: Comparison) -> None:
+    """One more run in the comparison's group, which holds its table."""
+    name = comparison.name
+    identity = next((e.run.data["run_id"] for e in comparison.entries if e.is_started), None)
+    if identity is not None:
+        options = {"id": f"{identity}-table", "name": name, "group": name, "job_type": "comparison"}
+        with _start(logger, dir=str(comparison.path), **options) as wandb_run:
+            wandb_run.log({"comparison": _table(comparison.rows())})
+
+
+def _media(run: Run) -> dict[str, Any]:
+    import wandb
+
+    from fedbeat.results.plots.transition import transition_plot
+
+    clients = [
+        {"client": client, "stage": stage, "figure": name, "value": own[name]}
+        for stage, figures in run.summary["stages"].items()
+        for client, own in figures["clients"].items()
+        for name in ("test_accuracy", "client_accuracy", "holdout_agreement")
+        if name in own
+    ]
+    media: dict[str, Any] = {"clients": _table(clients)}
+    if plot := transition_plot(run):
+        media["transition"] = wandb.Image(plot)
+    return media
+
+
+def _table(rows: list[dict[str, Any]]) -> Any:
+    import wandb
+
+    columns: list[str | int] = list(rows[0]) if rows else []
+    return wandb.Table(columns=columns, data=[list(row.values()) for row in rows])
+
+
+def _start(logger: WandbLogger, **ours: Any) -> Any:
+    """`wandb.init` with the user's own arguments, and ours for those left open."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    defaults = {"project": "lightning_logs", "dir": ".", "resume": "allow"}
+    chosen = {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
+    options = {"project": "fedbeat", "reinit": "create_new", **ours, **chosen}
+    options["dir"] = Path(options["dir"]).absolute()  # W&B's service has its own working directory.
+    mode = options.get("mode") or wandb.setup().settings.mode
+    if mode == "online" and (logger._offline or not is_logged_in()):
+        mode = "offline"
+    # Offline, W&B cannot resume. The new record replaces the old, with all of its rounds.
+    for record in options["dir"].glob(f"wandb/offline-run-*-{options['id']}"):
+        shutil.rmtree(record)
+    return wandb.init(**{**options, "mode": mode, "resume": "allow" if mode == "online" else None})

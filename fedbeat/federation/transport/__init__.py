@@ -1,0 +1,1 @@
+"""Carrying messages between the server and the processes that play its clients."""

@@ -1,0 +1,225 @@
+"""Lightning Fabric, set up for clients that train apart from one another."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Literal
+
+import loky
+import torch
+import torch.distributed as dist
+from lightning import Fabric
+from lightning.fabric.accelerators import CPUAccelerator, CUDAAccelerator, MPSAccelerator
+from lightning.fabric.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.fabric.strategies import DDPStrategy
+from torch import Tensor
+
+from fedbeat.errors import UserError, require, require_at_least
+from fedbeat.federation.client.speedups import start_autograd
+from fedbeat.seeding import also_seed
+
+log = logging.getLogger(__name__)
+
+Launch = Literal["auto", "fork", "ddp"]
+
+ACCELERATORS: dict[str, Any] = {
+    "cpu": CPUAccelerator,
+    "cuda": CUDAAccelerator,
+    "mps": MPSAccelerator,
+}
+PRECISIONS = {
+    **dict.fromkeys(("32", "32-true"), "32-true"),
+    **dict.fromkeys(("bf16", "bf16-mixed"), "bf16-mixed"),
+    **dict.fromkeys(("16", "16-mixed"), "16-mixed"),
+}
+UNUSABLE = "Cannot use the devices that --trainer asks for"
+# A worker may wait as long as the slowest client trains. A dead peer is noticed at once anyway.
+PATIENCE = timedelta(days=7)
+
+
+class ClientFabric(Fabric):
+    """A Fabric that keeps what modules pass to `self.log`, without waiting for the device."""
+
+    logged: dict[str, Any]
+
+    def log_dict(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        for name, value in metrics.items():
+            self.logged[name] = value.detach() if isinstance(value, Tensor) else value
+
+
+class Workers(DDPStrategy):
+    """Processes joined by gloo, some to each device. No gradient is shared: nothing is wrapped."""
+
+    def __init__(self, per_device: int) -> None:
+        self._per_device = per_device
+        # In a job of one task, SLURM starts no further process, so Lightning has to.
+        cluster = LightningEnvironment() if _slurm_tasks() == 1 and not _is_job_step() else None
+        super().__init__(
+            cluster_environment=cluster, process_group_backend="gloo", timeout=PATIENCE
+        )
+
+    @property
+    def parallel_devices(self) -> list[torch.device] | None:
+        return self._parallel_devices
+
+    @parallel_devices.setter
+    def parallel_devices(self, devices: list[torch.device] | None) -> None:
+        self._parallel_devices = devices and list(devices) * self._per_device
+
+    def setup_environment(self) -> None:
+        cluster = self.cluster_environment
+        if isinstance(cluster, LightningEnvironment) and self.num_nodes == 1:
+            self._join_on_loopback(cluster.main_port)
+        super().setup_environment()
+
+    def _join_on_loopback(self, port: int) -> None:
+        """Torch would listen on every interface, which one machine has no need of."""
+        if dist.is_initialized():
+            return
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+        rank, size = self.local_rank, self.num_processes
+        listener = socket.create_server(("127.0.0.1", port)).detach() if rank == 0 else None
+        store = dist.TCPStore("127.0.0.1", port, size, rank == 0, master_listen_fd=listener)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+
+
+class Devices:
+    """Where a run's work goes. The arguments are those of `FederatedTrainer`.
+
+    Attributes:
+        fabric: With forked workers, it is that of one device, and each fork has a copy.
+        asked: How many processes the options ask for, on all machines. None leaves it open.
+    """
+
+    def __init__(
+        self,
+        accelerator: str,
+        devices: int | str | list[int],
+        num_nodes: int,
+        precision: str | int,
+        strategy: Launch,
+        workers_per_device: int,
+        threads: int | None,
+    ) -> None:
+        require(
+            str(precision) in PRECISIONS,
+            f"precision must be 32-true, bf16-mixed or 16-mixed, not {precision}.",
+        )
+        require(strategy in ("auto", "fork", "ddp"), "trainer.strategy is auto, fork or ddp.")
+        require_at_least("trainer.workers_per_device", workers_per_device, 1)
+        require_at_least("trainer.threads", threads, 1)
+        self.precision, self._threads = PRECISIONS[str(precision)], threads
+        accelerator = _resolved(accelerator)
+        count = 1 if devices == "auto" else devices
+        self._here = _device_count(accelerator, count) * workers_per_device
+        processes = self._here * num_nodes
+        self.asked = None if devices == "auto" and processes == 1 else processes
+        possible = accelerator == "cpu" and num_nodes == 1 and _can_fork()
+        require(
+            possible or strategy != "fork",
+            "trainer.strategy fork needs Linux, one machine with no GPU, and no torchrun or SLURM.",
+        )
+        require(accelerator != "mps" or processes == 1, "Apple's GPU takes one process only.")
+        self.forks = possible and strategy != "ddp"
+        options = {"accelerator": accelerator, "precision": self.precision}
+        if self.forks or processes == 1:
+            self.fabric = _fabric(devices=1 if self.forks else count, **options)
+        else:
+            workers = Workers(workers_per_device)
+            self.fabric = _fabric(devices=count, num_nodes=num_nodes, strategy=workers, **options)
+        also_seed(self.fabric.device)
+
+    def layout(self, clients: int) -> tuple[int, int]:
+        """The processes on this machine, and the threads of each."""
+        processes = self._here
+        if self.forks and self.asked is None:
+            processes = max(1, min(cores() // (self._threads or 1), clients))
+        if self.forks and processes > 1 and not _forks_can_train():
+            log.warning("Torch can no longer train in a fork of this process, so it works alone.")
+            processes = 1
+        # Under torchrun, OMP_NUM_THREADS is one process's share already.
+        is_share = "OMP_NUM_THREADS" in os.environ and not self.forks
+        return processes, self._threads or max(1, cores() // (1 if is_share else processes))
+
+    @property
+    def is_first(self) -> bool:
+        cluster = getattr(self.fabric.strategy, "cluster_environment", None)
+        return cluster is None or cluster.node_rank() == cluster.local_rank() == 0
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def cores() -> int:
+    """The cores that torch would use, within any limit that a container sets."""
+    return min(torch.get_num_threads(), loky.cpu_count())
+
+
+def _resolved(accelerator: str) -> str:
+    """Unlike Lightning's, this `auto` takes a Mac's CPU, since its GPU is untried."""
+    if accelerator == "auto":
+        return "cuda" if CUDAAccelerator.is_available() else "cpu"
+    if accelerator == "gpu":
+        return "mps" if MPSAccelerator.is_available() else "cuda"
+    return accelerator
+
+
+def _device_count(accelerator: str, devices: int | str | list[int]) -> int:
+    kind = ACCELERATORS.get(accelerator)
+    if kind is None or not kind.is_available():
+        usable = ", ".join(name for name, each in ACCELERATORS.items() if each.is_available())
+        raise UserError(f"{UNUSABLE}: this machine has {usable}, and no {accelerator}.")
+    try:
+        return len(kind.get_parallel_devices(kind.parse_devices(devices)))
+    except Exception as error:  # Lightning refuses options with several unrelated types.
+        raise UserError(f"{UNUSABLE}: {error}") from error
+
+
+def _slurm_tasks() -> int:
+    return int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() else 0
+
+
+def _is_job_step() -> bool:
+    """True if torchrun or SLURM has started this process as one of several."""
+    return TorchElasticEnvironment.detect() or _slurm_tasks() > 1
+
+
+def _can_fork() -> bool:
+    """With a GPU in sight, autograd keeps threads that a fork would lack."""
+    return sys.platform == "linux" and not torch.cuda.device_count() and not _is_job_step()
+
+
+def _forks_can_train() -> bool:
+    """Once autograd has started threads for other devices, it refuses to run in a fork."""
+    child = os.fork()
+    if child == 0:
+        try:
+            start_autograd()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def _fabric(**options: Any) -> ClientFabric:
+    try:
+        fabric = ClientFabric(**options)
+    except Exception as error:  # Lightning refuses options with several unrelated types.
+        raise UserError(f"{UNUSABLE}: {error}") from error
+    fabric.logged = {}
+    return fabric

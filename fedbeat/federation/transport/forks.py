@@ -1,0 +1,121 @@
+"""Workers on the CPU that are forked from the server. They start at once, and share its data."""
+
+import mmap
+import multiprocessing
+import os
+import signal
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection
+
+import torch
+from torch import Tensor
+
+from fedbeat.federation.message import Message, pack, unpack
+from fedbeat.federation.transport.ranks import HEAD_START, Link, serve
+from fedbeat.federation.transport.worker import Worker
+
+_NOTE = struct.Struct("BQ")  # A slot, and the size of the body that waits in it.
+
+
+@contextmanager
+def forked(worker: Worker, count: int) -> Iterator[list[Link]]:
+    """Links to `count` copies of the worker, which live no longer than this context."""
+    with ExitStack() as stack:
+        links: list[Link] = []
+        for _ in range(count):
+            down, up = _Lane(), _Lane()
+            stack.callback(down.close)
+            stack.callback(up.close)
+            process = multiprocessing.get_context("fork").Process(
+                target=_work, args=(worker, SharedMemoryLink(up, down))
+            )
+            process.start()
+            stack.callback(process.join)
+            stack.callback(process.kill)
+            # With the child's ends closed here, its death shows as the end of a pipe.
+            down.receiver.close()
+            up.sender.close()
+            links.append(SharedMemoryLink(down, up))
+        yield links
+
+
+class _Lane:
+    """One direction. Bodies wait in slots of shared memory. A pipe announces and frees them."""
+
+    def __init__(self) -> None:
+        self.sender: Connection
+        self.sender, self.receiver = multiprocessing.Pipe()
+        self._files = [os.memfd_create("fedbeat") for _ in range(HEAD_START)]
+        self._views = [torch.empty(0, dtype=torch.uint8)] * HEAD_START
+        self._free = set(range(HEAD_START))
+
+    def put(self, message: Message) -> None:
+        while not self._free or self.sender.poll():
+            self._free.add(self.sender.recv_bytes()[0])
+        slot = min(self._free)  # A slot that is never needed takes no memory.
+        self._free.remove(slot)
+        header, body = pack(message, lambda size: self._view(slot, size))
+        self.sender.send_bytes(_NOTE.pack(slot, len(body)) + header)
+
+    def get(self) -> Message:
+        note = self.receiver.recv_bytes()
+        slot, size = _NOTE.unpack_from(note)
+        message = unpack(note[_NOTE.size :], self._view(slot, size))
+        self.receiver.send_bytes(bytes([slot]))
+        return message
+
+    def close(self) -> None:
+        self.sender.close()
+        self.receiver.close()
+        for file in self._files:
+            os.close(file)
+
+    def _view(self, slot: int, size: int) -> Tensor:
+        if len(self._views[slot]) < size:
+            file = self._files[slot]
+            if os.fstat(file).st_size < size:
+                os.ftruncate(file, size)
+            self._views[slot] = torch.frombuffer(mmap.mmap(file, size), dtype=torch.uint8)
+        return self._views[slot][:size]
+
+
+class SharedMemoryLink:
+    def __init__(self, outgoing: _Lane, incoming: _Lane) -> None:
+        self._outgoing, self._incoming = outgoing, incoming
+
+    def send(self, message: Message) -> None:
+        try:
+            self._outgoing.put(message)
+        except EOFError as error:
+            raise ConnectionError from error
+
+    def receive(self) -> Message:
+        try:
+            return self._incoming.get()
+        except EOFError as error:
+            raise ConnectionError from error
+
+    def flush(self) -> None:
+        """A message that was sent is in shared memory already."""
+
+
+def _work(worker: Worker, link: Link) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if torch.get_num_threads() == 1:
+        serve(worker, link)
+    else:
+        # OpenMP's pool belongs to a thread, and this one's did not survive the fork.
+        fresh = threading.Thread(target=serve, args=(worker, link))
+        fresh.start()
+        fresh.join()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(0)

@@ -1,0 +1,195 @@
+"""A run's classifier as ONNX, with a description of its input beside it."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedbeat.data.description import Description
+from fedbeat.data.inputs.batches import PADDING
+from fedbeat.data.inputs.text import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR_MARK, Tokenizer
+from fedbeat.errors import UserError, require
+from fedbeat.files import whole, write_json, write_text
+from fedbeat.inference.outputs import require_harmless
+from fedbeat.inference.trained import Trained
+from fedbeat.results.run import FORMAT_VERSION, Run
+from fedbeat.seeding import generator
+from fedbeat.settings import plain
+
+# The batch size and, for text, the length of each check.
+CHECKS = ((1, 1), (2, 9), (7, 4))
+TOLERANCE = 1e-3
+EXAMPLE_TEXTS = ("Fine.", "It isn’t what I'd hoped for, @shop &amp; co: see www.example.org")
+
+
+class EndToEnd(nn.Module):
+    """From unscaled inputs to probabilities, through any frozen encoder."""
+
+    def __init__(self, network: nn.Module, description: Description) -> None:
+        super().__init__()
+        self.network, self.description = network, description
+        encoder = description.encoder
+        self.encoder = encoder.module.cpu() if encoder and encoder.digest else None
+
+    def forward(self, raw: Tensor) -> Tensor:
+        if self.encoder is not None and self.description.encoder is not None:
+            raw = self.encoder(self.description.encoder.prepare(raw))
+        logits = self.network(self.description.prepare(raw))
+        return logits[:, : self.description.num_classes].softmax(1)
+
+
+def export(run: Run | str | Path, output: str | Path, client: str | None = None) -> Path:
+    """Write the model and, under the same name with `.json`, its classes and preprocessing.
+
+    Nothing is written unless ONNX Runtime agrees with PyTorch at several batch sizes.
+
+    Args:
+        run: A run or its folder.
+        output: The `.onnx` file.
+        client: Whose network, where each client has its own.
+    """
+    output, trained = Path(output), Trained.of(run)
+    require(output.suffix.lower() == ".onnx", f"The output must end in .onnx, unlike {output}.")
+    about = output.with_suffix(".json")
+    tokenizer = output.with_suffix(".tokenizer.json")
+    for path in (about, tokenizer):
+        require_harmless(path, trained.run)
+    model = EndToEnd(trained.network(client), trained.description).eval()
+    content = _converted(model)
+    _check(model, content)
+    with whole(output) as file:
+        file.write(content)
+    notes = _about(trained.description)
+    if (words := trained.description.tokenizer) is not None:
+        notes["examples"] = [_worked(model, words, text) for text in EXAMPLE_TEXTS]
+        if words.pretrained:
+            write_text(tokenizer, words.as_json())
+            notes["preprocessing"]["tokenizer_file"] = tokenizer.name
+    write_json(about, notes)
+    return output
+
+
+def _converted(model: EndToEnd) -> bytes:
+    try:
+        import onnxruntime  # noqa: F401
+        import onnxscript  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise UserError(f"Exporting needs {error.name}: pip install 'fedbeat[onnx]'.") from error
+    example = _example(model.description, 3, 5)
+    is_text = model.description.tokenizer is not None
+    model(example)  # Anything that is made at first use must exist before tracing.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                model,
+                (example,),
+                input_names=["input"],
+                output_names=["probabilities"],
+                dynamic_shapes=[{0: "batch", 1: "length"} if is_text else {0: "batch"}],
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UserError(f"{type(model.network).__name__} cannot be exported: {cause}") from error
+    assert program is not None
+    return program.model_proto.SerializeToString()
+
+
+@torch.no_grad()
+def _check(model: EndToEnd, content: bytes) -> None:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    for size, length in CHECKS:
+        example = _example(model.description, size, length)
+        try:
+            session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+            (theirs,) = session.run(None, {"input": example.numpy()})
+        except Exception as error:  # Its errors have no common base.
+            raise UserError(f"ONNX Runtime fails on a batch of {size}: {error}") from error
+        gap = float((model(example) - torch.from_numpy(theirs)).abs().max())
+        require(gap < TOLERANCE, f"On a batch of {size}, ONNX Runtime is off by {gap:.2g}.")
+
+
+def _example(described: Description, size: int, length: int) -> Tensor:
+    """Inputs like the data's, with padding or gaps where the data may have them."""
+    random = generator("export", size)
+    if described.tokenizer is not None:
+        tokens = torch.randint(1, described.tokenizer.size, (size, length), generator=random)
+        tokens[1:, 2:] = PADDING
+        return tokens
+    channels, *sides = described.encoder.shape if described.encoder else described.shape
+    if described.has_bytes:
+        return torch.randint(256, (size, *sides, channels), generator=random, dtype=torch.uint8)
+    values = torch.randn(size, *sides, channels, generator=random)
+    values = values * torch.tensor(described.deviation) + torch.tensor(described.mean)
+    if described.columns:
+        values[1:, 0] = torch.nan
+    return values
+
+
+@torch.no_grad()
+def _worked(model: EndToEnd, tokenizer: Tokenizer, text: str) -> dict[str, Any]:
+    """For users to check their own preprocessing against."""
+    ids = tokenizer.ids(text)
+    return {"text": text, "input": ids, "probabilities": model(torch.tensor([ids]))[0].tolist()}
+
+
+def _about(described: Description) -> dict[str, Any]:
+    example = _example(described, 1, 1)
+    shape = ["batch", *(["length"] if described.tokenizer else example.shape[1:])]
+    return {
+        "format_version": FORMAT_VERSION,
+        "classes": list(described.classes),
+        "input": {"name": "input", "dtype": str(example.numpy().dtype), "shape": shape},
+        "output": {"name": "probabilities", "shape": ["batch", described.num_classes]},
+        "preprocessing": _preprocessing(described, example.ndim == 4),
+    }
+
+
+def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
+    if (tokenizer := described.tokenizer) is None:
+        if described.columns:
+            return {
+                "steps": "The columns in this order. A number takes one slot, unscaled, and NaN if "
+                "it is missing. A category takes a slot for each of `categories`: 1 in its own and "
+                "0 in the others, or 0 in all if it is missing or not listed.",
+                "columns": plain(described.columns),
+            }
+        if is_image and described.has_bytes:
+            return {
+                "steps": "Turn the image upright by its EXIF tag, lay it on white, convert it to "
+                "RGB or to grey for one channel, and stretch it to the input's height and width "
+                "(Pillow, bicubic). Pass 0 to 255, channels last. The model scales them."
+            }
+        return {"steps": "Pass the values as they were given for training. The model scales them."}
+    if tokenizer.pretrained:
+        return {
+            "steps": "Encode each text with `tokenizers.Tokenizer.from_file(tokenizer_file)`, "
+            "which adds special tokens, cuts long texts and does not pad. Add 1 to every id, and "
+            "only then pad on the right with 0.",
+            "tokenizer": tokenizer.pretrained,
+            "max_tokens": tokenizer.text.max_tokens,
+        }
+    ids = (
+        f"{FIRST_WORD} + the CRC-32 of its UTF-8 bytes modulo {tokenizer.size - FIRST_WORD}"
+        if tokenizer.vocabulary is None
+        else f"{FIRST_WORD} + its position in `vocabulary`, or {UNKNOWN} if it is not there"
+    )
+    return {
+        "steps": "Split the text as `fedbeat.Text(**text).words` does: with the default options, "
+        "unescape HTML, write ’ as ', replace `links` by ' url ' and `mentions` by ' user ', "
+        f"lower the case, and find all `words`. A word's id is {ids}. A text without words is "
+        f"[{UNKNOWN}]. Pad on the right with 0.",
+        "patterns": {
+            "links": LINK.pattern,
+            "mentions": MENTION.pattern,
+            "words": WORD_OR_MARK.pattern,
+        },
+        "text": plain(tokenizer.text),
+        "vocabulary": tokenizer.vocabulary,
+    }

@@ -1,0 +1,92 @@
+"""A finished run, applied to new inputs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedbeat.data.preparing import as_trained
+from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.objects import read_objects
+from fedbeat.data.samples import Samples
+from fedbeat.data.source import Source, encode
+from fedbeat.inference.trained import Trained
+from fedbeat.results.run import Run
+
+
+class Predictor:
+    """A run's classifier, with the preprocessing that it was trained with.
+
+    Its inputs are any path that `--data.source` takes, a Dataset, an array, a list of texts or of
+    Pillow images, or for a table a DataFrame or a list of dicts. Labels are not needed.
+
+    Args:
+        run: A run or its folder.
+        client: Whose network to use, where each client has its own. By default the column
+            `client` of the inputs says so, row by row.
+        options: Options of `FederatedData` that say how to read a table, such as `encoding` or
+            `text_column`, where they are not those of the run.
+
+    Attributes:
+        classes: The class names.
+    """
+
+    def __init__(self, run: Run | str | Path, client: str | None = None, **options: Any) -> None:
+        self._trained = trained = Trained.of(run)
+        self._client = None if client is None else trained.owner(str(client))
+        self._network = cache(trained.network)
+        self.classes = list(trained.description.classes)
+        data = trained.run.config["data"]
+        self._root = data["root"]
+        self._layout = replace(
+            Layout.of({**data, "features": None}, is_private=False, is_new_input=True),
+            expected=trained.description.columns,
+            **options,
+        )
+        if not trained.is_personal:
+            self._network(None)
+
+    def __call__(self, inputs: object) -> list[dict[str, Any]]:
+        """For each input in order: its `label`, the `confidence`, and its file or id if any.
+
+        An image that cannot be read gets None for both.
+        """
+        source = self._read(inputs)
+        probabilities = self._probabilities(source)
+        confidences = probabilities.max(1).tolist()
+        return [
+            {
+                **source.keys_of(row, taken=("label", "confidence")),
+                "label": self.classes[label] if confidence > 0 else None,
+                "confidence": round(confidence, 6) if confidence > 0 else None,
+            }
+            for row, (label, confidence) in enumerate(
+                zip(probabilities.argmax(1), confidences, strict=True)
+            )
+        ]
+
+    def probabilities(self, inputs: object) -> np.ndarray:
+        """[N, C], in the order of `classes`. The row of an unreadable image is NaN."""
+        return self._probabilities(self._read(inputs))
+
+    def _read(self, inputs: object) -> Source:
+        return replace(read_objects(inputs, self._root, self._layout), labels=None)
+
+    def _probabilities(self, source: Source) -> np.ndarray:
+        samples = as_trained(source, self._trained.description, self._root)
+        probabilities = np.full((len(source), len(self.classes)), np.nan, np.float32)
+        for client, own in self._by_client(source, samples).items():
+            if len(own):
+                logits = self._trained.outputs(self._network(client), own)
+                probabilities[own.rows.numpy()] = logits.softmax(1).numpy()
+        return probabilities
+
+    def _by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:
+        if self._client or not self._trained.is_personal or "client" not in source.fields:
+            return {self._trained.owner(self._client): samples}
+        owners, names = encode(source.fields["client"][samples.rows.numpy()])
+        return {name: samples[torch.from_numpy(owners == i)] for i, name in enumerate(names)}

@@ -1,0 +1,127 @@
+"""The networks that a run handed over."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedbeat import checkpoints
+from fedbeat.blueprint import Blueprint, built
+from fedbeat.data.description import Description
+from fedbeat.data.samples import Samples
+from fedbeat.data.source import listed
+from fedbeat.errors import UserError, require
+from fedbeat.federation.stage import Product
+from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
+from fedbeat.results.run import Run
+
+log = logging.getLogger(__name__)
+
+BATCH = 128
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The classifier of a run's last finished stage that has one, or each client's."""
+
+    run: Run
+
+    @classmethod
+    def of(cls, run: Run | str | Path) -> "Trained":
+        return cls(run if isinstance(run, Run) else Run(run))
+
+    @cached_property
+    def description(self) -> Description:
+        return Description.from_plain(self.run.data["description"])
+
+    @cached_property
+    def stage(self) -> str:
+        require(
+            self.run.finished,
+            f"{self.run.path} has finished no stage. Go on with `fedbeat fit --run_dir`.",
+        )
+        if (stage := self.last_stage_with("classifier")) is None:
+            raise UserError(f"{self.run.path} holds no classifier.")
+        return stage
+
+    def last_stage_with(self, product: Product) -> str | None:
+        yardsticks = self.run.summary["yardsticks"]
+        for stage in reversed(self.run.finished):
+            if stage not in yardsticks and self.run.details(stage)["hands_over"] == product:
+                saved = (self.load(stage, each) for each in (None, *self.clients[:1]))
+                if any(map(_has_network, saved)):
+                    return stage
+        return None
+
+    @cached_property
+    def clients(self) -> list[str]:
+        """Those whose data the run was trained on here: all, or at a real site only itself."""
+        return list(self.run.data["clients"])
+
+    @cached_property
+    def is_personal(self) -> bool:
+        return not _has_network(self.load(self.stage))
+
+    def load(self, stage: str, client: str | None = None) -> dict[str, Any]:
+        path = self.run.checkpoint(stage, client)
+        if not path.exists():
+            return {}
+        checkpoints.verify(path)
+        return checkpoints.load(path)
+
+    def owner(self, client: str | None) -> str | None:
+        """Whose network serves that client. None stands for the one that all share."""
+        if client is None and not self.is_personal:
+            return None
+        client = self.clients[0] if client is None and len(self.clients) == 1 else client
+        require(
+            client in self.clients,
+            (f"There is no client '{client}'. " if client else "Each client has its own network. ")
+            + f"Choose one with --client: {listed(self.clients, len(self.clients))}.",
+        )
+        return client if self.is_personal else None
+
+    def network(self, client: str | None = None) -> nn.Module:
+        """From prepared inputs to logits, of which the first are those of the clients' classes."""
+        saved = self.load(self.stage, self.owner(client))
+        if (module := self._own_module(saved)) is not None:
+            module.load_state_dict(saved["state_dict"])
+            return module.eval()
+        network = built(saved["hyper_parameters"]["network"], nn.Module)
+        weights = saved["state_dict"].items()
+        prefix = "network."
+        network.load_state_dict(
+            {k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)}
+        )
+        return network.eval()
+
+    def _own_module(self, saved: Mapping[str, Any]) -> nn.Module | None:
+        """A user's module, if its logits are not simply those of its network."""
+        module = self.run.details(self.stage)["settings"].get("module")
+        path = module.get("class_path", "fedbeat.") if isinstance(module, dict) else "fedbeat."
+        if path.startswith("fedbeat."):
+            return None
+        try:
+            blueprint = Blueprint(path, **saved["hyper_parameters"])
+        except UserError as error:
+            if any(not name.startswith("network.") for name in saved["state_dict"]):
+                log.warning("%s Its network alone is used, without its other weights.", error)
+            return None
+        is_plain = getattr(blueprint.target, "forward", Classifier.forward) is Classifier.forward
+        return None if is_plain else built(blueprint.given(optimizer=DEFAULT_OPTIMIZER), nn.Module)
+
+    @torch.no_grad()
+    def outputs(self, step: Callable[..., Tensor], samples: Samples) -> Tensor:
+        """`step(x, *targets)` for all samples, cut to the clients' classes."""
+        batches, described = samples.batches(BATCH), self.description
+        parts = [step(described.prepare(x), *targets) for x, *targets in batches]
+        return torch.cat(parts)[:, : described.num_classes].float()
+
+
+def _has_network(saved: Mapping[str, Any]) -> bool:
+    return "network" in saved.get("hyper_parameters", {})

@@ -1,0 +1,159 @@
+"""The stage that most methods are made of: clients train one model, and the server averages it."""
+
+import inspect
+import logging
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from lightning import LightningModule
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.samples import Samples
+from fedbeat.errors import UserError
+from fedbeat.federation.aggregation.merging import weights_of
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.plan import Plan
+from fedbeat.federation.server import Server
+from fedbeat.federation.stage import Product, Stage
+from fedbeat.methods.stages.building import initial
+from fedbeat.methods.stages.scoring import report_agreement, report_holdout_by_class, report_test
+from fedbeat.settings import plain
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GlobalModel:
+    """The server's state in an averaging stage.
+
+    Args:
+        weights: The mean of the clients' weights.
+        variance: Their variance, where the stage asks for it and the round may be handed over.
+        best: With `keep_best`, the weights, variance, round and score of the best round so far.
+        members: The clients that may train, in a stage where not all may.
+    """
+
+    weights: Tensors
+    variance: Tensors = field(default_factory=dict)
+    best: dict[str, Any] = field(default_factory=dict)
+    members: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Averaging(Stage[GlobalModel]):
+    """Federated averaging of any LightningModule, weighted by the samples that each client used.
+
+    Args:
+        name: The stage's name.
+        plan: Rounds, local work and optimiser.
+        module: The module. It must also take an `optimizer`, which comes from the plan.
+        after: Start from the weights of this stage, as far as their names match.
+        keep_best: Hand over the round that did best on the clients' held-out labels.
+        with_variance: Also hand over the variance of each weight among the clients.
+    """
+
+    name: str
+    plan: Plan
+    module: Blueprint
+    after: str | None = None
+    keep_best: bool = False
+    with_variance: bool = False
+
+    state_type: ClassVar[type] = GlobalModel
+
+    @property
+    def rounds(self) -> int:
+        return self.plan.rounds
+
+    @property
+    def hands_over(self) -> Product | None:
+        return getattr(self.module.target, "product", "classifier")
+
+    # On the server
+
+    def start(self, server: Server) -> GlobalModel:
+        if self.keep_best and not server.description.held_out:
+            log.warning("No labels are held out, so %s hands over its last round.", self.name)
+        weights = weights_of(initial(self.build, server.description, server.seed))
+        earlier = server.result(self.after).weights if self.after else {}
+        for name in weights.keys() & earlier.keys():
+            weights[name] = earlier[name]
+        return GlobalModel(weights)
+
+    def round(self, server: Server, state: GlobalModel) -> GlobalModel:
+        return self.average(server, state, server.choose(self.plan.participation))
+
+    def average(self, server: Server, state: GlobalModel, clients: list[str]) -> GlobalModel:
+        """One round with the given clients: equations 2, 6 and 8 of the FedBeat paper."""
+        mean, sent = server.merger(self.with_variance), state.weights
+        for _, reply in server.stream(self.train, Message(sent), clients, sent, ["count"]):
+            mean.add(server.clipped(reply.tensors, sent), reply.scalars["count"])
+        if mean.total:
+            state = replace(state, weights=mean.mean(), variance=mean.variance())
+        score = self.holdout_score(server, state.weights)
+        if self.keep_best and score is not None and score >= state.best.get("score", score):
+            best = {"weights": state.weights, "variance": state.variance}
+            state = replace(state, best={**best, "score": score, "round": server.round})
+        return state
+
+    def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
+        if not state.best:
+            return state
+        server.log("chosen_round", state.best["round"])
+        self.holdout_score(server, state.best["weights"])
+        return GlobalModel(state.best["weights"], state.best["variance"])
+
+    def evaluate(self, server: Server, state: GlobalModel) -> None:
+        described = server.description
+        server.test(self.test, Message(state.weights))
+        if server.round >= self.rounds and (described.client_tests or described.held_out):
+            server.exchange(self.test_own, Message(state.weights))
+
+    def checkpoint(self, server: Server, state: GlobalModel) -> dict[str, Any]:
+        return {"state_dict": state.weights, "hyper_parameters": plain(self.module.init_args)}
+
+    def holdout_score(self, server: Server, weights: Tensors) -> float | None:
+        if not server.description.held_out:
+            return None
+        present = server.choose()
+        replies = server.exchange(
+            self.validate, Message(weights), present, {}, ["score", "held_out"]
+        ).values()
+        held_out = sum(reply.scalars["held_out"] for reply in replies)
+        return sum(reply.scalars["score"] for reply in replies) / held_out if held_out else None
+
+    # On a client
+
+    def build(self) -> LightningModule:
+        try:
+            inspect.signature(self.module.target).bind_partial(optimizer=None)
+        except TypeError:
+            raise UserError(
+                f"{self.module.target.__name__} must take an argument `optimizer`, which the plan "
+                "fills in: call it with the parameters in `configure_optimizers`."
+            ) from None
+        return self.module(optimizer=self.plan.optimizer_blueprint())
+
+    def samples(self, client: Client) -> Samples:
+        """What the client trains on."""
+        return client.train
+
+    def train(self, client: Client, message: Message) -> Message:
+        module, samples = client.module(self.build, message.tensors), self.samples(client)
+        client.fit(module, samples, self.plan)
+        return Message(weights_of(module), {"count": len(samples)})
+
+    def validate(self, client: Client, message: Message) -> Message:
+        """The sum of a score over the held-out samples, where more is better."""
+        module = client.module(self.build, message.tensors)
+        agreed = report_agreement(client, "holdout_agreement", module, client.holdout)
+        return Message(scalars={"score": agreed, "held_out": len(client.holdout)})
+
+    def test(self, client: Client, message: Message) -> None:
+        report_test(client, client.module(self.build, message.tensors), client.test)
+
+    def test_own(self, client: Client, message: Message) -> None:
+        module = client.module(self.build, message.tensors)
+        report_agreement(client, "client_accuracy", module, client.test)
+        report_holdout_by_class(client, module)

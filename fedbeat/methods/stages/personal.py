@@ -1,0 +1,211 @@
+"""Clients that each keep a network of their own, which never leaves them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+from torch import nn
+
+from fedbeat.blueprint import Blueprint, built
+from fedbeat.data.samples import Samples
+from fedbeat.errors import require, require_at_least
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message
+from fedbeat.federation.plan import Plan
+from fedbeat.federation.server import Server
+from fedbeat.federation.stage import NoState, Stage
+from fedbeat.methods.stages.building import initial
+from fedbeat.methods.stages.scoring import report_agreement, report_holdout_by_class, report_test
+from fedbeat.modules.noisy_classifier import NoisyClassifier
+from fedbeat.seeding import seeded
+from fedbeat.settings import plain
+
+PLANS = ("public", "private", "collaborate", "digest", "pooled")
+# The options of a plan that are a client's to choose. The rest is the server's.
+OWN_OPTIONS = frozenset(each.name for each in fields(Plan)) - {"rounds", "participation"}
+
+
+@dataclass(frozen=True)
+class Participant:
+    """One client's own choices.
+
+    Args:
+        network: Its network: a name, or `{class_path, init_args}`. By default `--network`.
+        plan: Options that replace those of every phase's plan, such as `{optimizer: SGD, lr: 0.1}`.
+        phases: The same for single plans, such as `{digest: {batch_size: 64}}`.
+        weight: Its weight in the consensus.
+        name: The client that this is for. Participants without one go to the other clients in
+            order, and start over if they run out.
+    """
+
+    network: Blueprint | None = None
+    plan: dict[str, Any] = field(default_factory=dict)
+    phases: dict[str, dict[str, Any]] = field(default_factory=dict)
+    weight: float = 1.0
+    name: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if self.network is not None:
+            object.__setattr__(self, "network", Blueprint.of(self.network))
+        require_at_least("A participant's weight", self.weight, 0)
+        unknown = set(self.phases) - set(PLANS)
+        require(not unknown, f"There is no plan {sorted(unknown)}. There are: {', '.join(PLANS)}.")
+        unknown = set(self.plan).union(*self.phases.values()) - OWN_OPTIONS
+        require(
+            not unknown,
+            f"A participant cannot set {sorted(unknown)}. It can set: "
+            f"{', '.join(sorted(OWN_OPTIONS))}.",
+        )
+
+    def own(self, phase: str, plan: Plan) -> Plan:
+        changes = {**self.plan, **self.phases.get(phase, {})}
+        return replace(plan, **changes) if changes else plan
+
+
+@dataclass(frozen=True)
+class Learner:
+    """What one client does in one stage.
+
+    Args:
+        network: Its network.
+        plans: Its plan for each kind of step.
+        own_start: Draw its first weights by its name. Otherwise they are those of every method.
+    """
+
+    network: Blueprint
+    plans: Mapping[str, Plan]
+    own_start: bool = False
+
+
+class OwnNetwork:
+    """A client's network during one visit, with its optimisers and the stage's `notes`."""
+
+    def __init__(
+        self, client: Client, learner: Learner, after: str | None, resume: bool = True
+    ) -> None:
+        self.client, self.learner = client, learner
+        current = client.load() if resume else None
+        saved = current or (client.load(after) if after else None)
+        self._optimizers = dict(current["optimizers"]) if current else {}
+        self.notes: dict[str, Any] = current["notes"] if current else {}
+        if saved is None:
+            keys = (client.seed, client.name) if learner.own_start else (client.seed,)
+            self.network = initial(self._build, client.description, *keys)
+            return
+        with seeded("working copy"):
+            self.network = self._build()
+        NoisyClassifier(self.network).load_state_dict(saved["state_dict"])
+
+    def train(self, step: str, module: Blueprint, samples: Samples) -> None:
+        """Train through a module. Each kind of step carries its own optimiser on."""
+        plan = self.learner.plans[step]
+        wrapped = module(self.network, plan.optimizer_blueprint())
+        optimizer = self.client.fit(wrapped, samples, plan, self._optimizers.get(step))
+        self._optimizers[step] = optimizer.state_dict()["state"]
+
+    def save(self, is_final: bool = False) -> None:
+        """Saved as a checkpoint that `NoisyClassifier` and `DistillStudent` both load."""
+        self.client.save(
+            {
+                "state_dict": NoisyClassifier(self.network).state_dict(),
+                "hyper_parameters": {"network": plain(self.learner.network)},
+                "optimizers": {} if is_final else self._optimizers,
+                "notes": {} if is_final else self.notes,
+            }
+        )
+
+    def _build(self) -> nn.Module:
+        return built(self.learner.network, nn.Module)
+
+
+@dataclass(frozen=True)
+class Alone(Stage[NoState]):
+    """Every client trains its own network, and sends nothing.
+
+    Args:
+        name: The stage's name.
+        plan: The rounds, and the share of clients in each.
+        learners: By client. Each has a plan named `train`.
+        data: Train on the client's own samples, on the public ones, or on all clients'.
+        after: Start from the networks of this stage.
+        loss: A module from logits and labels to a mean loss.
+        role: A `phase` is part of the method. A `yardstick` is there to compare with, and a
+            `spare` is a yardstick that runs only when asked for.
+        may_be_absent: Whether simulated absences apply.
+    """
+
+    name: str
+    plan: Plan
+    learners: Mapping[str, Learner]
+    data: Literal["train", "public", "pooled"] = "train"
+    after: str | None = None
+    loss: Blueprint = field(default_factory=lambda: Blueprint(nn.CrossEntropyLoss))
+    role: Literal["phase", "yardstick", "spare"] = field(default="phase", compare=False)
+    may_be_absent: bool = False
+
+    @property
+    def rounds(self) -> int:
+        return self.plan.rounds
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (self.after,) if self.after else ()
+
+    @property
+    def is_yardstick(self) -> bool:
+        return self.role != "phase"
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.role != "spare"
+
+    # On the server
+
+    def round(self, server: Server, state: NoState) -> NoState:
+        clients = server.choose(self.plan.participation) if self.may_be_absent else server.clients
+        server.exchange(self.train, clients=clients, like={})
+        return state
+
+    def evaluate(self, server: Server, state: NoState) -> None:
+        server.exchange(self.test, like={})
+
+    def finish(self, server: Server, state: NoState) -> NoState:
+        server.exchange(self.hand_over, like={})
+        return state
+
+    # On a client
+
+    def own(self, client: Client) -> OwnNetwork:
+        return OwnNetwork(client, self.learners[client.name], self.after)
+
+    def supervise(self, own: OwnNetwork) -> None:
+        samples: Samples = getattr(own.client, self.data)
+        if "soft_labels" in own.notes:
+            samples = samples.with_targets(own.notes["soft_labels"])
+        if samples.targets:  # Public data may have no labels.
+            own.train("train", Blueprint(NoisyClassifier, loss=self.loss), samples)
+
+    def train(self, client: Client, message: Message) -> None:
+        own = self.own(client)
+        self.supervise(own)
+        own.save()
+
+    def test(self, client: Client, message: Message) -> None:
+        self._report(client, self.own(client).network)
+
+    def hand_over(self, client: Client, message: Message) -> None:
+        """Give every client a checkpoint in this stage, even one that missed all its rounds."""
+        own = self.own(client)
+        own.save(is_final=True)
+        report_holdout_by_class(client, own.network)
+        self._report(client, own.network)
+
+    def _report(self, client: Client, network: nn.Module) -> None:
+        if client.shared_test:
+            report_test(client, network, client.shared_test, by_class=client.round > self.rounds)
+        for name, samples in (
+            ("holdout_agreement", client.holdout),
+            ("client_accuracy", client.test),
+        ):
+            if samples:
+                report_agreement(client, name, network, samples)
