@@ -14,7 +14,10 @@ from fedbeat.errors import require
 # Options that say where something lies. They may change between two starts of one run.
 PATH_OPTIONS = frozenset({"source", "test", "public", "root", "path", "glove", "corrections"})
 # The trainer's options that affect results. They may not change between two starts of one run.
-RESULT_OPTIONS = ("precision", "merge", "clip")
+RESULT_OPTIONS = (
+    *("precision", "merge", "clip", "server_optimizer", "server_lr"),
+    *("compress", "top_share", "personal", "steps"),
+)
 
 
 class Choice:

@@ -124,3 +124,18 @@ class Pixels(nn.Module):
 
     def forward(self, x):
         return x.flatten(1)[:, 26:36] + 0 * self.idle
+
+
+@dataclass(frozen=True)
+class Trimmed(fb.Step):
+    def merge(self, changes, shares):
+        return changes.sort(0).values[1:-1].mean(0) if len(changes) > 2 else shares @ changes
+
+
+@dataclass(frozen=True)
+class Halving(fb.Step):
+    """A client sends half of its first change, a quarter of its second, and so on."""
+
+    def on_client(self, change, memory):
+        memory["visits"] = memory.get("visits", 0) + 1
+        return change / 2 ** memory["visits"]

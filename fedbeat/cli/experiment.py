@@ -14,6 +14,7 @@ from torch import nn
 import fedbeat
 from fedbeat.blueprint import FROM_DATA, Blueprint
 from fedbeat.cli.arguments import resolved
+from fedbeat.cli.help import GroupHelp, short_help
 from fedbeat.data.options import FederatedData
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
@@ -24,6 +25,7 @@ from fedbeat.networks.mlp import MLP
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
 from fedbeat.settings import plain
 
+DEFAULT_METHOD = "JointTransition"
 NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
 CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
@@ -41,6 +43,16 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise ArgumentError(None, message) from ex
 
+    def format_help(self, *args: Any) -> str:
+        if "--method" not in self._option_string_actions:  # It is the parser of one class.
+            return super().format_help(*args)
+        default = self.get_default("method")["class_path"].rpartition(".")[2]
+        texts = {
+            "method": f"{_names_of(Method)} or a class path. [{default}]",
+            "config": "A YAML file of options, or a name that `fedbeat configs` lists.",
+        }
+        return short_help(self, texts)
+
 
 class Experiment(LightningCLI):
     """Parses and builds everything, and runs nothing.
@@ -54,7 +66,7 @@ class Experiment(LightningCLI):
     trainer: Any
 
     def __init__(
-        self, arguments: Sequence[str], method: str = "JointTransition", **about: str
+        self, arguments: Sequence[str], method: str = DEFAULT_METHOD, **about: str
     ) -> None:
         self._arguments, self._default_method = resolved(arguments), method
         try:
@@ -101,10 +113,14 @@ class Experiment(LightningCLI):
         )
         parser.add_class_arguments(FederatedData, "data")
         parser.add_class_arguments(FederatedTrainer, "trainer")
+        for group in ("data", "trainer"):
+            parser.add_argument(f"--{group}.help", action=GroupHelp)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(self._arguments)
         require_known_format(self.config, "The config")
+        if self.config.format_version == 1:
+            self.config.data.edition = self.config.data.edition or 1
 
     def instantiate_classes(self) -> None:
         built = self.parser.instantiate(self.config)
@@ -122,10 +138,10 @@ class Experiment(LightningCLI):
 
 
 def make_trainer(options: dict[str, Any]) -> FederatedTrainer:
-    loggers = options["logger"]
-    if loggers and loggers is not True:
-        specs = loggers if isinstance(loggers, list) else [loggers]
-        options = {**options, "logger": [_blueprint(spec)() for spec in specs]}
+    for name in ("logger", "steps"):
+        if (given := options[name]) and given is not True:
+            specs = given if isinstance(given, list) else [given]
+            options = {**options, name: [_blueprint(spec)() for spec in specs]}
     return FederatedTrainer(**options)
 
 

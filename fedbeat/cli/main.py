@@ -10,19 +10,23 @@ import fedbeat
 from fedbeat.cli.terminal import prepare_output
 from fedbeat.errors import UserError
 
+# The commands that run one stage: its method, and what it does.
+STAGES = {
+    "warmup": ("FedBeat", "train a first classifier on the noisy labels."),
+    "extract": ("FedBeat", "keep the samples that an ensemble labels with confidence."),
+    "estimate": ("FedBeat", "learn the transition matrix T(x)."),
+    "correct": ("FedBeat", "train the classifier through T(x)."),
+    "public": ("FedMD", "each client trains on the public data."),
+    "private": ("FedMD", "each client trains on its own data."),
+    "collaborate": ("FedMD", "clients learn from the consensus of their scores."),
+    "control": ("FedMD", "the same private steps without collaboration."),
+    "pooled": ("FedMD", "the upper bound, on all private data together."),
+}
 # Each command's module in this package, and what it does.
 COMMANDS = {
     "inspect": ("training", "Print what is understood of the data, and train nothing."),
     "fit": ("training", "Run every stage of a method, or resume a run."),
-    "warmup": ("training", "FedBeat: train a first classifier on the noisy labels."),
-    "extract": ("training", "FedBeat: keep the samples that an ensemble labels with confidence."),
-    "estimate": ("training", "FedBeat: learn the transition matrix T(x)."),
-    "correct": ("training", "FedBeat: train the classifier through T(x)."),
-    "public": ("training", "FedMD: each client trains on the public data."),
-    "private": ("training", "FedMD: each client trains on its own data."),
-    "collaborate": ("training", "FedMD: clients learn from the consensus of their scores."),
-    "control": ("training", "FedMD: the same private steps without collaboration."),
-    "pooled": ("training", "FedMD: the upper bound, on all private data together."),
+    **{name: ("training", f"{method}: {job}") for name, (method, job) in STAGES.items()},
     "test": ("training", "Score a finished run."),
     "predict": ("using", "Label new inputs with a run's model."),
     "audit": ("using", "Rank a run's labels by the probability that they are wrong."),

@@ -102,7 +102,7 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
 
 def _join(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.cli.experiment import Experiment, make_trainer
-    from fedbeat.federation.storage.folder import locked
+    from fedbeat.federation.storage.lock import locked
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.results.run import client_folder
     from fedbeat.settings import plain
@@ -125,7 +125,7 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
                 folder,
                 classes,
                 data,
-                lambda precision: make_trainer({**options, "precision": precision}),
+                lambda **shared: make_trainer({**options, **shared}),
                 plain({"method": method, "network": network}),
                 given.allow,
                 _built,

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from fedbeat.cli.arguments import split
-from fedbeat.cli.experiment import Experiment
-from fedbeat.cli.main import COMMANDS
+from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment
+from fedbeat.cli.main import COMMANDS, STAGES
 from fedbeat.data.description.overview import overview
 from fedbeat.data.pipeline import load
 from fedbeat.errors import require
@@ -25,12 +25,11 @@ def main(command: str, arguments: list[str]) -> None:
 
 
 def _fit(command: str, arguments: list[str]) -> None:
-    summary = COMMANDS[command][1]
     experiment = Experiment(
         [*stored_config(arguments), *arguments],
-        method=summary.partition(":")[0] if command != "fit" else "JointTransition",
+        method=STAGES[command][0] if command in STAGES else DEFAULT_METHOD,
         prog=f"fedbeat {command}",
-        description=f"{summary} `--method.help NAME` lists a method's options, such as FedBeat's.",
+        description=COMMANDS[command][1],
     )
     method, data, network = experiment.parts
     config, again = experiment.config, ["fedbeat", command, *arguments]

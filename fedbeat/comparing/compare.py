@@ -3,6 +3,8 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from lightning.pytorch.loggers import WandbLogger
@@ -14,7 +16,7 @@ from fedbeat.comparing.trial import Cell, Trial
 from fedbeat.data.options import FederatedData
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.stage import Method
-from fedbeat.federation.storage.folder import locked
+from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.tracking.weights_and_biases import log_comparison
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.results.comparison import Comparison, Entry
@@ -116,9 +118,10 @@ def _trials(cells: Mapping[tuple[str, str], Cell], seeds: Sequence[int], path: P
             other = folders.setdefault(_folder_name(name), name)
             require(other == name, f"The names '{other}' and '{name}' are too alike for folders.")
     group = path.absolute().name
+    earlier = list(islice((each.parents[1] for each in path.glob("**/seed-*/*/*.ckpt")), 1))
     return [
         Trial(
-            cell,
+            replace(cell, data=cell.data.as_begun_in(*earlier)),
             seed,
             path / _folder_name(setting) / _folder_name(method) / f"seed-{seed}",
             {"group": group, "method": method, "setting": setting},

@@ -2,9 +2,6 @@
 
 import logging
 import os
-import signal
-import threading
-import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -19,6 +16,7 @@ from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Trial
 from fedbeat.errors import UserError
 from fedbeat.federation.transport.devices import cores
+from fedbeat.watchdog import follow
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class _Slot:
 
     def submit(self, trial: Trial, donor: Path | None) -> Future[Outcome]:
         self._executor = self._executor or loky.ProcessPoolExecutor(
-            1, initializer=_follow, initargs=(os.getpid(),), env=self._environment
+            1, initializer=follow, initargs=(os.getpid(),), env=self._environment
         )
         return self._executor.submit(_attempt, trial, donor)
 
@@ -100,18 +98,6 @@ def _attempt(trial: Trial, donor: Path | None) -> Outcome:
     finally:
         logger.handlers, logger.propagate = before
     return Outcome([record.getMessage() for record in kept.buffer], error)
-
-
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end with it, so that no orphan holds a run's lock."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _visible_gpus() -> list[str]:

@@ -11,6 +11,7 @@ from fedbeat.data.pipeline import load
 from fedbeat.errors import UserError
 from fedbeat.federation.job import Job, describe
 from fedbeat.federation.storage.folder import RunFolder
+from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.seeding import derive
 from fedbeat.settings import RESULT_OPTIONS, plain
 
@@ -87,7 +88,7 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
                     description,
                 )
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
-                folder.check()
+                require_same_run(folder)
                 yield trial, folder
         except UserError as error:
             raise UserError(f"{trial}: {error}") from error

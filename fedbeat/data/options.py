@@ -1,7 +1,7 @@
 """The options under `--data`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +9,7 @@ from lightning import LightningDataModule
 from torch.utils.data import Dataset
 
 from fedbeat.blueprint import built
+from fedbeat.data.description import EDITION
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.text import Text
 from fedbeat.data.readers.layout import Layout
@@ -16,6 +17,7 @@ from fedbeat.data.simulation.availability import Absence, Availability
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
 from fedbeat.errors import require, require_at_least, require_between
+from fedbeat.results.run import Run
 
 MAX_IMAGE_SIZE = 2048
 
@@ -76,6 +78,8 @@ class FederatedData:
         encoder: A pretrained model of timm or Hugging Face, by name or folder, for images or texts.
         finetune: Train the encoder too. Otherwise it is frozen, and its features are cached.
         corrections: An audit file with your verdicts in the column `corrected`.
+        edition: With 1, data is read, held out and scored as in fedbeat 0.1. By default it is the
+            newest edition, or the one that a stored run began with.
     """
 
     source: Place
@@ -113,6 +117,7 @@ class FederatedData:
     encoder: str | None = None
     finetune: bool = False
     corrections: str | Path | None = None
+    edition: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
@@ -126,6 +131,8 @@ class FederatedData:
         )
         require(self.decimal in (None, ".", ","), "data.decimal is a point or a comma.")
         require(self.encoder or not self.finetune, "data.finetune needs --data.encoder.")
+        if self.edition is not None:
+            require_between("data.edition", self.edition, 1, EDITION)
         if self.image_size is not None:
             require_between("data.image_size", self.image_size, 1, MAX_IMAGE_SIZE)
 
@@ -142,6 +149,13 @@ class FederatedData:
             "availability": Availability(**{**availability, "absences": absences}),
         }
         return cls(**{**options, **parts})
+
+    def as_begun_in(self, *run_dirs: str | Path | None) -> "FederatedData":
+        """With its edition settled: its own, else that of the first stored run among these."""
+        runs = (Run(each) for each in run_dirs if each and any(Path(each).glob("*/*.ckpt")))
+        stored = (run for run in runs if (run.path / "config.yaml").is_file())
+        editions = (run.config.get("data", {}).get("edition") for run in stored)
+        return replace(self, edition=self.edition or next(editions, None) or EDITION)
 
     @property
     def layout(self) -> Layout:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbeat.data.description import Description
+from fedbeat.data.description import EDITION, Description
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.feature_cache import Encoder, encoded
 from fedbeat.data.inputs.images import Pictures
@@ -111,6 +111,7 @@ def load(
         augment=data.augment,
         availability=data.availability,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
+        edition=data.edition or EDITION,
     )
     if not data.encoder:
         return population

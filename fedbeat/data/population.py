@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fedbeat.data.description import Description
+from fedbeat.data.description import EDITION, Description
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.batches import Inputs
 from fedbeat.data.inputs.feature_cache import Encoder
@@ -61,6 +61,7 @@ class Population:
     availability: Availability
     encoder: Encoder | None = None
     dropped: Sequence[int] = ()  # By corrections.
+    edition: int = EDITION
 
     @property
     def parts(self) -> list[Samples]:

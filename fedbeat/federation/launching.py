@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
+from fedbeat.federation.aggregation.options import Aggregation
+from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.visit import Workplace
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
+from fedbeat.federation.protocol import Transport
 from fedbeat.federation.server import Federation
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.storage.folder import RunFolder
@@ -22,20 +25,31 @@ from fedbeat.federation.tracking.loggers import Tracker
 from fedbeat.federation.tracking.progress import ProgressDisplay
 from fedbeat.federation.tracking.weights_and_biases import WandbTracker
 from fedbeat.federation.transport.allocator import keep_freed_memory
-from fedbeat.federation.transport.devices import torch_threads
+from fedbeat.federation.transport.devices import Devices, torch_threads
 from fedbeat.federation.transport.forks import forked
 from fedbeat.federation.transport.gloo import GlooLink
 from fedbeat.federation.transport.ranks import Ranks, serve
-from fedbeat.federation.transport.worker import Transport, Worker
-
-if TYPE_CHECKING:
-    from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.transport.worker import Worker
 
 Notify = Callable[..., None]
 
 
+class Trainer(Protocol):
+    """What is needed here of a `FederatedTrainer`."""
+
+    devices: Devices
+    fabric: ClientFabric
+    compile: dict[str, Any] | None
+    data_on_device: bool
+    loggers: list[Any]
+    callbacks: list[Any]
+    progress: bool
+    evaluate_every: int
+    min_replies: int
+
+
 def conduct(
-    trainer: "FederatedTrainer",
+    trainer: Trainer,
     folder: RunFolder,
     stages: Sequence[Stage[Any]],
     leading: Callable[[Notify], AbstractContextManager[Federation]],
@@ -57,9 +71,7 @@ def conduct(
 
 
 @contextmanager
-def lead(
-    trainer: "FederatedTrainer", job: Job, folder: RunFolder, notify: Notify
-) -> Iterator[Federation]:
+def lead(trainer: Trainer, job: Job, folder: RunFolder, notify: Notify) -> Iterator[Federation]:
     """On a simulation's first process: be the server."""
     worker, fabric = launch(trainer, job, folder.path)[0], trainer.fabric
     processes, threads = trainer.devices.layout(len(job.population.clients))
@@ -71,7 +83,7 @@ def lead(
         ranks.dismiss()
 
 
-def follow(trainer: "FederatedTrainer", job: Job) -> Path:
+def follow(trainer: Trainer, job: Job) -> Path:
     """On every other process: work for the server until it is done. Returns the run folder."""
     worker, run_dir = launch(trainer, job, Path())
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
@@ -81,7 +93,7 @@ def follow(trainer: "FederatedTrainer", job: Job) -> Path:
     return run_dir
 
 
-def launch(trainer: "FederatedTrainer", job: Job, run_dir: Path) -> tuple[Worker, Path]:
+def launch(trainer: Trainer, job: Job, run_dir: Path) -> tuple[Worker, Path]:
     """Start or join any processes that Fabric runs. All use the first one's run folder."""
     keep_freed_memory()
     fabric, population = trainer.fabric, job.population
@@ -90,12 +102,16 @@ def launch(trainer: "FederatedTrainer", job: Job, run_dir: Path) -> tuple[Worker
     speedups = Speedups(fabric.device, trainer.compile, trainer.data_on_device)
     for samples in population.parts:
         speedups.keep(samples.inputs)
-    workplace = Workplace(fabric, speedups, population, job.description, shared, job.seed)
+    products = {stage.name: stage.hands_over for stage in job.stages}
+    aggregation = Aggregation.of(trainer)
+    workplace = Workplace(
+        fabric, speedups, population, job.description, shared, job.seed, aggregation, products
+    )
     return Worker(workplace, job.stages), shared
 
 
 def federation_of(
-    trainer: "FederatedTrainer", job: Job, folder: RunFolder, transport: Transport, notify: Notify
+    trainer: Trainer, job: Job, folder: RunFolder, transport: Transport, notify: Notify
 ) -> Federation:
     return Federation(
         description=job.description,
@@ -107,8 +123,7 @@ def federation_of(
         min_replies=trainer.min_replies,
         finished_state=partial(folder.result, device=trainer.fabric.device),
         on_message=partial(notify, "on_message"),
-        merge=trainer.merge,
-        clip=trainer.clip,
+        aggregation=Aggregation.of(trainer),
     )
 
 

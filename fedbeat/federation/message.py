@@ -1,6 +1,7 @@
 """All that passes between the server and a client."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +28,19 @@ class Message:
     def group(self, key: str) -> dict[str, Tensor]:
         prefix = f"{key}/"
         return {n.removeprefix(prefix): t for n, t in self.tensors.items() if n.startswith(prefix)}
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """The tensors outside any group."""
+        return {name: each for name, each in self.tensors.items() if "/" not in name}
+
+    @property
+    def is_finite(self) -> bool:
+        numbers = [each for each in self.scalars.values() if isinstance(each, float)]
+        # A sum is finite only if all of its terms are, and is far cheaper than testing each.
+        floats = (each for each in self.tensors.values() if each.is_floating_point())
+        sums = [each.sum(dtype=torch.float32) for each in floats]
+        return all(map(math.isfinite, [*numbers, *(torch.stack(sums).tolist() if sums else ())]))
 
     @cached_property
     def nbytes(self) -> int:

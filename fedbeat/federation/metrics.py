@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+TRAFFIC = ("bytes_down", "bytes_up")
+
 # By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
 Counts = Mapping[str, tuple[Any, Any]]
 
-# Figures that follow from an array only once it is added up over all clients.
+# Metrics that follow from an array only once it is added up over all clients.
 _SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
     "class_recall": ("mean_recall", fmean),
     "class_f1": ("macro_f1", fmean),
@@ -20,7 +22,7 @@ _SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
 
 
 @dataclass(frozen=True)
-class Figures:
+class Metrics:
     """The measurements of one round, or of a finished stage.
 
     Args:
@@ -33,17 +35,21 @@ class Figures:
     clients: dict[str, dict[str, float]] = field(default_factory=dict)
     arrays: dict[str, list[Any]] = field(default_factory=dict)
 
-    def updated(self, newer: "Figures") -> "Figures":
+    def updated(self, newer: "Metrics") -> "Metrics":
         clients = {
             name: self.clients.get(name, {}) | newer.clients.get(name, {})
             for name in self.clients | newer.clients
         }
-        return Figures(self.overall | newer.overall, clients, self.arrays | newer.arrays)
+        return Metrics(self.overall | newer.overall, clients, self.arrays | newer.arrays)
 
-    def with_median(self, name: str) -> "Figures":
-        """Add `median_<name>` over the clients, if any of them reported that figure."""
+    def with_traffic_of(self, other: "Metrics") -> "Metrics":
+        """The same, with the other's bytes added."""
+        return self.updated(Metrics({n: self.overall[n] + other.overall[n] for n in TRAFFIC}))
+
+    def with_median(self, name: str) -> "Metrics":
+        """Add `median_<name>` over the clients, if any of them reported that metric."""
         values = [own[name] for own in self.clients.values() if name in own]
-        return self.updated(Figures({f"median_{name}": median(values)})) if values else self
+        return self.updated(Metrics({f"median_{name}": median(values)})) if values else self
 
 
 class Tally:
@@ -67,13 +73,13 @@ class Tally:
             if client is not None and not isinstance(total, list):
                 accumulate(self._clients[client], name, total, count)
 
-    def figures(self) -> Figures:
+    def metrics(self) -> Metrics:
         values = _ratios(self._overall)
         for name, entries in list(values.items()):
             for ending, (summary, reduce) in _SUMMARIES.items():
                 if name.endswith(ending) and (known := [e for e in entries if e is not None]):
                     values[name.removesuffix(ending) + summary] = reduce(known)
-        return Figures(
+        return Metrics(
             overall={name: each for name, each in values.items() if not isinstance(each, list)},
             clients={client: _ratios(counts) for client, counts in self._clients.items()},
             arrays={name: each for name, each in values.items() if isinstance(each, list)},

@@ -3,37 +3,36 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Real
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from fedbeat.data.description import Description
 from fedbeat.data.simulation.availability import Availability
-from fedbeat.errors import UserError
-from fedbeat.federation.aggregation.merging import Median, WeightedMean, clipped
+from fedbeat.errors import UserError, require
+from fedbeat.federation.aggregation.checks import Expected, plausible
+from fedbeat.federation.aggregation.merging import Median, WeightedMean, clipped, merger
+from fedbeat.federation.aggregation.options import Aggregation
+from fedbeat.federation.aggregation.updates import NewWeights
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.metrics import Figures, Tally
-from fedbeat.federation.storage.history import TRAFFIC
-from fedbeat.federation.transport.worker import (
+from fedbeat.federation.metrics import TRAFFIC, Metrics, Tally
+from fedbeat.federation.protocol import (
     FAILURE,
-    FIGURES,
+    METRICS,
     MISTAKE,
-    REFUSAL,
     TEST_SHARD,
     Call,
     Transport,
     Visit,
 )
 from fedbeat.seeding import generator
+from fedbeat.sums import added
 
 log = logging.getLogger(__name__)
 
 Task = Callable[[Client, Message], Message | None]
-
-Merge = Literal["mean", "median"]
 
 ERRORS_SHOWN = 3
 
@@ -55,9 +54,30 @@ class Federation:
     min_replies: int
     finished_state: Callable[[str], Any]
     on_message: Callable[..., None]
-    merge: Merge = "mean"
-    clip: float | None = None
+    aggregation: Aggregation = field(default_factory=Aggregation)
     is_connected: Callable[[str], bool] = lambda client: True
+
+
+@dataclass(frozen=True)
+class Totals:
+    """All that a stage learns from `Server.aggregate`.
+
+    Args:
+        weights: The new weights, after the trainer's steps.
+        variance: Each weight's variance among the clients, if that was asked for.
+        tensors: The sums of the tensors that `like` names, on the CPU.
+        scalars: The sums of the scalars that `numbers` names.
+        clients: Those whose replies counted.
+    """
+
+    weights: Tensors
+    variance: Tensors
+    tensors: Tensors
+    scalars: Mapping[str, Any]
+    clients: list[str]
+
+    def group(self, key: str) -> Tensors:
+        return Message(self.tensors).group(key)
 
 
 class Server:
@@ -70,7 +90,10 @@ class Server:
         random: A generator that depends on the seed, the stage and the round alone.
     """
 
-    def __init__(self, federation: Federation, stage: str, round: int) -> None:
+    def __init__(
+        self, federation: Federation, stage: str, round: int, memory: dict[str, Any] | None = None
+    ) -> None:
+        self._memory = {} if memory is None else memory  # Of the trainer's steps, for one stage.
         self.round = round
         self.description = federation.description
         self.clients = list(federation.description.sizes)
@@ -93,6 +116,65 @@ class Server:
         chosen = order[: max(1, round(share * len(present)))].sort().values.tolist()
         return [present[index] for index in chosen]
 
+    def aggregate(
+        self,
+        task: Task,
+        message: Message | None = None,
+        clients: Iterable[str] | None = None,
+        *,
+        weights: Tensors | None = None,
+        like: Tensors | None = None,
+        numbers: Sequence[str] = (),
+        with_variance: bool = False,
+        before: Task | None = None,
+        average_by: Mapping[str, float] | None = None,
+    ) -> Totals:
+        """Have clients run a task, and return the totals of their replies.
+
+        A reply that failed, is not finite or is misshapen is left out with a warning.
+
+        Args:
+            task: A method of the running stage.
+            message: What all are sent.
+            clients: Whom to ask. By default all.
+            weights: Weights to send along. The task returns them trained, under the same names.
+                They take the trainer's steps, and are averaged by the reply's scalar `count`,
+                times its `worth`, from 0 to 1, if `numbers` names that.
+            like: Tensors to sum, with the names, shapes and types that each reply must have. One
+                named `counts` is scaled down if it adds up to more than the client's samples.
+            numbers: The names of the scalars to sum.
+            with_variance: Also give the weights' variance.
+            before: A task to run first in the same visit, on the same weights. Its scalars join
+                the reply's.
+            average_by: Merge the tensors of `like` as the trainer merges weights, in place of
+                summing them, with this further factor for each client. With no reply, none comes.
+        """
+        weights, like, message = weights or {}, like or {}, message or Message()
+        options = self._federation.aggregation
+        new, mean = NewWeights(weights, options, with_variance), merger(options.merge)()
+        call = self._call(task, weights=len(weights), before=before.__name__ if before else "")
+        sent = Message({**weights, **message.tensors}, message.scalars)
+        expected = Expected({**new.update.like, **like}, numbers)
+        tensors: Tensors = {n: torch.zeros_like(each, device="cpu") for n, each in like.items()}
+        scalars, counted = dict.fromkeys(numbers, 0), []
+        for client, reply in self._replies(call, sent, clients, expected):
+            share = reply.scalars.get("count", 1)
+            share *= reply.scalars["worth"] if "worth" in numbers else 1
+            new.add(reply, share)
+            own = {name: reply.tensors[name].cpu() for name in like}
+            if "counts" in own:
+                own["counts"] = plausible(own["counts"], self.description.sizes[client])
+            if average_by is None:
+                tensors = added(tensors, own)
+            else:
+                mean.add(own, share * average_by[client])
+            scalars = added(scalars, {name: reply.scalars[name] for name in numbers})
+            counted.append(client)
+        if average_by is not None:
+            tensors = mean.mean() if mean.total else {}
+        stepped = new.weights(self._memory.setdefault(call.task, {}))
+        return Totals(stepped, new.variance(), tensors, scalars, counted)
+
     def exchange(
         self,
         task: Task,
@@ -114,6 +196,9 @@ class Server:
     ) -> Iterator[tuple[str, Message]]:
         """Yield `(client, reply)` one at a time, so that large replies can be merged and dropped.
 
+        It is for methods that need single replies. Of the trainer's options, only `merge` and
+        `clip` can apply to those, through `merger` and `clipped`.
+
         The order is fixed, largest client first, wherever and whenever the clients ran. A reply
         that failed, is not finite or is misshapen is left out with a warning.
 
@@ -124,6 +209,59 @@ class Server:
             like: Tensors whose names, shapes and types each reply must have.
             numbers: The scalars that each reply must have, as numbers.
         """
+        return self._replies(self._call(task), message, clients, Expected(like, numbers))
+
+    def test(self, task: Task, message: Message) -> None:
+        """Run a task on each shard of the test set, as `client.test`. Only its reports are kept.
+
+        With personal weights there is no one model, so each client scores its own.
+        """
+        size, sizes = self._federation.test_size, self.description.sizes
+        visits = [Visit(shard, message, 1) for shard in range(math.ceil(size / TEST_SHARD))]
+        if self._federation.aggregation.personal and (size or self.description.client_tests):
+            visits = [Visit(name, message, 1) for name in sizes]
+        replies = self._deliver(self._call(task, is_test=True), visits)
+        for visit, reply in zip(visits, replies, strict=True):
+            if FAILURE in reply.scalars:
+                raise UserError(f"Scoring the test set failed:\n{reply.scalars[FAILURE]}")
+            client = visit.recipient if isinstance(visit.recipient, str) else None
+            if self._tally.fits(counts := reply.scalars.get(METRICS, {})):
+                self._tally.add(counts, client)
+
+    def merger(self, with_variance: bool = False) -> WeightedMean | Median:
+        """What to add single replies to: a weighted mean, or as the trainer's `merge` says."""
+        options = self._federation.aggregation
+        require(
+            not options.needing_totals,
+            f"The stage {self._stage} merges single replies itself, so --trainer."
+            f"{', --trainer.'.join(options.needing_totals)} cannot apply. Leave that out, or let "
+            "the stage call `server.aggregate`.",
+        )
+        return merger(options.merge)(with_variance)
+
+    def clipped(self, weights: Tensors, sent: Tensors) -> Tensors:
+        """A client's weights, no further from those it was sent than the trainer's `clip`."""
+        return clipped(weights, sent, self._federation.aggregation.clip)
+
+    def log(self, name: str, value: float) -> None:
+        """Add a metric of the server's own to this round's logs."""
+        self._own[name] = value
+
+    def result(self, stage: str) -> Any:
+        """The state that a finished stage handed over."""
+        return self._federation.finished_state(stage)
+
+    def _call(self, task: Task, **options: Any) -> Call:
+        self._exchanges += 1
+        return Call(self._stage, task.__name__, self.round, self._exchanges, **options)
+
+    def _replies(
+        self,
+        call: Call,
+        message: Message | Mapping[str, Message] | None,
+        clients: Iterable[str] | None,
+        expected: Expected,
+    ) -> Iterator[tuple[str, Message]]:
         sizes = self.description.sizes
         own = message if isinstance(message, Mapping) else None
         shared = message if isinstance(message, Message) else Message()
@@ -131,48 +269,22 @@ class Server:
         names = sorted(asked, key=lambda name: (-sizes[name], name))
         visits = [Visit(name, own[name] if own else shared, sizes[name]) for name in names]
         faults, connected = {}, set(filter(self._federation.is_connected, self.clients))
-        for name, visit, reply in zip(names, visits, self._deliver(task, visits), strict=True):
+        for name, visit, reply in zip(names, visits, self._deliver(call, visits), strict=True):
             self._own["bytes_down"] += visit.message.nbytes
             self._own["bytes_up"] += reply.nbytes
-            self._federation.on_message(self._stage, task.__name__, name, visit.message, reply)
-            if fault := _fault(reply, like, numbers, sizes[name], self.description.held_out):
+            self._federation.on_message(self._stage, call.task, name, visit.message, reply)
+            if fault := expected.fault(reply, sizes[name], self.description.held_out):
                 faults[name] = fault
                 continue
             scalars = dict(reply.scalars)
-            if not self._tally.fits(scalars[FIGURES]):
-                faults[name] = "sent figures of another shape than the others'."
+            if not self._tally.fits(scalars[METRICS]):
+                faults[name] = "sent metrics of another shape than the others'."
                 continue
-            self._tally.add(scalars.pop(FIGURES), name)
+            self._tally.add(scalars.pop(METRICS), name)
             yield name, Message(reply.tensors, scalars)
         self._judge(faults, len(names), connected)
 
-    def test(self, task: Task, message: Message) -> None:
-        """Run a task on each shard of the test set, as `client.test`. Only its reports are kept."""
-        shards = range(math.ceil(self._federation.test_size / TEST_SHARD))
-        for reply in self._deliver(task, [Visit(shard, message, 1) for shard in shards]):
-            if FAILURE in reply.scalars:
-                raise UserError(f"Scoring the test set failed:\n{reply.scalars[FAILURE]}")
-            self._tally.add(reply.scalars[FIGURES])
-
-    def merger(self, with_variance: bool = False) -> WeightedMean | Median:
-        """What to add replies to: a weighted mean, unless the trainer's `merge` says otherwise."""
-        return (Median if self._federation.merge == "median" else WeightedMean)(with_variance)
-
-    def clipped(self, weights: Tensors, sent: Tensors) -> Tensors:
-        """A client's weights, no further from those it was sent than the trainer's `clip`."""
-        return clipped(weights, sent, self._federation.clip)
-
-    def log(self, name: str, value: float) -> None:
-        """Add a figure of the server's own to this round's logs."""
-        self._own[name] = value
-
-    def result(self, stage: str) -> Any:
-        """The state that a finished stage handed over."""
-        return self._federation.finished_state(stage)
-
-    def _deliver(self, task: Task, visits: Sequence[Visit]) -> Iterator[Message]:
-        self._exchanges += 1
-        call = Call(self._stage, task.__name__, self.round, self._exchanges)
+    def _deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         replies = self._federation.transport.deliver(call, visits)
         try:
             for reply in replies:
@@ -196,39 +308,6 @@ class Server:
                 log.warning("Client %s is left out of %s: it %s", name, moment, fault)
 
 
-def figures_of(server: Server) -> Figures:
+def metrics_of(server: Server) -> Metrics:
     """What was reported to a server. It is no method, since a stage must not steer by these."""
-    return server._tally.figures().updated(Figures(server._own))
-
-
-def _fault(
-    reply: Message, like: Tensors | None, numbers: Sequence[str], size: int, held_out: int
-) -> str | None:
-    if FAILURE in reply.scalars:
-        return f"raised an error.\n{reply.scalars[FAILURE].rstrip()}"
-    if REFUSAL in reply.scalars:
-        return reply.scalars[REFUSAL]
-    if like is not None and _layout(reply.tensors) != _layout(like):
-        wrong = min(name for name, _ in _layout(reply.tensors).items() ^ _layout(like).items())
-        return f"sent tensors of the wrong name, shape or type, such as {wrong}."
-    if missing := [name for name in numbers if not isinstance(reply.scalars.get(name), Real)]:
-        return f"sent no number for {', '.join(missing)}."
-    if not _is_finite(reply):
-        return "sent values that are not finite. Its training diverged: try a lower lr."
-    if "held_out" in numbers and not 0 <= reply.scalars["held_out"] <= held_out:
-        return f"claims {reply.scalars['held_out']} held-out samples."
-    count = reply.scalars.get("count", 0)
-    if not (isinstance(count, int | float) and 0 <= count <= size):
-        return f"claims {count} samples, but has {size}."
-    return None
-
-
-def _layout(tensors: Tensors) -> dict[str, tuple[torch.Size, torch.dtype]]:
-    return {name: (each.shape, each.dtype) for name, each in tensors.items()}
-
-
-def _is_finite(reply: Message) -> bool:
-    numbers = [each for each in reply.scalars.values() if isinstance(each, float)]
-    # A sum is finite only if all of its terms are, and is far cheaper than testing each.
-    sums = [t.sum(dtype=torch.float32) for t in reply.tensors.values() if t.is_floating_point()]
-    return all(map(math.isfinite, [*numbers, *(torch.stack(sums).tolist() if sums else ())]))
+    return server._tally.metrics().updated(Metrics(server._own))

@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
+from fedbeat.federation.server import Server
 from fedbeat.settings import Choice, plain
-
-if TYPE_CHECKING:
-    from fedbeat.federation.server import Server
 
 State = TypeVar("State")
 Product = Literal["classifier", "estimator"]  # The second is an estimator of T(x).
@@ -65,22 +63,22 @@ class Stage(ABC, Generic[State]):
     def settings(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **plain(self)}
 
-    def start(self, server: "Server") -> State:
+    def start(self, server: Server) -> State:
         """The state before the first round."""
         return self.state_type()
 
     @abstractmethod
-    def round(self, server: "Server", state: State) -> State:
+    def round(self, server: Server, state: State) -> State:
         """Play one round, and return the new state."""
 
-    def finish(self, server: "Server", state: State) -> State:
+    def finish(self, server: Server, state: State) -> State:
         """The state to hand over. If it is another object, it is evaluated again."""
         return state
 
-    def evaluate(self, server: "Server", state: State) -> None:
+    def evaluate(self, server: Server, state: State) -> None:
         """Have the model scored. Scores go to the logs, and no stage can read them."""
 
-    def checkpoint(self, server: "Server", state: State) -> dict[str, Any]:
+    def checkpoint(self, server: Server, state: State) -> dict[str, Any]:
         """What `final.ckpt` holds beside the state, for a module's `load_from_checkpoint`."""
         return {}
 

@@ -11,19 +11,24 @@ from typing import Any
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
-from fedbeat.blueprint import Buildable
+from fedbeat.blueprint import Buildable, built
 from fedbeat.data.description import Description
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
 from fedbeat.errors import require, require_at_least
+from fedbeat.federation.aggregation.compression import Compression
+from fedbeat.federation.aggregation.options import Aggregation, Merge
+from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
+from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import conduct, follow, lead
 from fedbeat.federation.loop import score_stages
-from fedbeat.federation.metrics import Figures
-from fedbeat.federation.server import Merge
+from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.storage.folder import RunFolder, locked
+from fedbeat.federation.storage.folder import RunFolder, verify
+from fedbeat.federation.storage.lock import locked
+from fedbeat.federation.storage.sameness import require_same_run, reusable_stages
 from fedbeat.federation.tracking.callbacks import call, checked
 from fedbeat.federation.transport.devices import Devices, Launch
 from fedbeat.results.run import Run
@@ -55,6 +60,12 @@ class FederatedTrainer:
         merge: How the clients' weights, or FedMD's scores, become one: their `mean`, or each
             coordinate's `median`, which a minority of clients cannot drag away.
         clip: Shorten each client's change of the weights to this Euclidean norm.
+        server_optimizer: Pass the merged change through momentum, adam or yogi.
+        server_lr: Its learning rate. By default 1 for momentum, and 0.02 for the others.
+        compress: Send changes as fp16, as int8, or only the largest (topk), with error feedback.
+        top_share: The share of a change that topk sends. By default 0.1.
+        personal: Weights that stay with each client: `batch_norm`, `head`, or patterns of names.
+        steps: Your own subclasses of `fedbeat.Step`, which act on the weights' changes.
     """
 
     def __init__(
@@ -75,10 +86,19 @@ class FederatedTrainer:
         data_on_device: bool = False,
         merge: Merge = "mean",
         clip: float | None = None,
+        server_optimizer: ServerOptimizerName | None = None,
+        server_lr: float | None = None,
+        compress: Compression | None = None,
+        top_share: float | None = None,
+        personal: list[str] | str | None = None,
+        steps: list[Step] | Step | None = None,
     ) -> None:
-        require(merge in ("mean", "median"), f"trainer.merge is mean or median, not {merge}.")
-        require(clip is None or clip > 0, f"trainer.clip must be above 0, not {clip}.")
         self.merge, self.clip = merge, clip
+        self.server_optimizer, self.server_lr = server_optimizer, server_lr
+        self.compress, self.top_share = compress, top_share
+        self.personal = _as_list(personal) or None
+        self.steps = [built(each, Step) for each in _as_list(steps)] or None
+        Aggregation.of(self)
         require_at_least("trainer.evaluate_every", evaluate_every, 1)
         require_at_least("trainer.min_replies", min_replies, 1)
         self.devices = Devices(
@@ -121,6 +141,7 @@ class FederatedTrainer:
             labels: The run's `group`, `method` and `setting`, for W&B and the report.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
+        data = data.as_begun_in(run_dir, from_run)
         population = load(data, seed, device=self.fabric.device)
         job = Job.prepare(method, data, network, seed, self.recorded, population)
         path = Path(run_dir) if run_dir else new_run_dir(method)
@@ -129,10 +150,10 @@ class FederatedTrainer:
         # Mistakes are found here, before anything is written or another process starts.
         folder = RunFolder(path, job.config, job.facts(), job.stages)
         donor = Run(from_run) if from_run else None
-        taken = folder.reusable(donor, stage) if donor else []
+        taken = reusable_stages(folder, donor, stage) if donor else []
         todo = _to_run(folder, stage, taken)
         with locked(path):
-            folder.check()
+            require_same_run(folder)
             if self.progress:
                 print(overview(job.population, job.description), flush=True)
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
@@ -147,7 +168,7 @@ class FederatedTrainer:
         *,
         run_dir: str | Path,
         stage: str | None = None,
-    ) -> Figures:
+    ) -> Metrics:
         """Score the model that a run handed over, or that of one stage. Nothing is written.
 
         The arguments are those of `fit`, but `data` may have other test data.
@@ -157,19 +178,27 @@ class FederatedTrainer:
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])
-        seed = run.summary["seed"]
+        seed, data = run.summary["seed"], data.as_begun_in(run_dir)
         if run.data["role"] == "coordinator":
             described = replace(described, held_out=0, client_tests=False)  # No site is here.
             population = load_test(data, described, seed, self.fabric.device)
         else:
             population = load(data, seed, device=self.fabric.device)
+        personal = run.config["trainer"].get("personal")
+        require(
+            self.personal == personal, f"{run_dir} was trained with trainer.personal {personal}."
+        )
+        require(
+            not personal or population.clients, "The personal weights are at the sites. Test there."
+        )
         job = Job.prepare(method, data, network, seed, {}, population, described)
         require(job.population.test, "There is no test data. Give some with --data.test.")
         if not self.devices.is_first:
             follow(self, job)
-            return Figures()
+            return Metrics()
         folder = RunFolder(run.path, job.config, {}, job.stages)
-        folder.verify()
+        for name in finished:
+            verify(run.path / name)
         stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
         with lead(self, job, folder, partial(call, [])) as federation:
             return score_stages(stages, federation)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -80,7 +80,7 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
     trained = Trained.of(run)
     data = data or FederatedData.from_plain(trained.run.config["data"])
     require(
-        is_at_hand(data.source),
+        is_at_hand(data.source) or str(data.source).startswith("<"),  # `load` explains that one.
         f"The run's data is not at {data.source}. Say where it is now with --data.source.",
     )
     population = load(data, trained.run.summary["seed"], trained.run.data.get("site"))
@@ -100,13 +100,13 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
 
 
 def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    classes, shared = trained.description.classes, cache(trained.network)
-    estimator = _estimator(trained)
+    classes = trained.description.classes
+    models = lru_cache(1)(lambda owner: (trained.network(owner), _estimator(trained, owner)))
     for client, holdings in population.clients.items():
         parts = vars(holdings).values()
         labels = torch.cat([part.labels for part in parts])
         samples = Samples(holdings.train.inputs, torch.cat([p.rows for p in parts]), (labels,))
-        network = trained.network(client) if trained.is_personal else shared()
+        network, estimator = models(trained.owner(client))
         logits = trained.outputs(network, samples.with_targets())
         if (transition := trained.load(trained.stage, client).get("transition")) is not None:
             log_columns = transition.log().T[labels]
@@ -133,10 +133,10 @@ def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, lis
         )
 
 
-def _estimator(trained: Trained) -> TransitionEstimator | None:
+def _estimator(trained: Trained, client: str | None) -> TransitionEstimator | None:
     if (stage := trained.last_stage_with("estimator")) is None:
         return None
-    saved = trained.load(stage)
+    saved = trained.model(stage, client)
     estimator = TransitionEstimator(**saved["hyper_parameters"])
     estimator.load_state_dict(saved["state_dict"])
     return estimator.eval()

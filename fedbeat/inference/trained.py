@@ -16,6 +16,8 @@ from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import listed
 from fedbeat.errors import UserError, require
+from fedbeat.federation.aggregation.options import personal_names
+from fedbeat.federation.client.private import PrivateState, stages_to_search, with_personal
 from fedbeat.federation.stage import Product
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.results.run import Run
@@ -65,7 +67,23 @@ class Trained:
 
     @cached_property
     def is_personal(self) -> bool:
-        return not _has_network(self.load(self.stage))
+        return not _has_network(self.load(self.stage)) or bool(self._personal_patterns)
+
+    def model(self, stage: str, client: str | None) -> dict[str, Any]:
+        """The checkpoint of the module that serves a client, with its personal weights if any."""
+        if not _has_network(saved := self.load(stage)):
+            return self.load(stage, client)
+        if client is None or not self._personal_patterns:
+            return saved
+        products = {name: self.run.details(name)["hands_over"] for name in self.run.finished}
+        stages = stages_to_search(products, stage, products[stage])
+        states = [PrivateState.of(self.run.path, name, client) for name in stages]
+        names = personal_names(saved["state_dict"], self._personal_patterns)
+        return {**saved, "state_dict": with_personal(saved["state_dict"], names, states)}
+
+    @cached_property
+    def _personal_patterns(self) -> list[str]:
+        return self.run.config["trainer"].get("personal") or []
 
     def load(self, stage: str, client: str | None = None) -> dict[str, Any]:
         path = self.run.checkpoint(stage, client)
@@ -78,6 +96,10 @@ class Trained:
         """Whose network serves that client. None stands for the one that all share."""
         if client is None and not self.is_personal:
             return None
+        require(
+            not self.is_personal or self.run.data["role"] != "coordinator",
+            "Each site has its own weights. Use that site's folder.",
+        )
         client = self.clients[0] if client is None and len(self.clients) == 1 else client
         require(
             client in self.clients,
@@ -88,7 +110,7 @@ class Trained:
 
     def network(self, client: str | None = None) -> nn.Module:
         """From prepared inputs to logits, of which the first are those of the clients' classes."""
-        saved = self.load(self.stage, self.owner(client))
+        saved = self.model(self.stage, self.owner(client))
         if (module := self._own_module(saved)) is not None:
             module.load_state_dict(saved["state_dict"])
             return module.eval()

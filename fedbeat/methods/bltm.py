@@ -73,7 +73,7 @@ class EstimateAlone(Stage[NoState]):
         return self.plan.rounds
 
     def round(self, server: Server, state: NoState) -> NoState:
-        server.exchange(self.train, like={})
+        server.aggregate(self.train)
         return state
 
     def train(self, client: Client, message: Message) -> None:

@@ -25,13 +25,12 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
-from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.building import module_checkpoint, network_for
 from fedbeat.methods.stages.diagnostics import report_extraction, report_transition
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.networks.heads import DenseHead, LowRankHead
-from fedbeat.settings import plain
 
 log = logging.getLogger(__name__)
 
@@ -105,9 +104,10 @@ class FedBeat(Method):
 
 @dataclass(frozen=True)
 class Extracted:
-    """All that the server learns in `extract`: how many samples each client kept."""
+    """How many samples were kept. Runs of format 1 have that by client, under `counts`."""
 
-    counts: dict[str, int]
+    total: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -120,38 +120,32 @@ class Extract(Stage[Extracted]):
 
     state_type = Extracted
 
-    def start(self, server: Server) -> Extracted:
-        return Extracted({})
-
     def round(self, server: Server, state: Extracted) -> Extracted:
         warm: GlobalModel = server.result("warmup")
         message = Message.of_groups(
             mean=warm.weights, variance=warm.variance if self.spread else {}
         )
-        replies = server.exchange(self.label, message, numbers=["count", "highest"])
-        counts = {client: reply.scalars["count"] for client, reply in replies.items()}
-        highest = max((reply.scalars["highest"] for reply in replies.values()), default=0)
+        like = {"classes": torch.zeros(server.description.num_classes), "highest": torch.zeros(101)}
+        totals = server.aggregate(self.label, message, like=like, numbers=["count"])
+        highest = int((torch.arange(101) * (totals.tensors["highest"] > 0)).max()) / 100
         suggestion = math.floor(50 * (highest + 1 / server.description.num_classes)) / 100
         require(
-            any(counts.values()),
-            f"No client extracted a sample: the highest confidence was {highest:.3f}, below the "
+            totals.scalars["count"],
+            f"No client extracted a sample: the highest confidence was {highest:.2f}, below the "
             f"threshold {self.threshold}. Warm up for longer, or try --method.threshold "
             f"{suggestion} in a new --run_dir, with --from_run to keep this warm-up.",
         )
-        seen = {label for reply in replies.values() for label in reply.scalars.get("classes", ())}
-        absent = [
-            name for label, name in enumerate(server.description.classes) if label not in seen
-        ]
+        holders = zip(server.description.classes, totals.tensors["classes"], strict=True)
+        absent = [name for name, count in holders if not count]
         if absent:
             log.warning(
                 "No client extracted a sample of %d classes, so their rows of T stay near the "
                 "identity: %s.", len(absent), ", ".join(absent[:10]),
             )  # fmt: skip
-        return Extracted(counts)
+        return Extracted(totals.scalars["count"])
 
     def checkpoint(self, server: Server, state: Extracted) -> dict[str, Any]:
-        weights = server.result("warmup").weights
-        return {"state_dict": weights, "hyper_parameters": plain(self.module.init_args)}
+        return module_checkpoint(self.module, server.result("warmup").weights)
 
     def label(self, client: Client, message: Message) -> Message:
         """Equations 3 and 4. Held-out samples are labelled too, to judge the estimator by."""
@@ -171,10 +165,11 @@ class Extract(Stage[Extracted]):
         client.save({"pseudo_labels": pseudo})
         report_extraction(client, *best["train"], self.threshold)
         kept = pseudo["train"][pseudo["train"] >= 0]
-        highest = float(best["train"].values.max())
-        return Message(
-            scalars={"count": len(kept), "classes": kept.unique().tolist(), "highest": highest}
-        )
+        marks = {  # Ones among zeros: their sums tell the server whether any client has them.
+            "classes": kept.bincount(minlength=client.description.num_classes) > 0,
+            "highest": torch.arange(101) == (100 * best["train"].values.max()).floor(),
+        }
+        return Message({name: each.float() for name, each in marks.items()}, {"count": len(kept)})
 
 
 @torch.no_grad()
@@ -206,12 +201,12 @@ def extracted(client: Client, part: str) -> Samples:
 class Estimate(Averaging):
     def round(self, server: Server, state: GlobalModel) -> GlobalModel:
         counts = server.result("extract").counts
-        holders = [client for client in server.clients if counts.get(client)]
+        holders = [client for client in server.clients if not counts or counts.get(client)]
         return self.average(server, state, server.choose(self.plan.participation, holders))
 
     def evaluate(self, server: Server, state: GlobalModel) -> None:
         if server.round >= self.rounds:
-            server.exchange(self.test_own, Message(state.weights))
+            server.aggregate(self.test_own, Message(state.weights))
 
     def samples(self, client: Client) -> Samples:
         return extracted(client, "train")  # Its size is the client's weight: equation 6.
@@ -238,8 +233,8 @@ class Correct(Averaging):
         """T is frozen, so each client is sent it once, and keeps the columns that it needs."""
         chosen = server.choose(self.plan.participation)
         if new := set(chosen) - set(state.members):
-            replies = server.exchange(self.brief, Message(server.result("estimate").weights), new)
-            state = replace(state, members=[*state.members, *replies])
+            briefed = server.aggregate(self.brief, Message(server.result("estimate").weights), new)
+            state = replace(state, members=[*state.members, *briefed.clients])
         return self.average(server, state, sorted(set(chosen) & set(state.members)))
 
     def brief(self, client: Client, message: Message) -> None:

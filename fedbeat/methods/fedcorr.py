@@ -38,7 +38,8 @@ NEIGHBOURS = 20
 class FedCorr(Method):
     """Finds the noisy clients, and corrects their labels with a model from the clean ones.
 
-    If no client looks clean, the least noisy one stands in for them, with a warning.
+    It judges clients one by one, so sums over them do not suffice. If no client looks clean,
+    the least noisy one stands in for them, with a warning.
 
     Args:
         identify: The first stage. A round is one pass over all clients, one after another.
@@ -120,18 +121,18 @@ class Identify(Averaging):
         missed = {name: state.missed.get(name, 0) + 1 for name in server.clients}
         for turn in torch.randperm(len(clients), generator=server.random).tolist():
             name = clients[turn]
-            message = Message(weights, {"noise": state.noise[name]})
+            message = Message(scalars={"noise": state.noise[name]})
             try:
-                reply = server.exchange(self.train, message, [name], weights, ["lid"]).get(name)
+                own = server.aggregate(
+                    self.train, message, [name], weights=weights, numbers=["lid"]
+                )
             except TooFewReplies as error:
                 failures.append(error)
                 log.warning("%s", error)
                 continue
-            if reply is None:  # A real site that has gone away.
-                continue
-            weights = server.clipped(reply.tensors, weights)
-            lid[name] += reply.scalars["lid"]
-            missed[name] -= 1
+            weights = own.weights
+            lid[name] += own.scalars["lid"]
+            missed[name] -= len(own.clients)  # A real site may have gone away.
         if clients and len(failures) == len(clients):
             raise failures[0]
         # Each sum as if over every round, or the clients that were visited most would look noisy.
@@ -187,7 +188,7 @@ class Finetune(Averaging):
         return self.average(server, state, server.choose(self.plan.participation, state.members))
 
     def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
-        server.exchange(
+        server.aggregate(
             self.relabel, Message(state.weights), set(server.clients) - set(state.members)
         )
         server.log("clean_clients", len(state.members))

@@ -10,40 +10,27 @@ pooled       D: the networks of phase A train on all private data together, as a
 """
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.inputs.augment import Augment
-from fedbeat.data.inputs.batches import Arrays
-from fedbeat.data.samples import Samples
 from fedbeat.errors import UserError, require, require_at_least
-from fedbeat.federation.client import Client
-from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
-from fedbeat.federation.server import Server
-from fedbeat.federation.stage import Method, NoState, Stage
+from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.collaborate import Collaborate, outputs_of
 from fedbeat.methods.stages.consensus import Consensus
-from fedbeat.methods.stages.personal import Alone, Learner, OwnNetwork, Participant
-from fedbeat.methods.stages.scoring import class_logits
-from fedbeat.modules.beliefs import disputed_share, even_columns, posterior
+from fedbeat.methods.stages.personal import Alone, Learner, Participant
 from fedbeat.modules.distill_student import Criterion, DistillStudent
-from fedbeat.seeding import generator
 
 log = logging.getLogger(__name__)
 
 DEFAULT_ALIGNMENT = 5000
-QUALITY_POWER = 4
-# A network remembers about half of its wrong labels through a digest. So the noise rate is taken as
-# this multiple of the share that it disputes, and as at most this much of the way to chance.
-DOUBT, MOST_DOUBT = 2.0, 0.7
 # Set aside in the cap for what a client reports in one round: its losses and accuracies.
 REPORT_BYTES = 512
 
@@ -191,7 +178,7 @@ class FedMD(Method):
             try:
                 if id(own) not in tried:
                     tried[id(own)] = network_for(
-                        description, own.network or default, _outputs(description)
+                        description, own.network or default, outputs_of(description)
                     )
             except UserError as error:
                 raise UserError(f"Client {client}: {error}") from error
@@ -210,7 +197,7 @@ class FedMD(Method):
         if self.max_bytes is None:
             return size
         # Per sample and client: its row twice, the scores up and the consensus down, at 4 bytes.
-        clients, per_sample = len(description.sizes), 8 + 8 * _outputs(description)
+        clients, per_sample = len(description.sizes), 8 + 8 * outputs_of(description)
         fitting = (self.max_bytes // clients - REPORT_BYTES) // per_sample
         require(
             fitting >= 1,
@@ -220,91 +207,3 @@ class FedMD(Method):
         if fitting < size:
             log.info("To stay within max_bytes, each round aligns on %d samples.", fitting)
         return min(size, fitting)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Collaborate(Alone):
-    alignment: int
-    augment: Augment
-    consensus: Consensus
-    weights: Mapping[str, float]
-    student: Blueprint
-    revisit_first: bool
-    relabel: bool
-
-    def round(self, server: Server, state: NoState) -> NoState:
-        clients = server.choose(self.plan.participation)
-        order = torch.randperm(server.description.public_size, generator=server.random)
-        rows = order[: self.alignment].int()
-        like = {"logits": torch.empty(len(rows), _outputs(server.description))}
-        numbers = ["quality"] * (self.consensus.weights == "quality")
-        replies = server.stream(self.score, Message({"rows": rows}), clients, like, numbers)
-        votes = (
-            (reply.tensors["logits"], self._weight(client, reply)) for client, reply in replies
-        )
-        consensus = self.consensus(votes, server.merger())
-        if consensus is not None:
-            server.exchange(
-                self.learn, Message({"rows": rows, "consensus": consensus}), clients, {}
-            )
-        server.log("clients_present", len(clients))
-        return state
-
-    def _weight(self, client: str, reply: Message) -> float:
-        quality = min(max(reply.scalars.get("quality", 1), 0.01), 1)
-        return self.weights[client] * quality**QUALITY_POWER
-
-    def score(self, client: Client, message: Message) -> Message:
-        own = self.own(client)
-        if self.revisit_first:
-            self.supervise(own)
-            own.save()
-        logits = client.predict(own.network, self._aligned(client, message))
-        quality = {"quality": own.notes.get("quality", 1.0)}
-        return Message({"logits": logits}, quality if self.consensus.weights == "quality" else {})
-
-    def learn(self, client: Client, message: Message) -> None:
-        own, consensus = self.own(client), message.tensors["consensus"].cpu()
-        own.train("digest", self.student, self._aligned(client, message).with_targets(consensus))
-        if self.relabel or self.consensus.weights == "quality":
-            self._doubt(own, consensus)
-        if not self.revisit_first:
-            self.supervise(own)
-        own.save()
-
-    def _doubt(self, own: OwnNetwork, consensus: Tensor) -> None:
-        """Right after a digest, a network speaks most for the others, and least for its labels."""
-        client, labels = own.client, own.client.train.labels
-        logits = class_logits(client, own.network, client.train)
-        if self.consensus.weights == "quality":
-            own.notes["quality"] = float(logits.softmax(1).gather(1, labels[:, None]).mean())
-            client.report("quality", own.notes["quality"], 1)
-        if self.relabel:
-            own.notes["soft_labels"] = soft = soft_labels(logits, labels, consensus)
-            client.report("relabelled", (soft.argmax(1) != labels).sum(), len(labels))
-
-    def _aligned(self, client: Client, message: Message) -> Samples:
-        assert client.public is not None
-        sample = client.public[message.tensors["rows"].cpu().long()].with_targets()
-        if not self.augment:
-            return sample
-        shared = generator(client.seed, "alignment", client.round)
-        images = self.augment(sample.inputs.take(sample.rows), shared)
-        return Samples(Arrays(images), torch.arange(len(images)))
-
-
-def _outputs(description: Description) -> int:
-    return description.num_classes + len(description.public_classes)
-
-
-def soft_labels(logits: Tensor, labels: Tensor, consensus: Tensor) -> Tensor:
-    """P(true | x, label) for a client's samples, over all outputs, after it digested a consensus.
-
-    The digest also teaches which classes the public samples happen to resemble. That bias is taken
-    out first, or whole classes would be relabelled.
-    """
-    classes = logits.shape[1]
-    logits = logits - consensus[:, :classes].mean(0)
-    rate = min(DOUBT * disputed_share(logits, labels), MOST_DOUBT * (1 - 1 / classes))
-    belief = posterior(logits, even_columns(labels, classes, rate)).float()
-    return nn.functional.pad(belief, (0, consensus.shape[1] - classes))

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from fedbeat.errors import UserError, require
-from fedbeat.results.upgrades import upgraded_details
+from fedbeat.results.upgrades import upgraded_config, upgraded_details
 
 FORMAT_VERSION = 2
 
@@ -28,7 +28,7 @@ class Run:
 
     @property
     def config(self) -> dict[str, Any]:
-        return self._stamped("config.yaml", yaml.safe_load)
+        return upgraded_config(self._stamped("config.yaml", yaml.safe_load))
 
     @property
     def summary(self) -> dict[str, Any]:

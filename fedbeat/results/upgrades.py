@@ -8,3 +8,10 @@ def upgraded_details(details: dict[str, Any]) -> dict[str, Any]:
     settings = details["settings"]
     trains_estimator = "fedbeat.TransitionEstimator" in str(settings.get("module"))
     return {"hands_over": "estimator" if trains_estimator else "classifier", **details}
+
+
+def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Runs of format 1 keep reading their data, and holding it out, as they began to."""
+    if config["format_version"] == 1 and isinstance(config.get("data"), dict):
+        return {**config, "data": {**config["data"], "edition": 1}}
+    return config

@@ -15,12 +15,15 @@ from fedbeat.data.description import Description
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
 from fedbeat.errors import UserError, require, require_at_least
+from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.job import Job, config_of
 from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Federation, TooFewReplies
 from fedbeat.federation.stage import Method
-from fedbeat.federation.storage.folder import RunFolder, locked
+from fedbeat.federation.storage.folder import RunFolder
+from fedbeat.federation.storage.lock import locked
+from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.federation.transport.devices import torch_threads
 from fedbeat.results.run import Run
@@ -68,7 +71,8 @@ class Coordinator:
             not method.simulation_only, f"{name} cannot run between sites: {method.simulation_only}"
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
-        data, network = _without_simulation(data), network and network.with_defaults()
+        data = _without_simulation(data).as_begun_in(path)
+        network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
         resumed = (path / FILE).exists() and any(path.glob("*/*.ckpt"))
         require(
@@ -78,7 +82,7 @@ class Coordinator:
         with ExitStack() as stack:
             stack.enter_context(locked(path))
             most_bytes = int(self.max_reply_mb * 2**20)
-            admission = Admission(config, data, self.sites, is_new=not resumed)
+            admission = Admission(_for_sites(config, trainer), data, self.sites, not resumed)
             roster = admission.roster
             stack.enter_context(listening(self.address, self.keys, most_bytes, roster.greet))
             log.info("Waiting at %s for %d sites.", self.address, self.sites)
@@ -86,7 +90,7 @@ class Coordinator:
             admission.restore(path) if resumed else admission.gather(prepare)
             job, names = prepare(admission.record), list(admission.record["sites"])
             folder = partial(RunFolder, path, config, _facts(job, admission.record), job.stages)
-            folder().check()
+            require_same_run(folder())
             admission.open(path)
             tester = launch(trainer, job, path)[0] if job.population.test else None
             sites = Sites(roster, names, tester, self.timeout, trainer.min_replies)
@@ -180,6 +184,12 @@ def _is_taken(reply: Future[bytes], seconds: float) -> bool:
         return not awaited(reply, seconds).scalars
     except (Silence, Refused):
         return False
+
+
+def _for_sites(config: dict[str, Any], trainer: FederatedTrainer) -> dict[str, Any]:
+    """A site need not have, or trust, a step that acts on the server alone."""
+    steps = Aggregation.of(trainer).steps_with("on_client")
+    return {**config, "trainer": {**config["trainer"], "steps": plain(steps)}}
 
 
 def _without_simulation(data: FederatedData) -> FederatedData:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields
 from typing import Any
 
 from fedbeat.blueprint import Blueprint
@@ -17,14 +18,20 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.job import Job, config_of
 from fedbeat.federation.launching import launch
 from fedbeat.federation.message import Message
+from fedbeat.federation.protocol import FAILURE, MISTAKE, Call
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.trainer import FederatedTrainer
-from fedbeat.federation.transport.worker import FAILURE, MISTAKE, Call, Worker
+from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.settings import plain
 from fedbeat.sites.roster import printable
 from fedbeat.sites.site_folder import SiteFolder
-from fedbeat.sites.terms import SHARED_DATA_OPTIONS, mentioned, require_trusted
+from fedbeat.sites.terms import (
+    SHARED_DATA_OPTIONS,
+    SHARED_TRAINER_OPTIONS,
+    mentioned,
+    require_trusted,
+)
 from fedbeat.sites.wire import version
 
 log = logging.getLogger(__name__)
@@ -50,6 +57,7 @@ class Site:
     """Keeps its data loaded, and runs the code that is installed here.
 
     Args:
+        trainer: Makes its trainer, given the options that the coordinator sets.
         own: The `method` and `network` of its own config, as plain options.
         allowed: Class paths and files that the coordinator may name, besides those in `own`.
 
@@ -62,7 +70,7 @@ class Site:
         folder: SiteFolder,
         classes: list[str],
         data: FederatedData,
-        trainer: Callable[[str], FederatedTrainer],
+        trainer: Callable[..., FederatedTrainer],
         own: Mapping[str, Any],
         allowed: Collection[str],
         build: Build,
@@ -124,7 +132,7 @@ class Site:
             self._loaded = (
                 data,
                 seed,
-                load(data, seed, self._folder.name, self._trainer("32").fabric.device),
+                load(data, seed, self._folder.name, self._trainer().fabric.device),
             )
         population = self._loaded[2]
         shared = describe_shared(population, anywhere=True)
@@ -139,7 +147,8 @@ class Site:
         method, network = self._chosen(terms["method"], terms["network"])
         own = {"tokenizer": plain(population.tokenizer), "encoder": plain(population.encoder)}
         description = Description.from_plain({**terms["description"], **own})
-        trainer = self._trainer(terms["trainer"]["precision"])
+        self._require_trusted(terms["trainer"]["steps"])
+        trainer = self._trainer(**{n: terms["trainer"][n] for n in SHARED_TRAINER_OPTIONS})
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
         stages = method.stages(description, network)
@@ -166,9 +175,10 @@ class Site:
 
     def _task(self, message: Message) -> Message:
         assert self._worker is not None
-        name, task, *moment = message.scalars["call"]
-        call = Call(str(name), str(task), *map(int, moment))
-        _object_unless(not call.task.startswith("_"), f"{call.task} is no task.")
+        parts = zip(fields(Call), message.scalars["call"], strict=True)
+        call = Call(*(field.type(each) for field, each in parts))  # type: ignore[operator]
+        for task in (call.task, call.before):
+            _object_unless(not task.startswith("_"), f"{task} is no task.")
         stage = self._stage(call.stage)
         if 1 <= call.round <= stage.rounds and self._announced != (call.stage, call.round):
             self._announced = call.stage, call.round

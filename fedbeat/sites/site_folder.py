@@ -91,12 +91,12 @@ class SiteFolder:
 
     @property
     def _has_state(self) -> bool:
-        return any(self.path.glob("*/clients/*/*.ckpt"))
+        return any(self.path.glob("*/clients/*/**/*.ckpt"))
 
     def _has_counted_state(self, job: Job) -> bool:
         """A coordinator that was killed before it stored a round starts under a new id."""
         first = self.path / job.stages[0].name
         return any(
             not (first in path.parents and path.name.startswith(("round-1.", "round-2.")))
-            for path in self.path.glob("*/clients/*/*.ckpt")
+            for path in self.path.glob("*/clients/*/**/*.ckpt")
         )

@@ -15,10 +15,12 @@ from fedbeat.settings import PATH_OPTIONS, class_path
 # The options under `data` that are the same at every site. All others are a site's own affair.
 SHARED_DATA_OPTIONS = (
     *("classes", "holdout", "client_test_share", "augment", "text", "image_size", "finetune"),
-    *("public_samples", "public_labels", "shared_classes"),
+    *("public_samples", "public_labels", "shared_classes", "edition"),
 )
+# The coordinator's options under `trainer` that a site follows.
+SHARED_TRAINER_OPTIONS = ("precision", "compress", "top_share", "personal", "steps")
 SIMULATED = ("noise", "split", "samples_per_client", "test_share", "public_share")
-# It can name neither a module nor a file elsewhere.
+# Text that a site accepts from the coordinator. With no dot or slash, it is no module or path.
 WORD = re.compile(r"[\w -]*")
 
 

@@ -6,15 +6,8 @@ from concurrent.futures import Future
 from dataclasses import astuple, dataclass
 
 from fedbeat.federation.message import Message
-from fedbeat.federation.transport.worker import (
-    FAILURE,
-    FIGURES,
-    MISTAKE,
-    REFUSAL,
-    Call,
-    Visit,
-    Worker,
-)
+from fedbeat.federation.protocol import FAILURE, METRICS, MISTAKE, REFUSAL, Call, Visit
+from fedbeat.federation.transport.worker import Worker
 from fedbeat.sites.link import Refused, Silence, awaited
 from fedbeat.sites.roster import Member, Roster, printable
 from fedbeat.sites.wire import are_counts, to_bytes
@@ -68,7 +61,7 @@ class Sites:
         for name in (FAILURE, MISTAKE, REFUSAL, "mistake"):  # One site never stops the run.
             if name in reply.scalars:
                 return _refusal(f"failed: {printable(reply.scalars[name])}")
-        if not are_counts(reply.scalars.get(FIGURES)):
+        if not are_counts(reply.scalars.get(METRICS)):
             return _refusal("sent figures that are not finite or cannot be read.")
         return reply
 

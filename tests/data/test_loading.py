@@ -59,7 +59,7 @@ def test_test_labels_are_matched_by_name():
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": np.eye(3), "y": [0, 1, 5]}, r"classes that are not in d\.npz: \['5'\]"),
+        ({"x": np.eye(3), "y": [0, 1, 5]}, r"classes that the training data lacks: \['5'\]"),
         (
             {"x": np.eye(2), "y": [0, 1]},
             r"shape \(2,\), but the clients' data holds vectors of shape \(3,\)",

@@ -8,7 +8,7 @@ import torch
 
 import fedbeat as fb
 from fedbeat.federation import trainer
-from fedbeat.federation.storage.folder import locked
+from fedbeat.federation.storage.lock import locked
 from tests.runs import (
     Wiretap,
     assert_same_weights,
@@ -32,7 +32,7 @@ def run(data):
 
 def test_the_summary_and_the_metrics_keep_their_contract(run):
     summary = json.loads(Path("run/summary.json").read_text())
-    assert (summary["format_version"], summary["method"]) == (1, "FedBeat")
+    assert (summary["format_version"], summary["method"]) == (2, "FedBeat")
     assert list(summary["stages"]) == ["warmup", "extract", "estimate", "correct"]
     assert summary["test_accuracy"] == summary["stages"]["correct"]["test_accuracy"]
     assert summary["test_accuracy"] == run.metrics[-1]["test_accuracy"]
@@ -166,7 +166,7 @@ def test_a_config_that_the_user_put_in_the_folder_is_used_and_kept(cli):
 
 def test_a_run_of_a_later_format_is_refused(run, data):
     path = Path("run/config.yaml")
-    path.write_text(path.read_text().replace("format_version: 1", "format_version: 2"))
+    path.write_text(path.read_text().replace("format_version: ", "format_version: 9"))
     with pytest.raises(fb.UserError, match="Upgrade fedbeat"):
         fit(small_fedbeat(), data, run_dir="run")
 

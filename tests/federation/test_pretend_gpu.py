@@ -9,8 +9,9 @@ import fedbeat as fb
 from tests.own import write_reviews
 from tests.pretend import pretend_gpu
 from tests.runs import fit
+from tests.toys import Halving, Trimmed
 
-TWO_ROUNDS = fb.Plan(rounds=2, max_steps=2, batch_size=4)
+TWO_ROUNDS = fb.Plan(rounds=2, max_steps=2, batch_size=4, momentum=0)
 OWN_OPTIONS = {
     "FedBeat": {"threshold": 0.0, "ensemble": 2},
     "BLTM": {"max_rate": 0.0},
@@ -23,8 +24,13 @@ METHODS = [
 ]
 OPTIONS = {
     "plain": {},
-    "clip": {"clip": 0.01},
+    "clip, int8, yogi": {"clip": 0.01, "compress": "int8", "server_optimizer": "yogi"},
+    "topk, adam, personal, steps": {
+        **{"compress": "topk", "server_optimizer": "adam"},
+        **{"personal": "head", "steps": [Halving(), Trimmed()]},
+    },
     "median, resident, half": {"merge": "median", "data_on_device": True, "precision": "bf16"},
+    "fp16, momentum": {"compress": "fp16", "server_optimizer": "momentum"},
 }
 TINY = fb.Blueprint("SmallCNN", channels=[2], hidden=0, dropout=0.1)
 

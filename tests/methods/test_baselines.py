@@ -133,3 +133,25 @@ def test_fedcorr_does_not_flag_a_client_for_being_visited_often(sites, monkeypat
     method = fb.FedCorr(identify=fb.Plan(rounds=4, participation=0.5, max_steps=1))
     run = fit(method, fb.FederatedData(**sites), "MLP", stage="identify")
     assert [row["noisy_clients"] for row in run.metrics] == [0] * 4
+
+
+def test_scaffold_gains_on_fedavg_where_clients_drift_apart():
+    data = fb.FederatedData("digits", clients=5, split=fb.Dirichlet(0.05), holdout=0)
+    plan = fb.Plan(rounds=12, epochs=5, lr=0.05, momentum=0)
+    losses = [
+        fit(method(plan), data, fb.Blueprint("MLP")).figure("test_loss")
+        for method in (fb.FedAvg, fb.SCAFFOLD)
+    ]
+    assert losses[1] < 0.8 * losses[0]
+
+
+def test_co_teachers_pick_samples_for_each_other():
+    from fedbeat.methods.co_teaching import Pair
+
+    pair = Pair(fb.Blueprint(torch.nn.Linear, in_features=2, out_features=2, bias=False))
+    pair.log, pair.kept = lambda *_: None, 0.5
+    pair.network.weight.data = torch.tensor([[2.0, 0], [0, 0]])  # The first sample is its easiest.
+    pair.peer.weight.data = torch.tensor([[0, 2.0], [0, 0]])
+    pair.training_step((torch.eye(2), torch.zeros(2, dtype=torch.long)), 0).backward()
+    assert pair.network.weight.grad.tolist() == [[0, -0.5], [0, 0.5]]
+    assert pair.peer.weight.grad.tolist() == [[-0.5, 0], [0.5, 0]]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.methods.fedmd import soft_labels
+from fedbeat.methods.stages.collaborate import soft_labels
 from tests.published import write_glove, write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, small_fedmd, weights
 

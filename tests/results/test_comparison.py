@@ -25,7 +25,8 @@ def comparison(accuracies):
                 "stages": stages,
             }
             (path / "summary.json").write_text(json.dumps({"format_version": 1, **summary}))
-            (path / "data.json").write_text(json.dumps({"format_version": 1, "clients": {}}))
+            data = {"clients": {}, "description": {"client_tests": False}}
+            (path / "data.json").write_text(json.dumps({"format_version": 1, **data}))
             entries.append(Entry(method, "", seed, path, is_bound=method == "bound"))
     return Comparison("made up", entries)
 

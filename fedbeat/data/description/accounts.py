@@ -45,6 +45,7 @@ def describe_shared(population: Population, anywhere: bool = False) -> dict[str,
     """
     public, tokenizer, encoder = population.public, population.tokenizer, population.encoder
     shared = {
+        "edition": population.edition,
         "public_size": len(public or ()),
         "public_labelled": bool(public and public.targets),
         "public_classes": list(population.public_classes),
@@ -88,8 +89,7 @@ def agree(
             "mean": mean,
             "deviation": [sqrt(each) if each > 1e-20 else 1.0 for each in variance],
             "columns": plain(columns),
-            "tokenizer": shared["tokenizer"],
-            "encoder": shared["encoder"],
+            **{key: shared[key] for key in ("tokenizer", "encoder", "edition")},
         }
     )
 

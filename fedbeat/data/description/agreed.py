@@ -16,6 +16,9 @@ from fedbeat.data.samples import Samples
 from fedbeat.encoders import located
 from fedbeat.moving import moved
 
+# Raised when data comes to be read, held out or scored in another way. Stored runs keep theirs.
+EDITION = 2
+
 
 @dataclass(frozen=True)
 class Description:
@@ -38,6 +41,7 @@ class Description:
         has_bytes: Whether the inputs are images from 0 to 255, as uint8.
         columns: For a table, its features, in the order of their slots.
         encoder: The pretrained model, if any. If it is frozen, the inputs are its vectors.
+        edition: See `FederatedData`.
     """
 
     kind: Kind
@@ -56,6 +60,7 @@ class Description:
     has_bytes: bool = False
     columns: Sequence[Column] = ()
     encoder: Encoder | None = None
+    edition: int = EDITION
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "Description":
@@ -65,7 +70,7 @@ class Description:
             parts["tokenizer"] = Tokenizer(Text(**own["text"]), words, own["pretrained"])
         if own := content["encoder"]:
             parts["encoder"] = Encoder(**own)
-        return cls(**{**content, **parts})
+        return cls(**{"edition": 1, **content, **parts})
 
     def with_encoder_at(self, name: str | None) -> "Description":
         """Each party to a real federation has its own copy of the encoder."""

@@ -94,6 +94,10 @@ class Median:
         return self._spread.variance() if self._spread else {}
 
 
+def merger(kind: str) -> type[WeightedMean | Median]:
+    return Median if kind == "median" else WeightedMean
+
+
 def clipped(tensors: Tensors, sent: Tensors, limit: float | None) -> Tensors:
     """Shorten the change from what was sent to a Euclidean norm of at most `limit`."""
     if limit is None:

@@ -2,16 +2,22 @@
 
 import math
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from fedbeat import checkpoints
 from fedbeat.results.run import client_folder
 
 # A round, and the number of an exchange within it.
 Moment = tuple[float, float]
+
+# Folders within a client's own: its personal weights, and the memory of the trainer's steps.
+PERSONAL, STEPS = "personal", "steps"
 
 FINAL: Moment = (math.inf, math.inf)
 _VERSION = re.compile(r"round-(\d+)\.(\d+)\.ckpt")
@@ -30,6 +36,10 @@ class PrivateState:
     @classmethod
     def of(cls, run_dir: Path, stage: str, client: str) -> "PrivateState":
         return cls(client_folder(run_dir / stage, client))
+
+    def part(self, name: str) -> "PrivateState":
+        """State that the loop keeps for the client, apart from what its tasks save."""
+        return PrivateState(self.folder / name)
 
     def load(self, before: Moment = FINAL) -> dict[str, Any] | None:
         path = self.folder / "final.ckpt"
@@ -54,6 +64,9 @@ class PrivateState:
 
     def seal(self) -> None:
         """Once the stage is finished, keep the newest version alone, as `final.ckpt`."""
+        shutil.rmtree(self.folder / STEPS, ignore_errors=True)
+        if (self.folder / PERSONAL).exists():
+            self.part(PERSONAL).seal()
         versions = [path for _, path in sorted(self._versions().items())]
         for path in versions[:-1]:
             path.unlink()
@@ -63,3 +76,27 @@ class PrivateState:
     def _versions(self) -> dict[Moment, Path]:
         matches = {path: _VERSION.fullmatch(path.name) for path in self.folder.glob("round-*")}
         return {(int(match[1]), int(match[2])): path for path, match in matches.items() if match}
+
+
+def with_personal(
+    weights: Mapping[str, Tensor],
+    names: Sequence[str],
+    states: Sequence[PrivateState],
+    before: Moment = FINAL,
+) -> dict[str, Tensor]:
+    """The weights, with the named ones from the first of a client's states that has its own."""
+    own = next(filter(None, (state.part(PERSONAL).load(before) for state in states)), {})
+    fitting = (name for name in names if name in own and own[name].shape == weights[name].shape)
+    return {**weights, **{name: own[name].to(weights[name].device) for name in fitting}}
+
+
+def stages_to_search(products: Mapping[str, str | None], stage: str, product: str) -> list[str]:
+    """Where to look for personal weights, from `stage` back. An estimator starts as a classifier.
+
+    Args:
+        products: What each of the run's stages hands over, in order.
+        product: What the weights are for.
+    """
+    so_far = list(products)[list(products).index(stage) :: -1]
+    kinds = dict.fromkeys((product, "classifier"))
+    return [name for kind in kinds for name in so_far if (products[name] or "classifier") == kind]

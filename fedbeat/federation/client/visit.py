@@ -15,13 +15,14 @@ from fedbeat.data.description import Description
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require
-from fedbeat.federation.client.private import FINAL, PrivateState
+from fedbeat.federation.aggregation.options import Aggregation, personal_names
+from fedbeat.federation.client.fabric import ClientFabric
+from fedbeat.federation.client.private import FINAL, PrivateState, stages_to_search, with_personal
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.working_copy import M, WorkingCopy
 from fedbeat.federation.message import Tensors
 from fedbeat.federation.metrics import accumulate
 from fedbeat.federation.plan import Plan
-from fedbeat.federation.transport.devices import ClientFabric
 from fedbeat.seeding import generator, seeded
 
 PREDICT_BATCH = 128
@@ -29,7 +30,11 @@ PREDICT_BATCH = 128
 
 @dataclass(frozen=True)
 class Workplace:
-    """What all the clients of one worker have in common."""
+    """What all the clients of one worker have in common.
+
+    Args:
+        products: What each stage hands over, in the stages' order.
+    """
 
     fabric: ClientFabric
     speedups: Speedups
@@ -37,6 +42,8 @@ class Workplace:
     description: Description
     run_dir: Path
     seed: int
+    aggregation: Aggregation = field(default_factory=Aggregation)
+    products: Mapping[str, str | None] = field(default_factory=dict)
     modules: dict[str, tuple[object, WorkingCopy[Any]]] = field(default_factory=dict)
 
 
@@ -88,7 +95,7 @@ class Client:
         return self._workplace.population.pooled
 
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:
-        """The stage's working copy of a module, holding the given weights.
+        """The stage's working copy of a module, holding these weights and any personal ones.
 
         It serves all of a worker's clients, and is built anew only when `build` is another one.
         Give each a `key` to keep several.
@@ -97,7 +104,15 @@ class Client:
         if key not in modules or modules[key][0] != build:
             with seeded("working copy"):  # Building must not use up this visit's randomness.
                 modules[key] = build, WorkingCopy(self._workplace.fabric.to_device(build()))
-        return modules[key][1].load(weights)
+        copy = modules[key][1]
+        if patterns := self._workplace.aggregation.personal:
+            product = getattr(copy.module, "product", "classifier")
+            stages = stages_to_search(self._workplace.products, self._stage, product)
+            states = [PrivateState.of(self._workplace.run_dir, s, self.name) for s in stages]
+            weights = with_personal(
+                weights, personal_names(weights, patterns), states, self._moment
+            )
+        return copy.load(weights)
 
     def fit(
         self,
@@ -145,7 +160,7 @@ class Client:
         return outputs if order is None else outputs[order.argsort()]
 
     def report(self, name: str, total: Tensor | float, count: Tensor | float | None = None) -> None:
-        """Add to a figure in the logs: all totals over all counts, or with no count, their sum."""
+        """Add to a metric in the logs: all totals over all counts, or with no count, their sum."""
         accumulate(self._counts, name, total, count)
 
     def save(self, state: Mapping[str, Any]) -> None:

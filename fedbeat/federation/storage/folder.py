@@ -1,44 +1,33 @@
-"""Writing a run folder. `fedbeat.results.run` reads one."""
+"""Committing a run's rounds and stages to its folder."""
 
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
-from filelock import FileLock, Timeout
 
 from fedbeat import checkpoints
-from fedbeat.errors import UserError, require
+from fedbeat.errors import require
 from fedbeat.federation.client.private import PrivateState
-from fedbeat.federation.metrics import Figures
+from fedbeat.federation.metrics import TRAFFIC, Metrics
 from fedbeat.federation.stage import Stage
-from fedbeat.federation.storage.history import TRAFFIC, History
+from fedbeat.federation.storage.history import History
 from fedbeat.federation.storage.writer import Writer
 from fedbeat.files import write_json, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run
-from fedbeat.settings import RESULT_OPTIONS, differences, with_absolute_paths
-
-LOCK = ".lock"
-RESULTS = ("data.json", "metrics.csv", "summary.json")
-DIFFERENCES_SHOWN = 8
+from fedbeat.settings import with_absolute_paths
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold the folder against other processes. The lock ends with this one, however that ends."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        held = FileLock(path / LOCK).acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(f"Another process is writing the run {path}.") from error
-    except OSError as error:
-        raise UserError(f"Cannot use {path} as a run folder: {error.strerror}.") from error
-    with held:
-        yield
+class Progress(NamedTuple):
+    """A stage after a round. `memory` is that of the trainer's steps."""
+
+    round: int
+    state: Any
+    metrics: Metrics
+    memory: dict[str, Any]
 
 
 class RunFolder:
@@ -69,61 +58,13 @@ class RunFolder:
         before = list(self.stages)[: list(self.stages).index(stage.name)]
         return [name for name in before if not self.stages[name].is_yardstick]
 
-    def check(self) -> None:
-        """Refuse a folder that holds another run, or a damaged one. Nothing is written."""
-        ours = (self.path / "data.json").exists() and "run_id" in self.run.data
-        require(
-            ours or not any((self.path / name).exists() for name in (*RESULTS, *self.stages)),
-            f"{self.path} is not a fedbeat run, and holds files that a run would replace. Give "
-            "a new --run_dir.",
-        )
-        require(not (self.path / "site.json").exists(), f"{self.path} is a site's folder.")
-        if not (ours and self._has_checkpoints()):
-            return  # No round has counted yet, so there is nothing to contradict.
-        changes = [
-            *self._option_changes(self.run, ("seed_everything", "method", "network", "data"))
-        ]
-        _refuse(
-            changes or list(self._data_changes(self.run)),
-            f"{self.path} holds a run with other settings",
-            "Undo the change, or give a new --run_dir. "
-            f"With --from_run {self.path}, it keeps the stages that the change leaves alone.",
-        )
-        self.verify()
-
-    def verify(self) -> None:
-        for name in self.stages:
-            _verify(self.path / name)
-
-    def reusable(self, donor: Run, before: str | None) -> list[str]:
-        """The stages to take over: those that the donor finished with the same settings.
-
-        With `before`, those that this stage needs, and it is an error if they differ.
-        """
-        hint = f"Use the settings in {donor.path / 'config.yaml'}, or leave out --from_run."
-        changes = list(self._option_changes(donor, ("seed_everything", "network", "data")))
-        _refuse(changes or list(self._data_changes(donor)), f"{donor.path} differs", hint)
-        needed = self._all_needs(self.stages[before]) if before else list(self.stages)
-        taken: list[str] = []
-        for stage in (self.stages[name] for name in self.stages if name in needed):
-            if stage.name in donor.finished and set(self.needs(stage)) <= set(taken):
-                stored = donor.details(stage.name)["settings"]
-                changes = list(differences(stored, stage.settings(), stage.name))
-                if before or not taken:
-                    _refuse(changes, f"{donor.path} ran {stage.name} with other settings", hint)
-                if not changes:
-                    _verify(donor.path / stage.name)
-                    taken.append(stage.name)
-        require(taken or not needed, f"{donor.path} has finished no stage that this run can use.")
-        return taken
-
     def open(self, donor: Run | None, taken: Sequence[str], about: Mapping[str, Any]) -> None:
         """Record the config, copy the stages that are taken over, and drop uncounted rounds.
 
         `about` goes into the summary. Without `labels` in it, a resumed run keeps its own.
         """
         known = (self.path / "data.json").exists()
-        resumed = known and self._has_checkpoints()
+        resumed = known and self.has_checkpoints
         rows = self.run.metrics if resumed else []
         self.id = self.run.data["run_id"] if resumed else uuid.uuid4().hex[:12]
         labels = about["labels"] or (self.run.summary["labels"] if resumed else {})
@@ -147,42 +88,48 @@ class RunFolder:
             self._copy(donor.path / name, self.path / name)
         self._tidy()
 
-    def progress(self, stage: Stage[Any], device: Any) -> tuple[int, Any, Figures] | None:
-        """The last counted round of an unfinished stage, its state and its figures."""
+    def progress(self, stage: Stage[Any], device: Any) -> Progress | None:
+        """An unfinished stage after its last counted round."""
         path = self.path / stage.name / "last.ckpt"
         if not path.exists():
             return None
         saved = checkpoints.load(path, device)
-        return saved["round"], stage.state_type(**saved["state"]), Figures(**saved["figures"])
+        state, metrics = stage.state_type(**saved["state"]), Metrics(**saved["figures"])
+        return Progress(saved["round"], state, metrics, saved.get("steps", {}))
 
     def result(self, stage: str, device: Any) -> Any:
         saved = checkpoints.load(self.path / stage / "final.ckpt", device)
         return self.stages[stage].state_type(**saved["state"])
 
-    def commit_round(self, row: Mapping[str, Any], state: Any, figures: Figures) -> None:
+    def commit_round(self, row: Mapping[str, Any], progress: Progress) -> None:
         """Hand the round to the writer. The round before it is on disk when this returns."""
         self.writer.wait()  # First, so that two snapshots are never in memory at once.
         self.history.append(row)
-        metrics, state = self.history.text, checkpoints.snapshot(vars(state))
-        content = {"round": row["round"], "state": state, "figures": vars(figures)}
+        table, changing = (
+            self.history.text,
+            {"state": vars(progress.state), "steps": progress.memory},
+        )
+        content = {"round": progress.round, "figures": vars(progress.metrics)}
+        content |= checkpoints.snapshot(changing)
 
         def write() -> None:
-            write_text(self.path / "metrics.csv", metrics)
+            write_text(self.path / "metrics.csv", table)
             checkpoints.save(self.path / row["stage"] / "last.ckpt", content)
 
         self.writer.start(write)
 
     def commit_stage(
-        self, stage: Stage[Any], state: Any, module: Mapping[str, Any], figures: Figures
+        self, stage: Stage[Any], state: Any, module: Mapping[str, Any], metrics: Metrics
     ) -> None:
-        """`figures` are those of the last round, but for what was measured after it."""
+        """`metrics` are the last round's, but for its bytes and all else measured after it."""
         self.writer.wait()
         totals = {name: self.history.total(stage.name, name) for name in ("seconds", *TRAFFIC)}
+        whole = Metrics({"rounds": stage.rounds, **totals}).with_traffic_of(metrics)
         details = {
             "format_version": FORMAT_VERSION,
             "settings": stage.settings(),
             "hands_over": stage.hands_over,
-            **asdict(figures.updated(Figures({"rounds": stage.rounds, **totals}))),
+            **asdict(metrics.updated(whole)),
         }
         write_json(self.path / stage.name / "figures.json", details)
         checkpoints.save(self.path / stage.name / "final.ckpt", {**module, "state": vars(state)})
@@ -216,33 +163,18 @@ class RunFolder:
         }
         write_json(self.path / "summary.json", summary)
 
-    def _has_checkpoints(self) -> bool:
+    @property
+    def has_checkpoints(self) -> bool:
         return any(self.path.glob("*/*.ckpt"))
 
     def _rounds_counted(self, name: str) -> int:
         if self.is_finished(name):
             return self.stages[name].rounds
         if progress := self.progress(self.stages[name], None):
-            return progress[0]
+            return progress.round
         # Whatever clients stored belongs to a round that never counted, perhaps of other settings.
         shutil.rmtree(self.path / name / "clients", ignore_errors=True)
         return 0
-
-    def _all_needs(self, stage: Stage[Any]) -> list[str]:
-        direct = self.needs(stage)
-        return [*direct, *(far for name in direct for far in self._all_needs(self.stages[name]))]
-
-    def _option_changes(self, other: Run, keys: Sequence[str]) -> Iterator[str]:
-        for key in keys:
-            yield from differences(other.config.get(key), self.config[key], key)
-        for key in RESULT_OPTIONS:
-            before, now = (config["trainer"].get(key) for config in (other.config, self.config))
-            yield from differences(before, now, f"trainer.{key}")
-
-    def _data_changes(self, other: Run) -> Iterator[str]:
-        for key, digest in self.data["fingerprint"].items():
-            if other.data["fingerprint"].get(key) != digest:
-                yield f"{key}: its samples or labels are not the same"
 
     @staticmethod
     def _copy(source: Path, target: Path) -> None:
@@ -253,11 +185,6 @@ class RunFolder:
         partial.rename(target)
 
 
-def _verify(stage_folder: Path) -> None:
+def verify(stage_folder: Path) -> None:
     for path in stage_folder.rglob("*.ckpt"):
         checkpoints.verify(path)
-
-
-def _refuse(changes: Sequence[str], finding: str, remedy: str) -> None:
-    listed = "".join(f"\n  {change}" for change in changes[:DIFFERENCES_SHOWN])
-    require(not changes, f"{finding}:{listed}\n{remedy}")

@@ -5,10 +5,11 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
+from fedbeat.federation.metrics import TRAFFIC
+
 Row = Mapping[str, Any]
 
 LEADING = ("stage", "round", "seconds")
-TRAFFIC = ("bytes_down", "bytes_up")
 
 
 class History:

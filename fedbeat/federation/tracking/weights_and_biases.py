@@ -118,6 +118,7 @@ def _start(logger: WandbLogger, **ours: Any) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
+    # The logger has no public way to read its arguments without starting a run.
     defaults = {"project": "lightning_logs", "dir": ".", "resume": "allow"}
     chosen = {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
     options = {"project": "fedbeat", "reinit": "create_new", **ours, **chosen}

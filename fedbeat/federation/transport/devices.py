@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Literal
@@ -12,7 +12,6 @@ from typing import Any, Literal
 import loky
 import torch
 import torch.distributed as dist
-from lightning import Fabric
 from lightning.fabric.accelerators import CPUAccelerator, CUDAAccelerator, MPSAccelerator
 from lightning.fabric.plugins.environments import (
     LightningEnvironment,
@@ -20,9 +19,9 @@ from lightning.fabric.plugins.environments import (
     TorchElasticEnvironment,
 )
 from lightning.fabric.strategies import DDPStrategy
-from torch import Tensor
 
 from fedbeat.errors import UserError, require, require_at_least
+from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import start_autograd
 from fedbeat.seeding import also_seed
 
@@ -43,16 +42,6 @@ PRECISIONS = {
 UNUSABLE = "Cannot use the devices that --trainer asks for"
 # A worker may wait as long as the slowest client trains. A dead peer is noticed at once anyway.
 PATIENCE = timedelta(days=7)
-
-
-class ClientFabric(Fabric):
-    """A Fabric that keeps what modules pass to `self.log`, without waiting for the device."""
-
-    logged: dict[str, Any]
-
-    def log_dict(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        for name, value in metrics.items():
-            self.logged[name] = value.detach() if isinstance(value, Tensor) else value
 
 
 class Workers(DDPStrategy):

@@ -3,7 +3,6 @@
 import mmap
 import multiprocessing
 import os
-import signal
 import struct
 import threading
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from torch import Tensor
 from fedbeat.federation.message import Message, pack, unpack
 from fedbeat.federation.transport.ranks import HEAD_START, Link, serve
 from fedbeat.federation.transport.worker import Worker
+from fedbeat.watchdog import follow
 
 _NOTE = struct.Struct("BQ")  # A slot, and the size of the body that waits in it.
 
@@ -30,7 +30,7 @@ def forked(worker: Worker, count: int) -> Iterator[list[Link]]:
             stack.callback(down.close)
             stack.callback(up.close)
             process = multiprocessing.get_context("fork").Process(
-                target=_work, args=(worker, SharedMemoryLink(up, down))
+                target=_work, args=(worker, SharedMemoryLink(up, down), os.getpid())
             )
             process.start()
             stack.callback(process.join)
@@ -102,9 +102,8 @@ class SharedMemoryLink:
         """A message that was sent is in shared memory already."""
 
 
-def _work(worker: Worker, link: Link) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def _work(worker: Worker, link: Link, parent: int) -> None:
+    follow(parent)
     if torch.get_num_threads() == 1:
         serve(worker, link)
     else:
@@ -112,10 +111,3 @@ def _work(worker: Worker, link: Link) -> None:
         fresh = threading.Thread(target=serve, args=(worker, link))
         fresh.start()
         fresh.join()
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(0)

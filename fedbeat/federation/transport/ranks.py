@@ -9,7 +9,8 @@ from typing import Protocol
 
 from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
-from fedbeat.federation.transport.worker import Call, Visit, Worker
+from fedbeat.federation.protocol import Call, Visit
+from fedbeat.federation.transport.worker import Worker
 
 # How many messages may be on their way over a link before the sender waits. This bounds memory.
 HEAD_START = 4

@@ -2,48 +2,16 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import islice
+from typing import Any
 
 from fedbeat.errors import UserError
+from fedbeat.federation.client.outbox import released
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message
+from fedbeat.federation.protocol import FAILURE, MISTAKE, TEST_SHARD, Call, Visit
 from fedbeat.federation.stage import Stage
 from fedbeat.seeding import seeded
-
-# Test rows are scored in shards of a fixed size, so that any number of workers gives one result.
-TEST_SHARD = 1024
-
-# Scalars that the loop adds to a reply and takes off again.
-FIGURES, FAILURE, MISTAKE = "_figures", "_failure", "_mistake"
-# Why a transport has no reply to give, as the rest of a sentence about the client.
-REFUSAL = "_refusal"
-
-
-@dataclass(frozen=True)
-class Call:
-    """Which task to run, and at which moment of which stage."""
-
-    stage: str
-    task: str
-    round: int
-    exchange: int
-
-
-@dataclass(frozen=True)
-class Visit:
-    """A message for a client, by name, or for a shard of the test set, by number."""
-
-    recipient: str | int
-    message: Message
-    size: int
-
-
-class Transport(Protocol):
-    """Carries messages to clients, wherever they are."""
-
-    def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        """One reply per visit, in the order of the visits."""
 
 
 class Worker:
@@ -62,12 +30,16 @@ class Worker:
         if call.stage != self._current_stage:
             self._workplace.modules.clear()
             self._current_stage = call.stage
-        task = getattr(self._stages[call.stage], call.task)
-        client = self._client(call, recipient)
+        stage, client = self._stages[call.stage], self._client(call, recipient)
+        weights = dict(islice(message.tensors.items(), call.weights))
+        keys = client.seed, call.stage, call.round, call.exchange, recipient
         try:
-            with seeded(client.seed, call.stage, call.round, call.exchange, recipient):
-                reply = task(client, message) or Message()
-            return Message(reply.tensors, {**reply.scalars, FIGURES: client.leave()})
+            with seeded(*keys):
+                first = call.before and getattr(stage, call.before)(client, Message(weights))
+                reply = getattr(stage, call.task)(client, message) or Message()
+                if first:
+                    reply = Message(reply.tensors, {**first.scalars, **reply.scalars})
+                return released(reply, client, call, weights, self._workplace)
         except UserError as error:
             return Message(scalars={MISTAKE: str(error)})
         except Exception:
@@ -77,8 +49,9 @@ class Worker:
     def _client(self, call: Call, recipient: str | int) -> Client:
         population = self._workplace.population
         if isinstance(recipient, str):
-            holdings = population.clients[recipient]
-            samples = holdings.train, holdings.holdout, holdings.test
+            own = population.clients[recipient]
+            is_shared = call.is_test and not self._workplace.description.client_tests
+            samples = own.train, own.holdout, (is_shared and population.test) or own.test
         else:
             assert population.test is not None
             shard = population.test[recipient * TEST_SHARD : (recipient + 1) * TEST_SHARD]

@@ -2,8 +2,9 @@
 
 import inspect
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from lightning import LightningModule
 
@@ -14,13 +15,16 @@ from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.plan import Plan
-from fedbeat.federation.server import Server
+from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Product, Stage
-from fedbeat.methods.stages.building import initial
+from fedbeat.methods.stages.building import initial, module_checkpoint
 from fedbeat.methods.stages.scoring import report_agreement, report_holdout_by_class, report_test
-from fedbeat.settings import plain
 
 log = logging.getLogger(__name__)
+
+SCORE = ("score", "held_out")
+# A stage's final scores come from as many clients as train in one of every so many of its rounds.
+ROUNDS_PER_FINAL_SCORE = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class GlobalModel:
     variance: Tensors = field(default_factory=dict)
     best: dict[str, Any] = field(default_factory=dict)
     members: list[str] = field(default_factory=list)
+
+
+Model = TypeVar("Model", bound=GlobalModel)
 
 
 @dataclass(frozen=True)
@@ -86,42 +93,75 @@ class Averaging(Stage[GlobalModel]):
 
     def average(self, server: Server, state: GlobalModel, clients: list[str]) -> GlobalModel:
         """One round with the given clients: equations 2, 6 and 8 of the FedBeat paper."""
-        mean, sent = server.merger(self.with_variance), state.weights
-        for _, reply in server.stream(self.train, Message(sent), clients, sent, ["count"]):
-            mean.add(server.clipped(reply.tensors, sent), reply.scalars["count"])
-        if mean.total:
-            state = replace(state, weights=mean.mean(), variance=mean.variance())
-        score = self.holdout_score(server, state.weights)
-        if self.keep_best and score is not None and score >= state.best.get("score", score):
-            best = {"weights": state.weights, "variance": state.variance}
-            state = replace(state, best={**best, "score": score, "round": server.round})
-        return state
+        return self.aggregate(server, state, clients)[0]
+
+    def aggregate(
+        self,
+        server: Server,
+        state: Model,
+        clients: list[str],
+        message: Message | None = None,
+        like: Tensors | None = None,
+        numbers: Sequence[str] = (),
+    ) -> tuple[Model, Totals]:
+        """The same with more to send and to sum, as in `Server.aggregate`.
+
+        The totals' scalar `holdout_score` is None if no held-out label was scored.
+        """
+        # Clients that sit rounds out score the weights that they are sent, and so need no others.
+        rides = self._scoring_share(server) < 1 and server.round < self.rounds
+        rides &= type(self).holdout_score is Averaging.holdout_score
+        totals = server.aggregate(
+            self.train,
+            message,
+            clients,
+            weights=state.weights,
+            like=like,
+            numbers=["count", *numbers, *(SCORE if rides else ())],
+            with_variance=self.with_variance,
+            before=self.validate if rides else None,
+        )
+        new = replace(state, weights=totals.weights, variance=totals.variance or state.variance)
+        score = _mean_score(totals) if rides else self.holdout_score(server, new.weights)
+        scored, round = (state, server.round - 1) if rides else (new, server.round)
+        if self.keep_best and round and score is not None and score >= new.best.get("score", score):
+            best = {"weights": scored.weights, "variance": scored.variance}
+            new = replace(new, best={**best, "score": score, "round": round})
+        return new, replace(totals, scalars={**totals.scalars, "holdout_score": score})
 
     def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
         if not state.best:
             return state
         server.log("chosen_round", state.best["round"])
         self.holdout_score(server, state.best["weights"])
-        return GlobalModel(state.best["weights"], state.best["variance"])
+        best = state.best
+        return replace(state, weights=best["weights"], variance=best["variance"], best={})
 
     def evaluate(self, server: Server, state: GlobalModel) -> None:
         described = server.description
         server.test(self.test, Message(state.weights))
         if server.round >= self.rounds and (described.client_tests or described.held_out):
-            server.exchange(self.test_own, Message(state.weights))
+            share = 1 if described.client_tests else self._scoring_share(server)
+            clients = server.choose(share) if share < 1 else None
+            server.aggregate(self.test_own, Message(state.weights), clients)
 
     def checkpoint(self, server: Server, state: GlobalModel) -> dict[str, Any]:
-        return {"state_dict": state.weights, "hyper_parameters": plain(self.module.init_args)}
+        return module_checkpoint(self.module, state.weights)
 
     def holdout_score(self, server: Server, weights: Tensors) -> float | None:
         if not server.description.held_out:
             return None
-        present = server.choose()
-        replies = server.exchange(
-            self.validate, Message(weights), present, {}, ["score", "held_out"]
-        ).values()
-        held_out = sum(reply.scalars["held_out"] for reply in replies)
-        return sum(reply.scalars["score"] for reply in replies) / held_out if held_out else None
+        clients = server.choose(self._scoring_share(server))
+        return _mean_score(
+            server.aggregate(self.validate, Message(weights), clients, numbers=SCORE)
+        )
+
+    def _scoring_share(self, server: Server) -> float:
+        """The share of clients that score held-out labels. At a long stage's end, more do."""
+        if server.description.edition == 1 or not server.description.held_out:
+            return 1
+        factor = max(1, self.rounds / ROUNDS_PER_FINAL_SCORE) if server.round >= self.rounds else 1
+        return min(1, self.plan.participation * factor)
 
     # On a client
 
@@ -157,3 +197,8 @@ class Averaging(Stage[GlobalModel]):
         module = client.module(self.build, message.tensors)
         report_agreement(client, "client_accuracy", module, client.test)
         report_holdout_by_class(client, module)
+
+
+def _mean_score(totals: Totals) -> float | None:
+    score, held_out = (totals.scalars[name] for name in SCORE)
+    return score / held_out if held_out else None

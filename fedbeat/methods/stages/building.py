@@ -1,10 +1,10 @@
 """Fitting the user's choice of network to the data, and making its first weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint, built
 from fedbeat.data.description import Description
@@ -14,6 +14,7 @@ from fedbeat.networks.mlp import MLP
 from fedbeat.networks.pretrained import FineTuned
 from fedbeat.networks.texts import TextBag
 from fedbeat.seeding import seeded
+from fedbeat.settings import plain
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -67,3 +68,8 @@ def initial(build: Callable[[], M], description: Description, *keys: str | int) 
         if description.tokenizer and callable(hook := getattr(part, "use_vocabulary", None)):
             hook(description.tokenizer.word_id, description.tokenizer.text.glove)
     return module
+
+
+def module_checkpoint(module: Blueprint, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+    """What the module's `load_from_checkpoint` needs, and `Predictor` too."""
+    return {"state_dict": weights, "hyper_parameters": plain(module.init_args)}

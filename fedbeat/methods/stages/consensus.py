@@ -40,10 +40,15 @@ class Consensus:
         """The consensus as logits, [N, C], from `(logits, weight)` pairs. None without a vote."""
         mean = mean or WeightedMean()
         for logits, weight in votes:
-            mean.add({"scores": logits if self.scores == "logits" else logits.softmax(1)}, weight)
-        if not mean.total:
-            return None
-        scores = mean.mean()["scores"]
+            mean.add({"scores": self.vote(logits)}, weight)
+        return self.of_mean(mean.mean()["scores"]) if mean.total else None
+
+    def vote(self, logits: Tensor) -> Tensor:
+        """What one client sends to be averaged."""
+        return logits if self.scores == "logits" else logits.softmax(1)
+
+    def of_mean(self, scores: Tensor) -> Tensor:
+        """The consensus as logits, from the mean of the votes."""
         if self.scores == "probabilities":
             scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
         return scores * self.sharpen

@@ -14,11 +14,10 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState, Stage
-from fedbeat.methods.stages.building import initial
+from fedbeat.methods.stages.building import initial, module_checkpoint
 from fedbeat.methods.stages.scoring import report_agreement, report_holdout_by_class, report_test
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
-from fedbeat.settings import plain
 
 PLANS = ("public", "private", "collaborate", "digest", "pooled")
 # The options of a plan that are a client's to choose. The rest is the server's.
@@ -105,10 +104,10 @@ class OwnNetwork:
 
     def save(self, is_final: bool = False) -> None:
         """Saved as a checkpoint that `NoisyClassifier` and `DistillStudent` both load."""
+        module = Blueprint(NoisyClassifier, network=self.learner.network)
         self.client.save(
             {
-                "state_dict": NoisyClassifier(self.network).state_dict(),
-                "hyper_parameters": {"network": plain(self.learner.network)},
+                **module_checkpoint(module, NoisyClassifier(self.network).state_dict()),
                 "optimizers": {} if is_final else self._optimizers,
                 "notes": {} if is_final else self.notes,
             }
@@ -129,8 +128,8 @@ class Alone(Stage[NoState]):
         data: Train on the client's own samples, on the public ones, or on all clients'.
         after: Start from the networks of this stage.
         loss: A module from logits and labels to a mean loss.
-        role: A `phase` is part of the method. A `yardstick` is there to compare with, and a
-            `spare` is a yardstick that runs only when asked for.
+        role: A `phase` is part of the method. A `yardstick` is a baseline or a bound, and a
+            `spare` is one that runs only when asked for.
         may_be_absent: Whether simulated absences apply.
     """
 
@@ -163,14 +162,14 @@ class Alone(Stage[NoState]):
 
     def round(self, server: Server, state: NoState) -> NoState:
         clients = server.choose(self.plan.participation) if self.may_be_absent else server.clients
-        server.exchange(self.train, clients=clients, like={})
+        server.aggregate(self.train, clients=clients)
         return state
 
     def evaluate(self, server: Server, state: NoState) -> None:
-        server.exchange(self.test, like={})
+        server.aggregate(self.test)
 
     def finish(self, server: Server, state: NoState) -> NoState:
-        server.exchange(self.hand_over, like={})
+        server.aggregate(self.hand_over)
         return state
 
     # On a client

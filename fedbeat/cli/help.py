@@ -1,0 +1,72 @@
+"""A short `--help` for the training commands, with the long lists behind flags of their own."""
+
+import argparse
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+WIDTH, INDENT = 100, 30
+# What most people need, in the order in which they need it.
+COMMON = {
+    "Data": (
+        *("data.source", "data.test", "data.label_column", "data.client_column", "data.ignore"),
+        *("data.encoder", "data.corrections"),
+    ),
+    "Simulation": ("data.clients", "data.split", "data.noise"),
+    "Training": (
+        *("method", "network", "trainer.accelerator", "trainer.server_optimizer"),
+        *("trainer.compress", "trainer.personal"),
+    ),
+    "The run": ("run_dir", "from_run", "config", "seed_everything"),
+}
+MORE = {
+    "--method.help NAME": "A method's options, such as FedBeat's.",
+    "--network.help NAME": "A network's options.",
+    "--data.help": "Every option for the data.",
+    "--trainer.help": "Every option of the trainer: devices, logging and aggregation.",
+    "--print_config": "Print all options as YAML, and run nothing.",
+}
+
+
+def short_help(parser: argparse.ArgumentParser, texts: Mapping[str, str]) -> str:
+    """`texts` replace the help of some options."""
+    known = {**_texts(parser), **texts}
+    sections = {
+        title: {f"--{name}": known[name] for name in names} for title, names in COMMON.items()
+    }
+    blocks = [f"{title}\n{_listed(flags)}" for title, flags in {**sections, "More": MORE}.items()]
+    return "\n\n".join([f"usage: {parser.prog} [options]\n\n{parser.description}", *blocks]) + "\n"
+
+
+class GroupHelp(argparse.Action):
+    """`--data.help` prints every option under `--data`."""
+
+    def __init__(self, option_strings: Sequence[str], **_: Any) -> None:
+        super().__init__(option_strings, argparse.SUPPRESS, nargs=0, default=argparse.SUPPRESS)
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        group = self.option_strings[0].removeprefix("--").removesuffix("help")
+        print(_listed({f"--{n}": t for n, t in _texts(parser).items() if n.startswith(group)}))
+        raise SystemExit(0)
+
+
+def _texts(parser: argparse.ArgumentParser) -> dict[str, str]:
+    texts = {}
+    for action in parser._actions:
+        if isinstance(action.help, str) and action.help != argparse.SUPPRESS:
+            is_plain = isinstance(action.default, int | float | str)
+            shown = is_plain and action.default != argparse.SUPPRESS
+            texts[action.dest] = action.help.replace("%%", "%") + f" [{action.default}]" * shown
+    return texts
+
+
+def _listed(flags: Mapping[str, str]) -> str:
+    return "\n".join(
+        textwrap.fill(
+            " ".join(text.split()),
+            WIDTH,
+            initial_indent=f"  {flag} ".ljust(INDENT),
+            subsequent_indent=" " * INDENT,
+        )
+        for flag, text in flags.items()
+    )

@@ -1,0 +1,57 @@
+"""What is wrong with a single reply, as the rest of a sentence about its client."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import torch
+from torch import Tensor
+
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.protocol import FAILURE, REFUSAL
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a reply must have.
+
+    Args:
+        like: Tensors with its names, shapes and types. None takes any.
+        numbers: The names of scalars that must be numbers.
+    """
+
+    like: Tensors | None
+    numbers: Sequence[str]
+
+    def fault(self, reply: Message, size: int, held_out: int) -> str | None:
+        """`size` is the client's number of samples, and `held_out` that of all clients together."""
+        scalars = reply.scalars
+        if FAILURE in scalars:
+            return f"raised an error.\n{scalars[FAILURE].rstrip()}"
+        if REFUSAL in scalars:
+            return scalars[REFUSAL]
+        if self.like is not None and (own := _layout(reply.tensors)) != _layout(self.like):
+            wrong = min(name for name, _ in own.items() ^ _layout(self.like).items())
+            return f"sent tensors of the wrong name, shape or type, such as {wrong}."
+        if missing := [name for name in self.numbers if not isinstance(scalars.get(name), Real)]:
+            return f"sent no number for {', '.join(missing)}."
+        if not reply.is_finite:
+            return "sent values that are not finite. Its training diverged: try a lower lr."
+        if "held_out" in self.numbers and not 0 <= scalars["held_out"] <= held_out:
+            return f"claims {scalars['held_out']} held-out samples."
+        if "worth" in self.numbers and not 0 <= scalars["worth"] <= 1:
+            return f"claims a worth of {scalars['worth']}, which is not from 0 to 1."
+        count = scalars.get("count", 0)
+        if not (isinstance(count, int | float) and 0 <= count <= size):
+            return f"claims {count} samples, but has {size}."
+        return None
+
+
+def plausible(counts: Tensor, size: int) -> Tensor:
+    """No client's counts weigh more than its samples."""
+    counts = counts.cpu().clamp(min=0)
+    return counts * (size / counts.sum().clamp(min=size))
+
+
+def _layout(tensors: Tensors) -> dict[str, tuple[torch.Size, torch.dtype]]:
+    return {name: (each.shape, each.dtype) for name, each in tensors.items()}

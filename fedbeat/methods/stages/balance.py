@@ -1,0 +1,76 @@
+"""JointTransition's first counts, taken so that no class goes empty."""
+
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message
+from fedbeat.federation.server import Server, Task
+from fedbeat.federation.stage import Stage
+from fedbeat.methods.stages.building import module_checkpoint
+from fedbeat.modules.joint_classifier import (
+    label_counts,
+)
+
+BALANCE_STEPS, BALANCE_TOLERANCE = 20, 0.01
+# Shares are taken at this inverse temperature: nearly by the top class, but smoothly.
+BALANCE_SHARPNESS = 4.0
+
+
+@dataclass(frozen=True)
+class Balanced:
+    counts: Tensor = field(default_factory=lambda: torch.empty(0))
+
+
+@dataclass(frozen=True)
+class Balance(Stage[Balanced]):
+    """Sinkhorn's iteration over all clients, for a bias that evens out the classes' shares.
+
+    The bias is bounded, so it moves only samples that are near a tie. It shapes the first counts,
+    and nothing else: the classes need not be of one size.
+    """
+
+    name: str
+    module: Blueprint
+    tilt: float
+
+    state_type = Balanced
+
+    def round(self, server: Server, state: Balanced) -> Balanced:
+        classes, weights = server.description.num_classes, server.result("warmup").weights
+        clients = server.aggregate(self.score, Message(weights), server.choose()).clients
+
+        def total(task: Task, bias: Tensor, *shape: int) -> Tensor:
+            message, like = Message({"bias": bias}), {"counts": torch.zeros(shape)}
+            return server.aggregate(task, message, clients, like=like).tensors["counts"]
+
+        bias = torch.zeros(classes)
+        for _ in range(BALANCE_STEPS):
+            shares = total(self.share, bias, classes)
+            excess = (classes * shares / shares.sum().clamp(min=1e-6) + 1e-6).log()
+            before, bias = bias, bias - excess / BALANCE_SHARPNESS
+            bias = (bias - bias.median()).clamp(-self.tilt, self.tilt)
+            if (bias - before).abs().max() < BALANCE_TOLERANCE:
+                break
+        return Balanced(total(self.count, bias, classes, classes))
+
+    def checkpoint(self, server: Server, state: Balanced) -> dict[str, Any]:
+        return module_checkpoint(self.module, server.result("warmup").weights)
+
+    def score(self, client: Client, message: Message) -> None:
+        module = client.module(self.module, message.tensors)
+        client.save({"logits": client.predict(module, client.train)})
+
+    def share(self, client: Client, message: Message) -> Message:
+        beliefs = (BALANCE_SHARPNESS * self._tilted(client, message)).softmax(1)
+        return Message({"counts": beliefs.sum(0)})
+
+    def count(self, client: Client, message: Message) -> Message:
+        return Message({"counts": label_counts(self._tilted(client, message), client.train.labels)})
+
+    def _tilted(self, client: Client, message: Message) -> Tensor:
+        return cast(dict[str, Tensor], client.load())["logits"] + message.tensors["bias"].cpu()
