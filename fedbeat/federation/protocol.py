@@ -22,7 +22,7 @@ class Call:
     Args:
         weights: How many of the message's first tensors are weights to train and average.
         before: A task to run first in the same visit, on those weights.
-        is_test: True if a client is to score the shared test data where it has none of its own.
+        is_test: True if a client is to score all test data that it has at hand, not just its own.
     """
 
     stage: str

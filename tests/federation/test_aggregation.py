@@ -63,7 +63,8 @@ MEAN = (150**2 + 90**2 + 41**2 + 9**2) / 290
         ({}, [MEAN, 2 * MEAN]),
         ({"merge": "median"}, [65.5, 131]),
         ({"clip": 9.0}, [9, 18]),
-        ({"server_optimizer": "momentum"}, [MEAN, 2.5 * MEAN]),
+        ({"server_optimizer": "momentum"}, [MEAN, 2 * MEAN]),
+        ({"server_optimizer": "momentum", "steps": Halving()}, [MEAN / 2, MEAN * 7 / 8]),
         ({"server_optimizer": "adam", "server_lr": 0.5}, [0.5, 1]),
         ({"steps": Trimmed()}, [65.5, 131]),
         ({"steps": [Halving(), Trimmed()]}, [65.5 / 2, 65.5 / 2 + 65.5 / 4]),
@@ -79,8 +80,8 @@ def test_yogi_follows_its_formula():
     yogi, memory = ServerOptimizer("yogi", lr=1.0), {}
     steps = [yogi.on_server(torch.tensor([each]), memory).item() for each in (2.0, 0.1)]
     mean, power = 0.5 * 1.0 + 0.5 * 0.1, 0.04 - 0.01 * 0.1**2
-    second = mean / 0.75 / ((power / (1 - 0.99**2)) ** 0.5 + 0.01)
-    assert steps == pytest.approx([2 / 2.01, second], rel=1e-4)
+    second = mean / 0.75 / ((power / (1 - 0.99**2)) ** 0.5 + 0.005)
+    assert steps == pytest.approx([2 / 2.005, second], rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_equation_3_averages_the_softmax_over_draws_of_deviation_root_variance()
     # 0.675. Averaging logits would give 0.881, and a deviation of 4 would give 0.596.
     expected, _ = scipy.integrate.quad(weighted, -20, 20)
     reply, _ = extraction([2.0, 0.0], draws=2000, threshold=0.5, variance=4.0)
-    assert reply.scalars["highest"] == pytest.approx(expected, abs=0.025)
+    assert reply.tensors["highest"].argmax().item() == pytest.approx(100 * expected, abs=3)
 
 
 def test_equation_4_keeps_the_samples_at_or_above_the_threshold():
@@ -54,8 +54,8 @@ def test_equation_4_keeps_the_samples_at_or_above_the_threshold():
     reply, kept = extraction(x, draws=2, threshold=0.65, variance=0.0)
     assert kept.rows.tolist() == [0, 2]
     assert [target.tolist() for target in kept.targets] == [[0, 0], [0, 1]]
-    assert reply.scalars["highest"] == pytest.approx(1 / (1 + exp(-2)))
-    assert not reply.tensors
+    assert reply.tensors["highest"].nonzero().item() == int(100 / (1 + exp(-2)))
+    assert set(reply.tensors) == {"highest", "classes"}
     assert len(extraction(x, draws=2, threshold=0.5, variance=0.0)[1]) == 4
 
 
@@ -118,7 +118,8 @@ def test_a_client_that_extracts_nothing_sits_out_the_estimate_only():
     tap = Wiretap()
     run = fit(small_fedbeat(threshold=0.65), blobs(900, lost=90), callbacks=[tap])
     assert run.summary["stages"]["extract"]["clients"]["lost"]["extracted"] == 0
-    assert "lost" not in {client for client, *_ in tap.of("estimate", "train")}
+    counts = {client: reply.scalars["count"] for client, _, reply in tap.of("estimate", "train")}
+    assert counts.pop("lost") == 0 < min(counts.values())
     assert "lost" in {client for client, *_ in tap.of("correct", "train")}
 
 

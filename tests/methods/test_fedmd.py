@@ -217,7 +217,7 @@ def test_the_consensus_can_weigh_clients_by_their_quality():
     method = small_fedmd(consensus=fb.Consensus(weights="quality"), participants=[], **options)
     fit(method, replace(DIGITS, noise=noise), "MLP", callbacks=[tap])
     replies = {client: reply for client, _, reply in tap.of("collaborate", "score")[3:]}
-    quality = {client: reply.scalars["quality"] for client, reply in replies.items()}
+    quality = {client: reply.scalars["worth"] ** 0.25 for client, reply in replies.items()}
     assert quality["0"] < min(quality["1"], quality["2"]) / 4
     total = sum(quality[c] ** 4 * reply.tensors["logits"] for c, reply in replies.items())
     consensus = tap.of("collaborate", "learn")[-1][1].tensors["consensus"]

@@ -35,10 +35,10 @@ class Yogi(Optimizer):
                 parameter.addcdiv_(mean, scale, value=-group["lr"] / (1 - first**steps))
 
 
-# With the paper's β₁ of 0.9, a stage of a few dozen rounds ends before its momentum has settled.
-_ADAPTIVE: dict[str, Any] = {"lr": 0.02, "betas": (0.5, 0.99), "eps": 0.01}
+# Chosen on MNIST. Longer steps, or the paper's β₁ of 0.9, made networks memorise wrong labels.
+_ADAPTIVE: dict[str, Any] = {"lr": 0.01, "betas": (0.5, 0.99), "eps": 0.005}
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
-    "momentum": partial(SGD, lr=1.0, momentum=0.5, foreach=False),
+    "momentum": partial(SGD, lr=1.0, momentum=0.5, dampening=0.5, foreach=False),
     "adam": partial(Adam, foreach=False, **_ADAPTIVE),
     "yogi": partial(Yogi, **_ADAPTIVE),
 }

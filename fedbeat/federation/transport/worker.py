@@ -50,8 +50,7 @@ class Worker:
         population = self._workplace.population
         if isinstance(recipient, str):
             own = population.clients[recipient]
-            is_shared = call.is_test and not self._workplace.description.client_tests
-            samples = own.train, own.holdout, (is_shared and population.test) or own.test
+            samples = own.train, own.holdout, (call.is_test and population.test) or own.test
         else:
             assert population.test is not None
             shard = population.test[recipient * TEST_SHARD : (recipient + 1) * TEST_SHARD]

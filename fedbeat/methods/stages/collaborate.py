@@ -41,7 +41,7 @@ class Collaborate(Alone):
         clients = server.choose(self.plan.participation)
         order = torch.randperm(server.description.public_size, generator=server.random)
         rows = order[: self.alignment].int()
-        like = {"scores": torch.empty(len(rows), outputs_of(server.description))}
+        like = {self.consensus.scores: torch.empty(len(rows), outputs_of(server.description))}
         numbers = ["worth"] * (self.consensus.weights == "quality")
         mean = server.aggregate(
             self.score,
@@ -52,7 +52,7 @@ class Collaborate(Alone):
             average_by=self.weights,
         ).tensors
         if mean:
-            consensus = self.consensus.of_mean(mean["scores"])
+            consensus = self.consensus.of_mean(mean[self.consensus.scores])
             server.aggregate(self.learn, Message({"rows": rows, "consensus": consensus}), clients)
         server.log("clients_present", len(clients))
         return state
@@ -65,7 +65,7 @@ class Collaborate(Alone):
         logits = client.predict(own.network, self._aligned(client, message))
         worth = min(max(own.notes.get("quality", 1.0), 0.01), 1) ** QUALITY_POWER
         scalars = {"worth": worth} if self.consensus.weights == "quality" else {}
-        return Message({"scores": self.consensus.vote(logits)}, scalars)
+        return Message({self.consensus.scores: self.consensus.vote(logits)}, scalars)
 
     def learn(self, client: Client, message: Message) -> None:
         own, consensus = self.own(client), message.tensors["consensus"].cpu()
