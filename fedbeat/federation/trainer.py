@@ -61,7 +61,7 @@ class FederatedTrainer:
             coordinate's `median`, which a minority of clients cannot drag away.
         clip: Shorten each client's change of the weights to this Euclidean norm.
         server_optimizer: Pass the merged change through momentum, adam or yogi.
-        server_lr: Its learning rate. By default 1 for momentum, and 0.01 for the others.
+        server_lr: Its learning rate. By default 1 for momentum, and 0.05 for the others.
         compress: Send changes as fp16, as int8, or only the largest (topk), with error feedback.
         top_share: The share of a change that topk sends. By default 0.1.
         personal: Weights that stay with each client: `batch_norm`, `head`, or patterns of names.

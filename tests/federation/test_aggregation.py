@@ -80,8 +80,8 @@ def test_yogi_follows_its_formula():
     yogi, memory = ServerOptimizer("yogi", lr=1.0), {}
     steps = [yogi.on_server(torch.tensor([each]), memory).item() for each in (2.0, 0.1)]
     mean, power = 0.5 * 1.0 + 0.5 * 0.1, 0.04 - 0.01 * 0.1**2
-    second = mean / 0.75 / ((power / (1 - 0.99**2)) ** 0.5 + 0.005)
-    assert steps == pytest.approx([2 / 2.005, second], rel=1e-4)
+    second = mean / 0.75 / ((power / (1 - 0.99**2)) ** 0.5 + 0.04)
+    assert steps == pytest.approx([2 / 2.04, second], rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ class Yogi(Optimizer):
 
 
 # Chosen on MNIST. Longer steps, or the paper's β₁ of 0.9, made networks memorise wrong labels.
-_ADAPTIVE: dict[str, Any] = {"lr": 0.01, "betas": (0.5, 0.99), "eps": 0.005}
+_ADAPTIVE: dict[str, Any] = {"lr": 0.05, "betas": (0.5, 0.99), "eps": 0.04}
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "momentum": partial(SGD, lr=1.0, momentum=0.5, dampening=0.5, foreach=False),
     "adam": partial(Adam, foreach=False, **_ADAPTIVE),
