@@ -32,7 +32,7 @@ class Workload:
         """Put the clients' data and the test data where the loops will look for them."""
         from fedbeat.data.readers.dispatch import read
 
-        train, test = read(self.source), read(self.source, train=False)
+        train, test = read(self.source), read(self.source, part="test")
         offsets = np.resize(np.arange(-self.spread, self.spread + 1), self.clients)
         client = np.repeat(np.arange(self.clients), self.samples + offsets)
         rows, first = np.arange(len(client)) % len(train), slice(self.test_samples)

@@ -26,7 +26,7 @@ def sites(tmp_path):
     """Noisy digits held by four clients of unequal size, and a test file."""
     from fedbeat.data.readers.dispatch import read
 
-    train, test = read("digits"), read("digits", train=False)
+    train, test = read("digits"), read("digits", part="test")
     client = np.repeat(["north", "south", "east", "west"], [150, 90, 41, 9])
     np.savez(tmp_path / "sites.npz", x=train.x[:290], y=train.y[:290], client=client)
     np.savez(tmp_path / "test.npz", x=test.x, y=test.y)

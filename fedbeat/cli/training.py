@@ -7,12 +7,13 @@ from pathlib import Path
 from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment
 from fedbeat.cli.main import COMMANDS, STAGES
-from fedbeat.data.description.overview import overview
+from fedbeat.data.description.accounts import describe
+from fedbeat.data.description.oddities import announce_oddities
+from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.pipeline import load
 from fedbeat.errors import require
-from fedbeat.federation.job import describe
 from fedbeat.federation.trainer import new_run_dir
-from fedbeat.results.tables import print_figures, print_run
+from fedbeat.results.tables import print_figures, print_run, print_table
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -62,8 +63,14 @@ def _inspect(arguments: list[str]) -> None:
         description=f"{COMMANDS['inspect'][1]} It takes a path, or the flags of `fit`.",
     )
     seed, device = experiment.config.seed_everything, experiment.trainer.fabric.device
-    population = load(experiment.parts[1], seed, device=device)
-    print(overview(population, describe(population)))
+    population = load(
+        experiment.parts[1].as_begun_in(experiment.config.run_dir), seed, device=device
+    )
+    description = describe(population)
+    announce_oddities(population, description)
+    print(overview(population, description))
+    if columns := column_table(population.source):
+        print_table(["column", "type", "gaps", "values"], columns, is_prose=True)
 
 
 def stored_config(arguments: list[str]) -> list[str]:

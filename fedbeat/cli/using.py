@@ -11,7 +11,16 @@ from fedbeat.files import write_csv
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.results.run import Run
 
-READING = ("encoding", "decimal", "text_column", "image_column", "id_column", "client_column")
+READING = (
+    "encoding",
+    "decimal",
+    "text_column",
+    "image_column",
+    "id_column",
+    "client_column",
+    "sheet",
+    "date_order",
+)
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -23,7 +32,9 @@ def main(command: str, arguments: list[str]) -> None:
         parser.add_argument("--data.source", dest="source", help="The data, if it has moved.")
         parser.add_argument("--overwrite", action="store_true", help="Replace a reviewed file.")
     else:
-        parser.add_argument("--client", help="Whose network, where each client has its own.")
+        parser.add_argument(
+            "--client", help="Whose model, where each client has weights of its own."
+        )
     if command == "predict":
         parser.add_argument("--input", required=True, help="As --data.source, without labels.")
         for name in READING:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedbeat.comparing.trial import Trial
+from fedbeat.data.description.accounts import describe
 from fedbeat.data.pipeline import load
 from fedbeat.errors import UserError
-from fedbeat.federation.job import Job, describe
+from fedbeat.federation.job import Job
 from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.seeding import derive

@@ -9,7 +9,7 @@ from lightning import LightningDataModule
 from torch.utils.data import Dataset
 
 from fedbeat.blueprint import built
-from fedbeat.data.description import EDITION
+from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.text import Text
 from fedbeat.data.readers.layout import Layout
@@ -33,7 +33,7 @@ class FederatedData:
 
     Args:
         source: A named set (digits, cifar10, cifar100, svhn, mnist, fashion_mnist, emnist,
-            emnist_letters) or a path: a folder of images, a table (CSV, TSV, Excel, JSON Lines,
+            emnist_letters) or a path: a folder of images, a table (CSV, TSV, Excel, JSON,
             Parquet), an .npz, or a folder with a file for each client. In Python, also a Dataset
             or a LightningDataModule.
         test: Test data. A named set brings its own.
@@ -59,8 +59,8 @@ class FederatedData:
         public_labels: Whether the public data's labels are used.
         shared_classes: Whether a public class is the private class of the same name. By default
             it is, if both have exactly the same names.
-        drop_duplicates: Keep only the first of equal texts. By default this is done where a share
-            for testing is cut from texts that have no user, lest a test text be trained on.
+        drop_duplicates: Keep only the first of equal samples. By default this is done where a share
+            for testing is cut from texts that have no user.
         augment: Augmentation of training images.
         text: Cleaning and tokenising.
         availability: When simulated clients miss rounds.
@@ -80,6 +80,12 @@ class FederatedData:
         corrections: An audit file with your verdicts in the column `corrected`.
         edition: With 1, data is read, held out and scored as in fedbeat 0.1. By default it is the
             newest edition, or the one that a stored run began with.
+        group_column: A column such as `patient_id`. Rows with one value in it are held out together
+            or not at all.
+        sheet: The worksheet of an Excel file that holds the data.
+        header: With false, a table has no header. Its columns are then named 1, 2 and so on, and
+            the last is the label unless `label_column` names another.
+        date_order: day_first or month_first, where dates such as 03/04/2024 leave that open.
     """
 
     source: Place
@@ -118,6 +124,10 @@ class FederatedData:
     finetune: bool = False
     corrections: str | Path | None = None
     edition: int | None = None
+    group_column: str | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    date_order: Literal["day_first", "month_first"] | None = None
 
     def __post_init__(self) -> None:
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
@@ -130,6 +140,10 @@ class FederatedData:
             "Give either data.public or data.public_share, not both.",
         )
         require(self.decimal in (None, ".", ","), "data.decimal is a point or a comma.")
+        require(
+            self.date_order in (None, "day_first", "month_first"),
+            "data.date_order is day_first or month_first.",
+        )
         require(self.encoder or not self.finetune, "data.finetune needs --data.encoder.")
         if self.edition is not None:
             require_between("data.edition", self.edition, 1, EDITION)
@@ -162,6 +176,7 @@ class FederatedData:
         keys = getattr(self.noise, "key", [])
         read = [
             "user",
+            self.group_column or "user",
             getattr(self.split, "field", "user"),
             *([keys] if isinstance(keys, str) else keys),
         ]

@@ -10,7 +10,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fedbeat.data.description import EDITION, Description
+from fedbeat.data.description import Description
+from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.batches import Inputs
 from fedbeat.data.inputs.feature_cache import Encoder
@@ -62,6 +63,7 @@ class Population:
     encoder: Encoder | None = None
     dropped: Sequence[int] = ()  # By corrections.
     edition: int = EDITION
+    test_source: Source | None = None  # If the test data is a table of its own.
 
     @property
     def parts(self) -> list[Samples]:
@@ -84,7 +86,9 @@ class Population:
         agreed, columns = self._relabelled(tuple(description.classes)), description.columns
         if not columns:
             return agreed
-        return agreed.with_inputs(lambda own, _: cast(Records, own).laid_out_as(columns))
+        return agreed.with_inputs(
+            lambda own, _: cast(Records, own).laid_out_as(columns, description.edition)
+        )
 
     def _relabelled(self, classes: tuple[str, ...]) -> "Population":
         if classes == self.classes:

@@ -8,15 +8,18 @@ from itertools import islice
 from unicodedata import normalize
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from fedbeat.data.inputs.batches import Fetched
 from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.inputs.tabular import Records
+from fedbeat.data.inputs.text import CELL_END
 from fedbeat.errors import require
 
 MAX_TEXT_LENGTH = 1_000_000
 SHOWN = 10
+FRACTION = re.compile(r"-?\d*[.,]\d+")
 WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
 
@@ -34,6 +37,8 @@ class Source:
         keys: The columns by which a user knows a row again: `file`, and the id column.
         notices: What was left out or looks wrong, for the user.
         locate: Says where a row is in the user's files.
+        roles: For each column of a table that is no feature, the rest of a sentence about it.
+        beside_text: The columns whose cells stand before each text.
     """
 
     name: str
@@ -44,6 +49,8 @@ class Source:
     keys: Mapping[str, np.ndarray] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     locate: Callable[[int], str] | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)
+    beside_text: Records | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -53,9 +60,18 @@ class Source:
         return isinstance(self.x, np.ndarray) and self.x.dtype == object
 
     @property
+    def is_table(self) -> bool:
+        return bool(self.roles) or isinstance(self.x, Records)
+
+    @property
     def texts(self) -> np.ndarray:
         assert isinstance(self.x, np.ndarray) and self.is_text
         return self.x
+
+    @property
+    def records(self) -> Records | None:
+        """A table's features, on their own or beside its texts."""
+        return self.x if isinstance(self.x, Records) else self.beside_text
 
     @property
     def y(self) -> np.ndarray:
@@ -63,7 +79,9 @@ class Source:
         require(
             self.labels is not None,
             f"{self.name} has no labels. A table needs a column `label` or --data.label_column, "
-            "images a folder for each class, and an .npz an array `y`.",
+            "images a folder for each class, and an .npz an array `y`."
+            + " If its first row is no header, give --data.header false."
+            * self.is_table,
         )
         assert self.labels is not None
         return self.labels
@@ -93,10 +111,10 @@ class Source:
         x = self.x
         assert not isinstance(x, Pictures)
         if isinstance(x, Records):
-            return x.written(row)
+            return ", ".join(x.cells(row))
         sample = x.fetch(row) if isinstance(x, Fetched) else x[row]
         if isinstance(sample, str) or sample.ndim != 3:
-            return str(sample)
+            return str(sample).replace(CELL_END, "; ")
         if sample.dtype != np.uint8:
             sample = (255 * (sample - sample.min()) / (np.ptp(sample) or 1)).astype(np.uint8)
         return Image.fromarray(sample[..., :3] if sample.shape[2] >= 3 else sample[..., 0])
@@ -120,6 +138,11 @@ class Source:
         """Take the labels from cells as they were written. A row with an empty one is left out."""
         labels, names = encode(cells)
         source = replace(self, labels=labels, classes=names)
+        if any(FRACTION.fullmatch(name) for name in names):
+            spellings = np.unique(cells.astype(str), return_index=True)[1]
+            merged = spellings[np.bincount(labels[spellings])[labels[spellings]] > 1]
+            finding = "Spellings such as 250 and 250.0 are one class, though others have fractions"
+            source = source.noting(finding, np.sort(merged))
         if "" not in names:
             return source
         source = source.without("no label", np.flatnonzero(labels == names.index("")))
@@ -134,7 +157,11 @@ def listed(items: Iterable[str], count: int) -> str:
 
 def encode(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Number the distinct values: numbers by size, so that 1 and 1.0 are one, then other text."""
-    distinct, codes = np.unique(values, return_inverse=True)
+    if values.dtype == object:  # Sorting Python's strings takes ten times as long.
+        encoded = pa.array(values, pa.large_string()).dictionary_encode()
+        distinct, codes = encoded.dictionary.to_numpy(False), encoded.indices.to_numpy()
+    else:
+        distinct, codes = np.unique(values, return_inverse=True)
     names = [name_of(value) for value in distinct.tolist()]
     ordered = sorted(set(names), key=natural_order)
     position = {name: index for index, name in enumerate(ordered)}
@@ -145,8 +172,12 @@ def look_alikes(names: Sequence[str]) -> list[list[str]]:
     """Groups of names that differ only in case, in the form of their letters or by a full stop."""
     groups = defaultdict(list)
     for name in names:
-        groups[normalize("NFKC", name).casefold().rstrip(".")].append(name)
+        groups[likeness(name)].append(name)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def likeness(name: str) -> str:
+    return normalize("NFKC", name).casefold().rstrip(".")
 
 
 def natural_order(name: str) -> tuple[bool, int, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint, Buildable
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import agree, describe_own, describe_shared
+from fedbeat.data.description.accounts import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.federation.stage import Method, Stage
@@ -48,11 +48,6 @@ class Job:
             "description": plain(self.description),
             **self.population.profile(),
         }
-
-
-def describe(population: Population) -> Description:
-    accounts = {name: describe_own(population, name) for name in population.clients}
-    return agree(accounts, describe_shared(population))
 
 
 def config_of(

@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.blueprint import Buildable, built
 from fedbeat.data.description import Description
+from fedbeat.data.description.oddities import announce_new_values, announce_oddities
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
@@ -154,6 +155,7 @@ class FederatedTrainer:
         todo = _to_run(folder, stage, taken)
         with locked(path):
             require_same_run(folder)
+            announce_oddities(job.population, job.description)
             if self.progress:
                 print(overview(job.population, job.description), flush=True)
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
@@ -196,6 +198,8 @@ class FederatedTrainer:
         if not self.devices.is_first:
             follow(self, job)
             return Metrics()
+        if population.test_source is not None:
+            announce_new_values(population.test_source, described)
         folder = RunFolder(run.path, job.config, {}, job.stages)
         for name in finished:
             verify(run.path / name)

@@ -1,6 +1,7 @@
 """Ranking each client's labels by the probability that they are wrong."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from fedbeat.data.description.oddities import client_oddities
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
@@ -37,7 +39,8 @@ class Audit:
     Args:
         rows: For each sample, its `row` in the source, its `client`, its `label`, the `suggested`
             one, the `score`, and its file or id if it has one.
-        noise_rates: Each client's estimated share of wrong labels: its mean score.
+        noise_rates: Each client's estimated share of wrong labels: its mean score. It is NaN
+            for a client whose columns are too far from the others' for the model to judge.
     """
 
     rows: list[dict[str, Any]] = field(repr=False)
@@ -79,6 +82,7 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
     """
     trained = Trained.of(run)
     data = data or FederatedData.from_plain(trained.run.config["data"])
+    data = data.as_begun_in(trained.run.path)
     require(
         is_at_hand(data.source) or str(data.source).startswith("<"),  # `load` explains that one.
         f"The run's data is not at {data.source}. Say where it is now with --data.source.",
@@ -92,9 +96,14 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
     if population.fingerprint["data.source"] != trained.run.data["fingerprint"]["data.source"]:
         log.warning("The data is no longer quite that which the run was trained on.")
     rows, rates = [], {}
+    oddities = client_oddities(population, trained.description)
+    spoilt = {each.client: each.text for each in oddities if each.spoils_predictions}
     for client, own in _scored(trained, population):
+        if client in spoilt:
+            log.warning("%s Until that is mended, its labels are not judged.", spoilt[client])
+            own = [{**row, "suggested": row["label"], "score": 0.0} for row in own]
         rows += own
-        rates[client] = fmean(row["score"] for row in own)
+        rates[client] = math.nan if client in spoilt else fmean(row["score"] for row in own)
     ranked = sorted(rows, key=lambda row: (-row["score"], row["row"]))
     return Audit(ranked, rates, population, trained.run)
 

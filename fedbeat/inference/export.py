@@ -122,7 +122,8 @@ def _example(described: Description, size: int, length: int) -> Tensor:
         tokens = torch.randint(1, described.tokenizer.size, (size, length), generator=random)
         tokens[1:, 2:] = PADDING
         return tokens
-    channels, *sides = described.encoder.shape if described.encoder else described.shape
+    shape = [len(described.mean)] if described.columns else (described.encoder or described).shape
+    channels, *sides = shape
     if described.has_bytes:
         return torch.randint(256, (size, *sides, channels), generator=random, dtype=torch.uint8)
     values = torch.randn(size, *sides, channels, generator=random)
@@ -147,17 +148,31 @@ def _about(described: Description) -> dict[str, Any]:
         "classes": list(described.classes),
         "input": {"name": "input", "dtype": str(example.numpy().dtype), "shape": shape},
         "output": {"name": "probabilities", "shape": ["batch", described.num_classes]},
-        "preprocessing": _preprocessing(described, example.ndim == 4),
+        "preprocessing": _preprocessing(described, example.ndim == 4) | _beside_text(described),
     }
+
+
+def _beside_text(described: Description) -> dict[str, Any]:
+    if not described.beside_text:
+        return {}
+    steps = (
+        "Before the text, write each of these columns that is not missing as `name: value`, and "
+        "end it with U+FDD0, or with `; ` for a pretrained tokenizer. Write numbers as `%g` does, "
+        "with a space before a unit, dates as ISO 8601, and yes or no. `fedbeat.Text.words` makes "
+        "one word of each, or three of a number or a date."
+    )
+    return {"beside_text": {"steps": steps, "columns": plain(described.beside_text)}}
 
 
 def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
     if (tokenizer := described.tokenizer) is None:
         if described.columns:
             return {
-                "steps": "The columns in this order. A number takes one slot, unscaled, and NaN if "
-                "it is missing. A category takes a slot for each of `categories`: 1 in its own and "
-                "0 in the others, or 0 in all if it is missing or not listed.",
+                "steps": "The columns in this order. A number takes one slot: its value minus its "
+                "`origin`, unscaled, and NaN if it is missing. An amount is its number, yes is 1 "
+                "and no is 0, a date is days since 1970, and a time is hours. A category takes a "
+                "slot for each of `categories`: 1 in its own and 0 in the others, or 0 in all if "
+                "it is missing or not listed.",
                 "columns": plain(described.columns),
             }
         if is_image and described.has_bytes:

@@ -42,11 +42,8 @@ class Predictor:
         self.classes = list(trained.description.classes)
         data = trained.run.config["data"]
         self._root = data["root"]
-        self._layout = replace(
-            Layout.of({**data, "features": None}, is_private=False, is_new_input=True),
-            expected=trained.description.columns,
-            **options,
-        )
+        layout = Layout.of({**data, "features": None}, is_new_input=True)
+        self._layout = replace(trained.description.layout_like(layout), **options)
         if not trained.is_personal:
             self._network(None)
 

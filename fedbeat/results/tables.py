@@ -1,5 +1,6 @@
 """Short tables for the terminal."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,11 +25,14 @@ SHOWN = (
 )
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], is_prose: bool = False
+) -> None:
     """Print cells as they are: a name from the user's data is never read as markup."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for position, heading in enumerate(header):
-        table.add_column(Text(heading), justify="right" if position else "left", overflow="fold")
+        is_figure = position and not is_prose
+        table.add_column(Text(heading), justify="right" if is_figure else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
     Console().print(table)
@@ -81,7 +85,8 @@ def _print_classes(run: Run) -> None:
 
 
 def print_noise_rates(rates: Mapping[str, float]) -> None:
-    noisiest = sorted(rates.items(), key=lambda each: -each[1])[:MOST_CLIENTS_SHOWN]
+    judged = (each for each in rates.items() if not math.isnan(each[1]))
+    noisiest = sorted(judged, key=lambda each: -each[1])[:MOST_CLIENTS_SHOWN]
     print_table(["client", "estimated noise rate"], ([n, f"{r:.1%}"] for n, r in noisiest))
 
 

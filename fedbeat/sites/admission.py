@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,18 @@ import torch
 
 from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import agree
+from fedbeat.data.description.columns import Recount
 from fedbeat.data.options import FederatedData
-from fedbeat.data.source import natural_order
+from fedbeat.data.source import SHOWN, natural_order
 from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
 from fedbeat.files import write_json
 from fedbeat.results.run import FORMAT_VERSION, read_stamped
 from fedbeat.settings import plain
 from fedbeat.sites.link import Refused, Silence, in_thread
-from fedbeat.sites.roster import Member, Roster, ask, dismiss
+from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
 from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes
+from fedbeat.sums import added
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +77,7 @@ class Admission:
             name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
             for name, member in members.items()
         }
-        description = plain(_agreed(replies))
+        description = plain(_agreed(replies, partial(self._recount, members)))
         self.record = {
             "id": uuid.uuid4().hex,
             "description": description,
@@ -136,7 +138,14 @@ class Admission:
     def _brief(self, member: Member) -> None:
         terms = {name: self._config[name] for name in ("method", "network", "trainer")}
         terms |= {name: self.record[name] for name in ("id", "description")}
-        ask(member.node, "brief", Message(scalars=terms))
+        oddities = ask(member.node, "brief", Message(scalars=terms)).scalars.get("oddities")
+        for text in oddities[:SHOWN] if isinstance(oddities, list) else ():
+            log.warning("Site %s says: %s", member.name, printable(text))
+
+    def _recount(self, members: Mapping[str, Member], origins: Mapping[str, float]) -> Any:
+        message = Message(scalars={"origins": origins})
+        replies = self._of_all(members, lambda member: ask(member.node, "recount", message))
+        return reduce(added, (reply.scalars["counts"] for reply in replies.values()))
 
     def _of_all(
         self, members: Mapping[str, Member], step: Callable[[Member], Any]
@@ -152,17 +161,19 @@ class Admission:
         return {name: future.result() for name, future in futures.items()}
 
 
-def _agreed(replies: Mapping[str, Mapping[str, Any]]) -> Description:
+def _agreed(replies: Mapping[str, Mapping[str, Any]], recount: Recount) -> Description:
     accounts = {name: {**own["account"], **own["shared"]} for name, own in replies.items()}
     shared = next(iter(replies.values()))["shared"]
     try:
         return replace(
-            agree(accounts, shared, also=[key for key in shared if key != "public_moments"]),
+            agree(
+                accounts, shared, recount, also=[key for key in shared if key != "public_moments"]
+            ),
             has_truth=False,
         )
     except UserError:
         raise
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise UserError(f"The sites' accounts of their data cannot be read: {error!r}") from error
 
 
@@ -170,11 +181,12 @@ def _is_sound(reply: Mapping[str, Any]) -> bool:
     account = reply.get("account")
     if not (
         isinstance(account, dict)
+        and isinstance(account.get("sums"), dict)
         and isinstance(reply.get("shared"), dict)
         and "fingerprint" in reply
     ):
         return False
-    counts = [account.get(name) for name in ("count", "held_out", "tested")]
+    counts = [account.get("count"), *map(account["sums"].get, ("held_out", "tested"))]
     try:
         json.dumps(reply, allow_nan=False)
     except ValueError:

@@ -7,12 +7,12 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import describe_own, describe_shared
+from fedbeat.data.description.accounts import describe_own, describe_shared, recount_own
+from fedbeat.data.description.oddities import announce_oddities
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
-from fedbeat.data.pipeline import load
+from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
-from fedbeat.data.readers.dispatch import read
 from fedbeat.data.source import encode, listed
 from fedbeat.errors import UserError, require
 from fedbeat.federation.job import Job, config_of
@@ -42,7 +42,7 @@ Build = Callable[[Mapping[str, Any], Mapping[str, Any] | None], tuple[Method, Bl
 
 def introduce(data: FederatedData, name: str | None) -> tuple[str, list[str]]:
     """The site's name and classes. A mistake in its data shows here, before it connects."""
-    source = read(data.source, data.root, data.layout)
+    source = read_labelled(data)
     require(source.y.max() >= 0, f"No row of {source.name} has a label.")
     if not name:
         names = encode(source.fields["client"])[1] if "client" in source.fields else ()
@@ -86,10 +86,14 @@ class Site:
 
     def answer(self, message: Message) -> Message:
         verb = message.scalars.get("verb")
-        steps = {"hello": self._hello, "describe": self._describe, "brief": self._brief}
-        steps["dismiss"] = self._dismiss
+        steps: dict[str, Callable[[Message], Message | None]] = {
+            **{"hello": self._hello, "describe": self._describe, "recount": self._recount},
+            **{"brief": self._brief, "dismiss": self._dismiss},
+        }
         with_job = {"task": self._task, "result": self._result, "finish": self._finish}
-        if (verb in with_job and self._worker is None) or (verb == "brief" and not self._loaded):
+        if (verb in with_job and self._worker is None) or (
+            verb in ("recount", "brief") and not self._loaded
+        ):
             return Message(scalars={"mistake": f"It was asked for {verb} out of turn."})
         try:
             return {**steps, **with_job}[str(verb)](message) or Message()
@@ -140,7 +144,12 @@ class Site:
         fingerprint = population.fingerprint["data.source"]
         return Message(scalars={"account": account, "shared": shared, "fingerprint": fingerprint})
 
-    def _brief(self, message: Message) -> None:
+    def _recount(self, message: Message) -> Message:
+        assert self._loaded is not None
+        counts = recount_own(self._loaded[2], self._folder.name, message.scalars["origins"])
+        return Message(scalars={"counts": counts})
+
+    def _brief(self, message: Message) -> Message:
         terms = message.scalars
         assert self._loaded is not None
         data, seed, population = self._loaded
@@ -154,9 +163,11 @@ class Site:
         stages = method.stages(description, network)
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
+        oddities = announce_oddities(job.population, description) if self._job is None else []
         if self._job is None:
             log.info("%s", overview(job.population, description))
         self._job, self._worker = job, launch(trainer, job, self._folder.path)[0]
+        return Message(scalars={"oddities": [each.text for each in oddities]})
 
     def _chosen(self, method: Any, network: Any) -> tuple[Method, Blueprint | None]:
         """The coordinator's choice, but for a network that never leaves this site."""

@@ -10,7 +10,7 @@ import yaml
 from torch import Tensor
 
 from fedbeat import checkpoints
-from fedbeat.data.readers.dispatch import DATA_FILE
+from fedbeat.data.readers.files import DATA_FILE, LOOSE_FILE
 from fedbeat.errors import require
 from fedbeat.federation.client.private import PrivateState
 from fedbeat.federation.job import Job
@@ -65,7 +65,7 @@ class SiteFolder:
 
     def keep_public(self, name: str, content: Tensor) -> Path:
         """Store the coordinator's file of public data. Only its format is taken from its name."""
-        format = DATA_FILE.fullmatch(str(name))
+        format = DATA_FILE.fullmatch(str(name)) or LOOSE_FILE.fullmatch(str(name))
         require(format, f"The coordinator's public data, {name!r}, is of no known format.")
         path = self.path / f"public-data.{format[1].lower() if format else ''}"
         with whole(path) as file:

@@ -3,10 +3,9 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.data.description.accounts import agree, describe_own, describe_shared
+from fedbeat.data.description.accounts import agree, describe, describe_own, describe_shared
 from fedbeat.data.pipeline import load
 from fedbeat.data.readers.dispatch import read
-from fedbeat.federation.job import describe
 from tests.published import images, write_sentiment140
 
 

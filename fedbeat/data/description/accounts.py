@@ -3,39 +3,72 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import sqrt
+from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 
-from fedbeat.data.description.agreed import Description, moments, pooled_moments
-from fedbeat.data.inputs.tabular import Column, Records, agreed_columns
+from fedbeat.data.description.agreed import Description, moments
+from fedbeat.data.description.columns import (
+    Recount,
+    agreed_columns,
+    describe_columns,
+    recount_columns,
+    scaled_by_moments,
+    scaled_by_quantiles,
+)
+from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError
 from fedbeat.settings import plain
+from fedbeat.sums import added
+
+
+def describe(population: Population) -> Description:
+    """The whole exchange in a simulation."""
+
+    def recount(origins: Mapping[str, float]) -> Any:
+        return reduce(added, (recount_own(population, c, origins) for c in population.clients))
+
+    accounts = {name: describe_own(population, name) for name in population.clients}
+    return agree(accounts, describe_shared(population), recount)
 
 
 def describe_own(population: Population, client: str) -> dict[str, Any]:
-    """A client's account. With public data to take the scaling from, it gives no statistics."""
-    holdings = population.clients[client]
-    inputs, account = holdings.train.inputs, dict[str, Any]()
-    raw = getattr(inputs, "raw", inputs)
+    """A client's account: facts that all must share, its size, and `sums` to be added up.
+
+    With public data to take the scaling from, it gives no statistics.
+    """
+    holdings, records = population.clients[client], population.source.records
+    inputs, rows = holdings.train.inputs, holdings.train.rows
+    sums: dict[str, Any] = {"held_out": len(holdings.holdout), "tested": len(holdings.test)}
+    account: dict[str, Any] = {"shape": list(inputs.shape)}
     if isinstance(inputs, Records):
-        account = {"shape": None, "columns": inputs.account(holdings.train.rows)}
+        told = describe_columns(inputs, rows.numpy(), population.edition)
+        sums["counts"] = told.pop("counts")
+        account = {"shape": None, **told}
     elif not _is_finetuned(population) and not _scales_by_public(population):
-        account["moments"] = moments(holdings.train)
+        mean, variance = map(np.array, moments(holdings.train))
+        sums["powers"] = (len(rows) * np.stack([mean, variance + mean**2])).tolist()
+    if records and not isinstance(inputs, Records):
+        account["types"] = describe_columns(records, rows.numpy(), population.edition)["types"]
     return {
         "kind": inputs.kind,
-        "shape": list(inputs.shape),
-        "has_bytes": raw.take(holdings.train.rows[:1]).dtype == torch.uint8,
+        "has_bytes": getattr(inputs, "raw", inputs).take(rows[:1]).dtype == torch.uint8,
         "classes": list(population.classes),
-        "count": len(holdings.train),
-        "held_out": len(holdings.holdout),
-        "tested": len(holdings.test),
+        "count": len(rows),
         "has_truth": population.truth is not None,
+        "sums": sums,
         **account,
     }
+
+
+def recount_own(population: Population, client: str, origins: Mapping[str, float]) -> Any:
+    assert population.source.records is not None
+    rows = population.clients[client].train.rows.numpy()
+    return recount_columns(population.source.records, rows, origins)
 
 
 def describe_shared(population: Population, anywhere: bool = False) -> dict[str, Any]:
@@ -61,37 +94,60 @@ def describe_shared(population: Population, anywhere: bool = False) -> dict[str,
 
 
 def agree(
-    accounts: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any], also: Sequence[str] = ()
+    accounts: Mapping[str, Mapping[str, Any]],
+    shared: Mapping[str, Any],
+    recount: Recount,
+    also: Sequence[str] = (),
 ) -> Description:
     """Put the accounts together. They must be equal in kind, shape, classes and `also`."""
     for key in ("kind", "shape", "has_bytes", "classes", *also):
         _require_equal(key, {client: account[key] for client, account in accounts.items()})
     own = list(accounts.values())
-    first, columns = own[0], list[Column]()
-    if "columns" in first:
-        columns = agreed_columns({client: each["columns"] for client, each in accounts.items()})
-        mean, variance = _column_moments(columns, [each["columns"] for each in own])
-    elif shared["public_moments"]:
-        mean, variance = shared["public_moments"]
-    elif "moments" in first:
-        mean, variance = pooled_moments([(each["count"], *each["moments"]) for each in own])
-    else:  # A fine-tuned encoder scales images itself, from between 0 and 1.
-        mean, variance = ([0.0], [255.0**2]) if first["shape"] else ([], [])
+    first, size = own[0], sum(each["count"] for each in own)
+    total = reduce(added, (each["sums"] for each in own))
+    types = {client: each.get("types", {}) for client, each in accounts.items()}
+    columns = agreed_columns(types, total.get("counts", {}))
+    if first["shape"] is not None:
+        mean, deviation = _scaling(first, shared, total, size)
+        inputs = {"shape": first["shape"], "columns": [], "beside_text": plain(columns)}
+    else:
+        if shared["edition"] == 1:
+            scaled = scaled_by_moments(columns, [each["moments"] for each in own])
+        else:
+            scaled = scaled_by_quantiles(columns, total["counts"], size, recount)
+        slots = [each for each in scaled for _ in range(each.column.width)]
+        mean, deviation = [each.centre for each in slots], [each.spread for each in slots]
+        width = len(slots) + sum(each.column.has_gaps for each in scaled)
+        inputs = {"shape": [width], "columns": plain([each.column for each in scaled])}
     return Description.from_plain(
         {
             **{key: first[key] for key in ("kind", "classes", "has_bytes")},
             **{key: shared[key] for key in ("public_size", "public_labelled", "public_classes")},
-            "shape": [len(mean)] if columns else first["shape"],
+            **{key: shared[key] for key in ("tokenizer", "encoder", "edition")},
+            **inputs,
             "sizes": {client: each["count"] for client, each in accounts.items()},
-            "held_out": sum(each["held_out"] for each in own),
-            "client_tests": any(each["tested"] for each in own),
+            "held_out": total["held_out"],
+            "client_tests": total["tested"] > 0,
             "has_truth": all(each["has_truth"] for each in own),
             "mean": mean,
-            "deviation": [sqrt(each) if each > 1e-20 else 1.0 for each in variance],
-            "columns": plain(columns),
-            **{key: shared[key] for key in ("tokenizer", "encoder", "edition")},
+            "deviation": deviation,
         }
     )
+
+
+def _scaling(
+    account: Mapping[str, Any], shared: Mapping[str, Any], total: Mapping[str, Any], size: int
+) -> tuple[list[float], list[float]]:
+    """The mean and the deviation of each channel or feature, for inputs other than tables."""
+    if shared["public_moments"]:
+        mean, variance = map(np.array, shared["public_moments"])
+    elif "powers" in total:
+        mean, square = np.array(total["powers"]) / size
+        variance = square - mean**2
+    else:  # A fine-tuned encoder scales images itself, from between 0 and 1.
+        return ([0.0], [255.0]) if account["shape"] else ([], [])
+    is_constant = variance <= 1e-20 + 1e-14 * mean**2  # The second is the sums' rounding.
+    return mean.tolist(), np.sqrt(np.where(is_constant, 1, variance)).tolist()
 
 
 def _require_equal(key: str, values: Mapping[str, Any]) -> None:
@@ -117,18 +173,3 @@ def _scales_by_public(population: Population) -> bool:
 
 def _is_finetuned(population: Population) -> bool:
     return population.encoder is not None and not population.encoder.digest
-
-
-def _column_moments(
-    columns: Sequence[Column], tables: Sequence[Mapping[str, Any]]
-) -> tuple[list[float], list[float]]:
-    """For each slot. Those of categories stay 0 or 1."""
-    means, variances = [], []
-    for column in columns:
-        mean, variance = [0.0] * column.width, [1.0] * column.width
-        if column.categories is None:
-            own = (table[column.name] for table in tables)
-            mean, variance = pooled_moments([(count, [m], [v]) for count, m, v in own])
-        means += mean
-        variances += variance
-    return means, variances

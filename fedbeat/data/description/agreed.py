@@ -3,21 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.batches import Kind
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.inputs.text import Text, Tokenizer
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.samples import Samples
 from fedbeat.encoders import located
 from fedbeat.moving import moved
 
-# Raised when data comes to be read, held out or scored in another way. Stored runs keep theirs.
-EDITION = 2
+# Within about so many spreads of its centre, a table's number reaches the network as it is.
+LINEAR_RANGE = 2.0
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Description:
         held_out: The number of samples that all clients hold out together.
         client_tests: Whether clients have test samples of their own.
         has_truth: Whether this is a simulation that knows the true labels.
-        mean: The mean of each channel or feature, unscaled.
-        deviation: Their standard deviation.
+        mean: The mean of each channel or feature, unscaled. For a table's numbers, the median.
+        deviation: Their standard deviation or, for a table, a like measure from quantiles.
         public_size: The number of public samples.
         public_labelled: Whether they have labels.
         public_classes: Classes that only the public data has. Their outputs follow the others.
@@ -42,6 +45,7 @@ class Description:
         columns: For a table, its features, in the order of their slots.
         encoder: The pretrained model, if any. If it is frozen, the inputs are its vectors.
         edition: See `FederatedData`.
+        beside_text: The columns of a table that are read with its texts.
     """
 
     kind: Kind
@@ -61,10 +65,14 @@ class Description:
     columns: Sequence[Column] = ()
     encoder: Encoder | None = None
     edition: int = EDITION
+    beside_text: Sequence[Column] = ()
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "Description":
-        parts: dict[str, Any] = {"columns": [Column(**each) for each in content["columns"]]}
+        parts: dict[str, Any] = {
+            key: [Column(**each) for each in content.get(key, ())]
+            for key in ("columns", "beside_text")
+        }
         if own := content["tokenizer"]:
             words = own["vocabulary"] and tuple(own["vocabulary"])
             parts["tokenizer"] = Tokenizer(Text(**own["text"]), words, own["pretrained"])
@@ -84,6 +92,21 @@ class Description:
     def num_classes(self) -> int:
         return len(self.classes)
 
+    @property
+    def scales(self) -> list[tuple[Column, float, float]]:
+        """Each of a table's columns, with its centre and its spread."""
+        starts = accumulate((column.width for column in self.columns), initial=0)
+        mean, deviation = [*self.mean, 0], [*self.deviation, 1]  # The last column may have no slot.
+        return [
+            (c, c.origin + mean[at], deviation[at])
+            for c, at in zip(self.columns, starts, strict=False)
+        ]
+
+    def layout_like(self, layout: Layout) -> Layout:
+        """How to read other data so that it has these columns."""
+        is_text = self.tokenizer is not None
+        return layout.expecting(self.beside_text if is_text else self.columns, is_text)
+
     def prepare(self, raw: Tensor) -> Tensor:
         """Turn a batch as `Inputs.take` gives it into what a network takes."""
         if self.kind == "text":
@@ -91,9 +114,27 @@ class Description:
         mean, deviation = moved(self._scaling, raw.device)
         if self.kind == "vector":
             scaled = (raw - mean) / deviation
-            return torch.where(scaled.isnan(), 0, scaled) if self.columns else scaled
+            return self._for_table(scaled) if self.columns else scaled
         images = raw.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         return (images - mean[:, None, None]).div_(deviation[:, None, None])
+
+    def _for_table(self, scaled: Tensor) -> Tensor:
+        """A gap counts as the centre, and is flagged. Far values grow as their logarithm."""
+        gaps = scaled.isnan()
+        scaled = torch.where(gaps, 0, scaled)
+        if self.edition == 1:
+            return scaled
+        tamed = LINEAR_RANGE * torch.asinh(scaled.clamp(-1e9, 1e9) / LINEAR_RANGE)
+        if not len(self._flagged):
+            return tamed
+        return torch.cat(
+            [tamed, gaps.float().index_select(1, moved(self._flagged, gaps.device))], 1
+        )
+
+    @cached_property
+    def _flagged(self) -> Tensor:
+        slots = [column.has_gaps for column in self.columns for _ in range(column.width)]
+        return torch.tensor([at for at, has_gaps in enumerate(slots) if has_gaps], dtype=torch.long)
 
     @cached_property
     def _scaling(self) -> Tensor:

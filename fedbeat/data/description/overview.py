@@ -1,8 +1,15 @@
 """What was understood of the data, in a few lines."""
 
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
 from fedbeat.data.description.agreed import Description
+from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
-from fedbeat.data.source import listed
+from fedbeat.data.source import Source, listed
 
 
 def overview(population: Population, description: Description) -> str:
@@ -29,6 +36,30 @@ def overview(population: Population, description: Description) -> str:
     return "\n".join(f"{title:<8} {text}" for title, text in lines.items())
 
 
+def column_table(source: Source) -> list[list[str]]:
+    """For every column of a table: its name, its type, its gaps, and its range or its role."""
+    found = defaultdict(list)
+    for column in source.records.columns if source.records else ():
+        found[re.sub(r"\[\d+\]$", "", column.name)].append(column)  # A list is shown as one.
+    rows = []
+    for name, (column, *more) in found.items():
+        assert source.records is not None
+        values = np.concatenate([source.records.column(c.name)[1] for c in (column, *more)])
+        known = values[~np.isnan(values)]
+        if names := column.categories:
+            extent = f"{len(names):,}: {listed(names, len(names))}"
+        else:
+            extent = " to ".join(column.written(f(known)) for f in (np.min, np.max) if len(known))
+        kind = f"{1 + len(more)} numbers" if more else column.kind
+        rows.append([name, kind, f"{len(values) - len(known):,}", extent])
+    return rows + [[name, "", "", role] for name, role in source.roles.items()]
+
+
+def _by_type(columns: Sequence[Column]) -> str:
+    counts = Counter(column.kind for column in columns)
+    return "columns of the types " + ", ".join(f"{kind} ({n:,})" for kind, n in counts.items())
+
+
 def _counted(counts: dict[str, int]) -> str:
     return f"{len(counts):,}: " + listed((f"{n} ({c:,})" for n, c in counts.items()), len(counts))
 
@@ -36,18 +67,14 @@ def _counted(counts: dict[str, int]) -> str:
 def _input(description: Description) -> str:
     encoder = description.encoder
     if description.columns:
-        groups = {
-            "numbers": [each.name for each in description.columns if each.categories is None],
-            "categories": [
-                each.name for each in description.columns if each.categories is not None
-            ],
-        }
-        return "; ".join(f"{kind}: {listed(own, len(own))}" for kind, own in groups.items() if own)
+        return _by_type(description.columns)
     shape = encoder.shape if encoder else description.shape
     if len(shape) == 3:
         kind = f"images of {shape[2]}×{shape[1]} pixels, {'grey' if shape[0] == 1 else 'colour'}"
     else:
         kind = f"vectors of {shape[0]:,} numbers" if shape else "texts"
+    if description.beside_text:
+        kind += f" and {_by_type(description.beside_text)}"
     if encoder is None:
         return kind
     return f"{kind}, through {encoder.name} ({'frozen' if encoder.digest else 'fine-tuned'})"

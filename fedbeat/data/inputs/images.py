@@ -1,10 +1,12 @@
 """Images that are still encoded, and how they become pixels of one size."""
 
 import io
+import math
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +26,10 @@ WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
 # Below this many bytes an image, threads cost more than they save.
 WORTH_A_THREAD = 20_000
+# Decoding takes up to 20 bytes a pixel, so larger images take turns.
+THREADS, MOST_PIXELS_IN_A_THREAD = 8, 4_000_000
+MOST_PIXELS_THINNED = 16_000_000
+_ONE_LARGE_IMAGE = threading.Lock()
 
 Shape = tuple[int, ...]  # Channels, height and width.
 
@@ -52,35 +58,43 @@ class Pictures:
         require(shapes, f"None of the images can be read. The first is {self.where(0)}.")
         return shapes
 
-    def decoded(self, shape: Shape) -> tuple[np.ndarray | Fetched, list[int]]:
+    def decoded(self, shape: Shape, edition: int) -> tuple[np.ndarray | Fetched, list[int]]:
         """The pixels, in memory if they fit, and the rows that cannot be read, which are black."""
         channels, *size = shape
         kept = fits_in_memory(len(self) * int(np.prod(shape)))
         pixels = np.zeros((len(self) * kept, *size, channels), np.uint8)
 
         def decode(row: int) -> bool:
-            image = self._pixels(shape, row)
+            image = self._pixels(shape, edition, row)
             if kept and image is not None:
                 pixels[row] = image
             return image is not None
 
-        with ThreadPoolExecutor() as threads:
+        with ThreadPoolExecutor(THREADS) as threads:
             spread = threads.map if self._is_large() else map
             unreadable = [row for row, ok in enumerate(spread(decode, range(len(self)))) if not ok]
-        fetch = partial(self._fetch, shape, frozenset(unreadable))
+        fetch = partial(self._fetch, shape, edition, frozenset(unreadable))
         return pixels if kept else Fetched(fetch, len(self), "image", shape), unreadable
 
-    def _fetch(self, shape: Shape, unreadable: frozenset[int], row: int) -> np.ndarray:
+    def _fetch(
+        self, shape: Shape, edition: int, unreadable: frozenset[int], row: int
+    ) -> np.ndarray:
         if row in unreadable:
             return np.zeros((*shape[1:], shape[0]), np.uint8)
-        if (pixels := self._pixels(shape, row)) is None:
+        if (pixels := self._pixels(shape, edition, row)) is None:
             raise UserError(f"The image {self.where(row)} can no longer be read.")
         return pixels
 
-    def _pixels(self, shape: Shape, row: int) -> np.ndarray | None:
+    def _pixels(self, shape: Shape, edition: int, row: int) -> np.ndarray | None:
         try:
             with self._open(row) as image:
-                return as_pixels(image, shape)
+                if edition > 1:  # JPEG can decode straight to a fraction of its size.
+                    image.draft(None, (2 * max(shape[1:]),) * 2)
+                pixels = image.width * image.height
+                if pixels <= MOST_PIXELS_IN_A_THREAD:
+                    return as_pixels(image, shape)
+                with _ONE_LARGE_IMAGE, closing(image):
+                    return as_pixels(_thinned(image) if edition > 1 else image, shape)
         except UserError:
             raise
         except UNREADABLE:
@@ -112,6 +126,14 @@ def as_pixels(image: Image.Image, shape: Shape) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
+
+
+def _thinned(image: Image.Image) -> Image.Image:
+    """Every so many of a large image's pixels. Unlike filtering, that makes no full-size copy."""
+    step = math.ceil(math.sqrt(image.width * image.height / MOST_PIXELS_THINNED))
+    image.load()  # Loading may turn a TIFF upright, and so change its size.
+    size = math.ceil(image.width / step), math.ceil(image.height / step)
+    return image.resize(size, Image.Resampling.NEAREST)
 
 
 # Pillow starts to warn below our own limit.

@@ -1,37 +1,85 @@
 """The rows of a table as vectors: a slot for each number, and one for each category."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedbeat.data.inputs.batches import Kind
-from fedbeat.errors import require
 
 # A column keeps this many of its commonest categories. Any other counts as a gap.
 MOST_CATEGORIES = 1000
+YES = ("yes", "y", "true", "t", "ja", "wahr", "oui", "vrai", "si", "sí", "sim", "1")
+NO = ("no", "n", "false", "f", "nein", "falsch", "non", "faux", "não", "nee", "0")
 
 
 @dataclass(frozen=True)
 class Column:
-    """A feature. It is a number if `categories` is None."""
+    """A feature. It is a number if `categories` is None.
+
+    Args:
+        type: For a number, how its cells are written: number, amount, yes/no, date or time.
+        detail: An amount's unit, or whether a date has the day or the month first.
+        origin: What is subtracted from a number before it is rounded to float32.
+        span: Its least and greatest value in training, roughly, and without outliers.
+        has_gaps: Whether training saw gaps, so that the network is told where one is.
+    """
 
     name: str
     categories: Sequence[str] | None = None
+    type: str = "number"
+    detail: str | None = None
+    origin: float = 0.0
+    span: Sequence[float] | None = None
+    has_gaps: bool = False
 
     @property
     def width(self) -> int:
         return 1 if self.categories is None else len(self.categories)
 
+    @property
+    def kind(self) -> str:
+        return self.type if self.categories is None else "category"
+
+    def is_like(self, other: "Column") -> bool:
+        """Whether the two can be one feature. A plain number passes for an amount, or for yes."""
+        kinds = {self.kind, other.kind}
+        if kinds == {"amount"}:
+            return len({self.detail, other.detail} - {None, ""}) < 2
+        return len(kinds) == 1 or kinds in ({"number", "amount"}, {"number", "yes/no"})
+
+    def positions(self, names: Sequence[str]) -> np.ndarray:
+        """Of these categories among its own, NaN for a new one. Spelling counts where it must."""
+        own = self.categories or ()
+        exact = {name: code for code, name in enumerate(own)}
+        loose: dict[str, float] = {}
+        for code, name in enumerate(map(_loosely, own)):
+            loose[name] = np.nan if name in loose else code
+        return np.array([exact.get(name, loose.get(_loosely(name), np.nan)) for name in names])
+
+    def written(self, value: float) -> str:
+        if self.categories:
+            return self.categories[int(value)]
+        if self.type == "date":
+            moment = np.datetime64(round(86_400 * value), "s")
+            return str(moment).removesuffix("T00:00:00").replace("T", " ")
+        if self.type == "time":
+            return "{:02}:{:02}".format(*divmod(round(60 * value), 60))
+        if self.type == "yes/no":
+            return "yes" if value else "no"
+        return f"{value:.{6 if abs(value) < 1e6 else 12}g} {self.detail or ''}".strip()
+
 
 @dataclass(frozen=True)
 class Records:
-    """`values`, float32 [N, columns], holds numbers and categories' positions. NaN is a gap."""
+    """`values`, [N, columns], holds numbers and categories' positions. NaN is a gap.
+
+    They are float64 as they are read, and float32 from each column's origin once laid out.
+    """
 
     columns: Sequence[Column]
     values: np.ndarray
@@ -47,41 +95,35 @@ class Records:
     def take(self, rows: Tensor) -> Tensor:
         """A missing number stays NaN. A missing category leaves all of its slots at zero."""
         column, category = self._slots
-        values = torch.from_numpy(self.values).index_select(0, rows)[:, column]
+        values = torch.from_numpy(self.values[rows.numpy()]).float()[:, column]
         return torch.where(category < 0, values, values == category)
 
-    def laid_out_as(self, columns: Sequence[Column]) -> "Records":
+    def laid_out_as(self, columns: Sequence[Column], edition: int) -> "Records":
         """The same rows with these columns, whose categories may be other ones."""
-        position = {column.name: index for index, column in enumerate(self.columns)}
-        values = self.values[:, [position[column.name] for column in columns]]
+        values = np.empty((len(self), len(columns)), np.float32)
         for index, column in enumerate(columns):
-            if column.categories is not None:
-                new = {name: code for code, name in enumerate(column.categories)}
-                old = self.columns[position[column.name]].categories or ()
-                codes = np.array([*(new.get(name, np.nan) for name in old), np.nan])
-                values[:, index] = codes[np.nan_to_num(values[:, index], nan=-1).astype(int)]
+            old, own = self.column(column.name)
+            if column.categories is None:
+                values[:, index] = own + (old.origin - column.origin)
+                continue
+            codes = column.positions(old.categories or ()).astype(float)
+            if edition == 1:
+                codes[~np.isin(old.categories or (), column.categories)] = np.nan
+            values[:, index] = np.append(codes, np.nan)[np.nan_to_num(own, nan=-1).astype(int)]
         return Records(columns, values)
 
-    def account(self, rows: Tensor) -> dict[str, Any]:
-        """By column, the count of each category, or the count, mean and variance of its numbers."""
-        accounts: dict[str, Any] = {}
-        for column, values in zip(self.columns, self.values[rows.numpy()].T, strict=True):
-            known = values[~np.isnan(values)].astype(np.float64)
-            if column.categories is not None:
-                counts = Counter(column.categories[int(code)] for code in known)
-                accounts[column.name] = dict(_commonest(counts))
-            else:
-                moments = [known.mean(), known.var()] if len(known) else [0, 0]
-                accounts[column.name] = [len(known), *map(float, moments)]
-        return accounts
+    def column(self, name: str) -> tuple[Column, np.ndarray]:
+        index = self._positions[name]
+        return self.columns[index], self.values[:, index]
 
-    def written(self, row: int) -> str:
-        cells = (
-            (column.name, column.categories[int(value)] if column.categories else f"{value:g}")
-            for column, value in zip(self.columns, self.values[row], strict=True)
-            if not np.isnan(value)
-        )
-        return ", ".join(f"{name}: {cell}" for name, cell in cells)
+    def cells(self, row: int) -> list[str]:
+        """A row for a person to read, without its gaps."""
+        pairs = zip(self.columns, self.values[row].tolist(), strict=True)
+        return [f"{c.name}: {c.written(value + c.origin)}" for c, value in pairs if value == value]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {column.name: index for index, column in enumerate(self.columns)}
 
     @cached_property
     def _slots(self) -> tuple[Tensor, Tensor]:
@@ -95,26 +137,7 @@ class Records:
         return column, category
 
 
-def agreed_columns(accounts: Mapping[str, Mapping[str, Any]]) -> list[Column]:
-    """The features, in the first client's order, from each client's `Records.account`."""
-    (reference, first), columns = next(iter(accounts.items())), []
-    for client, own in accounts.items():
-        odd = sorted(
-            name for name in {*first, *own} if type(own.get(name)) is not type(first.get(name))
-        )
-        require(
-            not odd,
-            f"Clients {client} and {reference} disagree on the columns {odd}: one lacks them, or "
-            "has text where the other has numbers. Set --data.features or --data.categorical.",
-        )
-    for name, account in first.items():
-        if isinstance(account, dict):
-            counts = sum((Counter(own[name]) for own in accounts.values()), Counter[str]())
-            columns.append(Column(name, sorted(dict(_commonest(counts)))))
-        else:
-            columns.append(Column(name))
-    return columns
-
-
-def _commonest(counts: Counter[str]) -> list[tuple[str, int]]:
-    return sorted(counts.items(), key=lambda each: (-each[1], each[0]))[:MOST_CATEGORIES]
+def _loosely(name: str) -> str:
+    """What is left of a category without its case, its spacing and its leading zeros."""
+    name = " ".join(normalize("NFKC", name).casefold().split())
+    return "yes" if name in YES else "no" if name in NO else name.lstrip("0")

@@ -1,6 +1,7 @@
 """Cleaning texts and turning them into token ids."""
 
 import html
+import math
 import re
 import zlib
 from collections import Counter
@@ -16,6 +17,7 @@ import Stemmer
 import torch
 
 from fedbeat.data.inputs.batches import Tokens
+from fedbeat.data.inputs.tabular import Records
 from fedbeat.encoders import pretrained_tokenizer
 from fedbeat.errors import require_at_least
 
@@ -28,6 +30,10 @@ MENTION = re.compile(r"(?<!\w)@\w+|\bUSER\b")
 HASHTAG = re.compile(r"(?<!\w)#\w+")
 WORD = re.compile(r"\w+(?:'\w+)*")
 WORD_OR_MARK = re.compile(rf"{WORD.pattern}|\.\.|[^\w\s]")
+# Ends each cell of the other columns, which stand before a row's text. No real text holds it.
+CELL_END = "\ufdd0"
+NUMERAL = re.compile(r"-?\d+(\.\d+)?(e[+-]\d+)?(?= |$)")
+DAY, HOUR = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"\d\d:\d\d")
 NEGATIONS = frozenset(
     {"no", "not", "nor", "never", "none", "nothing", "nobody", "noone", "nowhere", "neither"}
     | {"cannot", "cant", "couldnt", "hasnt", "without"}
@@ -69,6 +75,7 @@ class Text:
         require_at_least("vocabulary_size", self.vocabulary_size, FIRST_WORD + 1)
 
     def words(self, text: str) -> list[str]:
+        *cells, text = text.split(CELL_END)
         text = html.unescape(text).replace("’", "'")
         text = LINK.sub(" " if self.remove_links else " url ", text)
         text = MENTION.sub(" " if self.remove_mentions else " user ", text)
@@ -79,7 +86,8 @@ class Text:
             stop_words = _stop_words(self.keep_negations)
             words = [word for word in words if word not in stop_words]
         words = words[: self.max_tokens]
-        return _stemmer().stemWords(words) if self.stem else words
+        words = _stemmer().stemWords(words) if self.stem else words
+        return [*chain.from_iterable(map(_words_of_cell, cells)), *words]
 
 
 @dataclass(frozen=True)
@@ -112,7 +120,7 @@ class Tokenizer:
     def ids(self, text: str) -> list[int]:
         """At least one id: a text with nothing left is one unknown word."""
         if self.pretrained:
-            return [each + 1 for each in self._own.encode(text).ids] or [1]
+            return [each + 1 for each in self._own.encode(text.replace(CELL_END, "; ")).ids] or [1]
         return [self._id(word) for word in self.text.words(text)] or [UNKNOWN]
 
     def as_json(self) -> str:
@@ -147,6 +155,25 @@ class Tokenizer:
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {word: index for index, word in enumerate(self.vocabulary or (), FIRST_WORD)}
+
+
+def with_cells(texts: np.ndarray, others: Records) -> np.ndarray:
+    """Each text with the row's other columns before it, so that any text network uses both."""
+    if not others.columns:
+        return texts
+    joined = (CELL_END.join([*others.cells(row), text]) for row, text in enumerate(texts))
+    return np.fromiter(joined, object, len(texts))
+
+
+def _words_of_cell(cell: str) -> list[str]:
+    """A number gives a word for each of several roundings, so that near numbers share words."""
+    name, _, value = cell.partition(": ")
+    if numeral := NUMERAL.match(value):
+        number = float(numeral[0])
+        octave = f"{'-' * (number < 0)}2^{math.frexp(number)[1]}"
+        return [f"{name}={each}" for each in (octave, f"{number:.0e}", f"{number:.1e}")]
+    ends = (4, 7, 10) if DAY.match(value) else (2,) if HOUR.match(value) else (None,)
+    return [f"{name}={value[:end].lower()}" for end in ends]
 
 
 @cache

@@ -7,7 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.tables.cells import Cells
 from fedbeat.data.readers.tables.formats import read_sheet
+from fedbeat.data.readers.tables.numbers import read_numbers
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.source import Source, name_of
 from fedbeat.errors import UserError, require
@@ -44,7 +46,7 @@ def corrected(labels: Tensor, source: Source, path: Path) -> tuple[Tensor, str]:
     new[list(given)] = new.new_tensor(list(given.values()))
     changed = (new != labels).numpy()
     if "score" in sheet.columns and not source.keys:
-        sound = changed[rows][sheet.numbers("score", None)[0] < 0.5]
+        sound = changed[rows][read_numbers(Cells(sheet, "score", Layout())).values < 0.5]
         require(
             sound.sum() <= max(FEW_CHANGES, MOST_SOUND_CHANGED * len(sound)),
             f"{path} would change {sound.sum():,} labels that the audit found sound. Has the data "

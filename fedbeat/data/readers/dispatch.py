@@ -1,44 +1,36 @@
 """From a name, a path or a dataset to the reader that suits it."""
 
 import os
-import re
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fedbeat.data.inputs.images import SUFFIXES
+from fedbeat.data.readers import first_edition
+from fedbeat.data.readers.contents import Contents
 from fedbeat.data.readers.datasets import has_test_loader, read_dataset
-from fedbeat.data.readers.folders import files_under, is_hidden, read_images
+from fedbeat.data.readers.files import DATA_FILE, FORMATS, LOOSE_FILE, read_files
+from fedbeat.data.readers.folders import read_images
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import NAMES, read_named
-from fedbeat.data.readers.npz import read_npz
-from fedbeat.data.readers.tables.formats import read_sheet
-from fedbeat.data.readers.tables.roles import source_of
-from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import MAX_TEXT_LENGTH, Source, listed
+from fedbeat.data.readers.parts import Part
+from fedbeat.data.source import MAX_TEXT_LENGTH, Source
 from fedbeat.errors import UserError, require
-
-FORMATS = ".csv, .tsv, .jsonl, .xlsx, .parquet or .npz"
-DATA_FILE = re.compile(r".*\.((csv|tsv|jsonl|ndjson)(\.gz)?|xls[xm]|parquet|npz)", re.IGNORECASE)
-# A file or folder that is one part of a set, such as `train` or `test-00000-of-00001.parquet`.
-PART = {
-    True: re.compile(r"train(ing)?([-_]?\d.*|\..*)?", re.IGNORECASE),
-    False: re.compile(r"test(ing)?([-_]?\d.*|\..*)?", re.IGNORECASE),
-}
 
 
 def read(
-    place: object, root: str | Path | None = None, layout: Layout | None = None, train: bool = True
+    place: object,
+    root: str | Path | None = None,
+    layout: Layout | None = None,
+    part: Part = "train",
 ) -> Source:
-    """Read a named set, a file, a folder or a dataset. `train` picks the part of a set."""
+    """Read a named set, a file, a folder or a dataset. One that lacks the part is read whole."""
     if not isinstance(place, str | os.PathLike):
-        source = read_dataset(place, train)
+        source = read_dataset(place, part == "train")
     elif _known_name(place) in NAMES:
-        source = read_named(_known_name(place), root, train)
+        source = read_named(_known_name(place), root, part == "train")
     else:
-        source = _read_path(Path(place).expanduser(), layout or Layout(), train)
+        source = _read_path(Path(place).expanduser(), layout or Layout(), part)
     return _checked_texts(source) if source.is_text else source
 
 
@@ -48,12 +40,17 @@ def is_at_hand(place: object) -> bool:
     return _known_name(place) in NAMES or Path(place).expanduser().exists()
 
 
-def has_test_part(place: object) -> bool:
+def other_parts(place: object, layout: Layout) -> list[Part]:
+    """The parts that a source has beside the one for training, the test part first."""
     if not isinstance(place, str | os.PathLike):
-        return has_test_loader(place)
+        return ["test"] if has_test_loader(place) else []
     path = Path(place).expanduser()
-    has_both = all(_part(path, train) for train in (True, False))
-    return _known_name(place) in NAMES or (has_both and _is_in_parts(path))
+    if _known_name(place) in NAMES or (layout.edition == 1 and first_edition.has_test_part(path)):
+        return ["test"]
+    if layout.edition == 1 or not path.is_dir():
+        return []
+    contents, parts = Contents(path, layout), list[Part](("test", "validation"))
+    return [part for part in parts if contents.files_of(part)]
 
 
 def _known_name(place: str | os.PathLike[str]) -> str:
@@ -68,7 +65,7 @@ def _is_input(path: Path) -> bool:
     return bool(path.suffix.lower() in SUFFIXES or DATA_FILE.fullmatch(path.name))
 
 
-def _read_path(path: Path, layout: Layout, train: bool) -> Source:
+def _read_path(path: Path, layout: Layout, part: Part) -> Source:
     require(
         not str(path).startswith("<"),
         f"This run's data, {path}, was a Python object or lies at its sites. Give the data itself.",
@@ -78,91 +75,17 @@ def _read_path(path: Path, layout: Layout, train: bool) -> Source:
         f"There is no file or folder {path}, and it is none of the named sets: {', '.join(NAMES)}.",
     )
     if path.is_dir():
-        return _read_folder(path, layout, train)
+        if layout.edition == 1:
+            return first_edition.read_folder(path, layout, part == "train")
+        contents = Contents(path, layout)
+        return contents.read(part if contents.files_of(part) else "train")
     if path.suffix.lower() in SUFFIXES:
         return read_images(path.parent, [path], labelled=False)
-    require(DATA_FILE.fullmatch(path.name), f"Cannot read {path}: expected {FORMATS}.")
-    return _read_files(str(path), [path], layout)
-
-
-def _read_folder(folder: Path, layout: Layout, train: bool) -> Source:
-    """Its training or test part if it has those, else its images, else a file for each client."""
-    part = _part(folder, train) if _is_in_parts(folder) and not layout.is_new_input else []
-    if len(part) == 1 and part[0].is_dir():
-        others = set(folder.iterdir()) - {*part, *_part(folder, not train)}
-        return _noting_strays(_read_folder(part[0], layout, train), others if train else set())
-    everything = files_under(folder)
-    visible = [each for each in everything if not is_hidden(each.relative_to(folder))]
-    if part:
-        source, used = _read_files(str(folder), part, layout), [*part, *_part(folder, not train)]
-    elif used := [each for each in visible if each.suffix.lower() in SUFFIXES]:
-        source = read_images(folder, used, labelled=not layout.is_new_input)
-    else:
-        used = [each for each in visible if DATA_FILE.fullmatch(each.name)]
-        require(used, f"The folder {folder} holds no images, and no {FORMATS}.")
-        source = _read_files(str(folder), used, layout, owners=folder)
-    strays = set(everything) - set(used)
-    return _noting_strays(source, strays if train or not part else set())
-
-
-def _noting_strays(source: Source, paths: set[Path]) -> Source:
-    notice = f"Skipped, not part of the data: {listed(map(str, sorted(paths)), len(paths))}."
-    return replace(source, notices=(notice, *source.notices)) if paths else source
-
-
-def _is_in_parts(folder: Path) -> bool:
-    """A folder `train` with most of its images right in it is a class: the vehicle."""
-    found = _part(folder, True) or _part(folder, False)
-    depths = [
-        e.parent == each for each in found for e in each.rglob("*") if e.suffix.lower() in SUFFIXES
-    ]
-    return bool(found) and 2 * sum(depths) <= len(depths)
-
-
-def _part(folder: Path, train: bool) -> list[Path]:
-    named = [each for each in sorted(folder.glob("*")) if PART[train].fullmatch(each.name)]
-    return [each for each in named if each.is_dir() or DATA_FILE.fullmatch(each.name)]
-
-
-def _read_files(
-    name: str, paths: Sequence[Path], layout: Layout, owners: Path | None = None
-) -> Source:
-    """With `owners`, the folder that they lie in, each file is a client unless a column says so."""
-    archives = [path for path in paths if path.suffix.lower() == ".npz"]
-    if archives:
-        require(len(archives) == len(paths), f"{name} mixes .npz files with tables.")
-        parts = [read_npz(path, labelled=not layout.is_new_input) for path in paths]
-        source, sizes = parts[0] if len(parts) == 1 else _joined(name, parts), map(len, parts)
-    else:
-        table = Table([read_sheet(path, layout) for path in paths])
-        source, sizes = source_of(name, table, layout), map(len, table.sheets)
-    if owners is None or len(paths) == 1 or "client" in source.fields:
-        return source
-    files = [path.relative_to(owners).as_posix() for path in paths]
-    clients = [re.sub(r"\.\w+(\.gz)?$", "", file) for file in files]
-    require(len(set(clients)) == len(clients), f"Two files in {name} differ only in their format.")
-    owner = np.repeat(np.arange(len(paths)), list(sizes))
-    fields = {**source.fields, "client": np.array(clients, object)[owner]}
-    return replace(
-        source, fields=fields, keys={"file": np.array(files, object)[owner], **source.keys}
+    require(
+        DATA_FILE.fullmatch(path.name) or LOOSE_FILE.fullmatch(path.name),
+        f"Cannot read {path}: expected {FORMATS}.",
     )
-
-
-def _joined(name: str, parts: Sequence[Source]) -> Source:
-    first, arrays = parts[0], [np.asarray(part.x) for part in parts]
-    for part, x in zip(parts, arrays, strict=True):
-        require(
-            (x.shape[1:], x.dtype, part.labels is None, set(part.fields))
-            == (arrays[0].shape[1:], arrays[0].dtype, first.labels is None, set(first.fields)),
-            f"{part.name} and {first.name} differ in their arrays, or in x's shape or type.",
-        )
-    fields = {n: np.concatenate([part.fields[n] for part in parts]) for n in first.fields}
-    source = Source(
-        name, np.concatenate(arrays), None, (), fields, {n: fields[n] for n in first.keys}
-    )
-    if first.labels is None:
-        return source
-    return source.with_labels(np.concatenate([np.array([*p.classes, ""])[p.y] for p in parts]))
+    return read_files(str(path), [path], layout)
 
 
 def _checked_texts(source: Source) -> Source:

@@ -28,11 +28,21 @@ def is_hidden(path: Path) -> bool:
     return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
 
 
-def read_images(folder: Path, files: Sequence[Path], labelled: bool) -> Source:
-    """The depth at which most images lie says what the folders mean."""
+def read_images(
+    folder: Path, files: Sequence[Path], labelled: bool, within: Sequence[Path] | None = None
+) -> Source:
+    """The depth at which most images lie says what the folders mean.
+
+    `within` gives each image's path without the folder of its part, such as `train`.
+    """
     paths = [file.relative_to(folder) for file in files]
     pictures = Pictures(files, lambda row: str(files[row]))
     keys = {"file": np.array([path.as_posix() for path in paths], object)}
+    if within is not None:
+        paths = list(within)
+        # In class/images/1.png, the last folder says nothing.
+        if len({each.parent.name for each in paths}) == 1 < len({each.parent for each in paths}):
+            paths = [each.parent.parent / each.name for each in paths]
     depth = Counter(len(path.parts) - 1 for path in paths).most_common(1)[0][0] * labelled
     require(
         depth <= 2,

@@ -1,9 +1,10 @@
 """What a user may say about the columns of a table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.tabular import Column
 
 # For each role, the names that a column is found by, in any letter case.
@@ -23,6 +24,7 @@ class Layout:
     Args:
         fields: Columns that a split or a noise model reads, and that are no features.
         expected: The features that a model was trained on. The table must have them.
+        expects_text: Whether those features stood beside a text.
         is_private: Whether this is the clients' own data. Other data needs no clients or ids.
         is_new_input: Whether this is data to predict on. Its folders then mean nothing.
     """
@@ -37,15 +39,28 @@ class Layout:
     features: Sequence[str] | None = None
     ignore: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
+    group_column: str | None = None
+    sheet: str | None = None
+    header: bool = True
+    date_order: str | None = None
+    classes: Sequence[int | str] | None = None
+    edition: int = EDITION
     fields: Sequence[str] = ()
     expected: Sequence[Column] = ()
+    expects_text: bool = False
     is_private: bool = True
     is_new_input: bool = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any], **more: Any) -> "Layout":
         """From the options under `data`, of which it takes its own."""
-        return cls(**{name: options[name] for name in options.keys() & cls.__annotations__}, **more)
+        own = {name: options[name] for name in options.keys() & cls.__annotations__}
+        return cls(**{name: each for name, each in own.items() if each is not None}, **more)
+
+    def expecting(self, columns: Sequence[Column], is_text: bool) -> "Layout":
+        """For test data, public data or new rows, which are read as the clients' own were."""
+        expects_text = is_text and bool(columns or self.features)
+        return replace(self, expected=columns, expects_text=expects_text, is_private=False)
 
     def names(self, role: str) -> tuple[str, ...]:
         given = getattr(self, f"{role}_column")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedbeat.data.readers.limits import require_modest_archive
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
@@ -12,6 +13,7 @@ from fedbeat.errors import UserError, require
 def read_npz(path: Path, labelled: bool = True) -> Source:
     require(zipfile.is_zipfile(path), f"{path} is not an .npz archive. Write it with numpy.savez.")
     try:
+        require_modest_archive(path)
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name.lower(): archive[name] for name in archive.files}
     except (ValueError, zipfile.BadZipFile) as error:

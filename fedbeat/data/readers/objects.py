@@ -13,7 +13,7 @@ from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import checked_inputs
-from fedbeat.data.readers.tables.formats import sheet_of_records
+from fedbeat.data.readers.tables.records import sheet_of_records
 from fedbeat.data.readers.tables.roles import source_of
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
@@ -36,7 +36,7 @@ def read_objects(given: Any, root: str | None, layout: Layout) -> Source:
         return read(given, root, layout)
     require(len(given), "There is no input.")
     if isinstance(given[0], Mapping):
-        sheet = sheet_of_records(Path(NAME), dict(enumerate(given, 1)), keep_empty=True)
+        sheet = sheet_of_records(Path(NAME), dict(enumerate(given, 1)), layout, keep_empty=True)
         return source_of(NAME, Table([sheet]), layout)
     if any(isinstance(each, str) for each in given):
         return Source(

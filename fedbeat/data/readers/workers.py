@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.delimited import read_delimited
 from fedbeat.errors import require
 
@@ -13,7 +14,7 @@ def read_workers(path: Path, label_set: int, rows: int) -> np.ndarray:
     """The worker of each of the source's rows."""
     require(path.is_file(), f"There is no file {path}.")
     wanted = ("image-batch", f"worker{label_set}-id")
-    sheet = read_delimited(path, set(wanted))
+    sheet = read_delimited(path, Layout(features=wanted))
     require(set(wanted) <= set(sheet.columns), f"{path} needs the columns {' and '.join(wanted)}.")
     workers = np.full(rows, "", dtype=object)
     for block, worker in zip(*map(sheet.texts, wanted), strict=True):

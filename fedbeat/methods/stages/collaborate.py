@@ -41,7 +41,9 @@ class Collaborate(Alone):
         clients = server.choose(self.plan.participation)
         order = torch.randperm(server.description.public_size, generator=server.random)
         rows = order[: self.alignment].int()
-        like = {self.consensus.scores: torch.empty(len(rows), outputs_of(server.description))}
+        like: dict[str, Tensor] = {
+            self.consensus.scores: torch.empty(len(rows), outputs_of(server.description))
+        }
         numbers = ["worth"] * (self.consensus.weights == "quality")
         mean = server.aggregate(
             self.score,

@@ -47,7 +47,7 @@ def test_a_failed_download_says_how_to_use_files_on_disk(tmp_path, monkeypatch):
 
 
 def test_the_digits_come_in_a_training_and_a_test_part():
-    assert (len(read("digits")), len(read("digits", train=False))) == (1437, 360)
+    assert (len(read("digits")), len(read("digits", part="test"))) == (1437, 360)
 
 
 def test_parquet_gives_pixels_class_names_and_fields(tmp_path):

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.data.description.accounts import describe
 from fedbeat.data.pipeline import load
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout
-from fedbeat.federation.job import describe
 from tests.published import write_sentiment140
 
 CLEAN = "label,size,town\n1,1234.5,Aix\nNA,,None\n1,-0.25,\n"

@@ -1,111 +1,144 @@
-"""Which columns of a table are numbers, which are categories, and which are neither."""
+"""Which columns of a table are features, and of which type."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from fedbeat.data.inputs.tabular import MOST_CATEGORIES, Column, Records
-from fedbeat.data.readers.layout import Layout, key
+from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.tables.cells import Cells, Reading, matches
+from fedbeat.data.readers.tables.column_types import TYPES
+from fedbeat.data.readers.tables.non_features import reason_against
+from fedbeat.data.readers.tables.numbers import has_leading_zeros
+from fedbeat.data.readers.tables.sheet import distinct_of, is_text
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import encode
 from fedbeat.errors import UserError, require
 
-ID_NAME = re.compile(r"(.*[\W_])?(uuid|index|idx)|.*id")
 NUMERAL = re.compile(r"[+-]?[0-9.,]+")
-# With fewer rows, distinct values say little about a column.
-ROWS_TO_JUDGE = 30
-# A column with more distinct numbers than this is numeric, and any text in it is a mistake.
-FEW_NUMBERS = 10
+# A column with more distinct values than this keeps its type, and an odd cell is a mistake.
+FEW_VALUES = 10
 
 
-def read_features(
-    table: Table, layout: Layout, candidates: Sequence[str]
-) -> tuple[Records, list[str], list[str]]:
-    """The features among the candidates, those that look like ids, and notices."""
+@dataclass
+class Features:
+    """What came of a table's columns. `unused` gives the reason for each that is no feature."""
+
+    records: Records
+    unused: dict[str, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+
+def read_features(table: Table, layout: Layout, names: Sequence[str], all_of: bool) -> Features:
+    """The features among the named columns or, with `all_of`, each of them."""
     expected = {column.name: column for column in layout.expected}
-    categorical = set(map(key, layout.categorical or ()))
-    table.require(list(expected), "the model was trained on")
-    table.require([] if expected else layout.features or (), "--data.features names")
-    table.require([] if expected else list(categorical), "--data.categorical names")
-    chosen = list(expected or dict.fromkeys(map(key, layout.features or ())))
-    features, ids, notices = [], [], []
-    for name in chosen or candidates:
-        if table.is_nested(name) and not chosen:
-            notices.append(f"The column '{name}' holds lists or bytes, and is no feature.")
+    categorical = table.named(layout.categorical or ())
+    columns: list[Column] = []
+    values = np.empty((len(table), len(names)), order="F")
+    unused, notices = {}, list[str]()
+    for name in names:
+        if table.is_nested(name) and not all_of:
+            unused[name] = "holds bytes, or lists that are not numbers of one length"
             continue
-        if name in expected:
-            is_number: bool | None = expected[name].categories is None
-        else:
-            is_number = False if name in categorical else None
-        column, values = _read(table, name, layout.decimal, is_number)
-        if not chosen and name not in categorical and _is_id(column, values):
-            ids.append(name)
-            notices.append(
-                f"The column '{name}' looks like an id, and is no feature. To use it, name it "
-                "with --data.text_column, or list it in --data.features."
-            )
+        known = expected.get(name) or (Column(name, ()) if name in categorical else None)
+        column, own = _read(table, name, layout, known)
+        if not (all_of or known) and (reason := reason_against(column, own, layout.edition)):
+            unused[name] = reason
             continue
-        features.append((column, values))
-        if not expected and (gaps := np.flatnonzero(np.isnan(values))).size:
-            first = table.where(gaps[0])
-            notices.append(f"The column '{name}' has gaps: {len(gaps):,}, the first in {first}.")
-        words = [each for each in column.categories or () if not NUMERAL.fullmatch(each)]
-        if is_number is None and 0 < len(words) < column.width / 2:
-            notices.append(
-                f"The column '{name}' has '{words[0]}' among numbers: all are categories."
-            )
-        if not expected and column.width > MOST_CATEGORIES:
-            notices.append(f"The column '{name}' keeps its {MOST_CATEGORIES:,} commonest values.")
-    require(
-        features,
-        f"{table.sheets[0].path} has no column to learn from. It has: {', '.join(table.names)}. "
-        "Name one with --data.text_column or --data.image_column, or list --data.features.",
-    )
-    columns, cells = zip(*features, strict=True)
-    return Records(columns, np.stack(cells, 1, dtype=np.float32)), ids, notices
-
-
-def is_named_id(table: Table, name: str) -> bool:
-    """Whether a column has an id's name, and no value twice. A model may still use it."""
-    if not ID_NAME.fullmatch(name) or table.is_nested(name):
-        return False
-    cells = table.texts(name)
-    return len(set(cells)) == len(cells) and not any("." in each or "," in each for each in cells)
+        # The first edition rounded before it centred.
+        values[:, len(columns)] = own.astype(np.float32) if layout.edition == 1 else own
+        columns.append(column)
+        notices += [] if expected else _notices(table, column, own, is_guessed=not known)
+    return Features(Records(columns, values[:, : len(columns)]), unused, notices)
 
 
 def _read(
-    table: Table, name: str, decimal: str | None, is_number: bool | None
+    table: Table, name: str, layout: Layout, known: Column | None
 ) -> tuple[Column, np.ndarray]:
-    if is_number is not False:
-        values, odd = table.numbers(name, decimal)
-        known = values[~np.isnan(values)]
-        mostly = len(known) > odd.sum() and len(np.unique(known)) > FEW_NUMBERS
-        if is_number or mostly or not odd.any():
+    require(not table.is_nested(name), f"The column '{name}' needs one value in each row.")
+    cells = [Cells(sheet, name, layout, known) for sheet in table.sheets]
+    if kind := _type_of(cells, known):
+        reading = _joined(name, kind, cells)
+        values, odd = reading.values, reading.odd
+        if known or not odd.any() or _is_mostly_sound(reading, kind, cells):
             for row in np.flatnonzero(odd | (np.abs(values) > np.finfo(np.float32).max))[:1]:
+                unit = f" in {reading.detail}" * (kind == "amount")
                 raise UserError(
-                    f"The column '{name}' holds numbers, but {table.where(row)} has "
-                    f"'{table.texts(name)[row]}'. Correct or empty that cell, or list the column "
-                    "in --data.categorical or --data.ignore."
+                    f"The column '{name}' holds {kind}s{unit}, but {table.where(row)} has "
+                    f"'{table.texts(name)[row]}'. Correct or empty that cell"
+                    + (
+                        "."
+                        if known
+                        else ", or list the column in --data.categorical or --data.ignore."
+                    )
                 )
-            return Column(name), values
-    codes, names = encode(table.texts(name))
+            return Column(name, None, kind, reading.detail), values
+    chunks = [chunk.cast(pa.large_string()) for own in cells for chunk in own.written.chunks]
+    distinct, rows = distinct_of(pa.chunked_array(chunks))
+    codes, names = encode(distinct.to_numpy(zero_copy_only=False))
     categories = [each for each in names if each]
     position = {each: code for code, each in enumerate(categories)}
-    return Column(name, categories), np.array([position.get(n, np.nan) for n in names])[codes]
+    return Column(name, categories), np.array([position.get(n, np.nan) for n in names])[codes][rows]
 
 
-def _is_id(column: Column, values: np.ndarray) -> bool:
-    """Text that hardly repeats, whole numbers that count the rows, or such under an id's name."""
-    known = values[~np.isnan(values)]
-    distinct = len(np.unique(known))
-    if np.any(known % 1) or distinct < 2:
-        return False
-    if ID_NAME.fullmatch(column.name) and distinct > 0.9 * len(known):
-        return True
-    if len(known) < ROWS_TO_JUDGE:
-        return False
-    if column.categories is not None:
-        return distinct > 0.9 * len(known)
-    counts_rows = np.mean(np.diff(known) == 1) > 0.9
-    return bool(counts_rows or (distinct == len(known) and np.ptp(known) < 1.2 * distinct))
+def _type_of(cells: Sequence[Cells], known: Column | None) -> str | None:
+    """The first type that most cells look like. None stands for categories."""
+    stored = [each.sheet.columns[each.name].type for each in cells]
+    is_stored_so = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in stored)
+    kinds = list(TYPES) if cells[0].layout.edition > 1 else ["number"]
+    if known:
+        if known.categories is not None:
+            return None
+        # Yes and no may come as 1 and 0, and an amount without its unit, and the other way round.
+        kinds = [each for each in kinds if replace(known, type=each).is_like(known)]
+        if known.type == "amount":
+            return "amount"
+    elif len(kinds) > 1 and any(
+        is_text(c.sheet.columns[c.name]) and has_leading_zeros(c) for c in cells
+    ):
+        return None
+    if is_stored_so and "number" in kinds:
+        return "number"
+    shares = {
+        kind: np.concatenate([matches(each.sample, TYPES[kind].pattern) for each in cells])
+        for kind in kinds
+    }
+    best = max(kinds, key=lambda kind: shares[kind].sum())
+    return best if known or 2 * shares[best].sum() >= len(shares[best]) else None
+
+
+def _joined(name: str, kind: str, cells: Sequence[Cells]) -> Reading:
+    """The files' readings as one. The first file's unit holds for all."""
+    readings = [TYPES[kind].read(cells[0])]
+    for own in cells[1:]:
+        detail = next((each.detail for each in readings if each.detail), None)
+        first = Column(name, None, kind, detail) if kind == "amount" else None
+        readings.append(TYPES[kind].read(replace(own, known=own.known or first)))
+    values, odd, details = zip(*readings, strict=True)
+    detail = next(filter(None, details), None)
+    return Reading(np.concatenate(values), np.concatenate(odd), detail)
+
+
+def _is_mostly_sound(reading: Reading, kind: str, cells: Sequence[Cells]) -> bool:
+    """Amounts in several units count too, but not names such as 12a and 12b."""
+    sound = reading.values[~np.isnan(reading.values)]
+    is_unit = kind == "amount" and all(matches(c.sample, r".*[\s\pS].*").all() for c in cells)
+    is_most = len(sound) > reading.odd.sum() or is_unit
+    return is_most and len(np.unique(sound)) > FEW_VALUES
+
+
+def _notices(table: Table, column: Column, values: np.ndarray, is_guessed: bool) -> list[str]:
+    findings, categories = [], column.categories or ()
+    if (gaps := np.isnan(values)).any():
+        findings.append(f"has gaps: {gaps.sum():,}, the first in {table.where(int(gaps.argmax()))}")
+    words = [each for each in categories if not NUMERAL.fullmatch(each)]
+    if is_guessed and 0 < len(words) < column.width / 2:
+        findings.append(f"has '{words[0]}' among numbers: all are categories")
+    elif is_guessed and categories and not words:
+        findings.append("has leading zeros, as codes do, so its numbers are categories")
+    if column.width > MOST_CATEGORIES:
+        findings.append(f"keeps its {MOST_CATEGORIES:,} commonest values")
+    return [f"The column '{column.name}' {finding}." for finding in findings]

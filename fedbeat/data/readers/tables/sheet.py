@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,20 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.limits import require_modest_table
 from fedbeat.errors import UserError, require
 
 TITLE_LINES = 20
-CHUNK = 8192
+CELLS_AT_ONCE = 2**18
 # What pandas and R call a column that had no name.
 UNNAMED = re.compile(r"(unnamed: ?\d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+)?")
-# Cells that stand for a missing number. As a class or a category, each is a name like any other.
-GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", "."])
-# By decimal mark: the marks between thousands, and a number's pattern.
-_THOUSANDS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
-_NUMBER = {
-    mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}({between}\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$"
-    for mark, between in _THOUSANDS.items()
-}
 
 
 @dataclass(frozen=True)
@@ -37,18 +29,20 @@ class Sheet:
         decimal: The decimal mark to assume if the numbers themselves leave it open.
         notices: What was left out.
         class_names: By column, the names of labels that are stored as numbers.
-        doubts_points: Whether it comes from where 1.250 may be more than a thousand.
-        is_typed: Whether its numbers were stored as such, and so are written with a point.
+        doubts_points: True if the file may use a point between thousands, as German exports do.
+        is_typed: True if its numbers were stored as numbers, and so are written with a point.
+        ignored: Columns that are known to be no features.
     """
 
     path: Path
     columns: Mapping[str, pa.ChunkedArray]
-    lines: Sequence[int] = ()
+    lines: Sequence[int] | np.ndarray = ()
     decimal: str | None = None
     notices: tuple[str, ...] = ()
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     doubts_points: bool = False
     is_typed: bool = False
+    ignored: tuple[str, ...] = ()
 
     @classmethod
     def of_rows(
@@ -59,15 +53,17 @@ class Sheet:
         keep_empty: bool = False,
     ) -> "Sheet":
         """From each row's line and cells. Empty rows do not count."""
+        require_modest_table(path, 0, len(header))
         lines: list[int] = []
         chunks: list[list[pa.Array]] = [[] for _ in header]
         filled = ((line, row) for line, row in rows if keep_empty or "".join(row).strip())
-        while batch := list(islice(filled, CHUNK)):
+        while batch := list(islice(filled, CELLS_AT_ONCE // max(len(header), 1))):
             for line, row in batch:
                 if len(row) < len(header) or "".join(row[len(header) :]).strip():
                     counts = f"{len(row)} cells under {len(header)} columns"
                     raise UserError(f"Line {line} of {path}: {counts}.")
                 lines.append(line)
+            require_modest_table(path, len(lines), len(header))
             for index, own in enumerate(chunks):
                 own.append(pa.array([row[index] for _, row in batch], pa.large_string()))
         columns = [pa.chunked_array(own, pa.large_string()) for own in chunks]
@@ -79,7 +75,7 @@ class Sheet:
         path: Path,
         header: Sequence[str],
         columns: Sequence[pa.ChunkedArray],
-        lines: Sequence[int] = (),
+        lines: Sequence[int] | np.ndarray = (),
     ) -> "Sheet":
         require(columns and len(columns[0]), f"{path} has no rows.")
         named: dict[str, pa.ChunkedArray] = {}
@@ -88,7 +84,7 @@ class Sheet:
             if not UNNAMED.fullmatch(name):
                 require(name not in named, f"{path} has more than one column named '{name}'.")
                 named[name] = column
-            elif any(column.to_pylist()):
+            elif column.null_count < len(column) and column.unique().to_pylist() != [""]:
                 notices.append(f"Column {number} of {path} has no name, like an index: dropped.")
         require(named, f"{path} has no named column.")
         return cls(path, named, lines, notices=tuple(notices))
@@ -97,64 +93,53 @@ class Sheet:
         return len(next(iter(self.columns.values())))
 
     def where(self, row: int) -> str:
-        return (
-            f"line {self.lines[row]} of {self.path}" if self.lines else f"row {row} of {self.path}"
-        )
+        return place(self.path, self.lines, row)
 
-    def texts(self, name: str) -> np.ndarray:
-        """The cells as strings in an object array. An empty one is ""."""
+    def written(self, name: str) -> pa.ChunkedArray:
+        """The cells as strings. An empty one is ""."""
         column = self.columns[name]
         if pa.types.is_boolean(column.type):
             column = pc.utf8_capitalize(column.cast(pa.string()))  # As Python and pandas write it.
-        if pa.types.is_floating(column.type):
+        elif pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-        return column.cast(pa.large_string()).fill_null("").to_numpy(zero_copy_only=False)
+        column = column if is_text(column) else column.cast(pa.large_string())
+        return column.fill_null("") if column.null_count else column
 
-    def numbers(self, name: str, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
-        """The cells as float64, NaN where there is no number, and which of those are no gap."""
-        column = self.columns[name]
-        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            return column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
-        cells = self._plain(name)
-        mark = self._own_mark(cells) or self._common_mark or self.decimal
-        if self.is_typed and not pc.any(pc.match_substring(cells, ",")).as_py():
-            mark = "."
-        else:
-            mark = decimal or mark
-        if mark is None:
-            doubtful = pc.match_substring_regex(cells, "[,.]" if self.doubts_points else ",")
-            if (row := pc.index(pc.and_(_fits(cells, "."), doubtful), True).as_py()) >= 0:
-                raise UserError(
-                    f"'{cells[row]}' in column '{name}', {self.where(row)}, may have a decimal "
-                    "mark or one between thousands. Give the decimal mark with --data.decimal."
-                )
-        fits = _fits(cells, mark or ".")
-        digits = pc.replace_substring_regex(cells, _THOUSANDS[mark or "."] + r"|^\+", "")
-        values = pc.if_else(fits, pc.replace_substring(digits, ",", "."), None).cast(pa.float64())
-        return values.to_numpy(), ~pc.or_(fits, pc.is_in(cells, GAPS)).to_numpy()
+    def texts(self, name: str) -> np.ndarray:
+        """The same in an object array."""
+        distinct, codes = distinct_of(self.written(name))
+        return distinct.to_numpy(zero_copy_only=False)[codes]
 
-    def _plain(self, name: str) -> pa.ChunkedArray:
-        cells = self.columns[name].cast(pa.large_string()).fill_null("")
-        return pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
+    def without_empty_rows(self) -> "Sheet":
+        empty = np.arange(len(self))
+        for column in self.columns.values():
+            if len(empty):
+                cells = column if len(empty) == len(self) else column.take(empty)
+                empty = empty[pc.equal(pc.utf8_trim_whitespace(cells), "").to_numpy()]
+        if not len(empty):
+            return self
+        require(len(empty) < len(self), f"{self.path} has no rows.")
+        kept = np.delete(np.arange(len(self)), empty)
+        columns = {name: column.take(kept) for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=np.asarray(self.lines)[kept])
 
-    @staticmethod
-    def _own_mark(cells: pa.ChunkedArray) -> str | None:
-        """The mark under which more of the cells are numbers."""
-        points, commas = (pc.sum(_fits(cells, mark)).as_py() for mark in ".,")
-        return None if points == commas else "." if points > commas else ","
 
-    @cached_property
-    def _common_mark(self) -> str | None:
-        written = [n for n, column in self.columns.items() if pa.types.is_large_string(column.type)]
-        marks = {self._own_mark(self._plain(name)) for name in written} - {None}
-        return marks.pop() if len(marks) == 1 else None
+def place(path: Path, lines: Sequence[int] | np.ndarray, row: int) -> str:
+    return f"line {lines[row]} of {path}" if len(lines) else f"row {row} of {path}"
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def distinct_of(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells, and each row's position among them."""
+    encoded = cells.dictionary_encode()
+    codes = np.concatenate([each.indices.to_numpy() for each in encoded.chunks])
+    return encoded.chunks[-1].dictionary, codes
 
 
 def header_position(rows: Sequence[Sequence[str]], marks: set[str]) -> int:
     """The first row with the most known names or, if none has any, with more than one cell."""
     cells = [set(map(key, row)) - {""} for row in rows]
     return max(range(len(rows)), key=lambda at: (len(cells[at] & marks), min(len(cells[at]), 2)))
-
-
-def _fits(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
-    return pc.match_substring_regex(cells, _NUMBER[mark])

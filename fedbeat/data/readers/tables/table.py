@@ -1,6 +1,6 @@
-"""From sheets with the same columns to texts, images or features, with their labels."""
+"""Sheets with the same columns, as one table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedbeat.data.readers.layout import key
-from fedbeat.data.readers.tables.sheet import Sheet
-from fedbeat.data.source import listed
+from fedbeat.data.readers.tables.sheet import Sheet, place
 from fedbeat.errors import require
 
 
@@ -25,6 +24,9 @@ class Table:
             odd = sorted(sheet.columns.keys() ^ first.columns.keys())
             require(not odd, f"Only one of {first.path} and {sheet.path} has the columns {odd}.")
 
+    def __len__(self) -> int:
+        return sum(map(len, self.sheets))
+
     @cached_property
     def names(self) -> list[str]:
         return list(self.sheets[0].columns)
@@ -37,22 +39,33 @@ class Table:
         require(not self.is_nested(name), f"The column '{name}' needs one value in each row.")
         return np.concatenate([sheet.texts(name) for sheet in self.sheets])
 
-    def numbers(self, name: str, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
-        values, odd = zip(*(sheet.numbers(name, decimal) for sheet in self.sheets), strict=True)
-        return np.concatenate(values), np.concatenate(odd)
+    @cached_property
+    def where(self) -> Callable[[int], str]:
+        """Says where a row stands. It holds no cell, so keeping it does not keep the table."""
+        starts = np.cumsum([0, *map(len, self.sheets)])
+        files = [(sheet.path, sheet.lines) for sheet in self.sheets]
 
-    def where(self, row: int) -> str:
-        index = int(np.searchsorted(self._starts, row, "right")) - 1
-        return self.sheets[index].where(row - self._starts[index])
+        def where(row: int) -> str:
+            index = int(np.searchsorted(starts, row, "right")) - 1
+            return place(*files[index], int(row - starts[index]))
+
+        return where
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        """These columns, with the parts of one that held lists or objects in its place."""
+        found = [
+            [name] if name in self.sheets[0].columns else self._parts(name) or [name]
+            for name in map(key, names)
+        ]
+        return list(dict.fromkeys(part for parts in found for part in parts))
 
     def require(self, names: Sequence[str], wanted_by: str) -> None:
-        missing = [name for name in map(key, names) if name not in self.sheets[0].columns]
+        missing = [name for name in self.named(names) if name not in self.sheets[0].columns]
         require(
             not missing,
             f"{self.sheets[0].path} has no column {missing}, which {wanted_by}. It has: "
-            f"{listed(self.names, len(self.names))}.",
+            f"{', '.join(self.names)[:2000]}.",
         )
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        return np.cumsum([0, *map(len, self.sheets)]).tolist()
+    def _parts(self, name: str) -> list[str]:
+        return [each for each in self.names if each.startswith((f"{name}.", f"{name}["))]

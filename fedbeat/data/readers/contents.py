@@ -1,0 +1,130 @@
+"""What a folder holds: images or tables, for which clients, and in which parts."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fedbeat.data.inputs.images import SUFFIXES, Pictures
+from fedbeat.data.readers.files import (
+    DATA_FILE,
+    FORMATS,
+    LOOSE_FILE,
+    noting_strays,
+    read_files,
+    without_format,
+)
+from fedbeat.data.readers.folders import files_under, is_hidden, read_images
+from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.parts import Part, part_of, without_part
+from fedbeat.data.readers.tables.formats import read_sheet
+from fedbeat.data.source import Source
+from fedbeat.errors import require
+
+# A table of this name, or of a part's name, labels the images beside it.
+LABEL_TABLE = re.compile(r"(metadata|labels?|annotations?)\..*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Contents:
+    folder: Path
+    layout: Layout
+
+    def read(self, part: Part) -> Source:
+        """Files that are in no part at all are for training."""
+        files = self.files_of(part)
+        require(
+            files,
+            f"The folder {self.folder} holds no images, and no {FORMATS}"
+            + f" outside its other parts, to {part} on" * bool(self._parts)
+            + ".",
+        )
+        if not self._tables:
+            paths = [self._within_part(each) for each in files]
+            source = read_images(self.folder, files, not self.layout.is_new_input, paths)
+        else:
+            owners = [self._owner(each) for each in files]
+            has_images = bool(self._images)
+            source = read_files(str(self.folder), files, self.layout, owners, has_images)
+        return noting_strays(source, self._strays(source)) if part == "train" else source
+
+    def files_of(self, part: Part) -> list[Path]:
+        return [file for file in self._tables or self._images if self._part_of(file) == part]
+
+    @cached_property
+    def _files(self) -> list[Path]:
+        return files_under(self.folder)
+
+    @cached_property
+    def _visible(self) -> list[Path]:
+        return [each for each in self._files if not is_hidden(each.relative_to(self.folder))]
+
+    @cached_property
+    def _images(self) -> list[Path]:
+        return [each for each in self._visible if each.suffix.lower() in SUFFIXES]
+
+    @cached_property
+    def _tables(self) -> list[Path]:
+        """The data files or, among images, the tables that label them."""
+        tables = [each for each in self._visible if DATA_FILE.fullmatch(each.name)]
+        if not self._images:
+            return tables or [each for each in self._visible if LOOSE_FILE.fullmatch(each.name)]
+        named = (e for e in tables if LABEL_TABLE.fullmatch(e.name) or part_of(e.name))
+        return [] if self.layout.is_new_input else list(filter(self._has_labels, named))
+
+    @cached_property
+    def _parts(self) -> set[str]:
+        """The names that stand for parts. Among classes, `train` is the vehicle."""
+        if self.layout.is_new_input:
+            return set()
+        paths = [each.relative_to(self.folder) for each in self._tables or self._images]
+        levels = {each.parts if self._tables else each.parts[:-1] for each in paths}
+        names = {name for level in levels for name in level if part_of(name)}
+        if self._tables:
+            return names
+        classes = {each.parent.name for each in paths}
+        loose = [each for each in paths if each.parent.name in names]
+        is_listed = classes <= set(map(str, self.layout.classes or ()))
+        require(
+            len(loose) < len(paths) or is_listed or not paths,
+            f"The images in {self.folder} have no labels. Put them in a folder for each class, "
+            "or add a labels.csv that names them. If these folders are the classes, say so "
+            f"with --data.classes '[{', '.join(sorted(classes))}]'.",
+        )
+        above = {name for level in levels for name in level[:-1]}
+        # Beside a part with classes, a folder of loose images is a part without labels.
+        tops = {level[0] for level in levels if len(level) == 1} if names & above else set()
+        return names & (above | tops)
+
+    def _has_labels(self, table: Path) -> bool:
+        columns = () if table.suffix == ".npz" else read_sheet(table, self.layout).columns
+        return any(name in columns for name in self.layout.names("label"))
+
+    def _part_of(self, file: Path) -> Part:
+        names = file.relative_to(self.folder).parts
+        return next((part_of(name) for name in names if name in self._parts), None) or "train"
+
+    def _within_part(self, file: Path) -> Path:
+        """The path without the name of its part."""
+        names = list(file.relative_to(self.folder).parts)
+        for index, name in enumerate(names):
+            if name in self._parts:
+                owners = {without_part(each) for each in self._parts}
+                names[index] = without_part(name) if len(owners - {""}) > 1 else ""
+                return Path(*names)
+        return Path(*names)
+
+    def _owner(self, file: Path) -> str:
+        path = self._within_part(file)
+        if LABEL_TABLE.fullmatch(path.name):
+            return path.parent.as_posix()
+        return without_format(path) if path.name == file.name else path.as_posix()
+
+    def _strays(self, source: Source) -> set[Path]:
+        """What is left once the files of all parts are accounted for."""
+        strays = set(self._files) - set(self._tables or self._images)
+        if self._tables and isinstance(source.x, Pictures):
+            others = {each.parent for each in self._tables if self._part_of(each) != "train"}
+            strays -= {each for each in self._images if others & set(each.parents)}
+            strays -= set(source.x.items)
+        return strays

@@ -1,0 +1,97 @@
+"""One column of one file, in the forms that the column types look at."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedbeat.data.inputs.tabular import Column
+from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.tables.sheet import Sheet, distinct_of
+
+# Cells that stand for a missing value. In a column of categories, each is a name like any other.
+GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", "."]
+SAMPLE = 1000
+
+
+class Reading(NamedTuple):
+    """A column's cells as numbers.
+
+    Args:
+        values: Float64, and NaN where there is none.
+        odd: Which cells are neither a value nor a gap.
+        detail: See `Column`.
+    """
+
+    values: np.ndarray
+    odd: np.ndarray
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`known` is the column as a model was trained on it, if this is test data or new rows."""
+
+    sheet: Sheet
+    name: str
+    layout: Layout
+    known: Column | None = None
+
+    @cached_property
+    def written(self) -> pa.ChunkedArray:
+        return self.sheet.written(self.name)
+
+    @cached_property
+    def sample(self) -> pa.Array:
+        """Cells from all over the column, tidied, without gaps. They decide its type."""
+        step = max(1, len(self.sheet) // SAMPLE)
+        parts = [each.take(np.arange(0, len(each), step)) for each in self.written.chunks]
+        some = _filled(tidied(pa.concat_arrays(parts)))
+        return some if len(some) or step == 1 else _filled(self.distinct)[:SAMPLE]
+
+    @cached_property
+    def distinct(self) -> pa.Array:
+        """Each different cell once, tidied, so that a conversion does no work twice."""
+        return tidied(self._encoded[0])
+
+    def reading(self, values: np.ndarray, detail: str | None = None) -> Reading:
+        """From a value for each of `distinct`."""
+        is_gap = pc.is_in(self.distinct, pa.array(GAPS)).to_numpy(zero_copy_only=False)
+        codes = self._encoded[1]
+        return Reading(values[codes], (np.isnan(values) & ~is_gap)[codes], detail)
+
+    def quote(self, index: int) -> str:
+        """One of `distinct`, and where it first stands."""
+        where = self.sheet.where(int(np.argmax(self._encoded[1] == index)))
+        return f"'{self._encoded[0][index]}' in column '{self.name}', {where},"
+
+    @cached_property
+    def _encoded(self) -> tuple[pa.Array, np.ndarray]:
+        return distinct_of(self.written)
+
+
+def tidied(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
+
+
+def groups(cells: pa.Array, pattern: str) -> dict[str, pa.Array]:
+    """The pattern's named groups. All are "" for a cell that does not match."""
+    found = pc.extract_regex(cells, f"^(?:{pattern})$")
+    return {f.name: each.fill_null("") for f, each in zip(found.type, found.flatten(), strict=True)}
+
+
+def floats(cells: pa.Array) -> np.ndarray:
+    """Of plain numerals, and NaN for ""."""
+    numerals = pc.if_else(pc.equal(cells, ""), None, cells)
+    return numerals.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _filled(cells: pa.Array) -> pa.Array:
+    return cells.filter(pc.invert(pc.is_in(cells, pa.array(GAPS))))

@@ -1,0 +1,67 @@
+"""Columns that a model should not learn from: ids, free text and lists."""
+
+import re
+from statistics import fmean
+
+import numpy as np
+
+from fedbeat.data.inputs.tabular import Column
+from fedbeat.data.readers.tables.table import Table
+
+# Names are in lower case here, so PatientID ends as these words do.
+_WORDS_IN_ID = (
+    "aid|acid|lipid|valid|grid|fluid|liquid|solid|humid|rapid|covid|hybrid|bid|kid|mid|lid"
+)
+ID = re.compile(rf"(.*[\W_])?(uu|gu)?id|(?!.*({_WORDS_IN_ID}|[rn]oid|void)$).*id")
+INDEX = re.compile(r"(.*[\W_])?(index|idx)")
+FIRST_EDITION_ID = re.compile(r"(.*[\W_])?(uuid|index|idx)|.*id")
+# With fewer rows, distinct values say little about a column.
+ROWS_TO_JUDGE = 30
+TO_USE = "To use it, list it in --data.features"
+IS_ID = f"looks like an id. {TO_USE}"
+
+
+def reason_against(column: Column, values: np.ndarray, edition: int) -> str | None:
+    """The rest of a sentence about the column, if it is no feature."""
+    name, categories = column.name, column.categories or ()
+    if edition > 1 and categories:
+        some = categories[:: len(categories) // 100 + 1]
+        if all(each.startswith(("[", "{")) for each in some):
+            return "holds lists that are not numbers of one length"
+        is_varied = len(categories) > max(ROWS_TO_JUDGE, len(values) / 4)
+        if is_varied and fmean(len(each.split()) for each in some) >= 3:
+            return f"looks like free text. To learn from it, give --data.text_column {name}"
+    if not (categories or column.type == "number") or np.any(values[:1000] % 1 > 0):
+        return None
+    known = values[~np.isnan(values)]
+    distinct = len(np.unique(known))
+    if np.any(known != np.floor(known)) or distinct < 2:
+        return None
+    if _has_id_name(name, edition) and distinct > 0.9 * len(known):
+        return IS_ID
+    if edition > 1 and ID.fullmatch(name):
+        return (
+            "looks like an id that repeats. If its rows belong together, as a patient's do, give "
+            f"--data.group_column {name}, so that none is held out while another is trained on"
+        )
+    if len(known) < ROWS_TO_JUDGE:
+        return None
+    if categories:
+        return IS_ID if distinct > 0.9 * len(known) else None
+    counts_rows = np.mean(np.diff(known) == 1) > 0.9
+    is_shuffled = distinct == len(known) and np.ptp(known) < 1.2 * distinct
+    return IS_ID if counts_rows or is_shuffled else None
+
+
+def is_named_id(table: Table, name: str, edition: int) -> bool:
+    """Whether a column has an id's name, and no value twice. A model may still use it."""
+    if not _has_id_name(name, edition) or table.is_nested(name):
+        return False
+    cells = table.texts(name)
+    return len(set(cells)) == len(cells) and not any("." in each or "," in each for each in cells)
+
+
+def _has_id_name(name: str, edition: int) -> bool:
+    return any(
+        each.fullmatch(name) for each in ((ID, INDEX) if edition > 1 else [FIRST_EDITION_ID])
+    )

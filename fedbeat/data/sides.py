@@ -1,0 +1,128 @@
+"""Which side of a split each row falls on, so that nothing held out is also trained on.
+
+A row's draw is a seeded hash of its key: its group, else its id, else its content. So sites agree
+without talking, and a row keeps its side when others are added.
+"""
+
+import hashlib
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedbeat.data.inputs.batches import Fetched
+from fedbeat.data.inputs.tabular import Records
+from fedbeat.data.inputs.text import CELL_END
+from fedbeat.data.source import Source, encode
+from fedbeat.seeding import derive
+
+log = logging.getLogger(__name__)
+
+# Content that is this common is no copy, but a table's few combinations, or an empty text.
+COMMON_SHARE, COMMON_COUNT = 0.02, 10
+
+
+@dataclass(frozen=True)
+class Sides:
+    source: Source
+    group_column: str | None
+    seed: int
+
+    def draws(self, purpose: str) -> np.ndarray:
+        """A number in [0, 1) for each row of the source. Rows that belong together share it."""
+        return (_mixed(self.keys ^ np.uint64(derive(self.seed, purpose))) >> 11) / 2.0**53
+
+    def announce(self) -> None:
+        rows = self.source.y >= 0
+        for what, hashes in self._links.items():
+            if repeats := np.count_nonzero(rows) - len(np.unique(hashes[rows])):
+                log.warning(
+                    "Rows of %s that repeat an earlier row's %s: %s. Such rows are held out "
+                    "together or not at all.", self.source.name, what, f"{repeats:,}",
+                )  # fmt: skip
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """Rows that any chain of links joins take the least of their keys."""
+        keys, *_ = self._links.values()
+        repeated = [np.unique(each, return_inverse=True) for each in self._links.values()]
+        groups = [codes for distinct, codes in repeated if len(distinct) < len(codes)]
+        while groups:
+            before = keys
+            for codes in groups:
+                least = np.full(codes.max() + 1, np.iinfo(np.uint64).max, np.uint64)
+                np.minimum.at(least, codes, keys)
+                keys = least[codes]
+            if np.array_equal(keys, before):
+                break
+        return keys
+
+    @cached_property
+    def contents(self) -> np.ndarray:
+        return content_hashes(self.source)
+
+    @cached_property
+    def _links(self) -> dict[str, np.ndarray]:
+        """By what rows may share, a hash of it for each row. The first is the key."""
+        content = self._without_common(self.contents)
+        names = [*filter(None, [self.group_column]), *({"id"} & self.source.fields.keys())]
+        return {
+            **{name: _of_cells(self.source.column(name), content) for name in names},
+            "content": content,
+        }
+
+    def _without_common(self, hashes: np.ndarray) -> np.ndarray:
+        distinct, counts = np.unique(hashes, return_counts=True)
+        hashes = hashes.copy()
+        for common in distinct[counts > max(COMMON_COUNT, COMMON_SHARE * len(hashes))]:
+            rows = np.flatnonzero(hashes == common)
+            hashes[rows] = _mixed(common + np.arange(len(rows), dtype=np.uint64))
+        return hashes
+
+
+def content_hashes(source: Source) -> np.ndarray:
+    """Of each row's input, without its label. Images must be decoded."""
+    x = source.x
+    if isinstance(x, Records):
+        return _of_records(x)
+    if source.is_text:
+        texts = (text.rpartition(CELL_END)[2] for text in source.texts)
+        return _hashes(" ".join(text.casefold().split()).encode() for text in texts)
+    assert isinstance(x, np.ndarray | Fetched)
+    samples = map(x.fetch, range(len(x))) if isinstance(x, Fetched) else x
+    return _hashes(each.tobytes() for each in samples)
+
+
+def _of_records(records: Records) -> np.ndarray:
+    """The same whatever the order of the columns, and whichever other categories a site has."""
+    total = np.zeros(len(records), np.uint64)
+    for column, values in zip(records.columns, records.values.T, strict=True):
+        gaps = np.isnan(values)
+        if column.categories:
+            names = _hashes(name.encode() for name in column.categories)
+            bits = names[np.where(gaps, 0, values).astype(int)]
+        else:
+            bits = (values + 0.0).view(np.uint64)  # Adding zero turns -0 into 0.
+        total += np.where(gaps, 0, _mixed(bits ^ np.uint64(derive(column.name))))
+    return total
+
+
+def _of_cells(cells: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """Empty cells link no rows."""
+    codes, names = encode(cells)
+    is_empty = codes == names.index("") if "" in names else False
+    return np.where(is_empty, otherwise, _hashes(name.encode() for name in names)[codes])
+
+
+def _hashes(contents: Iterable[bytes]) -> np.ndarray:
+    digests = b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents)
+    return np.frombuffer(digests, "<u8")
+
+
+def _mixed(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser: every bit of the result depends on every bit given."""
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> 31)
