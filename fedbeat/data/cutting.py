@@ -75,12 +75,12 @@ def _cut_by_key(
     ends = np.cumsum([data.client_test_share, data.holdout])
     draws = sides.draws("holdout")
     places = np.searchsorted(ends, draws, "right")
-    # A client that has drawn nothing to train on keeps one key for that, and so do all others.
-    rows = (each.numpy() for each in shares.values())
-    kept = [
-        sides.keys[own[draws[own].argmax()]] for own in rows if len(own) and places[own].max() < 2
-    ]
-    places[np.isin(sides.keys, kept)] = 2
+    # A client that has drawn nothing to test on, or to train on, gives one key to that. So do all
+    # others that hold the key.
+    for wanted, pick in [(0, np.argmin)] * (data.client_test_share > 0) + [(2, np.argmax)]:
+        rows = (each.numpy() for each in shares.values())
+        lacking = [own for own in rows if len(own) and wanted not in places[own]]
+        places[np.isin(sides.keys, [sides.keys[own[pick(draws[own])]] for own in lacking])] = wanted
     place = torch.from_numpy(places)
     return {name: [own[place[own] == each] for each in range(3)] for name, own in shares.items()}
 

@@ -118,7 +118,7 @@ def load(
         availability=data.availability,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         edition=data.edition or EDITION,
-        test_source=test[0] if test[0] is not source and test[0].records else None,
+        test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
     return _with_encoder(population, data, size, device) if data.encoder else population
 

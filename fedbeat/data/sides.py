@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedbeat.data.inputs.batches import Fetched
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
-from fedbeat.data.source import Source, encode
+from fedbeat.data.source import Source
 from fedbeat.seeding import derive
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ class Sides:
     def announce(self) -> None:
         rows = self.source.y >= 0
         for what, hashes in self._links.items():
-            if repeats := np.count_nonzero(rows) - len(np.unique(hashes[rows])):
+            if repeats := np.count_nonzero(rows) - _distinct(hashes[rows]):
                 log.warning(
                     "Rows of %s that repeat an earlier row's %s: %s. Such rows are held out "
                     "together or not at all.", self.source.name, what, f"{repeats:,}",
@@ -47,8 +49,8 @@ class Sides:
     def keys(self) -> np.ndarray:
         """Rows that any chain of links joins take the least of their keys."""
         keys, *_ = self._links.values()
-        repeated = [np.unique(each, return_inverse=True) for each in self._links.values()]
-        groups = [codes for distinct, codes in repeated if len(distinct) < len(codes)]
+        repeated = (each for each in self._links.values() if _distinct(each) < len(each))
+        groups = [np.unique(each, return_inverse=True)[1] for each in repeated]
         while groups:
             before = keys
             for codes in groups:
@@ -67,10 +69,15 @@ class Sides:
     def _links(self) -> dict[str, np.ndarray]:
         """By what rows may share, a hash of it for each row. The first is the key."""
         content = self._without_common(self.contents)
-        names = [*filter(None, [self.group_column]), *({"id"} & self.source.fields.keys())]
-        return {
-            **{name: _of_cells(self.source.column(name), content) for name in names},
-            "content": content,
+        group, id_column = self.group_column, self.source.id_column
+        cells = {group: self.source.column(group)} if group else {}
+        cells |= (
+            {"id": self.source.keys[id_column]}
+            if id_column and id_column in self.source.keys
+            else {}
+        )
+        return {name: _of_cells(each, content) for name, each in cells.items()} | {
+            "content": content
         }
 
     def _without_common(self, hashes: np.ndarray) -> np.ndarray:
@@ -109,11 +116,24 @@ def _of_records(records: Records) -> np.ndarray:
     return total
 
 
-def _of_cells(cells: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-    """Empty cells link no rows."""
-    codes, names = encode(cells)
-    is_empty = codes == names.index("") if "" in names else False
-    return np.where(is_empty, otherwise, _hashes(name.encode() for name in names)[codes])
+def _of_cells(cells: np.ndarray | pa.ChunkedArray, otherwise: np.ndarray) -> np.ndarray:
+    """Of short cells, byte by byte and all at once. 7.0 is 7, and empty cells link no rows."""
+    column = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else pa.array(cells)
+    column = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+    column = pc.if_else(pc.ends_with(column, ".0"), pc.utf8_slice_codeunits(column, 0, -2), column)
+    starts = np.frombuffer(column.buffers()[1], np.int64)[: len(column) + 1]
+    content, lengths = np.frombuffer(column.buffers()[2], np.uint8), np.diff(starts)
+    hashes, rows = lengths.astype(np.uint64), np.arange(len(column))
+    for position in range(lengths.max()):
+        rows = rows[lengths[rows] > position]
+        hashes[rows] = _mixed(
+            hashes[rows] << 8 ^ hashes[rows] >> 56 ^ content[starts[rows] + position]
+        )
+    return np.where(lengths == 0, otherwise, hashes)
+
+
+def _distinct(hashes: np.ndarray) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(hashes)))) + 1
 
 
 def _hashes(contents: Iterable[bytes]) -> np.ndarray:

@@ -19,6 +19,10 @@ from fedbeat.errors import require
 
 MAX_TEXT_LENGTH = 1_000_000
 SHOWN = 10
+NO_HEADER = (
+    " If it has no header, give --data.header false, and name its columns by number, as in "
+    "--data.label_column 1 --data.text_column 2."
+)
 FRACTION = re.compile(r"-?\d*[.,]\d+")
 WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
@@ -39,6 +43,7 @@ class Source:
         locate: Says where a row is in the user's files.
         roles: For each column of a table that is no feature, the rest of a sentence about it.
         beside_text: The columns whose cells stand before each text.
+        id_column: That one of the keys which names a sample wherever it stands, if any does.
     """
 
     name: str
@@ -46,11 +51,12 @@ class Source:
     labels: np.ndarray | None
     classes: tuple[str, ...]
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
-    keys: Mapping[str, np.ndarray] = field(default_factory=dict)
+    keys: Mapping[str, np.ndarray | pa.ChunkedArray] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     locate: Callable[[int], str] | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     beside_text: Records | None = None
+    id_column: str | None = "id"
 
     def __len__(self) -> int:
         return len(self.x)
@@ -79,9 +85,7 @@ class Source:
         require(
             self.labels is not None,
             f"{self.name} has no labels. A table needs a column `label` or --data.label_column, "
-            "images a folder for each class, and an .npz an array `y`."
-            + " If its first row is no header, give --data.header false."
-            * self.is_table,
+            "images a folder for each class, and an .npz an array `y`." + NO_HEADER * self.is_table,
         )
         assert self.labels is not None
         return self.labels
@@ -134,12 +138,12 @@ class Source:
         labels[list(rows)] = -1
         return replace(self.noting(f"Skipped, {reason}", rows), labels=labels)
 
-    def with_labels(self, cells: np.ndarray) -> "Source":
+    def with_labels(self, cells: np.ndarray | pa.ChunkedArray) -> "Source":
         """Take the labels from cells as they were written. A row with an empty one is left out."""
         labels, names = encode(cells)
         source = replace(self, labels=labels, classes=names)
         if any(FRACTION.fullmatch(name) for name in names):
-            spellings = np.unique(cells.astype(str), return_index=True)[1]
+            spellings = np.unique(np.asarray(cells).astype(str), return_index=True)[1]
             merged = spellings[np.bincount(labels[spellings])[labels[spellings]] > 1]
             finding = "Spellings such as 250 and 250.0 are one class, though others have fractions"
             source = source.noting(finding, np.sort(merged))
@@ -155,17 +159,24 @@ def listed(items: Iterable[str], count: int) -> str:
     return ", ".join(islice(items, SHOWN)) + more
 
 
-def encode(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+def encode(values: np.ndarray | pa.ChunkedArray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Number the distinct values: numbers by size, so that 1 and 1.0 are one, then other text."""
-    if values.dtype == object:  # Sorting Python's strings takes ten times as long.
-        encoded = pa.array(values, pa.large_string()).dictionary_encode()
-        distinct, codes = encoded.dictionary.to_numpy(False), encoded.indices.to_numpy()
-    else:
+    if isinstance(values, np.ndarray) and values.dtype == object:  # These sort slowly.
+        values = pa.chunked_array([values], pa.large_string())
+    if isinstance(values, np.ndarray):
         distinct, codes = np.unique(values, return_inverse=True)
+    else:
+        distinct, codes = distinct_of(values)
     names = [name_of(value) for value in distinct.tolist()]
     ordered = sorted(set(names), key=natural_order)
     position = {name: index for index, name in enumerate(ordered)}
     return np.array([position[name] for name in names], dtype=np.int64)[codes], tuple(ordered)
+
+
+def distinct_of(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells, and each row's position among them."""
+    encoded = cells.dictionary_encode().combine_chunks()
+    return encoded.dictionary, encoded.indices.to_numpy()
 
 
 def look_alikes(names: Sequence[str]) -> list[list[str]]:

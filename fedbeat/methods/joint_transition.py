@@ -17,6 +17,7 @@ from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.balance import Balance
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.joint import Joint
+from fedbeat.methods.stages.one_label import GuardedWarmup
 from fedbeat.modules.joint_classifier import (
     JointClassifier,
 )
@@ -55,7 +56,9 @@ class JointTransition(Method):
         network = network_for(description, network)
         noisy, joint = (Blueprint(m, network=network) for m in (NoisyClassifier, JointClassifier))
         return [
-            Averaging("warmup", self.warmup, noisy),
+            (Averaging if description.edition == 1 else GuardedWarmup)(
+                "warmup", self.warmup, noisy
+            ),
             Balance("balance", noisy, self.tilt),
             Joint(
                 "joint",

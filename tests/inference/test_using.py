@@ -31,7 +31,7 @@ def test_inspect_and_fit_say_what_was_understood(cli):
     write_patients("patients.csv")
     status, inspected, _ = cli("inspect patients.csv")
     assert status == 0
-    for fact in ("240 in patients.csv", "north (80)", "numbers: dose, age; categories: ward"):
+    for fact in ("240 in patients.csv", "north (80)", "number (2), category (1)"):
         assert fact in inspected
     assert not Path("runs").exists()
     _, printed, _ = cli("fit --data.source patients.csv --method FedAvg --method.train.rounds 1")

@@ -7,10 +7,12 @@ import pytest
 import torch
 
 import fedbeat as fb
-from tests.own import read_rows, write_photos, write_rows
+from fedbeat.settings import plain
+from tests.own import read_rows, write_patients, write_photos, write_rows
 from tests.pretrained import bert, resnet
 from tests.runs import assert_same_weights, fit, weights
 from tests.sites.federations import NAMES, config_of
+from tests.toys import Halving, Trimmed
 
 pytestmark = pytest.mark.slow
 SHORT = fb.Plan(rounds=2, batch_size=16, lr=0.03)
@@ -64,3 +66,25 @@ def test_an_encoder_that_each_party_keeps_in_another_folder(federation, make, fi
     predicted = fb.Predictor(simulated)(own.format("east"))
     shutil.rmtree("model")
     assert fb.Predictor("east")(own.format("east")) == predicted
+
+
+def test_a_table_with_every_option_and_a_site_in_another_unit(federation):
+    write_patients("all.csv")
+    rows = [
+        {**row, "dose": float(row["dose"]) * (1000 if row["client"] == "east" else 1)}
+        | {"seen": 1_700_000_000 + number % 60}
+        for number, row in enumerate(read_rows("all.csv"))
+    ]
+    write_rows("all.csv", rows)
+    method, options = fb.JointTransition(SHORT, SHORT), {"compress": "int8", "personal": "head"}
+    options |= {"server_optimizer": "adam", "steps": [Halving(), Trimmed()]}
+    federation.serve({**config_of(method), "trainer": plain(options)}, "--sites", 3)
+    for name in NAMES:
+        write_rows(f"{name}.csv", [row for row in rows if row["client"] == name])
+        federation.join(name, "--data.source", f"{name}.csv", "--allow", "tests.toys.Halving")
+    federation.finish()
+    for party in ("coordinator", "east"):
+        assert "'dose' at client east is far from the others'" in federation.said(party)
+    simulated = fit(method, fb.FederatedData("all.csv"), trainer=options)
+    assert_same_weights("coordinator", simulated)
+    assert fb.Predictor("north")("north.csv") == fb.Predictor(simulated, "north")("north.csv")

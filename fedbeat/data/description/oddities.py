@@ -62,24 +62,23 @@ def client_oddities(population: Population, description: Description) -> Iterato
 
 def announce_new_values(source: Source, description: Description) -> None:
     """For test data and new rows: categories that training never saw, and values far outside."""
-    if (records := source.records) is None:
-        return
-    present = {column.name: column for column in records.columns}
-    for column in description.columns:
+    present = {each.name: each for each in (source.records.columns if source.records else ())}
+    for column in description.columns if present else ():
         names = np.array(present[column.name].categories or (), object)
         if len(new := names[np.isnan(column.positions(names.tolist()))]):
             shown = listed(map(repr, new), len(new))
             log.warning(
                 "In the column '%s', these are new and count as gaps: %s.", column.name, shown
             )
-    if missing := [each.name for each in description.beside_text if each.name not in present]:
+    missing = [each.name for each in description.beside_text if each.name not in present]
+    if missing and source.is_table:
         log.warning("%s lacks the columns %s, which count as gaps.", source.name, missing)
     announce_far_values(source, description, np.arange(len(source)))
 
 
 def announce_far_values(source: Source, description: Description, rows: np.ndarray) -> None:
     for column, _, spread in description.scales:
-        if column.span and source.records:
+        if column.span and source.records is not None:
             values, (low, high) = source.records.column(column.name)[1], column.span
             margin = max(high - low, 2 * spread)
             far = rows[((values < low - margin) | (values > high + margin))[rows]]

@@ -1,7 +1,7 @@
 """What a folder holds: images or tables, for which clients, and in which parts."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -46,7 +46,16 @@ class Contents:
             owners = [self._owner(each) for each in files]
             has_images = bool(self._images)
             source = read_files(str(self.folder), files, self.layout, owners, has_images)
-        return noting_strays(source, self._strays(source)) if part == "train" else source
+        if part != "train":
+            return source
+        strays = self._strays(source)
+        folders = {each: each.relative_to(self.folder).parts[:-1] for each in strays}
+        if unlabelled := {
+            e for e in strays & set(self._images) if "test" in map(part_of, folders[e])
+        }:
+            notice = f"The {len(unlabelled):,} test images have no labels, so they are not scored."
+            source = replace(source, notices=(*source.notices, notice))
+        return noting_strays(source, strays - unlabelled)
 
     def files_of(self, part: Part) -> list[Path]:
         return [file for file in self._tables or self._images if self._part_of(file) == part]

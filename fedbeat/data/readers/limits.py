@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedbeat.errors import require
 
-MOST_COLUMNS = 10_000
+MOST_COLUMNS = 100_000
 ALWAYS_ALLOWED, MOST_GROWTH = 2**29, 20
 BYTES_PER_CELL = 8
 

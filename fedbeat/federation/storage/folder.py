@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from fedbeat import checkpoints
+from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
 from fedbeat.federation.client.private import PrivateState
 from fedbeat.federation.metrics import TRAFFIC, Metrics
@@ -18,7 +19,7 @@ from fedbeat.federation.storage.history import History
 from fedbeat.federation.storage.writer import Writer
 from fedbeat.files import write_json, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run
-from fedbeat.settings import with_absolute_paths
+from fedbeat.settings import plain, with_absolute_paths
 
 
 class Progress(NamedTuple):
@@ -132,7 +133,13 @@ class RunFolder:
             **asdict(metrics.updated(whole)),
         }
         write_json(self.path / stage.name / "figures.json", details)
-        checkpoints.save(self.path / stage.name / "final.ckpt", {**module, "state": vars(state)})
+        content = dict(module)
+        if arguments := content.get("hyper_parameters"):
+            blueprints = {
+                n: plain(each) for n, each in arguments.items() if isinstance(each, Blueprint)
+            }
+            content["hyper_parameters"] = {**arguments, **blueprints}
+        checkpoints.save(self.path / stage.name / "final.ckpt", {**content, "state": vars(state)})
         self._tidy()
 
     def _tidy(self) -> None:

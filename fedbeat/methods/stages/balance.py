@@ -12,6 +12,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import module_checkpoint
+from fedbeat.methods.stages.one_label import is_outvoted, judge
 from fedbeat.modules.joint_classifier import (
     label_counts,
 )
@@ -63,14 +64,16 @@ class Balance(Stage[Balanced]):
 
     def score(self, client: Client, message: Message) -> None:
         module = client.module(self.module, message.tensors)
-        client.save({"logits": client.predict(module, client.train)})
+        logits = client.predict(module, client.train)
+        client.save({"logits": logits, "outvoted": judge(client, logits)})
 
     def share(self, client: Client, message: Message) -> Message:
         beliefs = (BALANCE_SHARPNESS * self._tilted(client, message)).softmax(1)
         return Message({"counts": beliefs.sum(0)})
 
     def count(self, client: Client, message: Message) -> Message:
-        return Message({"counts": label_counts(self._tilted(client, message), client.train.labels)})
+        counts = label_counts(self._tilted(client, message), client.train.labels)
+        return Message({"counts": counts * (not is_outvoted(client))})
 
     def _tilted(self, client: Client, message: Message) -> Tensor:
         return cast(dict[str, Tensor], client.load())["logits"] + message.tensors["bias"].cpu()

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from fedbeat.data.source import listed
@@ -14,6 +15,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.diagnostics import report_table
+from fedbeat.methods.stages.one_label import is_outvoted
 from fedbeat.modules.joint_classifier import (
     JointClassifier,
     transition_of,
@@ -96,6 +98,9 @@ class Joint(Averaging):
     # On a client
 
     def train(self, client: Client, message: Message) -> Message:
+        if is_outvoted(client):  # Its samples count as seen, so that no earlier round stands in.
+            nothing = {"counts": torch.zeros_like(message.group("table")["values"])}
+            return Message(message.weights | nothing, {"count": len(client.train), "worth": 0})
         module = cast(JointClassifier, client.module(self.build, message.weights))
         module.transition = self._own_transition(client, message).to(
             next(module.parameters()).device
@@ -111,9 +116,20 @@ class Joint(Averaging):
         scalars = {"count": len(client.train), "worth": worth}
         return Message({**weights_of(module), "counts": counts.float()}, scalars)
 
+    def validate(self, client: Client, message: Message) -> Message:
+        if is_outvoted(client):
+            return Message(scalars={"score": 0, "held_out": 0})
+        return super().validate(client, message)
+
+    def test_own(self, client: Client, message: Message) -> None:
+        if not is_outvoted(client):
+            super().test_own(client, message)
+
     def hand_over(self, client: Client, message: Message) -> None:
         """Each client keeps its own T, to audit its labels by."""
         transition = self._own_transition(client, message)
+        if is_outvoted(client):  # Its label says nothing about a sample.
+            transition = torch.full_like(transition, 1 / len(transition))
         client.save({"transition": transition})
         report_table(client, transition)
 

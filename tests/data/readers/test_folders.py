@@ -39,10 +39,12 @@ def test_train_and_test_folders_are_parts_but_a_class_may_be_called_train(caplog
     write_photos("set", ["train", "val", "test"])
     Image.new("L", (5, 5)).save("set/train/preview.png")
     assert len(load(fb.FederatedData("set", clients=2), 0).test) == 12
-    assert "set/val" in caplog.text
+    assert "validation part of set is not used" in caplog.text
     Path("set/train/dark").rename("set/train/train")
     Path("set/train/light").rename("set/train/test")
-    population = load(fb.FederatedData("set/train", clients=2), 0)
+    with pytest.raises(fb.UserError, match=r"--data\.classes '\[test, train\]'"):
+        load(fb.FederatedData("set/train"), 0)
+    population = load(fb.FederatedData("set/train", clients=2, classes=["test", "train"]), 0)
     assert (population.classes, population.test) == (("test", "train"), None)
 
 

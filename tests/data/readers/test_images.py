@@ -4,7 +4,8 @@ from torchvision import datasets
 
 import fedbeat as fb
 from fedbeat.data.preparing import decoded, image_shape
-from fedbeat.data.readers.dispatch import has_test_part, read
+from fedbeat.data.readers.dispatch import other_parts, read
+from fedbeat.data.readers.layout import Layout
 from tests.published import images, write_idx, write_parquet, write_set
 
 
@@ -25,7 +26,7 @@ def test_a_named_set_is_read_upright_from_its_published_files(
     name, first_class, train, tmp_path, monkeypatch
 ):
     x, y = write_set(name, tmp_path, monkeypatch)
-    source = read(name, str(tmp_path), train=train)
+    source = read(name, str(tmp_path), part="train" if train else "test")
     np.testing.assert_array_equal(source.x, x, strict=True)
     np.testing.assert_array_equal(source.y, y)
     assert source.classes[0] == first_class
@@ -55,10 +56,10 @@ def test_parquet_gives_pixels_class_names_and_fields(tmp_path):
     write_parquet(tmp_path / "train-0.parquet", x[:2], [2, 0], list("xyz"), Client=["a", "b"])
     write_parquet(tmp_path / "train-1.parquet", x[2:], [1], list("xyz"), Client=["a"])
     source = read(str(tmp_path))
-    np.testing.assert_array_equal(decoded(source, image_shape(source, None, None))[0].x, x)
+    np.testing.assert_array_equal(decoded(source, image_shape(source, None, None), 2)[0].x, x)
     assert [source.classes[label] for label in source.y] == ["z", "x", "y"]
     assert source.fields["client"].tolist() == ["a", "b", "a"]
-    assert not has_test_part(str(tmp_path))
+    assert not other_parts(str(tmp_path, Layout()))
 
 
 def test_parquet_may_have_gaps_and_images_of_mixed_sizes(tmp_path):

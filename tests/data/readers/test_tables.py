@@ -82,7 +82,7 @@ def test_numbers_survive_either_decimal_mark():
     for separator, mark in ((",", "."), (";", ","), (";", ".")):
         frame = pd.DataFrame({"label": "a", "value": values})
         source = table(frame.to_csv(sep=separator, decimal=mark))
-        np.testing.assert_array_equal(source.x.values[:, 0], values.astype(np.float32))
+        np.testing.assert_array_equal(source.x.values[:, 0], values)
 
 
 def test_an_ambiguous_comma_is_settled_by_other_columns_or_by_a_flag():
@@ -104,7 +104,10 @@ def test_quotes_in_an_unquoted_tsv_stay_text():
 
 def test_a_table_of_tweets_with_a_header_is_not_sentiment140():
     source = table("label,TweetID,date,text\n0,1230,Mon Apr 06,café\n")
-    assert (rows(source), source.keys_of(0, ())) == ([("0", "café")], {"tweetid": "1230"})
+    assert (rows(source), source.keys_of(0, ())) == (
+        [("0", "date: Mon Apr 06; café")],
+        {"tweetid": "1230"},
+    )
 
 
 def test_stored_numbers_and_booleans_do_not_depend_on_how_text_is_read():
@@ -112,7 +115,7 @@ def test_stored_numbers_and_booleans_do_not_depend_on_how_text_is_read():
     frame.to_parquet("d.parquet")
     frame.to_excel("d.xlsx")
     for name in ("d.parquet", "d.xlsx"):
-        assert rows(read(name, layout=Layout(decimal=","))) == [("a", "dose: 1.234, smokes: True")]
+        assert rows(read(name, layout=Layout(decimal=","))) == [("a", "dose: 1.234, smokes: yes")]
 
 
 def test_a_file_of_one_column_needs_no_quotes():
@@ -172,12 +175,12 @@ def test_each_oddity_is_reported_with_its_line(caplog):
         assert notice in caplog.text
 
 
-def test_a_file_for_each_client_is_scaled_and_categorised_from_their_accounts():
+def test_the_first_edition_scales_a_file_for_each_client_by_its_moments():
     Path("sites").mkdir()
     Path("sites/north.csv").write_text("label,size,town\na,1,Aix\nb,3,Aix\n")
     south = [{"town": "Bern", "Label": "a", "size": 8}, {"label": "b", "town": "Aix"}]
     Path("sites/south.jsonl").write_text("\n".join(map(json.dumps, south)))
-    population = load(fb.FederatedData("sites", holdout=0), 0)
+    population = load(fb.FederatedData("sites", holdout=0, edition=1), 0)
     described = describe(population)
     assert described.sizes == {"north": 2, "south": 2}
     assert [(c.name, c.categories) for c in described.columns] == [

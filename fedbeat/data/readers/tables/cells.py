@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.tables.sheet import Sheet, distinct_of
+from fedbeat.data.readers.tables.sheet import Sheet
+from fedbeat.data.source import distinct_of
 
 # Cells that stand for a missing value. In a column of categories, each is a name like any other.
 GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", "."]
-SAMPLE = 1000
+SAMPLE, CHUNKS_SAMPLED = 1000, 16
 
 
 class Reading(NamedTuple):
@@ -47,10 +48,11 @@ class Cells:
     @cached_property
     def sample(self) -> pa.Array:
         """Cells from all over the column, tidied, without gaps. They decide its type."""
-        step = max(1, len(self.sheet) // SAMPLE)
-        parts = [each.take(np.arange(0, len(each), step)) for each in self.written.chunks]
+        chunks = self.written.chunks[:: self.written.num_chunks // CHUNKS_SAMPLED + 1]
+        step = max(1, sum(map(len, chunks)) // SAMPLE)
+        parts = [each.take(np.arange(0, len(each), step)) for each in chunks]
         some = _filled(tidied(pa.concat_arrays(parts)))
-        return some if len(some) or step == 1 else _filled(self.distinct)[:SAMPLE]
+        return some if len(some) else _filled(self.distinct)[:SAMPLE]
 
     @cached_property
     def distinct(self) -> pa.Array:

@@ -22,7 +22,9 @@ class ColumnType:
 def read_yes_or_no(cells: Cells) -> Reading:
     yes, no = (matches(cells.distinct, "|".join(words)) for words in (YES, NO))
     # On its own, a letter such as F may as well stand for female.
-    is_doubtful = not cells.known and yes.any() != no.any() and matches(cells.sample, r"\pL").any()
+    is_doubtful = (
+        not cells.known and yes.any() != no.any() and matches(cells.sample, "[ytnf]").any()
+    )
     return cells.reading(np.where((yes | no) & (not is_doubtful), yes, np.nan))
 
 

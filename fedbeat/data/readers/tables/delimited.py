@@ -28,7 +28,8 @@ QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 SENTIMENT140_COLUMNS = ["label", "id", "date", "query", "user", "text"]
 SENTIMENT140_ROW = re.compile(rf'\W*[024]"?([{SEPARATORS}])"?\d+"?\1"?\w{{3}} \w{{3}} \d')
 SENTIMENT140_ENCODING = "latin-1"
-BLOCK_BYTES = 2**23
+# Arrow is fastest with blocks that fit the cache, yet hold many rows.
+BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 2**20, 2**13
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def _read_by_column(content: bytes, path: Path, dialect: Dialect) -> Sheet | Non
             pyarrow.csv.ReadOptions(
                 column_names=names,
                 skip_rows=dialect.skipped,
-                block_size=BLOCK_BYTES,
+                block_size=max(BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN * min(len(names), 8192)),
                 use_threads=False,  # Its threads would not survive a fork.
             ),
             pyarrow.csv.ParseOptions(
@@ -97,7 +98,9 @@ def _read_by_column(content: bytes, path: Path, dialect: Dialect) -> Sheet | Non
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+            ),
         )
     except pa.ArrowInvalid:
         return None

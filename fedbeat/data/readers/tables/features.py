@@ -13,14 +13,15 @@ from fedbeat.data.readers.tables.cells import Cells, Reading, matches
 from fedbeat.data.readers.tables.column_types import TYPES
 from fedbeat.data.readers.tables.non_features import reason_against
 from fedbeat.data.readers.tables.numbers import has_leading_zeros
-from fedbeat.data.readers.tables.sheet import distinct_of, is_text
+from fedbeat.data.readers.tables.sheet import is_text
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import encode
+from fedbeat.data.source import distinct_of, encode
 from fedbeat.errors import UserError, require
 
 NUMERAL = re.compile(r"[+-]?[0-9.,]+")
 # A column with more distinct values than this keeps its type, and an odd cell is a mistake.
 FEW_VALUES = 10
+LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Features:
 def read_features(table: Table, layout: Layout, names: Sequence[str], all_of: bool) -> Features:
     """The features among the named columns or, with `all_of`, each of them."""
     expected = {column.name: column for column in layout.expected}
-    categorical = table.named(layout.categorical or ())
+    categorical = set(table.named(layout.categorical or ()))
     columns: list[Column] = []
     values = np.empty((len(table), len(names)), order="F")
     unused, notices = {}, list[str]()
@@ -64,7 +65,7 @@ def _read(
         reading = _joined(name, kind, cells)
         values, odd = reading.values, reading.odd
         if known or not odd.any() or _is_mostly_sound(reading, kind, cells):
-            for row in np.flatnonzero(odd | (np.abs(values) > np.finfo(np.float32).max))[:1]:
+            for row in np.flatnonzero(odd | (values > LARGEST) | (values < -LARGEST))[:1]:
                 unit = f" in {reading.detail}" * (kind == "amount")
                 raise UserError(
                     f"The column '{name}' holds {kind}s{unit}, but {table.where(row)} has "
@@ -76,8 +77,7 @@ def _read(
                     )
                 )
             return Column(name, None, kind, reading.detail), values
-    chunks = [chunk.cast(pa.large_string()) for own in cells for chunk in own.written.chunks]
-    distinct, rows = distinct_of(pa.chunked_array(chunks))
+    distinct, rows = distinct_of(table.written(name))
     codes, names = encode(distinct.to_numpy(zero_copy_only=False))
     categories = [each for each in names if each]
     position = {each: code for code, each in enumerate(categories)}
@@ -102,12 +102,14 @@ def _type_of(cells: Sequence[Cells], known: Column | None) -> str | None:
         return None
     if is_stored_so and "number" in kinds:
         return "number"
-    shares = {
-        kind: np.concatenate([matches(each.sample, TYPES[kind].pattern) for each in cells])
-        for kind in kinds
-    }
-    best = max(kinds, key=lambda kind: shares[kind].sum())
-    return best if known or 2 * shares[best].sum() >= len(shares[best]) else None
+    sample = pa.concat_arrays([each.sample.cast(pa.string()) for each in cells])
+    fits = {}
+    for kind in kinds:
+        fits[kind] = matches(sample, TYPES[kind].pattern).sum()
+        if fits[kind] == len(sample):
+            break
+    best = max(fits, key=fits.__getitem__)
+    return best if known or 2 * fits[best] >= len(sample) else None
 
 
 def _joined(name: str, kind: str, cells: Sequence[Cells]) -> Reading:
@@ -117,6 +119,8 @@ def _joined(name: str, kind: str, cells: Sequence[Cells]) -> Reading:
         detail = next((each.detail for each in readings if each.detail), None)
         first = Column(name, None, kind, detail) if kind == "amount" else None
         readings.append(TYPES[kind].read(replace(own, known=own.known or first)))
+    if len(readings) == 1:
+        return readings[0]
     values, odd, details = zip(*readings, strict=True)
     detail = next(filter(None, details), None)
     return Reading(np.concatenate(values), np.concatenate(odd), detail)
@@ -125,7 +129,7 @@ def _joined(name: str, kind: str, cells: Sequence[Cells]) -> Reading:
 def _is_mostly_sound(reading: Reading, kind: str, cells: Sequence[Cells]) -> bool:
     """Amounts in several units count too, but not names such as 12a and 12b."""
     sound = reading.values[~np.isnan(reading.values)]
-    is_unit = kind == "amount" and all(matches(c.sample, r".*[\s\pS].*").all() for c in cells)
+    is_unit = kind == "amount" and all(matches(c.sample, r".*[^\w.,+-].*").all() for c in cells)
     is_most = len(sound) > reading.odd.sum() or is_unit
     return is_most and len(np.unique(sound)) > FEW_VALUES
 

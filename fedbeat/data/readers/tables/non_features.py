@@ -4,6 +4,7 @@ import re
 from statistics import fmean
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.readers.tables.table import Table
@@ -17,6 +18,7 @@ INDEX = re.compile(r"(.*[\W_])?(index|idx)")
 FIRST_EDITION_ID = re.compile(r"(.*[\W_])?(uuid|index|idx)|.*id")
 # With fewer rows, distinct values say little about a column.
 ROWS_TO_JUDGE = 30
+FIRST_ROWS = 1000
 TO_USE = "To use it, list it in --data.features"
 IS_ID = f"looks like an id. {TO_USE}"
 
@@ -31,10 +33,10 @@ def reason_against(column: Column, values: np.ndarray, edition: int) -> str | No
         is_varied = len(categories) > max(ROWS_TO_JUDGE, len(values) / 4)
         if is_varied and fmean(len(each.split()) for each in some) >= 3:
             return f"looks like free text. To learn from it, give --data.text_column {name}"
-    if not (categories or column.type == "number") or np.any(values[:1000] % 1 > 0):
+    if not (categories or column.type == "number") or _is_plainly_no_id(name, values):
         return None
     known = values[~np.isnan(values)]
-    distinct = len(np.unique(known))
+    distinct = np.count_nonzero(np.diff(np.sort(known))) + 1
     if np.any(known != np.floor(known)) or distinct < 2:
         return None
     if _has_id_name(name, edition) and distinct > 0.9 * len(known):
@@ -57,8 +59,18 @@ def is_named_id(table: Table, name: str, edition: int) -> bool:
     """Whether a column has an id's name, and no value twice. A model may still use it."""
     if not _has_id_name(name, edition) or table.is_nested(name):
         return False
-    cells = table.texts(name)
-    return len(set(cells)) == len(cells) and not any("." in each or "," in each for each in cells)
+    cells = table.written(name)
+    has_marks = pc.any(pc.match_substring_regex(cells, "[.,]")).as_py()
+    return not has_marks and len(cells.unique()) == len(cells)
+
+
+def _is_plainly_no_id(name: str, values: np.ndarray) -> bool:
+    """The first rows of a long column settle most cases, and save sorting it."""
+    first = values[:FIRST_ROWS][~np.isnan(values[:FIRST_ROWS])]
+    if len(values) < 10 * FIRST_ROWS or len(first) < ROWS_TO_JUDGE or ID.fullmatch(name):
+        return False
+    repeats = len(set(first)) < len(first) / 2 and np.mean(np.diff(first) == 1) < 0.5
+    return bool(repeats or np.any(first % 1))
 
 
 def _has_id_name(name: str, edition: int) -> bool:

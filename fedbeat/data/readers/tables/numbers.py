@@ -19,8 +19,11 @@ _NUMBER = {
 }
 NUMBER = "|".join(_NUMBER.values())
 _SPACE = "[ \u00a0\u202f]?"
-_CURRENCY = r"[a-z]{0,2}\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|pln|rs\.?|fr\.|kr\.?"
-_UNIT = r"\p{Sc}|%|‰|[\pL°][\pL°²³/.]{0,11}(?:[/^][\pL\d]+|[23])?"
+_SIGN, _LETTER = "[$¢£¥₠-₿]", "a-zà-ÿµμω°"
+_CURRENCY = (
+    rf"[a-z]{{0,2}}{_SIGN}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|pln|rs\.?|fr\.|kr\.?"
+)
+_UNIT = rf"{_SIGN}|%|‰|[{_LETTER}][{_LETTER}²³/.]{{0,11}}(?:[/^][{_LETTER}\d]+|[23])?"
 # Accountants put a negative amount in brackets.
 _PARTS = (
     rf"(?P<sign>[-(]?)(?P<before>{_CURRENCY})?{_SPACE}"
@@ -72,16 +75,22 @@ def _read_quickly(cells: Cells) -> np.ndarray | None:
     ):
         return None
     column = pc.replace_substring(column, ",", ".") if mark == "," else column
-    parts, gaps = [], pa.array(_USUAL_GAPS, column.type)
     with suppress(pa.ArrowInvalid):
-        for chunk in column.chunks:
-            try:
-                parts.append(chunk.cast(pa.float64()))
-            except pa.ArrowInvalid:
-                parts.append(pc.if_else(pc.is_in(chunk, gaps), None, chunk).cast(pa.float64()))
-        values = pa.chunked_array(parts).to_numpy()
+        values = _as_floats(column)
         return None if np.isinf(values).any() else values
     return None
+
+
+def _as_floats(column: pa.ChunkedArray) -> np.ndarray:
+    """Looking for gaps takes as long as parsing, so it starts only once one is met."""
+    parts: list[pa.Array] = []
+    with suppress(pa.ArrowInvalid):
+        for chunk in column.chunks:
+            parts.append(chunk.cast(pa.float64()))
+    rest = column[sum(map(len, parts)) :]
+    is_gap = pc.is_in(rest, pa.array(_USUAL_GAPS, column.type))
+    parts += pc.if_else(is_gap, None, rest).cast(pa.float64()).chunks
+    return pa.chunked_array(parts).to_numpy()
 
 
 def _parsed(cells: Cells, numerals: pa.Array, usual: str | None = None) -> np.ndarray:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import pyarrow.compute as pc
 
 from fedbeat.data.inputs.text import with_cells
 from fedbeat.data.readers.layout import USUAL_NAMES, Layout, key
@@ -26,7 +26,7 @@ def source_of(name: str, table: Table, layout: Layout, has_images: bool = False)
     others = [each for each in table.names if each not in aside]
     named_ids = (each for each in others if is_named_id(table, each, layout.edition))
     key_name = role["id"] or next(named_ids, None)
-    keys = {key_name: table.texts(key_name)} if key_name else {}
+    keys = {key_name: table.written(key_name)} if key_name else {}
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
     finder, found = ImageFinder(table), None
     text, image = _input_columns(table, layout, role, others, finder, has_images)
@@ -36,11 +36,13 @@ def source_of(name: str, table: Table, layout: Layout, has_images: bool = False)
         keys |= {} if table.is_nested(image) or image in keys else {"file": table.texts(image)}
         unused = {each: "stands beside images" for each in others if each != image}
     elif text:
-        found = _beside_text(table, layout, text, others)
+        found = _beside_text(table, layout, text, [each for each in others if each != key_name])
         x = with_cells(table.texts(text), found.records)
-        unused = found.unused
+        unused = found.unused | (
+            {key_name: IS_ID} if key_name in others and not layout.features else {}
+        )
     else:
-        candidates = [each for each in table.names if each in others or each == role["image"]]
+        candidates = [each for each in table.names if each not in aside or each == role["image"]]
         found = _features(table, layout, candidates)
         x, unused = found.records, found.unused
         require(
@@ -49,19 +51,22 @@ def source_of(name: str, table: Table, layout: Layout, has_images: bool = False)
             ". Name one with --data.text_column or --data.image_column, or list --data.features.",
         )
         ids = [each for each, reason in unused.items() if reason == IS_ID]
-        keys = keys or {each: table.texts(each) for each in ids[:1]}
+        keys = keys or {each: table.written(each) for each in ids[:1]}
     columns = found.records.columns if found else ()
     used = {text, image, *(each.name for each in columns)}
     roles = {name: aside.get(name) or "is not used" for name in table.names if name not in used}
     if layout.is_private:
         notices += [*(found.notices if found else ()), *_unused(unused, role, roles, layout)]
     wanted = [*(others if text or image else ()), *map(key, layout.fields)]
-    fields = {n: table.texts(n) for n in wanted if n in table.names and not table.is_nested(n)}
-    fields |= {each: table.texts(own) for each in ("client", "id") if (own := role[each])}
+    fields = {
+        n: table.texts(n) for n in wanted if n in table.sheets[0].columns and not table.is_nested(n)
+    }
+    fields |= {"client": table.texts(role["client"])} if role["client"] else {}
     roles |= {name: f"{reason.partition('.')[0]}: not used" for name, reason in unused.items()}
     roles |= {each: f"is the {'text' if text else 'image'}" for each in (text, image) if each}
     source = Source(name, x, None, (), fields, keys, tuple(notices), table.where, roles)
-    source = replace(source, beside_text=found.records if text and found and columns else None)
+    beside_text = found.records if text and found and columns else None
+    source = replace(source, beside_text=beside_text, id_column=role["id"])
     return _labelled(source, table, role["label"], layout)
 
 
@@ -112,7 +117,7 @@ def _features(table: Table, layout: Layout, candidates: list[str]) -> Features:
 def _beside_text(table: Table, layout: Layout, text: str, others: list[str]) -> Features:
     """Other data may lack these columns. It then has gaps there."""
     if layout.edition == 1 or not layout.is_private:
-        names = [each.name for each in layout.expected if each.name in table.names]
+        names = [each.name for each in layout.expected if each.name in table.sheets[0].columns]
         return read_features(table, layout, names, all_of=True)
     listed = [each for each in table.named(layout.features or ()) if each != text]
     table.require(listed, "--data.features names")
@@ -145,9 +150,9 @@ def _labelled(source: Source, table: Table, name: str | None, layout: Layout) ->
         not table.is_nested(name),
         f"The column '{name}' holds lists: several labels in a row. Keep one label in each.",
     )
-    cells, names = table.texts(name), table.sheets[0].class_names.get(name, ())
+    cells, names = table.written(name), table.sheets[0].class_names.get(name, ())
     if names and layout.edition > 1:
-        cells = np.where(cells == "-1", "", cells)  # Hugging Face's mark for no label.
+        cells = pc.if_else(pc.equal(cells, "-1"), "", cells)  # Hugging Face's mark for no label.
     source, known = source.with_labels(cells), {str(n): each for n, each in enumerate(names)}
     return replace(source, classes=tuple(known.get(each, each) for each in source.classes))
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fedbeat.data.readers.layout import key
 from fedbeat.data.readers.limits import require_modest_table
+from fedbeat.data.source import distinct_of
 from fedbeat.errors import UserError, require
 
 TITLE_LINES = 20
@@ -130,13 +131,6 @@ def place(path: Path, lines: Sequence[int] | np.ndarray, row: int) -> str:
 
 def is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-
-
-def distinct_of(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """The distinct cells, and each row's position among them."""
-    encoded = cells.dictionary_encode()
-    codes = np.concatenate([each.indices.to_numpy() for each in encoded.chunks])
-    return encoded.chunks[-1].dictionary, codes
 
 
 def header_position(rows: Sequence[Sequence[str]], marks: set[str]) -> int:

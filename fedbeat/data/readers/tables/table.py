@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fedbeat.data.readers.layout import key
 from fedbeat.data.readers.tables.sheet import Sheet, place
+from fedbeat.data.source import distinct_of
 from fedbeat.errors import require
 
 
@@ -35,9 +36,14 @@ class Table:
         kind = self.sheets[0].columns[name].type
         return kind.num_fields > 0 or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
-    def texts(self, name: str) -> np.ndarray:
+    def written(self, name: str) -> pa.ChunkedArray:
         require(not self.is_nested(name), f"The column '{name}' needs one value in each row.")
-        return np.concatenate([sheet.texts(name) for sheet in self.sheets])
+        chunks = (chunk for sheet in self.sheets for chunk in sheet.written(name).chunks)
+        return pa.chunked_array([chunk.cast(pa.large_string()) for chunk in chunks])
+
+    def texts(self, name: str) -> np.ndarray:
+        distinct, codes = distinct_of(self.written(name))
+        return distinct.to_numpy(zero_copy_only=False)[codes]
 
     @cached_property
     def where(self) -> Callable[[int], str]:
