@@ -115,7 +115,7 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
         keys.require_files(given.keys, keys.AUTHORITY, keys.SITE_KEY)
     experiment = Experiment([*rest, "--trainer.devices", "1"])
     method, data, network = experiment.parts
-    name, classes = introduce(data, given.name)
+    name, classes = introduce(data.as_begun_in(experiment.config.run_dir), given.name)
     path = Path(experiment.config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
     with locked(path):
         folder = SiteFolder(path, name)

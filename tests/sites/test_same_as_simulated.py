@@ -72,7 +72,7 @@ def test_a_table_with_every_option_and_a_site_in_another_unit(federation):
     write_patients("all.csv")
     rows = [
         {**row, "dose": float(row["dose"]) * (1000 if row["client"] == "east" else 1)}
-        | {"seen": 1_700_000_000 + number % 60}
+        | {"seen": 1_700_000_000 + 7 * number % 60}
         for number, row in enumerate(read_rows("all.csv"))
     ]
     write_rows("all.csv", rows)

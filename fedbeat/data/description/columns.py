@@ -33,7 +33,7 @@ def describe_columns(records: Records, rows: np.ndarray, edition: int) -> dict[s
     types, counts, moments = {}, {}, {}
     for column, values in zip(records.columns, records.values.T, strict=True):
         known = (own := values[rows])[~np.isnan(own)]
-        types[column.name] = [column.kind, column.detail] if len(known) or edition == 1 else None
+        types[column.name] = [column.type, column.detail] if len(known) or edition == 1 else None
         if column.categories is not None:
             found = enumerate(np.bincount(known.astype(int)).tolist())
             counts[column.name] = _commonest({column.categories[c]: n for c, n in found if n})
@@ -108,7 +108,7 @@ def _agreed(name: str, types: Mapping[str, Mapping[str, Any]], counts: Mapping[s
     if not seen:
         return Column(name)
     reference, column = max(
-        seen.items(), key=lambda each: (each[1].kind != "number", bool(each[1].detail))
+        seen.items(), key=lambda each: (each[1].type != "number", bool(each[1].detail))
     )
     for client, own in seen.items():
         require(
@@ -121,7 +121,7 @@ def _agreed(name: str, types: Mapping[str, Mapping[str, Any]], counts: Mapping[s
 
 
 def _named(column: Column) -> str:
-    return column.kind + f" in {column.detail}" * (column.kind == "amount")
+    return column.type + f" in {column.detail}" * (column.type == "amount")
 
 
 def _commonest(counts: Mapping[str, int]) -> dict[str, int]:

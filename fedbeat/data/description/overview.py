@@ -50,13 +50,13 @@ def column_table(source: Source) -> list[list[str]]:
             extent = f"{len(names):,}: {listed(names, len(names))}"
         else:
             extent = " to ".join(column.written(f(known)) for f in (np.min, np.max) if len(known))
-        kind = f"{1 + len(more)} numbers" if more else column.kind
+        kind = f"{1 + len(more)} numbers" if more else column.type
         rows.append([name, kind, f"{len(values) - len(known):,}", extent])
     return rows + [[name, "", "", role] for name, role in source.roles.items()]
 
 
 def _by_type(columns: Sequence[Column]) -> str:
-    counts = Counter(column.kind for column in columns)
+    counts = Counter(column.type for column in columns)
     return "columns of the types " + ", ".join(f"{kind} ({n:,})" for kind, n in counts.items())
 
 

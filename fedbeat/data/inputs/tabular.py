@@ -22,7 +22,7 @@ class Column:
     """A feature. It is a number if `categories` is None.
 
     Args:
-        type: For a number, how its cells are written: number, amount, yes/no, date or time.
+        type: category or, by how a number is written: number, amount, yes/no, date or time.
         detail: An amount's unit, or whether a date has the day or the month first.
         origin: What is subtracted from a number before it is rounded to float32.
         span: Its least and greatest value in training, roughly, and without outliers.
@@ -37,17 +37,17 @@ class Column:
     span: Sequence[float] | None = None
     has_gaps: bool = False
 
+    def __post_init__(self) -> None:
+        if self.categories is not None:
+            object.__setattr__(self, "type", "category")
+
     @property
     def width(self) -> int:
         return 1 if self.categories is None else len(self.categories)
 
-    @property
-    def kind(self) -> str:
-        return self.type if self.categories is None else "category"
-
     def is_like(self, other: "Column") -> bool:
         """Whether the two can be one feature. A plain number passes for an amount, or for yes."""
-        kinds = {self.kind, other.kind}
+        kinds = {self.type, other.type}
         if kinds == {"amount"}:
             return len({self.detail, other.detail} - {None, ""}) < 2
         return len(kinds) == 1 or kinds in ({"number", "amount"}, {"number", "yes/no"})

@@ -35,6 +35,8 @@ NUMBERS = {
     "euros": lambda v: f"{german(v)}\u00a0€",
     "dollars": lambda v: f"{'-' * (v < 0)}${abs(v):,.2f}",
     "accounts": lambda v: f"(£{-v:,.2f})" if v < 0 else f"£{v:,.2f}",
+    "brackets": lambda v: f"({-v:.2f})" if v < 0 else f"{v:.2f}",
+    "sign behind": lambda v: f"{abs(v):.2f}" + "-" * (v < 0),
     "per cent": "{:.2f}%".format,
     "unit": "{:.2f} mg/dL".format,
 }
@@ -91,7 +93,7 @@ def test_day_or_month_first_is_asked_for_and_then_remembered():
 )
 def test_a_column_gets_its_type(cells, kind, expected):
     column, values = column_of(cells)
-    assert column.kind == kind
+    assert column.type == kind
     np.testing.assert_allclose(values, expected, atol=1e-9)
 
 
@@ -173,3 +175,9 @@ def test_a_table_without_a_header_says_so_and_its_flags_work(cli, name):
 def test_lines_are_right_after_empty_rows_and_cells_that_span_lines():
     Path("d.csv").write_text('Title\nlabel,text\n\na,"x\ny"\n,\nb,z\n')
     assert [read("d.csv").where(row) for row in (0, 1)] == ["line 5 of d.csv", "line 7 of d.csv"]
+
+
+def test_a_faulty_column_beside_a_text_is_named_and_stops_nothing():
+    Path("d.csv").write_text("label,text,day,size\na,fine,03/04/2024,5\n")
+    source = read("d.csv")
+    assert source.shown(0) == "size: 5; fine" and "--data.date_order" in source.notices[0]

@@ -94,7 +94,7 @@ def test_the_first_edition_keeps_its_reading_of_a_folder():
         table(path, "x,label", "{number}%,{name}")
     population = loaded(edition=1)
     assert list(population.clients) == ["north/test", "north/train"]
-    assert population.source.x.columns[0].kind == "category"
+    assert population.source.x.columns[0].type == "category"
 
 
 def test_a_test_table_may_lack_labels_or_spell_them_otherwise(caplog):

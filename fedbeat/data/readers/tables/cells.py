@@ -51,13 +51,13 @@ class Cells:
         chunks = self.written.chunks[:: self.written.num_chunks // CHUNKS_SAMPLED + 1]
         step = max(1, sum(map(len, chunks)) // SAMPLE)
         parts = [each.take(np.arange(0, len(each), step)) for each in chunks]
-        some = _filled(tidied(pa.concat_arrays(parts)))
+        some = _filled(self._tidied(pa.concat_arrays(parts)))
         return some if len(some) else _filled(self.distinct)[:SAMPLE]
 
     @cached_property
     def distinct(self) -> pa.Array:
         """Each different cell once, tidied, so that a conversion does no work twice."""
-        return tidied(self._encoded[0])
+        return self._tidied(self._encoded[0])
 
     def reading(self, values: np.ndarray, detail: str | None = None) -> Reading:
         """From a value for each of `distinct`."""
@@ -69,6 +69,13 @@ class Cells:
         """One of `distinct`, and where it first stands."""
         where = self.sheet.where(int(np.argmax(self._encoded[1] == index)))
         return f"'{self._encoded[0][index]}' in column '{self.name}', {where},"
+
+    def _tidied(self, cells: pa.Array) -> pa.Array:
+        """Accountants write a negative number in brackets, or with the sign behind it."""
+        if self.layout.edition == 1:
+            return tidied(cells)
+        cells = tidied(pc.utf8_normalize(cells, "NFKC"))
+        return pc.replace_substring_regex(cells, r"^\((.*\d.*)\)$|^([\d.,]*\d)-$", r"-\1\2")
 
     @cached_property
     def _encoded(self) -> tuple[pa.Array, np.ndarray]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -33,20 +34,31 @@ class Features:
     notices: list[str] = field(default_factory=list)
 
 
-def read_features(table: Table, layout: Layout, names: Sequence[str], all_of: bool) -> Features:
-    """The features among the named columns or, with `all_of`, each of them."""
+def read_features(
+    table: Table, layout: Layout, names: Sequence[str], take: Literal["all", "fitting", "sound"]
+) -> Features:
+    """`all` of the named columns, those `fitting` as features, or of these only the `sound` ones.
+
+    The last is for columns beside a text, where a faulty one is no reason to stop.
+    """
     expected = {column.name: column for column in layout.expected}
     categorical = set(table.named(layout.categorical or ()))
     columns: list[Column] = []
     values = np.empty((len(table), len(names)), order="F")
     unused, notices = {}, list[str]()
     for name in names:
-        if table.is_nested(name) and not all_of:
+        if table.is_nested(name) and take != "all":
             unused[name] = "holds bytes, or lists that are not numbers of one length"
             continue
         known = expected.get(name) or (Column(name, ()) if name in categorical else None)
-        column, own = _read(table, name, layout, known)
-        if not (all_of or known) and (reason := reason_against(column, own, layout.edition)):
+        try:
+            column, own = _read(table, name, layout, known)
+        except UserError as error:
+            if take != "sound":
+                raise
+            unused[name] = f"cannot be read. {str(error).removesuffix('.')}"
+            continue
+        if take != "all" and not known and (reason := reason_against(column, own, layout.edition)):
             unused[name] = reason
             continue
         # The first edition rounded before it centred.

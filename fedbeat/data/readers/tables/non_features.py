@@ -14,6 +14,7 @@ _WORDS_IN_ID = (
     "aid|acid|lipid|valid|grid|fluid|liquid|solid|humid|rapid|covid|hybrid|bid|kid|mid|lid"
 )
 ID = re.compile(rf"(.*[\W_])?(uu|gu)?id|(?!.*({_WORDS_IN_ID}|[rn]oid|void)$).*id")
+GROUP_ID = re.compile(r"(.*[\W_]|patient|user|subject|customer|person|member|case|session)?id")
 INDEX = re.compile(r"(.*[\W_])?(index|idx)")
 FIRST_EDITION_ID = re.compile(r"(.*[\W_])?(uuid|index|idx)|.*id")
 # With fewer rows, distinct values say little about a column.
@@ -41,7 +42,7 @@ def reason_against(column: Column, values: np.ndarray, edition: int) -> str | No
         return None
     if _has_id_name(name, edition) and distinct > 0.9 * len(known):
         return IS_ID
-    if edition > 1 and ID.fullmatch(name):
+    if edition > 1 and GROUP_ID.fullmatch(name):
         return (
             "looks like an id that repeats. If its rows belong together, as a patient's do, give "
             f"--data.group_column {name}, so that none is held out while another is trained on"

@@ -24,12 +24,11 @@ _CURRENCY = (
     rf"[a-z]{{0,2}}{_SIGN}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|pln|rs\.?|fr\.|kr\.?"
 )
 _UNIT = rf"{_SIGN}|%|‰|[{_LETTER}][{_LETTER}²³/.]{{0,11}}(?:[/^][{_LETTER}\d]+|[23])?"
-# Accountants put a negative amount in brackets.
 _PARTS = (
-    rf"(?P<sign>[-(]?)(?P<before>{_CURRENCY})?{_SPACE}"
-    rf"(?P<number>{NUMBER}){_SPACE}(?P<after>{_UNIT})?\)?"
+    rf"(?P<sign>-?)(?P<before>{_CURRENCY})?{_SPACE}"
+    rf"(?P<number>{NUMBER}){_SPACE}(?P<after>{_UNIT})?"
 )
-AMOUNT = rf"[-(]?(?:(?:{_CURRENCY}){_SPACE}(?:{NUMBER})|(?:{NUMBER}){_SPACE}(?:{_UNIT}))\)?"
+AMOUNT = rf"-?(?:(?:{_CURRENCY}){_SPACE}(?:{NUMBER})|(?:{NUMBER}){_SPACE}(?:{_UNIT}))"
 _USUAL_GAPS = sorted({*GAPS, *map(str.upper, GAPS), "NaN", "None"})
 # Of each column, so many cells are searched for the file's decimal mark.
 _SEARCHED = 10_000

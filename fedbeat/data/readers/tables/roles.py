@@ -1,13 +1,15 @@
 """Which column of a table is what: the label, the client, the id, and the input."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow.compute as pc
 
+from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import with_cells
 from fedbeat.data.readers.layout import USUAL_NAMES, Layout, key
-from fedbeat.data.readers.tables.features import Features, read_features
+from fedbeat.data.readers.tables.features import read_features
 from fedbeat.data.readers.tables.nesting import spread_out
 from fedbeat.data.readers.tables.non_features import IS_ID, TO_USE, is_named_id
 from fedbeat.data.readers.tables.pictures import ImageFinder
@@ -18,129 +20,172 @@ from fedbeat.errors import require
 
 def source_of(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
     """`has_images` says that the table lies among images, which it may name by their ids."""
-    role = {each: _find(table, layout, each) for each in USUAL_NAMES}
+    named = {role: found for role in USUAL_NAMES if (found := _find(table, layout, role))}
     if layout.edition > 1:
-        but = set(filter(None, role.values()))
-        table = Table([spread_out(sheet, but) for sheet in table.sheets])
-    aside = _set_aside(table, layout, role)
-    others = [each for each in table.names if each not in aside]
-    named_ids = (each for each in others if is_named_id(table, each, layout.edition))
-    key_name = role["id"] or next(named_ids, None)
-    keys = {key_name: table.written(key_name)} if key_name else {}
+        table = Table([spread_out(sheet, but=named.values()) for sheet in table.sheets])
+    table.require((layout.is_private and layout.ignore) or (), "--data.ignore names")
+    roles = Roles(table, layout, named)
+    inputs = roles.images(has_images) or roles.texts() or roles.features()
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
-    finder, found = ImageFinder(table), None
-    text, image = _input_columns(table, layout, role, others, finder, has_images)
+    if layout.is_private:
+        notices += [*inputs.notices, *map(_notice, (roles.unasked | inputs.unused).items())]
+    source = Source(
+        name,
+        inputs.x,
+        labels=None,
+        classes=(),
+        fields=roles.fields(with_others=inputs.column is not None),
+        keys={title: table.written(column) for title, column in inputs.keys.items()},
+        notices=tuple(notices),
+        locate=table.where,
+        roles=roles.sentences(inputs),
+        beside_text=inputs.records if inputs.column else None,
+        id_column=named.get("id"),
+    )
+    return _labelled(source, table, named.get("label"), layout)
 
-    if image:
-        x: Any = finder.pictures(image)
-        keys |= {} if table.is_nested(image) or image in keys else {"file": table.texts(image)}
-        unused = {each: "stands beside images" for each in others if each != image}
-    elif text:
-        found = _beside_text(table, layout, text, [each for each in others if each != key_name])
-        x = with_cells(table.texts(text), found.records)
-        unused = found.unused | (
-            {key_name: IS_ID} if key_name in others and not layout.features else {}
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a table gives a model.
+
+    Args:
+        column: The column of texts or of images, if there is one.
+        keys: The columns by which a user knows a row again, by their titles in outputs.
+        unused: The reason for each column that could have been a feature, and is none.
+    """
+
+    x: Any
+    column: str | None
+    keys: dict[str, str]
+    unused: dict[str, str]
+    records: Records | None = None
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`named` gives the column of each role that has one by its name."""
+
+    table: Table
+    layout: Layout
+    named: dict[str, str]
+
+    def images(self, has_images: bool) -> Inputs | None:
+        layout, finder = self.layout, ImageFinder(self.table)
+        has_text = "text" in self.named and not (layout.image_column or has_images)
+        if has_text or layout.features or layout.expected:
+            return None
+        if layout.image_column:
+            image: str | None = self.named["image"]
+        else:
+            # Ids name images if the table lies among some, or has no other input.
+            by_id = layout.edition > 1 and (has_images or set(self._others) <= set(self._keys))
+            usual = [self.named["image"]] if "image" in self.named else self._others
+            tried = [(each, False) for each in usual]
+            tried += [(each, True) for each in (*self._keys, *usual) if by_id]
+            image = next((each[0] for each in tried if finder.holds_images(*each)), None)
+        if image is None:
+            return None
+        is_path = not self.table.is_nested(image) and image not in self._keys
+        unused = {each: "stands beside images" for each in self._others if each != image}
+        keys = self._keys | ({"file": image} if is_path else {})
+        return Inputs(finder.pictures(image), image, keys, unused)
+
+    def texts(self) -> Inputs | None:
+        """Test data and new rows may lack the columns beside the text. They have gaps there."""
+        layout, table, text = self.layout, self.table, self.named.get("text")
+        listed = table.named(layout.features or ())
+        require(text or not layout.expects_text, f"{table.sheets[0].path} has no column of texts.")
+        is_wanted = layout.expects_text or (layout.edition > 1 and text in listed)
+        if text is None or ((listed or layout.expected) and not is_wanted):
+            return None
+        unused = {}
+        if layout.edition == 1 or not layout.is_private:
+            names = [each.name for each in layout.expected if each.name in table.sheets[0].columns]
+        elif listed:
+            table.require(
+                names := [each for each in listed if each != text], "--data.features names"
+            )
+        else:
+            names = [each for each in self._others if each not in self._keys]
+            unused = {each: IS_ID for each in self._others if each in self._keys}
+        is_chosen = bool(listed or layout.expected)
+        found = read_features(table, layout, names, "all" if is_chosen else "sound")
+        x, records = with_cells(table.texts(text), found.records), found.records
+        unused |= found.unused
+        return Inputs(
+            x, text, self._keys, unused, records if records.columns else None, found.notices
         )
-    else:
-        candidates = [each for each in table.names if each not in aside or each == role["image"]]
-        found = _features(table, layout, candidates)
-        x, unused = found.records, found.unused
+
+    def features(self) -> Inputs:
+        layout, table = self.layout, self.table
+        expected = [column.name for column in layout.expected]
+        table.require(expected, "the model was trained on")
+        table.require([] if expected else layout.features or (), "--data.features names")
+        table.require([] if expected else layout.categorical or (), "--data.categorical names")
+        chosen = expected or table.named(layout.features or ())
+        free = [n for n in table.names if n not in self._aside or n == self.named.get("image")]
+        found = read_features(table, layout, chosen or free, "all" if chosen else "fitting")
         require(
-            x.columns,
+            found.records.columns,
             f"{table.sheets[0].path} has no column to learn from. It has: {', '.join(table.names)}"
             ". Name one with --data.text_column or --data.image_column, or list --data.features.",
         )
-        ids = [each for each, reason in unused.items() if reason == IS_ID]
-        keys = keys or {each: table.written(each) for each in ids[:1]}
-    columns = found.records.columns if found else ()
-    used = {text, image, *(each.name for each in columns)}
-    roles = {name: aside.get(name) or "is not used" for name in table.names if name not in used}
-    if layout.is_private:
-        notices += [*(found.notices if found else ()), *_unused(unused, role, roles, layout)]
-    wanted = [*(others if text or image else ()), *map(key, layout.fields)]
-    fields = {
-        n: table.texts(n) for n in wanted if n in table.sheets[0].columns and not table.is_nested(n)
-    }
-    fields |= {"client": table.texts(role["client"])} if role["client"] else {}
-    roles |= {name: f"{reason.partition('.')[0]}: not used" for name, reason in unused.items()}
-    roles |= {each: f"is the {'text' if text else 'image'}" for each in (text, image) if each}
-    source = Source(name, x, None, (), fields, keys, tuple(notices), table.where, roles)
-    beside_text = found.records if text and found and columns else None
-    source = replace(source, beside_text=beside_text, id_column=role["id"])
-    return _labelled(source, table, role["label"], layout)
+        ids = [each for each, reason in found.unused.items() if reason == IS_ID]
+        keys = self._keys or {each: each for each in ids[:1]}
+        return Inputs(found.records, None, keys, found.unused, found.records, found.notices)
+
+    def fields(self, with_others: bool) -> dict[str, Any]:
+        """The columns that a split or a noise model may read."""
+        table, wanted = self.table, [*self._others * with_others, *map(key, self.layout.fields)]
+        columns = {n: n for n in wanted if n in table.sheets[0].columns and not table.is_nested(n)}
+        columns |= {"client": self.named["client"]} if "client" in self.named else {}
+        return {title: table.texts(column) for title, column in columns.items()}
+
+    def sentences(self, inputs: Inputs) -> dict[str, str]:
+        """For each column that is no feature, the rest of a sentence about it."""
+        used = {each.name for each in inputs.records.columns} if inputs.records else set()
+        known = self._aside | {
+            n: f"{r.partition('.')[0]}: not used" for n, r in inputs.unused.items()
+        }
+        known |= {inputs.column: "is the input"} if inputs.column else {}
+        return {n: known.get(n, "is not used") for n in self.table.names if n not in used}
+
+    @property
+    def unasked(self) -> dict[str, str]:
+        """The columns that were set aside for their names alone, with the reasons."""
+        layout, reasons = self.layout, {}
+        if "id" in self.named and not layout.id_column:
+            reasons[self.named["id"]] = "is the id"
+        if "user" in self.table.names and key(layout.group_column) != "user":
+            reasons["user"] = f"is taken to name users. {TO_USE}"
+        ignored = self.table.named(layout.ignore or ())
+        return {} if layout.features else {n: r for n, r in reasons.items() if n not in ignored}
+
+    @cached_property
+    def _aside(self) -> dict[str, str]:
+        ignored = (*self.table.named(self.layout.ignore or ()), *self.table.sheets[0].ignored)
+        return {
+            **dict.fromkeys(map(key, self.layout.fields), "groups rows, or serves the simulation"),
+            **dict.fromkeys(ignored, "is ignored"),
+            **{name: f"is the {role}" for role, name in self.named.items()},
+        }
+
+    @cached_property
+    def _others(self) -> list[str]:
+        return [each for each in self.table.names if each not in self._aside]
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        ids = (each for each in self._others if is_named_id(self.table, each, self.layout.edition))
+        name = self.named.get("id") or next(ids, None)
+        return {name: name} if name else {}
 
 
-def _set_aside(table: Table, layout: Layout, role: dict[str, str | None]) -> dict[str, str]:
-    """The columns that are no features, each with the rest of a sentence about it."""
-    table.require((layout.is_private and layout.ignore) or (), "--data.ignore names")
-    return {
-        **dict.fromkeys(map(key, layout.fields), "groups the rows, or serves the simulation"),
-        **dict.fromkeys(
-            (*table.named(layout.ignore or ()), *table.sheets[0].ignored), "is ignored"
-        ),
-        **{name: f"is the {each}" for each, name in role.items() if name},
-    }
-
-
-def _input_columns(
-    table: Table,
-    layout: Layout,
-    role: dict[str, str | None],
-    others: list[str],
-    finder: ImageFinder,
-    has_images: bool,
-) -> tuple[str | None, str | None]:
-    """The column of texts or that of images. With neither, the table is one of features."""
-    text = None if layout.image_column else role["text"]
-    if layout.features or layout.expected:
-        is_listed = layout.edition > 1 and text in [key(each) for each in layout.features or ()]
-        if layout.expects_text or (is_listed and not layout.expected):
-            require(text, f"{table.sheets[0].path} has no column of texts. See --data.text_column.")
-            return text, None
-        return None, None
-    if text or layout.image_column:
-        return text, None if text else role["image"]
-    by_id = layout.edition > 1 and (has_images or len(others) + bool(role["id"]) == 1)
-    names = [role["image"]] if role["image"] else [*others, *filter(None, [by_id and role["id"]])]
-    return None, next((each for each in names if each and finder.holds_images(each, by_id)), None)
-
-
-def _features(table: Table, layout: Layout, candidates: list[str]) -> Features:
-    expected = [column.name for column in layout.expected]
-    table.require(expected, "the model was trained on")
-    table.require([] if expected else layout.features or (), "--data.features names")
-    table.require([] if expected else layout.categorical or (), "--data.categorical names")
-    chosen = expected or table.named(layout.features or ())
-    return read_features(table, layout, chosen or candidates, all_of=bool(chosen))
-
-
-def _beside_text(table: Table, layout: Layout, text: str, others: list[str]) -> Features:
-    """Other data may lack these columns. It then has gaps there."""
-    if layout.edition == 1 or not layout.is_private:
-        names = [each.name for each in layout.expected if each.name in table.sheets[0].columns]
-        return read_features(table, layout, names, all_of=True)
-    listed = [each for each in table.named(layout.features or ()) if each != text]
-    table.require(listed, "--data.features names")
-    return read_features(
-        table, layout, listed if layout.features else others, bool(layout.features)
-    )
-
-
-def _unused(
-    unused: dict[str, str], role: dict[str, str | None], roles: dict[str, str], layout: Layout
-) -> list[str]:
-    """A notice for each column that was left out without the user's saying so."""
-    if role["id"] in roles and not (layout.id_column or layout.features):
-        unused = {str(role["id"]): "is the id", **unused}
-    if "user" in roles and key(layout.group_column) != "user" and not layout.features:
-        unused = {"user": f"is taken to name users. {TO_USE}", **unused}
-    notices = []
-    for name, reason in unused.items():
-        finding, _, advice = reason.partition(". ")
-        notices.append(
-            f"The column '{name}' {finding}, and is no feature." + f" {advice}." * bool(advice)
-        )
-    return notices
+def _notice(unused: tuple[str, str]) -> str:
+    name, (finding, _, advice) = unused[0], unused[1].partition(". ")
+    return f"The column '{name}' {finding}, and is no feature." + f" {advice}." * bool(advice)
 
 
 def _labelled(source: Source, table: Table, name: str | None, layout: Layout) -> Source:
