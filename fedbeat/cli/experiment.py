@@ -44,7 +44,7 @@ class Parser(LightningArgumentParser):
         raise ArgumentError(None, message) from ex
 
     def format_help(self, *args: Any) -> str:
-        if "--method" not in self._option_string_actions:  # It is the parser of one class.
+        if "--data.help" not in self._option_string_actions:  # It is the parser of one class.
             return super().format_help(*args)
         default = self.get_default("method")["class_path"].rpartition(".")[2]
         texts = {

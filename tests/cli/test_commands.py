@@ -114,7 +114,10 @@ def test_a_mistake_ends_with_status_2_and_a_few_lines_and_writes_nothing(cli, ar
 
 
 def test_help_and_print_config_come_from_the_signatures(cli):
-    assert "--data.samples_per_client" in cli("fit --help")[1]
+    short = cli("fit --help")[1]
+    assert len(short.splitlines()) < 60 and "--data.source" in short and "ReLU" not in short
+    assert "--data.samples_per_client" in cli("fit --data.help")[1]
+    assert "--trainer.server_lr" in cli("fit --trainer.help")[1]
     assert "The confidence, τ, that a pseudo-label needs" in cli("fit --method.help FedBeat")[1]
     printed = yaml.safe_load(cli("fit --config demo --method.ensemble 3 --print_config")[1])
     assert printed["method"]["init_args"]["ensemble"] == 3

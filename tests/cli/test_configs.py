@@ -65,8 +65,8 @@ def test_a_shipped_config_runs(name, cli, tmp_path, monkeypatch, request):
 def test_each_method_and_each_setting_of_a_shipped_comparison_is_valid(name):
     flags = ComparisonFile.read(SHIPPED / name).flags
     first = next(iter(flags))
-    cells = [Experiment(own).parts for key, own in flags.items() if set(key) & set(first)]
-    assert len({repr(cell) for cell in cells}) == len(cells)
+    cells = [Experiment(own) for key, own in flags.items() if set(key) & set(first)]
+    assert len({repr((cell.parts, cell.trainer.recorded)) for cell in cells}) == len(cells)
 
 
 def test_the_demo_ends_with_a_table_and_a_report(cli, monkeypatch):

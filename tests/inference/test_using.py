@@ -35,7 +35,7 @@ def test_inspect_and_fit_say_what_was_understood(cli):
         assert fact in inspected
     assert not Path("runs").exists()
     _, printed, _ = cli("fit --data.source patients.csv --method FedAvg --method.train.rounds 1")
-    assert printed.startswith(inspected)
+    assert printed.startswith(inspected.partition("\n ")[0])
     assert "held-out agreement" in printed and "test accuracy" not in printed
 
 

@@ -2,7 +2,6 @@
 
 import io
 import math
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,10 +25,9 @@ WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
 # Below this many bytes an image, threads cost more than they save.
 WORTH_A_THREAD = 20_000
-# Decoding takes up to 20 bytes a pixel, so larger images take turns.
+# Decoding takes up to 20 bytes a pixel, which each thread then keeps. Larger images take turns.
 THREADS, MOST_PIXELS_IN_A_THREAD = 8, 4_000_000
 MOST_PIXELS_THINNED = 16_000_000
-_ONE_LARGE_IMAGE = threading.Lock()
 
 Shape = tuple[int, ...]  # Channels, height and width.
 
@@ -70,9 +68,13 @@ class Pictures:
                 pixels[row] = image
             return image is not None
 
+        rows = range(len(self))
+        small = (
+            [r for r in rows if self._fits_a_thread(shape, edition, r)] if self._is_large() else []
+        )
         with ThreadPoolExecutor(THREADS) as threads:
-            spread = threads.map if self._is_large() else map
-            unreadable = [row for row, ok in enumerate(spread(decode, range(len(self)))) if not ok]
+            done = dict(zip(small, threads.map(decode, small), strict=True))
+        unreadable = [row for row in rows if not (done[row] if row in done else decode(row))]
         fetch = partial(self._fetch, shape, edition, frozenset(unreadable))
         return pixels if kept else Fetched(fetch, len(self), "image", shape), unreadable
 
@@ -87,18 +89,25 @@ class Pictures:
 
     def _pixels(self, shape: Shape, edition: int, row: int) -> np.ndarray | None:
         try:
-            with self._open(row) as image:
-                if edition > 1:  # JPEG can decode straight to a fraction of its size.
-                    image.draft(None, (2 * max(shape[1:]),) * 2)
-                pixels = image.width * image.height
-                if pixels <= MOST_PIXELS_IN_A_THREAD:
-                    return as_pixels(image, shape)
-                with _ONE_LARGE_IMAGE, closing(image):
-                    return as_pixels(_thinned(image) if edition > 1 else image, shape)
+            with closing(self._drafted(shape, edition, row)) as image:
+                is_huge = edition > 1 and image.width * image.height > MOST_PIXELS_THINNED
+                return as_pixels(_thinned(image) if is_huge else image, shape)
         except UserError:
             raise
         except UNREADABLE:
             return None
+
+    def _fits_a_thread(self, shape: Shape, edition: int, row: int) -> bool:
+        with suppress(*UNREADABLE), self._drafted(shape, edition, row) as image:
+            return image.width * image.height <= MOST_PIXELS_IN_A_THREAD
+        return False
+
+    def _drafted(self, shape: Shape, edition: int, row: int) -> Image.Image:
+        """A JPEG can be decoded straight to a fraction of its size."""
+        image = self._open(row)
+        if edition > 1:
+            image.draft(None, (2 * max(shape[1:]),) * 2)
+        return image
 
     def _open(self, row: int) -> Image.Image:
         item = self.items[row]

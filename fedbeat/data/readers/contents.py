@@ -91,11 +91,10 @@ class Contents:
         names = {name for level in levels for name in level if part_of(name)}
         if self._tables:
             return names
-        classes = {each.parent.name for each in paths}
-        loose = [each for each in paths if each.parent.name in names]
+        classes = {level[-1] for level in levels if level}
         is_listed = classes <= set(map(str, self.layout.classes or ()))
         require(
-            len(loose) < len(paths) or is_listed or not paths,
+            is_listed or not classes <= names,
             f"The images in {self.folder} have no labels. Put them in a folder for each class, "
             "or add a labels.csv that names them. If these folders are the classes, say so "
             f"with --data.classes '[{', '.join(sorted(classes))}]'.",

@@ -86,7 +86,10 @@ class Averaging(Stage[GlobalModel]):
         earlier = server.result(self.after).weights if self.after else {}
         for name in weights.keys() & earlier.keys():
             weights[name] = earlier[name]
-        return GlobalModel(weights)
+        try:
+            return self.state_type(weights)
+        except TypeError:  # A subclass's state needs more than weights, and its `start` adds that.
+            return GlobalModel(weights)
 
     def round(self, server: Server, state: GlobalModel) -> GlobalModel:
         return self.average(server, state, server.choose(self.plan.participation))

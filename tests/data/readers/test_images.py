@@ -59,7 +59,7 @@ def test_parquet_gives_pixels_class_names_and_fields(tmp_path):
     np.testing.assert_array_equal(decoded(source, image_shape(source, None, None), 2)[0].x, x)
     assert [source.classes[label] for label in source.y] == ["z", "x", "y"]
     assert source.fields["client"].tolist() == ["a", "b", "a"]
-    assert not other_parts(str(tmp_path, Layout()))
+    assert not other_parts(str(tmp_path), Layout())
 
 
 def test_parquet_may_have_gaps_and_images_of_mixed_sizes(tmp_path):
