@@ -17,7 +17,7 @@ from fedbeat.data.samples import Samples
 from fedbeat.data.source import listed
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import personal_names
-from fedbeat.federation.client.private import PrivateState, stages_to_search, with_personal
+from fedbeat.federation.client.private import FINAL, PrivateState, stages_to_search, with_personal
 from fedbeat.federation.stage import Product
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.results.run import Run
@@ -77,7 +77,7 @@ class Trained:
             return saved
         products = {name: self.run.details(name)["hands_over"] for name in self.run.finished}
         stages = stages_to_search(products, stage, products[stage])
-        states = [PrivateState.of(self.run.path, name, client) for name in stages]
+        states = [(PrivateState.of(self.run.path, name, client), FINAL) for name in stages]
         names = personal_names(saved["state_dict"], self._personal_patterns)
         return {**saved, "state_dict": with_personal(saved["state_dict"], names, states)}
 

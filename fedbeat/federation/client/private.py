@@ -3,7 +3,7 @@
 import math
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,11 +81,13 @@ class PrivateState:
 def with_personal(
     weights: Mapping[str, Tensor],
     names: Sequence[str],
-    states: Sequence[PrivateState],
-    before: Moment = FINAL,
+    states: Iterable[tuple[PrivateState, Moment]],
 ) -> dict[str, Tensor]:
-    """The weights, with the named ones from the first of a client's states that has its own."""
-    own = next(filter(None, (state.part(PERSONAL).load(before) for state in states)), {})
+    """The weights, with the named ones from the first of a client's states that has its own.
+
+    Each state is read as it was before its moment.
+    """
+    own = next(filter(None, (state.part(PERSONAL).load(before) for state, before in states)), {})
     fitting = (name for name in names if name in own and own[name].shape == weights[name].shape)
     return {**weights, **{name: own[name].to(weights[name].device) for name in fitting}}
 

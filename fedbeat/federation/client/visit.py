@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning import LightningModule
@@ -17,13 +17,21 @@ from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.client.fabric import ClientFabric
-from fedbeat.federation.client.private import FINAL, PrivateState, stages_to_search, with_personal
+from fedbeat.federation.client.private import (
+    FINAL,
+    Moment,
+    PrivateState,
+    stages_to_search,
+    with_personal,
+)
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.working_copy import M, WorkingCopy
 from fedbeat.federation.message import Tensors
 from fedbeat.federation.metrics import accumulate
 from fedbeat.federation.plan import Plan
 from fedbeat.seeding import generator, seeded
+
+T = TypeVar("T")
 
 PREDICT_BATCH = 128
 
@@ -45,6 +53,7 @@ class Workplace:
     aggregation: Aggregation = field(default_factory=Aggregation)
     products: Mapping[str, str | None] = field(default_factory=dict)
     modules: dict[str, tuple[object, WorkingCopy[Any]]] = field(default_factory=dict)
+    cache: dict[tuple[str, str], Any] = field(default_factory=dict)
 
 
 class Client:
@@ -94,6 +103,18 @@ class Client:
         require(everyone, "A real site cannot reach the others' samples.")
         return self._workplace.population.pooled
 
+    def folds(self, count: int) -> Tensor:
+        """A fold for each training sample. Samples that belong together share one."""
+        draws = self._workplace.population.fold_draws
+        assert draws is not None
+        return (draws[self.train.rows] * count).long()
+
+    def cached(self, key: str, make: Callable[[], T]) -> T:
+        """What `make` gives, kept in memory for this stage. It may be lost at any time."""
+        if (self.name, key) not in self._workplace.cache:
+            self._workplace.cache[self.name, key] = make()
+        return self._workplace.cache[self.name, key]
+
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:
         """The stage's working copy of a module, holding these weights and any personal ones.
 
@@ -108,9 +129,8 @@ class Client:
         if patterns := self._workplace.aggregation.personal:
             product = getattr(copy.module, "product", "classifier")
             stages = stages_to_search(self._workplace.products, self._stage, product)
-            states = [PrivateState.of(self._workplace.run_dir, s, self.name) for s in stages]
             weights = with_personal(
-                weights, personal_names(weights, patterns), states, self._moment
+                weights, personal_names(weights, patterns), map(self._state, stages)
             )
         return copy.load(weights)
 
@@ -169,9 +189,8 @@ class Client:
 
     def load(self, stage: str | None = None) -> dict[str, Any] | None:
         """What this client last saved in this stage, or in the finished stage that is named."""
-        stage = stage or self._stage
-        state = PrivateState.of(self._workplace.run_dir, stage, self.name)
-        return state.load(self._moment if stage == self._stage else FINAL)
+        state, before = self._state(stage or self._stage)
+        return state.load(before)
 
     def leave(self) -> dict[str, list[Any]]:
         """End a visit that went well: store what was saved, and give up the reported counts."""
@@ -182,6 +201,11 @@ class Client:
             name: [each.tolist() if hasattr(each, "tolist") else each for each in pair]
             for name, pair in self._counts.items()
         }
+
+    def _state(self, stage: str) -> tuple[PrivateState, Moment]:
+        """Its state in a stage, and the moment up to which that counts."""
+        state = PrivateState.of(self._workplace.run_dir, stage, self.name)
+        return state, self._moment if stage == self._stage else FINAL
 
     def _step(
         self, module: LightningModule, optimizer: Optimizer, batch: tuple[Tensor, ...], step: int
