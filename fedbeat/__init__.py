@@ -41,6 +41,8 @@ _EXPORTS = {
     "federation.trainer": ["FederatedTrainer"],
     "federation.aggregation.merging": ["WeightedMean", "weights_of"],
     "methods.stages.averaging": ["Averaging", "GlobalModel"],
+    "methods.auto": ["Auto"],
+    "networks.blend": ["Blend"],
     "methods.co_teaching": ["CoTeaching"],
     "methods.scaffold": ["SCAFFOLD"],
     "federation.aggregation.step": ["Step"],

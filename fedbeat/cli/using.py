@@ -37,6 +37,19 @@ def main(command: str, arguments: list[str]) -> None:
         )
     if command == "predict":
         parser.add_argument("--input", required=True, help="As --data.source, without labels.")
+        parser.add_argument(
+            "--probabilities",
+            type=str.lower,
+            choices=["true", "false"],
+            nargs="?",
+            const="true",
+            help="Add a column p_<class> for each class.",
+        )
+        parser.add_argument(
+            "--threshold",
+            type=float,
+            help="With two classes, choose the second in their order from this probability on.",
+        )
         for name in READING:
             parser.add_argument(f"--data.{name}", dest=name, help="If it is not the run's.")
     given = parser.parse_args(arguments)
@@ -50,7 +63,10 @@ def main(command: str, arguments: list[str]) -> None:
 
 def _predict(given: argparse.Namespace) -> None:
     options = {name: value for name in READING if (value := getattr(given, name))}
-    rows = fedbeat.Predictor(given.run, given.client, **options)(given.input)
+    predictor = fedbeat.Predictor(given.run, given.client, **options)
+    rows = predictor(given.input, given.probabilities == "true", given.threshold)
+    if given.threshold is not None:
+        print(f"'{predictor.classes[1]}' is chosen from a probability of {given.threshold:g} on.")
     write_csv(given.output, rows)
     print(f"Wrote {len(rows):,} predictions to {given.output}")
 

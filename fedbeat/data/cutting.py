@@ -69,6 +69,11 @@ def holdings(
     return clients
 
 
+def fold_draws(source: Source, seed: int, sides: Sides | None) -> Tensor:
+    draws = sides.draws("fold") if sides else numpy_generator(seed, "fold").random(len(source))
+    return torch.from_numpy(draws)
+
+
 def _cut_by_key(
     data: FederatedData, shares: Mapping[str, Tensor], sides: Sides
 ) -> dict[str, list[Tensor]]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from fedbeat.data.beside import Selection, aligned, at_most, read_public, read_test
-from fedbeat.data.cutting import carve, holdings, share_out
+from fedbeat.data.cutting import carve, fold_draws, holdings, share_out
 from fedbeat.data.description import Description
 from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
@@ -118,6 +118,7 @@ def load(
         availability=data.availability,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         edition=data.edition or EDITION,
+        fold_draws=fold_draws(source, seed, sides),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
     return _with_encoder(population, data, size, device) if data.encoder else population

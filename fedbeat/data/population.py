@@ -63,6 +63,7 @@ class Population:
     encoder: Encoder | None = None
     dropped: Sequence[int] = ()  # By corrections.
     edition: int = EDITION
+    fold_draws: Tensor | None = None  # In [0, 1), for each row of the source.
     test_source: Source | None = None  # If the test data is a table of its own.
 
     @property

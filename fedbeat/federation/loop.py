@@ -33,6 +33,8 @@ def run_stage(
     notify("on_stage_start", stage=stage.name, rounds=stage.rounds, done=done)
 
     for number in range(done + 1, stage.rounds + 1):
+        if number > 1 and stage.is_done(state):
+            break
         began = time.perf_counter()
         server = Server(federation, stage.name, number, memory)
         with seeded(seed, stage.name, number):

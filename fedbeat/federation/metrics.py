@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fedbeat.results.uncertainty import ranking_metrics
+
 TRAFFIC = ("bytes_down", "bytes_up")
 
 # By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
@@ -18,6 +20,7 @@ _SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
     "class_recall": ("mean_recall", fmean),
     "class_f1": ("macro_f1", fmean),
     "calibration_gaps": ("calibration_error", lambda gaps: sum(map(abs, gaps))),
+    "class_shares": ("guess_accuracy", max),
 }
 
 
@@ -75,6 +78,9 @@ class Tally:
 
     def metrics(self) -> Metrics:
         values = _ratios(self._overall)
+        for name in [each for each in values if each.endswith("score_counts")]:
+            ranking = ranking_metrics(np.array(values.pop(name)))
+            values |= {name.removesuffix("score_counts") + own: v for own, v in ranking.items()}
         for name, entries in list(values.items()):
             for ending, (summary, reduce) in _SUMMARIES.items():
                 if name.endswith(ending) and (known := [e for e in entries if e is not None]):

@@ -71,6 +71,10 @@ class Stage(ABC, Generic[State]):
     def round(self, server: Server, state: State) -> State:
         """Play one round, and return the new state."""
 
+    def is_done(self, state: State) -> bool:
+        """True to end the stage before its last round."""
+        return False
+
     def finish(self, server: Server, state: State) -> State:
         """The state to hand over. If it is another object, it is evaluated again."""
         return state

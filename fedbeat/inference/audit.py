@@ -93,12 +93,13 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         set(population.clients) <= set(trained.clients),
         f"{population.source.name} has other clients than those of {trained.run.path}.",
     )
-    if population.fingerprint["data.source"] != trained.run.data["fingerprint"]["data.source"]:
+    then = trained.run.data["fingerprint"]["data.source"]
+    if not (is_unchanged := population.fingerprint["data.source"] == then):
         log.warning("The data is no longer quite that which the run was trained on.")
     rows, rates = [], {}
     oddities = client_oddities(population, trained.description)
     spoilt = {each.client: each.text for each in oddities if each.spoils_predictions}
-    for client, own in _scored(trained, population):
+    for client, own in _scored(trained, population, is_unchanged):
         if client in spoilt:
             log.warning("%s Until that is mended, its labels are not judged.", spoilt[client])
             own = [{**row, "suggested": row["label"], "score": 0.0} for row in own]
@@ -108,7 +109,9 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
     return Audit(ranked, rates, population, trained.run)
 
 
-def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+def _scored(
+    trained: Trained, population: Population, is_unchanged: bool
+) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     classes = trained.description.classes
     models = lru_cache(1)(lambda owner: (trained.network(owner), _estimator(trained, owner)))
     for client, holdings in population.clients.items():
@@ -117,7 +120,12 @@ def _scored(trained: Trained, population: Population) -> Iterator[tuple[str, lis
         samples = Samples(holdings.train.inputs, torch.cat([p.rows for p in parts]), (labels,))
         network, estimator = models(trained.owner(client))
         logits = trained.outputs(network, samples.with_targets())
-        if (transition := trained.load(trained.stage, client).get("transition")) is not None:
+        private = trained.load(trained.stage, client)
+        if (
+            "out_of_fold" in private and is_unchanged
+        ):  # From models that did not train on these samples.
+            logits[: len(holdings.train)] = private["out_of_fold"]
+        if (transition := private.get("transition")) is not None:
             log_columns = transition.log().T[labels]
         elif estimator is not None:
             log_columns = trained.outputs(estimator.log_columns, samples)

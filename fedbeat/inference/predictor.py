@@ -14,6 +14,7 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode
+from fedbeat.errors import require
 from fedbeat.inference.trained import Trained
 from fedbeat.results.run import Run
 
@@ -47,24 +48,34 @@ class Predictor:
         if not trained.is_personal:
             self._network(None)
 
-    def __call__(self, inputs: object) -> list[dict[str, Any]]:
+    def __call__(
+        self, inputs: object, probabilities: bool = False, threshold: float | None = None
+    ) -> list[dict[str, Any]]:
         """For each input in order: its `label`, the `confidence`, and its file or id if any.
 
         An image that cannot be read gets None for both.
+
+        Args:
+            probabilities: Also give `p_<class>` for each class.
+            threshold: With two classes, choose the second from this probability on.
         """
+        require(
+            threshold is None or (len(self.classes) == 2 and 0 <= threshold <= 1),
+            "A threshold is a probability from 0 to 1, and needs two classes.",
+        )
         source = self._read(inputs)
-        probabilities = self._probabilities(source)
-        confidences = probabilities.max(1).tolist()
-        return [
-            {
-                **source.keys_of(row, taken=("label", "confidence")),
-                "label": self.classes[label] if confidence > 0 else None,
-                "confidence": round(confidence, 6) if confidence > 0 else None,
-            }
-            for row, (label, confidence) in enumerate(
-                zip(probabilities.argmax(1), confidences, strict=True)
+        found = self._probabilities(source)
+        labels = found.argmax(1) if threshold is None else (found[:, 1] >= threshold).astype(int)
+        columns = [f"p_{name}" for name in self.classes] * probabilities
+        rows = []
+        for row, (label, own) in enumerate(zip(labels, found.astype(float).round(6), strict=True)):
+            cells = [self.classes[label], own[label].item(), *own[: len(columns)].tolist()]
+            names = ("label", "confidence", *columns)
+            known = (
+                dict.fromkeys(names) if np.isnan(own[0]) else dict(zip(names, cells, strict=True))
             )
-        ]
+            rows.append({**source.keys_of(row, taken=names), **known})
+        return rows
 
     def probabilities(self, inputs: object) -> np.ndarray:
         """[N, C], in the order of `classes`. The row of an unreadable image is NaN."""

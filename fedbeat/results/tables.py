@@ -1,5 +1,6 @@
 """Short tables for the terminal."""
 
+import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import MOST_CLIENTS_SHOWN, lead, spread
 from fedbeat.results.figures import full_title, shown, title
 from fedbeat.results.run import Run
+from fedbeat.results.uncertainty import Z, wilson_interval
+
+log = logging.getLogger(__name__)
 
 MOST_CLASSES_SHOWN = 20
 SHOWN = (
@@ -80,8 +84,33 @@ def _print_classes(run: Run) -> None:
     some = f"the {MOST_CLASSES_SHOWN} lowest" if len(lowest) > MOST_CLASSES_SHOWN else "by class"
     f1, error = (run.figure(prefix + name) for name in ("macro_f1", "calibration_error"))
     print("Against held-out labels, which may be wrong:" if prefix else "On the test data:")
+    _print_against_guessing(run, prefix)
     print(f"  macro-F1 {f1:.1%}, calibration error {error:.1%}")
     print(f"  recall, {some}:", ", ".join(f"{n} {r:.1%}" for n, r in lowest[:MOST_CLASSES_SHOWN]))
+
+
+def _print_against_guessing(run: Run, prefix: str) -> None:
+    """With 95% intervals. Runs of format 1 lack these metrics."""
+    names = ("scored", "guess_accuracy", "brier", "auroc", "auroc_error", "average_precision")
+    count, guess, brier, auroc, error, precision = (run.figure(prefix + name) for name in names)
+    accuracy = run.figure("holdout_agreement" if prefix else "test_accuracy")
+    if not count or accuracy is None or guess is None:
+        return
+    # Where clients have their own models, each has scored the same test samples.
+    low, high = wilson_interval(accuracy, count / (1 if prefix else len(run.by_client) or 1))
+    print(
+        f"  accuracy {accuracy:.1%} ({low:.1%} to {high:.1%}), against {guess:.1%} for always "
+        "guessing the commonest class"
+    )
+    if auroc is not None and error is not None:
+        span = f"{max(auroc - Z * error, 0):.3f} to {min(auroc + Z * error, 1):.3f}"
+        print(f"  AUROC {auroc:.3f} ({span}), average precision {precision:.3f}")
+    loss = run.figure("holdout_loss" if prefix else "test_loss")
+    print(f"  log loss {loss:.3f}, Brier score {brier:.3f}")
+    if accuracy <= guess:
+        log.warning(
+            "The model does not beat that guess. Its ranking may still be of use: see AUROC."
+        )
 
 
 def print_noise_rates(rates: Mapping[str, float]) -> None:

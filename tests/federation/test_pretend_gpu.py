@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from tests.own import write_reviews
+from tests.own import write_patients, write_reviews
 from tests.pretend import pretend_gpu
 from tests.runs import fit
 from tests.toys import Halving, Trimmed
@@ -20,7 +20,9 @@ OWN_OPTIONS = {
 METHODS = [
     name
     for name in fb.__all__
-    if isinstance(kind := getattr(fb, name), type) and fb.Method in kind.__mro__[1:]
+    if isinstance(kind := getattr(fb, name), type)
+    and fb.Method in kind.__mro__[1:]
+    and name != "Auto"
 ]
 OPTIONS = {
     "plain": {},
@@ -73,6 +75,13 @@ def test_a_text_network_has_no_fault(monkeypatch, network):
     write_reviews("reviews.csv", count=20)
     data = fb.FederatedData("reviews.csv", clients=2, text=fb.Text(vocabulary_size=32))
     assert faults_of(monkeypatch, short("FedBeat"), data, network) == ""
+
+
+def test_auto_scores_a_table_without_a_fault(monkeypatch):
+    write_patients("patients.csv", count=90)
+    with pretend_gpu(monkeypatch) as gpu:
+        fit(fb.Auto(), fb.FederatedData("patients.csv"), trainer={"accelerator": "mps"})
+    assert not gpu.faults
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,17 @@ def test_an_encoder_that_each_party_keeps_in_another_folder(federation, make, fi
     assert fb.Predictor("east")(own.format("east")) == predicted
 
 
+def test_auto_grows_the_same_trees(federation):
+    write_patients("all.csv")
+    federation.serve(config_of(fb.Auto()), "--sites", 3)
+    for name in NAMES:
+        write_rows(f"{name}.csv", [row for row in read_rows("all.csv") if row["client"] == name])
+        federation.join(name, "--data.source", f"{name}.csv")
+    federation.finish()
+    assert_same_weights("north", simulated := fit(fb.Auto(), fb.FederatedData("all.csv")))
+    assert fb.audit("north").noise_rates["north"] == fb.audit(simulated).noise_rates["north"]
+
+
 def test_a_table_with_every_option_and_a_site_in_another_unit(federation):
     write_patients("all.csv")
     rows = [

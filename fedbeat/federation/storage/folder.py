@@ -125,7 +125,8 @@ class RunFolder:
         """`metrics` are the last round's, but for its bytes and all else measured after it."""
         self.writer.wait()
         totals = {name: self.history.total(stage.name, name) for name in ("seconds", *TRAFFIC)}
-        whole = Metrics({"rounds": stage.rounds, **totals}).with_traffic_of(metrics)
+        played = sum(row["stage"] == stage.name for row in self.history.rows)
+        whole = Metrics({"rounds": played, **totals}).with_traffic_of(metrics)
         details = {
             "format_version": FORMAT_VERSION,
             "settings": stage.settings(),

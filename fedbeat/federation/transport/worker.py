@@ -29,6 +29,7 @@ class Worker:
         """Run the task. An exception comes back as a message too."""
         if call.stage != self._current_stage:
             self._workplace.modules.clear()
+            self._workplace.cache.clear()
             self._current_stage = call.stage
         stage, client = self._stages[call.stage], self._client(call, recipient)
         weights = dict(islice(message.tensors.items(), call.weights))

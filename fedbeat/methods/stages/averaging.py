@@ -194,7 +194,8 @@ class Averaging(Stage[GlobalModel]):
         return Message(scalars={"score": agreed, "held_out": len(client.holdout)})
 
     def test(self, client: Client, message: Message) -> None:
-        report_test(client, client.module(self.build, message.tensors), client.test)
+        module = client.module(self.build, message.tensors)
+        report_test(client, module, client.test, with_ranking=client.round >= self.rounds)
 
     def test_own(self, client: Client, message: Message) -> None:
         module = client.module(self.build, message.tensors)

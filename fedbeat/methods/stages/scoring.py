@@ -2,12 +2,18 @@
 
 import torch
 from torch import Tensor, nn
-from torchmetrics.functional.classification import multiclass_stat_scores
+from torchmetrics.functional.classification import (
+    multiclass_confusion_matrix,
+    multiclass_stat_scores,
+)
 
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
 
 CALIBRATION_BINS = 15
+# Each class's log-odds are counted in steps of a tenth, from −10 to 10.
+SCORE_STEP, SCORE_BINS = 0.1, 200
+MOST_CLASSES_RANKED = 20
 
 
 def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:
@@ -15,13 +21,21 @@ def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:
     return client.predict(module, samples)[:, : client.description.num_classes]
 
 
-def report_test(client: Client, module: nn.Module, samples: Samples, by_class: bool = True) -> None:
+def report_test(
+    client: Client,
+    module: nn.Module,
+    samples: Samples,
+    by_class: bool = True,
+    with_ranking: bool = True,
+) -> None:
     logits = class_logits(client, module, samples)
     loss = nn.functional.cross_entropy(logits, samples.labels, reduction="sum")
     client.report("test_accuracy", (logits.argmax(1) == samples.labels).sum(), len(samples))
     client.report("test_loss", loss, len(samples))
     if by_class and samples:
         _report_by_class(client, "", logits, samples.labels)
+        if with_ranking:
+            _report_ranking(client, "", logits, samples.labels)
 
 
 def report_agreement(client: Client, name: str, module: nn.Module, samples: Samples) -> int:
@@ -33,7 +47,11 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
 
 def report_holdout_by_class(client: Client, module: nn.Module) -> None:
     if samples := client.holdout:
-        _report_by_class(client, "holdout_", class_logits(client, module, samples), samples.labels)
+        logits = class_logits(client, module, samples)
+        _report_by_class(client, "holdout_", logits, samples.labels)
+        _report_ranking(client, "holdout_", logits, samples.labels)
+        loss = nn.functional.cross_entropy(logits, samples.labels, reduction="sum")
+        client.report("holdout_loss", loss, len(samples))
 
 
 def _report_by_class(client: Client, prefix: str, logits: Tensor, labels: Tensor) -> None:
@@ -49,3 +67,26 @@ def _report_by_class(client: Client, prefix: str, logits: Tensor, labels: Tensor
     bins = (confidence.nan_to_num() * CALIBRATION_BINS).long().clamp(max=CALIBRATION_BINS - 1)
     gaps = torch.zeros(CALIBRATION_BINS).index_add_(0, bins, confidence - right.float())
     client.report(f"{prefix}calibration_gaps", gaps, len(labels))
+
+
+def _report_ranking(client: Client, prefix: str, logits: Tensor, labels: Tensor) -> None:
+    """The counts behind AUROC, average precision, the confusion matrix and the best guess."""
+    is_class, predicted = nn.functional.one_hot(labels, logits.shape[1]), logits.argmax(1)
+    client.report(f"{prefix}brier", (logits.softmax(1) - is_class).square().sum(), len(labels))
+    client.report(f"{prefix}class_shares", is_class.sum(0), len(labels))
+    client.report(f"{prefix}scored", len(labels))
+    if logits.shape[1] <= MOST_CLASSES_RANKED:
+        confusion = multiclass_confusion_matrix(
+            predicted, labels, logits.shape[1], validate_args=False
+        )
+        client.report(f"{prefix}confusion", confusion)
+        client.report(f"{prefix}score_counts", _score_counts(logits, is_class))
+
+
+def _score_counts(logits: Tensor, is_class: Tensor) -> Tensor:
+    """[2, C, bins]: for each class, the samples of other classes and its own, by their log-odds."""
+    classes, log_beliefs = logits.shape[1], logits.log_softmax(1)
+    log_odds = (log_beliefs - (-log_beliefs.exp()).log1p()).nan_to_num()
+    bins = (log_odds / SCORE_STEP + SCORE_BINS / 2).clamp(0, SCORE_BINS - 1).long()
+    cells = (is_class * classes + torch.arange(classes)) * SCORE_BINS + bins
+    return cells.flatten().bincount(minlength=2 * classes * SCORE_BINS).view(2, classes, -1)

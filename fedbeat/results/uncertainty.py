@@ -1,0 +1,42 @@
+"""AUROC and average precision from counts in bins, and how sure a metric is."""
+
+import math
+
+import numpy as np
+
+Z = 1.96  # Intervals are of 95%.
+
+
+def ranking_metrics(counts: np.ndarray) -> dict[str, float]:
+    """From [2, C, bins]: for each class, other samples and its own, by ascending score.
+
+    With two classes they are the rarer one's, and otherwise means over the classes that occur.
+    Samples in one bin count as ties. `auroc_error` is DeLong's standard error.
+    """
+    others, own = counts[:, counts.sum(2).all(0)].astype(float)
+    if not len(own):
+        return {}
+    if counts.shape[1] == 2:
+        others, own = (each[[own.sum(1).argmin()]] for each in (others, own))
+    sizes = own.sum(1, keepdims=True), others.sum(1, keepdims=True)
+    # For a sample in each bin, the share of the other side that it is ranked rightly against.
+    beats = (others.cumsum(1) - others / 2) / sizes[1]
+    is_beaten = 1 - (own.cumsum(1) - own / 2) / sizes[0]
+    auroc = (own * beats).sum(1, keepdims=True) / sizes[0]
+    variance = sum(
+        (side * (shares - auroc) ** 2).sum(1) / size[:, 0] ** 2
+        for side, shares, size in zip((own, others), (beats, is_beaten), sizes, strict=True)
+    )
+    found, wrong = (each[:, ::-1].cumsum(1)[:, ::-1] for each in (own, others))
+    precision = (own * found / np.maximum(found + wrong, 1)).sum(1) / sizes[0][:, 0]
+    return {
+        "auroc": float(auroc.mean()),
+        "auroc_error": float(np.sqrt(variance).mean()),  # An upper bound for a mean of several.
+        "average_precision": float(precision.mean()),
+    }
+
+
+def wilson_interval(share: float, count: float) -> tuple[float, float]:
+    centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
+    half = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
+    return centre - half, centre + half
