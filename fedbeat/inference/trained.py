@@ -52,9 +52,9 @@ class Trained:
         return stage
 
     def last_stage_with(self, product: Product) -> str | None:
-        yardsticks = self.run.summary["yardsticks"]
+        baselines = self.run.summary["yardsticks"]
         for stage in reversed(self.run.finished):
-            if stage not in yardsticks and self.run.details(stage)["hands_over"] == product:
+            if stage not in baselines and self.run.details(stage)["hands_over"] == product:
                 saved = (self.load(stage, each) for each in (None, *self.clients[:1]))
                 if any(map(_has_network, saved)):
                     return stage

@@ -166,15 +166,15 @@ def _hand_over(sites: Sites, run: Run, names: list[str]) -> list[str]:
 
 
 def _results(run: Run) -> Iterator[Message]:
-    """The models and the figures over all sites, without any single site's."""
+    """The models and the metrics over all sites, without any single site's."""
     for stage in run.finished:
         saved = checkpoints.load(run.checkpoint(stage))
         scalars = {"verb": "result", "stage": stage, "arguments": saved.get("hyper_parameters")}
         details = {**run.details(stage), "clients": {}}
         yield Message(saved.get("state_dict", {}), {**scalars, "details": details})
     summary = run.summary
-    for figures in summary["stages"].values():
-        figures["clients"] = {}
+    for metrics in summary["stages"].values():
+        metrics["clients"] = {}
     rows = [{k: v for k, v in row.items() if not k.startswith("client/")} for row in run.metrics]
     yield Message(scalars={"verb": "finish", "summary": summary, "metrics": rows})
 

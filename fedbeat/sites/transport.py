@@ -62,7 +62,7 @@ class Sites:
             if name in reply.scalars:
                 return _refusal(f"failed: {printable(reply.scalars[name])}")
         if not are_counts(reply.scalars.get(METRICS)):
-            return _refusal("sent figures that are not finite or cannot be read.")
+            return _refusal("sent metrics that are not finite or cannot be read.")
         return reply
 
 

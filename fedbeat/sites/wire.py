@@ -52,13 +52,13 @@ def from_bytes(content: Any) -> Message:
     return message
 
 
-def are_counts(figures: Any) -> bool:
+def are_counts(metrics: Any) -> bool:
     """Whether this is what `Client.leave` gives: by name, a total and a count or None."""
     try:
         pairs = [
-            [np.asarray(each) for each in pair if each is not None] for pair in figures.values()
+            [np.asarray(each) for each in pair if each is not None] for pair in metrics.values()
         ]
-        return all(len(pair) == 2 and pair[0] is not None for pair in figures.values()) and all(
+        return all(len(pair) == 2 and pair[0] is not None for pair in metrics.values()) and all(
             np.broadcast_shapes(*(each.shape for each in pair)) == pair[0].shape
             and all(each.dtype.kind in "if" and np.isfinite(each).all() for each in pair)
             for pair in pairs

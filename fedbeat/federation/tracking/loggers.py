@@ -8,7 +8,7 @@ from fedbeat.results.run import Run
 
 
 def by_stage(row: Row) -> dict[str, Any]:
-    """A row under the keys `<stage>/<figure>`. `<stage>/round` is that stage's step axis."""
+    """A row under the keys `<stage>/<metric>`. `<stage>/round` is that stage's step axis."""
     return {f"{row['stage']}/{name}": value for name, value in row.items() if name != "stage"}
 
 

@@ -25,21 +25,21 @@ class ProgressDisplay:
                 BarColumn(bar_width=16),
                 MofNCompleteColumn(),
                 TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-                TextColumn("{task.fields[figures]}", markup=False),
+                TextColumn("{task.fields[metrics]}", markup=False),
                 console=self._console,
                 refresh_per_second=2,
             )
-            self._task = self._bar.add_task(stage, total=rounds, completed=done, figures="")
+            self._task = self._bar.add_task(stage, total=rounds, completed=done, metrics="")
             self._bar.start()
 
     def on_round_end(self, row: Row) -> None:
-        figures = "  ".join(
+        metrics = "  ".join(
             f"{name.split('_')[0]} {row[name]:.4g}" for name in SHOWN if name in row
         )
         if self._bar:
-            self._bar.update(self._task, completed=row["round"], figures=figures)
+            self._bar.update(self._task, completed=row["round"], metrics=metrics)
         else:
-            self._console.print(f"{row['stage']} {row['round']}/{self._rounds}  {figures}")
+            self._console.print(f"{row['stage']} {row['round']}/{self._rounds}  {metrics}")
 
     def on_stage_end(self, **_: Any) -> None:
         self.teardown()

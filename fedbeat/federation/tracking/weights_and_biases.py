@@ -14,7 +14,7 @@ from fedbeat.results.dashboard import is_logged_in
 from fedbeat.results.run import Run
 
 # Logged under their bare names too, against `round`, so that methods share a chart.
-SHARED_FIGURES = ("test_accuracy", "holdout_agreement", "loss")
+SHARED_METRICS = ("test_accuracy", "holdout_agreement", "loss")
 
 
 class WandbTracker:
@@ -40,7 +40,7 @@ class WandbTracker:
             job_type="fit",
             config={**labels, "seed": summary["seed"], "options": run.config},
         )
-        for name in SHARED_FIGURES:
+        for name in SHARED_METRICS:
             self._wandb_run.define_metric(name, step_metric="round")
         uploaded = self._wandb_run.step
         for number, row in enumerate(run.metrics):
@@ -73,7 +73,7 @@ class WandbTracker:
             self._wandb_run.define_metric(f"{stage}/*", step_metric=f"{stage}/round")
         if stage not in self._yardsticks:
             self._rounds += 1
-            logged |= {"round": self._rounds} | {n: row[n] for n in SHARED_FIGURES if n in row}
+            logged |= {"round": self._rounds} | {n: row[n] for n in SHARED_METRICS if n in row}
         if send:
             self._wandb_run.log(logged)
 
@@ -95,8 +95,8 @@ def _media(run: Run) -> dict[str, Any]:
 
     clients = [
         {"client": client, "stage": stage, "figure": name, "value": own[name]}
-        for stage, figures in run.summary["stages"].items()
-        for client, own in figures["clients"].items()
+        for stage, metrics in run.summary["stages"].items()
+        for client, own in metrics["clients"].items()
         for name in ("test_accuracy", "client_accuracy", "holdout_agreement")
         if name in own
     ]

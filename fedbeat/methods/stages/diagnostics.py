@@ -1,4 +1,4 @@
-"""Figures on pseudo-labels and on an estimate of T. They reach the logs, and no decision."""
+"""Metrics of pseudo-labels and of an estimate of T. They reach the logs, and no decision."""
 
 import torch
 from torch import Tensor

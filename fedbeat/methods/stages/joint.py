@@ -70,11 +70,11 @@ class Joint(Averaging):
         counts, names = state.counts.cpu(), server.description.classes
         vanished = counts.sum(1) < VANISHED * counts.sum(0)
         disputed = ~vanished & (counts.diagonal() < counts.amax(1))
-        for figure, flags, finding in (
+        for metric, flags, finding in (
             ("vanished_classes", vanished, "are hardly ever predicted"),
             ("disputed_classes", disputed, "carry another label more often than their own"),
         ):
-            server.log(figure, count := int(flags.sum()))
+            server.log(metric, count := int(flags.sum()))
             if count:
                 log.warning(
                     "JointTransition may have failed: the classes %s %s. Check their labels, and "
