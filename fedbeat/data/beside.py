@@ -40,7 +40,7 @@ def read_test(data: FederatedData, source: Source) -> Selection | None:
             log.warning(
                 "The %s part of %s is not used. --data.test can name it.", part, source.name
             )
-        elif (test := _read_like(data, source, data.source, part)).classes:
+        elif _has_labels(test := _read_like(data, source, data.source, part), source):
             found = aligned(data, test, source.classes)
             if part != "test":
                 log.warning("The %s part of %s serves as the test data.", part, source.name)
@@ -106,6 +106,12 @@ def _read_like(data: FederatedData, source: Source, place: object, part: Part) -
         f"{' '.join(other.notices[-1:])} Data without labels must be readable throughout.",
     )
     return announced(other)
+
+
+def _has_labels(test: Source, source: Source) -> bool:
+    """Images without labels often lie in one folder, such as `unknown`."""
+    known = set(map(likeness, source.classes))
+    return len(test.classes) > 1 or any(likeness(each) in known for each in test.classes)
 
 
 def _respelled(test: Source, classes: Sequence[str]) -> Source:

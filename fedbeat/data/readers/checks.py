@@ -12,7 +12,8 @@ from fedbeat.errors import UserError, require
 NO_LABEL = re.compile(r"nan|null|#?n/a|\?|--?|un-?labell?ed|no[-_ ]?labels?", re.IGNORECASE)
 # So do these among numbers. Among words they may be classes, as in a severity of None.
 NO_NUMBER = re.compile(r"na|none|\.", re.IGNORECASE)
-NUMBER = re.compile(r"-?\d+([.,]\d+)?(e[+-]?\d+)?")
+NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
+QUANTITY = re.compile(r"-?[$€£]? ?-?\d[\d.,]*(e[+-]?\d+)?( ?[%€]| [a-zA-Z/]{1,6})?")
 LIST = re.compile(r"[\[{].*,.*[\]}]")
 BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
 # With fewer different numbers than this, a label is never taken for a quantity.
@@ -38,8 +39,9 @@ def without_markers(source: Source, wanted: Sequence[int | str] | None) -> Sourc
 def require_classes(source: Source) -> None:
     """Refuse a label that is a quantity, or that holds several labels."""
     names, known = source.classes, set(source.classes)
-    if len(names) > MANY_VALUES and all(map(NUMBER.fullmatch, names)):
-        values = np.array([float(name.replace(",", ".")) for name in names])
+    if len(names) > MANY_VALUES and all(map(QUANTITY.fullmatch, names)):
+        numerals = (re.sub(r",(?=\d{3}\b)", "", name) for name in names)
+        values = np.array([float(NUMBER.findall(each)[0].replace(",", ".")) for each in numerals])
         is_spread = np.any(values % 1) or np.ptp(values) > 10 * len(values)
         require(
             not is_spread or np.count_nonzero(source.y >= 0) >= 3 * len(names),

@@ -1,9 +1,11 @@
 """What a folder holds: images or tables, for which clients, and in which parts."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 from fedbeat.data.inputs.images import SUFFIXES, Pictures
 from fedbeat.data.readers.files import (
@@ -31,7 +33,7 @@ class Contents:
     layout: Layout
 
     def read(self, part: Part) -> Source:
-        """Files that are in no part at all are for training."""
+        """Files in no part are for training, unless some are named as being for that."""
         files = self.files_of(part)
         require(
             files,
@@ -58,7 +60,15 @@ class Contents:
         return noting_strays(source, strays - unlabelled)
 
     def files_of(self, part: Part) -> list[Path]:
-        return [file for file in self._tables or self._images if self._part_of(file) == part]
+        return self._by_part[part] or (self._by_part[None] if part == "train" else [])
+
+    @cached_property
+    def _by_part(self) -> dict[Part | None, list[Path]]:
+        files = defaultdict(list)
+        for file in self._tables or self._images:
+            index = self._part_position(names := file.relative_to(self.folder).parts)
+            files[None if index is None else part_of(names[index])].append(file)
+        return files
 
     @cached_property
     def _files(self) -> list[Path]:
@@ -78,8 +88,14 @@ class Contents:
         tables = [each for each in self._visible if DATA_FILE.fullmatch(each.name)]
         if not self._images:
             return tables or [each for each in self._visible if LOOSE_FILE.fullmatch(each.name)]
-        named = (e for e in tables if LABEL_TABLE.fullmatch(e.name) or part_of(e.name))
-        return [] if self.layout.is_new_input else list(filter(self._has_labels, named))
+        if self.layout.is_new_input:
+            return []
+        named = [each for each in tables if LABEL_TABLE.fullmatch(each.name) or part_of(each.name)]
+        folders = {each.parent.name for each in self._images if not part_of(each.parent.name)}
+        if labelled := list(filter(self._has_labels, named)):
+            return labelled
+        # Without folders for classes, any table may have the labels, or lack a column `label`.
+        return [] if len(folders) > 1 else list(filter(self._has_labels, tables)) or named
 
     @cached_property
     def _parts(self) -> set[str]:
@@ -99,28 +115,37 @@ class Contents:
             "or add a labels.csv that names them. If these folders are the classes, say so "
             f"with --data.classes '[{', '.join(sorted(classes))}]'.",
         )
-        above = {name for level in levels for name in level[:-1]}
+        above = {level[: at + 1] for level in levels for at in range(len(level) - 1)}
+        parts = {each for each in above if each[-1] in names}
         # Beside a part with classes, a folder of loose images is a part without labels.
-        tops = {level[0] for level in levels if len(level) == 1} if names & above else set()
-        return names & (above | tops)
+        homes = {each[:-1] for each in parts}
+        parts |= {level for level in levels if level and level[:-1] in homes}
+        return names & {each[-1] for each in parts}
+
+    @cached_property
+    def _has_owners(self) -> bool:
+        """Whether the parts are of several clients, as north/train and south/train are."""
+        paths = (each.relative_to(self.folder).parts for each in self._tables or self._images)
+        places = ((names, self._part_position(names)) for names in paths)
+        owners = {
+            Path(*names[:at], without_part(names[at])) for names, at in places if at is not None
+        }
+        return len(owners - {Path()}) > 1
 
     def _has_labels(self, table: Path) -> bool:
         columns = () if table.suffix == ".npz" else read_sheet(table, self.layout).columns
         return any(name in columns for name in self.layout.names("label"))
 
-    def _part_of(self, file: Path) -> Part:
-        names = file.relative_to(self.folder).parts
-        return next((part_of(name) for name in names if name in self._parts), None) or "train"
+    def _part_position(self, names: tuple[str, ...]) -> int | None:
+        return next((at for at, name in enumerate(names) if name in self._parts), None)
 
     def _within_part(self, file: Path) -> Path:
         """The path without the name of its part."""
-        names = list(file.relative_to(self.folder).parts)
-        for index, name in enumerate(names):
-            if name in self._parts:
-                owners = {without_part(each) for each in self._parts}
-                names[index] = without_part(name) if len(owners - {""}) > 1 else ""
-                return Path(*names)
-        return Path(*names)
+        names = file.relative_to(self.folder).parts
+        if (at := self._part_position(names)) is None:
+            return Path(*names)
+        owner = (*names[:at], without_part(names[at])) if self._has_owners else ()
+        return Path(*owner, *names[at + 1 :])
 
     def _owner(self, file: Path) -> str:
         path = self._within_part(file)
@@ -130,9 +155,11 @@ class Contents:
 
     def _strays(self, source: Source) -> set[Path]:
         """What is left once the files of all parts are accounted for."""
-        strays = set(self._files) - set(self._tables or self._images)
+        strays = set(self._files).difference(*map(self.files_of, get_args(Part)))
         if self._tables and isinstance(source.x, Pictures):
-            others = {each.parent for each in self._tables if self._part_of(each) != "train"}
+            others = {
+                each.parent for each in (*self.files_of("validation"), *self.files_of("test"))
+            }
             strays -= {each for each in self._images if others & set(each.parents)}
             strays -= set(source.x.items)
         return strays

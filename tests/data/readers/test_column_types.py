@@ -56,6 +56,7 @@ DATES = [
     *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%y", "%d-%b-%y"),
     *("%d %B %Y", "%b %d, %Y", "%A, %B %d, %Y"),
     *("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.000+00:00", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M"),
+    "%a %b %d %H:%M:%S +0000 %Y",
 ]
 
 
@@ -85,6 +86,8 @@ def test_day_or_month_first_is_asked_for_and_then_remembered():
         (["F", "F"], "category", [0, 0]),
         (["8:30", "12:15 AM", "1:45:00 pm"], "time", [8.5, 0.25, 13.75]),
         (["1970-01-02T01:30:00+01:30", "1969-12-31T23:30-00:30"], "date", [1, 0]),
+        (["Feb-1970", "Jan-71"], "date", [31, 365]),
+        (["02/1970", "01/1971"], "date", [31, 365]),
         (["1 day", "3 days"], "amount", [1, 3]),
         (["10115", "01067", "10115"], "category", [1, 0, 1]),
         (["A11", "A12"], "category", [0, 1]),
@@ -181,3 +184,15 @@ def test_a_faulty_column_beside_a_text_is_named_and_stops_nothing():
     Path("d.csv").write_text("label,text,day,size\na,fine,03/04/2024,5\n")
     source = read("d.csv")
     assert source.shown(0) == "size: 5; fine" and "--data.date_order" in source.notices[0]
+
+
+def test_json_documents_spaces_and_odd_columns():
+    frame = pd.DataFrame({"x": [0.5, 2.0], "split": ["train", "test"], "label": ["a", "b"]})
+    frame.to_json("columns.json")
+    frame.to_json("under-a-key.json", orient="table", index=False, indent=1)
+    frame.to_json("lines.json", orient="records", lines=True)
+    Path("spaced.data").write_text(frame.to_string(index=False))
+    frame.assign(blob=b"ab").to_parquet("bytes.parquet")
+    for source in map(read, sorted(Path().iterdir())):
+        assert [source.shown(0), source.shown(1), *source.classes] == ["x: 0.5", "x: 2", "a", "b"]
+        assert "'split' names parts" in source.notices[0]

@@ -56,6 +56,9 @@ LAYOUTS = {
     "other names": ([f"{p}_set/{{name}}/{{number}}.png" for p in ("training", "test")], [], 1, 4),
     "a prefix": ([f"seg_{p}/{{name}}/{{number}}.png" for p in ("train", "val")], [], 1, 4),
     "a test part without labels": (["train/{name}/{number}.png", "test/{number}.png"], [], 1, 0),
+    "the same in a wrapper": (["all/train/{name}/{number}.png", "all/test/{number}.png"], [], 1, 0),
+    "unknown test images": (["train/{name}/{number}.png", "test/unknown/{number}.png"], [], 1, 0),
+    "a table of any name": (["img/{number}.png"], [("truth.csv", *NAMED)], 1, 0),
     "images in each class": (["train/{name}/images/{number}.png"], [], 1, 0),
     "parts at each site": (
         [f"{site}/{p}/{{name}}/{{number}}.png" for site in "ab" for p in ("train", "test")],
@@ -89,6 +92,14 @@ def test_each_sites_tables_are_in_parts(pattern, caplog):
     assert "8 of 8 test samples are also in the training data" in caplog.text
 
 
+def test_a_table_beside_images_with_another_label_column_is_pointed_to():
+    pictures("train/{number}.png")
+    table("labels.csv", "id,breed", "{number},{name}")
+    with pytest.raises(fb.UserError, match=r"--data\.label_column"):
+        loaded()
+    assert loaded(label_column="breed").classes == ("dark", "light")
+
+
 def test_the_first_edition_keeps_its_reading_of_a_folder():
     for path in ("north/train.csv", "north/test.csv"):
         table(path, "x,label", "{number}%,{name}")
@@ -100,6 +111,7 @@ def test_the_first_edition_keeps_its_reading_of_a_folder():
 def test_a_test_table_may_lack_labels_or_spell_them_otherwise(caplog):
     table("train.csv", "x,label", "{number}.5,{name}")
     table("test.csv", "x", "{number}.5")
+    table("sample_submission.csv", "label", "{name}")
     assert loaded().test is None and "has no labels" in caplog.text
     table("test.csv", "x,label", "{number}.5,{name}.")
     assert loaded().test.labels.tolist() == [0, 1, 0, 1]
@@ -134,7 +146,7 @@ def test_several_labels_are_refused_and_the_advice_works(cell):
 
 
 def test_a_quantity_is_refused_but_many_numbered_classes_are_not():
-    for values in (np.arange(30) * 0.7, np.arange(30) ** 3):
+    for values in (np.arange(30) * 0.7, np.arange(30) ** 3, [f"${n**3:,}" for n in range(30)]):
         with pytest.raises(fb.UserError, match="looks like a quantity"):
             labelled(values)
     assert len(labelled(np.arange(30)).classes) == 30

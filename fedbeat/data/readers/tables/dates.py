@@ -24,8 +24,12 @@ _SPELLINGS = (
     r"(?P<year>(?:19|20)\d\d)-(?P<month>0\d|1[012])(?P<day>)",
     rf"{_DAY}[ -]?(?P<month>{_MONTH}),?[ -]?{_YEAR}",
     rf"(?P<month>{_MONTH}) (?:{_DAY},? )?(?P<year>\d{{4}})",
+    rf"(?P<month>{_MONTH})-{_YEAR}(?P<day>)",
+    r"(?P<month>0\d|1[012])/(?P<year>(?:19|20)\d\d)(?P<day>)",
 )
 _PATTERNS = [rf"{_WEEKDAY}{each}(?:(?:t|,? +)(?P<time>\d\d?:.*))?" for each in _SPELLINGS]
+# As C's `ctime` and Twitter write it, with the year last.
+_PATTERNS += [rf"{_WEEKDAY}(?P<month>{_MONTH}) +{_DAY} (?P<time>\d\d?:.*) (?P<year>\d{{4}})"]
 DATE = "|".join(_PATTERNS)
 
 

@@ -49,6 +49,8 @@ def read_delimited(path: Path, layout: Layout) -> Sheet:
     if encoding or not content.isascii():
         content = decoded(content, encoding, path).encode()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_LENGTH))
+    if {".txt", ".data"} & set(path.suffixes) and _is_spaced(content):
+        content = re.sub(rb" +", b"\t", re.sub(rb"(?m)^ +| +(?=\r?$)", b"", content))
     dialect = _dialect(content, path, layout)
     require_modest_table(path, 0, len(dialect.header))
     sheet = _read_by_column(content, path, dialect)
@@ -154,6 +156,13 @@ def _dialect(content: bytes, path: Path, layout: Layout) -> Dialect:
     if not layout.header:
         return replace(dialect, header=[str(index + 1) for index in range(len(header))])
     return replace(dialect, skipped=end, header=header)
+
+
+def _is_spaced(content: bytes) -> bool:
+    """Whether spaces are the separator, as in UCI's files: they give every line as many cells."""
+    top = [line for line in islice(_lines(content), TITLE_LINES) if line.strip()]
+    widths = {len(line.split()) for line in top}
+    return len(top) > 1 and len(widths) == 1 and widths != {1} and not _steady_separator(top)
 
 
 def _steady_separator(lines: list[str]) -> str | None:

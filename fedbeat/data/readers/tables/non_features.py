@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Column
+from fedbeat.data.readers.parts import part_of
 from fedbeat.data.readers.tables.table import Table
 
 # Names are in lower case here, so PatientID ends as these words do.
@@ -31,10 +32,13 @@ def reason_against(column: Column, values: np.ndarray, edition: int) -> str | No
         some = categories[:: len(categories) // 100 + 1]
         if all(each.startswith(("[", "{")) for each in some):
             return "holds lists that are not numbers of one length"
+        if len(categories) in (2, 3) and {*map(part_of, categories)} >= {"train", "test"}:
+            return "names parts. All rows are trained on: save the test rows apart, for --data.test"
         is_varied = len(categories) > max(ROWS_TO_JUDGE, len(values) / 4)
         if is_varied and fmean(len(each.split()) for each in some) >= 3:
             return f"looks like free text. To learn from it, give --data.text_column {name}"
-    if not (categories or column.type == "number") or _is_plainly_no_id(name, values):
+    is_in_a_list = edition > 1 and name.endswith("]")
+    if is_in_a_list or column.type not in ("category", "number") or _is_plainly_no_id(name, values):
         return None
     known = values[~np.isnan(values)]
     distinct = np.count_nonzero(np.diff(np.sort(known))) + 1

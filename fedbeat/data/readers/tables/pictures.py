@@ -1,12 +1,16 @@
 """A column that holds images, their paths, or their ids."""
 
+import io
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from fedbeat.data.inputs.images import SUFFIXES, Pictures
+from PIL import Image
+
+from fedbeat.data.inputs.images import FORMATS, SUFFIXES, UNREADABLE, Pictures
 from fedbeat.data.readers.folders import files_under, is_hidden
 from fedbeat.data.readers.parts import part_of
 from fedbeat.data.readers.tables.table import Table
@@ -28,7 +32,11 @@ class ImageFinder:
         column = sheet.columns[name]
         if self._table.is_nested(name):
             fields = [column.type.field(index).name for index in range(column.type.num_fields)]
-            return not fields or "bytes" in fields
+            return (
+                "bytes" in fields
+                if fields
+                else any(map(_is_image, column[:CELLS_TRIED].to_pylist()))
+            )
         cells = [str(cell).strip() for cell in column[:CELLS_TRIED].to_pylist() if cell]
         found = [
             cell.lower().endswith(SUFFIXES)
@@ -67,6 +75,12 @@ class ImageFinder:
             f"'{cell}' in {table} may be {' or '.join(map(str, found[:2]))}. Write its path there.",
         )
         return found[0] if found else path
+
+
+def _is_image(content: bytes | None) -> bool:
+    with suppress(*UNREADABLE, Image.DecompressionBombError):
+        return bool(Image.open(io.BytesIO(content or b""), formats=FORMATS))
+    return False
 
 
 def _index(folder: Path) -> dict[str, list[Path]]:

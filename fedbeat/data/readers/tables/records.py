@@ -17,12 +17,14 @@ DEEPEST = 20
 
 
 def read_json(path: Path, layout: Layout) -> Sheet:
-    """An array of objects, or an object on each line."""
+    """An object on each line, or one document: an array of objects, or an object of columns."""
     text = decoded(read_bytes(path), layout.encoding, path)
-    if text.lstrip().startswith("["):
-        records = _parsed(text, f"{path}")
-        require(all(isinstance(each, dict) for each in records), f"{path} must list JSON objects.")
-        return replace(sheet_of_records(path, dict(enumerate(records)), layout), lines=())
+    first, _, rest = text.strip().partition("\n")
+    has_lines = rest and first.rstrip().endswith("}")
+    if first.startswith("[") or (".json" in path.suffixes and first and not has_lines):
+        rows = _rows_of(_parsed(text, str(path)))
+        require(rows and all(isinstance(each, dict) for each in rows), f"{path} must list objects.")
+        return replace(sheet_of_records(path, dict(enumerate(rows)), layout), lines=())
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     records = {number: _parsed(line, f"Line {number} of {path}") for number, line in lines.items()}
     for number, record in records.items():
@@ -43,6 +45,21 @@ def sheet_of_records(
     require_modest_table(path, len(records), len(header))
     rows = ((number, [own.get(name, "") for name in header]) for number, own in records.items())
     return replace(Sheet.of_rows(path, header, rows, keep_empty), is_typed=True)
+
+
+def _rows_of(document: Any) -> list[Any]:
+    """An array may lie under a key such as `data`, and pandas writes a dict for each column."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else []
+    arrays = [each for each in document.values() if isinstance(each, list)]
+    if len(arrays) == 1 and arrays[0] and isinstance(arrays[0][0], dict):
+        return arrays[0]
+    columns = [
+        list(each.values()) if isinstance(each, dict) else each for each in document.values()
+    ]
+    if all(isinstance(each, list) and len(each) == len(columns[0]) for each in columns):
+        return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return [document]
 
 
 def _cells(

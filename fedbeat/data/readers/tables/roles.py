@@ -28,7 +28,10 @@ def source_of(name: str, table: Table, layout: Layout, has_images: bool = False)
     inputs = roles.images(has_images) or roles.texts() or roles.features()
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
     if layout.is_private:
-        notices += [*inputs.notices, *map(_notice, (roles.unasked | inputs.unused).items())]
+        unused = [
+            each for each in (roles.unasked | inputs.unused).items() if each[0] != inputs.column
+        ]
+        notices += [*inputs.notices, *map(_notice, unused)]
     source = Source(
         name,
         inputs.x,
