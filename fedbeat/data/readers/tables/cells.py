@@ -15,7 +15,7 @@ from fedbeat.data.source import distinct_of
 
 # Cells that stand for a missing value. In a column of categories, each is a name like any other.
 GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", "."]
-SAMPLE, CHUNKS_SAMPLED = 1000, 16
+SAMPLE, CHUNKS_SAMPLED = 300, 8
 
 
 class Reading(NamedTuple):

@@ -81,10 +81,10 @@ def decoded(content: bytes, encoding: str | None, path: Path) -> str:
 
 def _read_by_column(content: bytes, path: Path, dialect: Dialect) -> Sheet | None:
     """Arrow reads a regular file. None leaves any other to `_rows`, which can name its fault."""
-    lines = content.count(b"\n") + (not content.endswith(b"\n")) - dialect.skipped
-    require_modest_table(path, lines, len(dialect.header))
     names = [str(index) for index in range(len(dialect.header))]
     has_quotes = dialect.is_quoted and b'"' in content
+    if path.suffix.lower() == ".gz":
+        require_modest_table(path, content.count(b"\n"), len(names))
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
@@ -107,12 +107,16 @@ def _read_by_column(content: bytes, path: Path, dialect: Dialect) -> Sheet | Non
     except pa.ArrowInvalid:
         return None
     numbers = np.arange(len(table)) + dialect.skipped + 1
-    if len(table) != lines or (has_quotes and content.count(b'"') % 2):
+    if has_quotes and (content.count(b'"') % 2 or _line_count(content) != numbers[-1:].sum()):
         # Cells span lines, or a quote is never closed, which Arrow would let pass.
         numbers = np.array([line for line, _ in _rows(content, path, dialect)])
     if len(numbers) != len(table):
         return None
     return Sheet.of_columns(path, dialect.header, table.columns, numbers).without_empty_rows()
+
+
+def _line_count(content: bytes) -> int:
+    return content.count(b"\n") + (not content.endswith(b"\n"))
 
 
 def _rows(content: bytes, path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
