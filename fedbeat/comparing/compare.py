@@ -19,8 +19,9 @@ from fedbeat.federation.stage import Method
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.tracking.weights_and_biases import log_comparison
 from fedbeat.federation.trainer import FederatedTrainer
-from fedbeat.results.comparison import Comparison, Entry
+from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import write_tables
+from fedbeat.results.scores import Entry
 from fedbeat.settings import differences, plain
 
 log = logging.getLogger(__name__)

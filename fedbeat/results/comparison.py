@@ -1,84 +1,18 @@
 """Runs by method, setting and seed, and what they add up to."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.files import write_json
-from fedbeat.results.figures import is_score, shown, title
-from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
+from fedbeat.results.exports import markdown
+from fedbeat.results.figures import is_score
+from fedbeat.results.run import FORMAT_VERSION, read_stamped
+from fedbeat.results.scores import Entry, Score, Spread, main_figure
 
 MANIFEST = "comparison.json"
-
-
-@dataclass
-class Entry:
-    """One run of a comparison. `error` says why it failed, if it did."""
-
-    method: str
-    setting: str
-    seed: int
-    path: Path
-    is_bound: bool = False
-    error: str | None = None
-
-    def __str__(self) -> str:
-        return ", ".join(filter(None, (self.method, self.setting, f"seed {self.seed}")))
-
-    @property
-    def run(self) -> Run:
-        return Run(self.path)
-
-    @property
-    def is_started(self) -> bool:
-        return (self.path / "summary.json").exists()
-
-    @property
-    def is_finished(self) -> bool:
-        return self.is_started and self.run.summary["finished"]
-
-    def figure(self, name: str) -> float | None:
-        """None unless the run is finished and has that figure."""
-        return self.run.figure(name) if self.is_finished else None
-
-    def result(self, figures: Sequence[str] = ()) -> str:
-        if self.error:
-            return f"failed. {self.error.strip().splitlines()[-1]}"
-        name = figures[0] if figures else main_figure([self])
-        value = shown(name, self.figure(name))
-        return f"{title(name)} {value}" if value else "done" if self.is_finished else "not finished"
-
-
-@dataclass(frozen=True)
-class Spread:
-    """The mean of some seeds' values, and their sample deviation, which one value does not have."""
-
-    mean: float
-    deviation: float | None
-    seeds: int
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
-        return cls(fmean(values), stdev(values) if len(values) > 1 else None, len(values))
-
-
-@dataclass(frozen=True)
-class Score:
-    """One figure of one method in one setting.
-
-    Args:
-        value: Over the seeds that finished.
-        rival: The best other method by its mean. A bound is never one.
-        lead: The difference to the rival, seed by seed.
-    """
-
-    value: Spread
-    rival: str | None = None
-    lead: Spread | None = None
 
 
 class Comparison:
@@ -181,11 +115,4 @@ class Comparison:
         ]
 
     def _repr_markdown_(self) -> str:
-        from fedbeat.results.exports import markdown  # It builds on this module.
-
         return markdown(self)
-
-
-def main_figure(entries: Iterable[Entry]) -> str:
-    values = (entry.figure("test_accuracy") for entry in entries)
-    return "test_accuracy" if any(each is not None for each in values) else "holdout_agreement"

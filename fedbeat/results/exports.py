@@ -7,8 +7,8 @@ from itertools import islice, product
 from pathlib import Path
 
 from fedbeat.files import write_csv, write_text
-from fedbeat.results.comparison import Comparison, Score, Spread
 from fedbeat.results.figures import full_title, is_score, is_share, number
+from fedbeat.results.scores import Score, Scored, Spread
 
 MISSING = "–"
 MOST_CLIENTS_SHOWN = 32
@@ -32,7 +32,7 @@ class Table:
     best: set[tuple[int, int]] = field(default_factory=set)
 
 
-def tables(comparison: Comparison, by_client: bool = True) -> Iterator[Table]:
+def tables(comparison: Scored, by_client: bool = True) -> Iterator[Table]:
     """Methods down and settings across: a table per figure, and one of the paired differences."""
     seeds, settings = len(comparison.seeds), comparison.settings
     how = f"mean ± deviation over {seeds} seeds" if seeds > 1 else "one seed"
@@ -92,7 +92,7 @@ def lead(figure: str, score: Score | None) -> str:
     return f"{text.replace('-', '−') if text.startswith('-') else '+' + text} to {score.rival}"
 
 
-def markdown(comparison: Comparison) -> str:
+def markdown(comparison: Scored) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
@@ -105,7 +105,7 @@ def markdown(comparison: Comparison) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def latex(comparison: Comparison) -> str:
+def latex(comparison: Scored) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"    {' & '.join(cells)} \\\\"
 
@@ -127,7 +127,7 @@ def latex(comparison: Comparison) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_tables(comparison: Comparison, folder: Path) -> None:
+def write_tables(comparison: Scored, folder: Path) -> None:
     """`table.csv`, `table.md` and `table.tex`, and each run's own figures in `runs.csv`."""
     runs = [
         {"setting": each.setting, "method": each.method, "seed": each.seed}

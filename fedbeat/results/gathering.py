@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedbeat.errors import require
-from fedbeat.results.comparison import MANIFEST, Comparison, Entry
+from fedbeat.results.comparison import MANIFEST, Comparison
 from fedbeat.results.run import Run
+from fedbeat.results.scores import Entry
 
 
 def gather(sources: Sequence[Comparison | Run | str | Path]) -> Comparison:

@@ -27,10 +27,11 @@ def test_only_class_scores_leave_a_client(tapped):
         assert shapes == ({"logits": (30, 10)} if (stage, task) == ("collaborate", "score") else {})
         assert set(reply.scalars) == {"_figures"}
         for name, (total, count) in reply.scalars["_figures"].items():
-            if name.endswith(("loss", "accuracy", "agreement")):
+            if name.endswith(("loss", "accuracy", "agreement", "brier")):
                 assert np.isscalar(total) and np.isscalar(count)
             else:
-                assert task == "hand_over" and name.endswith(("recall", "f1", "gaps"))
+                listed = ("recall", "f1", "gaps", "shares", "scored", "confusion", "score_counts")
+                assert task == "hand_over" and name.endswith(listed)
 
 
 def test_each_round_aligns_all_clients_on_one_fresh_sample(tapped):

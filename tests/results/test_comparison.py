@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from fedbeat.files import write_csv
-from fedbeat.results.comparison import Comparison, Entry
+from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import latex, markdown, write_tables
+from fedbeat.results.scores import Entry
 
 
 def comparison(accuracies):

@@ -11,8 +11,8 @@ from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
 
 CALIBRATION_BINS = 15
-# Each class's log-odds are counted in steps of a tenth, from −10 to 10.
-SCORE_STEP, SCORE_BINS = 0.1, 200
+# Each class's log-odds are counted from −10 to 10, in so many bins over all classes.
+SCORE_RANGE, SCORE_BINS = 20, 400
 MOST_CLASSES_RANKED = 20
 
 
@@ -87,6 +87,7 @@ def _score_counts(logits: Tensor, is_class: Tensor) -> Tensor:
     """[2, C, bins]: for each class, the samples of other classes and its own, by their log-odds."""
     classes, log_beliefs = logits.shape[1], logits.log_softmax(1)
     log_odds = (log_beliefs - (-log_beliefs.exp()).log1p()).nan_to_num()
-    bins = (log_odds / SCORE_STEP + SCORE_BINS / 2).clamp(0, SCORE_BINS - 1).long()
-    cells = (is_class * classes + torch.arange(classes)) * SCORE_BINS + bins
-    return cells.flatten().bincount(minlength=2 * classes * SCORE_BINS).view(2, classes, -1)
+    width = SCORE_BINS // classes
+    bins = ((log_odds / SCORE_RANGE + 0.5) * width).clamp(0, width - 1).long()
+    cells = (is_class * classes + torch.arange(classes)) * width + bins
+    return cells.flatten().bincount(minlength=2 * classes * width).view(2, classes, -1)

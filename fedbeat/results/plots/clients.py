@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from fedbeat.results.comparison import Spread
 from fedbeat.results.plots.style import COLOURS, add_legend, name_rows, new_figure, styled
 from fedbeat.results.run import Run
+from fedbeat.results.scores import Spread
 
 MOST_CLIENTS, MOST_CLASSES = 30, 20
 ROW = 0.18
