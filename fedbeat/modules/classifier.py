@@ -15,7 +15,8 @@ DEFAULT_OPTIMIZER = Blueprint(torch.optim.SGD, lr=0.01, momentum=0.9)
 
 def optimizer_of(module: nn.Module, make: Blueprint) -> Optimizer:
     """A part with an attribute `lr_factor` learns at that share of the rate."""
-    parts = [part for part in module.modules() if hasattr(part, "lr_factor")]
+    # `hasattr` on a module raises an error inside for each miss, which a tiny client would feel.
+    parts = [p for p in module.modules() if "lr_factor" in vars(p) or hasattr(type(p), "lr_factor")]
     apart = {id(each) for part in parts for each in part.parameters()}
     optimizer = make([p for p in module.parameters() if p.requires_grad and id(p) not in apart])
     for part in parts:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Literal, get_args
 
 from fedbeat.errors import require
@@ -64,7 +65,7 @@ class Aggregation:
         )
         return [step for step in (*(self.steps or ()), *own) if overrides(step, hook)]
 
-    @property
+    @cached_property
     def codec(self) -> Codec | None:
         """How a change travels. With None, the trained weights travel as they are."""
         if self.compress == "topk":
@@ -73,7 +74,7 @@ class Aggregation:
             return Half() if self.compress == "fp16" else Int8()
         return Exact() if self.steps_with("on_client") else None
 
-    @property
+    @cached_property
     def acts_on_clients(self) -> bool:
         return bool(self.codec or self.personal)
 
