@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from fedbeat.data.inputs.batches import Fetched
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
-from fedbeat.data.source import Source
+from fedbeat.data.source import Source, count_distinct
 from fedbeat.seeding import derive
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Sides:
     def announce(self) -> None:
         rows = self.source.y >= 0
         for what, hashes in self._links.items():
-            if repeats := np.count_nonzero(rows) - _distinct(hashes[rows]):
+            if repeats := np.count_nonzero(rows) - count_distinct(hashes[rows]):
                 log.warning(
                     "Rows of %s that repeat an earlier row's %s: %s. Such rows are held out "
                     "together or not at all.", self.source.name, what, f"{repeats:,}",
@@ -49,7 +49,7 @@ class Sides:
     def keys(self) -> np.ndarray:
         """Rows that any chain of links joins take the least of their keys."""
         keys, *_ = self._links.values()
-        repeated = (each for each in self._links.values() if _distinct(each) < len(each))
+        repeated = (each for each in self._links.values() if count_distinct(each) < len(each))
         groups = [np.unique(each, return_inverse=True)[1] for each in repeated]
         while groups:
             before = keys
@@ -130,10 +130,6 @@ def _of_cells(cells: np.ndarray | pa.ChunkedArray, otherwise: np.ndarray) -> np.
             hashes[rows] << 8 ^ hashes[rows] >> 56 ^ content[starts[rows] + position]
         )
     return np.where(lengths == 0, otherwise, hashes)
-
-
-def _distinct(hashes: np.ndarray) -> int:
-    return int(np.count_nonzero(np.diff(np.sort(hashes)))) + 1
 
 
 def _hashes(contents: Iterable[bytes]) -> np.ndarray:

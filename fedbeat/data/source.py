@@ -179,6 +179,11 @@ def distinct_of(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
+def count_distinct(values: np.ndarray) -> int:
+    """By sorting, which is many times as fast as `np.unique` on a million numbers."""
+    return int(np.count_nonzero(np.diff(np.sort(values)))) + 1
+
+
 def look_alikes(names: Sequence[str]) -> list[list[str]]:
     """Groups of names that differ only in case, in the form of their letters or by a full stop."""
     groups = defaultdict(list)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fedbeat.errors import require
+from fedbeat.federation.aggregation.compression import Codec
 from fedbeat.federation.aggregation.merging import WeightedMean, clipped, merger
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.message import Message, Tensors
@@ -34,8 +35,7 @@ class Update:
 
     def encoded(self, trained: Tensors, memory: dict[str, Any]) -> Tensors:
         """What a client sends. What the compression loses is added to its next change."""
-        codec = self.options.codec
-        if codec is None or not self._learnt:
+        if (codec := self._codec) is None:
             return {name: trained[name] for name in self.shared}
         change = self.change(trained)
         for index, step in enumerate(self.options.steps_with("on_client")):
@@ -51,13 +51,13 @@ class Update:
     @property
     def like(self) -> Tensors:
         """Tensors with the names, shapes and types of what a client sends."""
-        if (codec := self.options.codec) is None or not self._learnt:
+        if (codec := self._codec) is None:
             return self.shared
         return self._with_statistics(codec.encode(torch.zeros(self._size)), self.shared)
 
     def decoded(self, reply: Message) -> Tensors:
         """One client's shared weights."""
-        if (codec := self.options.codec) is None or not self._learnt:
+        if (codec := self._codec) is None:
             return {name: reply.tensors[name] for name in self.shared}
         return self.moved(codec.decode(reply.group("change"), self._size), reply.tensors)
 
@@ -74,6 +74,11 @@ class Update:
             for (name, sent), part in zip(self._learnt.items(), parts, strict=True)
         }
         return {name: learnt[name] if name in learnt else statistics[name] for name in self.shared}
+
+    @cached_property
+    def _codec(self) -> Codec | None:
+        """None also where no weight is learnt, since there is then no change to encode."""
+        return self.options.codec if self.options.codec and self._learnt else None
 
     @cached_property
     def _learnt(self) -> Tensors:

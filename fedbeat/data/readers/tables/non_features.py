@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.readers.parts import part_of
 from fedbeat.data.readers.tables.table import Table
+from fedbeat.data.source import count_distinct
 
 # Names are in lower case here, so PatientID ends as these words do.
 _WORDS_IN_ID = (
@@ -41,7 +42,7 @@ def reason_against(column: Column, values: np.ndarray, edition: int) -> str | No
     if is_in_a_list or column.type not in ("category", "number") or _is_plainly_no_id(name, values):
         return None
     known = values[~np.isnan(values)]
-    distinct = np.count_nonzero(np.diff(np.sort(known))) + 1
+    distinct = count_distinct(known)
     if np.any(known != np.floor(known)) or distinct < 2:
         return None
     if _has_id_name(name, edition) and distinct > 0.9 * len(known):

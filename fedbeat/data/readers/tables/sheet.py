@@ -108,8 +108,7 @@ class Sheet:
 
     def texts(self, name: str) -> np.ndarray:
         """The same in an object array."""
-        distinct, codes = distinct_of(self.written(name))
-        return distinct.to_numpy(zero_copy_only=False)[codes]
+        return as_objects(self.written(name))
 
     def without_empty_rows(self) -> "Sheet":
         empty = np.arange(len(self))
@@ -127,6 +126,12 @@ class Sheet:
 
 def place(path: Path, lines: Sequence[int] | np.ndarray, row: int) -> str:
     return f"line {lines[row]} of {path}" if len(lines) else f"row {row} of {path}"
+
+
+def as_objects(cells: pa.ChunkedArray) -> np.ndarray:
+    """Equal cells share one Python string."""
+    distinct, codes = distinct_of(cells)
+    return distinct.to_numpy(zero_copy_only=False)[codes]
 
 
 def is_text(column: pa.ChunkedArray) -> bool:

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedbeat.data.readers.layout import key
-from fedbeat.data.readers.tables.sheet import Sheet, place
-from fedbeat.data.source import distinct_of
+from fedbeat.data.readers.tables.sheet import Sheet, as_objects, place
 from fedbeat.errors import require
 
 
@@ -42,8 +41,7 @@ class Table:
         return pa.chunked_array([chunk.cast(pa.large_string()) for chunk in chunks])
 
     def texts(self, name: str) -> np.ndarray:
-        distinct, codes = distinct_of(self.written(name))
-        return distinct.to_numpy(zero_copy_only=False)[codes]
+        return as_objects(self.written(name))
 
     @cached_property
     def where(self) -> Callable[[int], str]:
