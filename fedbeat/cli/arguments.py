@@ -21,13 +21,13 @@ def resolved(arguments: Sequence[str]) -> list[str]:
         flag = flags[-1] if flags else None
         if flag in CONFIG:
             argument = str(find_config(argument))
-            config = _parsed(Path(argument).read_bytes())
+            config = parsed(Path(argument).read_bytes())
             for option in START_AFRESH if isinstance(config, dict) else ():
                 chosen[option] += (paths := _class_paths(config.get(option[2:])))
                 if paths and _is_change(chosen[option]):
                     flags[-1:-1] = [f"{option}:discard", paths[0]]
         elif flag in START_AFRESH:
-            chosen[flag] += _class_paths(_parsed(argument))
+            chosen[flag] += _class_paths(parsed(argument))
             if _is_change(chosen[flag]):
                 flags[-1] += ":discard"
         flags.append(argument)
@@ -47,7 +47,7 @@ def _is_change(paths: Sequence[str]) -> bool:
     return len({path.rpartition(".")[2] for path in paths[-2:]}) == 2
 
 
-def _parsed(text: str | bytes) -> Any:
+def parsed(text: str | bytes) -> Any:
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError:

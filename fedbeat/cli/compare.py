@@ -62,7 +62,8 @@ def run_file(
     cells = {}
     for names, flags in file.flags.items():
         try:
-            experiment = Experiment([*flags, *overrides])
+            # A row that names no method must mean the same one in every release.
+            experiment = Experiment([*flags, *overrides], method="JointTransition")
         except UserError as error:
             raise UserError(f"{', '.join(filter(None, names))}: {error}") from error
         cells[names] = Cell(*experiment.parts, partial(make_trainer, experiment.trainer_options))

@@ -14,6 +14,7 @@ from torch import nn
 import fedbeat
 from fedbeat.blueprint import FROM_DATA, Blueprint
 from fedbeat.cli.arguments import resolved
+from fedbeat.cli.default_method import default_method
 from fedbeat.cli.help import GroupHelp, short_help
 from fedbeat.data.options import FederatedData
 from fedbeat.data.simulation.noise import Noise
@@ -25,7 +26,6 @@ from fedbeat.networks.mlp import MLP
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
 from fedbeat.settings import plain
 
-DEFAULT_METHOD = "JointTransition"
 NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
 CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
@@ -65,10 +65,9 @@ class Experiment(LightningCLI):
 
     trainer: Any
 
-    def __init__(
-        self, arguments: Sequence[str], method: str = DEFAULT_METHOD, **about: str
-    ) -> None:
-        self._arguments, self._default_method = resolved(arguments), method
+    def __init__(self, arguments: Sequence[str], method: str | None = None, **about: str) -> None:
+        self._arguments = resolved(arguments)
+        self._default_method = method or default_method(arguments)
         try:
             super().__init__(
                 trainer_class=FederatedTrainer,  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from fedbeat.cli.arguments import split
-from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment
+from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS, STAGES
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.description.oddities import announce_oddities
@@ -28,7 +28,7 @@ def main(command: str, arguments: list[str]) -> None:
 def _fit(command: str, arguments: list[str]) -> None:
     experiment = Experiment(
         [*stored_config(arguments), *arguments],
-        method=STAGES[command][0] if command in STAGES else DEFAULT_METHOD,
+        method=STAGES[command][0] if command in STAGES else None,
         prog=f"fedbeat {command}",
         description=COMMANDS[command][1],
     )

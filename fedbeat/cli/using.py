@@ -1,7 +1,6 @@
 """`predict`, `audit` and `export`."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import fedbeat
@@ -72,22 +71,9 @@ def _predict(given: argparse.Namespace) -> None:
 
 
 def _audit(given: argparse.Namespace) -> None:
-    from fedbeat.data.readers.corrections import is_reviewed
-    from fedbeat.results.tables import print_noise_rates
+    from fedbeat.cli.auditing import run_audit
 
-    data = fedbeat.FederatedData.from_plain(given.run.config["data"])
-    audit = fedbeat.audit(given.run, replace(data, source=given.source or data.source))
-    labels = {row["row"]: row["label"] for row in audit.rows}
-    require(
-        given.overwrite or not is_reviewed(given.output, labels),
-        f"{given.output} holds a review or other data. Give another --output, or --overwrite.",
-    )
-    audit.write(given.output)
-    print_noise_rates(audit.noise_rates)
-    print(
-        f"Wrote {len(audit.rows):,} labels to {given.output}, most suspect first. Fill in the "
-        f"column `corrected`, and train again with --data.corrections {given.output}"
-    )
+    run_audit(given)
 
 
 def _export(given: argparse.Namespace) -> None:

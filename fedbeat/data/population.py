@@ -13,7 +13,7 @@ from torch import Tensor
 from fedbeat.data.description import Description
 from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
-from fedbeat.data.inputs.batches import Inputs
+from fedbeat.data.inputs.batches import Inputs, Tokens
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
@@ -83,8 +83,15 @@ class Population:
         return self._mapped(lambda part: replace(part, inputs=new[id(part.inputs)]))
 
     def as_described(self, description: Description) -> "Population":
-        """The same data with the classes and categories that all clients agreed on."""
+        """The same data with the classes, categories and tokens that all clients agreed on."""
         agreed, columns = self._relabelled(tuple(description.classes)), description.columns
+        if (
+            (tokenizer := description.tokenizer)
+            and tokenizer.ngrams
+            and tokenizer != self.tokenizer
+        ):
+            agreed = agreed.with_inputs(lambda own, _: tokenizer(cast(Tokens, own).texts))
+            return replace(agreed, tokenizer=tokenizer)
         if not columns:
             return agreed
         return agreed.with_inputs(

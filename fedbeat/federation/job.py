@@ -36,7 +36,7 @@ class Job:
         """`trainer` holds the trainer's options that the config records."""
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
         config = config_of(method, data, blueprint, seed, trainer)
-        description = description or describe(population)
+        description = method.reading(description or describe(population), blueprint)
         population = population.as_described(description)
         return cls(seed, config, population, description, method.stages(description, blueprint))
 

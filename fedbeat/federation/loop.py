@@ -28,12 +28,12 @@ def run_stage(
     progress = folder.progress(stage, federation.device)
     if progress is None:
         with seeded(seed, stage.name, 0):
-            progress = Progress(0, stage.start(opening), Metrics(), {})
+            progress = Progress(0, stage.start(opening), metrics_of(opening), {})
     done, state, metrics, memory = progress
     notify("on_stage_start", stage=stage.name, rounds=stage.rounds, done=done)
 
     for number in range(done + 1, stage.rounds + 1):
-        if number > 1 and stage.is_done(state):
+        if stage.is_done(state):
             break
         began = time.perf_counter()
         server = Server(federation, stage.name, number, memory)

@@ -239,6 +239,16 @@ class Server:
         )
         return merger(options.merge)(with_variance)
 
+    def require_plain_sums(self) -> None:
+        """For a stage that averages no weights, and would ignore the options for them."""
+        options = self._federation.aggregation.in_use
+        require(
+            not options,
+            f"The stage {self._stage} averages no weights, so --trainer."
+            f"{', --trainer.'.join(options)} cannot apply. Leave that out, or use a method that "
+            "does, such as --method JointTransition.",
+        )
+
     def clipped(self, weights: Tensors, sent: Tensors) -> Tensors:
         """A client's weights, no further from those it was sent than the trainer's `clip`."""
         return clipped(weights, sent, self._federation.aggregation.clip)

@@ -10,7 +10,8 @@ from fedbeat.federation.server import Server
 from fedbeat.settings import Choice, plain
 
 State = TypeVar("State")
-Product = Literal["classifier", "estimator"]  # The second is an estimator of T(x).
+# An estimator is one of T(x), and a calibration is that of the last classifier before it.
+Product = Literal["classifier", "estimator", "calibration"]
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Stage(ABC, Generic[State]):
         """Play one round, and return the new state."""
 
     def is_done(self, state: State) -> bool:
-        """True to end the stage before its last round."""
+        """True if no further round is needed, or none at all."""
         return False
 
     def finish(self, server: Server, state: State) -> State:
@@ -100,6 +101,10 @@ class Method(Choice, ABC):
     def simulation_only(self) -> str | None:
         """Why the method cannot run between real sites, if it cannot."""
         return None
+
+    def reading(self, description: Description, network: Blueprint | None) -> Description:
+        """The description to train under. A method may change how texts become tokens."""
+        return description
 
     @abstractmethod
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:

@@ -2,14 +2,13 @@
 
 import logging
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
+from torch.nn.functional import one_hot
 
 from fedbeat.data.description.oddities import client_oddities
 from fedbeat.data.options import FederatedData
@@ -17,13 +16,12 @@ from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
 from fedbeat.data.readers.corrections import DROP
 from fedbeat.data.readers.dispatch import is_at_hand
-from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.files import write_csv
+from fedbeat.inference.findings import WORTH_CHECKING, ClientFinding
+from fedbeat.inference.judging import Judged, judged
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.trained import Trained
-from fedbeat.modules.beliefs import disputed_share, even_columns, posterior
-from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.run import Run
 
@@ -41,12 +39,22 @@ class Audit:
             one, the `score`, and its file or id if it has one.
         noise_rates: Each client's estimated share of wrong labels: its mean score. It is NaN
             for a client whose columns are too far from the others' for the model to judge.
+        clients: For each of the others, the range of that share, and how it errs.
+        memorising: The shares of trained-on and of held-out labels that the model disputes. The
+            further apart, the more wrong labels it has learnt. None unless there are both.
     """
 
     rows: list[dict[str, Any]] = field(repr=False)
     noise_rates: dict[str, float]
     _population: Population = field(repr=False)
     _run: Run = field(repr=False)
+    clients: dict[str, ClientFinding] = field(repr=False)
+    memorising: tuple[float, float] | None
+
+    @property
+    def worth_checking(self) -> dict[str, int]:
+        """How many labels are more likely wrong than right, for each label that has any."""
+        return dict(Counter(row["label"] for row in self.rows if row["score"] > WORTH_CHECKING))
 
     def write(self, path: str | Path) -> None:
         """As CSV, with an empty column `corrected` for the reviewer.
@@ -96,64 +104,36 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
     then = trained.run.data["fingerprint"]["data.source"]
     if not (is_unchanged := population.fingerprint["data.source"] == then):
         log.warning("The data is no longer quite that which the run was trained on.")
-    rows, rates = [], {}
     oddities = client_oddities(population, trained.description)
     spoilt = {each.client: each.text for each in oddities if each.spoils_predictions}
-    for client, own in _scored(trained, population, is_unchanged):
+    rows, rates, findings, disputes = [], {}, {}, torch.zeros(2, 2)
+    for client, own in judged(trained, population, is_unchanged):
         if client in spoilt:
             log.warning("%s Until that is mended, its labels are not judged.", spoilt[client])
-            own = [{**row, "suggested": row["label"], "score": 0.0} for row in own]
-        rows += own
-        rates[client] = math.nan if client in spoilt else fmean(row["score"] for row in own)
-    ranked = sorted(rows, key=lambda row: (-row["score"], row["row"]))
-    return Audit(ranked, rates, population, trained.run)
-
-
-def _scored(
-    trained: Trained, population: Population, is_unchanged: bool
-) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    classes = trained.description.classes
-    models = lru_cache(1)(lambda owner: (trained.network(owner), _estimator(trained, owner)))
-    for client, holdings in population.clients.items():
-        parts = vars(holdings).values()
-        labels = torch.cat([part.labels for part in parts])
-        samples = Samples(holdings.train.inputs, torch.cat([p.rows for p in parts]), (labels,))
-        network, estimator = models(trained.owner(client))
-        logits = trained.outputs(network, samples.with_targets())
-        private = trained.load(trained.stage, client)
-        if (
-            "out_of_fold" in private and is_unchanged
-        ):  # From models that did not train on these samples.
-            logits[: len(holdings.train)] = private["out_of_fold"]
-        if (transition := private.get("transition")) is not None:
-            log_columns = transition.log().T[labels]
-        elif estimator is not None:
-            log_columns = trained.outputs(estimator.log_columns, samples)
+            own = replace(own, belief=one_hot(own.labels, own.belief.shape[1]).double())
+            rates[client] = math.nan
         else:
-            log_columns = even_columns(labels, len(classes), disputed_share(logits, labels))
-        belief = posterior(logits, log_columns)
-        scores = belief.scatter(1, labels[:, None], 0).sum(1)
-        columns = (each.tolist() for each in (samples.rows, labels, belief.argmax(1), scores))
-        yield (
-            client,
-            [
-                {
-                    "row": row,
-                    "client": client,
-                    **population.source.keys_of(row, taken=COLUMNS),
-                    "label": classes[label],
-                    "suggested": classes[suggested],
-                    "score": min(score, 1.0),
-                }
-                for row, label, suggested, score in zip(*columns, strict=True)
-            ],
-        )
+            rates[client] = float(own.scores.mean())
+            findings[client] = ClientFinding.of(own, population.classes)
+            cells = 2 * own.is_unseen + (own.predicted != own.labels)
+            disputes += cells.bincount(minlength=4).view(2, 2)
+        rows += _rows(client, own, population)
+    ranked = sorted(rows, key=lambda row: (-row["score"], row["row"]))
+    seen, unseen = (disputes[:, 1] / disputes.sum(1)).tolist()
+    memorising = (seen, unseen) if disputes.sum(1).all() else None
+    return Audit(ranked, rates, population, trained.run, findings, memorising)
 
 
-def _estimator(trained: Trained, client: str | None) -> TransitionEstimator | None:
-    if (stage := trained.last_stage_with("estimator")) is None:
-        return None
-    saved = trained.model(stage, client)
-    estimator = TransitionEstimator(**saved["hyper_parameters"])
-    estimator.load_state_dict(saved["state_dict"])
-    return estimator.eval()
+def _rows(client: str, own: Judged, population: Population) -> list[dict[str, Any]]:
+    columns = (each.tolist() for each in (own.rows, own.labels, own.belief.argmax(1), own.scores))
+    return [
+        {
+            "row": row,
+            "client": client,
+            **population.source.keys_of(row, taken=COLUMNS),
+            "label": population.classes[label],
+            "suggested": population.classes[suggested],
+            "score": score,
+        }
+        for row, label, suggested, score in zip(*columns, strict=True)
+    ]

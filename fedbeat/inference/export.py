@@ -23,6 +23,11 @@ from fedbeat.settings import plain
 CHECKS = ((1, 1), (2, 9), (7, 4))
 TOLERANCE = 1e-3
 EXAMPLE_TEXTS = ("Fine.", "It isn’t what I'd hoped for, @shop &amp; co: see www.example.org")
+NGRAM_STEPS = (
+    " These count as words too: each two neighbouring words, joined by a space; and `#` followed "
+    "by each run of 4 characters of `<word>`, or of 1 and of 2 if the word has a character from "
+    "U+2E80 on. A word with `=` has no such runs. Give each id once, in any order."
+)
 
 
 class EndToEnd(nn.Module):
@@ -195,11 +200,12 @@ def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
         if tokenizer.vocabulary is None
         else f"{FIRST_WORD} + its position in `vocabulary`, or {UNKNOWN} if it is not there"
     )
+    ngrams = NGRAM_STEPS * tokenizer.ngrams
     return {
         "steps": "Split the text as `fedbeat.Text(**text).words` does: with the default options, "
         "unescape HTML, write ’ as ', replace `links` by ' url ' and `mentions` by ' user ', "
         f"lower the case, and find all `words`. A word's id is {ids}. A text without words is "
-        f"[{UNKNOWN}]. Pad on the right with 0.",
+        f"[{UNKNOWN}].{ngrams} Pad on the right with 0.",
         "patterns": {
             "links": LINK.pattern,
             "mentions": MENTION.pattern,

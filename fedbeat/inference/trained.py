@@ -19,6 +19,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import personal_names
 from fedbeat.federation.client.private import FINAL, PrivateState, stages_to_search, with_personal
 from fedbeat.federation.stage import Product
+from fedbeat.modules.beliefs import Tempered
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.results.run import Run
 
@@ -110,7 +111,17 @@ class Trained:
 
     def network(self, client: str | None = None) -> nn.Module:
         """From prepared inputs to logits, of which the first are those of the clients' classes."""
-        saved = self.model(self.stage, self.owner(client))
+        network = self._uncalibrated(self.model(self.stage, self.owner(client)))
+        return Tempered(network, self.calibration["temperature"]) if self.calibration else network
+
+    @cached_property
+    def calibration(self) -> dict[str, float]:
+        """The classifier's `temperature` and `doubt`, if a later stage has fitted them."""
+        later = self.run.finished[self.run.finished.index(self.stage) :]
+        own = (each for each in later if self.run.details(each)["hands_over"] == "calibration")
+        return {k: float(v) for each in own for k, v in self.load(each)["state_dict"].items()}
+
+    def _uncalibrated(self, saved: Mapping[str, Any]) -> nn.Module:
         if (module := self._own_module(saved)) is not None:
             module.load_state_dict(saved["state_dict"])
             return module.eval()

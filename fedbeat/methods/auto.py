@@ -1,43 +1,55 @@
-"""Auto: the plain models that win on tables, fitted from sums and blended by cross-validation.
+"""Auto: the plain models that win on real data, fitted from sums and blended by cross-validation.
 
 linear  Logistic regression at its pooled optimum, with the best of a path of penalties.
+vote    Leave out a client whose labels contradict that model, and then fit it again.
 trees   Boosted trees from summed histograms, stopped where they no longer gain.
 blend   Weigh the two, calibrate them, and correct for wrong labels if there is evidence of any.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.federation.stage import Method, Stage
+from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
-from fedbeat.methods.stages.blending import Blending
-from fedbeat.methods.stages.linear import Linear
-from fedbeat.methods.stages.trees import Trees
-
-# T has an entry for each pair of classes, which few data sets can fill beyond this.
-MOST_CLASSES_CORRECTED = 30
+from fedbeat.methods.stages.blend.blending import Blending
+from fedbeat.methods.stages.blend.linear import Linear, Vote
+from fedbeat.methods.stages.blend.trees import Trees
 
 
 @dataclass(frozen=True)
 class Auto(Method):
-    """For tables and vectors, blends a linear model and boosted trees, and calibrates them.
+    """Chooses, calibrates and corrects a model by itself, from labels that were left out.
 
-    For images and texts with no frozen encoder, or with `--network`, it is JointTransition.
+    Tables, vectors and texts get a linear model or its blend with boosted trees. Images, a
+    fine-tuned encoder and any `--network` get JointTransition.
 
     Args:
-        trees: Try boosted trees on tables. They take most of the time and of the bytes.
-        correct: Correct for wrong labels where there is evidence of them.
+        trees: Try boosted trees on tables and vectors. They take most of the time and of the bytes.
+        correct: Correct the linear model or the blend for wrong labels, given evidence of them.
     """
 
     trees: bool = True
     correct: bool = True
 
+    def reading(self, description: Description, network: Blueprint | None) -> Description:
+        if description.kind != "text" or _needs_network(description, network):
+            return description
+        assert description.tokenizer is not None
+        tokenizer = replace(description.tokenizer, vocabulary=None, ngrams=True)
+        return replace(description, tokenizer=tokenizer)
+
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        if network is not None or description.kind != "vector":
-            return JointTransition().stages(description, network)
-        trees = Trees.suiting("trees", description) if self.trees and description.columns else None
-        correct = self.correct and description.num_classes <= MOST_CLASSES_CORRECTED
-        blend = Blending("blend", with_trees=trees is not None, correct=correct)
-        return [Linear("linear"), *([trees] if trees else []), blend]
+        if _needs_network(description, network):
+            return Calibrated(JointTransition()).stages(description, network)
+        wanted = self.trees and description.kind == "vector" and not description.encoder
+        trees = Trees.suiting("trees", description) if wanted else None
+        blend = Blending("blend", with_linear=True, with_trees=bool(trees), correct=self.correct)
+        return [Linear("linear"), Vote("vote"), *([trees] if trees else []), blend]
+
+
+def _needs_network(description: Description, network: Blueprint | None) -> bool:
+    is_tuned = description.encoder is not None and not description.encoder.digest
+    return network is not None or description.kind == "image" or is_tuned

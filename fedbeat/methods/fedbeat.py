@@ -239,7 +239,10 @@ class Correct(Averaging):
 
     def brief(self, client: Client, message: Message) -> None:
         estimator = client.module(self.estimator, message.tensors, key="estimator")
-        client.save({"log_columns": client.predict(estimator, client.train, estimator.log_columns)})
+        parts = {"log_columns": client.train, "holdout_log_columns": client.holdout}
+        client.save(
+            {k: client.predict(estimator, s, estimator.log_columns) for k, s in parts.items()}
+        )
 
     def samples(self, client: Client) -> Samples:
         saved = client.load()

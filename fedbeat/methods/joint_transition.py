@@ -17,7 +17,7 @@ from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.balance import Balance
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.joint import Joint
-from fedbeat.methods.stages.one_label import GuardedWarmup
+from fedbeat.methods.stages.outvoting import GuardedWarmup
 from fedbeat.modules.joint_classifier import (
     JointClassifier,
 )

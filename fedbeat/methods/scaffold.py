@@ -73,6 +73,6 @@ class Controlled(fb.Averaging):
         # The mean step, without the correction, is the client's mean gradient.
         new = {n: (before[n] - after[n]) / (lr * module.steps) - steer[n] for n in own}
         client.save(new)
-        share = len(client.train) / sum(client.description.sizes.values())
+        share = len(client.train) / client.description.size
         change = fb.Message.of_groups(c={n: share * (new[n] - own[n]) for n in own})
         return fb.Message({**after, **change.tensors}, {"count": len(client.train)})

@@ -1,7 +1,7 @@
 """What to believe of a sample's true class, given its label."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def posterior(logits: Tensor, log_columns: Tensor) -> Tensor:
@@ -13,8 +13,28 @@ def disputed_share(logits: Tensor, labels: Tensor) -> float:
     return float((logits.argmax(1) != labels).float().mean())
 
 
+def even_transition(classes: int, rate: float) -> Tensor:
+    return torch.full((classes, classes), rate / (classes - 1)).fill_diagonal_(1 - rate)
+
+
 def even_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
     """log T[:, noisy], [N, C], if labels go wrong evenly: at this rate, from 1% up to chance."""
     rate = min(max(rate, 0.01), 1 - 1 / classes)
-    is_label = torch.nn.functional.one_hot(labels, classes).bool()
+    is_label = nn.functional.one_hot(labels, classes).bool()
     return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()
+
+
+def trusted_columns(columns: Tensor, labels: Tensor, doubt: float) -> Tensor:
+    """T[:, noisy], [N, C], moved towards the identity's: all the way at a doubt of 0."""
+    return nn.functional.one_hot(labels, columns.shape[1]).to(columns).lerp(columns, doubt)
+
+
+class Tempered(nn.Module):
+    """A network whose logits are divided by a temperature."""
+
+    def __init__(self, network: nn.Module, temperature: float) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x) / self.temperature

@@ -189,5 +189,31 @@ class TextBag(nn.Module):
         return self.vocabulary_size + hashed % self.pairs
 
 
+class TextLinear(nn.Module):
+    """The network that `Auto` hands over for texts: logistic regression on TF-IDF vectors.
+
+    Args:
+        vocabulary_size: It is taken from the data.
+        num_classes: It is taken from the data.
+        terms: The number of token ids that have a say.
+    """
+
+    places: Tensor
+    idf: Tensor
+
+    def __init__(self, vocabulary_size: int, num_classes: int, terms: int = 0) -> None:
+        super().__init__()
+        # Each id's row in the other two. Row 0 is that of all ids without a say.
+        self.register_buffer("places", torch.zeros(vocabulary_size, dtype=torch.int32))
+        self.register_buffer("idf", torch.zeros(1 + terms))
+        self.vectors = nn.Parameter(torch.zeros(1 + terms, num_classes))
+        self.bias = nn.Parameter(torch.zeros(num_classes))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        places = self.places[tokens].long()
+        weights = functional.normalize(self.idf[places], dim=1)
+        return self.bias + (functional.embedding(places, self.vectors) * weights[..., None]).sum(1)
+
+
 def _lengths(tokens: Tensor) -> Tensor:
     return (tokens > 0).sum(1).clamp(min=1)

@@ -1,7 +1,6 @@
 """Short tables for the terminal."""
 
 import logging
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -61,13 +60,17 @@ def print_run(run: Run) -> None:
     """A row per stage and, where clients have models of their own, a row per client."""
     summary = run.summary
     stages = summary["stages"]
-    _print_rows("stage", stages, SHOWN)
+    scored = {n: own for n, own in stages.items() if any(own.get(k) is not None for k in SHOWN)}
+    _print_rows("stage", scored or stages, SHOWN)
     if 0 < len(by_client := run.by_client) <= MOST_CLIENTS_SHOWN:
         rows = (
             [c, *(shown("accuracy", own.get(s)) for s in stages)] for c, own in by_client.items()
         )
         print_table(["client", *stages], rows)
     _print_classes(run)
+    outvoted = {c for s in stages.values() for c, own in s["clients"].items() if "outvoted" in own}
+    if outvoted:
+        print(f"Outvoted, and left out of training and scoring: {', '.join(sorted(outvoted))}.")
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
     print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
@@ -111,12 +114,6 @@ def _print_against_guessing(run: Run, prefix: str) -> None:
         log.warning(
             "The model does not beat that guess. Its ranking may still be of use: see AUROC."
         )
-
-
-def print_noise_rates(rates: Mapping[str, float]) -> None:
-    judged = (each for each in rates.items() if not math.isnan(each[1]))
-    noisiest = sorted(judged, key=lambda each: -each[1])[:MOST_CLIENTS_SHOWN]
-    print_table(["client", "estimated noise rate"], ([n, f"{r:.1%}"] for n, r in noisiest))
 
 
 def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:

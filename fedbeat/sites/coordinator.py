@@ -211,7 +211,7 @@ def _job(
     record: dict[str, Any],
 ) -> Job:
     description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)
-    seed = config["seed_everything"]
+    description, seed = method.reading(description, network), config["seed_everything"]
     stages = method.stages(description, network)
     population = load_test(data, description, seed, trainer.fabric.device)
     return Job(seed, config, population, description, stages)

@@ -160,6 +160,7 @@ class Site:
         trainer = self._trainer(**{n: terms["trainer"][n] for n in SHARED_TRAINER_OPTIONS})
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
+        description = method.reading(description, network)
         stages = method.stages(description, network)
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
-from fedbeat.methods.stages.growing import L2, best_splits, leaves_of
+from fedbeat.methods.stages.blend.growing import L2, best_splits, leaves_of
 from fedbeat.results.uncertainty import ranking_metrics, wilson_interval
 from tests.own import read_rows
 from tests.runs import assert_same_weights, fit, killed
@@ -46,7 +46,7 @@ def test_the_linear_model_is_the_pooled_optimum_on_skewed_clients():
     x = described.prepare(x)
     # Two softmax outputs share the penalty that one logit bears.
     pooled = LogisticRegression(C=2 / run.figure("linear/penalty"), tol=1e-8).fit(x, y)
-    weights = torch.load(run.checkpoint("linear"))["state"]["best"][:, -1].diff()[:, 0]
+    weights = torch.load(run.checkpoint("linear"))["state"]["best"]["weights"][:, -1].diff()[:, 0]
     np.testing.assert_allclose(weights, [*pooled.intercept_, *pooled.coef_[0]], atol=0.02)
 
 

@@ -1,12 +1,18 @@
-# Table 1 of the FedBeat paper, sized for a CPU: the small CNN, and 10 clients of 1,000.
+# Table 1 of the FedBeat paper, sized for a CPU: the small CNN, and 10 clients of 1,000. SCE is
+# added. Each method has the optimiser that did best for it in fashion_mnist_tuning.yaml.
 config: cifar10_idn30
-trainer: {evaluate_every: 2}
+trainer: {evaluate_every: 100}
 methods:
-  FedAvg: {method: FedAvg}
-  FedProx: {method: FedProx}
+  FedAvg, chosen round:
+    method: FedAvg
+    method.train: &sgd {optimizer: SGD, lr: 0.03, momentum: 0.5}
+    method.keep_best: true
+  FedProx: {method: FedProx, method.train: *sgd}
   GCE: {method: GCE}
-  BLTM: {method: BLTM, trainer.evaluate_every: 10}
+  SCE: {method: SCE, method.train.lr: 0.003}
+  BLTM: {method: BLTM, method.warmup: *sgd, method.estimate: *sgd, method.correct: {<<: *sgd, lr: 0.003}}
   FedCorr: {method: FedCorr}
+  FedBeat, τ = 0.65: {method.threshold: 0.65}
   FedBeat:
 settings:
   IID 30%:

@@ -75,7 +75,9 @@ class Description:
         }
         if own := content["tokenizer"]:
             words = own["vocabulary"] and tuple(own["vocabulary"])
-            parts["tokenizer"] = Tokenizer(Text(**own["text"]), words, own["pretrained"])
+            parts["tokenizer"] = Tokenizer(
+                **{**own, "text": Text(**own["text"]), "vocabulary": words}
+            )
         if own := content["encoder"]:
             parts["encoder"] = Encoder(**own)
         return cls(**{"edition": 1, **content, **parts})
@@ -91,6 +93,11 @@ class Description:
     @property
     def num_classes(self) -> int:
         return len(self.classes)
+
+    @property
+    def size(self) -> int:
+        """The number of all clients' training samples."""
+        return sum(self.sizes.values())
 
     @property
     def scales(self) -> list[tuple[Column, float, float]]:

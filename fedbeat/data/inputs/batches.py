@@ -1,7 +1,7 @@
 """The one interface that batches come from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
@@ -75,6 +75,7 @@ class Tokens:
 
     ids: Tensor
     starts: Tensor
+    texts: Collection[str] = field(default=(), repr=False)
     kind: Kind = "text"
     shape: tuple[int, ...] = ()
 

@@ -5,11 +5,11 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import chain
+from functools import cache, cached_property, lru_cache
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ from fedbeat.errors import require_at_least
 
 UNKNOWN = 1
 FIRST_WORD = 2  # After padding and the unknown word.
+NGRAM_IDS = 2**19
+# From here on, Unicode has the scripts that are written without spaces, such as Chinese.
+WITHOUT_SPACES = "\u2e80"
 
 # Some copies of Sentiment140 have URL and USER in place of links and mentions.
 LINK = re.compile(r"(?:https?://|www\.)\S+|\bURL\b")
@@ -95,12 +98,14 @@ class Tokenizer:
     """Gives each word an id: its place in `vocabulary`, or without one, a hash.
 
     With `pretrained`, that model's own tokenizer reads the text as it is, and one is added to
-    each of its ids.
+    each of its ids. With `ngrams`, a text becomes the set of its words, its pairs of words and its
+    words' pieces, all hashed.
     """
 
     text: Text
     vocabulary: tuple[str, ...] | None = None
     pretrained: str | None = None
+    ngrams: bool = False
 
     @classmethod
     def from_public(cls, text: Text, public_texts: Iterable[str]) -> "Tokenizer":
@@ -114,14 +119,15 @@ class Tokenizer:
         if self.pretrained:
             return len(pretrained_tokenizer(self.pretrained)) + 1
         if self.vocabulary is None:
-            return self.text.vocabulary_size
+            return NGRAM_IDS if self.ngrams else self.text.vocabulary_size
         return FIRST_WORD + len(self.vocabulary)
 
     def ids(self, text: str) -> list[int]:
         """At least one id: a text with nothing left is one unknown word."""
         if self.pretrained:
             return [each + 1 for each in self._own.encode(text.replace(CELL_END, "; ")).ids] or [1]
-        return [self._id(word) for word in self.text.words(text)] or [UNKNOWN]
+        words = self.text.words(text)
+        return (_ngram_ids(words) if self.ngrams else list(map(self._id, words))) or [UNKNOWN]
 
     def as_json(self) -> str:
         """The pretrained tokenizer just as it is used, in the format of `tokenizers`."""
@@ -132,15 +138,15 @@ class Tokenizer:
         ids = self.ids(word)
         return ids[0] if len(ids) == 1 and ids[0] != UNKNOWN else None
 
-    def __call__(self, texts: Iterable[str]) -> Tokens:
-        encoded = [self.ids(text) for text in texts]
-        ids = np.fromiter(chain.from_iterable(encoded), np.int32)
+    def __call__(self, texts: Collection[str]) -> Tokens:
+        encoded = [np.array(self.ids(text), np.int32) for text in texts]
+        ids = np.concatenate([np.empty(0, np.int32), *encoded])
         starts = np.cumsum([0, *map(len, encoded)])
-        return Tokens(torch.from_numpy(ids), torch.from_numpy(starts))
+        return Tokens(torch.from_numpy(ids), torch.from_numpy(starts), texts)
 
     def _id(self, word: str) -> int:
         if self.vocabulary is None:
-            return FIRST_WORD + zlib.crc32(word.encode()) % (self.size - FIRST_WORD)
+            return _hashed(word, self.size)
         return self._positions.get(word, UNKNOWN)
 
     @cached_property
@@ -163,6 +169,24 @@ def with_cells(texts: np.ndarray, others: Records) -> np.ndarray:
         return texts
     joined = (CELL_END.join([*others.cells(row), text]) for row, text in enumerate(texts))
     return np.fromiter(joined, object, len(texts))
+
+
+def _hashed(term: str, size: int) -> int:
+    return FIRST_WORD + zlib.crc32(term.encode()) % (size - FIRST_WORD)
+
+
+def _ngram_ids(words: list[str]) -> list[int]:
+    ids = {_hashed(f"{first} {second}", NGRAM_IDS) for first, second in pairwise(words)}
+    return sorted(ids.union(*map(_ids_of_word, words)))
+
+
+@lru_cache(100_000)
+def _ids_of_word(word: str) -> list[int]:
+    """Its own, and those of its pieces. A word of another column, `name=value`, has none."""
+    lengths = () if "=" in word else (1, 2) if max(word) >= WITHOUT_SPACES else (4,)
+    marked = f"<{word}>"
+    pieces = (f"#{marked[at : at + n]}" for n in lengths for at in range(len(marked) - n + 1))
+    return [_hashed(term, NGRAM_IDS) for term in (word, *pieces)]
 
 
 def _words_of_cell(cell: str) -> list[str]:

@@ -79,6 +79,10 @@ class Aggregation:
         return bool(self.codec or self.personal)
 
     @property
+    def in_use(self) -> list[str]:
+        return [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+
+    @property
     def needing_totals(self) -> list[str]:
         """Those of the options in use that only `Server.aggregate` can apply."""
         names = ("server_optimizer", "compress", "personal", "steps")

@@ -53,7 +53,7 @@ class Workplace:
     aggregation: Aggregation = field(default_factory=Aggregation)
     products: Mapping[str, str | None] = field(default_factory=dict)
     modules: dict[str, tuple[object, WorkingCopy[Any]]] = field(default_factory=dict)
-    cache: dict[tuple[str, str], Any] = field(default_factory=dict)
+    cache: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
 
 
 class Client:
@@ -109,11 +109,12 @@ class Client:
         assert draws is not None
         return (draws[self.train.rows] * count).long()
 
-    def cached(self, key: str, make: Callable[[], T]) -> T:
-        """What `make` gives, kept in memory for this stage. It may be lost at any time."""
-        if (self.name, key) not in self._workplace.cache:
-            self._workplace.cache[self.name, key] = make()
-        return self._workplace.cache[self.name, key]
+    def cached(self, key: str, make: Callable[[], T], version: int = 0) -> T:
+        """What `make` gives, kept in memory for this stage and version. It may be lost any time."""
+        cache, place = self._workplace.cache, (self.name, key)
+        if place not in cache or cache[place][0] != version:
+            cache[place] = version, make()
+        return cache[place][1]
 
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:
         """The stage's working copy of a module, holding these weights and any personal ones.

@@ -12,7 +12,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import module_checkpoint
-from fedbeat.methods.stages.one_label import is_outvoted, judge
+from fedbeat.methods.stages.outvoting import is_doubted, is_outvoted, judge
 from fedbeat.modules.joint_classifier import (
     label_counts,
 )
@@ -65,7 +65,9 @@ class Balance(Stage[Balanced]):
     def score(self, client: Client, message: Message) -> None:
         module = client.module(self.module, message.tensors)
         logits = client.predict(module, client.train)
-        client.save({"logits": logits, "outvoted": judge(client, logits)})
+        is_judged = client.description.edition > 1
+        outvoted = is_judged and judge(client, logits, is_doubted(client, "warmup"))
+        client.save({"logits": logits, "outvoted": outvoted})
 
     def share(self, client: Client, message: Message) -> Message:
         beliefs = (BALANCE_SHARPNESS * self._tilted(client, message)).softmax(1)
@@ -73,7 +75,7 @@ class Balance(Stage[Balanced]):
 
     def count(self, client: Client, message: Message) -> Message:
         counts = label_counts(self._tilted(client, message), client.train.labels)
-        return Message({"counts": counts * (not is_outvoted(client))})
+        return Message({"counts": counts * (not is_outvoted(client, self.name))})
 
     def _tilted(self, client: Client, message: Message) -> Tensor:
         return cast(dict[str, Tensor], client.load())["logits"] + message.tensors["bias"].cpu()

@@ -15,7 +15,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.diagnostics import report_table
-from fedbeat.methods.stages.one_label import is_outvoted
+from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.modules.joint_classifier import (
     JointClassifier,
     transition_of,
@@ -61,7 +61,7 @@ class Joint(Averaging):
         clients, like = server.choose(self.plan.participation), {"counts": state.counts}
         new, totals = self.aggregate(server, state, clients, _briefing(state), like, ["worth"])
         # Earlier rounds stand in for the clients that sat this one out.
-        unseen = 1 - totals.scalars["count"] / sum(server.description.sizes.values())
+        unseen = 1 - totals.scalars["count"] / server.description.size
         counts = totals.tensors["counts"] + unseen * state.counts.cpu()
         return self._judged(server, new.weights, counts, totals.scalars["holdout_score"])
 
@@ -98,7 +98,9 @@ class Joint(Averaging):
     # On a client
 
     def train(self, client: Client, message: Message) -> Message:
-        if is_outvoted(client):  # Its samples count as seen, so that no earlier round stands in.
+        if is_outvoted(
+            client, "balance"
+        ):  # Its samples count as seen, so that no earlier round stands in.
             nothing = {"counts": torch.zeros_like(message.group("table")["values"])}
             return Message(message.weights | nothing, {"count": len(client.train), "worth": 0})
         module = cast(JointClassifier, client.module(self.build, message.weights))
@@ -117,20 +119,18 @@ class Joint(Averaging):
         return Message({**weights_of(module), "counts": counts.float()}, scalars)
 
     def validate(self, client: Client, message: Message) -> Message:
-        if is_outvoted(client):
+        if is_outvoted(client, "balance"):
             return Message(scalars={"score": 0, "held_out": 0})
         return super().validate(client, message)
 
     def test_own(self, client: Client, message: Message) -> None:
-        if not is_outvoted(client):
+        if not is_outvoted(client, "balance"):
             super().test_own(client, message)
 
     def hand_over(self, client: Client, message: Message) -> None:
         """Each client keeps its own T, to audit its labels by."""
         transition = self._own_transition(client, message)
-        if is_outvoted(client):  # Its label says nothing about a sample.
-            transition = torch.full_like(transition, 1 / len(transition))
-        client.save({"transition": transition})
+        client.save({"transition": transition, "outvoted": is_outvoted(client, "balance")})
         report_table(client, transition)
 
     def _sharpness(self, round: int, gap: float) -> float:

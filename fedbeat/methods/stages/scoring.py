@@ -45,9 +45,20 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
     return agreed
 
 
-def report_holdout_by_class(client: Client, module: nn.Module) -> None:
+def report_own(client: Client, module: nn.Module) -> None:
+    """All scores of a finished model on the client's own test and held-out samples."""
+    report_agreement(client, "client_accuracy", module, client.test)
+    report_holdout_by_class(client, module, with_agreement=True)
+
+
+def report_holdout_by_class(
+    client: Client, module: nn.Module, with_agreement: bool = False
+) -> None:
     if samples := client.holdout:
         logits = class_logits(client, module, samples)
+        if with_agreement:
+            agreed = int((logits.argmax(1) == samples.labels).sum())
+            client.report("holdout_agreement", agreed, len(samples))
         _report_by_class(client, "holdout_", logits, samples.labels)
         _report_ranking(client, "holdout_", logits, samples.labels)
         loss = nn.functional.cross_entropy(logits, samples.labels, reduction="sum")

@@ -14,9 +14,10 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
-from fedbeat.methods.stages import growing
-from fedbeat.methods.stages.folds import FOLDS, Rows
-from fedbeat.networks.blend import binned, descend, leaf_values
+from fedbeat.methods.stages.blend import growing
+from fedbeat.methods.stages.blend.rows import FOLDS, vectors_of
+from fedbeat.methods.stages.outvoting import is_outvoted
+from fedbeat.networks.blend import as_logits, binned, descend, leaf_values
 
 TREES_A_ROUND, MOST_ROUNDS = 10, 40
 PARTS = ("features", "goes_right", "leaves")
@@ -60,7 +61,7 @@ class Trees(Stage[Forests]):
     @classmethod
     def suiting(cls, name: str, description: Description) -> "Trees | None":
         """Larger for more samples. None where the histograms would be too much to send."""
-        size, features = sum(description.sizes.values()), len(growing.coding_of(description)[1])
+        size, features = description.size, len(growing.coding_of(description)[1])
         tried = features if features < 8 else math.ceil(0.6 * features)
         depth = 3 if size < 1000 else 5 if size < 3000 else 6
         bins = 32 if size < 1000 else 256
@@ -82,6 +83,7 @@ class Trees(Stage[Forests]):
     # On the server
 
     def start(self, server: Server) -> Forests:
+        server.require_plain_sums()
         coding, classes = growing.coding_of(server.description)[0], server.description.num_classes
         like = {
             "grid": torch.zeros(coding.shape[1], growing.GRID_SIZE),
@@ -113,7 +115,7 @@ class Trees(Stage[Forests]):
 
     def is_done(self, state: Forests) -> bool:
         earlier, recent = state.losses[:-TREES_A_ROUND], state.losses[-TREES_A_ROUND:]
-        return min(recent) > 0.999 * min(earlier, default=math.inf)
+        return bool(earlier) and min(recent) > 0.999 * min(earlier)
 
     def finish(self, server: Server, state: Forests) -> Forests:
         server.log("out_of_fold_loss", min(state.losses))
@@ -158,10 +160,9 @@ class Trees(Stage[Forests]):
     # On a client
 
     def count(self, client: Client, message: Message) -> Message:
-        rows = Rows.of(client)
-        counts = rows.labels.bincount(minlength=client.description.num_classes).float()
-        grid = growing.grid_counts(rows.x @ message.tensors["coding"].cpu())
-        return Message({"grid": grid, "counts": counts})
+        counts = client.train.labels.bincount(minlength=client.description.num_classes).float()
+        grid = growing.grid_counts(vectors_of(client) @ message.tensors["coding"].cpu())
+        return Message({"grid": grid, "counts": counts * (not is_outvoted(client, "vote"))})
 
     def catch_up(self, client: Client, message: Message) -> None:
         own, trees = Scores.of(client, message.group("binning")), message.group("trees")
@@ -172,14 +173,14 @@ class Trees(Stage[Forests]):
 
     def sum_up(self, client: Client, message: Message) -> Message:
         """Gradients and curvatures by node, feature and bin, of the samples that a fold may see."""
-        own, rows, tree = Scores.of(client), Rows.of(client), message.group("tree")
+        own, tree = Scores.of(client), message.group("tree")
         level, tried = message.scalars["level"], tree["tried"].cpu()
         if not level:
             own.add(message.group("trees"))
         if own.trees != message.scalars["number"]:
             raise LookupError("It has missed a tree, and takes part again from the next round.")
-        losses, slopes = growing.slopes(own.values, rows.labels)
-        is_seen = rows.folds != torch.arange(FOLDS)[:, None]
+        losses, slopes = growing.slopes(own.values, own.labels)
+        is_seen = own.folds != torch.arange(FOLDS)[:, None]
         place = descend(own.bins, tree["features"].cpu(), tree["goes_right"].cpu(), level).T
         nodes = (place + 2**level * torch.arange(FOLDS)[:, None]).flatten() * self.bins
         terms = (slopes * is_seen).flatten(2).flatten(0, 1)
@@ -187,21 +188,26 @@ class Trees(Stage[Forests]):
         for into, bins in zip(sums, own.bins.T[tried], strict=True):
             into.scatter_add_(1, (nodes + bins.repeat(FOLDS)).expand_as(terms), terms)
         sums = sums.view(len(tried), 2, -1, FOLDS * 2**level, self.bins).permute(1, 2, 3, 0, 4)
-        scalars = {"loss": float((losses * ~is_seen).sum()), "count": len(rows.labels)}
+        scalars = {"loss": float((losses * ~is_seen).sum()), "count": len(own.labels)}
         return Message({"sums": sums.contiguous()}, scalars)
 
 
 class Scores:
     """A client's bins, and the forests' scores so far, [O, folds, N]. They stay in memory."""
 
-    def __init__(self, rows: Rows, binning: Tensors) -> None:
+    def __init__(self, client: Client, binning: Tensors, rows: slice) -> None:
         coding, edges, self._prior = (binning[name].cpu() for name in ("coding", "edges", "prior"))
-        self.bins = torch.cat([binned(x, coding, edges) for x in rows.x.split(4096)])
+        self.bins = torch.cat(
+            [binned(x, coding, edges) for x in vectors_of(client)[rows].split(4096)]
+        )
+        self.labels, self.folds = client.train.labels[rows], client.folds(FOLDS)[rows]
         self.reset()
 
     @classmethod
     def of(cls, client: Client, binning: Tensors | None = None) -> "Scores":
-        return client.cached("scores", lambda: cls(Rows.of(client), binning or {}))
+        """Those of the samples to train on: all, or none if the client is outvoted."""
+        rows = slice(0 if is_outvoted(client, "vote") else None)
+        return client.cached("scores", lambda: cls(client, binning or {}, rows))
 
     def reset(self) -> None:
         self.values = self._prior[:, None, None].repeat(1, FOLDS, len(self.bins))
@@ -212,6 +218,13 @@ class Scores:
         for parts in zip(*(trees[name].cpu() for name in PARTS), strict=True):
             self.values += leaf_values(self.bins, *parts).permute(2, 1, 0)
             self.trees += 1
+
+
+def out_of_fold_scores(client: Client, binning: Tensors, trees: Tensors) -> Tensor:
+    """Logits for all of a client's training samples, [N, C]."""
+    scores = Scores(client, binning, slice(None))
+    scores.add(trees)
+    return as_logits(scores.values[:, scores.folds, torch.arange(len(scores.folds))].T)
 
 
 def _outputs(description: Description) -> int:

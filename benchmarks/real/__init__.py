@@ -1,0 +1,1 @@
+"""A method on real data, beside scikit-learn on the pooled rows."""

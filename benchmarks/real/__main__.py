@@ -1,0 +1,95 @@
+"""A method on real data, beside scikit-learn on the pooled rows. See docs/results.md.
+
+    python -m benchmarks.real FOLDER_OR_FILE... [--flip even] [--encoder NAME] [--method Auto]
+
+Folders are searched for data sets. A file is split 70 to 30, and a folder with `train` and `test`
+keeps those. Rows without a column `client` are shared among five clients.
+"""
+
+import argparse
+import json
+import logging
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.real.contestants import cleanlab, federated, pooled
+from benchmarks.real.sets import parts, sets_under
+
+# Each column's heading, its key, and its format.
+COLUMNS = (
+    ("AUROC", "auroc", ".3f"),
+    ("Rival", "rival_auroc", ".3f"),
+    ("Log loss", "log_loss", ".3f"),
+    ("Rival", "rival_log_loss", ".3f"),
+    ("Accuracy", "accuracy", ".1%"),
+    ("Rival", "rival_accuracy", ".1%"),
+    ("Calibration error", "calibration_error", ".3f"),
+    ("Accused", "accused", ".1%"),
+    ("Audit", "audit_auroc", ".3f"),
+    ("cleanlab", "cleanlab", ".3f"),
+    ("Client ranks", "client_ranks", ".2f"),
+    ("CPU, s", "seconds", ".0f"),
+)
+COMPARED = ("auroc", "log_loss", "accuracy")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="+", type=Path)
+    parser.add_argument("--method", default="Auto")
+    parser.add_argument("--flip", choices=["even", "one_way"], help="Also runs cleanlab.")
+    parser.add_argument("--encoder", help="For sets of texts.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--cache", type=Path, default="runs/real", help="Finished results.")
+    given = parser.parse_args()
+    given.cache.mkdir(parents=True, exist_ok=True)
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    print(f"| Set | {' | '.join(heading for heading, _, _ in COLUMNS)} |")
+    print("|---" + "|--:" * len(COLUMNS) + "|")
+    means = []
+    for path in (each for top in given.sets for each in sets_under(top)):
+        seeds = _measured(path, given)
+        means.append(seeds.mean())
+        print(_row(path.name.partition(".")[0], seeds.mean(), seeds.std()), flush=True)
+    print(_row("mean", pd.DataFrame(means).mean(), pd.Series()))
+
+
+def _measured(path: Path, given: argparse.Namespace) -> pd.DataFrame:
+    """A row for each seed. For each metric, the rival is the pooled model with the better mean."""
+    name = path.name.partition(".")[0] + f"+{Path(given.encoder or '').name}".rstrip("+")
+
+    def result(contestant: Callable[..., Any], key: str, seed: int) -> Any:
+        file = given.cache / f"{name}-{given.flip}-{seed}-{key}.json"
+        if not file.exists():
+            found = contestant(parts(path, seed, given.flip), seed, given.encoder)
+            file.write_text(json.dumps(found))
+        return json.loads(file.read_text())
+
+    ours = partial(result, partial(federated, given.method), given.method)
+    table = pd.DataFrame(map(ours, given.seeds))
+    # Where the seed changes no row and no label, the pooled models run once.
+    seeds = given.seeds[:1] if path.is_dir() and not given.flip else given.seeds
+    models = pd.concat(pd.DataFrame(result(pooled, "pooled", seed)).T for seed in seeds)
+    rivals = models.groupby(level=0).mean()
+    best = {key: rivals[key].min() if key == "log_loss" else rivals[key].max() for key in COMPARED}
+    if given.flip:
+        table["cleanlab"] = [result(cleanlab, "cleanlab", seed)["audit_auroc"] for seed in seeds]
+    return table.assign(**{f"rival_{key}": value for key, value in best.items()})
+
+
+def _row(name: str, means: pd.Series, deviations: pd.Series) -> str:
+    cells = [name]
+    for _, key, style in COLUMNS:
+        spread = f" ± {deviations[key]:{style}}" if key in COMPARED and key in deviations else ""
+        cells.append(f"{means[key]:{style}}{spread}".replace("%", "") if key in means else "")
+    return f"| {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    main()

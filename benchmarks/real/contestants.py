@@ -1,0 +1,118 @@
+"""One run of a federated method, or of the pooled models, and its scores."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn import metrics
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import fedbeat as fb
+from benchmarks.real.sets import Parts
+from fedbeat.data.inputs.feature_cache import Encoder, encoded
+from fedbeat.data.inputs.text import Tokenizer
+
+GROUP = "patient_id"
+CLIENTS, CALIBRATION_BINS = 5, 15
+# Clients with fewer labels do not count towards the rank correlation of their noise rates.
+LEAST_LABELS = 30
+
+Scores = dict[str, float]
+
+
+def federated(method: str, parts: Parts, seed: int, encoder: str | None) -> Scores:
+    with tempfile.TemporaryDirectory() as folder:
+        parts.train.to_csv(source := Path(folder, "train.csv"), index=False)
+        group = GROUP if GROUP in parts.train else None
+        data = fb.FederatedData(source, clients=CLIENTS, group_column=group, encoder=encoder)
+        trainer, began = fb.FederatedTrainer("cpu", 1, progress=False), time.process_time()
+        run = trainer.fit(fb.Blueprint(method)(), data, seed=seed, run_dir=Path(folder, "run"))
+        found = {"seconds": time.process_time() - began}
+        predictor = fb.Predictor(run)
+        found |= scores(predictor.probabilities(parts.test), predictor.classes, parts.test.label)
+        audit = pd.DataFrame(fb.audit(run).rows)
+    if parts.wrong is not None:
+        audit["wrong"] = parts.wrong[audit.row]
+        found["audit_auroc"] = metrics.roc_auc_score(audit.wrong, audit.score)
+        large = audit[audit.groupby("client").row.transform("size") >= LEAST_LABELS]
+        rates = large.groupby("client")[["score", "wrong"]].mean()
+        if "client" in parts.train:
+            found["client_ranks"] = rates.score.corr(rates.wrong, method="spearman")
+    return found | {"accused": (audit.score > 0.5).mean()}
+
+
+def pooled(parts: Parts, seed: int, encoder: str | None) -> dict[str, Scores]:
+    found, labels = {}, parts.train.label
+    for name, (model, train, test) in _pooled_models(parts, seed, encoder).items():
+        model.fit(train, labels)
+        found[name] = scores(model.predict_proba(test), model.classes_, parts.test.label)
+    return found
+
+
+def cleanlab(parts: Parts, seed: int, encoder: str | None) -> Scores:
+    """Its default score, on five-fold predictions of the pooled model that fits the labels best."""
+    from cleanlab.rank import get_label_quality_scores
+
+    labels, predictions = parts.train.label.astype("category").cat.codes.to_numpy(int), []
+    for model, train, _ in _pooled_models(parts, seed, encoder).values():
+        if isinstance(model, LogisticRegressionCV):
+            model = LogisticRegression(C=np.ravel(model.fit(train, labels).C_)[0], max_iter=1000)
+        folds = StratifiedKFold(shuffle=True, random_state=seed)
+        predictions.append(
+            cross_val_predict(model, train, labels, cv=folds, method="predict_proba")
+        )
+    best = min(predictions, key=lambda each: metrics.log_loss(labels, each))
+    quality = get_label_quality_scores(labels, best)
+    return {"audit_auroc": metrics.roc_auc_score(parts.wrong, -quality)}
+
+
+def scores(probabilities: np.ndarray, classes: Any, labels: pd.Series) -> Scores:
+    probabilities = probabilities.astype(float)
+    is_class = labels.to_numpy()[:, None] == np.array(classes, object)
+    confidence, is_right = probabilities.max(1), probabilities.argmax(1) == is_class.argmax(1)
+    gaps = np.bincount((confidence * (CALIBRATION_BINS - 1e-6)).astype(int), confidence - is_right)
+    return {
+        "auroc": metrics.roc_auc_score(is_class, probabilities),
+        "log_loss": -np.log(probabilities[is_class].clip(1e-7)).mean(),
+        "accuracy": is_right.mean(),
+        "calibration_error": np.abs(gaps).sum() / len(labels),
+    }
+
+
+def _pooled_models(parts: Parts, seed: int, encoder: str | None) -> dict[str, tuple[Any, Any, Any]]:
+    """Each model, with its training and test inputs. Texts have the same terms as ours."""
+    linear = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
+    trees = HistGradientBoostingClassifier(max_iter=500, early_stopping=True, random_state=seed)
+    train, test = parts.train, parts.test
+    if "text" in train and not encoder:
+        bags = TfidfVectorizer(analyzer=Tokenizer(fb.Text(), ngrams=True).ids, min_df=2)
+        return {"linear": (linear, bags.fit_transform(train.text), bags.transform(test.text))}
+    if encoder:
+        train, test = (_encoded(each.text, encoder) for each in (train, test))
+    train = train.drop(columns=["label", "client", "id", GROUP], errors="ignore")
+    numbers = list(train.select_dtypes("number"))
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    scaled = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    models = {}
+    for name, model, step in (("linear", linear, scaled), ("boosting", trees, "passthrough")):
+        columns = make_column_transformer((step, numbers), (one_hot, train.columns.drop(numbers)))
+        models[name] = model, columns.fit_transform(train), columns.transform(test)
+    return models
+
+
+def _encoded(texts: pd.Series, name: str) -> pd.DataFrame:
+    encoder = Encoder.of(name, (), None, frozen=True)
+    tokens = Tokenizer(fb.Text(), None, encoder.name)(texts)
+    vectors = encoded(tokens, torch.arange(len(texts)), encoder, None).values
+    return pd.DataFrame(vectors.numpy()).add_prefix("x")

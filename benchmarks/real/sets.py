@@ -1,0 +1,68 @@
+"""Finding data sets, cutting them in two, and flipping their labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+FLIPPED = 0.2
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The training and the test rows, and which training labels are wrong, where that is known."""
+
+    train: pd.DataFrame
+    test: pd.DataFrame
+    wrong: np.ndarray | None
+
+
+def sets_under(path: Path) -> Iterator[Path]:
+    """A set is a CSV file, or a folder with `train` and `test` as CSV or `.npz`."""
+    if ".csv" in path.suffixes or _file(path, "train"):
+        yield path
+    elif path.is_dir() and not any(path.glob("train.*")):
+        for each in sorted(path.iterdir()):
+            yield from sets_under(each)
+
+
+def parts(path: Path, seed: int, flip: str | None) -> Parts:
+    """A file is split 70 to 30. A folder may have a `truth.csv`, with a column `true_label`."""
+    if path.is_dir():
+        train, test = (_read(_file(path, part)) for part in ("train", "test"))
+    else:
+        whole = pd.read_csv(path, na_values="?")
+        train, test = train_test_split(
+            whole, test_size=0.3, random_state=seed, stratify=whole.label
+        )
+    train, test = (each.reset_index(drop=True).astype({"label": str}) for each in (train, test))
+    is_noisy = (path / "truth.csv").is_file()
+    true = pd.read_csv(path / "truth.csv").true_label.astype(str) if is_noisy else train.label
+    if flip:
+        train = train.assign(label=_flipped(train.label, seed, flip))
+    return Parts(train, test, (train.label != true).to_numpy() if flip or is_noisy else None)
+
+
+def _flipped(labels: pd.Series, seed: int, flip: str) -> np.ndarray:
+    random, classes = np.random.default_rng(seed), labels.value_counts().index.to_numpy()
+    flipped, codes = random.random(len(labels)) < FLIPPED, pd.Categorical(labels, classes).codes
+    if flip == "one_way":  # The commonest class is mistaken for the next.
+        flipped &= codes == 0
+    shift = random.integers(1, len(classes), len(labels)) if flip == "even" else 1
+    return classes[(codes + flipped * shift) % len(classes)]
+
+
+def _file(folder: Path, part: str) -> Path | None:
+    return min((*folder.glob(f"{part}.csv*"), *folder.glob(f"{part}.npz")), default=None)
+
+
+def _read(path: Path | None) -> pd.DataFrame:
+    assert path is not None
+    if path.suffix != ".npz":
+        return pd.read_csv(path)
+    arrays = np.load(path)
+    others = {"label": arrays["y"]} | ({"client": arrays["client"]} if "client" in arrays else {})
+    return pd.DataFrame(arrays["x"]).add_prefix("x").assign(**others)

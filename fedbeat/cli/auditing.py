@@ -1,0 +1,64 @@
+"""`audit`, and its findings for the terminal."""
+
+import argparse
+from collections import Counter
+from dataclasses import replace
+
+from fedbeat.data.options import FederatedData
+from fedbeat.data.readers.corrections import is_reviewed
+from fedbeat.errors import require
+from fedbeat.inference.audit import Audit, audit
+from fedbeat.inference.findings import ClientFinding
+from fedbeat.results.exports import MOST_CLIENTS_SHOWN
+from fedbeat.results.tables import MOST_CLASSES_SHOWN, print_table
+
+
+def run_audit(given: argparse.Namespace) -> None:
+    data = FederatedData.from_plain(given.run.config["data"])
+    found = audit(given.run, replace(data, source=given.source or data.source))
+    labels = {row["row"]: row["label"] for row in found.rows}
+    require(
+        given.overwrite or not is_reviewed(given.output, labels),
+        f"{given.output} holds a review or other data. Give another --output, or --overwrite.",
+    )
+    found.write(given.output)
+    _print_findings(found)
+    print(
+        f"Wrote {len(found.rows):,} labels to {given.output}, most suspect first. Fill in the "
+        f"column `corrected`, and train again with --data.corrections {given.output}"
+    )
+
+
+def _print_findings(found: Audit) -> None:
+    noisiest = sorted(found.clients, key=lambda name: -found.noise_rates[name])
+    print_table(
+        ["client", "labels", "to check", "estimated noise rate", "range", "commonest mistake"],
+        (
+            _client_row(name, found.noise_rates[name], found.clients[name])
+            for name in noisiest[:MOST_CLIENTS_SHOWN]
+        ),
+    )
+    labels, to_check = Counter(row["label"] for row in found.rows), Counter(found.worth_checking)
+    if total := to_check.total():
+        rows = to_check.most_common(MOST_CLASSES_SHOWN)
+        print_table(
+            ["label", "labels", "to check"], ([c, f"{labels[c]:,}", f"{n:,}"] for c, n in rows)
+        )
+    print(
+        f"{total:,} labels are more likely wrong than right, and so worth checking. A surprising "
+        "outcome is not a wrong label: where classes overlap, a model disputes sound labels too. "
+        "A range runs from what there is evidence for up to all that the model disputes."
+    )
+    if found.memorising is not None:
+        seen, unseen = found.memorising
+        print(
+            f"The model has trained on most of these labels, and may have learnt wrong ones. It "
+            f"disputes {seen:.1%} of those, and {unseen:.1%} of the held-out ones."
+        )
+
+
+def _client_row(name: str, rate: float, own: ClientFinding) -> list[str]:
+    habit = "labels {1} where it is {0}".format(*own.habit) if own.habit else ""
+    counts = f"{own.labels:,}", f"{own.worth_checking:,}"
+    span = f"{own.low:.0%} to {own.high:.0%}"
+    return [name + " (outvoted)" * own.is_outvoted, *counts, f"{rate:.1%}", span, habit]

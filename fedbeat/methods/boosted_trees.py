@@ -1,0 +1,26 @@
+"""Boosted trees alone, from summed histograms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.errors import UserError, require
+from fedbeat.federation.stage import Method, Stage
+from fedbeat.methods.stages.blend.blending import Blending
+from fedbeat.methods.stages.blend.trees import Trees
+
+
+@dataclass(frozen=True)
+class BoostedTrees(Method):
+    """Calibrated gradient-boosted trees, for tables and vectors. It takes the labels as true."""
+
+    def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
+        require(network is None, "BoostedTrees grows its own network. Leave out --network.")
+        require(description.kind == "vector", "BoostedTrees takes tables and vectors.")
+        if (trees := Trees.suiting("trees", description)) is None:
+            raise UserError(
+                "With so many clients, features and classes, the trees' histograms would be too "
+                "large to send. Use --method Auto."
+            )
+        return [trees, Blending("blend", with_linear=False, with_trees=True, correct=False)]

@@ -1,0 +1,249 @@
+"""Weighing and calibrating the candidates on out-of-fold predictions, through T if there is one.
+
+T is kept only if it explains the labels far better, as it does where beliefs pile up short of
+certainty, or where some clients' labels follow them much less than others'. Only then has the stage
+rounds. Each fits the linear model through T, and T to the new model, as JointTransition does.
+"""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.server import Server
+from fedbeat.federation.stage import Stage
+from fedbeat.methods.stages.blend import mixture as mixtures
+from fedbeat.methods.stages.blend.assembling import assembled, module_of
+from fedbeat.methods.stages.blend.regression import Regression, out_of_fold_logits, slope
+from fedbeat.methods.stages.blend.rows import blocks_of
+from fedbeat.methods.stages.blend.trees import Forests, out_of_fold_scores
+from fedbeat.methods.stages.building import module_checkpoint
+from fedbeat.methods.stages.diagnostics import report_table
+from fedbeat.methods.stages.outvoting import is_outvoted
+from fedbeat.methods.stages.scoring import report_own, report_test
+from fedbeat.modules.beliefs import even_transition
+
+log = logging.getLogger(__name__)
+
+MOST_ROUNDS = 15
+# In nats over all samples: what T must gain, besides one for each of its free numbers.
+EVIDENCE = 2.0
+# In nats a sample: after a round that gains less, the next tries a lower penalty.
+PROGRESS = 0.003
+# Up to the first, each entry of T is fitted. Up to the second, it is if that gains enough.
+FEW_CLASSES, MANY_CLASSES = 30, 100
+FIRST_NOISE = 0.15
+# Without evidence of noise, the audit still ranks labels, as if this share were wrong.
+LEAST_NOISE = 0.005
+
+
+@dataclass(frozen=True)
+class Blended:
+    """The best blend so far.
+
+    Args:
+        linear: The fields of its `Regression`, or none.
+        mixture: See `mixture`.
+        loss: Its out-of-fold loss over all samples.
+        evidence: By how many nats T beat the labels taken as true, less its free numbers.
+        penalty: For the next round, or None if there is to be none.
+    """
+
+    linear: dict[str, Any]
+    mixture: Tensors
+    loss: float
+    evidence: float | None = None
+    penalty: float | None = None
+
+
+@dataclass(frozen=True)
+class Blending(Stage[Blended]):
+    name: str
+    with_linear: bool
+    with_trees: bool
+    correct: bool
+
+    state_type = Blended
+
+    @property
+    def rounds(self) -> int:
+        return MOST_ROUNDS
+
+    # On the server
+
+    def start(self, server: Server) -> Blended:
+        linear = server.result("vote").best if self.with_linear else {}
+        server.aggregate(self.predict, _models(linear, self._forests(server)))
+        count, classes = self.with_linear + self.with_trees, server.description.num_classes
+        plain, loss = mixtures.fitted(server, self.weigh, mixtures.plain_start(count, classes))
+        if not self.correct:
+            return Blended(linear, plain, loss)
+        noisy, evidence = self._tested(server, plain)
+        if evidence <= EVIDENCE:
+            return Blended(linear, plain, loss, evidence)
+        noisy, loss = mixtures.fitted(server, self.weigh, noisy)
+        server.aggregate(self.settle, Message(noisy))
+        return Blended(linear, noisy, loss, evidence, linear.get("penalty"))
+
+    def is_done(self, state: Blended) -> bool:
+        return state.penalty is None
+
+    def round(self, server: Server, state: Blended) -> Blended:
+        assert state.penalty is not None
+        linear = vars(Regression(**state.linear).refitted(server, self.slope, state.penalty))
+        server.aggregate(self.predict, _models(linear, None))
+        mixture, loss = mixtures.fitted(server, self.weigh, state.mixture)
+        server.log("out_of_fold_loss", loss / server.description.size)
+        has_gained = state.loss - loss > PROGRESS * server.description.size
+        is_lower = state.penalty < state.linear["penalty"]
+        penalty = state.penalty if has_gained else None if is_lower else state.penalty / 10**0.5
+        if loss >= state.loss:
+            return replace(state, penalty=penalty)
+        server.aggregate(self.settle, Message(mixture))
+        return Blended(linear, mixture, loss, state.evidence, penalty)
+
+    def finish(self, server: Server, state: Blended) -> Blended:
+        models = _models(state.linear, self._forests(server)).tensors
+        message = Message({**models, **Message.of_groups(mixture=state.mixture).tensors})
+        totals = server.aggregate(self.hand_over, message, numbers=["wrong", "rows"]).scalars
+        server.log("out_of_fold_loss", state.loss / server.description.size)
+        if state.evidence is not None:
+            server.log("noise_evidence", state.evidence)
+        names = ["the linear model"] * self.with_linear + ["boosted trees"] * self.with_trees
+        shares = zip(state.mixture["shares"].tolist(), names, strict=True)
+        noise = " They show no evidence of wrong labels." * self.correct
+        if "noise" in state.mixture:
+            server.log("estimated_noise", rate := totals["wrong"] / max(totals["rows"], 1))
+            noise = f" They show that about {rate:.0%} of all are wrong, which is corrected for."
+        blend = " + ".join(f"{share:.2f} × {name}" for share, name in shares)
+        log.info("Labels left out of training are best explained by %s.%s", blend, noise)
+        return replace(state)  # Another object, so that it is evaluated.
+
+    def evaluate(self, server: Server, state: Blended) -> None:
+        model = self._model(server, state)
+        server.test(self.test, model)
+        described = server.description
+        if server.round > self.rounds and (described.held_out or described.client_tests):
+            server.aggregate(self.test_own, model)
+
+    def checkpoint(self, server: Server, state: Blended) -> dict[str, Any]:
+        model = self._model(server, state)
+        return module_checkpoint(module_of(model), model.tensors)
+
+    def _tested(self, server: Server, plain: Tensors) -> tuple[Tensors, float]:
+        """A mixture with T, and the evidence for it.
+
+        Here each client has class shares of its own, so that sicker patients are no evidence.
+        """
+        beside, classes = Message.of_groups(plain=plain).tensors, len(plain["bias"])
+
+        def fit(start: Tensors) -> tuple[Tensors, float]:
+            return mixtures.fitted(server, self.weigh, start, beside)
+
+        trusting, loss = fit({**plain, "own_shares": torch.ones(1)})
+        noisy, even_loss = fit(mixtures.with_even_noise(trusting, FIRST_NOISE))
+        evidence = loss - even_loss - 2
+        if classes <= MANY_CLASSES:
+            full, full_loss = fit(mixtures.with_full_noise(noisy))
+            full_evidence = loss - full_loss - classes * (classes - 1) - 1
+            noisy = full if classes <= FEW_CLASSES or full_evidence > evidence else noisy
+            evidence = max(evidence, full_evidence)
+        return {name: each for name, each in noisy.items() if name != "own_shares"}, evidence
+
+    def _forests(self, server: Server) -> Forests | None:
+        return server.result("trees") if self.with_trees else None
+
+    def _model(self, server: Server, state: Blended) -> Message:
+        linear = Regression(**state.linear) if state.linear else None
+        return assembled(server.description, state.mixture, linear, self._forests(server))
+
+    # On a client
+
+    def predict(self, client: Client, message: Message) -> None:
+        saved = client.load() or {}
+        client.save({**saved, "candidates": self._candidates(client, message, saved)})
+
+    def weigh(self, client: Client, message: Message) -> Message:
+        candidates = client.cached("candidates", lambda: _saved(client, "candidates"), client.round)
+        labels, shift = client.train.labels, torch.zeros(())
+        if is_outvoted(client, "vote"):
+            candidates, labels = candidates[:, :0], labels[:0]
+        if plain := _on_cpu(message.group("plain")):
+            shift = client.cached(
+                "shift", lambda: _own_shift(mixtures.logits_of(plain, candidates), labels)
+            )
+
+        def loss(mixture: Tensors) -> Tensor:
+            logits = mixtures.logits_of(mixture, candidates) + mixture.get("own_shares", 0) * shift
+            return mixtures.loss_of(mixture, logits, labels)
+
+        return mixtures.slope(message.weights, loss)
+
+    def settle(self, client: Client, message: Message) -> None:
+        candidates, mixture = _saved(client, "candidates"), _on_cpu(message.tensors)
+        logits = mixtures.logits_of(mixture, candidates)
+        transition = mixtures.own_transition(mixture, logits, client.train.labels)
+        client.save({"candidates": candidates, "transition": transition})
+
+    def slope(self, client: Client, message: Message) -> Message:
+        transition = client.cached("transition", lambda: _saved(client, "transition"), client.round)
+        blocks = [] if is_outvoted(client, "vote") else blocks_of(client, message.group("terms"))
+        return slope(blocks, message.tensors["weights"], transition)
+
+    def hand_over(self, client: Client, message: Message) -> Message:
+        """Each client keeps its T and its samples' out-of-fold logits, to audit its labels by."""
+        mixture, labels = _on_cpu(message.group("mixture")), client.train.labels
+        logits = mixtures.logits_of(mixture, self._candidates(client, message, {}))
+        transition, wrong = even_transition(logits.shape[1], LEAST_NOISE), 0.0
+        if outvoted := is_outvoted(client, "vote"):
+            client.report("outvoted", 1)
+        elif "noise" in mixture:
+            transition = mixtures.own_transition(mixture, logits, labels)
+            posterior = (logits + transition.T[labels].log()).softmax(1)
+            wrong = float(posterior.scatter(1, labels[:, None], 0).sum())
+            report_table(client, transition)
+        client.save({"transition": transition, "out_of_fold": logits, "outvoted": outvoted})
+        return Message(scalars={"wrong": wrong, "rows": 0 if outvoted else len(labels)})
+
+    def test(self, client: Client, message: Message) -> None:
+        module = client.module(module_of(message), message.tensors)
+        report_test(client, module, client.test, with_ranking=client.round > self.rounds)
+
+    def test_own(self, client: Client, message: Message) -> None:
+        if not is_outvoted(client, "vote"):
+            report_own(client, client.module(module_of(message), message.tensors))
+
+    def _candidates(self, client: Client, message: Message, saved: dict[str, Any]) -> Tensor:
+        """[candidates, N, C]. The trees never change, so rounds do not send them."""
+        logits = [out_of_fold_logits(client, message)] if self.with_linear else []
+        if binning := message.group("binning"):
+            logits.append(out_of_fold_scores(client, binning, message.group("trees")))
+        elif self.with_trees:
+            logits.append(saved["candidates"][-1])
+        return torch.stack(logits)
+
+
+def _models(linear: dict[str, Any], forests: Forests | None) -> Message:
+    trees = Message.of_groups(binning=forests.binning, trees=forests.best) if forests else Message()
+    return Message({**(Regression(**linear).message().tensors if linear else {}), **trees.tensors})
+
+
+def _own_shift(logits: Tensor, labels: Tensor) -> Tensor:
+    """What to add to the logits, [C], for the beliefs to add up to a client's own label counts."""
+    shift, counts = torch.zeros(logits.shape[1]), labels.bincount(minlength=logits.shape[1])
+    for _ in range(2 * math.ceil(math.log2(2 + len(labels)))):
+        shift += ((counts + 1) / ((logits + shift).softmax(1).sum(0) + shift.exp())).log()
+    return shift
+
+
+def _saved(client: Client, name: str) -> Tensor:
+    return (client.load() or {})[name]
+
+
+def _on_cpu(tensors: Tensors) -> Tensors:
+    return {name: each.cpu() for name, each in tensors.items()}

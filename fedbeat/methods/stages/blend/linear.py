@@ -1,0 +1,146 @@
+"""Choosing the linear model's penalty by folds, and doing so again if a client is outvoted."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedbeat.data.inputs.batches import PADDING
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.server import Server
+from fedbeat.federation.stage import Product, Stage
+from fedbeat.methods.stages.blend.regression import Regression, out_of_fold_logits, slope
+from fedbeat.methods.stages.blend.rows import BLOCK_ROWS, FOLDS, blocks_of, vectors_of
+from fedbeat.methods.stages.blend.terms import chosen_terms
+from fedbeat.methods.stages.outvoting import Doubting, is_doubted, is_outvoted, judge
+
+# A round for each. Those above 1,000 are tried only where the inputs are long vectors.
+PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(8, -7, -1))
+# With more features, clients send only the diagonal of their Gram matrix.
+MOST_FOR_FULL_GRAM = 1024
+# The weights of all folds' models together, which limits the terms of texts.
+MOST_WEIGHTS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Path:
+    """The penalties to try, the losses of those tried, and two `Regression`s by their fields."""
+
+    penalties: list[float]
+    latest: dict[str, Any]
+    best: dict[str, Any] = field(default_factory=dict)
+    losses: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Linear(Doubting, Stage[Path]):
+    name: str
+
+    state_type = Path
+
+    @property
+    def rounds(self) -> int:
+        return len(PENALTIES)
+
+    @property
+    def hands_over(self) -> Product | None:
+        return None
+
+    # On the server
+
+    def start(self, server: Server) -> Path:
+        server.require_plain_sums()
+        self.raise_doubts(server)
+        size, classes = server.description.size, server.description.num_classes
+        measure = self._of_texts if server.description.tokenizer else self._of_vectors
+        terms, axes, scales = measure(server)
+        highest = max(1000, 20 * float(scales.sum()) / size)
+        blank = Regression(
+            weights=torch.zeros(len(scales), FOLDS + 1, classes),
+            penalty=highest,
+            loss=math.log(classes),
+            terms=terms,
+            axes=axes.float(),
+            scales=scales.float().clamp(min=0),
+            curvature=1 / classes,
+        )
+        return Path([each for each in PENALTIES if each <= highest], vars(blank))
+
+    def round(self, server: Server, state: Path) -> Path:
+        penalty = state.penalties[len(state.losses)]
+        new = Regression(**state.latest).refitted(server, self.slope, penalty)
+        server.log("out_of_fold_loss", new.loss)
+        best = vars(new) if new.loss < min(state.losses, default=math.inf) else state.best
+        return Path(state.penalties, vars(new), best, [*state.losses, new.loss])
+
+    def is_done(self, state: Path) -> bool:
+        losses = state.losses
+        is_flat = len(losses) > 2 and min(losses[-2:]) > min(losses[:-2]) - 1e-4
+        has_turned = len(losses) > 1 and losses[-1] > 1.01 * min(losses)
+        return is_flat or has_turned or len(losses) == len(state.penalties)
+
+    def finish(self, server: Server, state: Path) -> Path:
+        server.log("out_of_fold_loss", state.best["loss"])
+        server.log("penalty", state.best["penalty"])
+        return replace(state, latest=state.best)
+
+    def _of_vectors(self, server: Server) -> tuple[Tensors, Tensor, Tensor]:
+        width = 1 + server.description.shape[0]
+        is_full = width <= MOST_FOR_FULL_GRAM
+        like = {"gram": torch.zeros((width, width) if is_full else width, dtype=torch.float64)}
+        gram = server.aggregate(self.gram, like=like).tensors["gram"]
+        scales, axes = torch.linalg.eigh(gram) if is_full else (gram, torch.empty(0))
+        return {}, axes, scales
+
+    def _of_texts(self, server: Server) -> tuple[Tensors, Tensor, Tensor]:
+        described = server.description
+        assert described.tokenizer is not None
+        like = {"texts": torch.zeros(described.tokenizer.size)}
+        counts = server.aggregate(self.count_terms, like=like).tensors["texts"]
+        most = MOST_WEIGHTS // ((FOLDS + 1) * described.num_classes)
+        terms, squares = chosen_terms(counts, described.size, most)
+        return terms, torch.empty(0), nn.functional.pad(squares, (1, 0), value=described.size)
+
+    # On a client
+
+    def gram(self, client: Client, message: Message) -> Message:
+        x = nn.functional.pad(vectors_of(client), (1, 0), value=1).double()
+        return Message({"gram": x.T @ x if x.shape[1] <= MOST_FOR_FULL_GRAM else x.square().sum(0)})
+
+    def count_terms(self, client: Client, message: Message) -> Message:
+        assert client.description.tokenizer is not None
+        counts = torch.zeros(client.description.tokenizer.size)
+        for tokens, _ in client.train.batches(BLOCK_ROWS):
+            counts += tokens[tokens != PADDING].bincount(minlength=len(counts))
+        return Message({"texts": counts})
+
+    def slope(self, client: Client, message: Message) -> Message:
+        blocks = [] if self._sits_out(client) else blocks_of(client, message.group("terms"))
+        return slope(blocks, message.tensors["weights"])
+
+    def _sits_out(self, client: Client) -> bool:
+        return is_doubted(client, self.name)
+
+
+@dataclass(frozen=True)
+class Vote(Linear):
+    """Each client checks its labels against the linear model. It has no rounds if all is well."""
+
+    def start(self, server: Server) -> Path:
+        earlier: Path = server.result("linear")
+        best = Regression(**earlier.best)
+        if not server.aggregate(self.vote, best.message(), numbers=["changed"]).scalars["changed"]:
+            return earlier
+        return Path(earlier.penalties, vars(replace(best, weights=torch.zeros_like(best.weights))))
+
+    def vote(self, client: Client, message: Message) -> Message:
+        was_doubted = is_doubted(client, "linear")
+        logits = out_of_fold_logits(client, message)
+        client.save({"outvoted": (outvoted := judge(client, logits, was_doubted, FOLDS))})
+        return Message(scalars={"changed": int(outvoted != was_doubted)})
+
+    def _sits_out(self, client: Client) -> bool:
+        return is_outvoted(client, self.name)

@@ -1,0 +1,104 @@
+"""Clients whose labels would mislead the others: one label for everything, or the wrong way round.
+
+A single label is the easiest to learn, so it would come to rule the model. Such a client is
+doubted, and sits out the first model. It is outvoted if that model then finds mostly other classes
+among its samples. A client that really has one class passes that test. One whose class the others
+lack is never doubted.
+"""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message
+from fedbeat.federation.server import Server
+from fedbeat.methods.stages.averaging import Averaging, GlobalModel
+
+log = logging.getLogger(__name__)
+
+# So many samples of one label are no accident, and so many at other clients can teach a class.
+ENOUGH_SAMPLES = 20
+# The others must also have this share of their average class's samples.
+ENOUGH_SHARE = 0.25
+# Labels are the wrong way round if they agree with the model so many deviations below chance.
+REVERSED = -3.0
+
+
+class Doubting:
+    """For the stage that trains the first model."""
+
+    def raise_doubts(self, server: Server) -> None:
+        like = {"counts": torch.zeros(server.description.num_classes)}
+        counts = server.aggregate(self.count_labels, like=like).tensors["counts"]
+        known = counts >= max(ENOUGH_SAMPLES, ENOUGH_SHARE * float(counts.mean()))
+        server.aggregate(self.doubt, Message({"known": known}))
+
+    def count_labels(self, client: Client, message: Message) -> Message:
+        counts = client.train.labels.bincount(minlength=client.description.num_classes)
+        return Message({"counts": counts.float() * (_only_label(client) is None)})
+
+    def doubt(self, client: Client, message: Message) -> None:
+        if (label := _only_label(client)) is not None and message.tensors["known"][label]:
+            client.save({"is_doubted": True})
+
+
+class GuardedWarmup(Doubting, Averaging):
+    def start(self, server: Server) -> GlobalModel:
+        self.raise_doubts(server)
+        return super().start(server)
+
+    def train(self, client: Client, message: Message) -> Message:
+        if is_doubted(client, self.name):
+            return Message(message.tensors, {"count": 0})
+        return super().train(client, message)
+
+
+def is_doubted(client: Client, stage: str) -> bool:
+    return client.cached("doubted", lambda: "is_doubted" in (client.load(stage) or {}))
+
+
+def is_outvoted(client: Client, stage: str) -> bool:
+    """As the stage of that name found, which saves `judge`'s answer as `outvoted`."""
+    return client.cached("outvoted", lambda: (client.load(stage) or {}).get("outvoted", False))
+
+
+def judge(client: Client, logits: Tensor, was_doubted: bool, folds: int = 1) -> bool:
+    """Whether a client is outvoted, given the first model's logits for its training samples.
+
+    With several `folds`, each fold's logits are those of another model.
+    """
+    labels, finding = client.train.labels, None
+    if was_doubted and (agreement := float((logits.argmax(1) == labels).float().mean())) < 0.5:
+        name = client.description.classes[int(labels[0])]
+        finding = (
+            f"labels everything '{name}', but the others' model "
+            f"finds that class in only {agreement:.0%} of its samples"
+        )
+    elif lead_over_chance(logits.softmax(1), labels, client.folds(folds)) < REVERSED:
+        finding = "seems to have its labels the wrong way round: they contradict the model"
+    if finding:
+        client.report("outvoted", 1)
+        log.warning("Client %s %s. Its labels are left out.", client.name, finding)
+    return finding is not None
+
+
+def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
+    """How far the beliefs in the labels exceed those in shuffled labels, in standard deviations.
+
+    Labels are shuffled within their group. So the classes' shares play no part.
+    """
+    lead = variance = 0.0
+    for group in groups.unique():
+        own, given = beliefs[groups == group], labels[groups == group, None]
+        centred = own - own.mean(0)
+        shares = given[:, 0].bincount(minlength=own.shape[1]) / len(own)
+        lead += float(centred.gather(1, given).sum())
+        variance += float(((centred - (centred @ shares)[:, None]).square() @ shares).sum())
+    return lead / (variance + 1e-6) ** 0.5
+
+
+def _only_label(client: Client) -> int | None:
+    labels = client.train.labels
+    return int(labels[0]) if len(labels) >= ENOUGH_SAMPLES and (labels == labels[0]).all() else None
