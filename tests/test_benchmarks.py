@@ -1,5 +1,9 @@
+from pathlib import Path
+
 from benchmarks.measuring import Setup, measure
+from benchmarks.real import __main__ as real
 from benchmarks.workloads import Workload
+from tests.own import write_patients
 from tests.runs import ROOT
 
 
@@ -9,3 +13,13 @@ def test_the_bare_loop_and_fedbeat_learn_alike(tmp_path, monkeypatch):
     workload.write(tmp_path)
     for loop in ("bare", "ours"):
         assert measure(Setup(loop, 1), workload, tmp_path).accuracy > 0.9
+
+
+def test_the_table_of_real_data_has_a_row_for_each_set_in_a_folder(monkeypatch, capsys):
+    Path("sets").mkdir()
+    write_patients("sets/patients.csv", count=90)
+    monkeypatch.setattr("sys.argv", ["real", "sets", "--seeds", "1"])
+    monkeypatch.setattr("logging.disable", lambda level: None)
+    real.main()
+    name, auroc, rival, *_ = capsys.readouterr().out.splitlines()[2].strip("| ").split(" | ")
+    assert name == "patients" and float(auroc.split()[0]) == pytest.approx(float(rival), abs=0.1)

@@ -73,8 +73,8 @@ def _measured(path: Path, given: argparse.Namespace) -> pd.DataFrame:
 
     ours = partial(result, partial(federated, given.method), given.method)
     table = pd.DataFrame(map(ours, given.seeds))
-    # Where the seed changes no row and no label, the pooled models run once.
-    seeds = given.seeds[:1] if path.is_dir() and not given.flip else given.seeds
+    # Sets with noise of their own are wide, so boosting is slow. The linear model has no seed.
+    seeds = given.seeds[:1] if (path / "truth.csv").is_file() and not given.flip else given.seeds
     models = pd.concat(pd.DataFrame(result(pooled, "pooled", seed)).T for seed in seeds)
     rivals = models.groupby(level=0).mean()
     best = {key: rivals[key].min() if key == "log_loss" else rivals[key].max() for key in COMPARED}

@@ -1,11 +1,13 @@
 """Every method plays two rounds on a pretend GPU, with each option of the trainer."""
 
+import math
 from dataclasses import fields
 
 import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.methods.stages.blend import blending
 from tests.own import write_patients, write_reviews
 from tests.pretend import pretend_gpu
 from tests.runs import fit
@@ -22,7 +24,7 @@ METHODS = [
     for name in fb.__all__
     if isinstance(kind := getattr(fb, name), type)
     and fb.Method in kind.__mro__[1:]
-    and name != "Auto"
+    and name not in ("Auto", "BoostedTrees", "Calibrated")
 ]
 OPTIONS = {
     "plain": {},
@@ -77,11 +79,19 @@ def test_a_text_network_has_no_fault(monkeypatch, network):
     assert faults_of(monkeypatch, short("FedBeat"), data, network) == ""
 
 
-def test_auto_scores_a_table_without_a_fault(monkeypatch):
-    write_patients("patients.csv", count=90)
+@pytest.mark.parametrize("write", [write_patients, write_reviews])
+def test_auto_has_no_fault(monkeypatch, write):
+    write("rows.csv", count=60)
+    monkeypatch.setattr(blending, "EVIDENCE", -math.inf)  # So that its rounds are played too.
+    monkeypatch.setattr(blending, "MOST_ROUNDS", 1)
     with pretend_gpu(monkeypatch) as gpu:
-        fit(fb.Auto(), fb.FederatedData("patients.csv"), trainer={"accelerator": "mps"})
+        fit(fb.Auto(), fb.FederatedData("rows.csv", clients=2), trainer={"accelerator": "mps"})
     assert not gpu.faults
+
+
+def test_calibration_has_no_fault(sites, monkeypatch):
+    method = fb.Calibrated(short("JointTransition"))
+    assert faults_of(monkeypatch, method, images(sites), TINY, personal="head") == ""
 
 
 @pytest.mark.parametrize(

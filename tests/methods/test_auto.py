@@ -1,4 +1,5 @@
 import json
+import math
 from functools import partial
 from pathlib import Path
 
@@ -7,14 +8,23 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import fedbeat as fb
+from fedbeat.cli.experiment import Experiment
+from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
+from fedbeat.methods.stages.blend import blending
 from fedbeat.methods.stages.blend.growing import L2, best_splits, leaves_of
+from fedbeat.methods.stages.blend.mixture import GRID, loss_of, own_transition
+from fedbeat.methods.stages.blend.terms import LENGTH
+from fedbeat.methods.stages.outvoting import lead_over_chance
 from fedbeat.results.uncertainty import ranking_metrics, wilson_interval
 from tests.own import read_rows
 from tests.runs import assert_same_weights, fit, killed
+
+OTHER = {"yes": "no", "no": "yes"}
 
 
 def table(name, count, rule, flipped=0.0, seed=0):
@@ -91,11 +101,129 @@ def test_flipped_labels_are_found_and_corrected_and_the_trees_export():
     assert json.loads(Path("m.json").read_text())["classes"] == ["no", "yes"]
 
 
-def test_it_is_the_same_after_a_kill_and_on_two_workers():
+def test_boosted_trees_alone_learn_what_no_linear_model_can():
+    table("d.csv", 300, crossed)
+    run = fit(fb.BoostedTrees(), fb.FederatedData("d.csv", "d.csv"))
+    assert run.finished == ["trees", "blend"] and run.test_accuracy > 0.95
+    with pytest.raises(fb.UserError, match="tables and vectors"):
+        fit(fb.BoostedTrees(), fb.FederatedData("digits"))
+
+
+def test_sicker_patients_at_one_client_are_no_wrong_labels():
+    def sicker_at_z(rows, random):
+        return rows.b + 3 * (rows.a > 0.43) + random.logistic(size=len(rows)) > 1
+
+    table("d.csv", 1500, sicker_at_z)[0].drop(columns="a").to_csv("d.csv", index=False)
+    run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv"))
+    audit = fb.audit(run)
+    assert run.figure("blend/rounds") == run.figure("vote/rounds") == 0
+    assert not audit.worth_checking and audit.clients["z"].low < 0.01 < audit.clients["z"].high
+
+
+@pytest.mark.parametrize("spoil", [lambda labels: "no", lambda labels: labels.map(OTHER)])
+def test_a_client_with_one_label_or_reversed_labels_is_outvoted_and_named(cli, spoil):
+    rows, _ = table("d.csv", 450, lambda rows, random: rows.b > -0.3)
+    rows.to_csv("t.csv", index=False)
+    rows.loc[rows.client == "y", "label"] = spoil(rows.label[rows.client == "y"])
+    rows.to_csv("d.csv", index=False)
+    _, output, error = cli("fit --data.source d.csv --data.test t.csv --run_dir r")
+    assert "Client y" in error and "left out of training and scoring: y." in output
+    assert fb.Run("r").test_accuracy > 0.97 and fb.Run("r").figure("holdout_agreement") > 0.93
+    assert "y (outvoted)" in cli("audit r")[1]
+    rates = fb.audit("r").noise_rates
+    assert rates["y"] > 0.5 and max(rates["x"], rates["z"]) < 0.02
+
+
+def test_a_client_that_really_has_one_class_is_let_back_in():
+    rows, _ = table("d.csv", 300, lambda rows, random: rows.b > 0)
+    rows[(rows.client != "y") | (rows.label == "yes")].to_csv("d.csv", index=False)
+    run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv"))
+    assert run.figure("vote/rounds") and run.figure("outvoted") is None
+
+
+def test_shuffled_labels_lead_chance_by_a_standard_normal_amount():
+    beliefs, labels = torch.randn(60, 3).softmax(1), torch.arange(60) % 7 // 3
+    groups = torch.arange(60) % 2
+    leads = [lead_over_chance(beliefs, labels[torch.randperm(60)], groups) for _ in range(300)]
+    assert (np.mean(leads), np.std(leads)) == pytest.approx((0, 1), abs=0.15)
+
+
+def test_each_clients_noise_is_found_with_its_direction(cli):
+    random = np.random.default_rng(0)
+    true, client = random.integers(3, size=900), np.arange(900) % 3
+    wrong = (true == 0) & (random.random(900) < np.array([0, 0.3, 0.75])[client])
+    x = (4 * np.eye(3)[true] + random.normal(size=(900, 3))).astype("f4")
+    np.savez("d.npz", x=x, y=np.array(["cat", "dog", "eel"])[true + wrong], client=client)
+    audit = fb.audit(fit(fb.Auto(trees=False), fb.FederatedData("d.npz"), run_dir="r"))
+    for name, own in audit.clients.items():
+        rate = wrong[client == int(name)].mean()
+        assert own.low <= rate + 0.005 and rate <= own.high < rate + 0.1
+    assert audit.clients["2"].habit == ("cat", "dog") and audit.clients["0"].habit is None
+    assert audit.worth_checking["dog"] == pytest.approx(wrong.sum(), rel=0.1)
+    output = cli("audit r")[1]
+    assert "labels dog where it is cat" in output and "is not a wrong label" in output
+
+
+def test_a_clients_likelihood_and_matrix_match_their_definitions():
+    mixture = {"bias": torch.zeros(3), "noise": torch.randn(3, 3), "spread": torch.tensor([0.7])}
+    logits, labels = torch.randn(8, 3), torch.randint(3, (8,))
+    each = (mixture["noise"] + 0.7 * GRID[:, None, None] * torch.eye(3)).softmax(2)
+    joint = (logits.softmax(1) @ each)[:, range(8), labels].prod(1) * (-(GRID**2) / 2).softmax(0)
+    assert loss_of(mixture, logits, labels).item() == pytest.approx(-joint.sum().log(), rel=1e-5)
+    expected = torch.tensordot(joint / joint.sum(), each, 1)
+    torch.testing.assert_close(own_transition(mixture, logits, labels), expected)
+
+
+def test_texts_get_sklearns_tf_idf_regression_and_share_the_pieces_of_words():
+    random = np.random.default_rng(0)
+    words = [["delightful", "wonderful", "film", "a"], ["dreadful", "horrible", "film", "a"]]
+    labels = random.integers(2, size=120)
+    texts = [" ".join(random.choice(words[label], 3)) for label in labels]
+    pd.DataFrame({"text": texts, "label": labels}).to_csv("d.csv", index=False)
+    run = fit(fb.Auto(correct=False), fb.FederatedData("d.csv", clients=3, holdout=0))
+    bags = TfidfVectorizer(analyzer=Tokenizer(fb.Text(), ngrams=True).ids, min_df=2)
+    pooled = LogisticRegression(C=2 / run.figure("linear/penalty"), tol=1e-8)
+    pooled.fit(LENGTH * bags.fit_transform(texts), labels)
+    new = ["wonderfully delighted", "horribly", "a film", "film dreadful"]
+    ours = np.diff(np.log(fb.Predictor(run).probabilities(new)))[:, 0]
+    assert np.corrcoef(ours, pooled.decision_function(LENGTH * bags.transform(new)))[0, 1] > 0.995
+    assert ours[0] < 0 < ours[1]
+    fb.export(run, "m.onnx")
+    assert "two neighbouring words" in Path("m.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "method"),
+    [
+        ("--method.trees false --trainer.merge mean", "Auto"),
+        ("--method.joint.rounds 1", "JointTransition"),
+        ("--method.init_args.tilt=0", "JointTransition"),
+        ("--config own.yaml", "JointTransition"),
+        ("--trainer.compress int8", "JointTransition"),
+    ],
+)
+def test_options_that_only_joint_transition_takes_choose_it(flags, method):
+    Path("own.yaml").write_text("method: {init_args: {warmup: {rounds: 1}}}")
+    chosen = Experiment(["--data.source", "d.csv", *flags.split()]).parts[0]
+    assert type(chosen).__name__ == method
+
+
+def test_the_same_command_resumes_a_run_of_the_earlier_default(cli):
+    table("d.csv", 60, crossed)
+    assert cli("fit --data.source d.csv --run_dir r --method JointTransition")[0] == 0
+    assert "JointTransition trained" in cli("fit --data.source d.csv --run_dir r")[1]
+    status, _, error = cli("fit --data.source d.csv --method Auto --trainer.clip 1")
+    assert status == 2 and "--trainer.clip cannot apply" in error
+
+
+def test_it_is_the_same_after_a_kill_and_on_two_workers(monkeypatch):
     table("d.csv", 150, crossed)
+    monkeypatch.setattr(blending, "EVIDENCE", -math.inf)
+    monkeypatch.setattr(blending, "PROGRESS", -math.inf)
+    monkeypatch.setattr(blending, "MOST_ROUNDS", 2)
     run = partial(fit, fb.Auto(), fb.FederatedData("d.csv"), None)
     whole = run(trainer={"devices": 2, "threads": 1}, run_dir="whole")
-    for stage, task in (("linear", "slope"), ("trees", "sum_up")):
+    for stage, task in (("linear", "slope"), ("trees", "sum_up"), ("blend", "weigh")):
         killed(lambda callbacks: run(callbacks, run_dir="cut"), stage, 2, task)
     assert_same_weights(whole, run(run_dir="cut"))
     assert whole.figure("linear/rounds") < 13

@@ -68,8 +68,9 @@ def test_an_encoder_that_each_party_keeps_in_another_folder(federation, make, fi
     assert fb.Predictor("east")(own.format("east")) == predicted
 
 
-def test_auto_grows_the_same_trees(federation):
-    write_patients("all.csv")
+@pytest.mark.parametrize("kind", ["table", "texts"])
+def test_auto_fits_the_same_model(federation, kind):
+    write_patients("all.csv") if kind == "table" else reviews()
     federation.serve(config_of(fb.Auto()), "--sites", 3)
     for name in NAMES:
         write_rows(f"{name}.csv", [row for row in read_rows("all.csv") if row["client"] == name])
