@@ -11,6 +11,5 @@ method:
   class_path: FedBeat
   init_args:
     warmup: {rounds: 6, epochs: 1, optimizer: Adam, lr: 0.001}
-    threshold: 0.65
     estimate: {rounds: 6, epochs: 1, optimizer: Adam, lr: 0.001}
     correct: {rounds: 20, epochs: 1, optimizer: Adam, lr: 0.001, schedule: cosine}

@@ -68,7 +68,11 @@ _EXPORTS = {
     "modules.corrected_classifier": ["CorrectedClassifier"],
     "modules.distill_student": ["DistillStudent"],
     "modules.joint_classifier": ["JointClassifier"],
-    "modules.losses": ["GeneralisedCrossEntropy", "SymmetricCrossEntropy"],
+    "modules.losses": [
+        "GeneralisedCrossEntropy",
+        "LogitAdjustedCrossEntropy",
+        "SymmetricCrossEntropy",
+    ],
     "modules.mixup_classifier": ["MixupClassifier"],
     "modules.noisy_classifier": ["NoisyClassifier"],
     "modules.transition_estimator": ["TransitionEstimator"],

@@ -3,13 +3,13 @@
 import dataclasses
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import fedbeat
 from fedbeat.blueprint import Blueprint
-from fedbeat.errors import require
+from fedbeat.errors import UserError, require
 
 # Options that say where something lies. They may change between two starts of one run.
 PATH_OPTIONS = frozenset({"source", "test", "public", "root", "path", "glove", "corrections"})
@@ -80,12 +80,24 @@ def differences(stored: Any, given: Any, name: str = "") -> Iterator[str]:
     elif stored.get("class_path") != given.get("class_path"):
         yield f"{name}: was {_brief(stored)}, now {_brief(given)}"
     else:
+        if set(stored.get("init_args", ())) < set(given.get("init_args", ())):
+            stored = _with_defaults(stored, given["init_args"])
         for key in stored | given:
             before, now = stored.get(key), given.get(key)
             if isinstance(before, str) and isinstance(now, str) and _are_paths(key, before, now):
                 continue
             inner = name if key == "init_args" else f"{name}.{key}".lstrip(".")
             yield from differences(before, now, inner)
+
+
+def _with_defaults(stored: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Options that a class has gained since it was stored were at their defaults."""
+    try:
+        defaults = plain(Blueprint(stored["class_path"]).with_defaults().init_args)
+    except UserError:  # A class that was defined in a function cannot be found.
+        return stored
+    gained = {name: each for name, each in defaults.items() if name in names}
+    return {**stored, "init_args": gained | stored.get("init_args", {})}
 
 
 def _are_paths(key: str, *values: str) -> bool:

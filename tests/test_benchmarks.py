@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from benchmarks.measuring import Setup, measure
 from benchmarks.real import __main__ as real
 from benchmarks.workloads import Workload

@@ -33,14 +33,14 @@ Scores = dict[str, float]
 
 def federated(method: str, parts: Parts, seed: int, encoder: str | None) -> Scores:
     with tempfile.TemporaryDirectory() as folder:
-        parts.train.to_csv(source := Path(folder, "train.csv"), index=False)
+        source, inputs = parts.written(Path(folder))
         group = GROUP if GROUP in parts.train else None
         data = fb.FederatedData(source, clients=CLIENTS, group_column=group, encoder=encoder)
         trainer, began = fb.FederatedTrainer("cpu", 1, progress=False), time.process_time()
         run = trainer.fit(fb.Blueprint(method)(), data, seed=seed, run_dir=Path(folder, "run"))
         found = {"seconds": time.process_time() - began}
         predictor = fb.Predictor(run)
-        found |= scores(predictor.probabilities(parts.test), predictor.classes, parts.test.label)
+        found |= scores(predictor.probabilities(inputs), predictor.classes, parts.test.label)
         audit = pd.DataFrame(fb.audit(run).rows)
     if parts.wrong is not None:
         audit["wrong"] = parts.wrong[audit.row]

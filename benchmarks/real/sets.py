@@ -18,6 +18,17 @@ class Parts:
     train: pd.DataFrame
     test: pd.DataFrame
     wrong: np.ndarray | None
+    is_arrays: bool
+
+    def written(self, folder: Path) -> tuple[Path, pd.DataFrame | np.ndarray]:
+        """A file of the training rows in the set's own format, and the test inputs to match."""
+        if not self.is_arrays:
+            self.train.to_csv(folder / "train.csv", index=False)
+            return folder / "train.csv", self.test
+        x, test = (each.filter(regex=r"^x\d").to_numpy() for each in (self.train, self.test))
+        others = self.train.filter(["label", "client"]).rename(columns={"label": "y"})
+        np.savez(folder / "train", x=x, **{name: others[name].to_numpy(str) for name in others})
+        return folder / "train.npz", test
 
 
 def sets_under(path: Path) -> Iterator[Path]:
@@ -43,7 +54,8 @@ def parts(path: Path, seed: int, flip: str | None) -> Parts:
     true = pd.read_csv(path / "truth.csv").true_label.astype(str) if is_noisy else train.label
     if flip:
         train = train.assign(label=_flipped(train.label, seed, flip))
-    return Parts(train, test, (train.label != true).to_numpy() if flip or is_noisy else None)
+    wrong = (train.label != true).to_numpy() if flip or is_noisy else None
+    return Parts(train, test, wrong, is_arrays=(path / "train.npz").is_file())
 
 
 def _flipped(labels: pd.Series, seed: int, flip: str) -> np.ndarray:

@@ -1,6 +1,8 @@
 """`fedbeat compare`."""
 
 import argparse
+import inspect
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -33,7 +35,7 @@ def main(command: str, arguments: list[str]) -> None:
         again = shlex.join(["fedbeat", command, *arguments])
         raise KeyboardInterrupt(f"Every finished round is kept. To go on:\n  {again}") from None
     print_comparison(comparison)
-    print(f"The runs and the tables are in {comparison.path}. For plots:")
+    print(f"The runs, tables and plots are in {comparison.path}. For all on one page:")
     print(f"  {shlex.join(['fedbeat', 'report', str(comparison.path), '--output', 'report.html'])}")
     for entry in comparison.failed:
         print(f"failed: {entry.path}\n{entry.error}", file=sys.stderr)
@@ -59,13 +61,25 @@ def run_file(
     from fedbeat.comparing.compare import run_cells
     from fedbeat.comparing.trial import Cell
 
-    cells = {}
+    # A row that names no method must mean the same one in every release.
+    parse = partial(Experiment, method="JointTransition")
+    cells, used = {}, set[str]()
     for names, flags in file.flags.items():
         try:
-            # A row that names no method must mean the same one in every release.
-            experiment = Experiment([*flags, *overrides], method="JointTransition")
+            experiment = parse([*flags, *overrides])
+            if own := _taken_by(experiment.parts[0], file.swept[names[1]]):
+                experiment = parse([*flags, *own, *overrides])
         except UserError as error:
             raise UserError(f"{', '.join(filter(None, names))}: {error}") from error
         cells[names] = Cell(*experiment.parts, partial(make_trainer, experiment.trainer_options))
+        used.update(own)
+    unused = {flag.partition("=")[0] for own in file.swept.values() for flag in set(own) - used}
+    require(not unused, f"{path}: no method has the grid's option {', '.join(sorted(unused))}.")
     run_dir = run_dir or Path("runs") / path.stem
     return run_cells(cells, seeds or file.seeds, run_dir, file.figures, workers)
+
+
+def _taken_by(method: object, flags: Sequence[str]) -> list[str]:
+    """Those of the flags `--method.X=...` for which the method has an option."""
+    options = inspect.signature(type(method)).parameters
+    return [f for f in flags if re.split("[.=]", f.replace(".init_args", ""))[1] in options]

@@ -24,9 +24,13 @@ MOST_SETTINGS = 1000
 
 @dataclass(frozen=True)
 class ComparisonFile:
-    """`flags` holds the arguments of `fit` for each method and setting, by their names."""
+    """`flags` holds the arguments of `fit` for each method and setting, by their names.
+
+    `swept` holds, by setting, the grid's flags for methods' options, which not all methods have.
+    """
 
     flags: dict[tuple[str, str], list[str]]
+    swept: dict[str, list[str]]
     seeds: list[int]
     figures: list[str]
 
@@ -48,17 +52,17 @@ class ComparisonFile:
         methods = _named("methods", methods)
         settings = _named("settings", content.get("settings", {"": None}))
         points = _grid(content["grid"]) if "grid" in content else {"": {}}
-        flags = {
-            (method, ", ".join(filter(None, (setting, point)))): [
-                *common,
-                *(flag for part in (own, options, values) for flag in _flags(part)),
-            ]
-            for (setting, options), (point, values) in product(settings.items(), points.items())
-            for method, own in methods.items()
-        }
+        flags, swept = dict[tuple[str, str], list[str]](), {}
+        for (setting, options), (point, values) in product(settings.items(), points.items()):
+            name, grid = ", ".join(filter(None, (setting, point))), list(_flags(values))
+            swept[name] = [flag for flag in grid if flag.startswith("--method.")]
+            rest = [*_flags(options), *(flag for flag in grid if flag not in swept[name])]
+            flags |= {
+                (method, name): [*common, *_flags(own), *rest] for method, own in methods.items()
+            }
         seeds = _listed("seeds", content.get("seeds", [1, 2, 3]), int)
         figures = _listed("figures", content["figures"], str) if "figures" in content else []
-        return cls(flags, seeds, figures)
+        return cls(flags, swept, seeds, figures)
 
 
 def _content(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:

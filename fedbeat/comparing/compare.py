@@ -1,7 +1,6 @@
 """Every method in every setting with every seed, from one call."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -19,9 +18,11 @@ from fedbeat.federation.stage import Method
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.tracking.weights_and_biases import log_comparison
 from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.files import slug
 from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import write_tables
 from fedbeat.results.scores import Entry
+from fedbeat.results.sections import write_plots
 from fedbeat.settings import differences, plain
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ def run_cells(
     figures: Sequence[str],
     workers: int | None,
 ) -> Comparison:
-    """Run the cells, which are keyed by the names of method and setting, and write the tables."""
+    """Run the cells, keyed by the names of method and setting, and write tables and plots."""
     require_at_least("workers", workers, 1)
     trials = _trials(cells, seeds, path)
     _require_same_data(cells)
@@ -104,6 +105,7 @@ def run_cells(
             for warning in dict.fromkeys(outcome.warnings):
                 log.warning("%s: %s", trial, warning)
         write_tables(comparison, path)
+        write_plots(comparison, path / "plots")
     if logger := next((g for g in trainers[0].loggers if isinstance(g, WandbLogger)), None):
         log_comparison(logger, comparison)
     return comparison
@@ -116,7 +118,7 @@ def _trials(cells: Mapping[tuple[str, str], Cell], seeds: Sequence[int], path: P
     for names in zip(*cells, strict=True):
         folders: dict[str, str] = {}
         for name in names:
-            other = folders.setdefault(_folder_name(name), name)
+            other = folders.setdefault(slug(name), name)
             require(other == name, f"The names '{other}' and '{name}' are too alike for folders.")
     group = path.absolute().name
     earlier = list(islice((each.parents[1] for each in path.glob("**/seed-*/*/*.ckpt")), 1))
@@ -124,7 +126,7 @@ def _trials(cells: Mapping[tuple[str, str], Cell], seeds: Sequence[int], path: P
         Trial(
             replace(cell, data=cell.data.as_begun_in(*earlier)),
             seed,
-            path / _folder_name(setting) / _folder_name(method) / f"seed-{seed}",
+            path / slug(setting) / slug(method) / f"seed-{seed}",
             {"group": group, "method": method, "setting": setting},
         )
         for seed in seeds
@@ -135,10 +137,6 @@ def _trials(cells: Mapping[tuple[str, str], Cell], seeds: Sequence[int], path: P
 def _entry(trial: Trial) -> Entry:
     method, setting = trial.labels["method"], trial.labels["setting"]
     return Entry(method, setting, trial.seed, trial.path, trial.cell.method.is_bound)
-
-
-def _folder_name(name: str) -> str:
-    return re.sub(r"[^\w.]+", "-", name.lower()).strip("-.")[:100]
 
 
 def _require_same_data(cells: Mapping[tuple[str, str], Cell]) -> None:

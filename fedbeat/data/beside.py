@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.options import FederatedData
 from fedbeat.data.preparing import (
@@ -19,6 +18,7 @@ from fedbeat.data.readers.checks import (
     without_markers,
 )
 from fedbeat.data.readers.dispatch import other_parts, read
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.parts import Part
 from fedbeat.data.source import Source, likeness
 from fedbeat.errors import require
@@ -28,6 +28,13 @@ log = logging.getLogger(__name__)
 
 # A source, and the rows of it that serve one purpose.
 Selection = tuple[Source, np.ndarray]
+
+
+def read_part(data: FederatedData, place: object, layout: Layout, part: Part = "train") -> Source:
+    """Without the rows that are marked as having no label."""
+    source = read(place, data.root, layout, part)
+    has_markers = data.rules > 1 and source.labels is not None
+    return without_markers(source, data.classes) if has_markers else source
 
 
 def read_test(data: FederatedData, source: Source) -> Selection | None:
@@ -92,15 +99,13 @@ def at_most(part: Selection, limit: int | None, seed: int) -> Selection:
 def _read_like(data: FederatedData, source: Source, place: object, part: Part) -> Source:
     """Other data, with the source's columns or at the size of its images."""
     columns = source.records.columns if source.records else ()
-    other = read(place, data.root, data.layout.expecting(columns, source.is_text), part)
+    other = read_part(data, place, data.layout.expecting(columns, source.is_text), part)
     is_resized = isinstance(other.x, Pictures) or data.image_size
     shape = inputs_of(source, None).shape if is_resized and not source.is_text else None
-    if data.edition != 1 and other.labels is not None:
-        other = without_markers(other, data.classes)
     if place is data.source and not other.classes:
         return other  # Its images need not be decoded.
     news = tuple(each for each in other.notices if each not in source.notices)
-    other, unreadable = decoded(replace(other, notices=news), shape, data.edition or EDITION)
+    other, unreadable = decoded(replace(other, notices=news), shape, data.rules)
     require(
         other.labels is not None or not unreadable,
         f"{' '.join(other.notices[-1:])} Data without labels must be readable throughout.",

@@ -172,6 +172,11 @@ class FederatedData:
         return replace(self, edition=self.edition or next(editions, None) or EDITION)
 
     @property
+    def rules(self) -> int:
+        """The edition that applies."""
+        return self.edition or EDITION
+
+    @property
     def layout(self) -> Layout:
         keys = getattr(self.noise, "key", [])
         read = [

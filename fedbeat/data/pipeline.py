@@ -9,10 +9,9 @@ from typing import cast
 import numpy as np
 import torch
 
-from fedbeat.data.beside import Selection, aligned, at_most, read_public, read_test
+from fedbeat.data.beside import Selection, aligned, at_most, read_part, read_public, read_test
 from fedbeat.data.cutting import carve, fold_draws, holdings, share_out
 from fedbeat.data.description import Description
-from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.feature_cache import Encoder, encoded
 from fedbeat.data.inputs.tabular import Records
@@ -30,11 +29,9 @@ from fedbeat.data.preparing import (
 from fedbeat.data.readers.checks import (
     require_classes,
     with_label_notices,
-    without_markers,
     without_ownerless,
 )
 from fedbeat.data.readers.corrections import corrected
-from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.named import NAMES
 from fedbeat.data.samples import Samples
 from fedbeat.data.sides import Sides, content_hashes
@@ -61,7 +58,7 @@ def load(
     source = read_labelled(data)
     source = without_ownerless(source.labelled_as(_chosen_classes(source, data.classes, site)))
     size = _encoder_size(data, source)
-    source = decoded(source, image_shape(source, data.image_size, size), data.edition or EDITION)[0]
+    source = decoded(source, image_shape(source, data.image_size, size), data.rules)[0]
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
     source = announced(source if is_named else with_label_notices(source))
@@ -117,7 +114,7 @@ def load(
         augment=data.augment,
         availability=data.availability,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
-        edition=data.edition or EDITION,
+        edition=data.rules,
         fold_draws=fold_draws(source, seed, sides),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
@@ -125,12 +122,9 @@ def load(
 
 
 def read_labelled(data: FederatedData) -> Source:
-    """The clients' own data, without the rows that are marked as having no label."""
-    source = read(data.source, data.root, data.layout)
-    if data.edition == 1 or source.labels is None:
-        return source
-    source = without_markers(source, data.classes)
-    if not data.classes:
+    """The clients' own data."""
+    source = read_part(data, data.source, data.layout)
+    if data.rules > 1 and source.labels is not None and not data.classes:
         require_classes(source)
     return source
 
@@ -142,8 +136,7 @@ def load_test(
     source, test = Source("", np.empty(0), None, ()), None
     if data.test is not None:
         layout = description.layout_like(data.layout)
-        source = read(data.test, data.root, layout, "test")
-        source = source if data.edition == 1 else without_markers(source, data.classes)
+        source = read_part(data, data.test, layout, "test")
         labels = aligned(data, source, description.classes)[0].y
         rows = at_most((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
         test = as_trained(source, description, data.root, rows, device)

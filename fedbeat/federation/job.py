@@ -35,6 +35,7 @@ class Job:
     ) -> "Job":
         """`trainer` holds the trainer's options that the config records."""
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
+        method = method.in_edition(population.edition)
         config = config_of(method, data, blueprint, seed, trainer)
         description = method.reading(description or describe(population), blueprint)
         population = population.as_described(description)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
@@ -101,6 +101,10 @@ class Method(Choice, ABC):
     def simulation_only(self) -> str | None:
         """Why the method cannot run between real sites, if it cannot."""
         return None
+
+    def in_edition(self, edition: int) -> Self:
+        """The same, with the defaults that it had in that edition, where they have changed."""
+        return self
 
     def reading(self, description: Description, network: Blueprint | None) -> Description:
         """The description to train under. A method may change how texts become tokens."""

@@ -57,7 +57,8 @@ class FedMD(Method):
         temperature: For `kl`.
         revisit_first: In each round, take the private steps before scoring, so that a client ends
             on the consensus, and not on its own class shares.
-        loss: The loss on private labels: a class from logits and labels to a mean loss.
+        loss: The loss on private labels: a class from logits and labels to a mean loss. Where
+            clients' class shares differ, give LogitAdjustedCrossEntropy.
         relabel: After each digest, weigh each private label against what the network now
             believes, and revisit the outcome. For labels that may be wrong.
         pooled: Phase D.

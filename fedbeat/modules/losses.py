@@ -1,9 +1,15 @@
 """Losses that bear wrong labels better than cross-entropy: from logits and labels to a mean."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor, nn
 
 # What stands for log 0 in the reverse cross-entropy: Wang et al.'s A.
 LOG_ZERO = -4.0
+
+# Added to each class's count, so that a class with no sample has a share.
+UNSEEN_COUNT = 0.01
 
 
 class GeneralisedCrossEntropy(nn.Module):
@@ -28,3 +34,25 @@ class SymmetricCrossEntropy(nn.Module):
     def forward(self, logits: Tensor, label: Tensor) -> Tensor:
         log_p = -nn.functional.cross_entropy(logits, label, reduction="none")
         return (-self.alpha * log_p + self.beta * LOG_ZERO * log_p.expm1()).mean()
+
+
+class LogitAdjustedCrossEntropy(nn.Module):
+    """Cross-entropy with the class shares taken out (Menon et al., 2021).
+
+    The log of each share is added to its logit in training, so the network need not learn them. It
+    then predicts as if all classes were equally common.
+
+    Args:
+        class_counts: FedMD fills in each client's own. Further logits are left as they are.
+    """
+
+    shift: Tensor
+
+    def __init__(self, class_counts: Sequence[int]) -> None:
+        super().__init__()
+        counts = torch.tensor(class_counts) + UNSEEN_COUNT
+        self.register_buffer("shift", (counts / counts.mean()).log(), persistent=False)
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        shift = nn.functional.pad(self.shift, (0, logits.shape[1] - len(self.shift)))
+        return nn.functional.cross_entropy(logits + shift, labels)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fedbeat.files import write_csv, write_text
 from fedbeat.results.figures import full_title, is_score, is_share, number
+from fedbeat.results.formulas import with_formulas
 from fedbeat.results.scores import Score, Scored, Spread
 
 MISSING = "–"
@@ -24,12 +25,20 @@ _LATEX = {
 
 @dataclass(frozen=True)
 class Table:
-    """Plain text in rows. `best` holds the (row, column) of the cells to set in bold."""
+    """Plain text in rows. `best` holds the (row, column) of the cells to set in bold.
+
+    The names of methods and settings may hold formulas. Those of clients are data, and do not.
+    """
 
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     best: set[tuple[int, int]] = field(default_factory=set)
+    has_formulas: bool = True
+
+    def escaped(self, text: str, escape: Callable[[str], str]) -> str:
+        text = " ".join(text.split())
+        return with_formulas(text, escape) if self.has_formulas else escape(text)
 
 
 def tables(comparison: Scored, by_client: bool = True) -> Iterator[Table]:
@@ -73,7 +82,9 @@ def client_table(accuracy: Mapping[str, Mapping[str, Spread]], name: str) -> Tab
         for client, own in islice(accuracy.items(), MOST_CLIENTS_SHOWN)
     ]
     cut = f" (the first {len(rows)} of {len(accuracy):,})" if len(rows) < len(accuracy) else ""
-    return Table(f"{name}: test accuracy in % by client{cut}", ["client", *stages], rows)
+    return Table(
+        f"{name}: test accuracy in % by client{cut}", ["client", *stages], rows, has_formulas=False
+    )
 
 
 def spread(figure: str, value: Spread | None, seeds: int) -> str:
@@ -98,10 +109,13 @@ def markdown(comparison: Scored) -> str:
 
     parts = []
     for table in tables(comparison):
-        head = [_markdown(cell) for cell in table.header]
+        head = [table.escaped(cell, _markdown) for cell in table.header]
         rule = "|---|" + "--:|" * (len(head) - 1)
         body = _marked(table, _markdown, "**{}**")
-        parts += [f"{_markdown(table.caption)}:", "\n".join([line(head), rule, *map(line, body)])]
+        parts += [
+            f"{table.escaped(table.caption, _markdown)}:",
+            "\n".join([line(head), rule, *map(line, body)]),
+        ]
     return "\n\n".join(parts) + "\n"
 
 
@@ -117,7 +131,7 @@ def latex(comparison: Scored) -> str:
             rf"  \caption{{{_latex(table.caption)}.}}",
             rf"  \begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
             r"    \toprule",
-            line([_latex(cell) for cell in table.header]),
+            line([table.escaped(cell, _latex) for cell in table.header]),
             r"    \midrule",
             *map(line, _marked(table, _latex, r"\textbf{{{}}}")),
             r"    \bottomrule",
@@ -153,11 +167,14 @@ def _named(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[list[str
 def _marked(table: Table, escape: Callable[[str], str], bold: str) -> Iterator[list[str]]:
     for row, cells in enumerate(table.rows):
         styles = (bold if (row, column) in table.best else "{}" for column in range(len(cells)))
-        yield [style.format(escape(cell)) for style, cell in zip(styles, cells, strict=True)]
+        yield [
+            style.format(table.escaped(cell, escape))
+            for style, cell in zip(styles, cells, strict=True)
+        ]
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", text)
 
 
 def _latex(text: str) -> str:

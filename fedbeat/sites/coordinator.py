@@ -72,6 +72,7 @@ class Coordinator:
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
         data = _without_simulation(data).as_begun_in(path)
+        method = method.in_edition(data.rules)
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
         resumed = (path / FILE).exists() and any(path.glob("*/*.ckpt"))

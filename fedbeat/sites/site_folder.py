@@ -75,7 +75,8 @@ class SiteFolder:
     def keep_stage(
         self, stage: str, weights: Tensors, arguments: Any, details: Mapping[str, Any]
     ) -> None:
-        module = {"state_dict": weights, "hyper_parameters": arguments} if arguments else {}
+        parts = {"state_dict": weights, "hyper_parameters": arguments}
+        module = {name: each for name, each in parts.items() if each}
         write_json(self.path / stage / "figures.json", {**details, **STAMP})
         checkpoints.save(self.path / stage / "final.ckpt", module)
         PrivateState.of(self.path, stage, self.name).seal()

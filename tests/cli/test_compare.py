@@ -4,6 +4,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.cli.comparison_file import ComparisonFile
+from fedbeat.results.plots.sweep import sweep_plot, sweeps
 
 DATA = (
     "data: {source: digits, clients: 2, samples_per_client: 40, noise: Symmetric}\nnetwork: MLP\n"
@@ -58,6 +59,7 @@ def test_a_file_extends_another_whose_paths_stay_its_own():
         ("methods: [FedAvg]\nseeds: [1, 1]", "twice"),
         ("methods: [FedAvg]\ngrid: {data.clients: []}", "data.clients` is empty"),
         ("methods: [FedAvg]\ngrid: {data.clients: [2, 2]}", "twice"),
+        ("methods: [FedAvg]\ngrid: {method.q: [0.5]}", "no method has the grid's option"),
         ("methods: [FedAvg]\nfigures: [warmup/loss]", "no method runs"),
         ("methods: [FedAvg]\ntrainer: {devices: 2}", "one device"),
         ("methods: [FedAvg]\nextends: mine.yaml", "extends itself"),
@@ -98,3 +100,20 @@ def test_methods_may_differ_in_the_trainer_and_each_score_names_its_rows(cli):
     assert "own rows" in axes.get_ylabel()
     alone = fb.Comparison.open("runs/rows").scores()["alone"].value.mean
     assert axes.lines[-1].get_ydata()[-1] == pytest.approx(100 * alone)
+
+
+def test_a_grid_over_one_methods_option_leaves_baselines_alone_and_is_one_curve(cli):
+    methods = "methods: {FedAvg: {method: FedAvg}, $q$-loss: {method: GCE}}\nseeds: [1]\n"
+    Path("mine.yaml").write_text(DATA + methods + "grid: {method.q: [0.9, 0.3]}")
+    assert cli("compare --config mine.yaml --workers 1 --method.train.rounds 1")[0] == 0
+    assert fb.Run("runs/mine/q-0.3/q-loss/seed-1").config["method"]["init_args"]["q"] == 0.3
+    comparison = fb.Comparison.open("runs/mine")
+    ((name, settings),) = sweeps(comparison).items()
+    plot = sweep_plot(comparison, name, settings)
+    curve = plot.axes[0].containers[1].lines[0].get_xydata().tolist()
+    assert curve == [
+        [q, 100 * comparison.scores(f"q {q}")["$q$-loss"].value.mean] for q in (0.3, 0.9)
+    ]
+    assert plot.legends[0].get_texts()[1].get_parse_math()
+    for kind, start in (("pdf", b"%PDF"), ("png", b"\x89PNG")):
+        assert Path(f"runs/mine/plots/across-the-settings-q.{kind}").read_bytes()[:4] == start

@@ -10,6 +10,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.data.description.accounts import describe
+from fedbeat.data.description.oddities import client_oddities
 from fedbeat.data.pipeline import load
 from tests.runs import fit
 
@@ -121,3 +122,12 @@ def test_a_client_with_one_label_is_outvoted_unless_that_is_its_class(caplog, is
     if not is_true:
         assert (fb.Predictor(run).probabilities(table).argmax(1) == true).mean() > 0.9
         assert rates["a"] < 0.1
+
+
+def test_many_zeros_just_beside_the_median_leave_a_spread_and_blame_no_client():
+    values = np.random.default_rng(0).exponential(size=400) ** 3 * (np.arange(400) % 100 > 48)
+    table = doses().assign(dose=values, client=np.arange(400) % 20)
+    population = load(fb.FederatedData(saved(table), holdout=0), 0)
+    description = describe(population)
+    assert description.scales[0][2] > np.median(values[values > 0]) / 3
+    assert not any(each.spoils_predictions for each in client_oddities(population, description))

@@ -15,9 +15,10 @@ from tests.toys import Halving, Trimmed
 
 TWO_ROUNDS = fb.Plan(rounds=2, max_steps=2, batch_size=4, momentum=0)
 OWN_OPTIONS = {
-    "FedBeat": {"threshold": 0.0, "ensemble": 2},
+    "FedBeat": {"ensemble": 2},
     "BLTM": {"max_rate": 0.0},
-    "FedMD": {"relabel": True, "consensus": fb.Consensus(weights="quality"), "with_pooled": True},
+    "FedMD": {"relabel": True, "consensus": fb.Consensus(weights="quality"), "with_pooled": True}
+    | {"loss": fb.Blueprint("LogitAdjustedCrossEntropy")},
 }
 METHODS = [
     name

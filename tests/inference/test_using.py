@@ -40,13 +40,13 @@ def test_inspect_and_fit_say_what_was_understood(cli):
 
 
 @pytest.mark.parametrize("write", [write_patients, write_reviews])
-def test_the_default_method_is_joint_transition(cli, monkeypatch, write):
+def test_the_default_method_is_auto(cli, monkeypatch, write):
     def refuse(self, method, *_, **__):
         raise fb.UserError(type(method).__name__)
 
     write("d.csv")
     monkeypatch.setattr(fb.FederatedTrainer, "fit", refuse)
-    assert cli("fit --data.source d.csv")[2] == "error: JointTransition\n"
+    assert cli("fit --data.source d.csv")[2] == "error: Auto\n"
 
 
 def test_recall_f1_and_calibration_are_those_of_the_libraries(sites):

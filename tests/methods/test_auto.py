@@ -151,7 +151,7 @@ def test_shuffled_labels_lead_chance_by_a_standard_normal_amount():
 def test_each_clients_noise_is_found_with_its_direction(cli):
     random = np.random.default_rng(0)
     true, client = random.integers(3, size=900), np.arange(900) % 3
-    wrong = (true == 0) & (random.random(900) < np.array([0, 0.3, 0.75])[client])
+    wrong = random.random(900) < np.array([0, 0.2, 0.3])[client] * np.array([2, 0.5, 0])[true]
     x = (4 * np.eye(3)[true] + random.normal(size=(900, 3))).astype("f4")
     np.savez("d.npz", x=x, y=np.array(["cat", "dog", "eel"])[true + wrong], client=client)
     audit = fb.audit(fit(fb.Auto(trees=False), fb.FederatedData("d.npz"), run_dir="r"))
@@ -159,7 +159,7 @@ def test_each_clients_noise_is_found_with_its_direction(cli):
         rate = wrong[client == int(name)].mean()
         assert own.low <= rate + 0.005 and rate <= own.high < rate + 0.1
     assert audit.clients["2"].habit == ("cat", "dog") and audit.clients["0"].habit is None
-    assert audit.worth_checking["dog"] == pytest.approx(wrong.sum(), rel=0.1)
+    assert audit.worth_checking["dog"] == pytest.approx(wrong[true == 0].sum(), rel=0.1)
     output = cli("audit r")[1]
     assert "labels dog where it is cat" in output and "is not a wrong label" in output
 
@@ -169,7 +169,9 @@ def test_a_clients_likelihood_and_matrix_match_their_definitions():
     logits, labels = torch.randn(8, 3), torch.randint(3, (8,))
     each = (mixture["noise"] + 0.7 * GRID[:, None, None] * torch.eye(3)).softmax(2)
     joint = (logits.softmax(1) @ each)[:, range(8), labels].prod(1) * (-(GRID**2) / 2).softmax(0)
-    assert loss_of(mixture, logits, labels).item() == pytest.approx(-joint.sum().log(), rel=1e-5)
+    assert loss_of(mixture, logits, labels).item() == pytest.approx(
+        -math.log(joint.sum()), rel=1e-5
+    )
     expected = torch.tensordot(joint / joint.sum(), each, 1)
     torch.testing.assert_close(own_transition(mixture, logits, labels), expected)
 

@@ -10,7 +10,8 @@ from torch import nn
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
-from fedbeat.methods.fedbeat import Extract, extracted, perturb
+from fedbeat.methods.fedbeat import extracted
+from fedbeat.methods.stages.extraction import Extract, perturb, surer_half
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, small_fedbeat, weights, workplace_of
 
@@ -183,3 +184,24 @@ def test_fedbeat_takes_text_with_instance_dependent_noise_and_three_classes(tmp_
     run = fit(method, data, fb.Blueprint("TextBag", pairs=100))
     assert run.summary["noise_rate"] == pytest.approx(0.2, abs=0.05)
     assert run.test_accuracy > 0.85
+
+
+def test_without_a_threshold_each_predicted_class_keeps_its_surer_half():
+    beliefs = torch.tensor([[0.9, 0.1, 0], [0.6, 0.4, 0], [0.7, 0.3, 0], [0.3, 0.36, 0.34]])
+    assert surer_half(beliefs).tolist() == pytest.approx([0.7, 0.36, float("inf")])
+
+
+def test_a_network_that_is_never_sure_still_extracts_and_cycles_share_the_rounds(sites):
+    barely = fb.Plan(rounds=1, lr=1e-6)
+    method = small_fedbeat(threshold=None, warmup=barely, estimate=barely, cycles=2)
+    run = fit(method, fb.FederatedData(**sites, holdout=0), "MLP")
+    assert 0.5 <= run.figure("extract/extracted") / 290 < 0.6
+    assert run.finished[3:] == ["correct", "extract2", "estimate2", "correct2"]
+    assert (run.figure("correct/rounds"), run.figure("correct2/rounds")) == (1, 2)
+    assert run.details("correct2")["settings"]["after"] == "correct" and fb.audit(run).rows
+
+
+def test_runs_of_the_first_edition_keep_the_papers_threshold(sites):
+    method, data = small_fedbeat(threshold=None), fb.FederatedData(**sites, edition=1)
+    run = fit(method, data, "MLP", stage="warmup")
+    assert run.config["method"]["init_args"]["threshold"] == 0.65

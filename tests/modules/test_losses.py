@@ -83,3 +83,12 @@ def test_rows_and_columns_are_those_of_the_whole_matrix(head):
 
 def test_the_low_rank_head_for_1000_classes_is_a_500th_of_a_dense_one():
     assert sum(each.numel() for each in fb.LowRankHead(512, 1000).parameters()) < 1.1e6
+
+
+def test_logit_adjustment_leaves_the_class_shares_unlearnt():
+    logits, labels = torch.zeros(4, 2, requires_grad=True), torch.tensor([0, 0, 0, 1])
+    fb.LogitAdjustedCrossEntropy([3, 1])(logits, labels).backward()
+    assert logits.grad.sum(0).tolist() == pytest.approx([0, 0], abs=0.005)
+    wider = torch.randn(4, 3)  # With equal shares, and an output that only public data has.
+    even = fb.LogitAdjustedCrossEntropy([2, 2])(wider, labels)
+    torch.testing.assert_close(even, torch.nn.functional.cross_entropy(wider, labels))

@@ -64,3 +64,17 @@ def test_formulas_get_an_apostrophe_and_numbers_do_not():
     write_csv(Path("cells.csv"), [{"n": 1, "cell": each} for each in kept + marked])
     cells = [row["cell"] for row in csv.DictReader(Path("cells.csv").read_text().splitlines())]
     assert cells == kept + [f"'{each}" for each in marked]
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        (r"Ours_2, $\tau_{1} = \frac{1}{2}$", r"Ours\_2, $\tau_{1} = \frac{1}{2}$"),
+        ("$5 or $6", r"\$5 or \$6"),
+        (r"$\text{\input x}$", r"\$\textbackslash{}text\{\textbackslash{}input x\}\$"),
+        (r"$\text{^^5c}$", r"\$\textbackslash{}text\{\textasciicircum{}"),
+        ("$a{$", r"\$a\{\$"),
+    ],
+)
+def test_a_harmless_formula_in_a_methods_name_is_typeset(name, written):
+    assert f"    {written}" in latex(comparison({name: [0.5]}))

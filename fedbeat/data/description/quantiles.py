@@ -53,13 +53,18 @@ class Histogram:
     def spread(self) -> float:
         """The median distance from the median, scaled to be a normal's deviation.
 
-        Values at the median do not count, so that a column of mostly zeros has a spread too.
+        Values at the median do not count, so that a column of mostly zeros has a spread too. Nor
+        may the commonest value make it tiny by lying just beside the median.
         """
         distances = np.abs(self.edges - self._middle)
         if not (apart := distances > 0).any():
             return 1.0
         at_median = float(1 - self.counts[apart].sum() / self.counts.sum())
-        return _quantile(distances[apart], self.counts[apart], 0.5) * (1 + 0.48 * (1 - at_median))
+        spread = _quantile(distances[apart], self.counts[apart], 0.5) * (1 + 0.48 * (1 - at_median))
+        apart[self.counts.argmax()] = False
+        if not apart.any() or self.counts.max() < CROWDED * self.counts.sum():
+            return spread
+        return max(spread, _quantile(distances[apart], self.counts[apart], 0.5) / 2)
 
     @property
     def span(self) -> list[float]:

@@ -29,11 +29,7 @@ class Balanced:
 
 @dataclass(frozen=True)
 class Balance(Stage[Balanced]):
-    """Sinkhorn's iteration over all clients, for a bias that evens out the classes' shares.
-
-    The bias is bounded, so it moves only samples that are near a tie. It shapes the first counts,
-    and nothing else: the classes need not be of one size.
-    """
+    """The bias shapes the first counts, and nothing else: the classes need not be of one size."""
 
     name: str
     module: Blueprint
@@ -45,19 +41,9 @@ class Balance(Stage[Balanced]):
         classes, weights = server.description.num_classes, server.result("warmup").weights
         clients = server.aggregate(self.score, Message(weights), server.choose()).clients
 
-        def total(task: Task, bias: Tensor, *shape: int) -> Tensor:
-            message, like = Message({"bias": bias}), {"counts": torch.zeros(shape)}
-            return server.aggregate(task, message, clients, like=like).tensors["counts"]
-
-        bias = torch.zeros(classes)
-        for _ in range(BALANCE_STEPS):
-            shares = total(self.share, bias, classes)
-            excess = (classes * shares / shares.sum().clamp(min=1e-6) + 1e-6).log()
-            before, bias = bias, bias - excess / BALANCE_SHARPNESS
-            bias = (bias - bias.median()).clamp(-self.tilt, self.tilt)
-            if (bias - before).abs().max() < BALANCE_TOLERANCE:
-                break
-        return Balanced(total(self.count, bias, classes, classes))
+        bias = Message({"bias": evening_bias(server, self.share, clients, self.tilt)})
+        like = {"counts": torch.zeros(classes, classes)}
+        return Balanced(server.aggregate(self.count, bias, clients, like=like).tensors["counts"])
 
     def checkpoint(self, server: Server, state: Balanced) -> dict[str, Any]:
         return module_checkpoint(self.module, server.result("warmup").weights)
@@ -70,8 +56,7 @@ class Balance(Stage[Balanced]):
         client.save({"logits": logits, "outvoted": outvoted})
 
     def share(self, client: Client, message: Message) -> Message:
-        beliefs = (BALANCE_SHARPNESS * self._tilted(client, message)).softmax(1)
-        return Message({"counts": beliefs.sum(0)})
+        return Message({"counts": soft_counts(self._tilted(client, message))})
 
     def count(self, client: Client, message: Message) -> Message:
         counts = label_counts(self._tilted(client, message), client.train.labels)
@@ -79,3 +64,25 @@ class Balance(Stage[Balanced]):
 
     def _tilted(self, client: Client, message: Message) -> Tensor:
         return cast(dict[str, Tensor], client.load())["logits"] + message.tensors["bias"].cpu()
+
+
+def evening_bias(server: Server, task: Task, clients: list[str], tilt: float) -> Tensor:
+    """Sinkhorn's iteration over all clients, for a bias that evens out the classes' shares.
+
+    It is at most `tilt`, so it moves only samples that are near a tie. The task is sent a `bias`,
+    and returns as `counts` the `soft_counts` of its logits with it.
+    """
+    bias = torch.zeros(server.description.num_classes)
+    for _ in range(BALANCE_STEPS):
+        message, like = Message({"bias": bias}), {"counts": bias}
+        shares = server.aggregate(task, message, clients, like=like).tensors["counts"]
+        excess = (len(bias) * shares / shares.sum().clamp(min=1e-6) + 1e-6).log()
+        before, bias = bias, bias - excess / BALANCE_SHARPNESS
+        bias = (bias - bias.median()).clamp(-tilt, tilt)
+        if (bias - before).abs().max() < BALANCE_TOLERANCE:
+            break
+    return bias
+
+
+def soft_counts(logits: Tensor) -> Tensor:
+    return (BALANCE_SHARPNESS * logits).softmax(1).sum(0)

@@ -13,7 +13,7 @@ MOST_CLASSES_FOR_MATRICES = 100
 
 
 def report_extraction(
-    client: Client, confidence: Tensor, pseudo_label: Tensor, threshold: float
+    client: Client, confidence: Tensor, pseudo_label: Tensor, threshold: Tensor | float
 ) -> None:
     """How many training samples pass the threshold, and how many of those are labelled right."""
     kept, kept_by_threshold = confidence >= threshold, confidence >= THRESHOLDS[:, None]

@@ -179,10 +179,13 @@ class Alone(Stage[NoState]):
 
     def supervise(self, own: OwnNetwork) -> None:
         samples: Samples = getattr(own.client, self.data)
+        if not samples.targets:  # Public data may have no labels.
+            return
+        counts = samples.labels.bincount(minlength=own.client.description.num_classes)
+        loss = self.loss.given(class_counts=counts.tolist())
         if "soft_labels" in own.notes:
             samples = samples.with_targets(own.notes["soft_labels"])
-        if samples.targets:  # Public data may have no labels.
-            own.train("train", Blueprint(NoisyClassifier, loss=self.loss), samples)
+        own.train("train", Blueprint(NoisyClassifier, loss=loss), samples)
 
     def train(self, client: Client, message: Message) -> None:
         own = self.own(client)

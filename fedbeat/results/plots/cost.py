@@ -23,5 +23,5 @@ def cost_plot(comparison: Comparison, setting: str = "") -> Figure | None:
         axes.bar_label(bars, [number(name, value) for value in values], padding=3, size=7)
         axes.set_xlabel(label)
         axes.margins(x=0.25)
-        name_rows(axes, methods)
+        name_rows(axes, methods, are_methods=True)
     return figure

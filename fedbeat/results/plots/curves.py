@@ -48,7 +48,7 @@ def curves_plot(comparison: Comparison, setting: str = "") -> Figure | None:
     if strip:
         _draw_stages(strip[0], staged, looks)
     figure.axes[-1].set_xlabel("round")
-    add_legend(figure, list(handles.values()), list(handles))
+    add_legend(figure, list(handles.values()), list(handles), are_methods=True)
     return figure
 
 
@@ -84,6 +84,6 @@ def _draw_stages(axes: Axes, staged: dict[str, History], looks: dict[str, dict[s
             text = stage if len(stage) <= room else f"{stage[: room - 1]}." if room > 2 else ""
             axes.text(start + length / 2, position, text, ha="center", va="center", size=7)
             start += length
-    name_rows(axes, list(staged))
+    name_rows(axes, list(staged), are_methods=True)
     axes.tick_params(axis="y", labelsize=7)
     axes.spines["left"].set_visible(False)

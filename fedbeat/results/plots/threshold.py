@@ -44,5 +44,5 @@ def threshold_plot(comparison: Comparison, setting: str = "") -> Figure | None:
         return None
     axes.margins(0.08)
     axes.grid()
-    add_legend(figure, list(handles.values()), list(handles))
+    add_legend(figure, list(handles.values()), list(handles), are_methods=True)
     return figure

@@ -1,0 +1,90 @@
+"""A comparison's plots, by topic, and as files."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from fedbeat.files import slug, whole
+from fedbeat.results.comparison import Comparison
+from fedbeat.results.exports import Table, client_table
+from fedbeat.results.plots.clients import phases_plot, shares_plot
+from fedbeat.results.plots.cost import cost_plot
+from fedbeat.results.plots.curves import curves_plot
+from fedbeat.results.plots.style import drawn
+from fedbeat.results.plots.sweep import sweep_plot, sweeps
+from fedbeat.results.plots.threshold import threshold_plot
+from fedbeat.results.plots.transition import transition_plot
+
+MOST_SETTINGS_AS_FILES = 12
+
+
+@dataclass
+class Section:
+    """`panels` holds each plot with its caption."""
+
+    title: str
+    note: str
+    panels: list[tuple[str, Figure]] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+
+    def add(self, plot: Figure | None, *names: str) -> None:
+        if plot is not None:
+            self.panels.append((", ".join(filter(None, names)), plot))
+
+
+def write_plots(comparison: Comparison, folder: Path) -> None:
+    for section in sections(comparison, MOST_SETTINGS_AS_FILES):
+        for caption, plot in section.panels:
+            for kind in ("pdf", "png"):
+                with whole(folder / f"{slug(f'{section.title} {caption}')}.{kind}") as file:
+                    file.write(drawn(plot, kind))
+
+
+def sections(comparison: Comparison, most_settings: int | None = None) -> list[Section]:
+    """Those with anything to show. Plots of single settings are drawn for the first so many."""
+    swept = Section("Across the settings", "The mean over seeds, with bars of one deviation.")
+    curves = Section(
+        "Over the rounds",
+        "The mean over seeds, with a band of one deviation. The strips show each method's stages. "
+        "A method that chooses a round on held-out labels may hand over another than its last.",
+    )
+    transitions = Section(
+        "The transition matrix",
+        "How likely each label is for a sample of each class: the mean of T(x) over the training "
+        "samples, for one seed.",
+    )
+    thresholds = Section(
+        "The threshold", "A higher τ keeps fewer samples, of which more are labelled right."
+    )
+    phases = Section(
+        "Each client's own model", "Test accuracy after each stage, as the mean over seeds."
+    )
+    shares = Section(
+        "The clients' data",
+        "For one seed. The classes are the true ones where those are known. Within a seed, every "
+        "method gets the same samples and labels.",
+    )
+    costs = Section(
+        "Time and bytes",
+        "Of the method's own stages, scoring included, as the mean over seeds. A stage that "
+        "several runs share counts in each. Time depends on what else the machine was doing.",
+    )
+    for name, settings in sweeps(comparison).items():
+        swept.add(sweep_plot(comparison, name, settings), name)
+    for setting in comparison.settings[:most_settings]:
+        curves.add(curves_plot(comparison, setting), setting)
+        thresholds.add(threshold_plot(comparison, setting), setting)
+        costs.add(cost_plot(comparison, setting), setting)
+        for entry in comparison.started(setting=setting)[:1]:
+            shares.add(shares_plot(entry.run), setting, f"seed {entry.seed}")
+        for method in comparison.methods:
+            for entry in comparison.started(method, setting)[:1]:
+                transitions.add(transition_plot(entry.run), method, setting, f"seed {entry.seed}")
+            if accuracy := comparison.by_client(method, setting):
+                phases.add(phases_plot(accuracy), method, setting)
+                phases.tables.append(
+                    client_table(accuracy, ", ".join(filter(None, (method, setting))))
+                )
+    everything = (swept, curves, transitions, thresholds, phases, shares, costs)
+    return [each for each in everything if each.panels]
