@@ -42,7 +42,7 @@ def test_text_features_are_the_mean_state_whatever_the_padding():
 @pytest.mark.parametrize("make", [bert, vit, resnet])
 def test_a_frozen_encoder_sees_each_sample_once_and_is_exported_too(make):
     source = make()
-    run = fit(fb.FedAvg(PLAN), fb.FederatedData(source, encoder="model", clients=2))
+    run = fit(fb.Auto(correct=False), fb.FederatedData(source, encoder="model", clients=2))
     encoder, calls = fb.Description.from_plain(run.data["description"]).encoder.module, []
     hook = encoder.register_forward_hook(lambda *_: calls.append(1))
     fit(fb.FedAvg(PLAN), fb.FederatedData(source, encoder="model", clients=3), seed=5)

@@ -27,7 +27,7 @@ def assembled(
     else:
         table = torch.zeros(1 + described.shape[0], described.num_classes)
     table[0] += mixture["bias"].cpu()
-    if linear and described.tokenizer:
+    if linear and linear.terms and described.tokenizer:
         sizes |= {"vocabulary_size": described.tokenizer.size, "terms": len(table) - 1}
         return _message(network_weights(linear.terms, table, described.tokenizer.size), sizes)
     sizes["input_shape"] = [len(table) - 1]

@@ -55,7 +55,7 @@ class Linear(Doubting, Stage[Path]):
         server.require_plain_sums()
         self.raise_doubts(server)
         size, classes = server.description.size, server.description.num_classes
-        measure = self._of_texts if server.description.tokenizer else self._of_vectors
+        measure = self._of_texts if server.description.kind == "text" else self._of_vectors
         terms, axes, scales = measure(server)
         highest = max(1000, 20 * float(scales.sum()) / size)
         blank = Regression(
