@@ -12,6 +12,7 @@ sys.meta_path.insert(0, MovedModules())
 
 # The public API, by the module that defines it. Names load on first use, since torch is slow to.
 _EXPORTS = {
+    "adapting.adapt": ["adapt"],
     "blueprint": ["Blueprint"],
     "comparing.compare": ["compare"],
     "errors": ["UserError"],

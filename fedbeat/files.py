@@ -5,7 +5,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -41,13 +41,22 @@ def write_text(path: Path, text: str) -> None:
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Text that would become a formula in a spreadsheet gets a leading apostrophe."""
+    lines = [rows[0], *(row.values() for row in rows)] if rows else []
+    write_text(path, _as_csv(lines))
+
+
+def csv_line(cells: Iterable[Any]) -> str:
+    """One line as `write_csv` would write it, without its end."""
+    return _as_csv([cells]).removesuffix("\r\n")
+
+
+def _as_csv(lines: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)] if rows else []
     csv.writer(text).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in line]
         for line in lines
     )
-    write_text(path, text.getvalue())
+    return text.getvalue()
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -12,7 +12,9 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.errors import UserError, require
 
 # Options that say where something lies. They may change between two starts of one run.
-PATH_OPTIONS = frozenset({"source", "test", "public", "root", "path", "glove", "corrections"})
+PATH_OPTIONS = frozenset(
+    {"source", "test", "public", "root", "path", "glove", "corrections", "init_from"}
+)
 # The trainer's options that affect results. They may not change between two starts of one run.
 RESULT_OPTIONS = (
     *("precision", "merge", "clip", "server_optimizer", "server_lr"),

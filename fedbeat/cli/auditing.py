@@ -6,27 +6,35 @@ from dataclasses import replace
 
 from fedbeat.data.options import FederatedData
 from fedbeat.data.readers.corrections import is_reviewed
-from fedbeat.errors import require
+from fedbeat.errors import require, require_between
 from fedbeat.inference.audit import Audit, audit
 from fedbeat.inference.findings import ClientFinding
 from fedbeat.results.exports import MOST_CLIENTS_SHOWN
 from fedbeat.results.tables import MOST_CLASSES_SHOWN, print_table
 
+MOST_SUSPECTS = 10_000
+
 
 def run_audit(given: argparse.Namespace) -> None:
+    require_between("--count", given.count, 1, MOST_SUSPECTS)
     data = FederatedData.from_plain(given.run.config["data"])
     found = audit(given.run, replace(data, source=given.source or data.source))
-    labels = {row["row"]: row["label"] for row in found.rows}
-    require(
-        given.overwrite or not is_reviewed(given.output, labels),
-        f"{given.output} holds a review or other data. Give another --output, or --overwrite.",
-    )
-    found.write(given.output)
+    if given.output.suffix.lower() == ".html":
+        found.write_page(given.output, given.count)
+        advice = f"Wrote {given.output}, which holds private samples. Open it in a browser."
+    else:
+        known = {line["row"]: (line["label"], line["corrected"]) for line in found.lines}
+        require(
+            given.overwrite or not is_reviewed(given.output, known),
+            f"{given.output} holds a review or other data. Give another --output, or --overwrite.",
+        )
+        found.write(given.output, given.with_inputs == "true")
+        advice = (
+            f"Wrote {len(found.rows):,} labels to {given.output}, most suspect first. Fill in the "
+            f"column `corrected`, and train again with --data.corrections {given.output}"
+        )
     _print_findings(found)
-    print(
-        f"Wrote {len(found.rows):,} labels to {given.output}, most suspect first. Fill in the "
-        f"column `corrected`, and train again with --data.corrections {given.output}"
-    )
+    print(advice)
 
 
 def _print_findings(found: Audit) -> None:

@@ -6,8 +6,7 @@ from argparse import SUPPRESS, ArgumentError
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jsonargparse import Namespace, set_parsing_settings
-from jsonargparse.typing import register_type
+from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import nn
 
@@ -22,15 +21,14 @@ from fedbeat.data.simulation.splits import Split
 from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.methods.stored import teach_parsers
 from fedbeat.networks.mlp import MLP
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
-from fedbeat.settings import plain
 
 NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
 CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
-set_parsing_settings(instantiate_subclass_spec_in_any=False)
-register_type(Blueprint, serializer=plain, deserializer=Blueprint.of)
+teach_parsers()
 # A class must be imported for its bare name to be found.
 _PUBLIC = {name: getattr(fedbeat, name) for name in fedbeat.__all__ if name[0].isupper()}
 logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
@@ -94,6 +92,11 @@ class Experiment(LightningCLI):
             type=str | None,
             help="Where the run lives; by default a new folder under runs/. The same command again "
             "resumes it, and so does this flag alone.",
+        )
+        parser.add_argument(
+            "--init_from",
+            type=str | None,
+            help="Update this earlier run's model on changed data, and compare the two.",
         )
         parser.add_argument(
             "--from_run", type=str | None, help="Take over the finished stages of this other run."

@@ -17,7 +17,7 @@ COMMON = {
         *("method", "network", "trainer.accelerator", "trainer.server_optimizer"),
         *("trainer.compress", "trainer.personal"),
     ),
-    "The run": ("run_dir", "from_run", "config", "seed_everything"),
+    "The run": ("run_dir", "init_from", "from_run", "config", "seed_everything"),
 }
 MORE = {
     "--method.help NAME": "A method's options, such as FedBeat's.",

@@ -30,6 +30,7 @@ COMMANDS = {
     "test": ("training", "Score a finished run."),
     "predict": ("using", "Label new inputs with a run's model."),
     "audit": ("using", "Rank a run's labels by the probability that they are wrong."),
+    "adapt": ("adapting", "See whether joining helps each client, and keep its best model."),
     "export": ("using", "Write a run's model as ONNX."),
     "compare": ("compare", "Run methods × settings × seeds, and write the table."),
     "report": ("report", "Draw runs or comparisons on one HTML page."),

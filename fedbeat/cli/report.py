@@ -1,11 +1,17 @@
 """`fedbeat report`."""
 
 import argparse
+import logging
 from pathlib import Path
 
 import fedbeat
 from fedbeat.cli.main import COMMANDS
-from fedbeat.errors import require
+from fedbeat.errors import UserError, require
+from fedbeat.results.gathering import gather
+from fedbeat.results.run import Run
+from fedbeat.results.standing import Standing
+
+log = logging.getLogger(__name__)
 
 MOST_SUSPECTS = 10_000
 
@@ -32,5 +38,24 @@ def main(command: str, arguments: list[str]) -> None:
         0 <= given.gallery <= MOST_SUSPECTS, f"--gallery shows up to {MOST_SUSPECTS:,} samples."
     )
     require(not given.gallery or len(given.runs) == 1, "--gallery needs exactly one run.")
+    from fedbeat.results.report import own_run, write_report  # Help need not wait for matplotlib.
+
     gallery = fedbeat.audit(given.runs[0]).gallery(given.gallery) if given.gallery else []
-    print(f"Wrote {fedbeat.report(*given.runs, output=given.output, gallery=gallery)}")
+    comparison = gather(given.runs)
+    print(
+        f"Wrote {write_report(comparison, given.output, gallery, _standing(own_run(comparison)))}"
+    )
+
+
+def _standing(run: Run | None) -> Standing:
+    """What the data adds to a run's own metrics, where it is at hand."""
+    if run is None or run.data["role"] == "coordinator":
+        return Standing()
+    from fedbeat.inference.scoring import standing_of
+    from fedbeat.inference.trained import Trained
+
+    try:
+        return standing_of(Trained(run))
+    except UserError as error:
+        log.warning("The page has only what the run folder holds. %s", error)
+        return Standing()

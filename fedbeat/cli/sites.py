@@ -95,13 +95,13 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
     require(not config.from_run, "--from_run does not work between sites.")
     path = Path(config.run_dir or new_run_dir(experiment.parts[0]))
     print(f"The run is in {path}", flush=True)
-    print_run(
-        coordinator.serve(experiment.trainer, *experiment.parts, config.seed_everything, path)
-    )
+    seed, earlier = config.seed_everything, config.init_from
+    print_run(coordinator.serve(experiment.trainer, *experiment.parts, seed, path, earlier))
 
 
 def _join(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.cli.experiment import Experiment, make_trainer
+    from fedbeat.cli.updating import print_update
     from fedbeat.federation.storage.lock import locked
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.results.run import client_folder
@@ -133,6 +133,8 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
                 attend(site, given.address, given.keys)
     print(f"The run is done. Site {name} has the model in {path}")
+    if experiment.config.init_from:
+        print_update(path, experiment.config.init_from)
 
 
 def _built(

@@ -7,13 +7,17 @@ from pathlib import Path
 from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS, STAGES
+from fedbeat.cli.updating import print_update
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.description.oddities import announce_oddities
 from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.pipeline import load
 from fedbeat.errors import require
 from fedbeat.federation.trainer import new_run_dir
-from fedbeat.results.tables import print_figures, print_run, print_table
+from fedbeat.inference.scoring import scored_at_site
+from fedbeat.inference.trained import Trained
+from fedbeat.results.run import Run
+from fedbeat.results.tables import SCORED, print_figures, print_rows, print_run, print_table
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -46,12 +50,15 @@ def _fit(command: str, arguments: list[str]) -> None:
             run_dir=config.run_dir,
             from_run=config.from_run,
             stage=None if command == "fit" else command,
+            init_from=config.init_from,
         )
     except KeyboardInterrupt:
         how = f"Every finished round is kept. To go on:\n  {shlex.join(again)}"
         raise KeyboardInterrupt(how) from None
     if experiment.trainer.fabric.is_global_zero:
         print_run(run)
+        if config.init_from:
+            print_update(run.path, config.init_from)
 
 
 def _inspect(arguments: list[str]) -> None:
@@ -74,19 +81,22 @@ def _inspect(arguments: list[str]) -> None:
 
 
 def stored_config(arguments: list[str]) -> list[str]:
-    """A command that names a run, and neither data nor a config, builds on that run's config."""
+    """A command that names a run, and neither data nor a config, builds on that run's config.
+
+    An update builds on that of the earlier run, even with other data.
+    """
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument(
-        "--config", "-c", "--data.source", "--data", dest="own", action="store_true"
-    )
-    parser.add_argument("--run_dir", nargs="?")
-    parser.add_argument("--from_run", nargs="?")
+    parser.add_argument("--config", "-c", dest="has_config", action="store_true")
+    parser.add_argument("--data.source", "--data", dest="has_data", action="store_true")
+    for name in ("--run_dir", "--from_run", "--init_from"):
+        parser.add_argument(name, nargs="?")
     given, _ = parser.parse_known_args(list(split(arguments)))
-    if given.own:
-        return []
-    if given.run_dir and (Path(given.run_dir) / "config.yaml").exists():
-        return _config_of(given.run_dir)
-    return _config_of(given.from_run) if given.from_run else []
+    is_stored = given.run_dir and (Path(given.run_dir) / "config.yaml").exists()
+    if given.has_config or given.has_data:
+        base = None if given.has_config else given.init_from
+    else:
+        base = given.run_dir if is_stored else given.from_run or given.init_from
+    return _config_of(base) if base else []
 
 
 def _config_of(run_dir: str) -> list[str]:
@@ -106,6 +116,12 @@ def _test(arguments: list[str]) -> None:
     parser.add_argument("--stage", help="Score this stage's model, not the one handed over.")
     given, overrides = parser.parse_known_args(arguments)
     experiment = Experiment([*_config_of(given.run), *overrides])
+    if (run := Run(given.run)).data["role"] == "site":
+        require(not given.stage, "A site scores the model that was handed over. Leave out --stage.")
+        data = experiment.parts[1]
+        print("On the test data:" if data.test else "On the site's held-out rows:")
+        print_rows("model", scored_at_site(Trained(run), data).clients, SCORED)
+        return
     figures = experiment.trainer.test(*experiment.parts, run_dir=given.run, stage=given.stage)
     if experiment.trainer.fabric.is_global_zero:
         print_figures(figures.overall, figures.clients)

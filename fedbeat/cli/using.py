@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import fedbeat
 from fedbeat.cli.main import COMMANDS
@@ -20,6 +21,12 @@ READING = (
     "sheet",
     "date_order",
 )
+SWITCH: dict[str, Any] = {
+    "type": str.lower,
+    "choices": ["true", "false"],
+    "nargs": "?",
+    "const": "true",
+}
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -29,21 +36,20 @@ def main(command: str, arguments: list[str]) -> None:
     parser.add_argument("--output", type=Path, default=default, help=f"By default {default}.")
     if command == "audit":
         parser.add_argument("--data.source", dest="source", help="The data, if it has moved.")
+        parser.add_argument(
+            "--with_inputs", **SWITCH, help="Add each row's text or features to the CSV file."
+        )
+        parser.add_argument(
+            "--count", type=int, default=1000, help="The suspects on a page, with --output X.html."
+        )
         parser.add_argument("--overwrite", action="store_true", help="Replace a reviewed file.")
     else:
         parser.add_argument(
-            "--client", help="Whose model, where each client has weights of its own."
+            "--client", help="Whose model: the one that `adapt` has kept, or its own weights."
         )
     if command == "predict":
         parser.add_argument("--input", required=True, help="As --data.source, without labels.")
-        parser.add_argument(
-            "--probabilities",
-            type=str.lower,
-            choices=["true", "false"],
-            nargs="?",
-            const="true",
-            help="Add a column p_<class> for each class.",
-        )
+        parser.add_argument("--probabilities", **SWITCH, help="Add a column p_<class> for each.")
         parser.add_argument(
             "--threshold",
             type=float,
@@ -52,8 +58,10 @@ def main(command: str, arguments: list[str]) -> None:
         for name in READING:
             parser.add_argument(f"--data.{name}", dest=name, help="If it is not the run's.")
     given = parser.parse_args(arguments)
-    suffix = Path(default).suffix
-    require(given.output.suffix.lower() == suffix, f"--output must end in {suffix}.")
+    suffixes = [Path(default).suffix, *[".html"] * (command == "audit")]
+    require(
+        given.output.suffix.lower() in suffixes, f"--output must end in {' or '.join(suffixes)}."
+    )
     require_harmless(
         given.output, given.run, getattr(given, "input", None) or getattr(given, "source", None)
     )

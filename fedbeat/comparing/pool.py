@@ -1,12 +1,10 @@
 """Processes that each train one run at a time, on a GPU or on some cores of their own."""
 
-import logging
 import os
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
-from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import loky
@@ -16,6 +14,7 @@ from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Trial
 from fedbeat.errors import UserError
 from fedbeat.federation.transport.devices import cores
+from fedbeat.notices import collected
 from fedbeat.watchdog import follow
 
 
@@ -84,20 +83,15 @@ class _Slot:
 
 
 def _attempt(trial: Trial, donor: Path | None) -> Outcome:
-    logger, kept = logging.getLogger("fedbeat"), BufferingHandler(capacity=10_000)
-    kept.setLevel(logging.WARNING)
-    before = logger.handlers, logger.propagate
-    logger.handlers, logger.propagate = [kept], False
     error = None
-    try:
-        trial.run(donor)
-    except UserError as mistake:
-        error = str(mistake)
-    except Exception:  # A user's method may fail in any way, and the others must go on.
-        error = traceback.format_exc()
-    finally:
-        logger.handlers, logger.propagate = before
-    return Outcome([record.getMessage() for record in kept.buffer], error)
+    with collected() as warnings:
+        try:
+            trial.run(donor)
+        except UserError as mistake:
+            error = str(mistake)
+        except Exception:  # A user's method may fail in any way, and the others must go on.
+            error = traceback.format_exc()
+    return Outcome(warnings, error)
 
 
 def _visible_gpus() -> list[str]:

@@ -95,9 +95,11 @@ def load(
     )
     clean = Clean(source, inputs, shares, seed)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
+    is_checked = None
     if data.corrections:
-        noisy, notice = corrected(noisy, source, Path(data.corrections).expanduser())
-        log.info("%s", notice)
+        reviewed = corrected(noisy, source, Path(data.corrections).expanduser())
+        log.info("%s", reviewed.notice)
+        noisy, is_checked = reviewed.labels, reviewed.is_checked
     clients = holdings(data, clean, noisy, sides)
     strangers = {str(each.client) for each in data.availability.absences} - set(clients)
     require(not strangers, f"data.availability names unknown clients: {sorted(strangers)}.")
@@ -115,6 +117,7 @@ def load(
         availability=data.availability,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         edition=data.rules,
+        is_checked=is_checked,
         fold_draws=fold_draws(source, seed, sides),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )

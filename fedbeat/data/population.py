@@ -65,6 +65,13 @@ class Population:
     edition: int = EDITION
     fold_draws: Tensor | None = None  # In [0, 1), for each row of the source.
     test_source: Source | None = None  # If the test data is a table of its own.
+    is_checked: Tensor | None = None  # By corrections, for each row of the source.
+
+    def trusted(self, rows: Tensor) -> Tensor:
+        """Whether each of these rows has a label that a person has checked, and training trusts."""
+        if self.is_checked is None or self.edition == 1:
+            return torch.zeros(len(rows), dtype=torch.bool)
+        return self.is_checked[rows]
 
     @property
     def parts(self) -> list[Samples]:
@@ -125,8 +132,9 @@ class Population:
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell whether a run is started again on the same data."""
         held = [part for each in self.clients.values() for part in vars(each).values()]
+        trusted = self.trusted(torch.arange(len(self.source))).nonzero()[:, 0].tolist()
         return {
-            "data.source": _digest(held, [*self.classes, *self.clients]),
+            "data.source": _digest(held, [*self.classes, *self.clients, *map(str, trusted)]),
             **({"data.encoder": self.encoder.digest or ""} if self.encoder else {}),
             "data.test": _digest([self.test] if self.test else []),
             "data.public": _digest([self.public] if self.public else []),

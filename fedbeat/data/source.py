@@ -110,6 +110,14 @@ class Source:
         """A row's file and id, under names that are not taken."""
         return {f"{n}_" if n in taken else n: str(own[row]) for n, own in self.keys.items()}
 
+    def cells_of(self, row: int, taken: Sequence[str]) -> dict[str, str]:
+        """A row's text and its features' values, under names that are not taken."""
+        cells = {"text": self.texts[row].rpartition(CELL_END)[2]} if self.is_text else {}
+        if records := self.records:
+            pairs = zip(records.columns, records.values[row].tolist(), strict=True)
+            cells |= {c.name: "" if np.isnan(v) else c.written(v + c.origin) for c, v in pairs}
+        return {f"{name}_" if name in taken else name: cell for name, cell in cells.items()}
+
     def shown(self, row: int) -> Image.Image | str:
         """A sample for a person to look at. Images must be decoded."""
         x = self.x

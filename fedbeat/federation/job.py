@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fedbeat.blueprint import Blueprint, Buildable
@@ -32,11 +33,12 @@ class Job:
         trainer: dict[str, Any],
         population: Population,
         description: Description | None = None,
+        init_from: str | Path | None = None,
     ) -> "Job":
         """`trainer` holds the trainer's options that the config records."""
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
-        method = method.in_edition(population.edition)
-        config = config_of(method, data, blueprint, seed, trainer)
+        method = settled(method, data.rules, init_from)
+        config = config_of(method, data, blueprint, seed, trainer, init_from)
         description = method.reading(description or describe(population), blueprint)
         population = population.as_described(description)
         return cls(seed, config, population, description, method.stages(description, blueprint))
@@ -51,13 +53,21 @@ class Job:
         }
 
 
+def settled(method: Method, edition: int, init_from: str | Path | None) -> Method:
+    """With the defaults that apply to this run."""
+    method = method.in_edition(edition)
+    return method.for_update() if init_from else method
+
+
 def config_of(
     method: Method,
     data: FederatedData,
     network: Blueprint | None,
     seed: int,
     trainer: dict[str, Any],
+    init_from: str | Path | None = None,
 ) -> dict[str, Any]:
     """The content of `config.yaml`. The network comes with its defaults filled in."""
     options = plain({"method": method, "network": network, "data": data, "trainer": trainer})
-    return {"format_version": FORMAT_VERSION, "seed_everything": seed, **options}
+    earlier = {"init_from": str(init_from)} if init_from else {}
+    return {"format_version": FORMAT_VERSION, "seed_everything": seed, **earlier, **options}

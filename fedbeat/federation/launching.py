@@ -14,6 +14,7 @@ from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.visit import Workplace
+from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
 from fedbeat.federation.protocol import Transport
@@ -30,6 +31,7 @@ from fedbeat.federation.transport.forks import forked
 from fedbeat.federation.transport.gloo import GlooLink
 from fedbeat.federation.transport.ranks import Ranks, serve
 from fedbeat.federation.transport.worker import Worker
+from fedbeat.results.run import Run
 
 Notify = Callable[..., None]
 
@@ -124,6 +126,7 @@ def federation_of(
         finished_state=partial(folder.result, device=trainer.fabric.device),
         on_message=partial(notify, "on_message"),
         aggregation=Aggregation.of(trainer),
+        earlier=Earlier(Run(job.config["init_from"])) if "init_from" in job.config else None,
     )
 
 

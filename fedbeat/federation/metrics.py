@@ -79,7 +79,7 @@ class Tally:
     def metrics(self) -> Metrics:
         values = _ratios(self._overall)
         for name in [each for each in values if each.endswith("score_counts")]:
-            ranking = ranking_metrics(np.array(values.pop(name)))
+            ranking = ranking_metrics(np.array(values[name]))
             values |= {name.removesuffix("score_counts") + own: v for own, v in ranking.items()}
         for name, entries in list(values.items()):
             for ending, (summary, reduce) in _SUMMARIES.items():
@@ -97,6 +97,14 @@ def accumulate(counts: dict[str, tuple[Any, Any]], name: str, total: Any, count:
         total = total + counts[name][0]
         count = None if count is None else count + counts[name][1]
     counts[name] = total, count
+
+
+def as_lists(counts: Counts) -> dict[str, Any]:
+    """With tensors as lists and numbers, as they travel."""
+    return {
+        name: [each.tolist() if hasattr(each, "tolist") else each for each in pair]
+        for name, pair in counts.items()
+    }
 
 
 def _form(total: Any, count: Any) -> tuple[Any, ...]:

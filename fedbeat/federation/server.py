@@ -16,6 +16,7 @@ from fedbeat.federation.aggregation.merging import Median, WeightedMean, clipped
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.aggregation.updates import NewWeights
 from fedbeat.federation.client import Client
+from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import TRAFFIC, Metrics, Tally
 from fedbeat.federation.protocol import (
@@ -56,6 +57,7 @@ class Federation:
     on_message: Callable[..., None]
     aggregation: Aggregation = field(default_factory=Aggregation)
     is_connected: Callable[[str], bool] = lambda client: True
+    earlier: Earlier | None = None
 
 
 @dataclass(frozen=True)
@@ -252,6 +254,11 @@ class Server:
     def clipped(self, weights: Tensors, sent: Tensors) -> Tensors:
         """A client's weights, no further from those it was sent than the trainer's `clip`."""
         return clipped(weights, sent, self._federation.aggregation.clip)
+
+    def first_weights(self, fresh: Tensors) -> Tensors:
+        """Where a classifier starts: at these weights, or at those of the run that is updated."""
+        earlier = self._federation.earlier
+        return earlier.weights_for(fresh, self.description) if earlier else fresh
 
     def log(self, name: str, value: float) -> None:
         """Add a metric of the server's own to this round's logs."""

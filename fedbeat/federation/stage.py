@@ -1,11 +1,12 @@
 """What a method is to the loop: a list of stages, each made of rounds."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
+from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.settings import Choice, plain
 
@@ -105,6 +106,19 @@ class Method(Choice, ABC):
     def in_edition(self, edition: int) -> Self:
         """The same, with the defaults that it had in that edition, where they have changed."""
         return self
+
+    def for_update(self) -> Self:
+        """For a start from an earlier model: plans at their default rounds play a third of them."""
+        if not is_dataclass(self):
+            return self
+        changes: dict[str, Any] = {}
+        for each in fields(self):
+            own, usual = getattr(self, each.name), each.default
+            if isinstance(own, Method):
+                changes[each.name] = own.for_update()
+            elif isinstance(own, Plan) and own.rounds == getattr(usual, "rounds", None):
+                changes[each.name] = replace(own, rounds=max(1, own.rounds // 3))
+        return self if self.personal_options is not None else replace(self, **changes)
 
     def reading(self, description: Description, network: Blueprint | None) -> Description:
         """The description to train under. A method may change how texts become tokens."""

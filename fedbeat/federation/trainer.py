@@ -22,6 +22,7 @@ from fedbeat.federation.aggregation.compression import Compression
 from fedbeat.federation.aggregation.options import Aggregation, Merge
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
+from fedbeat.federation.earlier import require_earlier_run
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import conduct, follow, lead
 from fedbeat.federation.loop import score_stages
@@ -128,6 +129,7 @@ class FederatedTrainer:
         from_run: str | Path | None = None,
         stage: str | None = None,
         labels: Mapping[str, str] | None = None,
+        init_from: str | Path | None = None,
     ) -> Run:
         """Run every stage that is not finished yet, or the one that is named.
 
@@ -140,11 +142,14 @@ class FederatedTrainer:
             from_run: Another run, whose finished stages are taken over.
             stage: The one stage to run.
             labels: The run's `group`, `method` and `setting`, for W&B and the report.
+            init_from: An earlier run on data that has changed since. A classifier that trains by
+                rounds starts from its weights, and plays a third of its default rounds.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
         data = data.as_begun_in(run_dir, from_run)
+        require_earlier_run(init_from, run_dir)
         population = load(data, seed, device=self.fabric.device)
-        job = Job.prepare(method, data, network, seed, self.recorded, population)
+        job = Job.prepare(method, data, network, seed, self.recorded, population, None, init_from)
         path = Path(run_dir) if run_dir else new_run_dir(method)
         if not self.devices.is_first:
             return Run(follow(self, job))
@@ -176,7 +181,7 @@ class FederatedTrainer:
         The arguments are those of `fit`, but `data` may have other test data.
         """
         run = Run(run_dir)
-        require(run.data["role"] != "site", f"{run_dir} is a site's folder. Use `fedbeat predict`.")
+        require(run.data["role"] != "site", f"{run_dir} is a site's folder. Use `fedbeat test`.")
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])

@@ -4,25 +4,25 @@ import logging
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn.functional import one_hot
 
 from fedbeat.data.description.oddities import client_oddities
 from fedbeat.data.options import FederatedData
-from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
 from fedbeat.data.readers.corrections import DROP
-from fedbeat.data.readers.dispatch import is_at_hand
-from fedbeat.errors import require
 from fedbeat.files import write_csv
 from fedbeat.inference.findings import WORTH_CHECKING, ClientFinding
 from fedbeat.inference.judging import Judged, judged
+from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.trained import Trained
 from fedbeat.results.gallery import Suspect
+from fedbeat.results.review import write_review
 from fedbeat.results.run import Run
 
 log = logging.getLogger(__name__)
@@ -36,41 +36,84 @@ class Audit:
 
     Args:
         rows: For each sample, its `row` in the source, its `client`, its `label`, the `suggested`
-            one, the `score`, and its file or id if it has one.
+            one, the `score`, and its file or id if it has one. A label that a person has checked
+            scores 0.
         noise_rates: Each client's estimated share of wrong labels: its mean score. It is NaN
             for a client whose columns are too far from the others' for the model to judge.
-        clients: For each of the others, the range of that share, and how it errs.
-        memorising: The shares of trained-on and of held-out labels that the model disputes. The
-            further apart, the more wrong labels it has learnt. None unless there are both.
     """
 
     rows: list[dict[str, Any]] = field(repr=False)
     noise_rates: dict[str, float]
     _population: Population = field(repr=False)
     _run: Run = field(repr=False)
-    clients: dict[str, ClientFinding] = field(repr=False)
-    memorising: tuple[float, float] | None
+    _judged: dict[str, Judged] = field(repr=False)
+
+    @cached_property
+    def clients(self) -> dict[str, ClientFinding]:
+        """For each client that was judged, the range of its noise, and how it errs."""
+        classes = self._population.classes
+        return {name: ClientFinding.of(own, classes) for name, own in self._judged.items()}
 
     @property
     def worth_checking(self) -> dict[str, int]:
         """How many labels are more likely wrong than right, for each label that has any."""
         return dict(Counter(row["label"] for row in self.rows if row["score"] > WORTH_CHECKING))
 
-    def write(self, path: str | Path) -> None:
-        """As CSV, with an empty column `corrected` for the reviewer.
+    @property
+    def memorising(self) -> tuple[float, float] | None:
+        """The shares of trained-on and of held-out labels that the model disputes, given both.
 
-        Rows that earlier corrections dropped come last, so that this file drops them too.
+        The further apart they are, the more wrong labels it has learnt.
         """
-        require_harmless(Path(path), self._run, self._population.source.name)
-        rows, source = [{**row, "corrected": ""} for row in self.rows], self._population.source
+        counts = torch.zeros(2, 2)
+        for own in self._judged.values():
+            cells = 2 * own.is_unseen + (own.predicted != own.labels)
+            counts += cells.bincount(minlength=4).view(2, 2)
+        seen, unseen = (counts[:, 1] / counts.sum(1)).tolist()
+        return (seen, unseen) if counts.sum(1).all() else None
+
+    @cached_property
+    def lines(self) -> list[dict[str, Any]]:
+        """`rows` with a column `corrected`, which holds the verdicts of earlier reviews.
+
+        Rows that those dropped come last, so that a file of these lines drops them too.
+        """
+        source, checked = self._population.source, self._population.is_checked
+        is_checked = [False] * len(source) if checked is None else checked.tolist()
+        lines = [{**row, "corrected": row["label"] * is_checked[row["row"]]} for row in self.rows]
         for row in self._population.dropped:
-            known = {
-                "row": row,
-                **source.keys_of(row, COLUMNS),
-                "label": source.classes[source.y[row]],
-            }
-            rows.append({**dict.fromkeys(rows[0], ""), **known, "score": 0.0, "corrected": DROP})
-        write_csv(Path(path), rows)
+            known = {"row": row, **source.keys_of(row, COLUMNS), "score": 0.0, "corrected": DROP}
+            label = source.classes[source.y[row]]
+            lines.append({**dict.fromkeys(lines[0], ""), **known, "label": label})
+        return lines
+
+    def write(self, path: str | Path, with_inputs: bool = False) -> None:
+        """As CSV, for a reviewer to fill in `corrected`.
+
+        With `with_inputs`, each line also has its text or its features' values.
+        """
+        source, lines = self._population.source, self.lines
+        require_harmless(Path(path), self._run, source.name)
+        if with_inputs:
+            lines = [line | source.cells_of(line["row"], taken=list(line)) for line in lines]
+        write_csv(Path(path), lines)
+
+    def write_page(self, path: str | Path, count: int = 1000) -> None:
+        """A page on which to review so many of the most suspect labels. It holds their samples."""
+        require_harmless(Path(path), self._run, self._population.source.name)
+        alternatives: dict[int, int] = {}
+        for own in self._judged.values():
+            best = own.logits.add(own.log_columns).scatter(1, own.labels[:, None], -math.inf)
+            alternatives |= dict(zip(own.rows.tolist(), best.argmax(1).tolist(), strict=True))
+        classes, source = self._population.classes, self._population.source
+        unchecked = (e for e in self.lines if not e["corrected"] and e["row"] in alternatives)
+        suspects = [
+            Suspect({**e, "suggested": classes[alternatives[e["row"]]]}, source.shown(e["row"]))
+            for e in islice(unchecked, count)
+        ]
+        earlier = [line for line in self.lines if line["corrected"]]
+        identity = f"{self._run.data['run_id']} {self._population.fingerprint['data.source']}"
+        write_review(Path(path), suspects, earlier, classes, identity)
 
     def gallery(self, count: int = 48) -> list[Suspect]:
         """The most suspect samples themselves, for `report`. They are private data."""
@@ -89,39 +132,21 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         data: The run's data, if it has moved or was a Python object.
     """
     trained = Trained.of(run)
-    data = data or FederatedData.from_plain(trained.run.config["data"])
-    data = data.as_begun_in(trained.run.path)
-    require(
-        is_at_hand(data.source) or str(data.source).startswith("<"),  # `load` explains that one.
-        f"The run's data is not at {data.source}. Say where it is now with --data.source.",
-    )
-    population = load(data, trained.run.summary["seed"], trained.run.data.get("site"))
-    population = population.as_described(trained.description)
-    require(
-        set(population.clients) <= set(trained.clients),
-        f"{population.source.name} has other clients than those of {trained.run.path}.",
-    )
-    then = trained.run.data["fingerprint"]["data.source"]
-    if not (is_unchanged := population.fingerprint["data.source"] == then):
+    population = own_data(trained, data)
+    if not (is_same := is_unchanged(trained, population)):
         log.warning("The data is no longer quite that which the run was trained on.")
     oddities = client_oddities(population, trained.description)
     spoilt = {each.client: each.text for each in oddities if each.spoils_predictions}
-    rows, rates, findings, disputes = [], {}, {}, torch.zeros(2, 2)
-    for client, own in judged(trained, population, is_unchanged):
+    rows, rates, sound = [], {}, {}
+    for client, own in judged(trained, population, is_same):
         if client in spoilt:
             log.warning("%s Until that is mended, its labels are not judged.", spoilt[client])
-            own = replace(own, belief=one_hot(own.labels, own.belief.shape[1]).double())
-            rates[client] = math.nan
+            own, rates[client] = replace(own, is_checked=torch.ones_like(own.is_checked)), math.nan
         else:
-            rates[client] = float(own.scores.mean())
-            findings[client] = ClientFinding.of(own, population.classes)
-            cells = 2 * own.is_unseen + (own.predicted != own.labels)
-            disputes += cells.bincount(minlength=4).view(2, 2)
+            sound[client], rates[client] = own, float(own.scores.mean())
         rows += _rows(client, own, population)
     ranked = sorted(rows, key=lambda row: (-row["score"], row["row"]))
-    seen, unseen = (disputes[:, 1] / disputes.sum(1)).tolist()
-    memorising = (seen, unseen) if disputes.sum(1).all() else None
-    return Audit(ranked, rates, population, trained.run, findings, memorising)
+    return Audit(ranked, rates, population, trained.run, sound)
 
 
 def _rows(client: str, own: Judged, population: Population) -> list[dict[str, Any]]:

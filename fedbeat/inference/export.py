@@ -14,6 +14,7 @@ from fedbeat.data.inputs.text import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR
 from fedbeat.errors import UserError, require
 from fedbeat.files import whole, write_json, write_text
 from fedbeat.inference.outputs import require_harmless
+from fedbeat.inference.serving import serving
 from fedbeat.inference.trained import Trained
 from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
@@ -54,7 +55,7 @@ def export(run: Run | str | Path, output: str | Path, client: str | None = None)
     Args:
         run: A run or its folder.
         output: The `.onnx` file.
-        client: Whose network, where each client has its own.
+        client: Whose model: the one that `adapt` has kept for it, or its own weights.
     """
     output, trained = Path(output), Trained.of(run)
     require(output.suffix.lower() == ".onnx", f"The output must end in .onnx, unlike {output}.")
@@ -62,7 +63,7 @@ def export(run: Run | str | Path, output: str | Path, client: str | None = None)
     tokenizer = output.with_suffix(".tokenizer.json")
     for path in (about, tokenizer):
         require_harmless(path, trained.run)
-    model = EndToEnd(trained.network(client), trained.description).eval()
+    model = EndToEnd(serving(trained, client), trained.description).eval()
     content = _converted(model)
     _check(model, content)
     with whole(output) as file:

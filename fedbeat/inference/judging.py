@@ -7,11 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.inference.trained import Trained
-from fedbeat.modules.beliefs import disputed_share, even_columns, posterior, trusted_columns
+from fedbeat.modules.beliefs import (
+    disputed_share,
+    doubted_columns,
+    even_columns,
+    posterior,
+    with_trust,
+)
 from fedbeat.modules.transition_estimator import TransitionEstimator
 
 # Where calibration finds no wrong labels, they are still ranked, as at this doubt.
@@ -25,18 +32,34 @@ class Judged:
     Args:
         rows: Their rows in the source, [N].
         labels: [N].
-        predicted: The class that the model sees, without the label, [N].
-        belief: P(true class | x, label), [N, C].
+        logits: What the model sees, without the label, [N, C].
+        log_columns: log P(label | true class), [N, C].
+        has_transition: Whether those come from the method's T, and not from a guess.
         is_unseen: Whether that model did not train on the sample, [N].
+        is_checked: Whether a person has confirmed or corrected the label, [N].
         is_outvoted: Whether the client's labels were left out of training.
     """
 
     rows: Tensor
     labels: Tensor
-    predicted: Tensor
-    belief: Tensor
+    logits: Tensor
+    log_columns: Tensor
+    has_transition: bool
     is_unseen: Tensor
+    is_checked: Tensor
     is_outvoted: bool
+
+    @property
+    def predicted(self) -> Tensor:
+        return self.logits.argmax(1)
+
+    @cached_property
+    def belief(self) -> Tensor:
+        """P(true class | x, label), [N, C]."""
+        is_label = one_hot(self.labels, self.logits.shape[1]).double()
+        return torch.where(
+            self.is_checked[:, None], is_label, posterior(self.logits, self.log_columns)
+        )
 
     @cached_property
     def scores(self) -> Tensor:
@@ -60,9 +83,20 @@ def judged(
         if "out_of_fold" in private and is_unchanged:
             logits[~is_unseen] = private["out_of_fold"]
             is_unseen[:] = True
-        belief = posterior(logits, _log_columns(trained, private, estimator, samples, logits))
-        is_outvoted = private.get("outvoted", False)
-        yield client, Judged(samples.rows, labels, logits.argmax(1), belief, is_unseen, is_outvoted)
+        checked = population.is_checked
+        is_checked = torch.zeros_like(is_unseen) if checked is None else checked[samples.rows]
+        log_columns = _log_columns(trained, private, estimator, samples, logits)
+        own = Judged(
+            rows=samples.rows,
+            labels=labels,
+            logits=logits,
+            log_columns=with_trust(log_columns, labels, is_checked),
+            has_transition="transition" in private or estimator is not None,
+            is_unseen=is_unseen,
+            is_checked=is_checked,
+            is_outvoted=private.get("outvoted", False),
+        )
+        yield client, own
 
 
 def _log_columns(
@@ -84,7 +118,7 @@ def _log_columns(
     if not trained.calibration:
         return log_columns
     doubt = max(trained.calibration["doubt"], LEAST_DOUBT)
-    return trusted_columns(log_columns.exp(), samples.labels, doubt).log()
+    return doubted_columns(log_columns.exp(), samples.labels, doubt).log()
 
 
 def _estimator(trained: Trained, client: str | None) -> TransitionEstimator | None:

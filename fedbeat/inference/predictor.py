@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode
 from fedbeat.errors import require
+from fedbeat.inference.serving import serving
 from fedbeat.inference.trained import Trained
 from fedbeat.results.run import Run
 
@@ -27,8 +28,8 @@ class Predictor:
 
     Args:
         run: A run or its folder.
-        client: Whose network to use, where each client has its own. By default the column
-            `client` of the inputs says so, row by row.
+        client: Whose model to use: the one that `adapt` has kept for it, or its own weights.
+            Where no model is shared, the column `client` of the inputs may say so, row by row.
         options: Options of `FederatedData` that say how to read a table, such as `encoding` or
             `text_column`, where they are not those of the run.
 
@@ -38,15 +39,15 @@ class Predictor:
 
     def __init__(self, run: Run | str | Path, client: str | None = None, **options: Any) -> None:
         self._trained = trained = Trained.of(run)
-        self._client = None if client is None else trained.owner(str(client))
-        self._network = cache(trained.network)
+        self._client = None if client is None else str(client)
+        self._network = cache(partial(serving, trained))
         self.classes = list(trained.description.classes)
         data = trained.run.config["data"]
         self._root = data["root"]
         layout = Layout.of({**data, "features": None}, is_new_input=True)
         self._layout = replace(trained.description.layout_like(layout), **options)
-        if not trained.is_personal:
-            self._network(None)
+        if self._client or not trained.is_personal:
+            self._network(self._client)
 
     def __call__(
         self, inputs: object, probabilities: bool = False, threshold: float | None = None
@@ -95,6 +96,6 @@ class Predictor:
 
     def _by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:
         if self._client or not self._trained.is_personal or "client" not in source.fields:
-            return {self._trained.owner(self._client): samples}
+            return {self._client or self._trained.owner(None): samples}
         owners, names = encode(source.fields["client"][samples.rows.numpy()])
         return {name: samples[torch.from_numpy(owners == i)] for i, name in enumerate(names)}

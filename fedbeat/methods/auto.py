@@ -11,6 +11,7 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
+from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
@@ -29,10 +30,14 @@ class Auto(Method):
     Args:
         trees: Try boosted trees on tables and vectors. They take most of the time and of the bytes.
         correct: Correct the linear model or the blend for wrong labels, given evidence of them.
+        warmup: JointTransition's plan of that name, where it runs.
+        joint: Likewise.
     """
 
     trees: bool = True
     correct: bool = True
+    warmup: Plan = JointTransition.warmup
+    joint: Plan = JointTransition.joint
 
     def reading(self, description: Description, network: Blueprint | None) -> Description:
         if description.kind != "text" or _needs_network(description, network):
@@ -43,7 +48,7 @@ class Auto(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         if _needs_network(description, network):
-            return Calibrated(JointTransition()).stages(description, network)
+            return Calibrated(JointTransition(self.warmup, self.joint)).stages(description, network)
         wanted = self.trees and description.kind == "vector" and not description.encoder
         trees = Trees.suiting("trees", description) if wanted else None
         blend = Blending("blend", with_linear=True, with_trees=bool(trees), correct=self.correct)

@@ -28,6 +28,7 @@ from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.diagnostics import report_transition
 from fedbeat.methods.stages.extraction import Extract
+from fedbeat.modules.beliefs import with_trust
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
@@ -189,4 +190,7 @@ class Correct(Averaging):
     def samples(self, client: Client) -> Samples:
         saved = client.load()
         assert saved is not None
-        return client.train.with_targets(client.train.labels, saved["log_columns"])
+        labels = client.train.labels
+        return client.train.with_targets(
+            labels, with_trust(saved["log_columns"], labels, client.trusted)
+        )

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+LOG_NEVER = -50.0
+
 
 def posterior(logits: Tensor, log_columns: Tensor) -> Tensor:
     """P(true | x, noisy) ∝ f(x) · T(x)[:, noisy], [N, C]."""
@@ -24,7 +26,13 @@ def even_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
     return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()
 
 
-def trusted_columns(columns: Tensor, labels: Tensor, doubt: float) -> Tensor:
+def with_trust(log_columns: Tensor, labels: Tensor, is_trusted: Tensor) -> Tensor:
+    """log T[:, noisy], [N, C], but the identity's for the labels that are known to be right."""
+    is_other = torch.arange(log_columns.shape[1], device=labels.device) != labels[:, None]
+    return torch.where(is_trusted[:, None], is_other * LOG_NEVER, log_columns)
+
+
+def doubted_columns(columns: Tensor, labels: Tensor, doubt: float) -> Tensor:
     """T[:, noisy], [N, C], moved towards the identity's: all the way at a doubt of 0."""
     return nn.functional.one_hot(labels, columns.shape[1]).to(columns).lerp(columns, doubt)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable
+from fedbeat.modules.beliefs import with_trust
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 
 # T's diagonal stays at least this share of the way from chance to certainty. The counts cannot
@@ -57,7 +58,8 @@ def sharpened_loss(logits: Tensor, log_columns: Tensor, sharpness: float) -> Ten
 class JointClassifier(Classifier):
     """Fits batches of `(x, noisy_label)` through T, and gathers the counts for the next T.
 
-    Under a stock `Trainer`, it starts with cross-entropy, and renews T after every epoch.
+    Under a stock `Trainer`, it starts with cross-entropy, and renews T after every epoch. A third
+    tensor in a batch may mark the labels that are known to be right.
 
     Args:
         network: Maps a batch to logits of the true classes.
@@ -89,7 +91,10 @@ class JointClassifier(Classifier):
         if self.transition is None:
             loss = nn.functional.cross_entropy(logits, noisy_label)
         else:
-            loss = sharpened_loss(logits, self.transition.T[noisy_label].log(), self.sharpness)
+            log_columns = self.transition.T[noisy_label].log()
+            if len(batch) > 2:
+                log_columns = with_trust(log_columns, noisy_label, batch[2])
+            loss = sharpened_loss(logits, log_columns, self.sharpness)
         self.log("loss", loss)
         return loss
 

@@ -9,6 +9,7 @@ TITLES = {
     "client_accuracy": "accuracy on each client's own rows",
     "holdout_agreement": "held-out agreement",
     "pseudo_label_accuracy": "pseudo-labels right",
+    "auroc": "AUROC",
     "macro_f1": "macro-F1",
     "transition_error": "error of T",
     "last_round_accuracy": "at the last round",

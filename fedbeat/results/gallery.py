@@ -1,15 +1,17 @@
 """A suspect sample, as the report shows it."""
 
 import io
-from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
 
+from fedbeat.results.pages import data_url
+
 LONGEST_TEXT = 400
 THUMBNAIL = (160, 160)
+LARGEST_PNG = 64
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,9 @@ class Suspect:
             return None
         small, file = self.sample.copy(), io.BytesIO()
         small.thumbnail(THUMBNAIL)
-        small.save(file, "PNG")
-        return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
+        kind = "png" if max(small.size) <= LARGEST_PNG else "jpeg"
+        small.save(file, kind, quality=85)
+        return data_url(kind, file.getvalue())
 
     @property
     def text(self) -> str:

@@ -1,11 +1,7 @@
 """One HTML page for runs and comparisons. It needs no network and holds no script."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
-
-import jinja2
-from matplotlib.figure import Figure
 
 import fedbeat
 from fedbeat.files import write_text
@@ -13,9 +9,12 @@ from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import tables
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.gathering import gather
+from fedbeat.results.pages import data_url, rendered
 from fedbeat.results.plots.style import drawn
 from fedbeat.results.run import Run
 from fedbeat.results.sections import sections
+from fedbeat.results.standing import Standing
+from fedbeat.results.team import team_sections
 
 
 def report(
@@ -25,22 +24,31 @@ def report(
 
     With a `gallery`, from `audit(run).gallery()`, the page holds those private samples.
     """
-    comparison = gather(sources)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fedbeat.results", ""), autoescape=True, trim_blocks=True
-    )
-    environment.filters["as_url"] = _as_url
-    page = environment.get_template("report.html.jinja").render(
+    return write_report(gather(sources), Path(output), gallery, Standing())
+
+
+def own_run(comparison: Comparison) -> Run | None:
+    """The one finished run, if that is all, and no noise was simulated in it."""
+    first, *others = comparison.entries
+    is_own = not others and first.is_finished and first.run.summary["noise_rate"] is None
+    return first.run if is_own else None
+
+
+def write_report(
+    comparison: Comparison, output: Path, gallery: Sequence[Suspect], standing: Standing
+) -> Path:
+    run = own_run(comparison)
+    leading = list(team_sections(run, standing)) if run else []
+    page = rendered(
+        "report.html.jinja",
         comparison=comparison,
-        tables=[table for table in tables(comparison, by_client=False) if table.rows],
+        leading=leading,
+        tables=[] if leading else [t for t in tables(comparison, by_client=False) if t.rows],
         unfinished=[entry for entry in comparison.entries if not entry.is_finished],
         sections=sections(comparison),
         gallery=gallery,
+        as_url=lambda plot: data_url("svg+xml", drawn(plot, "svg")),
         version=fedbeat.__version__,
     )
-    write_text(Path(output), page)
-    return Path(output)
-
-
-def _as_url(plot: Figure) -> str:
-    return f"data:image/svg+xml;base64,{b64encode(drawn(plot, 'svg')).decode()}"
+    write_text(output, page)
+    return output

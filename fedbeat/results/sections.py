@@ -1,5 +1,6 @@
 """A comparison's plots, by topic, and as files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,12 +22,13 @@ MOST_SETTINGS_AS_FILES = 12
 
 @dataclass
 class Section:
-    """`panels` holds each plot with its caption."""
+    """`panels` holds each plot with its caption, and `points` are listed."""
 
     title: str
     note: str
     panels: list[tuple[str, Figure]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    points: Sequence[str] = ()
 
     def add(self, plot: Figure | None, *names: str) -> None:
         if plot is not None:

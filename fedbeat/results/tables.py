@@ -26,6 +26,7 @@ SHOWN = (
     "pseudo_label_accuracy",
     "transition_error",
 )
+SCORED = ("test_accuracy", "auroc", "macro_f1", "calibration_error", "test_loss")
 
 
 def print_table(
@@ -61,7 +62,7 @@ def print_run(run: Run) -> None:
     summary = run.summary
     stages = summary["stages"]
     scored = {n: own for n, own in stages.items() if any(own.get(k) is not None for k in SHOWN)}
-    _print_rows("stage", scored or stages, SHOWN)
+    print_rows("stage", scored or stages, SHOWN)
     if 0 < len(by_client := run.by_client) <= MOST_CLIENTS_SHOWN:
         rows = (
             [c, *(shown("accuracy", own.get(s)) for s in stages)] for c, own in by_client.items()
@@ -118,12 +119,10 @@ def _print_against_guessing(run: Run, prefix: str) -> None:
 
 def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
     rows = {**(clients if len(clients) <= MOST_CLIENTS_SHOWN else {}), "(all)": overall}
-    _print_rows(
-        "client", rows, (*SHOWN, "client_accuracy", "macro_f1", "calibration_error", "test_loss")
-    )
+    print_rows("client", rows, (*SHOWN, "client_accuracy", *SCORED[1:]))
 
 
-def _print_rows(first: str, rows: Mapping[str, Mapping[str, Any]], wanted: Sequence[str]) -> None:
+def print_rows(first: str, rows: Mapping[str, Mapping[str, Any]], wanted: Sequence[str]) -> None:
     names = [name for name in wanted if any(row.get(name) is not None for row in rows.values())]
     cells = (
         [label, *(shown(name, row.get(name)) for name in names)] for label, row in rows.items()

@@ -1,6 +1,7 @@
 """AUROC and average precision from counts in bins, and how sure a metric is."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -40,3 +41,26 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
     centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
     half = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
     return centre - half, centre + half
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over rows, with its standard error and its interval."""
+
+    value: float
+    error: float
+    low: float
+    high: float
+
+    @classmethod
+    def of_mean(cls, values: np.ndarray) -> "Estimate":
+        mean, error = float(values.mean()), float(values.std() / math.sqrt(max(len(values) - 1, 1)))
+        return cls(mean, error, mean - Z * error, mean + Z * error)
+
+    @classmethod
+    def of_share(cls, hits: np.ndarray) -> "Estimate":
+        mean = cls.of_mean(hits)
+        return cls(mean.value, mean.error, *wilson_interval(mean.value, len(hits)))
+
+    def written(self, style: str) -> str:
+        return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"

@@ -16,7 +16,8 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.aggregation.options import Aggregation
-from fedbeat.federation.job import Job, config_of
+from fedbeat.federation.earlier import require_earlier_run
+from fedbeat.federation.job import Job, config_of, settled
 from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Federation, TooFewReplies
@@ -64,6 +65,7 @@ class Coordinator:
         network: Blueprint | None,
         seed: int,
         path: Path,
+        init_from: str | None = None,
     ) -> Run:
         """Run every stage that is not finished yet, and hand the model to the sites."""
         name = type(method).__name__
@@ -72,9 +74,10 @@ class Coordinator:
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
         data = _without_simulation(data).as_begun_in(path)
-        method = method.in_edition(data.rules)
+        require_earlier_run(init_from, path)
+        method = settled(method, data.rules, init_from)
         network = network and network.with_defaults()
-        config = config_of(method, data, network, seed, trainer.recorded)
+        config = config_of(method, data, network, seed, trainer.recorded, init_from)
         resumed = (path / FILE).exists() and any(path.glob("*/*.ckpt"))
         require(
             (path / FILE).exists() or not (path / "data.json").exists(),

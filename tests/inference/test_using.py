@@ -171,8 +171,8 @@ def test_an_edited_label_is_a_review_and_a_reordered_source_is_noticed(cli):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"row": 240, "id": "P240", "corrected": "-1"}, "is no row"),
-        ({"row": 3, "id": "P4", "corrected": "-1"}, "Has the data changed"),
+        ({"row": 240, "corrected": "-1"}, "is no row"),
+        ({"row": 3, "id": "Q3", "corrected": "-1"}, "Is it the same data"),
         ({"row": 3, "id": "P3", "corrected": "sick"}, "'sick' in line 2 of audit.csv is neither"),
     ],
 )

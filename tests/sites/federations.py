@@ -79,9 +79,9 @@ class Federation:
             os.killpg(self.processes[name].pid, signal.SIGKILL)
         self.processes[name].wait()
 
-    def _start(self, name, *arguments, **options):
+    def _start(self, name, command, *flags, **options):
         own = ("--address", self.address, "--run_dir", name)
-        self.processes[name], self.output[name] = start(*arguments, *own, **options), ""
+        self.processes[name], self.output[name] = start(command, *own, *flags, **options), ""
         os.set_blocking(self.processes[name].stdout.fileno(), False)
 
 

@@ -2,12 +2,14 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 import fedbeat as fb
 from fedbeat.settings import plain
+from tests.hospitals import write_hospitals
 from tests.own import read_rows, write_patients, write_photos, write_rows
 from tests.pretrained import bert, resnet
 from tests.runs import assert_same_weights, fit, weights
@@ -100,3 +102,30 @@ def test_a_table_with_every_option_and_a_site_in_another_unit(federation):
     simulated = fit(method, fb.FederatedData("all.csv"), trainer=options)
     assert_same_weights("coordinator", simulated)
     assert fb.Predictor("north")("north.csv") == fb.Predictor(simulated, "north")("north.csv")
+
+
+def test_a_site_tests_adapts_reports_and_updates_in_its_own_folder(federation, cli):
+    write_hospitals(Path("sites"))
+    names, method = ("cleveland", "hungarian", "va"), fb.Calibrated(fb.FedAvg(SHORT))
+    Path("sites/switzerland.csv").unlink()
+
+    def run(*flags, suffix=""):
+        federation.serve(config_of(method, holdout=0.5), "--sites", 3, *flags)
+        for name in names:
+            own = ["--init_from", name, "--run_dir", name + suffix] * bool(suffix)
+            federation.join(name, "--name", name, "--data.source", f"sites/{name}.csv", *own)
+        federation.finish()
+
+    run()
+    simulated = fit(method, fb.FederatedData("sites", holdout=0.5))
+    assert fb.Predictor("va")("sites/va.csv") == fb.Predictor(simulated)("sites/va.csv")
+    assert fb.adapt("va") == {"va": fb.adapt(simulated)["va"]}
+    assert "held-out rows" in cli("test va")[1]
+    assert "AUROC" in cli("test va --data.test sites/hungarian.csv")[1]
+    assert cli("report va")[0] == cli("audit va --output review.html")[0] == 0
+    assert "cleveland" not in Path("report.html").read_text()
+    assert cli("report coordinator")[0] == 0 and "its own run folder" in cli("adapt coordinator")[2]
+    run("--init_from", "coordinator", "--run_dir", "second", suffix="2")
+    assert "The new one is" in federation.said("va")
+    updated = fit(method, fb.FederatedData("sites", holdout=0.5), init_from=simulated.path)
+    assert_same_weights("second", updated)

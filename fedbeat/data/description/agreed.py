@@ -109,6 +109,16 @@ class Description:
             for c, at in zip(self.columns, starts, strict=False)
         ]
 
+    @property
+    def input_names(self) -> list[str]:
+        """For a table, what each of a network's inputs stands for."""
+        slots = [
+            f"{column.name}\0{category}"
+            for column in self.columns
+            for category in ([""] if column.categories is None else column.categories)
+        ]
+        return slots + [f"{column.name}\0\0gap" for column in self.columns if column.has_gaps]
+
     def layout_like(self, layout: Layout) -> Layout:
         """How to read other data so that it has these columns."""
         is_text = self.tokenizer is not None

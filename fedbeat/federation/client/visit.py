@@ -27,7 +27,7 @@ from fedbeat.federation.client.private import (
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.working_copy import M, WorkingCopy
 from fedbeat.federation.message import Tensors
-from fedbeat.federation.metrics import accumulate
+from fedbeat.federation.metrics import accumulate, as_lists
 from fedbeat.federation.plan import Plan
 from fedbeat.seeding import generator, seeded
 
@@ -102,6 +102,11 @@ class Client:
         everyone = len(self._workplace.population.clients) == len(self.description.sizes)
         require(everyone, "A real site cannot reach the others' samples.")
         return self._workplace.population.pooled
+
+    @property
+    def trusted(self) -> Tensor:
+        """For each training sample, whether a person has confirmed or corrected its label."""
+        return self._workplace.population.trusted(self.train.rows)
 
     def folds(self, count: int) -> Tensor:
         """A fold for each training sample. Samples that belong together share one."""
@@ -198,10 +203,7 @@ class Client:
         if self._unsaved is not None:
             state = PrivateState.of(self._workplace.run_dir, self._stage, self.name)
             state.save(self._moment, self._unsaved)
-        return {
-            name: [each.tolist() if hasattr(each, "tolist") else each for each in pair]
-            for name, pair in self._counts.items()
-        }
+        return as_lists(self._counts)
 
     def _state(self, stage: str) -> tuple[PrivateState, Moment]:
         """Its state in a stage, and the moment up to which that counts."""

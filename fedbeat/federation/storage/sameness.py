@@ -73,6 +73,8 @@ def _option_changes(folder: RunFolder, other: Run, also: Sequence[str]) -> Itera
     before, now = other.config, folder.config
     for key in ("seed_everything", *also, "network", "data"):
         yield from differences(before.get(key), now[key], key)
+    was, given = ({"init_from": each.get("init_from")} for each in (before, now))
+    yield from differences(was, given)
     for key in RESULT_OPTIONS:
         yield from differences(
             before["trainer"].get(key), now["trainer"].get(key), f"trainer.{key}"

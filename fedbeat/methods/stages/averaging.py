@@ -18,7 +18,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.building import initial, module_checkpoint
-from fedbeat.methods.stages.scoring import report_agreement, report_holdout_by_class, report_test
+from fedbeat.methods.stages.scoring import report_agreement, report_own, report_test
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ class Averaging(Stage[GlobalModel]):
         if self.keep_best and not server.description.held_out:
             log.warning("No labels are held out, so %s hands over its last round.", self.name)
         weights = weights_of(initial(self.build, server.description, server.seed))
-        earlier = server.result(self.after).weights if self.after else {}
+        earlier = server.result(self.after).weights if self.after else server.first_weights(weights)
         for name in weights.keys() & earlier.keys():
             weights[name] = earlier[name]
         try:
@@ -198,9 +198,7 @@ class Averaging(Stage[GlobalModel]):
         report_test(client, module, client.test, with_ranking=client.round >= self.rounds)
 
     def test_own(self, client: Client, message: Message) -> None:
-        module = client.module(self.build, message.tensors)
-        report_agreement(client, "client_accuracy", module, client.test)
-        report_holdout_by_class(client, module)
+        report_own(client, client.module(self.build, message.tensors), with_agreement=False)
 
 
 def _mean_score(totals: Totals) -> float | None:

@@ -13,7 +13,7 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.scoring import class_logits, report_own, report_test
-from fedbeat.modules.beliefs import Tempered, trusted_columns
+from fedbeat.modules.beliefs import Tempered, doubted_columns
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class Calibrate(Stage[Calibration]):
             columns = saved["holdout_log_columns"].exp()
         else:
             columns = torch.full_like(logits, 1 / logits.shape[1])
-        ends = torch.stack([trusted_columns(columns, labels, doubt) for doubt in (0, 1)])
+        ends = torch.stack([doubted_columns(columns, labels, doubt) for doubt in (0, 1)])
         losses = []
         for temperature in TEMPERATURES:
             trusting, doubting = ((logits / temperature).softmax(1) * ends).sum(2)

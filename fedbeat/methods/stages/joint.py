@@ -109,7 +109,8 @@ class Joint(Averaging):
         )
         module.sharpness = self._sharpness(client.round, message.scalars["gap"])
         module.to_count = len(client.train)  # One pass. Later ones have seen these very labels.
-        client.fit(module, client.train, self.plan)
+        marks = [trusted] if (trusted := client.trusted).any() else []
+        client.fit(module, client.train.with_targets(client.train.labels, *marks), self.plan)
         counts, worth = cast(Tensor, module.counts), 1.0
         if self.by_client:
             client.save({"agreement": _agreement(counts)})

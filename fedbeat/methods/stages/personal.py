@@ -15,7 +15,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState, Stage
 from fedbeat.methods.stages.building import initial, module_checkpoint
-from fedbeat.methods.stages.scoring import report_agreement, report_holdout_by_class, report_test
+from fedbeat.methods.stages.scoring import report_agreement, report_own, report_test
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
 
@@ -193,21 +193,18 @@ class Alone(Stage[NoState]):
         own.save()
 
     def test(self, client: Client, message: Message) -> None:
-        self._report(client, self.own(client).network)
+        network = self.own(client).network
+        if client.shared_test:
+            report_test(client, network, client.shared_test, by_class=client.round > self.rounds)
+        parts = {"holdout_agreement": client.holdout, "client_accuracy": client.test}
+        for name, samples in parts.items():
+            if samples:
+                report_agreement(client, name, network, samples)
 
     def hand_over(self, client: Client, message: Message) -> None:
         """Give every client a checkpoint in this stage, even one that missed all its rounds."""
         own = self.own(client)
         own.save(is_final=True)
-        report_holdout_by_class(client, own.network)
-        self._report(client, own.network)
-
-    def _report(self, client: Client, network: nn.Module) -> None:
+        report_own(client, own.network)
         if client.shared_test:
-            report_test(client, network, client.shared_test, by_class=client.round > self.rounds)
-        for name, samples in (
-            ("holdout_agreement", client.holdout),
-            ("client_accuracy", client.test),
-        ):
-            if samples:
-                report_agreement(client, name, network, samples)
+            report_test(client, own.network, client.shared_test)

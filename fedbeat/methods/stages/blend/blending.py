@@ -26,7 +26,7 @@ from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_own, report_test
-from fedbeat.modules.beliefs import even_transition
+from fedbeat.modules.beliefs import even_transition, posterior
 
 log = logging.getLogger(__name__)
 
@@ -170,9 +170,9 @@ class Blending(Stage[Blended]):
 
     def weigh(self, client: Client, message: Message) -> Message:
         candidates = client.cached("candidates", lambda: _saved(client, "candidates"), client.round)
-        labels, shift = client.train.labels, torch.zeros(())
+        labels, trusted, shift = client.train.labels, client.trusted, torch.zeros(())
         if is_outvoted(client, "vote"):
-            candidates, labels = candidates[:, :0], labels[:0]
+            candidates, labels, trusted = candidates[:, :0], labels[:0], trusted[:0]
         if plain := _on_cpu(message.group("plain")):
             shift = client.cached(
                 "shift", lambda: _own_shift(mixtures.logits_of(plain, candidates), labels)
@@ -180,15 +180,17 @@ class Blending(Stage[Blended]):
 
         def loss(mixture: Tensors) -> Tensor:
             logits = mixtures.logits_of(mixture, candidates) + mixture.get("own_shares", 0) * shift
-            return mixtures.loss_of(mixture, logits, labels)
+            if not trusted.any():
+                return mixtures.loss_of(mixture, logits, labels)
+            unchecked = mixtures.loss_of(mixture, logits[~trusted], labels[~trusted])
+            return unchecked + mixtures.loss_of({}, logits[trusted], labels[trusted])
 
         return mixtures.slope(message.weights, loss)
 
     def settle(self, client: Client, message: Message) -> None:
         candidates, mixture = _saved(client, "candidates"), _on_cpu(message.tensors)
         logits = mixtures.logits_of(mixture, candidates)
-        transition = mixtures.own_transition(mixture, logits, client.train.labels)
-        client.save({"candidates": candidates, "transition": transition})
+        client.save({"candidates": candidates, "transition": _transition(client, mixture, logits)})
 
     def slope(self, client: Client, message: Message) -> Message:
         transition = client.cached("transition", lambda: _saved(client, "transition"), client.round)
@@ -203,9 +205,9 @@ class Blending(Stage[Blended]):
         if outvoted := is_outvoted(client, "vote"):
             client.report("outvoted", 1)
         elif "noise" in mixture:
-            transition = mixtures.own_transition(mixture, logits, labels)
-            posterior = (logits + transition.T[labels].log()).softmax(1)
-            wrong = float(posterior.scatter(1, labels[:, None], 0).sum())
+            transition = _transition(client, mixture, logits)
+            belief = posterior(logits, transition.T[labels].log())
+            wrong = float(belief.scatter(1, labels[:, None], 0)[~client.trusted].sum())
             report_table(client, transition)
         client.save({"transition": transition, "out_of_fold": logits, "outvoted": outvoted})
         return Message(scalars={"wrong": wrong, "rows": 0 if outvoted else len(labels)})
@@ -231,6 +233,12 @@ class Blending(Stage[Blended]):
 def _models(linear: dict[str, Any], forests: Forests | None) -> Message:
     trees = Message.of_groups(binning=forests.binning, trees=forests.best) if forests else Message()
     return Message({**(Regression(**linear).message().tensors if linear else {}), **trees.tensors})
+
+
+def _transition(client: Client, mixture: Tensors, logits: Tensor) -> Tensor:
+    """The client's own T, for the labels that nobody has checked."""
+    unchecked = ~client.trusted
+    return mixtures.own_transition(mixture, logits[unchecked], client.train.labels[unchecked])
 
 
 def _own_shift(logits: Tensor, labels: Tensor) -> Tensor:

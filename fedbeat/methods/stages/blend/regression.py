@@ -11,6 +11,7 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server, Task
 from fedbeat.methods.stages.blend.descent import minimise
 from fedbeat.methods.stages.blend.rows import FOLDS, Rows, blocks_of
+from fedbeat.modules.beliefs import with_trust
 
 STEPS, TOLERANCE = 40, 1e-5
 NUMBERS = ("loss", "out_of_fold", "curvature", "rows")
@@ -76,7 +77,7 @@ class Regression:
 def slope(blocks: Iterable[Rows], weights: Tensor, transition: Tensor | None = None) -> Message:
     """The summed loss and gradient of every fold's model, on the samples that it may see.
 
-    With a `transition`, the loss is that of the labels through it.
+    With a `transition`, the loss is that of the labels through it, but for trusted ones.
     """
     weights = weights.cpu()
     gradient, sums = torch.zeros_like(weights), torch.zeros(len(NUMBERS), dtype=torch.float64)
@@ -90,7 +91,8 @@ def slope(blocks: Iterable[Rows], weights: Tensor, transition: Tensor | None = N
             losses = -log_beliefs.gather(1, labels)[:, 0]
             errors.scatter_add_(1, labels, torch.full(labels.shape, -1.0))
         else:
-            joint = errors * transition[:, rows.labels]
+            log_columns = with_trust(transition.T[rows.labels].log(), rows.labels, rows.is_trusted)
+            joint = errors * log_columns.T.exp()
             likelihood = joint.sum(1).clamp(min=1e-30)
             losses, errors = -likelihood.log(), errors - joint / likelihood[:, None]
         is_seen = rows.folds != torch.arange(FOLDS + 1)[:, None]

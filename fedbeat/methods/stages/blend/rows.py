@@ -31,6 +31,7 @@ class Rows:
     x: Vectors | Bags
     labels: Tensor
     folds: Tensor
+    is_trusted: Tensor
 
 
 def blocks_of(client: Client, terms: Tensors) -> list[Rows]:
@@ -38,10 +39,12 @@ def blocks_of(client: Client, terms: Tensors) -> list[Rows]:
 
     def make() -> list[Rows]:
         size = min(BLOCK_ROWS, BLOCK_LOGITS // client.description.num_classes)
-        parts = zip(client.train.batches(size), client.folds(FOLDS).split(size), strict=False)
+        samples = client.train.with_targets(
+            client.train.labels, client.folds(FOLDS), client.trusted
+        )
         return [
-            Rows(Bags.of(x, terms) if terms else Vectors(prepare(x)), labels, folds)
-            for (x, labels), folds in parts
+            Rows(Bags.of(x, terms) if terms else Vectors(prepare(x)), *targets)
+            for x, *targets in samples.batches(size)
         ]
 
     prepare = client.description.prepare

@@ -1,0 +1,124 @@
+"""For each client, on its own side: the joint model, its own, or the one adapted to it."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor
+
+from fedbeat.adapting.alone import trained_alone
+from fedbeat.adapting.stacking import cross_validated, fitted_weights, losses_of
+from fedbeat.data.options import FederatedData
+from fedbeat.data.population import Population
+from fedbeat.errors import require
+from fedbeat.federation.stage import Method
+from fedbeat.files import write_json
+from fedbeat.inference.judging import Judged, judged
+from fedbeat.inference.loading import is_unchanged, own_data
+from fedbeat.inference.serving import adapted_folder
+from fedbeat.inference.trained import Trained
+from fedbeat.methods.stored import stored_method
+from fedbeat.results.run import FORMAT_VERSION, Run
+from fedbeat.results.uncertainty import Estimate
+
+# With fewer unseen rows, a client keeps the joint model, and none is trained for it.
+LEAST_ROWS = 20
+LEAST_OF_A_CLASS, FOLDS = 3, 5
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What was found for one client. The dicts are by `joint`, `alone` and `adapted`.
+
+    Args:
+        kept: The model that now serves it.
+        rows: The number of its rows that none of the models trained on.
+        accuracy: Their agreement with its labels there. Empty if the rows are too few.
+        log_loss: Their loss there.
+        gain: By how much the other two have less loss than the joint model, row by row.
+        weights: Of the adapted model: a factor for the joint logits, one for its own, and a bias.
+    """
+
+    kept: str
+    rows: int
+    accuracy: dict[str, Estimate] = field(default_factory=dict)
+    log_loss: dict[str, Estimate] = field(default_factory=dict)
+    gain: dict[str, Estimate] = field(default_factory=dict)
+    weights: list[float] = field(default_factory=list)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the rows are enough to tell training alone from the joint model."""
+        return bool(self.gain) and not self.gain["alone"].low <= 0 <= self.gain["alone"].high
+
+
+def adapt(
+    run: Run | str | Path, data: FederatedData | None = None, method: Method | None = None
+) -> dict[str, Choice]:
+    """Compare three models for each client whose data is here, and keep the best in the run.
+
+    Nothing is sent. `Predictor` and `export` use the kept model when they are given that client.
+
+    Args:
+        run: A finished run or its folder, of a simulation or of a site.
+        data: The run's data, if it has moved or was a Python object.
+        method: What a client trains alone. By default the run's own.
+    """
+    joint = Trained.of(run)
+    require(joint.run.data["role"] != "coordinator", "Each site adapts in its own run folder.")
+    require(joint.run.summary["finished"], f"{joint.run.path} is not finished. Go on with `fit`.")
+    population, method = own_data(joint, data), method or stored_method(joint.run.config["method"])
+    require(
+        is_unchanged(joint, population),
+        "The data has changed since the run, so the rows that it never saw are not known. Update "
+        f"the model first, with `fedbeat fit --init_from {joint.run.path}`.",
+    )
+    choices, console = {}, Console(stderr=True)
+    for client, own in track(
+        judged(joint, population, is_unchanged=True),
+        "Adapting",
+        len(population.clients),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ):
+        alone = replace(population, clients={client: population.clients[client]}, test=None)
+        choices[client] = _choice(joint, method, alone, own)
+        content = {"format_version": FORMAT_VERSION, **asdict(choices[client])}
+        write_json(adapted_folder(joint.run, client) / "choice.json", content)
+    return choices
+
+
+def _choice(joint: Trained, method: Method, population: Population, own: Judged) -> Choice:
+    if own.is_outvoted or (count := int(own.is_unseen.sum())) < LEAST_ROWS:
+        return Choice("joint", 0 if own.is_outvoted else count)
+    ((_, alone),) = judged(trained_alone(joint, method, population), population, is_unchanged=True)
+    unseen = own.is_unseen & alone.is_unseen
+    logits = {"joint": own.logits[unseen], "alone": alone.logits[unseen]}
+    labels, log_columns = own.labels[unseen], own.log_columns[unseen]
+    if not own.has_transition:
+        log_columns = torch.nn.functional.one_hot(labels, log_columns.shape[1]).log()
+    assert population.fold_draws is not None
+    folds = (population.fold_draws[own.rows[unseen]] * FOLDS).long()
+    # A model that has hardly seen a class is sure that there is none, and these rows agree.
+    knows_all = bool(own.labels.bincount(minlength=log_columns.shape[1]).min() >= LEAST_OF_A_CLASS)
+    parts = logits["joint"], logits["alone"] * knows_all, log_columns
+    weights, logits["adapted"] = fitted_weights(*parts), cross_validated(*parts, folds)
+    losses = {name: losses_of(each, log_columns) for name, each in logits.items()}
+    gain = {name: _mean(losses["joint"] - losses[name]) for name in ("alone", "adapted")}
+    eligible = ["adapted", *["alone"] * knows_all]
+    supported = [name for name in eligible if gain[name].value > gain[name].error]
+    return Choice(
+        kept=max(supported, key=lambda name: gain[name].value, default="joint"),
+        rows=len(labels),
+        accuracy={n: Estimate.of_share((z.argmax(1) == labels).numpy()) for n, z in logits.items()},
+        log_loss={name: _mean(each) for name, each in losses.items()},
+        gain=gain,
+        weights=weights.tolist(),
+    )
+
+
+def _mean(values: Tensor) -> Estimate:
+    return Estimate.of_mean(values.numpy())

@@ -1,0 +1,21 @@
+"""`fedbeat adapt`."""
+
+import argparse
+from dataclasses import replace
+
+from fedbeat.cli.main import COMMANDS
+from fedbeat.results.run import Run
+
+
+def main(command: str, arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog=f"fedbeat {command}", description=COMMANDS[command][1])
+    parser.add_argument("run", metavar="RUN", type=Run, help="A simulation's or a site's folder.")
+    parser.add_argument("--data.source", dest="source", help="The data, if it has moved.")
+    given = parser.parse_args(arguments)
+    # Only now, so that help need not wait for Lightning.
+    from fedbeat.adapting.adapt import adapt
+    from fedbeat.adapting.table import print_choices
+    from fedbeat.data.options import FederatedData
+
+    data = FederatedData.from_plain(given.run.config["data"])
+    print_choices(adapt(given.run, replace(data, source=given.source or data.source)))

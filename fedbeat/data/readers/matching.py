@@ -1,0 +1,85 @@
+"""Which row of the source each line of a corrections file is about."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from fedbeat.data.readers.tables.sheet import Sheet
+from fedbeat.data.source import Source, name_of
+from fedbeat.errors import UserError, require
+
+
+def matched_rows(sheet: Sheet, source: Source) -> list[int | None]:
+    """By id or file where both have one, and None if the source has lost it. Else by position."""
+    name = next(
+        (n for n in (source.id_column, "file") if n in {*source.keys} & {*sheet.columns}), None
+    )
+    require(
+        name or "row" in sheet.columns,
+        f"The corrections need the column row, or an id that {source.name} has too.",
+    )
+    numbers = [name_of(each) for each in sheet.texts("row")] if "row" in sheet.columns else []
+    places = [int(n) if n.isdecimal() and int(n) < len(source) else None for n in numbers]
+    if name is None:
+        for at, place in enumerate(places):
+            if place is None:
+                raise UserError(f"'{numbers[at]}' in {sheet.where(at)} is no row of {source.name}.")
+        return places
+    cells, keys = sheet.texts(name), [name_of(each) for each in np.asarray(source.keys[name])]
+    rows = _by_key(sheet, source, list(cells), keys, places or [None] * len(cells))
+    require(
+        2 * rows.count(None) <= len(rows),
+        f"Most values of {name} in the corrections are not in {source.name}, such as the one in "
+        f"{sheet.where(rows.index(None) if None in rows else 0)}. Is it the same data?",
+    )
+    return rows
+
+
+def readings(cell: str) -> tuple[str, str]:
+    """As it stands, and without the apostrophe that keeps it from being a formula."""
+    return name_of(cell), name_of(cell.removeprefix("'"))
+
+
+def _by_key(
+    sheet: Sheet, source: Source, cells: list[str], keys: list[str], places: list[int | None]
+) -> list[int | None]:
+    """A spreadsheet takes the zeros off an id like 007, and rounds a long one."""
+    exact, unpadded = defaultdict(list), defaultdict(list)
+    for row, key in enumerate(keys):
+        exact[key].append(row)
+        unpadded[key.lstrip("0")].append(row)
+    owners = source.fields.get("client") if "client" in sheet.columns else None
+    clients = sheet.texts("client") if owners is not None else ()
+    rows: list[int | None] = []
+    unsure, has_moved = [], False
+    for at, (cell, place) in enumerate(zip(cells, places, strict=True)):
+        found = next(filter(None, (exact.get(each) for each in readings(cell))), None)
+        found = found or unpadded.get(name_of(cell).lstrip("0"), []) if cell.strip() else []
+        if len(found) > 1 and owners is not None:  # Each site may count its ids from 1.
+            found = [row for row in found if name_of(owners[row]) in readings(clients[at])]
+        if len(found) > 1 or (not found and (not cell.strip() or _is_rounded(cell))):
+            unsure.append(at)
+            rows.append(place if not found or place in found else None)
+        else:
+            rows.append(found[0] if found else None)
+            has_moved |= bool(found) and found[0] != place
+    for at in unsure:  # Only their position can tell, and only if nothing has moved.
+        if (place := rows[at]) is None or has_moved or not _may_be(keys[place], cells[at]):
+            raise UserError(
+                f"'{cells[at]}' in {sheet.where(at)} does not name one row of {source.name}, whose "
+                "rows have moved since the audit. Ids must be distinct, and saved as text."
+            )
+    return rows
+
+
+def _is_rounded(cell: str) -> bool:
+    try:
+        return abs(float(cell.replace(",", "."))) >= 1e11
+    except ValueError:
+        return False
+
+
+def _may_be(key: str, cell: str) -> bool:
+    if key.isdecimal() and _is_rounded(cell):
+        return abs(float(cell.replace(",", ".")) - int(key)) < 1e-2 * int(key)
+    return not _is_rounded(cell)

@@ -1,0 +1,29 @@
+"""A finished run's own data, loaded again where it lies."""
+
+from fedbeat.data.options import FederatedData
+from fedbeat.data.pipeline import load
+from fedbeat.data.population import Population
+from fedbeat.data.readers.dispatch import is_at_hand
+from fedbeat.errors import require
+from fedbeat.inference.trained import Trained
+
+
+def own_data(trained: Trained, data: FederatedData | None = None) -> Population:
+    """All clients' in a simulation, and one site's own at that site."""
+    data = data or FederatedData.from_plain(trained.run.config["data"])
+    data = data.as_begun_in(trained.run.path)
+    require(
+        is_at_hand(data.source) or str(data.source).startswith("<"),  # `load` explains that one.
+        f"The run's data is not at {data.source}. Say where it is now with --data.source.",
+    )
+    population = load(data, trained.run.summary["seed"], trained.run.data.get("site"))
+    population = population.as_described(trained.description)
+    require(
+        set(population.clients) <= set(trained.clients),
+        f"{population.source.name} has other clients than those of {trained.run.path}.",
+    )
+    return population
+
+
+def is_unchanged(trained: Trained, population: Population) -> bool:
+    return population.fingerprint["data.source"] == trained.run.data["fingerprint"]["data.source"]

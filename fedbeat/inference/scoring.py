@@ -1,0 +1,85 @@
+"""Scoring a finished model on the side that holds the data, with no server."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from fedbeat.data.description.oddities import announce_oddities
+from fedbeat.data.description.overview import column_table
+from fedbeat.data.options import FederatedData
+from fedbeat.data.pipeline import load_test
+from fedbeat.errors import require
+from fedbeat.federation.metrics import Metrics, Tally, as_lists
+from fedbeat.inference.findings import ClientFinding
+from fedbeat.inference.judging import judged
+from fedbeat.inference.loading import is_unchanged, own_data
+from fedbeat.inference.serving import choice_of, serving
+from fedbeat.inference.trained import Trained
+from fedbeat.modules.counting import class_counts, overall_counts, ranking_counts
+from fedbeat.notices import collected
+from fedbeat.results.standing import Scores, Standing
+
+UNSEEN = "rows that it did not train on"
+
+
+def standing_of(trained: Trained) -> Standing:
+    """Rows are scored only if the data is unchanged, so that it is known which the run saw."""
+    with collected() as warnings:
+        population = own_data(trained)
+        announce_oddities(population, trained.description)
+    columns = [
+        [name, kind, gaps, "feature" if kind else role]
+        for name, kind, gaps, role in column_table(population.source)
+    ]
+    if not is_unchanged(trained, population):
+        return Standing(
+            warnings=["The data has changed since the run.", *warnings], columns=columns
+        )
+    parts, clients, notes = [], {}, {}
+    for client, own in judged(trained, population, is_unchanged=True):
+        if own.is_outvoted:
+            warnings.append(f"Client {client} was outvoted. Its labels are left out of all scores.")
+        elif own.is_unseen.any():
+            parts.append((own.logits[own.is_unseen], own.labels[own.is_unseen]))
+            clients[client], noise = _scores(parts[-1:]), ClientFinding.of(own, population.classes)
+            kept = choice_of(trained.run, client)["kept"]
+            notes[client] = f"{noise.low:.0%} to {noise.high:.0%}", kept
+    return Standing(_scores(parts) if parts else None, clients, notes, warnings, columns)
+
+
+def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:
+    """On the site's test data, else on its held-out rows. `clients` is by model.
+
+    Only test data can judge what `adapt` has kept, since held-out rows helped to choose that.
+    """
+    site, seed = trained.run.data["site"], trained.run.summary["seed"]
+    networks = {"joint": trained.network(site)}
+    if data.test is None:
+        holdings = own_data(trained, data).clients[site]
+        samples = holdings.test or holdings.holdout
+    else:
+        data = data.as_begun_in(trained.run.path)
+        samples = load_test(data, trained.description, seed, torch.device("cpu")).test  # type: ignore[assignment]
+    require(samples, "There is no test data, and none is held out. Give some with --data.test.")
+    if (kept := choice_of(trained.run, site)["kept"]) != "joint" and data.test is not None:
+        networks[kept] = serving(trained, site)
+    inputs = samples.with_targets()
+    found = {
+        n: _metrics([(trained.outputs(net, inputs), samples.labels)]) for n, net in networks.items()
+    }
+    last = found[list(found)[-1]]
+    return Metrics(last.overall, {name: own.overall for name, own in found.items()}, last.arrays)
+
+
+def _scores(parts: Iterable[tuple[Tensor, Tensor]]) -> Scores:
+    metrics = _metrics(parts)
+    return Scores(UNSEEN, {**metrics.overall, **metrics.arrays})
+
+
+def _metrics(parts: Iterable[tuple[Tensor, Tensor]]) -> Metrics:
+    tally = Tally()
+    for logits, labels in parts:
+        for count in (overall_counts, class_counts, ranking_counts):
+            tally.add(as_lists(count(logits, labels)))
+    return tally.metrics()

@@ -1,0 +1,64 @@
+"""How a new model compares with the one that it replaces, on the same held-out rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fedbeat.data.population import Population
+from fedbeat.data.preparing import as_trained
+from fedbeat.data.samples import Samples
+from fedbeat.inference.loading import own_data
+from fedbeat.inference.trained import Trained
+from fedbeat.notices import collected
+from fedbeat.results.uncertainty import Estimate
+
+
+@dataclass(frozen=True)
+class Update:
+    """Agreement with the new data's held-out labels. A class that it lacks counts against the old.
+
+    Args:
+        is_fair: Whether both runs held rows out by one rule, so that neither trained on these.
+    """
+
+    rows: int
+    old: float
+    new: float
+    gain: Estimate
+    is_fair: bool
+
+
+def compared(new: Trained, old: Trained) -> Update | None:
+    """None if no rows are held out here."""
+    with collected():  # `fit` has just given the data's warnings.
+        population = own_data(new)
+        if not any(own.holdout for own in population.clients.values()):
+            return None
+        before, after = (_hits(each, population) for each in (old, new))
+    gain = Estimate.of_mean(after.astype(float) - before)
+    is_fair = _holding_out(new) == _holding_out(old) and population.edition > 1
+    return Update(len(after), float(before.mean()), float(after.mean()), gain, is_fair)
+
+
+def _hits(trained: Trained, population: Population) -> np.ndarray:
+    rows = torch.cat([own.holdout.rows for own in population.clients.values()]).numpy()
+    root, hits = trained.run.config["data"]["root"], []
+    inputs = as_trained(population.source, trained.description, root, rows).inputs
+    shared = None if trained.is_personal else trained.network()
+    for client, own in population.clients.items():
+        if not own.holdout:
+            continue
+        network = shared or trained.network(
+            client if client in trained.clients else trained.clients[0]
+        )
+        logits = trained.outputs(network, Samples(inputs, own.holdout.rows))
+        predicted = np.array(trained.description.classes)[logits.argmax(1).numpy()]
+        hits.append(predicted == np.array(population.classes)[own.holdout.labels.numpy()])
+    return np.concatenate(hits)
+
+
+def _holding_out(trained: Trained) -> list[object]:
+    config = trained.run.config
+    rules = ("holdout", "client_test_share", "group_column", "id_column", "edition")
+    return [config["seed_everything"], *(config["data"].get(name) for name in rules)]
