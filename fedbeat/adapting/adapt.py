@@ -20,6 +20,7 @@ from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.serving import adapted_folder
 from fedbeat.inference.trained import Trained
 from fedbeat.methods.stored import stored_method
+from fedbeat.notices import collected
 from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.results.uncertainty import Estimate
 
@@ -69,7 +70,9 @@ def adapt(
     joint = Trained.of(run)
     require(joint.run.data["role"] != "coordinator", "Each site adapts in its own run folder.")
     require(joint.run.summary["finished"], f"{joint.run.path} is not finished. Go on with `fit`.")
-    population, method = own_data(joint, data), method or stored_method(joint.run.config["method"])
+    with collected():  # `fit` has given the data's warnings.
+        population = own_data(joint, data)
+    method = method or stored_method(joint.run.config["method"])
     require(
         is_unchanged(joint, population),
         "The data has changed since the run, so the rows that it never saw are not known. Update "
@@ -108,8 +111,9 @@ def _choice(joint: Trained, method: Method, population: Population, own: Judged)
     weights, logits["adapted"] = fitted_weights(*parts), cross_validated(*parts, folds)
     losses = {name: losses_of(each, log_columns) for name, each in logits.items()}
     gain = {name: _mean(losses["joint"] - losses[name]) for name in ("alone", "adapted")}
-    eligible = ["adapted", *["alone"] * knows_all]
-    supported = [name for name in eligible if gain[name].value > gain[name].error]
+    # Its own model chose its settings on these few rows, so it needs stronger evidence.
+    supported = ["adapted"] * (gain["adapted"].value > gain["adapted"].error)
+    supported += ["alone"] * (knows_all and gain["alone"].low > 0)
     return Choice(
         kept=max(supported, key=lambda name: gain[name].value, default="joint"),
         rows=len(labels),

@@ -21,6 +21,7 @@ from fedbeat.inference.judging import Judged, judged
 from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.trained import Trained
+from fedbeat.notices import collected
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.review import write_review
 from fedbeat.results.run import Run
@@ -132,9 +133,11 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         data: The run's data, if it has moved or was a Python object.
     """
     trained = Trained.of(run)
-    population = own_data(trained, data)
-    if not (is_same := is_unchanged(trained, population)):
-        log.warning("The data is no longer quite that which the run was trained on.")
+    with collected() as warnings:
+        population = own_data(trained, data)
+    if not (is_same := is_unchanged(trained, population)):  # Otherwise `fit` has given them.
+        for each in (*warnings, "The data is no longer quite that which the run was trained on."):
+            log.warning("%s", each)
     oddities = client_oddities(population, trained.description)
     spoilt = {each.client: each.text for each in oddities if each.spoils_predictions}
     rows, rates, sound = [], {}, {}

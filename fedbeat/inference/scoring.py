@@ -1,6 +1,8 @@
 """Scoring a finished model on the side that holds the data, with no server."""
 
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -20,7 +22,7 @@ from fedbeat.modules.counting import class_counts, overall_counts, ranking_count
 from fedbeat.notices import collected
 from fedbeat.results.standing import Scores, Standing
 
-UNSEEN = "rows that it did not train on"
+UNSEEN = "rows that were left out of training"
 
 
 def standing_of(trained: Trained) -> Standing:
@@ -28,6 +30,8 @@ def standing_of(trained: Trained) -> Standing:
     with collected() as warnings:
         population = own_data(trained)
         announce_oddities(population, trained.description)
+    folder = f"{Path(population.source.name).parent}{os.sep}"  # It is no reader's concern.
+    warnings = [each.replace(folder, "") if len(folder) > 2 else each for each in warnings]
     columns = [
         [name, kind, gaps, "feature" if kind else role]
         for name, kind, gaps, role in column_table(population.source)

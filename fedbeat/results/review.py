@@ -25,6 +25,7 @@ def write_review(
     """
     require(suspects, "Every label has been checked already.")
     columns = [name for name in suspects[0].row if name not in ("suggested", "score", "corrected")]
+    keys = [name for name in columns if name not in ("row", "client", "label")]
 
     def cells(line: Mapping[str, Any], *more: str) -> str:
         return csv_line([line[name] for name in (*columns, *more)])
@@ -41,7 +42,7 @@ def write_review(
             {
                 **{name: each.row[name] for name in ("row", "client", "score")},
                 **{name: classes.index(each.row[name]) for name in ("label", "suggested")},
-                "name": next((each.row[name] for name in columns[2:-1]), f"row {each.row['row']}"),
+                "name": " · ".join([*(each.row[n] for n in keys), f"row {each.row['row']}"]),
                 "image": (image := each.image_url),
                 "text": "" if image else str(each.sample),
                 "cells": cells(each.row),

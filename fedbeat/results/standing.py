@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedbeat.results.run import Run
+from fedbeat.results.uncertainty import positive_class
 
 # Each class's log-odds are counted from −10 to 10.
 SCORE_RANGE = 20
@@ -44,10 +45,10 @@ class Scores:
 
     @property
     def positive(self) -> list[int]:
-        """The classes to draw curves for: the rarer of two, or else all that occur."""
+        """The classes to draw curves for: one of two, or else all that occur."""
         totals = np.array(self.metrics.get("score_counts") or np.zeros((2, 0, 0))).sum(2)
         occurring = np.flatnonzero(totals.all(0)).tolist()
-        return [int(totals[1].argmin())] if totals.shape[1] == 2 and occurring else occurring
+        return [positive_class(totals[1])] if totals.shape[1] == 2 and occurring else occurring
 
     def counts(self, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The probability at which each bin begins, its other rows, and its rows of this class."""

@@ -11,14 +11,14 @@ Z = 1.96  # Intervals are of 95%.
 def ranking_metrics(counts: np.ndarray) -> dict[str, float]:
     """From [2, C, bins]: for each class, other samples and its own, by ascending score.
 
-    With two classes they are the rarer one's, and otherwise means over the classes that occur.
+    With two classes they are those of `positive_class`, and otherwise means over the classes that occur.
     Samples in one bin count as ties. `auroc_error` is DeLong's standard error.
     """
     others, own = counts[:, counts.sum(2).all(0)].astype(float)
     if not len(own):
         return {}
     if counts.shape[1] == 2:
-        others, own = (each[[own.sum(1).argmin()]] for each in (others, own))
+        others, own = (each[[positive_class(own.sum(1))]] for each in (others, own))
     sizes = own.sum(1, keepdims=True), others.sum(1, keepdims=True)
     # For a sample in each bin, the share of the other side that it is ranked rightly against.
     beats = (others.cumsum(1) - others / 2) / sizes[1]
@@ -35,6 +35,11 @@ def ranking_metrics(counts: np.ndarray) -> dict[str, float]:
         "auroc_error": float(np.sqrt(variance).mean()),  # An upper bound for a mean of several.
         "average_precision": float(precision.mean()),
     }
+
+
+def positive_class(sizes: np.ndarray) -> int:
+    """Of two classes, the one to be found: the second, such as `yes`, unless the first is rare."""
+    return int(2 * sizes[0] > sizes[1])
 
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:

@@ -47,7 +47,7 @@ def test_images_are_inside_the_page():
     run = fit(fb.FedAvg(fb.Plan(rounds=1)), fb.FederatedData("photos", clients=2))
     fb.audit(run).write_page("review.html")
     first = content_of("review.html")["suspects"][0]
-    assert first["image"].startswith("data:image/png") and first["name"].endswith(".png")
+    assert first["image"].startswith("data:image/png") and ".png · row" in first["name"]
 
 
 @pytest.mark.slow

@@ -179,12 +179,12 @@ def test_a_teams_report_leads_with_quality_and_its_thresholds_are_those_of_predi
     ]
     assert "99999" in page and "&lt;b&gt;va" in page and "<b>va" not in page
     cells = re.findall(r"<t[hd][^>]*>([^<]*)</t[hd]>", page.partition("Thresholds for")[2])[6:]
-    rare = test.label.value_counts().idxmin()
+    assert "Thresholds for &#39;yes" in page
     for _, flagged, recall, _, _, flag in np.reshape(cells[:48], (8, 6)):
         chosen = (
-            pd.DataFrame(fb.Predictor(run)(test, threshold=float(flag.split()[1]))).label == rare
+            pd.DataFrame(fb.Predictor(run)(test, threshold=float(flag.split()[1]))).label == "yes"
         )
-        found = 100 * chosen.mean(), 100 * chosen[test.label == rare].mean()
+        found = 100 * chosen.mean(), 100 * chosen[test.label == "yes"].mean()
         assert (int(flagged[:-1]), int(recall[:-1])) == pytest.approx(found, abs=1.5)
     Path("sites").rename("gone")
     assert "only what the run folder holds" in cli("report r")[2]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.matching import matched_rows, readings
+from fedbeat.data.readers.matching import key_column, matched_rows, readings
 from fedbeat.data.readers.tables.cells import Cells
 from fedbeat.data.readers.tables.formats import read_sheet
 from fedbeat.data.readers.tables.numbers import read_numbers
@@ -60,7 +60,7 @@ def corrected(labels: Tensor, source: Source, path: Path) -> Corrected:
     new = labels.clone()
     new[list(given)] = new.new_tensor(list(given.values()))
     changed = (new != labels).numpy()
-    if "score" in sheet.columns and not source.keys:
+    if "score" in sheet.columns and not key_column(sheet, source):
         sound = changed[list(rows.values())][
             read_numbers(Cells(sheet, "score", Layout())).values < 0.5
         ]

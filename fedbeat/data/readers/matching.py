@@ -9,11 +9,15 @@ from fedbeat.data.source import Source, name_of
 from fedbeat.errors import UserError, require
 
 
+def key_column(sheet: Sheet, source: Source) -> str | None:
+    """The id, or an image's file, if both have it. A table's file does not name one row."""
+    names = [source.id_column, *["file"] * (source.records is None and not source.is_text)]
+    return next((name for name in names if name in source.keys and name in sheet.columns), None)
+
+
 def matched_rows(sheet: Sheet, source: Source) -> list[int | None]:
-    """By id or file where both have one, and None if the source has lost it. Else by position."""
-    name = next(
-        (n for n in (source.id_column, "file") if n in {*source.keys} & {*sheet.columns}), None
-    )
+    """By the key column, and None if the source has lost that row. Without one, by position."""
+    name = key_column(sheet, source)
     require(
         name or "row" in sheet.columns,
         f"The corrections need the column row, or an id that {source.name} has too.",
@@ -44,22 +48,28 @@ def _by_key(
     sheet: Sheet, source: Source, cells: list[str], keys: list[str], places: list[int | None]
 ) -> list[int | None]:
     """A spreadsheet takes the zeros off an id like 007, and rounds a long one."""
+    has_owners = "client" in sheet.columns and "client" in source.fields
+    owners = [name_of(each) for each in source.fields["client"]] if has_owners else [""] * len(keys)
+    clients = sheet.texts("client") if has_owners else [""] * len(cells)
+    # Each site may count its ids from 1, so a key with its client comes first.
     exact, unpadded = defaultdict(list), defaultdict(list)
-    for row, key in enumerate(keys):
-        exact[key].append(row)
-        unpadded[key.lstrip("0")].append(row)
-    owners = source.fields.get("client") if "client" in sheet.columns else None
-    clients = sheet.texts("client") if owners is not None else ()
+    for row, (key, owner) in enumerate(zip(keys, owners, strict=True)):
+        for own in (owner, None):
+            exact[key, own].append(row)
+            unpadded[key.lstrip("0"), own].append(row)
     rows: list[int | None] = []
     unsure, has_moved = [], False
-    for at, (cell, place) in enumerate(zip(cells, places, strict=True)):
-        found = next(filter(None, (exact.get(each) for each in readings(cell))), None)
-        found = found or unpadded.get(name_of(cell).lstrip("0"), []) if cell.strip() else []
-        if len(found) > 1 and owners is not None:  # Each site may count its ids from 1.
-            found = [row for row in found if name_of(owners[row]) in readings(clients[at])]
+    for at, (cell, client, place) in enumerate(zip(cells, clients, places, strict=True)):
+        tries = (
+            found
+            for own in (*readings(client), None)
+            for key in readings(cell)
+            for found in (exact.get((key, own)), unpadded.get((key.lstrip("0"), own)))
+        )
+        found = next(filter(None, tries), []) if cell.strip() else []
         if len(found) > 1 or (not found and (not cell.strip() or _is_rounded(cell))):
             unsure.append(at)
-            rows.append(place if not found or place in found else None)
+            rows.append(place)
         else:
             rows.append(found[0] if found else None)
             has_moved |= bool(found) and found[0] != place
@@ -82,4 +92,4 @@ def _is_rounded(cell: str) -> bool:
 def _may_be(key: str, cell: str) -> bool:
     if key.isdecimal() and _is_rounded(cell):
         return abs(float(cell.replace(",", ".")) - int(key)) < 1e-2 * int(key)
-    return not _is_rounded(cell)
+    return not cell.strip() or key.lstrip("0") in (each.lstrip("0") for each in readings(cell))
