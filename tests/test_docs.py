@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 import tomllib
 import types
@@ -13,6 +14,7 @@ import pytest
 
 from fedbeat.cli.comparison_file import ComparisonFile
 from fedbeat.cli.experiment import Experiment
+from tests.hospitals import write_hospitals
 from tests.own import write_patients, write_rows
 from tests.runs import ROOT
 
@@ -25,6 +27,9 @@ SLOW = "results.md"
 def _own_files():
     write_patients("patients.csv", count=60)
     write_rows("new.csv", [{"dose": 99, "age": 30, "ward": "A"}])
+    write_hospitals(Path("hospitals"))
+    shutil.copy("hospitals/va.csv", "new_patients.csv")
+    write_rows("corrections.csv", [{"id": "c0-3", "corrected": "yes"}])
 
 
 def blocks(language):
@@ -40,12 +45,14 @@ def test_a_program_runs_and_prints(program, capsys, monkeypatch):
     assert capsys.readouterr().out.strip()
 
 
-@pytest.mark.parametrize("script", [b for b in blocks("bash") if "\nfedbeat" in f"\n{b.values[0]}"])
-def test_commands_succeed(script, cli):
+@pytest.mark.parametrize("page", sorted({b.id for b in blocks("bash")}))
+def test_a_pages_commands_succeed_in_order(page, cli):
+    script = "".join(each.values[0] for each in blocks("bash") if each.id == page)
     for line in script.replace("\\\n", " ").splitlines():
         program, *arguments = shlex.split(line, comments=True)
-        status, _, error = cli(*arguments)
-        assert (program, status) == ("fedbeat", 0), error
+        if program != "make":
+            status, _, error = cli(*arguments)
+            assert (program, status) == ("fedbeat", 0), error
 
 
 @pytest.mark.parametrize("config", [b for b in blocks("yaml") if b.values[0].startswith("data:")])

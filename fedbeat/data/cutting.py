@@ -1,7 +1,7 @@
 """Cutting a source's rows into public, private and test rows, and a client's into its three."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ def carve(
     may_leak = source.is_text and test_share > 0 and not has_users
     rows = np.flatnonzero(source.y >= 0)
     if may_leak if data.drop_duplicates is None else data.drop_duplicates:
-        rows = _without_repeats(source, rows)
+        rows = _without_repeats(source, rows, sides)
     cuts = np.array([data.public_share, 1]) * (1 - test_share)
     if has_users:
         parts = cut_between_users(rows, source.column("user"), cuts)
@@ -100,8 +100,12 @@ def _cut_by_chance(data: FederatedData, clean: Clean) -> dict[str, list[Tensor]]
     return cuts
 
 
-def _without_repeats(source: Source, rows: np.ndarray) -> np.ndarray:
-    contents = [each.strip() for each in source.texts] if source.is_text else content_hashes(source)
+def _without_repeats(source: Source, rows: np.ndarray, sides: Sides | None) -> np.ndarray:
+    contents: Sequence[object] | np.ndarray
+    if source.is_text:
+        contents = [each.strip() for each in source.texts]
+    else:
+        contents = sides.contents if sides else content_hashes(source)
     first = {contents[row]: row for row in rows[::-1]}
     if len(first) < len(rows):
         what = "texts" if source.is_text else "samples"

@@ -160,12 +160,10 @@ class Server:
         tensors: Tensors = {n: torch.zeros_like(each, device="cpu") for n, each in like.items()}
         scalars, counted = dict.fromkeys(numbers, 0), []
         for client, reply in self._replies(call, sent, clients, expected):
-            share = reply.scalars.get("count", 1)
-            share *= reply.scalars["worth"] if "worth" in numbers else 1
-            new.add(reply, share)
-            own = {name: reply.tensors[name].cpu() for name in like}
-            if "counts" in own:
-                own["counts"] = plausible(own["counts"], self.description.sizes[client])
+            new.add(reply, share := expected.share(reply))
+            own = plausible(
+                {name: reply.tensors[name] for name in like}, self.description.sizes[client]
+            )
             if average_by is None:
                 tensors = added(tensors, own)
             else:

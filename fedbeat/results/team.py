@@ -86,8 +86,8 @@ def _clients(run: Run, standing: Standing) -> Section | None:
     if standing.clients:
         rows = [[c, *_cells(own), *standing.notes[c]] for c, own in standing.clients.items()]
         note = (
-            "The joint model on each client's rows that were left out of training. The command adapt tells "
-            "whether a model of its own would do better, and audit which labels to check."
+            "The joint model, on each client's rows that were left out of training. The command "
+            "adapt tells whether another would do better, and audit which labels to check."
         )
         header = ["client", *METRICS, "wrong labels", "model kept"]
         return Section(title, note, tables=[_table("", header, rows)])

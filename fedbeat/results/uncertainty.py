@@ -11,7 +11,7 @@ Z = 1.96  # Intervals are of 95%.
 def ranking_metrics(counts: np.ndarray) -> dict[str, float]:
     """From [2, C, bins]: for each class, other samples and its own, by ascending score.
 
-    With two classes they are those of `positive_class`, and otherwise means over the classes that occur.
+    With two classes they are the `positive_class`'s, and else means over the classes that occur.
     Samples in one bin count as ties. `auroc_error` is DeLong's standard error.
     """
     others, own = counts[:, counts.sum(2).all(0)].astype(float)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from numbers import Real
 
 import torch
-from torch import Tensor
 
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.protocol import FAILURE, REFUSAL
@@ -46,11 +45,19 @@ class Expected:
             return f"claims {count} samples, but has {size}."
         return None
 
+    def share(self, reply: Message) -> float:
+        """How much a sound reply weighs in a mean."""
+        worth = reply.scalars["worth"] if "worth" in self.numbers else 1
+        return reply.scalars.get("count", 1) * worth
 
-def plausible(counts: Tensor, size: int) -> Tensor:
-    """No client's counts weigh more than its samples."""
-    counts = counts.cpu().clamp(min=0)
-    return counts * (size / counts.sum().clamp(min=size))
+
+def plausible(tensors: Tensors, size: int) -> Tensors:
+    """The tensors on the CPU. No client's `counts` weigh more than its samples."""
+    own = {name: each.cpu() for name, each in tensors.items()}
+    if "counts" in own:
+        counts = own["counts"].clamp(min=0)
+        own["counts"] = counts * (size / counts.sum().clamp(min=size))
+    return own
 
 
 def _layout(tensors: Tensors) -> dict[str, tuple[torch.Size, torch.dtype]]:
