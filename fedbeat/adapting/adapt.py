@@ -27,6 +27,8 @@ from fedbeat.results.uncertainty import Estimate
 # With fewer unseen rows, a client keeps the joint model, and none is trained for it.
 LEAST_ROWS = 20
 LEAST_OF_A_CLASS, FOLDS = 3, 5
+# In log loss. Less than this is no reason to keep another model, however sure it is.
+LEAST_GAIN = 0.001
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Choice:
     @property
     def is_clear(self) -> bool:
         """Whether the rows are enough to tell training alone from the joint model."""
-        return bool(self.gain) and not self.gain["alone"].low <= 0 <= self.gain["alone"].high
+        return bool(self.gain) and (
+            self.gain["alone"].low > LEAST_GAIN or self.gain["alone"].high < -LEAST_GAIN
+        )
 
 
 def adapt(
@@ -95,14 +99,14 @@ def adapt(
 
 
 def _choice(joint: Trained, method: Method, population: Population, own: Judged) -> Choice:
-    if own.is_outvoted or (count := int(own.is_unseen.sum())) < LEAST_ROWS:
-        return Choice("joint", 0 if own.is_outvoted else count)
+    (holdings,) = population.clients.values()
+    is_fair = own.is_unseen & ~torch.isin(own.rows, holdings.test.rows)  # Tests choose nothing.
+    if own.is_outvoted or is_fair.sum() < LEAST_ROWS:
+        return Choice("joint", 0 if own.is_outvoted else int(is_fair.sum()))
     ((_, alone),) = judged(trained_alone(joint, method, population), population, is_unchanged=True)
-    unseen = own.is_unseen & alone.is_unseen
+    unseen = is_fair & alone.is_unseen
     logits = {"joint": own.logits[unseen], "alone": alone.logits[unseen]}
-    labels, log_columns = own.labels[unseen], own.log_columns[unseen]
-    if not own.has_transition:
-        log_columns = torch.nn.functional.one_hot(labels, log_columns.shape[1]).log()
+    labels, log_columns = own.labels[unseen], _log_columns(own)[unseen]
     assert population.fold_draws is not None
     folds = (population.fold_draws[own.rows[unseen]] * FOLDS).long()
     # A model that has hardly seen a class is sure that there is none, and these rows agree.
@@ -110,10 +114,11 @@ def _choice(joint: Trained, method: Method, population: Population, own: Judged)
     parts = logits["joint"], logits["alone"] * knows_all, log_columns
     weights, logits["adapted"] = fitted_weights(*parts), cross_validated(*parts, folds)
     losses = {name: losses_of(each, log_columns) for name, each in logits.items()}
+    losses["alone"] = losses_of(logits["alone"], _log_columns(alone)[unseen])
     gain = {name: _mean(losses["joint"] - losses[name]) for name in ("alone", "adapted")}
     # Its own model chose its settings on these few rows, so it needs stronger evidence.
-    supported = ["adapted"] * (gain["adapted"].value > gain["adapted"].error)
-    supported += ["alone"] * (knows_all and gain["alone"].low > 0)
+    supported = ["adapted"] * (gain["adapted"].value > max(gain["adapted"].error, LEAST_GAIN))
+    supported += ["alone"] * (knows_all and gain["alone"].low > LEAST_GAIN)
     return Choice(
         kept=max(supported, key=lambda name: gain[name].value, default="joint"),
         rows=len(labels),
@@ -122,6 +127,12 @@ def _choice(joint: Trained, method: Method, population: Population, own: Judged)
         gain=gain,
         weights=weights.tolist(),
     )
+
+
+def _log_columns(own: Judged) -> Tensor:
+    """Each model explains the labels through its own T, or directly if it has none."""
+    direct = torch.nn.functional.one_hot(own.labels, own.logits.shape[1]).log()
+    return own.log_columns if own.has_transition else direct
 
 
 def _mean(values: Tensor) -> Estimate:

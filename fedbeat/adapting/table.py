@@ -23,7 +23,7 @@ def print_choices(choices: Mapping[str, Choice]) -> None:
     findings = {
         "Joining is better than training alone for": [c for c in better if better[c]],
         "Training alone is better than the joint model for": [c for c in better if not better[c]],
-        "The rows are too few to tell those two apart for": [
+        "The rows are too few, or the two too alike, to tell for": [
             c for c in compared if c not in better
         ],
         f"With too few rows to compare at all, under {LEAST_ROWS} unseen and trusted ones": [

@@ -1,7 +1,6 @@
 """`fedbeat adapt`."""
 
 import argparse
-from dataclasses import replace
 
 from fedbeat.cli.main import COMMANDS
 from fedbeat.results.run import Run
@@ -15,7 +14,6 @@ def main(command: str, arguments: list[str]) -> None:
     # Only now, so that help need not wait for Lightning.
     from fedbeat.adapting.adapt import adapt
     from fedbeat.adapting.table import print_choices
-    from fedbeat.data.options import FederatedData
+    from fedbeat.inference.loading import moved_data
 
-    data = FederatedData.from_plain(given.run.config["data"])
-    print_choices(adapt(given.run, replace(data, source=given.source or data.source)))
+    print_choices(adapt(given.run, moved_data(given.run, given.source)))

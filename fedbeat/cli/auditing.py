@@ -2,23 +2,20 @@
 
 import argparse
 from collections import Counter
-from dataclasses import replace
 
-from fedbeat.data.options import FederatedData
 from fedbeat.data.readers.corrections import is_reviewed
 from fedbeat.errors import require, require_between
 from fedbeat.inference.audit import Audit, audit
 from fedbeat.inference.findings import ClientFinding
+from fedbeat.inference.loading import moved_data
 from fedbeat.results.exports import MOST_CLIENTS_SHOWN
+from fedbeat.results.gallery import MOST_SUSPECTS
 from fedbeat.results.tables import MOST_CLASSES_SHOWN, print_table
-
-MOST_SUSPECTS = 10_000
 
 
 def run_audit(given: argparse.Namespace) -> None:
     require_between("--count", given.count, 1, MOST_SUSPECTS)
-    data = FederatedData.from_plain(given.run.config["data"])
-    found = audit(given.run, replace(data, source=given.source or data.source))
+    found = audit(given.run, moved_data(given.run, given.source))
     if given.output.suffix.lower() == ".html":
         found.write_page(given.output, given.count)
         advice = f"Wrote {given.output}, which holds private samples. Open it in a browser."

@@ -7,13 +7,12 @@ from pathlib import Path
 import fedbeat
 from fedbeat.cli.main import COMMANDS
 from fedbeat.errors import UserError, require
+from fedbeat.results.gallery import MOST_SUSPECTS, Suspect
 from fedbeat.results.gathering import gather
 from fedbeat.results.run import Run
 from fedbeat.results.standing import Standing
 
 log = logging.getLogger(__name__)
-
-MOST_SUSPECTS = 10_000
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -29,6 +28,7 @@ def main(command: str, arguments: list[str]) -> None:
         default=0,
         help="Show one run's most suspect samples, 48 by default. They are private data.",
     )
+    parser.add_argument("--data.source", dest="source", help="One run's data, if it has moved.")
     given = parser.parse_args(arguments)
     require(
         given.output.suffix.lower() in (".html", ".htm"),
@@ -40,22 +40,28 @@ def main(command: str, arguments: list[str]) -> None:
     require(not given.gallery or len(given.runs) == 1, "--gallery needs exactly one run.")
     from fedbeat.results.report import own_run, write_report  # Help need not wait for matplotlib.
 
-    gallery = fedbeat.audit(given.runs[0]).gallery(given.gallery) if given.gallery else []
+    gallery = _gallery(Run(given.runs[0]), given.source, given.gallery) if given.gallery else []
     comparison = gather(given.runs)
-    print(
-        f"Wrote {write_report(comparison, given.output, gallery, _standing(own_run(comparison)))}"
-    )
+    standing = _standing(own_run(comparison), given.source)
+    print(f"Wrote {write_report(comparison, given.output, gallery, standing)}")
 
 
-def _standing(run: Run | None) -> Standing:
+def _gallery(run: Run, source: str | None, count: int) -> list[Suspect]:
+    from fedbeat.inference.loading import moved_data
+
+    return fedbeat.audit(run, moved_data(run, source)).gallery(count)
+
+
+def _standing(run: Run | None, source: str | None) -> Standing:
     """What the data adds to a run's own metrics, where it is at hand."""
     if run is None or run.data["role"] == "coordinator":
         return Standing()
+    from fedbeat.inference.loading import moved_data
     from fedbeat.inference.scoring import standing_of
     from fedbeat.inference.trained import Trained
 
     try:
-        return standing_of(Trained(run))
+        return standing_of(Trained(run), moved_data(run, source))
     except UserError as error:
         log.warning("The page has only what the run folder holds. %s", error)
         return Standing()

@@ -11,6 +11,7 @@ from fedbeat.cli.updating import print_update
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.description.oddities import announce_oddities
 from fedbeat.data.description.overview import column_table, overview
+from fedbeat.data.edition import EDITION
 from fedbeat.data.pipeline import load
 from fedbeat.errors import require
 from fedbeat.federation.trainer import new_run_dir
@@ -96,7 +97,9 @@ def stored_config(arguments: list[str]) -> list[str]:
         base = None if given.has_config else given.init_from
     else:
         base = given.run_dir if is_stored else given.from_run or given.init_from
-    return _config_of(base) if base else []
+    # A new run reads its data by today's rules, whichever the earlier one had.
+    rules = ["--data.edition", str(EDITION)] * (base == given.init_from)
+    return [*_config_of(base), *rules] if base else []
 
 
 def _config_of(run_dir: str) -> list[str]:

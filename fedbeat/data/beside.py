@@ -42,7 +42,7 @@ def read_test(data: FederatedData, source: Source) -> Selection | None:
     if data.test is not None:
         return aligned(data, _read_like(data, source, data.test, "test"), source.classes)
     found = None
-    for part in other_parts(data.source, data.layout):
+    for part in other_parts(data.source, source, data.layout):
         if found:
             log.warning(
                 "The %s part of %s is not used. --data.test can name it.", part, source.name

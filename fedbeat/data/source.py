@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Literal
 from unicodedata import normalize
 
 import numpy as np
@@ -44,6 +45,7 @@ class Source:
         roles: For each column of a table that is no feature, the rest of a sentence about it.
         beside_text: The columns whose cells stand before each text.
         id_column: That one of the keys which names a sample wherever it stands, if any does.
+        other_parts: For a folder, the parts that it has beside this one, the test part first.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Source:
     roles: Mapping[str, str] = field(default_factory=dict)
     beside_text: Records | None = None
     id_column: str | None = "id"
+    other_parts: tuple[Literal["train", "validation", "test"], ...] = ()
 
     def __len__(self) -> int:
         return len(self.x)

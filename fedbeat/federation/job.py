@@ -37,11 +37,12 @@ class Job:
     ) -> "Job":
         """`trainer` holds the trainer's options that the config records."""
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
-        method = settled(method, data.rules, init_from)
+        method = method.in_edition(data.rules)
         config = config_of(method, data, blueprint, seed, trainer, init_from)
         description = method.reading(description or describe(population), blueprint)
         population = population.as_described(description)
-        return cls(seed, config, population, description, method.stages(description, blueprint))
+        stages = (method.for_update() if init_from else method).stages(description, blueprint)
+        return cls(seed, config, population, description, stages)
 
     def facts(self) -> dict[str, Any]:
         """The content of `data.json`."""
@@ -51,12 +52,6 @@ class Job:
             "description": plain(self.description),
             **self.population.profile(),
         }
-
-
-def settled(method: Method, edition: int, init_from: str | Path | None) -> Method:
-    """With the defaults that apply to this run."""
-    method = method.in_edition(edition)
-    return method.for_update() if init_from else method
 
 
 def config_of(

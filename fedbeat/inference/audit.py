@@ -15,6 +15,7 @@ from fedbeat.data.description.oddities import client_oddities
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.data.readers.corrections import DROP
+from fedbeat.data.source import name_of
 from fedbeat.files import write_csv
 from fedbeat.inference.findings import WORTH_CHECKING, ClientFinding
 from fedbeat.inference.judging import Judged, judged
@@ -84,8 +85,12 @@ class Audit:
         lines = [{**row, "corrected": row["label"] * is_checked[row["row"]]} for row in self.rows]
         for row in self._population.dropped:
             known = {"row": row, **source.keys_of(row, COLUMNS), "score": 0.0, "corrected": DROP}
-            label = source.classes[source.y[row]]
-            lines.append({**dict.fromkeys(lines[0], ""), **known, "label": label})
+            known["client"] = (
+                name_of(source.fields["client"][row]) if "client" in source.fields else ""
+            )
+            lines.append(
+                {**dict.fromkeys(lines[0], ""), **known, "label": source.classes[source.y[row]]}
+            )
         return lines
 
     def write(self, path: str | Path, with_inputs: bool = False) -> None:
@@ -112,9 +117,14 @@ class Audit:
             Suspect({**e, "suggested": classes[alternatives[e["row"]]]}, source.shown(e["row"]))
             for e in islice(unchecked, count)
         ]
-        earlier = [line for line in self.lines if line["corrected"]]
+        earlier = [e for e in self.lines if e["corrected"] or self._was_changed(e)]
         identity = f"{self._run.data['run_id']} {self._population.fingerprint['data.source']}"
         write_review(Path(path), suspects, earlier, classes, identity)
+
+    def _was_changed(self, line: dict[str, Any]) -> bool:
+        """By corrections that gave another `label`, and no verdict."""
+        source, truth = self._population.source, self._population.truth
+        return truth is None and line["label"] != source.classes[source.y[line["row"]]]
 
     def gallery(self, count: int = 48) -> list[Suspect]:
         """The most suspect samples themselves, for `report`. They are private data."""

@@ -1,11 +1,20 @@
 """A finished run's own data, loaded again where it lies."""
 
+from dataclasses import replace
+
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
 from fedbeat.data.readers.dispatch import is_at_hand
 from fedbeat.errors import require
 from fedbeat.inference.trained import Trained
+from fedbeat.results.run import Run
+
+
+def moved_data(run: Run, source: str | None) -> FederatedData:
+    """The run's options for its data, which may now be at another `source`."""
+    data = FederatedData.from_plain(run.config["data"])
+    return replace(data, source=source or data.source)
 
 
 def own_data(trained: Trained, data: FederatedData | None = None) -> Population:

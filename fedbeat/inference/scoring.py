@@ -25,10 +25,10 @@ from fedbeat.results.standing import Scores, Standing
 UNSEEN = "rows that were left out of training"
 
 
-def standing_of(trained: Trained) -> Standing:
+def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing:
     """Rows are scored only if the data is unchanged, so that it is known which the run saw."""
     with collected() as warnings:
-        population = own_data(trained)
+        population = own_data(trained, data)
         announce_oddities(population, trained.description)
     folder = f"{Path(population.source.name).parent}{os.sep}"  # It is no reader's concern.
     warnings = [each.replace(folder, "") if len(folder) > 2 else each for each in warnings]

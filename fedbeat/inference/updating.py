@@ -37,7 +37,8 @@ def compared(new: Trained, old: Trained) -> Update | None:
             return None
         before, after = (_hits(each, population) for each in (old, new))
     gain = Estimate.of_mean(after.astype(float) - before)
-    is_fair = _holding_out(new) == _holding_out(old) and population.edition > 1
+    has_ids = population.source.id_column in population.source.keys
+    is_fair = _holding_out(new, has_ids) == _holding_out(old, has_ids) and population.edition > 1
     return Update(len(after), float(before.mean()), float(after.mean()), gain, is_fair)
 
 
@@ -58,7 +59,9 @@ def _hits(trained: Trained, population: Population) -> np.ndarray:
     return np.concatenate(hits)
 
 
-def _holding_out(trained: Trained) -> list[object]:
+def _holding_out(trained: Trained, has_ids: bool) -> list[object]:
+    """What a row's side depends on. Without ids, that is also its content."""
     config = trained.run.config
     rules = ("holdout", "client_test_share", "group_column", "id_column", "edition")
-    return [config["seed_everything"], *(config["data"].get(name) for name in rules)]
+    columns = None if has_ids else {column.name for column in trained.description.columns}
+    return [config["seed_everything"], columns, *(config["data"].get(name) for name in rules)]

@@ -83,6 +83,9 @@ class FedBeat(Method):
     def in_edition(self, edition: int) -> Self:
         return replace(self, threshold=0.65) if edition == 1 and self.threshold is None else self
 
+    def for_update(self) -> Self:
+        return super().for_update() if self.cycles <= self.correct.rounds // 3 else self
+
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         network, classes = network_for(description, network), description.num_classes
         noisy = Blueprint(NoisyClassifier, network=network, proximal=self.proximal)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from fedbeat.results.pages import data_url
 
+MOST_SUSPECTS = 10_000  # On one page.
 LONGEST_TEXT = 400
 THUMBNAIL = (160, 160)
 LARGEST_PNG = 64

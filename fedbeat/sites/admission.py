@@ -138,6 +138,7 @@ class Admission:
     def _brief(self, member: Member) -> None:
         terms = {name: self._config[name] for name in ("method", "network", "trainer")}
         terms |= {name: self.record[name] for name in ("id", "description")}
+        terms["is_update"] = "init_from" in self._config
         oddities = ask(member.node, "brief", Message(scalars=terms)).scalars.get("oddities")
         for text in oddities[:SHOWN] if isinstance(oddities, list) else ():
             log.warning("Site %s says: %s", member.name, printable(text))

@@ -17,7 +17,7 @@ from fedbeat.data.pipeline import load_test
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.earlier import require_earlier_run
-from fedbeat.federation.job import Job, config_of, settled
+from fedbeat.federation.job import Job, config_of
 from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Federation, TooFewReplies
@@ -75,7 +75,7 @@ class Coordinator:
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
         data = _without_simulation(data).as_begun_in(path)
         require_earlier_run(init_from, path)
-        method = settled(method, data.rules, init_from)
+        method = method.in_edition(data.rules)
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded, init_from)
         resumed = (path / FILE).exists() and any(path.glob("*/*.ckpt"))
@@ -216,7 +216,7 @@ def _job(
 ) -> Job:
     description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)
     description, seed = method.reading(description, network), config["seed_everything"]
-    stages = method.stages(description, network)
+    stages = (method.for_update() if "init_from" in config else method).stages(description, network)
     population = load_test(data, description, seed, trainer.fabric.device)
     return Job(seed, config, population, description, stages)
 

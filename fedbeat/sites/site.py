@@ -161,7 +161,9 @@ class Site:
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
         description = method.reading(description, network)
-        stages = method.stages(description, network)
+        stages = (method.for_update() if terms["is_update"] else method).stages(
+            description, network
+        )
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
         oddities = announce_oddities(job.population, description) if self._job is None else []

@@ -46,7 +46,7 @@ def test_only_the_client_that_differs_leaves_the_joint_model(cli):
 
 def test_a_network_is_compared_on_held_out_rows_alone_and_changed_data_is_refused():
     write_patients("d.csv")
-    data = fb.FederatedData("d.csv", holdout=0.4)
+    data = fb.FederatedData("d.csv", holdout=0.4, client_test_share=0.2)
     run = fit(fb.FedAvg(PLAN), data)
     held_out = {name: len(own.holdout) for name, own in load(data, 0).clients.items()}
     assert {name: own.rows for name, own in fb.adapt(run).items()} == held_out
@@ -131,6 +131,7 @@ def test_an_update_starts_where_the_old_model_ended_despite_a_new_class_and_cate
     tap = Wiretap()
     new = fit(fb.FedAvg(), fb.FederatedData("new.csv"), callbacks=[tap], init_from="old", seed=3)
     assert new.figure("rounds") == fb.FedAvg().train.rounds // 3
+    assert new.config["method"]["init_args"]["train"]["rounds"] == fb.FedAvg().train.rounds
     start = Trained(new).network()
     sent = tap.of("train", "train")[0][1].tensors
     start.load_state_dict({name.removeprefix("network."): each for name, each in sent.items()})
@@ -189,3 +190,27 @@ def test_a_teams_report_leads_with_quality_and_its_thresholds_are_those_of_predi
     Path("sites").rename("gone")
     assert "only what the run folder holds" in cli("report r")[2]
     assert "held-out rows" in Path("report.html").read_text()
+
+
+def test_a_verdict_never_moves_to_another_row(caplog):
+    def checked(lines):
+        write_rows("c.csv", lines)
+        return load(fb.FederatedData("sites", corrections="c.csv", holdout=0), 0)
+
+    def write(with_ids):
+        for name, count in (("a", 9), ("b", 6)):
+            rows = [{"dose": at + 0.5, "label": "xy"[at % 2]} for at in range(count)]
+            ids = [{"id": f"p{at + 5 * (name == 'a')}"} if with_ids else {} for at in range(count)]
+            write_rows(f"sites/{name}.csv", [i | r for i, r in zip(ids, rows, strict=True)])
+
+    Path("sites").mkdir()
+    write(with_ids=True)
+    lines = [{"client": "a", "id": f"p{n}", "label": "", "corrected": "drop"} for n in (1, 5)]
+    population = checked([*lines, {"client": "b", "id": "p0", "label": "y", "corrected": ""}])
+    assert population.dropped == [0] and population.is_checked.sum() == 1
+    assert "no verdict but another `label`" in caplog.text
+    write(with_ids=False)
+    with pytest.raises(fb.UserError, match=r"no longer in b\.csv"):
+        checked([{"row": 6, "file": "b.csv", "corrected": "x"}])
+    with pytest.raises(fb.UserError, match="no longer have the label"):
+        checked([{"row": row, "label": "y", "corrected": "drop"} for row in (0, 2, 4)])

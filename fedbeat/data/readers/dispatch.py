@@ -1,6 +1,7 @@
 """From a name, a path or a dataset to the reader that suits it."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from fedbeat.data.readers.named import NAMES, read_named
 from fedbeat.data.readers.parts import Part
 from fedbeat.data.source import MAX_TEXT_LENGTH, Source
 from fedbeat.errors import UserError, require
+
+OTHER_PARTS: tuple[Part, ...] = ("test", "validation")
 
 
 def read(
@@ -40,17 +43,14 @@ def is_at_hand(place: object) -> bool:
     return _known_name(place) in NAMES or Path(place).expanduser().exists()
 
 
-def other_parts(place: object, layout: Layout) -> list[Part]:
+def other_parts(place: object, source: Source, layout: Layout) -> list[Part]:
     """The parts that a source has beside the one for training, the test part first."""
     if not isinstance(place, str | os.PathLike):
         return ["test"] if has_test_loader(place) else []
     path = Path(place).expanduser()
     if _known_name(place) in NAMES or (layout.edition == 1 and first_edition.has_test_part(path)):
         return ["test"]
-    if layout.edition == 1 or not path.is_dir():
-        return []
-    contents, parts = Contents(path, layout), list[Part](("test", "validation"))
-    return [part for part in parts if contents.files_of(part)]
+    return list(source.other_parts)
 
 
 def _known_name(place: str | os.PathLike[str]) -> str:
@@ -78,7 +78,8 @@ def _read_path(path: Path, layout: Layout, part: Part) -> Source:
         if layout.edition == 1:
             return first_edition.read_folder(path, layout, part == "train")
         contents = Contents(path, layout)
-        return contents.read(part if contents.files_of(part) else "train")
+        source = contents.read(part if contents.files_of(part) else "train")
+        return replace(source, other_parts=tuple(filter(contents.files_of, OTHER_PARTS)))
     if path.suffix.lower() in SUFFIXES:
         return read_images(path.parent, [path], labelled=False)
     require(

@@ -25,9 +25,7 @@ def matched_rows(sheet: Sheet, source: Source) -> list[int | None]:
     numbers = [name_of(each) for each in sheet.texts("row")] if "row" in sheet.columns else []
     places = [int(n) if n.isdecimal() and int(n) < len(source) else None for n in numbers]
     if name is None:
-        for at, place in enumerate(places):
-            if place is None:
-                raise UserError(f"'{numbers[at]}' in {sheet.where(at)} is no row of {source.name}.")
+        _require_in_place(sheet, source, places)
         return places
     cells, keys = sheet.texts(name), [name_of(each) for each in np.asarray(source.keys[name])]
     rows = _by_key(sheet, source, list(cells), keys, places or [None] * len(cells))
@@ -44,6 +42,21 @@ def readings(cell: str) -> tuple[str, str]:
     return name_of(cell), name_of(cell.removeprefix("'"))
 
 
+def _require_in_place(sheet: Sheet, source: Source, places: list[int | None]) -> None:
+    """Rows that are added to one file of a folder move those of the next."""
+    has_files = "file" in sheet.columns and "file" in source.keys
+    files = sheet.texts("file") if has_files else [""] * len(places)
+    for at, (place, file) in enumerate(zip(places, files, strict=True)):
+        if place is None:
+            cell = sheet.texts("row")[at]
+            raise UserError(f"'{cell}' in {sheet.where(at)} is no row of {source.name}.")
+        if file.strip() and name_of(source.keys["file"][place]) not in readings(file):
+            raise UserError(
+                f"Row {place} of {source.name} is no longer in {file}, as {sheet.where(at)} says. "
+                "Only rows with an id can be found again once they have moved."
+            )
+
+
 def _by_key(
     sheet: Sheet, source: Source, cells: list[str], keys: list[str], places: list[int | None]
 ) -> list[int | None]:
@@ -51,18 +64,19 @@ def _by_key(
     has_owners = "client" in sheet.columns and "client" in source.fields
     owners = [name_of(each) for each in source.fields["client"]] if has_owners else [""] * len(keys)
     clients = sheet.texts("client") if has_owners else [""] * len(cells)
-    # Each site may count its ids from 1, so a key with its client comes first.
+    # Each site may count its ids from 1, so a line that names a client is sought there alone.
     exact, unpadded = defaultdict(list), defaultdict(list)
     for row, (key, owner) in enumerate(zip(keys, owners, strict=True)):
         for own in (owner, None):
             exact[key, own].append(row)
             unpadded[key.lstrip("0"), own].append(row)
     rows: list[int | None] = []
+    known = set(owners) - {""}
     unsure, has_moved = [], False
     for at, (cell, client, place) in enumerate(zip(cells, clients, places, strict=True)):
         tries = (
             found
-            for own in (*readings(client), None)
+            for own in [each for each in readings(client) if each in known] or [None]
             for key in readings(cell)
             for found in (exact.get((key, own)), unpadded.get((key.lstrip("0"), own)))
         )

@@ -6,7 +6,8 @@ const { identity, classes, classCells, savedLines, suspects } = JSON.parse(find(
 const DROP = -1;
 const STORAGE_KEY = `fedbeat review ${identity}`;
 
-// Every decision so far, as [row, the position of a class or DROP]. A row's last one counts.
+// Every decision so far, as [row, the position of a class or DROP, the row's cells]. A row's last
+// one counts. They may include rows of an earlier, longer page of this review.
 let decisions = [];
 let current = suspects[0];
 
@@ -57,7 +58,7 @@ function act(suspect, verdict) {
 }
 
 function decide(suspect, label) {
-  decisions.push([suspect.row, label]);
+  decisions.push([suspect.row, label, suspect.cells]);
   remember();
   current = suspect;
   step(1);
@@ -108,11 +109,8 @@ function show() {
 }
 
 function save() {
-  const verdicts = new Map(decisions);
-  const lines = suspects
-    .filter((each) => verdicts.has(each.row))
-    .map(({ cells, row }) => `${cells},${classCells[verdicts.get(row)] ?? "drop"}`);
-  const file = new Blob([[...savedLines, ...lines, ""].join("\r\n")], { type: "text/csv" });
+  const lines = new Map(decisions.map(([row, label, cells]) => [row, `${cells},${classCells[label] ?? "drop"}`]));
+  const file = new Blob([[...savedLines, ...lines.values(), ""].join("\r\n")], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "corrections.csv" }).click();
 }
 

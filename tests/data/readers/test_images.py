@@ -4,8 +4,7 @@ from torchvision import datasets
 
 import fedbeat as fb
 from fedbeat.data.preparing import decoded, image_shape
-from fedbeat.data.readers.dispatch import other_parts, read
-from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.dispatch import read
 from tests.published import images, write_idx, write_parquet, write_set
 
 
@@ -59,7 +58,7 @@ def test_parquet_gives_pixels_class_names_and_fields(tmp_path):
     np.testing.assert_array_equal(decoded(source, image_shape(source, None, None), 2)[0].x, x)
     assert [source.classes[label] for label in source.y] == ["z", "x", "y"]
     assert source.fields["client"].tolist() == ["a", "b", "a"]
-    assert not other_parts(str(tmp_path), Layout())
+    assert not read(str(tmp_path)).other_parts
 
 
 def test_parquet_may_have_gaps_and_images_of_mixed_sizes(tmp_path):
