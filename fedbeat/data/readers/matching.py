@@ -74,9 +74,10 @@ def _by_key(
     known = set(owners) - {""}
     unsure, has_moved = [], False
     for at, (cell, client, place) in enumerate(zip(cells, clients, places, strict=True)):
+        named: list[str | None] = [each for each in readings(client) if each in known]
         tries = (
             found
-            for own in [each for each in readings(client) if each in known] or [None]
+            for own in named or [None]
             for key in readings(cell)
             for found in (exact.get((key, own)), unpadded.get((key.lstrip("0"), own)))
         )
