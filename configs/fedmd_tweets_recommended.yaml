@@ -1,4 +1,5 @@
 # FedMD on Sentiment140 as we recommend it: negations kept, word pairs, and a full digest.
+# Private steps take each client's class shares out.
 # Adam's large eps holds back the weights of rare words, which would otherwise be memorised.
 data:
   source: training.1600000.processed.noemoticon.csv
@@ -27,6 +28,7 @@ method:
     digest: {<<: *steps, epochs: 1}
     alignment: 1.0
     criterion: kl
+    loss: LogitAdjustedCrossEntropy
     revisit_first: true
     pooled: {<<: *steps, epochs: 2}
     with_control: true

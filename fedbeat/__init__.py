@@ -37,6 +37,7 @@ _EXPORTS = {
     "federation.client.visit": ["Client"],
     "federation.message": ["Message"],
     "federation.plan": ["Plan"],
+    "federation.privacy.options": ["Privacy"],
     "federation.server": ["Server"],
     "federation.stage": ["Method", "Stage"],
     "federation.trainer": ["FederatedTrainer"],

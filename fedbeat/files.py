@@ -45,6 +45,15 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     write_text(path, _as_csv(lines))
 
 
+def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Add rows to a log, in one write. A new file gets their header."""
+    if rows:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            header = [] if file.tell() else [rows[0]]
+            file.write(_as_csv([*header, *(row.values() for row in rows)]).encode())
+
+
 def csv_line(cells: Iterable[Any]) -> str:
     """One line as `write_csv` would write it, without its end."""
     return _as_csv([cells]).removesuffix("\r\n")

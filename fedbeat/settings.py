@@ -18,7 +18,7 @@ PATH_OPTIONS = frozenset(
 # The trainer's options that affect results. They may not change between two starts of one run.
 RESULT_OPTIONS = (
     *("precision", "merge", "clip", "server_optimizer", "server_lr"),
-    *("compress", "top_share", "personal", "steps"),
+    *("compress", "top_share", "personal", "steps", "privacy"),
 )
 
 

@@ -29,6 +29,7 @@ LEAST_ROWS = 20
 LEAST_OF_A_CLASS, FOLDS = 3, 5
 # In log loss. Less than this is no reason to keep another model, however sure it is.
 LEAST_GAIN = 0.001
+HELD_OUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def adapt(
         "The data has changed since the run, so the rows that it never saw are not known. Update "
         f"the model first, with `fedbeat fit --init_from {joint.run.path}`.",
     )
+    if joint.description.releases:
+        population = _with_holdout(population)
     choices, console = {}, Console(stderr=True)
     for client, own in track(
         judged(joint, population, is_unchanged=True),
@@ -96,6 +99,16 @@ def adapt(
         content = {"format_version": FORMAT_VERSION, **asdict(choices[client])}
         write_json(adapted_folder(joint.run, client) / "choice.json", content)
     return choices
+
+
+def _with_holdout(population: Population) -> Population:
+    """A run under differential privacy holds nothing out, but a model that trains alone must."""
+    assert population.fold_draws is not None
+    clients = {}
+    for name, own in population.clients.items():
+        is_held = population.fold_draws[own.train.rows] * 100 % 1 < HELD_OUT
+        clients[name] = replace(own, train=own.train[~is_held], holdout=own.train[is_held])
+    return replace(population, clients=clients)
 
 
 def _choice(joint: Trained, method: Method, population: Population, own: Judged) -> Choice:

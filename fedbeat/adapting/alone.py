@@ -21,7 +21,14 @@ def trained_alone(joint: Trained, method: Method, own: Population) -> Trained:
     """It keeps the joint run's classes, columns and scaling, so both take the same inputs."""
     ((client, holdings),) = own.clients.items()
     sizes, held_out = {client: len(holdings.train)}, len(holdings.holdout)
-    description = replace(joint.description, sizes=sizes, held_out=held_out, client_tests=False)
+    description = replace(
+        joint.description,
+        sizes=sizes,
+        held_out=held_out,
+        client_tests=False,
+        hides_sizes=False,
+        releases=(),
+    )
     config, trainer = joint.run.config, FederatedTrainer(devices=1, progress=False)
     data, seed = FederatedData.from_plain(config["data"]), config["seed_everything"]
     job = Job.prepare(method, data, config["network"], seed, trainer.recorded, own, description)

@@ -15,5 +15,7 @@ def main(command: str, arguments: list[str]) -> None:
     from fedbeat.adapting.adapt import adapt
     from fedbeat.adapting.table import print_choices
     from fedbeat.inference.loading import moved_data
+    from fedbeat.results.tables import warn_outside_guarantee
 
     print_choices(adapt(given.run, moved_data(given.run, given.source)))
+    warn_outside_guarantee(given.run, "A model that is adapted or trained alone")

@@ -10,7 +10,7 @@ from fedbeat.inference.findings import ClientFinding
 from fedbeat.inference.loading import moved_data
 from fedbeat.results.exports import MOST_CLIENTS_SHOWN
 from fedbeat.results.gallery import MOST_SUSPECTS
-from fedbeat.results.tables import MOST_CLASSES_SHOWN, print_table
+from fedbeat.results.tables import MOST_CLASSES_SHOWN, print_table, warn_outside_guarantee
 
 
 def run_audit(given: argparse.Namespace) -> None:
@@ -32,6 +32,7 @@ def run_audit(given: argparse.Namespace) -> None:
         )
     _print_findings(found)
     print(advice)
+    warn_outside_guarantee(given.run, "The audit")
 
 
 def _print_findings(found: Audit) -> None:

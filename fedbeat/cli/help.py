@@ -17,6 +17,7 @@ COMMON = {
         *("method", "network", "trainer.accelerator", "trainer.server_optimizer"),
         *("trainer.compress", "trainer.personal"),
     ),
+    "Privacy": ("trainer.privacy",),
     "The run": ("run_dir", "init_from", "from_run", "config", "seed_everything"),
 }
 MORE = {

@@ -54,16 +54,30 @@ def main(command: str, arguments: list[str]) -> None:
             metavar="CLASS_PATH",
             help="A class of your own that the coordinator may ask for. May be repeated.",
         )
+        parser.add_argument(
+            "--dry_run",
+            choices=["true", "false"],
+            type=str.lower,
+            help="Connect to nobody. Play the run that these flags describe, and show what would "
+            "leave this site.",
+        )
+        parser.add_argument(
+            "--ledger",
+            type=Path,
+            default="~/.fedbeat/ledger.sqlite",
+            help="The file that keeps the ε of all this site's runs. [%(default)s]",
+        )
+        parser.epilog += " Those under --trainer.privacy are this site's limits."
     given, rest = parser.parse_known_args(arguments)
     given.address = Address.parse(given.address)
-    given.address.require_protection(given.keys is not None, given.insecure)
+    if getattr(given, "dry_run", None) != "true":
+        given.address.require_protection(given.keys is not None, given.insecure)
     _require_extra()
     (_serve if command == "serve" else _join)(given, rest)
 
 
 def _require_extra() -> None:
-    missing = [name for name in ("cryptography", "websockets") if not find_spec(name)]
-    require(not missing, f"This needs {' and '.join(missing)}: pip install 'fedbeat[sites]'.")
+    require(find_spec("websockets"), "This needs websockets: pip install 'fedbeat[sites]'.")
 
 
 def _keys(given: argparse.Namespace) -> None:
@@ -107,7 +121,9 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.results.run import client_folder
     from fedbeat.settings import plain
     from fedbeat.sites import keys
+    from fedbeat.sites.consent import Consent
     from fedbeat.sites.node import attend
+    from fedbeat.sites.rehearsal import rehearsed
     from fedbeat.sites.site import Site, introduce
     from fedbeat.sites.site_folder import SiteFolder
 
@@ -115,24 +131,35 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
         keys.require_files(given.keys, keys.AUTHORITY, keys.SITE_KEY)
     experiment = Experiment([*rest, "--trainer.devices", "1"])
     method, data, network = experiment.parts
-    name, classes = introduce(data.as_begun_in(experiment.config.run_dir), given.name)
+    limits, options = experiment.trainer.privacy, experiment.trainer_options
+    name, classes = introduce(data.as_begun_in(experiment.config.run_dir), given.name, limits)
+
+    def site_of(folder: SiteFolder, consent: Consent) -> Site:
+        own = plain({"method": method, "network": network})
+
+        def trainer(**shared: Any) -> Any:
+            return make_trainer({**options, **shared})
+
+        return Site(folder, classes, data, trainer, own, given.allow, _built, consent)
+
+    def stand_in(path: Path, name: str) -> Site:
+        return site_of(SiteFolder(path, name), Consent(limits, None, path / "ledger.sqlite"))
+
+    if given.dry_run == "true":
+        trainer = make_trainer({**options, "progress": False, "logger": None})
+        seed = experiment.config.seed_everything
+        print("A dry run: nothing is sent or kept. It takes as long as training does.", flush=True)
+        print(rehearsed(name, stand_in, trainer, experiment.parts, seed))
+        return
     path = Path(experiment.config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
     with locked(path):
         folder = SiteFolder(path, name)
+        site = site_of(folder, Consent(limits, given.keys, given.ledger.expanduser()))
         if not folder.is_finished:
-            options = experiment.trainer_options
-            site = Site(
-                folder,
-                classes,
-                data,
-                lambda **shared: make_trainer({**options, **shared}),
-                plain({"method": method, "network": network}),
-                given.allow,
-                _built,
-            )
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
                 attend(site, given.address, given.keys)
     print(f"The run is done. Site {name} has the model in {path}")
+    print(f"What left this site is listed in {site.record.path}")
     if experiment.config.init_from:
         print_update(path, experiment.config.init_from)
 

@@ -34,7 +34,7 @@ from fedbeat.data.readers.checks import (
 from fedbeat.data.readers.corrections import corrected
 from fedbeat.data.readers.named import NAMES
 from fedbeat.data.samples import Samples
-from fedbeat.data.sides import Sides, content_hashes
+from fedbeat.data.sides import Sides, content_hashes, group_hashes
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import Clean
 from fedbeat.data.source import Source
@@ -118,6 +118,9 @@ def load(
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         edition=data.rules,
         is_checked=is_checked,
+        groups=torch.from_numpy(group_hashes(source, group))
+        if (group := data.group_column)
+        else None,
         fold_draws=fold_draws(source, seed, sides),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )

@@ -89,6 +89,11 @@ class Sides:
         return hashes
 
 
+def group_hashes(source: Source, column: str) -> np.ndarray:
+    """As int64. A row with an empty cell is a group of its own."""
+    return _of_cells(source.column(column), np.arange(len(source), dtype=np.uint64)).view(np.int64)
+
+
 def content_hashes(source: Source) -> np.ndarray:
     """Of each row's input, without its label. Images must be decoded."""
     x = source.x

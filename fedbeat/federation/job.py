@@ -10,7 +10,10 @@ from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
-from fedbeat.federation.stage import Method, Stage
+from fedbeat.errors import require
+from fedbeat.federation.privacy.guard import Terms
+from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.stage import Method, Stage, require_private_stages
 from fedbeat.results.run import FORMAT_VERSION
 from fedbeat.settings import plain
 
@@ -40,9 +43,14 @@ class Job:
         method = method.in_edition(data.rules)
         config = config_of(method, data, blueprint, seed, trainer, init_from)
         description = method.reading(description or describe(population), blueprint)
-        population = population.as_described(description)
-        stages = (method.for_update() if init_from else method).stages(description, blueprint)
-        return cls(seed, config, population, description, stages)
+        stages = stages_of(method, description, blueprint, is_update=bool(init_from))
+        return cls(seed, config, population.as_described(description), description, stages)
+
+    @property
+    def terms(self) -> Terms | None:
+        """Those of a private run."""
+        privacy = Privacy.of(self.config["trainer"].get("privacy"))
+        return Terms(privacy, list(self.description.sizes)) if privacy else None
 
     def facts(self) -> dict[str, Any]:
         """The content of `data.json`."""
@@ -52,6 +60,18 @@ class Job:
             "description": plain(self.description),
             **self.population.profile(),
         }
+
+
+def stages_of(
+    method: Method, description: Description, network: Blueprint | None, is_update: bool
+) -> list[Stage[Any]]:
+    if description.hides_sizes:
+        name, reason = type(method).__name__, method.simulation_only
+        require(not reason, f"{name} cannot run under --trainer.privacy: {reason}")
+    if description.releases:
+        require_private_stages(method)
+        return method.private_stages(description, network)
+    return (method.for_update() if is_update else method).stages(description, network)
 
 
 def config_of(

@@ -17,6 +17,8 @@ from fedbeat.federation.client.visit import Workplace
 from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
+from fedbeat.federation.privacy.guard import Guard
+from fedbeat.federation.privacy.simulated import run_key, simulated_guards
 from fedbeat.federation.protocol import Transport
 from fedbeat.federation.server import Federation
 from fedbeat.federation.stage import Stage
@@ -95,8 +97,13 @@ def follow(trainer: Trainer, job: Job) -> Path:
     return run_dir
 
 
-def launch(trainer: Trainer, job: Job, run_dir: Path) -> tuple[Worker, Path]:
-    """Start or join any processes that Fabric runs. All use the first one's run folder."""
+def launch(
+    trainer: Trainer, job: Job, run_dir: Path, guard: Guard | None = None
+) -> tuple[Worker, Path]:
+    """Start or join any processes that Fabric runs. All use the first one's run folder.
+
+    `guard` is a real site's own.
+    """
     keep_freed_memory()
     fabric, population = trainer.fabric, job.population
     fabric.launch()
@@ -109,7 +116,11 @@ def launch(trainer: Trainer, job: Job, run_dir: Path) -> tuple[Worker, Path]:
     workplace = Workplace(
         fabric, speedups, population, job.description, shared, job.seed, aggregation, products
     )
-    return Worker(workplace, job.stages), shared
+    if guard:
+        return Worker(workplace, job.stages, lambda _: guard), shared
+    terms = job.terms
+    guards = simulated_guards(terms, shared, run_key(job.config, population)) if terms else None
+    return Worker(workplace, job.stages, guards), shared
 
 
 def federation_of(
@@ -127,6 +138,7 @@ def federation_of(
         on_message=partial(notify, "on_message"),
         aggregation=Aggregation.of(trainer),
         earlier=Earlier(Run(job.config["init_from"])) if "init_from" in job.config else None,
+        terms=job.terms,
     )
 
 

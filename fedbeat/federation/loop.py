@@ -6,7 +6,8 @@ from typing import Any
 
 from fedbeat.errors import UserError
 from fedbeat.federation.metrics import Metrics
-from fedbeat.federation.server import Federation, Server, metrics_of
+from fedbeat.federation.private_server import server_of
+from fedbeat.federation.server import Federation, metrics_of
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.storage.folder import Progress, RunFolder
 from fedbeat.seeding import seeded
@@ -24,7 +25,7 @@ def run_stage(
 ) -> None:
     """Play the rounds that are still to play, commit each, and hand the stage over."""
     seed = federation.seed
-    opening = Server(federation, stage.name, 0)
+    opening = server_of(federation, stage.name, 0)
     progress = folder.progress(stage, federation.device)
     if progress is None:
         with seeded(seed, stage.name, 0):
@@ -36,7 +37,7 @@ def run_stage(
         if stage.is_done(state):
             break
         began = time.perf_counter()
-        server = Server(federation, stage.name, number, memory)
+        server = server_of(federation, stage.name, number, memory)
         with seeded(seed, stage.name, number):
             state = stage.round(server, state)
             if number % evaluate_every == 0 or number == stage.rounds:
@@ -50,7 +51,7 @@ def run_stage(
         folder.commit_round(row, Progress(number, state, metrics, memory))
         notify("on_round_end", row=row)
 
-    server = Server(federation, stage.name, stage.rounds + 1, memory)
+    server = server_of(federation, stage.name, stage.rounds + 1, memory)
     with seeded(seed, stage.name, server.round):
         result = stage.finish(server, state)
         if result is not state:
@@ -63,7 +64,7 @@ def run_stage(
 def score_stages(stages: Sequence[Stage[Any]], federation: Federation) -> Metrics:
     """The metrics of the last of these finished stages that has a classifier to score."""
     for stage in reversed(stages):
-        server = Server(federation, stage.name, stage.rounds + 1)
+        server = server_of(federation, stage.name, stage.rounds + 1)
         stage.evaluate(server, server.result(stage.name))
         if "test_accuracy" in (metrics := metrics_of(server)).overall:
             return metrics.with_median("client_accuracy")

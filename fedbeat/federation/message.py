@@ -12,6 +12,8 @@ from torch import Tensor
 
 Tensors = Mapping[str, Tensor]
 
+DTYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}
+
 
 @dataclass(frozen=True)
 class Message:
@@ -68,12 +70,9 @@ def pack(message: Message, room: Callable[[int], Tensor] | None = None) -> tuple
 def unpack(header: bytes, body: Tensor) -> Message:
     """Each tensor gets memory of its own: `torch.save` refuses views of one buffer in two types."""
     layout, scalars = json.loads(header)
-    sizes = [torch.Size(shape).numel() * _DTYPES[dtype].itemsize for _, dtype, shape in layout]
+    sizes = [torch.Size(shape).numel() * DTYPES[dtype].itemsize for _, dtype, shape in layout]
     tensors = {
-        name: part.clone().view(_DTYPES[dtype]).view(shape)
+        name: part.clone().view(DTYPES[dtype]).view(shape)
         for (name, dtype, shape), part in zip(layout, body.split(sizes), strict=True)
     }
     return Message(tensors, scalars)
-
-
-_DTYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}

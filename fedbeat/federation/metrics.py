@@ -59,25 +59,25 @@ class Tally:
     """Running totals and counts, overall and by client."""
 
     def __init__(self) -> None:
-        self._overall: dict[str, tuple[Any, Any]] = {}
+        self.counts: dict[str, tuple[Any, Any]] = {}
         self._clients: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
 
     def fits(self, counts: Counts) -> bool:
         """Whether these can be added to what is there."""
         return all(
-            _form(*pair) == _form(*self._overall[name])
+            _form(*pair) == _form(*self.counts[name])
             for name, pair in counts.items()
-            if name in self._overall
+            if name in self.counts
         )
 
     def add(self, counts: Counts, client: str | None = None) -> None:
         for name, (total, count) in counts.items():
-            accumulate(self._overall, name, _numeric(total), _numeric(count))
+            accumulate(self.counts, name, _numeric(total), _numeric(count))
             if client is not None and not isinstance(total, list):
                 accumulate(self._clients[client], name, total, count)
 
     def metrics(self) -> Metrics:
-        values = _ratios(self._overall)
+        values = _ratios(self.counts)
         for name in [each for each in values if each.endswith("score_counts")]:
             ranking = ranking_metrics(np.array(values[name]))
             values |= {name.removesuffix("score_counts") + own: v for own, v in ranking.items()}

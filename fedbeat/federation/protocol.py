@@ -1,9 +1,10 @@
 """What the server asks of a transport, and what the loop adds to a task's reply."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 
 # Test rows are scored in shards of a fixed size, so that any number of workers gives one result.
@@ -13,6 +14,21 @@ TEST_SHARD = 1024
 METRICS, FAILURE, MISTAKE = "_figures", "_failure", "_mistake"
 # Why a transport has no reply to give, as the rest of a sentence about the client.
 REFUSAL = "_refusal"
+# In a private run: the scalar that says what a reply is to be summed as, the stage in which the
+# data is described, and the task that sums a round's metrics.
+ORDER, OPENING, TALLY = "_order", "(description)", "(metrics)"
+
+ERRORS_SHOWN = 3
+
+
+class TooFewReplies(UserError):
+    """Too many clients failed for a round to count. The text holds their errors."""
+
+    @classmethod
+    def of(cls, finding: str, faults: Mapping[str, str]) -> "TooFewReplies":
+        distinct = list({fault: name for name, fault in faults.items()}.items())
+        errors = (f"Client {name} {fault}" for fault, name in distinct[:ERRORS_SHOWN])
+        return cls("\n".join([finding, *errors]))
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,8 @@ class Call:
         weights: How many of the message's first tensors are weights to train and average.
         before: A task to run first in the same visit, on those weights.
         is_test: True if a client is to score all test data that it has at hand, not just its own.
+        step: The step of a secure sum, if this is one.
+        noise: Under differential privacy, the deviation of the noise that the total must have.
     """
 
     stage: str
@@ -32,15 +50,25 @@ class Call:
     weights: int = 0
     before: str = ""
     is_test: bool = False
+    step: str = ""
+    noise: float = 0.0
+
+    @property
+    def moment(self) -> str:
+        return f"round {self.round} of {self.stage}" if self.stage != OPENING else "the description"
 
 
 @dataclass(frozen=True)
 class Visit:
-    """A message for a client, by name, or for a shard of the test set, by number."""
+    """A message for a client, by name, or for a shard of the test set, by number.
+
+    Visits with one `home` go to one process, which can so remember the steps of a secure sum.
+    """
 
     recipient: str | int
     message: Message
     size: int
+    home: int | None = None
 
 
 class Transport(Protocol):

@@ -19,12 +19,14 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import TRAFFIC, Metrics, Tally
+from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.protocol import (
     FAILURE,
     METRICS,
     MISTAKE,
     TEST_SHARD,
     Call,
+    TooFewReplies,
     Transport,
     Visit,
 )
@@ -34,12 +36,6 @@ from fedbeat.sums import added
 log = logging.getLogger(__name__)
 
 Task = Callable[[Client, Message], Message | None]
-
-ERRORS_SHOWN = 3
-
-
-class TooFewReplies(UserError):
-    """Too many clients failed for a round to count. The text holds their errors."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +54,7 @@ class Federation:
     aggregation: Aggregation = field(default_factory=Aggregation)
     is_connected: Callable[[str], bool] = lambda client: True
     earlier: Earlier | None = None
+    terms: Terms | None = None
 
 
 @dataclass(frozen=True)
@@ -115,7 +112,7 @@ class Server:
             raise TooFewReplies(f"{self._stage} needs one of {', '.join(wanted)}. All are away.")
         present = [c for c in candidates if is_present(c, self.seed, self._stage, self.round)]
         order = torch.randperm(len(present), generator=self.random)
-        chosen = order[: max(1, round(share * len(present)))].sort().values.tolist()
+        chosen = order[: self._chosen_of(len(present), share)].sort().values.tolist()
         return [present[index] for index in chosen]
 
     def aggregate(
@@ -266,6 +263,17 @@ class Server:
         """The state that a finished stage handed over."""
         return self._federation.finished_state(stage)
 
+    def _chosen_of(self, present: int, share: float) -> int:
+        return max(1, round(share * present))
+
+    def _metrics(self) -> Metrics:
+        return self._tally.metrics().updated(Metrics(self._own))
+
+    def _note(self, call: Call, client: str, sent: Message, reply: Message) -> None:
+        self._own["bytes_down"] += sent.nbytes
+        self._own["bytes_up"] += reply.nbytes
+        self._federation.on_message(self._stage, call.task, client, sent, reply)
+
     def _call(self, task: Task, **options: Any) -> Call:
         self._exchanges += 1
         return Call(self._stage, task.__name__, self.round, self._exchanges, **options)
@@ -285,9 +293,7 @@ class Server:
         visits = [Visit(name, own[name] if own else shared, sizes[name]) for name in names]
         faults, connected = {}, set(filter(self._federation.is_connected, self.clients))
         for name, visit, reply in zip(names, visits, self._deliver(call, visits), strict=True):
-            self._own["bytes_down"] += visit.message.nbytes
-            self._own["bytes_up"] += reply.nbytes
-            self._federation.on_message(self._stage, call.task, name, visit.message, reply)
+            self._note(call, name, visit.message, reply)
             if fault := expected.fault(reply, sizes[name], self.description.held_out):
                 faults[name] = fault
                 continue
@@ -315,9 +321,7 @@ class Server:
         moment = f"round {self.round} of {self._stage}"
         away = [name for name in faults if not self._federation.is_connected(name)]
         if asked - len(faults) < min(self._federation.min_replies, asked - len(away)):
-            distinct = list({fault: name for name, fault in faults.items()}.items())
-            errors = "\n".join(f"Client {name} {fault}" for fault, name in distinct[:ERRORS_SHOWN])
-            raise TooFewReplies(f"{len(faults)} of {asked} clients failed in {moment}.\n{errors}")
+            raise TooFewReplies.of(f"{len(faults)} of {asked} clients failed in {moment}.", faults)
         for name, fault in faults.items():
             if name in connected:
                 log.warning("Client %s is left out of %s: it %s", name, moment, fault)
@@ -325,4 +329,4 @@ class Server:
 
 def metrics_of(server: Server) -> Metrics:
     """What was reported to a server. It is no method, since a stage must not steer by these."""
-    return server._tally.metrics().updated(Metrics(server._own))
+    return server._metrics()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
+from fedbeat.errors import require
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.settings import Choice, plain
@@ -120,6 +121,12 @@ class Method(Choice, ABC):
                 changes[each.name] = replace(own, rounds=max(1, own.rounds // 3))
         return self if self.personal_options is not None else replace(self, **changes)
 
+    def private_stages(
+        self, description: Description, network: Blueprint | None
+    ) -> list[Stage[Any]]:
+        """Those under differential privacy, whose tasks must bound what one row can change."""
+        raise NotImplementedError
+
     def reading(self, description: Description, network: Blueprint | None) -> Description:
         """The description to train under. A method may change how texts become tokens."""
         return description
@@ -132,3 +139,12 @@ class Method(Choice, ABC):
             description: What is known about the clients' data.
             network: The network that the user chose, if any.
         """
+
+
+def require_private_stages(method: Method) -> None:
+    """A subclass does not inherit them: they would ignore whatever it has changed."""
+    require(
+        "private_stages" in vars(type(method)),
+        f"{type(method).__name__} has no bound on what one row can change, so ε cannot cover it. "
+        "Use Auto, FedAvg, GCE, SCE or JointTransition, or --trainer.privacy.secure alone.",
+    )

@@ -6,28 +6,38 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
-from fedbeat.blueprint import Buildable, built
+from fedbeat.blueprint import Blueprint, Buildable, built
 from fedbeat.data.description import Description
 from fedbeat.data.description.oddities import announce_new_values, announce_oddities
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
+from fedbeat.data.population import Population
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.aggregation.compression import Compression
 from fedbeat.federation.aggregation.options import Aggregation, Merge
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.earlier import require_earlier_run
-from fedbeat.federation.job import Job
+from fedbeat.federation.job import Job, config_of
 from fedbeat.federation.launching import conduct, follow, lead
 from fedbeat.federation.loop import score_stages
 from fedbeat.federation.metrics import Metrics
-from fedbeat.federation.stage import Method, Stage
+from fedbeat.federation.privacy.coverage import (
+    as_covered,
+    require_covered_data,
+    require_covered_options,
+)
+from fedbeat.federation.privacy.guard import Terms
+from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.privacy.simulated import run_key, simulated_description
+from fedbeat.federation.stage import Method, Stage, require_private_stages
 from fedbeat.federation.storage.folder import RunFolder, verify
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.storage.sameness import require_same_run, reusable_stages
@@ -68,6 +78,9 @@ class FederatedTrainer:
         top_share: The share of a change that topk sends. By default 0.1.
         personal: Weights that stay with each client: `batch_norm`, `head`, or patterns of names.
         steps: Your own subclasses of `fedbeat.Step`, which act on the weights' changes.
+        privacy: `privacy.secure true` lets the server see only totals. `privacy.epsilon` and
+            `privacy.delta` give differential privacy. `privacy.colluding` is how many clients may
+            side with the server, by default 1.
     """
 
     def __init__(
@@ -94,19 +107,22 @@ class FederatedTrainer:
         top_share: float | None = None,
         personal: list[str] | str | None = None,
         steps: list[Step] | Step | None = None,
+        privacy: Privacy | None = None,
     ) -> None:
         self.merge, self.clip = merge, clip
         self.server_optimizer, self.server_lr = server_optimizer, server_lr
         self.compress, self.top_share = compress, top_share
         self.personal = _as_list(personal) or None
         self.steps = [built(each, Step) for each in _as_list(steps)] or None
-        Aggregation.of(self)
+        self.privacy, aggregation = Privacy.of(privacy), Aggregation.of(self)
         require_at_least("trainer.evaluate_every", evaluate_every, 1)
         require_at_least("trainer.min_replies", min_replies, 1)
         self.devices = Devices(
             accelerator, devices, num_nodes, precision, strategy, workers_per_device, threads
         )
         self.fabric, self.precision = self.devices.fabric, self.devices.precision
+        if self.privacy:
+            require_covered_options(self.privacy, aggregation, self.precision)
         self.compile = compile if isinstance(compile, dict) else {} if compile else None
         self.loggers = [WandbLogger()] if logger is True else _as_list(logger)
         self.callbacks = [checked(callback) for callback in _as_list(callbacks)]
@@ -146,11 +162,15 @@ class FederatedTrainer:
                 rounds starts from its weights, and plays a third of its default rounds.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        data = data.as_begun_in(run_dir, from_run)
+        earlier = {"from_run": from_run, "init_from": init_from}
+        data = as_covered(data.as_begun_in(run_dir, from_run), self.privacy, earlier)
         require_earlier_run(init_from, run_dir)
         population = load(data, seed, device=self.fabric.device)
-        job = Job.prepare(method, data, network, seed, self.recorded, population, None, init_from)
         path = Path(run_dir) if run_dir else new_run_dir(method)
+        described = self._described(method, data, network, seed, population, path)
+        job = Job.prepare(
+            method, data, network, seed, self.recorded, population, described, init_from
+        )
         if not self.devices.is_first:
             return Run(follow(self, job))
         # Mistakes are found here, before anything is written or another process starts.
@@ -166,6 +186,32 @@ class FederatedTrainer:
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
             conduct(self, folder, todo, partial(lead, self, job, folder))
         return folder.run
+
+    def _described(
+        self,
+        method: Method,
+        data: FederatedData,
+        network: Buildable | None,
+        seed: int,
+        population: Population,
+        path: Path,
+    ) -> Description | None:
+        """That of a private run. Noised releases are kept, so it is the same on resuming."""
+        if self.privacy is None:
+            return None
+        terms = Terms(self.privacy, list(population.clients))
+        if not self.privacy.epsilon:
+            with TemporaryDirectory() as folder:
+                return simulated_description(population, terms, Path(folder), "")
+        require_covered_data(data, population)
+        require_private_stages(method)
+        require(
+            self.fabric.world_size == 1,
+            "Under differential privacy, processes must be forked. Give --trainer.devices 1.",
+        )
+        blueprint = None if network is None else Blueprint.of(network).with_defaults()
+        config = config_of(method.in_edition(data.rules), data, blueprint, seed, self.recorded)
+        return simulated_description(population, terms, path, run_key(config, population))
 
     def test(
         self,
@@ -185,7 +231,8 @@ class FederatedTrainer:
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])
-        seed, data = run.summary["seed"], data.as_begun_in(run_dir)
+        privacy = Privacy.of(run.config["trainer"].get("privacy"))
+        seed, data = run.summary["seed"], as_covered(data.as_begun_in(run_dir), privacy, {})
         if run.data["role"] == "coordinator":
             described = replace(described, held_out=0, client_tests=False)  # No site is here.
             population = load_test(data, described, seed, self.fabric.device)

@@ -7,7 +7,7 @@ blend   Weigh the two, calibrate them, and correct for wrong labels if there is 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
@@ -18,6 +18,10 @@ from fedbeat.methods.joint_transition import JointTransition
 from fedbeat.methods.stages.blend.blending import Blending
 from fedbeat.methods.stages.blend.linear import Linear, Vote
 from fedbeat.methods.stages.blend.trees import Trees
+from fedbeat.methods.stages.private.descent import Descent
+from fedbeat.methods.stages.private.linear import PrivateLinear
+
+PRIVATE_ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,17 @@ class Auto(Method):
         trees = Trees.suiting("trees", description) if wanted else None
         blend = Blending("blend", with_linear=True, with_trees=bool(trees), correct=self.correct)
         return [Linear("linear"), Vote("vote"), *([trees] if trees else []), blend]
+
+    def private_stages(
+        self, description: Description, network: Blueprint | None
+    ) -> list[Stage[Any]]:
+        """With two classes or a table, noised counts cannot tell wrong labels from overlap."""
+        may_correct = self.correct and description.num_classes > 2 and not description.columns
+        correct: Any = "given evidence" if may_correct else "never"
+        if not _needs_network(description, network):
+            return [PrivateLinear("linear", PRIVATE_ROUNDS, PRIVATE_ROUNDS // 5, correct)]
+        (stage,) = JointTransition(self.warmup, self.joint).private_stages(description, network)
+        return [replace(cast(Descent, stage), correct=correct)]
 
 
 def _needs_network(description: Description, network: Blueprint | None) -> bool:

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
+
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.private.network import PrivateNetwork
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 
 # As many rounds as FedBeat gives its classifier by default.
@@ -30,3 +33,9 @@ class FedAvg(Method):
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         module = Blueprint(NoisyClassifier, network=network_for(description, network))
         return [Averaging("train", self.train, module, keep_best=self.keep_best)]
+
+    def private_stages(
+        self, description: Description, network: Blueprint | None
+    ) -> list[Stage[Any]]:
+        loss = Blueprint(nn.CrossEntropyLoss)
+        return [PrivateNetwork.on_labels(self.train.rounds, description, network, loss)]

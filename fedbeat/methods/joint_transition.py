@@ -8,6 +8,8 @@ joint    Train through T. The same steps count predictions against labels, for t
 from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
+
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.errors import require_between
@@ -18,9 +20,8 @@ from fedbeat.methods.stages.balance import Balance
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.joint import Joint
 from fedbeat.methods.stages.outvoting import GuardedWarmup
-from fedbeat.modules.joint_classifier import (
-    JointClassifier,
-)
+from fedbeat.methods.stages.private.network import PrivateNetwork, private_network
+from fedbeat.modules.joint_classifier import JointClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 
 
@@ -70,3 +71,10 @@ class JointTransition(Method):
                 annealing=self.annealing,
             ),
         ]
+
+    def private_stages(
+        self, description: Description, network: Blueprint | None
+    ) -> list[Stage[Any]]:
+        network, loss = private_network(description, network), Blueprint(nn.CrossEntropyLoss)
+        rounds = self.warmup.rounds + self.joint.rounds
+        return [PrivateNetwork("joint", rounds, self.warmup.rounds, "always", network, loss)]

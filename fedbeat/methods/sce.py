@@ -11,6 +11,7 @@ from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.fedavg import DEFAULT_PLAN
 from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.private.network import PrivateNetwork
 from fedbeat.modules.losses import SymmetricCrossEntropy
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 
@@ -39,3 +40,9 @@ class SCE(Method):
         loss = Blueprint(SymmetricCrossEntropy, alpha=self.alpha, beta=self.beta)
         module = Blueprint(NoisyClassifier, network=network_for(description, network), loss=loss)
         return [Averaging("train", self.train, module, keep_best=self.keep_best)]
+
+    def private_stages(
+        self, description: Description, network: Blueprint | None
+    ) -> list[Stage[Any]]:
+        loss = Blueprint(SymmetricCrossEntropy, alpha=self.alpha, beta=self.beta)
+        return [PrivateNetwork.on_labels(self.train.rounds, description, network, loss)]

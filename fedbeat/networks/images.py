@@ -4,6 +4,8 @@ Their weights are channels-last, in which convolutions run about twice as fast o
 """
 
 from collections.abc import Sequence
+from math import gcd
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +24,7 @@ class SmallCNN(nn.Module):
         hidden: The width of the dense layer before the last. 0 leaves it out.
         dropout: The dropout before each dense layer.
         kernel_size: Of every convolution.
+        norm: With `group`, each image is normalised on its own, as differential privacy needs.
     """
 
     def __init__(
@@ -32,6 +35,7 @@ class SmallCNN(nn.Module):
         hidden: int = 128,
         dropout: float = 0.0,
         kernel_size: int = 3,
+        norm: Literal["batch", "group"] = "batch",
     ) -> None:
         super().__init__()
         width, *size = input_shape
@@ -40,7 +44,7 @@ class SmallCNN(nn.Module):
             layers += [
                 nn.Conv2d(width, block, kernel_size, padding=kernel_size // 2, bias=False),
                 nn.MaxPool2d(2, ceil_mode=True),  # First, to leave a quarter of the work.
-                nn.BatchNorm2d(block),
+                nn.BatchNorm2d(block) if norm == "batch" else nn.GroupNorm(gcd(block, 4), block),
                 nn.ReLU(),
             ]
             width, size = block, [(side + 1) // 2 for side in size]

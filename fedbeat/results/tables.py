@@ -74,7 +74,20 @@ def print_run(run: Run) -> None:
         print(f"Outvoted, and left out of training and scoring: {', '.join(sorted(outvoted))}.")
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
+    _print_privacy(summary.get("privacy", {}))
     print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
+
+
+def warn_outside_guarantee(run: Run, what: str) -> None:
+    if run.data["description"].get("releases"):
+        log.warning("%s is outside the run's privacy guarantee. Keep it where the data is.", what)
+
+
+def _print_privacy(privacy: Mapping[str, Any]) -> None:
+    if privacy.get("secure"):
+        print("Sums were secure: the server saw totals over three clients or more.")
+    if privacy.get("epsilon") is not None:
+        print(f"The model has ε = {privacy['epsilon']:.3f} at δ = {privacy['delta']:g}.")
 
 
 def _print_classes(run: Run) -> None:

@@ -4,7 +4,8 @@ import json
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -13,18 +14,24 @@ from typing import Any
 import torch
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import agree
+from fedbeat.data.description.accounts import agree, require_alike
 from fedbeat.data.description.columns import Recount
 from fedbeat.data.options import FederatedData
 from fedbeat.data.source import SHOWN, natural_order
 from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
+from fedbeat.federation.privacy.guard import Terms
+from fedbeat.federation.privacy.opening import describe_privately, holders_of_classes
+from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.privacy.sums import Sums
+from fedbeat.federation.protocol import Call, Visit
 from fedbeat.files import write_json
 from fedbeat.results.run import FORMAT_VERSION, read_stamped
 from fedbeat.settings import plain
 from fedbeat.sites.link import Refused, Silence, in_thread
 from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
-from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes
+from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes, counted_classes
+from fedbeat.sites.transport import order_of
 from fedbeat.sums import added
 
 log = logging.getLogger(__name__)
@@ -50,7 +57,8 @@ class Admission:
         self._waiting: dict[str, Member] = {}
         self._full, self._open, self._lock = threading.Event(), threading.Event(), threading.Lock()
         self.record: dict[str, Any] = {}
-        self.roster = Roster(self._admit)
+        self.roster = Roster(self._admit, config["trainer"]["privacy"])
+        self._privacy = Privacy.of(config["trainer"]["privacy"])
 
     def gather(self, check: Callable[[dict[str, Any]], object]) -> None:
         """Wait for all sites, and have them agree. A mismatch sends every one away.
@@ -70,22 +78,47 @@ class Admission:
 
     def _agree(self, check: Callable[[dict[str, Any]], object]) -> None:
         members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
-        held = {name: member.classes for name, member in members.items()}
-        classes = agreed_classes(held, self._data.classes)
-        replies = self._of_all(members, partial(self._describe, classes=classes))
+        description, replies = (self._privately if self._privacy else self._openly)(members)
         sites = {
             name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
             for name, member in members.items()
         }
-        description = plain(_agreed(replies, partial(self._recount, members)))
         self.record = {
             "id": uuid.uuid4().hex,
-            "description": description,
+            "description": plain(description),
             "sites": sites,
             "served": [],
         }
         check(self.record)
         self._of_all(members, self._brief)
+
+    def _openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
+        """The description, and each site's reply to `describe`."""
+        held = {name: member.classes for name, member in members.items()}
+        classes = agreed_classes(held, self._data.classes)
+        replies = self._of_all(members, partial(self._describe, classes=classes))
+        return _agreed(replies, partial(self._recount, members)), replies
+
+    def _privately(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
+        assert self._privacy is not None
+        self._of_all(members, partial(_enlist, list(members)))
+        sums = Sums(Terms(self._privacy, list(members)), self)
+        classes = list(map(str, self._data.classes or counted_classes(holders_of_classes(sums))))
+        replies = self._of_all(members, partial(self._describe, classes=classes))
+        shared = {name: reply["shared"] for name, reply in replies.items()}
+        with _readable():
+            require_alike(shared, _shared_facts(first := next(iter(shared.values()))))
+            formats = {name: reply["format"] for name, reply in replies.items()}
+            return describe_privately(sums, formats, first), replies
+
+    def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
+        """As a transport, to the sites that are waiting for the run to start."""
+        orders = {str(each.recipient): order_of(call, each.message) for each in visits}
+        members = {name: self._waiting[name] for name in orders}
+        replies = self._of_all(
+            members, lambda member: ask(member.node, "task", orders[member.name])
+        )
+        return iter(replies.values())
 
     def restore(self, folder: Path) -> None:
         self.record = read_stamped(folder / FILE, json.loads)
@@ -115,6 +148,8 @@ class Admission:
             raise Refused(f"is none of this run's sites: {', '.join(self.record['sites'])}.")
         if known["token"] != member.token:
             raise Refused("has another --run_dir than before, and so lacks its private state.")
+        if self._privacy:
+            _enlist(list(self.record["sites"]), member)
         reply = self._describe(member, self.record["description"]["classes"])
         if reply["fingerprint"] != known["fingerprint"]:
             raise Refused("has other samples or labels than when the run began.")
@@ -131,6 +166,8 @@ class Admission:
             terms["public"] = path.name
             tensors["public"] = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
         reply = ask(member.node, "describe", Message(tensors, terms)).scalars
+        if self._privacy:  # The site itself checks that its data has not changed.
+            return {"shared": {}, "format": {}, **reply, "fingerprint": ""}
         if not _is_sound(reply):
             raise Refused("claims an impossible sample count, or statistics that are not finite.")
         return reply
@@ -165,13 +202,22 @@ class Admission:
 def _agreed(replies: Mapping[str, Mapping[str, Any]], recount: Recount) -> Description:
     accounts = {name: {**own["account"], **own["shared"]} for name, own in replies.items()}
     shared = next(iter(replies.values()))["shared"]
+    with _readable():
+        return replace(agree(accounts, shared, recount, _shared_facts(shared)), has_truth=False)
+
+
+def _enlist(sites: Sequence[str], member: Member) -> None:
+    ask(member.node, "enlist", Message(scalars={"sites": sites}))
+
+
+def _shared_facts(shared: Mapping[str, Any]) -> list[str]:
+    return [key for key in shared if key != "public_moments"]
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
     try:
-        return replace(
-            agree(
-                accounts, shared, recount, also=[key for key in shared if key != "public_moments"]
-            ),
-            has_truth=False,
-        )
+        yield
     except UserError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,11 +17,13 @@ from fedbeat.data.pipeline import load_test
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.earlier import require_earlier_run
-from fedbeat.federation.job import Job, config_of
+from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
-from fedbeat.federation.server import Federation, TooFewReplies
-from fedbeat.federation.stage import Method
+from fedbeat.federation.privacy.coverage import as_covered
+from fedbeat.federation.protocol import TooFewReplies
+from fedbeat.federation.server import Federation
+from fedbeat.federation.stage import Method, require_private_stages
 from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.storage.sameness import require_same_run
@@ -51,6 +53,7 @@ class Coordinator:
     keys: Path | None
     timeout: float
     max_reply_mb: float
+    listen: Callable[..., AbstractContextManager[None]] = listening
 
     def __post_init__(self) -> None:
         require_at_least("--sites", self.sites, 1)
@@ -73,7 +76,14 @@ class Coordinator:
             not method.simulation_only, f"{name} cannot run between sites: {method.simulation_only}"
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
+        privacy, least = trainer.privacy, trainer.min_replies
         data = _without_simulation(data).as_begun_in(path)
+        data = as_covered(data, privacy, {"init_from": init_from})
+        if privacy:
+            privacy.require_sites(self.sites)
+            least = max(least, privacy.quorum(self.sites))
+            if privacy.epsilon:
+                require_private_stages(method)
         require_earlier_run(init_from, path)
         method = method.in_edition(data.rules)
         network = network and network.with_defaults()
@@ -88,7 +98,7 @@ class Coordinator:
             most_bytes = int(self.max_reply_mb * 2**20)
             admission = Admission(_for_sites(config, trainer), data, self.sites, not resumed)
             roster = admission.roster
-            stack.enter_context(listening(self.address, self.keys, most_bytes, roster.greet))
+            stack.enter_context(self.listen(self.address, self.keys, most_bytes, roster.greet))
             log.info("Waiting at %s for %d sites.", self.address, self.sites)
             prepare = partial(_job, method, data, network, config, trainer)
             admission.restore(path) if resumed else admission.gather(prepare)
@@ -97,7 +107,7 @@ class Coordinator:
             require_same_run(folder())
             admission.open(path)
             tester = launch(trainer, job, path)[0] if job.population.test else None
-            sites = Sites(roster, names, tester, self.timeout, trainer.min_replies)
+            sites = Sites(roster, names, tester, self.timeout, least)
             if not (resumed and Run(path).summary["finished"]):
                 roster.wait_for(names, len(names), self.timeout)
                 with torch_threads(trainer.devices.layout(1)[1]):
@@ -216,7 +226,7 @@ def _job(
 ) -> Job:
     description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)
     description, seed = method.reading(description, network), config["seed_everything"]
-    stages = (method.for_update() if "init_from" in config else method).stages(description, network)
+    stages = stages_of(method, description, network, is_update="init_from" in config)
     population = load_test(data, description, seed, trainer.fabric.device)
     return Job(seed, config, population, description, stages)
 

@@ -3,13 +3,14 @@
 import ipaddress
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -36,7 +37,8 @@ def make_keys(output: Path, sites: Sequence[str], hosts: Sequence[str]) -> None:
     for name in sites:
         key = ec.generate_private_key(ec.SECP384R1())
         public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-        _write(output / COORDINATOR / SITES / f"{name}.pub", public + b"\n")
+        for party in (COORDINATOR, *sites):
+            _write(output / party / SITES / f"{name}.pub", public + b"\n")
         _write(output / name / SITE_KEY, _private(key, PrivateFormat.OpenSSH))
         _write(output / name / AUTHORITY, authority)
 
@@ -77,6 +79,34 @@ def site_key(folder: Path) -> ec.EllipticCurvePrivateKey:
         if isinstance(key, ec.EllipticCurvePrivateKey):
             return key
     raise UserError(f"{folder / SITE_KEY} is no ECDSA key in OpenSSH's format without a password.")
+
+
+@dataclass(frozen=True)
+class Signer:
+    """Signs a site's offers in secure sums, and checks those of the others."""
+
+    own: ec.EllipticCurvePrivateKey
+    others: Mapping[str, ec.EllipticCurvePublicKey]
+
+    @classmethod
+    def of(cls, folder: Path, sites: Sequence[str]) -> "Signer":
+        known = registered_keys(folder) if any((folder / SITES).glob("*.pub")) else {}
+        missing = [f"{name}.pub" for name in sites if name not in known]
+        require(
+            not missing,
+            f"Secure sums need every site's public key, and {folder / SITES} lacks "
+            f"{', '.join(missing)}. Get each from its own site, and not from the coordinator.",
+        )
+        return cls(site_key(folder), known)
+
+    def sign(self, content: bytes) -> str:
+        return self.own.sign(content, SIGNATURE).hex()
+
+    def is_signed_by(self, name: str, content: bytes, signature: str) -> bool:
+        with suppress(InvalidSignature, ValueError, KeyError):
+            self.others[name].verify(bytes.fromhex(signature), content, SIGNATURE)
+            return True
+        return False
 
 
 def require_files(folder: Path, *names: str) -> None:

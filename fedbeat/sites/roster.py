@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
@@ -33,10 +33,11 @@ class Roster:
 
     Args:
         admit: Makes a site ready for tasks, or raises `Refused`. It may block.
+        privacy: The run's options for it, which a site is told before it says anything.
     """
 
-    def __init__(self, admit: Callable[[Member], None]) -> None:
-        self._admit = admit
+    def __init__(self, admit: Callable[[Member], None], privacy: Mapping[str, Any] | None) -> None:
+        self._admit, self._privacy = admit, privacy
         self.present: dict[str, Member] = {}
 
     def wait_for(self, names: Collection[str], count: int, seconds: float) -> bool:
@@ -57,7 +58,8 @@ class Roster:
     def greet(self, node: Node) -> None:
         name = node.key_name or "of unknown name"
         try:
-            hello = ask(node, "hello", Message(scalars={"version": version()})).scalars
+            greeting = Message(scalars={"version": version(), "privacy": self._privacy})
+            hello = ask(node, "hello", greeting).scalars
             name = printable(hello.get("name", name))
             member = _member(node, hello)
             self._admit(member)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import describe_own, describe_shared, recount_own
+from fedbeat.data.description.accounts import describe_own, describe_shared, format_of, recount_own
 from fedbeat.data.description.oddities import announce_oddities
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
@@ -15,15 +15,21 @@ from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
 from fedbeat.data.source import encode, listed
 from fedbeat.errors import UserError, require
-from fedbeat.federation.job import Job, config_of
+from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import launch
 from fedbeat.federation.message import Message
-from fedbeat.federation.protocol import FAILURE, MISTAKE, Call
+from fedbeat.federation.privacy.coverage import as_covered, require_covered_site
+from fedbeat.federation.privacy.guard import Guard
+from fedbeat.federation.privacy.opening import Opening
+from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.protocol import FAILURE, MISTAKE, OPENING, Call
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.settings import plain
+from fedbeat.sites.consent import Consent, Objection, object_unless, require_affordable
+from fedbeat.sites.record import Record
 from fedbeat.sites.roster import printable
 from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.terms import (
@@ -40,10 +46,14 @@ log = logging.getLogger(__name__)
 Build = Callable[[Mapping[str, Any], Mapping[str, Any] | None], tuple[Method, Blueprint | None]]
 
 
-def introduce(data: FederatedData, name: str | None) -> tuple[str, list[str]]:
+def introduce(
+    data: FederatedData, name: str | None, limits: Privacy | None
+) -> tuple[str, list[str]]:
     """The site's name and classes. A mistake in its data shows here, before it connects."""
     source = read_labelled(data)
     require(source.y.max() >= 0, f"No row of {source.name} has a label.")
+    if limits and limits.epsilon:
+        require_covered_site(data, source)
     if not name:
         names = encode(source.fields["client"])[1] if "client" in source.fields else ()
         names = tuple(filter(None, names))
@@ -74,29 +84,50 @@ class Site:
         own: Mapping[str, Any],
         allowed: Collection[str],
         build: Build,
+        consent: Consent,
     ) -> None:
         self._folder, self._classes, self._own_data, self._own = folder, classes, data, own
-        self._trainer, self._build = trainer, build
+        self._trainer, self._build, self._consent = trainer, build, consent
         self._allowed = {*allowed, *mentioned(own)}
         self._loaded: tuple[FederatedData, int, Population] | None = None
         self._job: Job | None = None
         self._worker: Worker | None = None
         self._announced = "", 0
+        self._is_greeted = False
+        self._privacy: Privacy | None = None
+        self._guard: Guard | None = None
+        self.record = Record(folder.path, folder.name)
         self.outcome: bool | UserError | None = None
 
     def answer(self, message: Message) -> Message:
-        verb = message.scalars.get("verb")
-        steps: dict[str, Callable[[Message], Message | None]] = {
-            **{"hello": self._hello, "describe": self._describe, "recount": self._recount},
-            **{"brief": self._brief, "dismiss": self._dismiss},
+        """The one way out of a site."""
+        call = _call_in(message) if message.scalars.get("verb") == "task" else None
+        reply = self._reply(message, call)
+        self.record.note(message, call, reply, self._guard)
+        if self.outcome is not None:
+            self.record.write(self._guard)
+        return reply
+
+    def _reply(self, message: Message, call: Call | None) -> Message:
+        is_admitted = self._is_greeted and (self._guard or not self._privacy)
+        is_opening = call is not None and call.stage == OPENING
+        # What answers each verb, and what must have happened before.
+        steps: dict[str, tuple[Callable[[Message], Message | None], object]] = {
+            "hello": (self._hello, True),
+            "dismiss": (self._dismiss, True),
+            "enlist": (self._enlist, self._privacy),
+            "describe": (self._describe, is_admitted),
+            "recount": (self._recount, self._loaded and not self._privacy),
+            "brief": (self._brief, self._loaded),
+            "task": (self._open, self._guard) if is_opening else (self._task, self._worker),
+            "result": (self._result, self._worker),
+            "finish": (self._finish, self._worker),
         }
-        with_job = {"task": self._task, "result": self._result, "finish": self._finish}
-        if (verb in with_job and self._worker is None) or (
-            verb in ("recount", "brief") and not self._loaded
-        ):
+        step, is_due = steps.get(verb := str(message.scalars.get("verb")), (self._hello, False))
+        if not is_due:
             return Message(scalars={"mistake": f"It was asked for {verb} out of turn."})
         try:
-            return {**steps, **with_job}[str(verb)](message) or Message()
+            return step(message) or Message()
         except Objection as error:
             self.outcome = error
             return Message(scalars={"mistake": str(error)})
@@ -109,19 +140,38 @@ class Site:
             self.outcome = UserError(
                 f"The coordinator runs {theirs}, and this site runs {version()}. Install the same."
             )
+        privacy = self._consent.privacy_of(message.scalars.get("privacy"))
+        if privacy != self._privacy:
+            self._guard = self._loaded = self._worker = None
+        self._is_greeted, self._privacy = True, privacy
         return Message(
             scalars={
                 "version": version(),
                 "name": self._folder.name,
                 "token": self._folder.token,
-                "classes": self._classes,
+                "classes": [] if privacy else self._classes,
                 "has_public": self._own_data.public is not None,
             }
         )
 
+    def _enlist(self, message: Message) -> None:
+        assert self._privacy is not None
+        sites = list(map(str, message.scalars["sites"]))
+        if self._guard is None or self._guard.terms.sites != sites:
+            self._guard = self._consent.guard(self._privacy, sites, self._folder)
+            self._loaded = self._worker = None
+
+    def _open(self, message: Message) -> Message:
+        """A task of the description, in a private run."""
+        guard = self._guard
+        assert guard is not None
+        opening = Opening(lambda _: guard, self._classes, self._loaded[2] if self._loaded else None)
+        own = Message(message.tensors, message.scalars["own"])
+        return opening.answer(_call_in(message), self._folder.name, own)
+
     def _describe(self, message: Message) -> Message:
         terms, own = message.scalars, plain(self._own_data)
-        _object_unless(
+        object_unless(
             terms["has_encoder"] == bool(own["encoder"]),
             "Either all or none of the coordinator and the sites must have --data.encoder.",
         )
@@ -132,14 +182,20 @@ class Site:
                 self._folder.keep_public(terms["public"], message.tensors["public"])
             )
         data, seed = FederatedData.from_plain({**own, **options}), int(terms["seed"])
+        data, has_epsilon = (
+            as_covered(data, self._privacy, {}),
+            bool(self._privacy and self._privacy.epsilon),
+        )
         if self._loaded is None or self._loaded[:2] != (data, seed):
-            self._loaded = (
-                data,
-                seed,
-                load(data, seed, self._folder.name, self._trainer().fabric.device),
-            )
+            population = load(data, seed, self._folder.name, self._trainer().fabric.device)
+            if self._guard and has_epsilon:
+                require_affordable(self._guard, data, population)
+            self._loaded = data, seed, population
         population = self._loaded[2]
         shared = describe_shared(population, anywhere=True)
+        if self._privacy:
+            written = format_of(population) if has_epsilon else None
+            return Message(scalars={"shared": shared, "format": written})
         account = describe_own(population, self._folder.name)
         fingerprint = population.fingerprint["data.source"]
         return Message(scalars={"account": account, "shared": shared, "fingerprint": fingerprint})
@@ -157,20 +213,19 @@ class Site:
         own = {"tokenizer": plain(population.tokenizer), "encoder": plain(population.encoder)}
         description = Description.from_plain({**terms["description"], **own})
         self._require_trusted(terms["trainer"]["steps"])
-        trainer = self._trainer(**{n: terms["trainer"][n] for n in SHARED_TRAINER_OPTIONS})
+        shared = {name: terms["trainer"][name] for name in SHARED_TRAINER_OPTIONS}
+        trainer = self._trainer(**shared, privacy=self._privacy)
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded)
         description = method.reading(description, network)
-        stages = (method.for_update() if terms["is_update"] else method).stages(
-            description, network
-        )
+        stages = stages_of(method, description, network, terms["is_update"])
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
         oddities = announce_oddities(job.population, description) if self._job is None else []
         if self._job is None:
             log.info("%s", overview(job.population, description))
-        self._job, self._worker = job, launch(trainer, job, self._folder.path)[0]
-        return Message(scalars={"oddities": [each.text for each in oddities]})
+        self._job, self._worker = job, launch(trainer, job, self._folder.path, self._guard)[0]
+        return Message(scalars={"oddities": [] if self._privacy else [o.text for o in oddities]})
 
     def _chosen(self, method: Any, network: Any) -> tuple[Method, Blueprint | None]:
         """The coordinator's choice, but for a network that never leaves this site."""
@@ -189,10 +244,9 @@ class Site:
 
     def _task(self, message: Message) -> Message:
         assert self._worker is not None
-        parts = zip(fields(Call), message.scalars["call"], strict=True)
-        call = Call(*(field.type(each) for field, each in parts))  # type: ignore[operator]
+        call = _call_in(message)
         for task in (call.task, call.before):
-            _object_unless(not task.startswith("_"), f"{task} is no task.")
+            object_unless(not task.startswith("_"), f"{task} is no task.")
         stage = self._stage(call.stage)
         if 1 <= call.round <= stage.rounds and self._announced != (call.stage, call.round):
             self._announced = call.stage, call.round
@@ -218,7 +272,7 @@ class Site:
     def _stage(self, name: str) -> Stage[Any]:
         assert self._job is not None
         stages = {each.name: each for each in self._job.stages}
-        _object_unless(name in stages, "The method has no such stage here.")
+        object_unless(name in stages, "The method has no such stage here.")
         return stages[name]
 
     def _catch_up(self, finished: Collection[str]) -> None:
@@ -245,13 +299,9 @@ class Site:
             raise Objection(str(error)) from None
 
 
-class Objection(UserError):
-    """A site's refusal of the coordinator's terms. Unlike other errors, it is sent there."""
-
-
-def _object_unless(condition: bool, reason: str) -> None:
-    if not condition:
-        raise Objection(reason)
+def _call_in(message: Message) -> Call:
+    parts = zip(fields(Call), message.scalars["call"], strict=True)
+    return Call(*(field.type(each) for field, each in parts))  # type: ignore[operator]
 
 
 def _with_own_encoder(arguments: Any, description: Description) -> Any:

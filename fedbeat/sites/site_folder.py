@@ -46,6 +46,12 @@ class SiteFolder:
 
     def open(self, run_id: str, job: Job) -> None:
         """Private state of another run is never used, and never deleted."""
+        if (self.path / "data.json").exists() and self.run.data["run_id"] == run_id:
+            before, now = self.run.data["fingerprint"], job.population.fingerprint
+            require(
+                before["data.source"] == now["data.source"],
+                "This site has other samples or labels than when the run began.",
+            )
         if self._has_state:
             require(
                 self.run.data["run_id"] == run_id or not self._has_counted_state(job),

@@ -18,7 +18,7 @@ SHARED_DATA_OPTIONS = (
     *("public_samples", "public_labels", "shared_classes", "edition"),
 )
 # The coordinator's options under `trainer` that a site follows.
-SHARED_TRAINER_OPTIONS = ("precision", "compress", "top_share", "personal", "steps")
+SHARED_TRAINER_OPTIONS = ("precision", "compress", "top_share", "personal", "steps", "clip")
 SIMULATED = ("noise", "split", "samples_per_client", "test_share", "public_share")
 # Text that a site accepts from the coordinator. With no dot or slash, it is no module or path.
 WORD = re.compile(r"[\w -]*")
@@ -47,6 +47,18 @@ def agreed_classes(
     )
     require(len(known) > 1, f"A classifier needs two classes, and the sites have only {known}.")
     return known
+
+
+def counted_classes(holders: Mapping[str, int]) -> list[str]:
+    """The same from how many sites have each class, which is all that a secure sum tells."""
+    lone = [name for name, count in holders.items() if count == 1]
+    require(
+        not lone,
+        f"Only one site has {listed(map(repr, lone), len(lone))}. Correct the labels, or give the "
+        "coordinator the list of classes as --data.classes.",
+    )
+    require(len(holders) > 1, f"A classifier needs two classes, and there is only {[*holders]}.")
+    return sorted(holders, key=natural_order)
 
 
 def require_trusted(options: Any, allowed: Collection[str]) -> None:

@@ -41,7 +41,7 @@ class Sites:
             return
         members = [self.roster.present.get(str(visit.recipient)) for visit in visits]
         messages = {id(visit.message): visit.message for visit in visits}
-        orders = {key: to_bytes(_order(call, message)) for key, message in messages.items()}
+        orders = {key: to_bytes(order_of(call, message)) for key, message in messages.items()}
         asked = {
             m: m.node.ask(orders[id(v.message)]) for m, v in zip(members, visits, strict=True) if m
         }
@@ -66,7 +66,7 @@ class Sites:
         return reply
 
 
-def _order(call: Call, message: Message) -> Message:
+def order_of(call: Call, message: Message) -> Message:
     return Message(message.tensors, {"verb": "task", "call": astuple(call), "own": message.scalars})
 
 

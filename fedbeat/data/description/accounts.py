@@ -25,6 +25,9 @@ from fedbeat.errors import UserError
 from fedbeat.settings import plain
 from fedbeat.sums import added
 
+# What all clients' accounts must have in common.
+FACTS = ("kind", "shape", "has_bytes", "classes")
+
 
 def describe(population: Population) -> Description:
     """The whole exchange in a simulation."""
@@ -44,24 +47,36 @@ def describe_own(population: Population, client: str) -> dict[str, Any]:
     holdings, records = population.clients[client], population.source.records
     inputs, rows = holdings.train.inputs, holdings.train.rows
     sums: dict[str, Any] = {"held_out": len(holdings.holdout), "tested": len(holdings.test)}
-    account: dict[str, Any] = {"shape": list(inputs.shape)}
+    account = format_of(population)
     if isinstance(inputs, Records):
         told = describe_columns(inputs, rows.numpy(), population.edition)
         sums["counts"] = told.pop("counts")
-        account = {"shape": None, **told}
+        account |= told
     elif not _is_finetuned(population) and not _scales_by_public(population):
         mean, variance = map(np.array, moments(holdings.train))
         sums["powers"] = (len(rows) * np.stack([mean, variance + mean**2])).tolist()
     if records and not isinstance(inputs, Records):
         account["types"] = describe_columns(records, rows.numpy(), population.edition)["types"]
     return {
-        "kind": inputs.kind,
-        "has_bytes": getattr(inputs, "raw", inputs).take(rows[:1]).dtype == torch.uint8,
-        "classes": list(population.classes),
         "count": len(rows),
         "has_truth": population.truth is not None,
         "sums": sums,
         **account,
+    }
+
+
+def format_of(population: Population) -> dict[str, Any]:
+    """How the data is written, with nothing that is counted or measured."""
+    inputs, records = population.parts[0].inputs, population.source.records
+    return {
+        "kind": inputs.kind,
+        "shape": None if isinstance(inputs, Records) else list(inputs.shape),
+        "has_bytes": getattr(inputs, "raw", inputs).take(population.parts[0].rows[:1]).dtype
+        == torch.uint8,
+        "classes": list(population.classes),
+        "types": {
+            each.name: [each.type, each.detail] for each in (records.columns if records else ())
+        },
     }
 
 
@@ -100,8 +115,7 @@ def agree(
     also: Sequence[str] = (),
 ) -> Description:
     """Put the accounts together. They must be equal in kind, shape, classes and `also`."""
-    for key in ("kind", "shape", "has_bytes", "classes", *also):
-        _require_equal(key, {client: account[key] for client, account in accounts.items()})
+    require_alike(accounts, (*FACTS, *also))
     own = list(accounts.values())
     first, size = own[0], sum(each["count"] for each in own)
     total = reduce(added, (each["sums"] for each in own))
@@ -133,6 +147,11 @@ def agree(
             "deviation": deviation,
         }
     )
+
+
+def require_alike(accounts: Mapping[str, Mapping[str, Any]], keys: Sequence[str]) -> None:
+    for key in keys:
+        _require_equal(key, {client: account[key] for client, account in accounts.items()})
 
 
 def _scaling(

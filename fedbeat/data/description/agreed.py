@@ -46,6 +46,8 @@ class Description:
         encoder: The pretrained model, if any. If it is frozen, the inputs are its vectors.
         edition: See `FederatedData`.
         beside_text: The columns of a table that are read with its texts.
+        hides_sizes: Whether `sizes` are only equal parts of the total, as in a private run.
+        releases: Under differential privacy, the noise and the rate of each release that it took.
     """
 
     kind: Kind
@@ -66,6 +68,8 @@ class Description:
     encoder: Encoder | None = None
     edition: int = EDITION
     beside_text: Sequence[Column] = ()
+    hides_sizes: bool = False
+    releases: Sequence[Sequence[float]] = ()
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "Description":

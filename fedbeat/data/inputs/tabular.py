@@ -1,5 +1,6 @@
 """The rows of a table as vectors: a slot for each number, and one for each category."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ from fedbeat.data.inputs.batches import Kind
 
 # A column keeps this many of its commonest categories. Any other counts as a gap.
 MOST_CATEGORIES = 1000
+# Under differential privacy no name may leave, so a category is one of so many slots, by its hash.
+HASHED, HASHED_SLOTS = "hashed", 128
 YES = ("yes", "y", "true", "t", "ja", "wahr", "oui", "vrai", "si", "sí", "sim", "1")
 NO = ("no", "n", "false", "f", "nein", "falsch", "non", "faux", "não", "nee", "0")
 
@@ -23,7 +26,7 @@ class Column:
 
     Args:
         type: category or, by how a number is written: number, amount, yes/no, date or time.
-        detail: An amount's unit, or whether a date has the day or the month first.
+        detail: An amount's unit, whether a date has the day or the month first, or `hashed`.
         origin: What is subtracted from a number before it is rounded to float32.
         span: Its least and greatest value in training, roughly, and without outliers.
         has_gaps: Whether training saw gaps, so that the network is told where one is.
@@ -41,6 +44,10 @@ class Column:
         if self.categories is not None:
             object.__setattr__(self, "type", "category")
 
+    @classmethod
+    def hashed(cls, name: str) -> "Column":
+        return cls(name, [f"#{slot}" for slot in range(HASHED_SLOTS)], detail=HASHED)
+
     @property
     def width(self) -> int:
         return 1 if self.categories is None else len(self.categories)
@@ -55,6 +62,8 @@ class Column:
     def positions(self, names: Sequence[str]) -> np.ndarray:
         """Of these categories among its own, NaN for a new one. Spelling counts where it must."""
         own = self.categories or ()
+        if self.detail == HASHED:
+            return np.array([zlib.crc32(_loosely(name).encode()) % len(own) for name in names])
         exact = {name: code for code, name in enumerate(own)}
         loose: dict[str, float] = {}
         for code, name in enumerate(map(_loosely, own)):

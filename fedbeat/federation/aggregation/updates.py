@@ -53,13 +53,13 @@ class Update:
         """Tensors with the names, shapes and types of what a client sends."""
         if (codec := self._codec) is None:
             return self.shared
-        return self._with_statistics(codec.encode(torch.zeros(self._size)), self.shared)
+        return self._with_statistics(codec.encode(torch.zeros(self.size)), self.shared)
 
     def decoded(self, reply: Message) -> Tensors:
         """One client's shared weights."""
         if (codec := self._codec) is None:
             return {name: reply.tensors[name] for name in self.shared}
-        return self.moved(codec.decode(reply.group("change"), self._size), reply.tensors)
+        return self.moved(codec.decode(reply.group("change"), self.size), reply.tensors)
 
     def change(self, weights: Tensors) -> Tensor:
         """From the weights that were sent to these, as one float32 vector."""
@@ -68,12 +68,21 @@ class Update:
 
     def moved(self, change: Tensor, statistics: Tensors) -> Tensors:
         """The shared weights after a change, with the tensors that no change covers."""
-        parts = change.split([each.numel() for each in self._learnt.values()])
         learnt = {
-            name: sent.to(part.device) + part.view(sent.shape).to(sent.dtype)
-            for (name, sent), part in zip(self._learnt.items(), parts, strict=True)
+            name: self.shared[name].to(part.device) + part.to(self.shared[name].dtype)
+            for name, part in self.by_name(change).items()
         }
         return {name: learnt[name] if name in learnt else statistics[name] for name in self.shared}
+
+    def by_name(self, change: Tensor) -> Tensors:
+        parts = change.split([each.numel() for each in self._learnt.values()])
+        pairs = zip(self._learnt.items(), parts, strict=True)
+        return {name: part.view(sent.shape) for (name, sent), part in pairs}
+
+    @cached_property
+    def statistics(self) -> Tensors:
+        """The shared tensors that no change covers."""
+        return {name: each for name, each in self.shared.items() if name not in self._learnt}
 
     @cached_property
     def _codec(self) -> Codec | None:
@@ -89,11 +98,12 @@ class Update:
         }
 
     @cached_property
-    def _size(self) -> int:
+    def size(self) -> int:
+        """That of a change."""
         return sum(each.numel() for each in self._learnt.values())
 
     def _with_statistics(self, parts: Tensors, weights: Tensors) -> Tensors:
-        statistics = {name: weights[name] for name in self.shared if name not in self._learnt}
+        statistics = {name: weights[name] for name in self.statistics}
         return {**Message.of_groups(change=parts).tensors, **statistics}
 
 
@@ -123,10 +133,12 @@ class NewWeights:
             self._shares.append(share)
 
     def weights(self, memory: dict[str, Any]) -> Tensors:
-        """Those that were sent, if no client trained. The personal ones never change here."""
-        if not self._merged.total:
+        return self.stepped(self._merged.mean() if self._merged.total else {}, memory)
+
+    def stepped(self, weights: Tensors, memory: dict[str, Any]) -> Tensors:
+        """From the clients' mean, which is empty if none trained. Personal weights never change."""
+        if not weights:
             return self._sent
-        weights: Tensors = self._merged.mean()
         if (steps := self._options.steps_with("on_server")) or self._rule:
             change = self.update.change(weights)
             if self._rule:

@@ -1,27 +1,43 @@
 """The one place that decides what leaves a client in a round."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
 from lightning.fabric.utilities import move_data_to_device
 
 from fedbeat.federation.aggregation.updates import Update
 from fedbeat.federation.client.private import PERSONAL, STEPS, PrivateState
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.privacy.summands import Request, Summands
 from fedbeat.federation.protocol import METRICS, Call
 
 
 def released(
-    reply: Message, client: Client, call: Call, sent: Tensors, workplace: Workplace
+    reply: Message,
+    client: Client,
+    call: Call,
+    sent: Tensors,
+    workplace: Workplace,
+    order: Mapping[str, Any],
 ) -> Message:
     """A task's reply as it travels, with the metrics that the task reported.
 
     Args:
         sent: The weights that the task was given to train, if any.
+        order: For a secure sum, the fields of its `Request`. The client's `Guard` masks the terms.
     """
     tensors = reply.tensors
     if sent and workplace.aggregation.acts_on_clients:
         others = {name: each for name, each in tensors.items() if name not in sent}
         tensors = {**_update(reply, client, call, sent, workplace), **others}
-    return Message(tensors, {**reply.scalars, METRICS: client.leave()})
+    reply = replace(reply, tensors=tensors, scalars={**reply.scalars, METRICS: client.leave()})
+    if "numbers" not in order:
+        return reply
+    summands = Summands(Request(**order), Update(sent, workplace.aggregation), client.description)
+    terms = summands.of(reply, client.name, len(client.train))
+    return Message(terms, {METRICS: reply.scalars[METRICS]})
 
 
 def _update(

@@ -108,6 +108,15 @@ class Client:
         """For each training sample, whether a person has confirmed or corrected its label."""
         return self._workplace.population.trusted(self.train.rows)
 
+    @property
+    def device(self) -> torch.device:
+        return self._workplace.fabric.device
+
+    @property
+    def units(self) -> Tensor:
+        """For each training sample, the number of the row or group that ε protects it as."""
+        return self._workplace.population.units(self.train.rows)
+
     def folds(self, count: int) -> Tensor:
         """A fold for each training sample. Samples that belong together share one."""
         draws = self._workplace.population.fold_draws

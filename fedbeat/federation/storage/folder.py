@@ -167,9 +167,20 @@ class RunFolder:
             "seconds": sum(stage["seconds"] for stage in stages.values()),
             "test_accuracy": accuracy,
             "noise_rate": self.data["noise_rate"],
+            "privacy": self._privacy(stages),
             "stages": stages,
         }
         write_json(self.path / "summary.json", summary)
+
+    def _privacy(self, stages: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """With ε as it has been spent, in the rounds that count."""
+        options = self.config["trainer"].get("privacy") or {}
+        spent = [
+            own["epsilon"] for own in (*self.history.rows, *stages.values()) if "epsilon" in own
+        ]
+        delta = options["delta"] if options.get("epsilon") else None
+        secure = options.get("secure", False)
+        return {"epsilon": max(spent, default=None), "delta": delta, "secure": secure}
 
     @property
     def has_checkpoints(self) -> bool:

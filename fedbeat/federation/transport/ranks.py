@@ -34,7 +34,10 @@ class Ranks:
         self._worker, self._links = worker, dict(enumerate(links, 1))
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        owners = balance([visit.size for visit in visits], 1 + len(self._links))
+        owners = balance([visit.size for visit in visits], workers := 1 + len(self._links))
+        owners = [
+            at if v.home is None else v.home % workers for v, at in zip(visits, owners, strict=True)
+        ]
         shares: dict[int, list[Visit]] = {0: []}
         for visit, owner in zip(visits, owners, strict=True):
             shares.setdefault(owner, []).append(visit)

@@ -1,7 +1,8 @@
 """The clients' side of a run, in one process."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,7 @@ from fedbeat.errors import UserError
 from fedbeat.federation.client.outbox import released
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message
+from fedbeat.federation.privacy.guard import Guard
 from fedbeat.federation.protocol import FAILURE, MISTAKE, TEST_SHARD, Call, Visit
 from fedbeat.federation.stage import Stage
 from fedbeat.seeding import seeded
@@ -17,8 +19,13 @@ from fedbeat.seeding import seeded
 class Worker:
     """Runs tasks as any of the clients. On its own, it is the transport of a single process."""
 
-    def __init__(self, workplace: Workplace, stages: Sequence[Stage[Any]]) -> None:
-        self._workplace = workplace
+    def __init__(
+        self,
+        workplace: Workplace,
+        stages: Sequence[Stage[Any]],
+        guard_of: Callable[[str], Guard] | None = None,
+    ) -> None:
+        self._workplace, self._guard_of = workplace, guard_of
         self._stages = {stage.name: stage for stage in stages}
         self._current_stage = ""
 
@@ -31,21 +38,28 @@ class Worker:
             self._workplace.modules.clear()
             self._workplace.cache.clear()
             self._current_stage = call.stage
-        stage, client = self._stages[call.stage], self._client(call, recipient)
-        weights = dict(islice(message.tensors.items(), call.weights))
-        keys = client.seed, call.stage, call.round, call.exchange, recipient
         try:
-            with seeded(*keys):
-                first = call.before and getattr(stage, call.before)(client, Message(weights))
-                reply = getattr(stage, call.task)(client, message) or Message()
-                if first:
-                    reply = Message(reply.tensors, {**first.scalars, **reply.scalars})
-                return released(reply, client, call, weights, self._workplace)
+            if self._guard_of and isinstance(recipient, str):
+                work = partial(self._work, call, recipient)
+                return self._guard_of(recipient).answer(call, message, work)
+            return self._work(call, recipient, message, {})
         except UserError as error:
             return Message(scalars={MISTAKE: str(error)})
         except Exception:
             self._workplace.modules.clear()  # A working copy may hold half-made gradients.
             return Message(scalars={FAILURE: traceback.format_exc()})
+
+    def _work(
+        self, call: Call, recipient: str | int, message: Message, order: Mapping[str, Any]
+    ) -> Message:
+        stage, client = self._stages[call.stage], self._client(call, recipient)
+        weights = dict(islice(message.tensors.items(), call.weights))
+        with seeded(client.seed, call.stage, call.round, call.exchange, recipient):
+            first = call.before and getattr(stage, call.before)(client, Message(weights))
+            reply = getattr(stage, call.task)(client, message) or Message()
+            if first:
+                reply = Message(reply.tensors, {**first.scalars, **reply.scalars})
+            return released(reply, client, call, weights, self._workplace, order)
 
     def _client(self, call: Call, recipient: str | int) -> Client:
         population = self._workplace.population

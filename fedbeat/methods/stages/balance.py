@@ -13,9 +13,7 @@ from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.outvoting import is_doubted, is_outvoted, judge
-from fedbeat.modules.joint_classifier import (
-    label_counts,
-)
+from fedbeat.modules.joint_classifier import label_counts
 
 BALANCE_STEPS, BALANCE_TOLERANCE = 20, 0.01
 # Shares are taken at this inverse temperature: nearly by the top class, but smoothly.

@@ -67,6 +67,8 @@ class Collaborate(Alone):
         logits = client.predict(own.network, self._aligned(client, message))
         worth = min(max(own.notes.get("quality", 1.0), 0.01), 1) ** QUALITY_POWER
         scalars = {"worth": worth} if self.consensus.weights == "quality" else {}
+        if self.consensus.weights == "samples" and client.description.hides_sizes:
+            scalars = {"count": len(client.train)}
         return Message({self.consensus.scores: self.consensus.vote(logits)}, scalars)
 
     def learn(self, client: Client, message: Message) -> None:

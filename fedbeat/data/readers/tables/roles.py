@@ -17,6 +17,9 @@ from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
 from fedbeat.errors import require
 
+# Ends the sentence about a column that is no feature because of what it holds.
+SET_ASIDE = ": not used"
+
 
 def source_of(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
     """`has_images` says that the table lies among images, which it may name by their ids."""
@@ -150,7 +153,7 @@ class Roles:
         """For each column that is no feature, the rest of a sentence about it."""
         used = {each.name for each in inputs.records.columns} if inputs.records else set()
         known = self._aside | {
-            n: f"{r.partition('.')[0]}: not used" for n, r in inputs.unused.items()
+            n: f"{r.partition('.')[0]}{SET_ASIDE}" for n, r in inputs.unused.items()
         }
         known |= {inputs.column: "is the input"} if inputs.column else {}
         return {n: known.get(n, "is not used") for n in self.table.names if n not in used}

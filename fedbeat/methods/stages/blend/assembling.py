@@ -17,27 +17,41 @@ from fedbeat.networks.blend import Blend, as_logits
 from fedbeat.networks.texts import TextLinear
 
 
-def assembled(
+def blended(
     described: Description, mixture: Tensors, linear: Regression | None, forests: Forests | None
 ) -> Message:
-    """The weights of `module_of`, with the sizes to give it as scalars."""
-    shares, sizes = mixture["shares"].cpu(), dict[str, Any](num_classes=described.num_classes)
+    shares = mixture["shares"].cpu()
     if linear:
         table = shares[0] * linear.weights[:, -1].cpu()
     else:
         table = torch.zeros(1 + described.shape[0], described.num_classes)
     table[0] += mixture["bias"].cpu()
-    if linear and linear.terms and described.tokenizer:
+    return assembled(described, table, linear.terms if linear else {}, forests, shares[-1])
+
+
+def assembled(
+    described: Description,
+    table: Tensor,
+    terms: Tensors,
+    forests: Forests | None = None,
+    share: Tensor | float = 1.0,
+) -> Message:
+    """The weights of `module_of`, with the sizes to give it as scalars.
+
+    `table` is the linear model, [1 + D, C], with the bias first, and `share` weighs the trees.
+    """
+    sizes = dict[str, Any](num_classes=described.num_classes)
+    if terms and described.tokenizer:
         sizes |= {"vocabulary_size": described.tokenizer.size, "terms": len(table) - 1}
-        return _message(network_weights(linear.terms, table, described.tokenizer.size), sizes)
+        return _message(network_weights(terms, table, described.tokenizer.size), sizes)
     sizes["input_shape"] = [len(table) - 1]
     weights = {"linear.weight": table[1:].T.contiguous(), "linear.bias": table[0].clone()}
     if forests:
-        weights["linear.bias"] += shares[-1] * as_logits(forests.binning["prior"].cpu())
+        weights["linear.bias"] += share * as_logits(forests.binning["prior"].cpu())
     if forests and len((trees := forests.best)["leaves"]):
         weights |= {name: forests.binning[name] for name in ("coding", "edges")}
         weights |= {name: each.flatten(0, 1) for name, each in trees.items()}
-        weights["leaves"] = weights["leaves"] * shares[-1] / FOLDS
+        weights["leaves"] = weights["leaves"] * share / FOLDS
         count, nodes, bins = weights["goes_right"].shape
         sizes |= {"trees": count, "depth": nodes.bit_length(), "bins": bins}
         sizes["features"] = len(weights["edges"])

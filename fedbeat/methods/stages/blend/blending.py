@@ -18,7 +18,7 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.blend import mixture as mixtures
-from fedbeat.methods.stages.blend.assembling import assembled, module_of
+from fedbeat.methods.stages.blend.assembling import blended, module_of
 from fedbeat.methods.stages.blend.regression import Regression, out_of_fold_logits, slope
 from fedbeat.methods.stages.blend.rows import blocks_of
 from fedbeat.methods.stages.blend.trees import Forests, out_of_fold_scores
@@ -160,7 +160,7 @@ class Blending(Stage[Blended]):
 
     def _model(self, server: Server, state: Blended) -> Message:
         linear = Regression(**state.linear) if state.linear else None
-        return assembled(server.description, state.mixture, linear, self._forests(server))
+        return blended(server.description, state.mixture, linear, self._forests(server))
 
     # On a client
 

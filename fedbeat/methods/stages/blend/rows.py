@@ -1,6 +1,7 @@
 """A client's training samples as matrices on the CPU, with their labels and folds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
@@ -16,6 +17,10 @@ BLOCK_ROWS, BLOCK_LOGITS = 16_384, 2**20
 @dataclass(frozen=True)
 class Vectors:
     values: Tensor
+
+    @cached_property
+    def squared_lengths(self) -> Tensor:
+        return self.values.square().sum(1)
 
     def times(self, weights: Tensor) -> Tensor:
         return self.values @ weights

@@ -1,6 +1,7 @@
 """Texts as sparse vectors: the terms that the clients share, weighed by their rarity."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -76,6 +77,12 @@ class Bags:
         order, (used, counts) = places.argsort(stable=True), places.unique(return_counts=True)
         by_text = _Sparse.of(texts.bincount(minlength=len(tokens)), places, values)
         return cls(by_text, _Sparse.of(counts, texts[order], values[order]), used)
+
+    @cached_property
+    def squared_lengths(self) -> Tensor:
+        rows = self.by_text
+        squares = _Sparse(torch.zeros_like(rows.columns), rows.values.square(), rows.starts)
+        return squares.times(torch.ones(1, 1))[:, 0]
 
     def times(self, weights: Tensor) -> Tensor:
         return self.by_text.times(weights)

@@ -1,0 +1,101 @@
+"""What privacy does not cover is refused here, with the reason, before anything leaves."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fedbeat.data.inputs.batches import Fetched
+from fedbeat.data.options import FederatedData
+from fedbeat.data.population import Population
+from fedbeat.data.readers.named import NAMES
+from fedbeat.data.readers.tables.roles import SET_ASIDE
+from fedbeat.data.source import Source
+from fedbeat.errors import require
+from fedbeat.federation.aggregation.options import Aggregation
+from fedbeat.federation.privacy.options import Privacy
+
+# At a real site, these let one row decide what becomes of others.
+ENTANGLING = ("noise", "drop_duplicates", "test_share", "public_share", "client_test_share")
+
+
+def require_covered_options(privacy: Privacy, options: Aggregation, precision: object) -> None:
+    if privacy.epsilon:
+        refused = options.in_use + ["precision"] * (precision != "32-true")
+        reason = "Differential privacy sums gradients in float32, with a clip and steps of its own"
+    else:
+        is_merged = options.merge != "mean"
+        refused = ["merge"] * is_merged + ["steps"] * bool(options.steps_with("merge"))
+        refused += ["compress"] * bool(options.compress)
+        reason = "A secure sum is of whole vectors, and shows no single one to merge"
+    require(not refused, f"{reason}, so --trainer.{', --trainer.'.join(refused)} cannot apply.")
+
+
+def as_covered(
+    data: FederatedData, privacy: Privacy | None, builds_on: Mapping[str, Any]
+) -> FederatedData:
+    """The options to read the data with. `builds_on` has the flags that name earlier runs."""
+    if not privacy:
+        return data
+    require(data.rules > 1, "--trainer.privacy needs today's rules for data, not --data.edition 1.")
+    if not privacy.epsilon:
+        return data
+    for flag, run in builds_on.items():
+        require(not run, f"ε would not cover what {run} has learnt. Leave out --{flag}.")
+    require(not data.augment, "Training under differential privacy has no --data.augment.")
+    require(not data.finetune, "ε covers a frozen encoder only. Leave out --data.finetune.")
+    if data.source in NAMES:
+        return replace(data, holdout=0.0)
+    require(
+        data.classes,
+        "The names of the classes would leak which of them occur. List all that could, as in "
+        "--data.classes '[ill, well]'.",
+    )
+    # Nothing is held out, since which rows are depends on the others, and no score may leave.
+    return replace(data, holdout=0.0, classes=list(map(str, data.classes or ())))
+
+
+def require_covered_site(data: FederatedData, source: Source) -> None:
+    _require_declared_columns(data, source)
+    given = [name for name in ENTANGLING if getattr(data, name)]
+    require(not given, f"ε does not cover --data.{', --data.'.join(given)} at a real site.")
+
+
+def _require_declared_columns(data: FederatedData, source: Source) -> None:
+    declared = {name.strip().lower() for name in data.categorical or ()}
+    columns = source.records.columns if source.records else ()
+    categorical = [each.name for each in columns if each.categories is not None]
+    unused = [name for name, role in source.roles.items() if role.endswith(SET_ASIDE)]
+    flags = {
+        "categorical": categorical if set(categorical) - declared else [],
+        "ignore": [*(data.ignore or ()), *unused] if unused else [],
+    }
+    wanted = [f"--data.{flag} '{json.dumps(names)}'" for flag, names in flags.items() if names]
+    require(
+        not wanted,
+        "Under differential privacy, no row may decide what a column is. If this is right for "
+        f"any data of this kind, say so with {' '.join(wanted)}",
+    )
+
+
+def require_covered_data(data: FederatedData, population: Population) -> None:
+    """What a row is read as must follow from the options, and not from the other rows."""
+    source, inputs = population.source, population.parts[0].inputs
+    _require_declared_columns(data, source)
+    if inputs.kind == "image":
+        require(
+            inputs.take(torch.tensor([0])).dtype == torch.uint8,
+            "ε covers images from 0 to 255 as uint8, whose scale is known without looking.",
+        )
+        require(
+            data.image_size or not (isinstance(inputs, Fetched) or "file" in source.keys),
+            "Under differential privacy, no image may decide the size. Give --data.image_size.",
+        )
+    if population.groups is not None:
+        own = [population.groups[each.train.rows].unique() for each in population.clients.values()]
+        require(
+            len(torch.cat(own).unique()) == sum(map(len, own)),
+            f"ε protects a group at one client, and some of {data.group_column} are at several.",
+        )

@@ -1,0 +1,194 @@
+"""All that leaves a client in a private run passes here. It trusts nothing that it is sent."""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.metrics import Tally
+from fedbeat.federation.privacy import sparse
+from fedbeat.federation.privacy.budget import Budget
+from fedbeat.federation.privacy.fixed_point import Words
+from fedbeat.federation.privacy.ledger import Ledger
+from fedbeat.federation.privacy.noise import Bounded, secret_normal
+from fedbeat.federation.privacy.options import Privacy, Withheld
+from fedbeat.federation.privacy.party import (
+    BOXES,
+    KEYS,
+    MASKED,
+    SHARES,
+    UNMASK,
+    Identity,
+    Party,
+    Rules,
+)
+from fedbeat.federation.protocol import METRICS, OPENING, ORDER, REFUSAL, TALLY, Call
+from fedbeat.files import append_csv
+from fedbeat.results.run import client_folder
+
+FOLDER, LEDGER = "privacy", "ledger.sqlite"
+
+# Runs the task on a message. Its second argument says what the reply is to be summed as.
+Work = Callable[[Message, Mapping[str, Any]], Message]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A run's privacy and its sites."""
+
+    privacy: Privacy
+    sites: Sequence[str]
+
+    def __post_init__(self) -> None:
+        self.privacy.require_sites(len(self.sites))
+
+    @property
+    def quorum(self) -> int:
+        return self.privacy.quorum(len(self.sites))
+
+    @property
+    def budget(self) -> Budget:
+        assert self.privacy.epsilon
+        return Budget(self.privacy.epsilon, self.privacy.delta)
+
+    def total_noise(self, noise: float) -> float:
+        """The deviation of all sites' noise together, which is more than a release needs."""
+        return noise * (len(self.sites) / self.privacy.noise_shares(len(self.sites))) ** 0.5
+
+    def rules_for(self, call: Call) -> Rules:
+        """The description is of all sites: a second one of fewer would give the others away."""
+        quorum = len(self.sites) if call.stage == OPENING else self.quorum
+        return Rules(f"{call.stage} {call.round}.{call.exchange}", quorum, self.privacy.colluding)
+
+
+@dataclass
+class Guard:
+    """One client's end.
+
+    Args:
+        run_dir: Where its own metrics go.
+        identity: With it, keys are signed and checked.
+        limit: What the site allows all runs on its data together.
+    """
+
+    name: str
+    terms: Terms
+    ledger: Ledger
+    run_dir: Path
+    identity: Identity | None = None
+    limit: Budget | None = None
+    _party: Party | None = None
+    _leaves: tuple[str, sparse.Leaves] = ("", {})
+    _unsent: dict[tuple[str, int], dict[int, Any]] = field(default_factory=dict)
+
+    def answer(self, call: Call, message: Message, work: Work) -> Message:
+        try:
+            reply = (self._step if call.step else self._unmasked)(call, message, work)
+        except Exception as error:
+            self._party = None
+            if not isinstance(error, Withheld):
+                raise
+            return Message(scalars={REFUSAL: str(error)})
+        return replace(reply, scalars={**reply.scalars, METRICS: {}})
+
+    def _unmasked(self, call: Call, message: Message, work: Work) -> Message:
+        """Nothing at all, but for a release that has the whole of its noise."""
+        if call.noise and not self.terms.privacy.secure:
+            return Message(self._noised(call, message, work))
+        self._work(call, message, work)
+        return Message()
+
+    def _step(self, call: Call, message: Message, work: Work) -> Message:
+        rules, sent = self.terms.rules_for(call), message.scalars.get("content")
+        if call.step == KEYS and self.terms.privacy.secure:
+            self._party = Party(self.name, rules, self.identity)
+            return _with({"keys": self._party.keys(), "earlier": self.ledger.cohort(rules.label)})
+        if (party := self._party) is None or party.rules != rules:
+            raise Withheld("has no keys for this secure sum. It has restarted, or missed a step.")
+        if call.step == MASKED:
+            return Message(vars(party.masked(Words.of(self._terms(call, message, work)))))
+        if call.step not in (SHARES, BOXES, UNMASK) or not set(sent or [""]) <= {*self.terms.sites}:
+            raise Withheld("was sent a step or a site that it does not know.")
+        assert sent is not None
+        if call.step == SHARES:
+            return _with(party.shares(sent))
+        if (earlier := self.ledger.cohort(rules.label)) and earlier != sorted(sent):
+            raise Withheld("has been in this sum with other sites. Two totals would expose those.")
+        if call.step == BOXES:
+            party.boxes(sent)
+            return Message()
+        shares = party.unmask(sent)
+        self.ledger.keep_cohort(rules.label, sent)
+        return _with(shares)
+
+    def _terms(self, call: Call, message: Message, work: Work) -> Tensors:
+        """This client's part of a secure sum."""
+        if self.terms.privacy.epsilon:
+            return self._noised(call, message, work)
+        if "sparse" not in (order := message.scalars.get(ORDER, {})):
+            return self._work(call, message, work).tensors
+        part, label = order["sparse"], self.terms.rules_for(call).label
+        if part == "size" or self._leaves[0] != label:
+            is_tally = call.task == TALLY
+            own = self._tally(call, order) if is_tally else self._work(call, message, work).scalars
+            self._leaves = label, sparse.leaves_of(own)
+        leaves = self._leaves[1]
+        if part == "values":
+            return {part: sparse.values_of(leaves, order["keys"])}
+        pieces = list(sparse.pieces_of(leaves))
+        if part == "size":
+            return {part: torch.tensor(len(pieces))}
+        return {part: sparse.table_of(pieces, order["cells"])}
+
+    def _noised(self, call: Call, message: Message, work: Work) -> Tensors:
+        """A question that comes again gets the same answer, since a new one would cost again."""
+        if not (self.terms.privacy.epsilon and 0 < call.noise < math.inf):
+            raise Withheld("sends nothing without noise.")
+        deviation = call.noise / self.terms.privacy.noise_shares(len(self.terms.sites)) ** 0.5
+        question = json.dumps([call.stage, call.exchange, call.task, deviation, message.scalars])
+        if (earlier := self.ledger.reply_to(question, call.round)) is not None:
+            return earlier
+        if not isinstance(reply := self._work(call, message, work), Bounded):
+            raise Withheld(f"has no bound on what one row can change in {call.task}.")
+        noised = {
+            name: (each.cpu().double() + deviation * secret_normal(each.shape)).float().contiguous()
+            for name, each in reply.tensors.items()
+        }
+        release = call.noise, reply.rate
+        self.ledger.spend(question, call.round, release, noised, self.terms.budget, self.limit)
+        return noised
+
+    def _work(self, call: Call, message: Message, work: Work) -> Message:
+        """Run the task, and keep its metrics here."""
+        scalars = dict(message.scalars)
+        order = scalars.pop(ORDER, {})
+        reply = work(Message(message.tensors, scalars), order)
+        if METRICS in reply.scalars:
+            moment, counts = (call.stage, call.round), reply.scalars[METRICS]
+            self._unsent = {moment: self._unsent.get(moment, {})}
+            self._unsent[moment][call.exchange] = counts
+            (tally := Tally()).add(counts)
+            own = tally.metrics().overall.items()
+            rows = [
+                {"stage": call.stage, "round": call.round, "name": n, "value": v} for n, v in own
+            ]
+            append_csv(client_folder(self.run_dir / FOLDER, self.name) / "metrics.csv", rows)
+        return reply
+
+    def _tally(self, call: Call, order: Mapping[str, Any]) -> dict[str, Any]:
+        """Its metrics of the exchanges that the coordinator counted it in."""
+        unsent, tally = self._unsent.get((call.stage, call.round), {}), Tally()
+        for exchange in order["exchanges"][self.name]:
+            if exchange not in unsent:
+                raise Withheld("has restarted, and lost this round's metrics.")
+            tally.add(unsent[exchange])
+        return {n: {"total": total, "count": count} for n, (total, count) in tally.counts.items()}
+
+
+def _with(content: Any) -> Message:
+    return Message(scalars={"content": content})

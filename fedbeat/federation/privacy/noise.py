@@ -1,0 +1,44 @@
+"""Noise and sampling for differential privacy. No seed leads to either.
+
+A unit is what is protected: a row, or the rows of one group.
+"""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbeat.federation.message import Message
+
+
+@dataclass(frozen=True)
+class Bounded(Message):
+    """The only reply that may leave a client under differential privacy.
+
+    Its tensors, all together, are a sum over units in which each has a Euclidean norm of at most 1.
+    `rate` is the chance with which each unit was taken.
+    """
+
+    rate: float = 1.0
+
+
+def portions(units: Tensor) -> Tensor:
+    """What each row may weigh, [N], for its unit to weigh 1."""
+    return 1 / units.bincount()[units]
+
+
+def sampled(units: Tensor, rate: float) -> Tensor:
+    """Poisson sampling: whether each row's unit is taken, [N]."""
+    return secret_uniform(len(units))[units] < rate
+
+
+def secret_normal(shape: torch.Size) -> Tensor:
+    return torch.special.ndtri(secret_uniform(shape.numel())).view(shape)
+
+
+def secret_uniform(count: int) -> Tensor:
+    """float64 between 0 and 1, from the operating system's generator."""
+    bits = np.frombuffer(os.urandom(8 * count), np.uint64) >> 12
+    return torch.from_numpy((bits + 0.5) / 2**52)

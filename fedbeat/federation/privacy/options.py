@@ -1,0 +1,77 @@
+"""The options under `--trainer.privacy`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedbeat.errors import require, require_between
+
+LEAST_SITES, MOST_SITES = 3, 500
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """What protects the clients. At a site, these are the limits of what it agrees to.
+
+    Args:
+        secure: Mask all that clients send, so that the server learns only totals over several.
+        epsilon: Differential privacy's ε for the whole run, for a row or a group of rows.
+        delta: Its δ. Keep it well below one over the number of rows.
+        colluding: How many clients may share all they know with the server, in a secure run.
+    """
+
+    secure: bool = False
+    epsilon: float | None = None
+    delta: float = 1e-5
+    colluding: int = 1
+
+    def __post_init__(self) -> None:
+        if self.epsilon is not None:
+            require_between("trainer.privacy.epsilon", self.epsilon, 0.1, 100)
+        require_between("trainer.privacy.delta", self.delta, 1e-12, 0.01)
+        require_between("trainer.privacy.colluding", self.colluding, 0, MOST_SITES)
+
+    @classmethod
+    def of(cls, given: "Privacy | Mapping[str, Any] | None") -> "Privacy | None":
+        """None if nothing is turned on."""
+        own = cls(**given) if isinstance(given, Mapping) else given
+        return own if own and (own.secure or own.epsilon) else None
+
+    def quorum(self, sites: int) -> int:
+        """The fewest clients whose total may be revealed, in a run of so many.
+
+        Where they share the noise, a fifth of them may be missing, or else one.
+        """
+        if not self.secure:
+            return 1
+        sharing = sites - max(1, sites // 5) if self.epsilon else 0
+        return max(LEAST_SITES, self.colluding + 2, sharing)
+
+    def noise_shares(self, sites: int) -> int:
+        """So many clients' noise adds up to the whole: those of a quorum that do not collude."""
+        return self.quorum(sites) - self.colluding if self.secure else 1
+
+    def require_sites(self, sites: int) -> None:
+        require(
+            not self.secure or self.quorum(sites) <= sites <= MOST_SITES,
+            f"Secure sums need from {self.quorum(sites)} to {MOST_SITES} clients, and there are "
+            f"{sites}. A total of fewer would show what the others sent.",
+        )
+
+    def shortfalls(self, asked: "Privacy | None") -> list[str]:
+        """The flags that a run needs to keep to these limits."""
+        asked = asked or Privacy()
+        is_met = {"secure": asked.secure or not self.secure}
+        is_met["colluding"] = not asked.secure or asked.colluding >= self.colluding
+        if self.epsilon:
+            is_met["epsilon"] = bool(asked.epsilon and asked.epsilon <= self.epsilon)
+            is_met["delta"] = asked.delta <= self.delta
+        return [
+            f"--trainer.privacy.{name} {str(getattr(self, name)).lower()}"
+            for name, is_kept in is_met.items()
+            if not is_kept
+        ]
+
+
+class Withheld(Exception):
+    """A site keeps a reply back. The text, the rest of a sentence about it, holds no data."""

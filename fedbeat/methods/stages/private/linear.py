@@ -1,0 +1,114 @@
+"""Logistic regression under differential privacy, for tables, vectors and texts."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.data.inputs.batches import PADDING
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message
+from fedbeat.federation.privacy.noise import Bounded, portions
+from fedbeat.federation.private_server import PrivateServer
+from fedbeat.federation.server import Server
+from fedbeat.methods.stages.blend.assembling import assembled, module_of
+from fedbeat.methods.stages.blend.rows import BLOCK_ROWS, blocks_of
+from fedbeat.methods.stages.blend.terms import LENGTH
+from fedbeat.methods.stages.private.descent import Descended, Descent, transition_in
+from fedbeat.modules.beliefs import with_trust
+
+# A row's gradient is clipped to this share of a typical input's length.
+CLIP = 0.5
+MOMENTUM = 0.9
+# Steps are as long as descent allows, unless the noise in the logits would then exceed `WANDER`.
+LONGEST_STEP, WANDER = 1.0, 1.0
+# For texts: the budget's share that finds their terms, and how far above its noise one must be.
+TERMS_SHARE, SURE = 0.15, 4.0
+
+
+@dataclass(frozen=True)
+class PrivateLinear(Descent):
+    """Every step is over all rows. `point` is [1 + D, C], with the bias first."""
+
+    steps_a_round = 5
+
+    # On the server
+
+    def start(self, server: Server) -> Descended:
+        described = server.description
+        width = 1 if described.kind == "text" else described.shape[0]
+        point = torch.zeros(1 + width, described.num_classes)
+        return Descended(point, point, {"velocity": point, "terms": {}})
+
+    def step(self, server: PrivateServer, state: Descended, number: int) -> Descended:
+        described, steps = server.description, self.rounds * self.steps_a_round
+        is_text, length = described.kind == "text", _length(described)
+        if is_text and not number:
+            state = self._with_terms(server)
+        noise = server.noise_for(self.gradient_share - TERMS_SHARE * is_text, steps)
+        terms = Message.of_groups(terms=state.memory["terms"]).tensors
+        message = self.with_transition(Message({"weights": state.point, **terms}), state)
+        scale = CLIP * length / described.size
+        gradient = scale * server.release(self.slope, message, state.point.shape, noise)
+        wander = scale * server.terms.total_noise(noise) * steps**0.5 / (1 - MOMENTUM) * length
+        velocity = MOMENTUM * state.memory["velocity"].cpu() + gradient
+        point = state.point.cpu() - min(LONGEST_STEP, WANDER / wander) * velocity
+        return replace(state, point=point, memory={**state.memory, "velocity": velocity})
+
+    def model(self, server: Server, state: Descended) -> Message:
+        table = state.average.cpu() / state.temperature
+        return assembled(server.description, table, state.memory["terms"])
+
+    def module_of(self, model: Message) -> Blueprint:
+        return module_of(model)
+
+    def _with_terms(self, server: PrivateServer) -> Descended:
+        assert server.description.tokenizer is not None
+        noise, size = server.noise_for(TERMS_SHARE), server.description.tokenizer.size
+        counts = server.release(self.count_terms, Message(), [size], noise)
+        sure = int((counts > SURE * server.terms.total_noise(noise)).sum())
+        ids = counts.topk(max(sure, 1)).indices.sort().values
+        idf = (counts.max() / counts[ids]).log().nan_to_num() + 1
+        point = torch.zeros(1 + len(ids), server.description.num_classes)
+        return Descended(point, point, {"velocity": point, "terms": {"ids": ids.int(), "idf": idf}})
+
+    # On a client
+
+    def count_terms(self, client: Client, message: Message) -> Bounded:
+        """Each text is a set of terms, and counts as a vector of length 1."""
+        assert client.description.tokenizer is not None
+        counts = torch.zeros(client.description.tokenizer.size, dtype=torch.float64)
+        for tokens, own in client.train.with_targets(portions(client.units)).batches(BLOCK_ROWS):
+            is_term = tokens != PADDING
+            weights = (own.double() / is_term.sum(1).sqrt())[:, None].expand_as(tokens)
+            counts += tokens[is_term].bincount(weights[is_term], len(counts))
+        return Bounded({"sum": counts})
+
+    def slope(self, client: Client, message: Message) -> Bounded:
+        """A row's gradient is its errors times its input, so its norm is the product of theirs."""
+        weights, transition = message.tensors["weights"].cpu(), transition_in(message)
+        blocks, clip = blocks_of(client, message.group("terms")), CLIP * _length(client.description)
+        own = portions(client.units).split([len(rows.labels) for rows in blocks])
+        total = torch.zeros_like(weights)
+        for rows, portion in zip(blocks, own, strict=True):
+            logits = weights[0] + rows.x.times(weights[1:])
+            columns = (torch.eye(logits.shape[1]) if transition is None else transition).T
+            log_columns = with_trust(columns[rows.labels].log(), rows.labels, rows.is_trusted)
+            errors = logits.softmax(1) - (logits + log_columns).softmax(1)
+            norms = errors.norm(dim=1) * (1 + rows.x.squared_lengths).sqrt()
+            errors = (errors * (portion / norms.clamp(min=clip))[:, None]).nan_to_num(0, 0, 0)
+            total[0] += errors.sum(0)
+            rows.x.add_gradient(errors.T, onto=total[1:])
+        return Bounded({"sum": total})
+
+    def logits(self, client: Client, model: Message) -> Tensor:
+        return client.predict(client.module(module_of(model), model.weights), client.train)
+
+
+def _length(description: Description) -> float:
+    """That of a typical input, with the bias."""
+    if description.kind == "text":
+        return LENGTH
+    return (1 + (len(description.columns) or description.shape[0])) ** 0.5

@@ -1,0 +1,150 @@
+"""The record of what left a site, for its privacy officer. It is made from the messages themselves.
+
+`sent.csv` gets a line before each message leaves, and `record.txt` sums those lines up.
+"""
+
+import csv
+import textwrap
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedbeat.federation.message import Message
+from fedbeat.federation.privacy.budget import epsilon_of
+from fedbeat.federation.privacy.guard import FOLDER, Guard
+from fedbeat.federation.privacy.party import MASKED
+from fedbeat.federation.protocol import METRICS, ORDER, Call
+from fedbeat.files import append_csv, write_text
+from fedbeat.sites.roster import printable
+
+RECORD, SENT = "record.txt", "sent.csv"
+MOST_LISTED, REWRITE_SECONDS, WIDTH = 6, 10, 100
+CLEAR, NOTHING, KEYS = "IN THE CLEAR", "empty", "keys and shares, with nothing of the data"
+OUTSIDE = (
+    "This folder, and any audit, report or adapted model that is made from it, holds what was "
+    "learnt from this site's rows without protection. None of it was sent, and no ε covers it. "
+    "Only the joint model, as `fedbeat export` writes it without --client, is covered."
+)
+
+
+@dataclass
+class Kind:
+    """The messages of one kind. `content` is that of the largest."""
+
+    count: int = 0
+    size: int = 0
+    largest: int = -1
+    content: str = ""
+
+
+class Record:
+    def __init__(self, run_dir: Path, site: str) -> None:
+        self.path, self._site = run_dir / FOLDER / RECORD, site
+        self._kinds: dict[tuple[str, str], Kind] = {}
+        self._written = -float("inf")
+        if (sent := self.path.with_name(SENT)).exists():
+            with sent.open(encoding="utf-8", newline="") as file:
+                for line in csv.DictReader(file):
+                    self._count(line)
+
+    def note(self, order: Message, call: Call | None, reply: Message, guard: Guard | None) -> None:
+        """`call` is the order's task, if it is one."""
+        parts = [call.stage, call.task, call.step] if call else [order.scalars.get("verb")]
+        line = {
+            "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "kind": printable(": ".join(map(str, filter(None, parts)))),
+            "round": call.round if call else "",
+            "protection": _protection(call, reply),
+            "bytes": reply.nbytes,
+            "content": printable("; ".join(_contents(order, call, reply))),
+        }
+        append_csv(self.path.with_name(SENT), [line])
+        if self._count(line) == 1 or time.monotonic() > self._written + REWRITE_SECONDS:
+            self.write(guard)
+
+    def write(self, guard: Guard | None) -> None:
+        blocks = [f"What left the site {self._site}", *map(_filled, _guarantees(guard))]
+        for protection in sorted({each for _, each in self._kinds}, key=_worst_first):
+            blocks.append(f"Messages that were {protection}\n{'-' * WIDTH}")
+            for (name, own), kind in self._kinds.items():
+                if own == protection:
+                    amount = f"{kind.count:,} sent, {kind.size:,} bytes in all"
+                    content = _filled(kind.content, "    ") if own not in (NOTHING, KEYS) else ""
+                    blocks[-1] += f"\n{name} ({amount})\n{content}".rstrip()
+        write_text(self.path, "\n\n".join([*blocks, _filled(OUTSIDE)]) + "\n")
+        self._written = time.monotonic()
+
+    def _count(self, line: Mapping[str, Any]) -> int:
+        kind = self._kinds.setdefault((line["kind"], line["protection"]), Kind())
+        kind.count, kind.size = kind.count + 1, kind.size + (size := int(line["bytes"]))
+        if size > kind.largest:
+            kind.largest, kind.content = size, line["content"]
+        return kind.count
+
+
+def _guarantees(guard: Guard | None) -> Iterator[str]:
+    privacy = guard.terms.privacy if guard else None
+    if guard and privacy and privacy.secure:
+        signed = (
+            "signed by the sites" if guard.identity else "NOT signed, since there were no --keys"
+        )
+        yield (
+            f"Secure sums: masked values can be read only as a total over at least "
+            f"{guard.terms.quorum} of the {len(guard.terms.sites)} sites, even if the coordinator "
+            f"colludes with {privacy.colluding}. The keys were {signed}."
+        )
+    else:
+        yield "Secure sums: none. The coordinator read this site's messages one by one."
+    if guard and privacy and privacy.epsilon:
+        own, others = guard.ledger.releases()
+        yield (
+            f"Differential privacy: this run has spent ε = {epsilon_of(own, privacy.delta):.3f} of "
+            f"{privacy.epsilon:g}, at δ = {privacy.delta:g}, in {len(own):,} releases. With all "
+            f"other runs on this data in {guard.ledger.path}, it is "
+            f"ε = {epsilon_of(own + others, privacy.delta):.3f}."
+        )
+    else:
+        yield "Differential privacy: none. No ε bounds what the messages reveal of a row."
+
+
+def _protection(call: Call | None, reply: Message) -> str:
+    if not (reply.tensors or any(reply.scalars.values())):
+        return NOTHING
+    if call and call.step and "content" in reply.scalars:
+        return KEYS
+    kinds = {"noised": call.noise, "masked": call.step == MASKED} if call and reply.tensors else {}
+    return " and ".join(name for name, is_so in kinds.items() if is_so) or CLEAR
+
+
+def _contents(order: Message, call: Call | None, reply: Message) -> Iterator[str]:
+    tensors = {name: each for name, each in reply.tensors.items() if each.numel()}
+    if len(tensors) > MOST_LISTED:
+        yield f"{len(tensors)} tensors with {sum(t.numel() for t in tensors.values()):,} numbers"
+    else:
+        for name, each in tensors.items():
+            yield f"{name}: {str(each.dtype).removeprefix('torch.')} {list(each.shape)}"
+    if tensors and call and isinstance(asked := order.scalars.get(ORDER), dict):
+        names = ["the weights' change"] * bool(call.weights)
+        names += [*list(asked.get("like", ()))[:MOST_LISTED], *asked.get("numbers", ())]
+        yield f"which encode {', '.join(names) or 'names and their totals'}"
+    for name, each in reply.scalars.items():
+        if each and name != "content":
+            inner = (
+                f" ({', '.join(_fields(each, name != METRICS))})" if isinstance(each, dict) else ""
+            )
+            yield ("metrics" if name == METRICS else name.lstrip("_")) + inner
+
+
+def _fields(content: Mapping[str, Any], with_sums: bool) -> Iterator[str]:
+    for name, each in content.items():
+        yield from each if with_sums and name == "sums" else [name]
+
+
+def _worst_first(protection: str) -> tuple[bool, bool, bool]:
+    return protection != CLEAR, protection == NOTHING, protection == KEYS
+
+
+def _filled(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=indent)
