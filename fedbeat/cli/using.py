@@ -87,3 +87,9 @@ def _audit(given: argparse.Namespace) -> None:
 def _export(given: argparse.Namespace) -> None:
     path = fedbeat.export(given.run, given.output, given.client)
     print(f"Wrote {path}, checked against ONNX Runtime, and {path.with_suffix('.json')}")
+    if given.client:
+        from fedbeat.inference.serving import choice_of
+        from fedbeat.results.tables import warn_outside_guarantee
+
+        if choice_of(given.run, given.client)["kept"] != "joint":
+            warn_outside_guarantee(given.run, "This client's own model")

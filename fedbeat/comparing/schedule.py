@@ -10,7 +10,8 @@ from fedbeat.comparing.trial import Trial
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.pipeline import load
 from fedbeat.errors import UserError
-from fedbeat.federation.job import Job
+from fedbeat.federation.job import Job, private_description
+from fedbeat.federation.privacy.coverage import as_covered
 from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.seeding import derive
@@ -69,25 +70,17 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
     """Each trial's checked folder. The data is loaded once for all trials that share it."""
     by_data = defaultdict(list)
     for trial in trials:
-        by_data[trial.seed, json.dumps(plain(trial.cell.data))].append(trial)
+        data = as_covered(trial.cell.data, trial.cell.trainer().privacy, {})
+        by_data[trial.seed, json.dumps(plain(data))].append((trial, data))
     for sharing in by_data.values():
-        trial = sharing[0]
+        trial, data = sharing[0]
         try:
-            population = load(
-                trial.cell.data, trial.seed, device=trial.cell.trainer().fabric.device
-            )
+            population = load(data, trial.seed, device=trial.cell.trainer().fabric.device)
             description = describe(population)
-            for trial in sharing:
+            for trial, data in sharing:
                 cell, recorded = trial.cell, trial.cell.trainer().recorded
-                job = Job.prepare(
-                    cell.method,
-                    cell.data,
-                    cell.network,
-                    trial.seed,
-                    recorded,
-                    population,
-                    description,
-                )
+                parts = cell.method, data, cell.network, trial.seed, recorded, population
+                job = Job.prepare(*parts, private_description(*parts) or description)
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 require_same_run(folder)
                 yield trial, folder
@@ -99,6 +92,8 @@ def _stage_keys(folder: RunFolder) -> dict[str, str]:
     config = folder.config
     ground = [config[key] for key in ("seed_everything", "network", "data")]
     ground += [config["trainer"][key] for key in RESULT_OPTIONS]
+    if folder.data["description"]["releases"]:  # Each such run has a description of its own.
+        ground.append(str(folder.path))
     keys: dict[str, str] = {}
     for name, stage in folder.stages.items():
         before = [keys[each] for each in folder.needs(stage)]

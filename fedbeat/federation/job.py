@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from fedbeat.blueprint import Blueprint, Buildable
@@ -11,8 +12,10 @@ from fedbeat.data.description.accounts import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import require
+from fedbeat.federation.privacy.coverage import require_covered_data
 from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.privacy.simulated import run_key, simulated_description
 from fedbeat.federation.stage import Method, Stage, require_private_stages
 from fedbeat.results.run import FORMAT_VERSION
 from fedbeat.settings import plain
@@ -60,6 +63,32 @@ class Job:
             "description": plain(self.description),
             **self.population.profile(),
         }
+
+
+def private_description(
+    method: Method,
+    data: FederatedData,
+    network: Buildable | None,
+    seed: int,
+    trainer: dict[str, Any],
+    population: Population,
+    run_dir: Path | None = None,
+) -> Description | None:
+    """That of a simulation, if it is private. The others are `Job.prepare`'s arguments.
+
+    Noised releases are kept in `run_dir`, so that a run which resumes gets the same ones.
+    """
+    if not (privacy := Privacy.of(trainer["privacy"])):
+        return None
+    if privacy.epsilon:
+        require_private_stages(method)
+        require_covered_data(data, population)
+    blueprint = None if network is None else Blueprint.of(network).with_defaults()
+    config = config_of(method.in_edition(data.rules), data, blueprint, seed, trainer)
+    terms, run = Terms(privacy, list(population.clients)), run_key(config, population)
+    with TemporaryDirectory() as scratch:
+        folder = run_dir if run_dir and privacy.epsilon else Path(scratch)
+        return simulated_description(population, terms, folder, run)
 
 
 def stages_of(

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedbeat.errors import UserError
+from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.updates import NewWeights
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Metrics
@@ -104,6 +104,14 @@ class PrivateServer(Server):
     ) -> tuple[Tensors, list[str]]:
         names = list(self.clients if clients is None else clients)
         connected = set(filter(self._federation.is_connected, names))
+        is_whole = self._untallied is not None and all(
+            map(self._federation.is_connected, self.clients)
+        )
+        require(
+            not (like and is_whole and 0 < len(names) < self.terms.quorum),
+            f"The stage {self._stage} asks {len(names)} of the clients for {call.task}, and a "
+            f"secure sum is of {self.terms.quorum} or more. Use another method.",
+        )
         total, counted = self._sums.total(call, message, names, like)
         faults = {name: fault for name, fault in self._sums.faults.items() if name not in counted}
         self._judge(faults, len(names), connected)

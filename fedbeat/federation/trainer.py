@@ -6,38 +6,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
-from fedbeat.blueprint import Blueprint, Buildable, built
+from fedbeat.blueprint import Buildable, built
 from fedbeat.data.description import Description
 from fedbeat.data.description.oddities import announce_new_values, announce_oddities
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
-from fedbeat.data.population import Population
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.aggregation.compression import Compression
 from fedbeat.federation.aggregation.options import Aggregation, Merge
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.earlier import require_earlier_run
-from fedbeat.federation.job import Job, config_of
+from fedbeat.federation.job import Job, private_description
 from fedbeat.federation.launching import conduct, follow, lead
 from fedbeat.federation.loop import score_stages
 from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.privacy.coverage import (
     as_covered,
-    require_covered_data,
     require_covered_options,
 )
-from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.options import Privacy
-from fedbeat.federation.privacy.simulated import run_key, simulated_description
-from fedbeat.federation.stage import Method, Stage, require_private_stages
+from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.storage.folder import RunFolder, verify
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.storage.sameness import require_same_run, reusable_stages
@@ -167,10 +162,12 @@ class FederatedTrainer:
         require_earlier_run(init_from, run_dir)
         population = load(data, seed, device=self.fabric.device)
         path = Path(run_dir) if run_dir else new_run_dir(method)
-        described = self._described(method, data, network, seed, population, path)
-        job = Job.prepare(
-            method, data, network, seed, self.recorded, population, described, init_from
+        require(
+            self.fabric.world_size == 1 or not (self.privacy and self.privacy.epsilon),
+            "Under differential privacy, processes must be forked. Give --trainer.devices 1.",
         )
+        parts = method, data, network, seed, self.recorded, population
+        job = Job.prepare(*parts, private_description(*parts, path), init_from)
         if not self.devices.is_first:
             return Run(follow(self, job))
         # Mistakes are found here, before anything is written or another process starts.
@@ -186,32 +183,6 @@ class FederatedTrainer:
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
             conduct(self, folder, todo, partial(lead, self, job, folder))
         return folder.run
-
-    def _described(
-        self,
-        method: Method,
-        data: FederatedData,
-        network: Buildable | None,
-        seed: int,
-        population: Population,
-        path: Path,
-    ) -> Description | None:
-        """That of a private run. Noised releases are kept, so it is the same on resuming."""
-        if self.privacy is None:
-            return None
-        terms = Terms(self.privacy, list(population.clients))
-        if not self.privacy.epsilon:
-            with TemporaryDirectory() as folder:
-                return simulated_description(population, terms, Path(folder), "")
-        require_covered_data(data, population)
-        require_private_stages(method)
-        require(
-            self.fabric.world_size == 1,
-            "Under differential privacy, processes must be forked. Give --trainer.devices 1.",
-        )
-        blueprint = None if network is None else Blueprint.of(network).with_defaults()
-        config = config_of(method.in_edition(data.rules), data, blueprint, seed, self.recorded)
-        return simulated_description(population, terms, path, run_key(config, population))
 
     def test(
         self,

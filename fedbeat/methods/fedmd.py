@@ -125,7 +125,9 @@ class FedMD(Method):
 
         public = self.public if description.public_labelled else replace(self.public, rounds=1)
         digest = replace(self.digest, rounds=self.collaborate.rounds)
-        sizes = description.sizes if self.consensus.weights == "samples" else {}
+        # Where sizes are hidden, each client weighs its own vote.
+        by_size = self.consensus.weights == "samples" and not description.hides_sizes
+        sizes = description.sizes if by_size else {}
         return [
             alone("public", "public", public, data="public"),
             alone("private", "private", self.private, after="public", loss=loss),

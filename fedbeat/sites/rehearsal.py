@@ -52,7 +52,7 @@ def rehearsed(
     names = [name, *(f"{name}, copy {number + 1}" for number in range(others))]
     with TemporaryDirectory() as folder:
         sites = [site_in(Path(folder, str(at)), each) for at, each in enumerate(names)]
-        address, listen = Address.parse(DEFAULT_ADDRESS), partial(_greeting, sites)
+        address, listen = Address.parse(DEFAULT_ADDRESS), partial(greeting, sites)
         coordinator = Coordinator(address, len(sites), None, SECONDS, MOST_MB, listen)
         try:
             coordinator.serve(trainer, *parts, seed, Path(folder, "coordinator"))
@@ -64,7 +64,7 @@ def rehearsed(
 
 
 @contextmanager
-def _greeting(sites: Sequence[Site], *arguments: Any) -> Iterator[None]:
+def greeting(sites: Sequence[Site], *arguments: Any) -> Iterator[None]:
     """In place of `listening`, whose last argument greets a node."""
     for site in sites:
         in_thread(partial(arguments[-1], StandIn(site)))

@@ -4,11 +4,14 @@ A budget is kept at one order, which follows from ε and δ alone. So each relea
 the light of earlier ones (Feldman and Zrnic, 2021).
 """
 
+import logging
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib import import_module
+from types import ModuleType
 
 ORDERS = (*range(2, 64), *range(64, 256, 8), *range(256, 1025, 64))
 # A run plans to spend this share, so that rounding never takes it over.
@@ -42,13 +45,23 @@ class Budget:
         return high
 
     def _room(self, order: int) -> float:
-        return self.epsilon - _epsilon(0.0, order, self.delta)
+        return self.epsilon - _conversion(order, self.delta)
+
+
+@cache
+def opacus() -> ModuleType:
+    """Loaded when it is needed. It would set up the root logger, were that without a handler."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        return import_module("opacus")
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def epsilon_of(releases: Sequence[Release], delta: float) -> float:
     if not releases:
         return 0.0
-    return max(0.0, min(_epsilon(_cost(releases, order), order, delta) for order in ORDERS))
+    return max(0.0, min(_cost(releases, order) + _conversion(order, delta) for order in ORDERS))
 
 
 def _cost(releases: Iterable[Release], order: int) -> float:
@@ -58,13 +71,13 @@ def _cost(releases: Iterable[Release], order: int) -> float:
 
 @cache
 def _divergence(noise: float, rate: float, order: int) -> float:
-    from opacus.accountants.analysis.rdp import compute_rdp
-
+    compute_rdp = opacus().accountants.analysis.rdp.compute_rdp
     return float(compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=float(order)))
 
 
-def _epsilon(cost: float, order: int, delta: float) -> float:
-    from opacus.accountants.analysis.rdp import get_privacy_spent
-
+@cache
+def _conversion(order: int, delta: float) -> float:
+    """What is added to a Rényi divergence to make it an ε."""
+    get_privacy_spent = opacus().accountants.analysis.rdp.get_privacy_spent
     with warnings.catch_warnings(action="ignore"):  # It takes one order for too few.
-        return float(get_privacy_spent(orders=order, rdp=cost, delta=delta)[0])
+        return float(get_privacy_spent(orders=order, rdp=0.0, delta=delta)[0])

@@ -60,7 +60,7 @@ class Party:
         self.name, self.rules, self._identity = name, rules, identity
         self._own_mask, self._mask_secret = primitives.new_secret(), primitives.new_secret()
         self._box_key, self._mask_key = KeyPair(primitives.new_secret()), KeyPair(self._mask_secret)
-        self._steps = iter(STEPS)
+        self._steps, self._held = iter(STEPS), dict[str, bytes]()
 
     def keys(self) -> Offer:
         self._take(KEYS)

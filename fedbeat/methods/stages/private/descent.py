@@ -97,7 +97,9 @@ class Descent(Stage[Descended]):
             state = replace(state, average=state.average.lerp(state.point, 6 / (number + 6)))
         if server.round in self._countings:
             state = self._counted(server, state)
-        return self._calibrated(server, state) if server.round == self.rounds else state
+        # T's counts take the model's own errors for wrong labels, so they cannot calibrate it.
+        is_due = server.round == self.rounds and not len(state.transition)
+        return self._calibrated(server, state) if is_due else state
 
     def finish(self, server: Server, state: Descended) -> Descended:
         model = self.model(server, state)
@@ -141,8 +143,9 @@ class Descent(Stage[Descended]):
     def _calibrated(self, server: PrivateServer, state: Descended) -> Descended:
         """With the temperature at which the model agrees with the labels as often as it expects."""
         noise, size = server.noise_for(TEMPERATURE_SHARE), server.description.size
-        message = self.with_transition(self.model(server, state), state)
-        gaps = server.release(self.try_temperatures, message, TEMPERATURES.shape, noise)
+        gaps = server.release(
+            self.try_temperatures, self.model(server, state), TEMPERATURES.shape, noise
+        )
         fine = nn.functional.interpolate(gaps[None, None], 65, mode="linear", align_corners=True)
         logs = torch.linspace(TEMPERATURES[0].log(), TEMPERATURES[-1].log(), 65)
         variance = server.terms.total_noise(noise) ** 2 + size / (4 * len(TEMPERATURES))
@@ -164,10 +167,9 @@ class Descent(Stage[Descended]):
 
     def try_temperatures(self, client: Client, message: Message) -> Bounded:
         """For each, the expected agreement less the real one."""
-        logits, transition = self.logits(client, message), transition_in(message)
-        predicted, beliefs = logits.argmax(1), (logits / TEMPERATURES[:, None, None]).softmax(2)
-        columns = (torch.eye(logits.shape[1]) if transition is None else transition).T[predicted]
-        gaps = (beliefs * columns).sum(2) - (predicted == client.train.labels).float()
+        logits = self.logits(client, message)
+        confidence = (logits / TEMPERATURES[:, None, None]).softmax(2).amax(2)
+        gaps = confidence - (logits.argmax(1) == client.train.labels).float()
         total = gaps.nan_to_num().clamp(-1, 1).double() @ portions(client.units).double()
         return Bounded({"sum": total / len(TEMPERATURES) ** 0.5})
 

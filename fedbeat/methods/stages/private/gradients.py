@@ -1,4 +1,4 @@
-"""The sum of rows' gradients, each clipped. Opacus finds their norms without storing them."""
+"""The sum of rows' gradients, each clipped. Opacus gives the gradient of each row."""
 
 import warnings
 from collections.abc import Callable
@@ -6,23 +6,25 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from fedbeat.federation.privacy.budget import opacus
+
 # Nearly every gradient is longer, so nearly all count alike, whatever the loss's scale.
 CLIP = 0.1
+# Rows are taken in pieces of at most so many, whose gradients have at most so many numbers.
+PIECE_ROWS, PIECE_NUMBERS = 64, 2**23
 
 
 class Clipping:
-    def __init__(self, network: nn.Module) -> None:
-        from opacus import GradSampleModuleFastGradientClipping
+    """A network at a `point`: all of its weights as one vector."""
 
-        self._network = GradSampleModuleFastGradientClipping(network, loss_reduction="sum").train()
-        self._parameters = list(network.parameters())
-
-    @torch.no_grad()
-    def load(self, point: Tensor) -> None:
-        self._network.to(point.device)
-        parts = point.split([each.numel() for each in self._parameters])
-        for parameter, part in zip(self._parameters, parts, strict=True):
-            parameter.copy_(part.view(parameter.shape))
+    def __init__(self, network: nn.Module, point: Tensor) -> None:
+        network.to(point.device).train()
+        self._network = opacus().GradSampleModule(network, loss_reduction="sum")
+        self.piece_rows = max(1, min(PIECE_ROWS, PIECE_NUMBERS // len(point)))
+        parameters = list(network.parameters())
+        parts = point.split([each.numel() for each in parameters])
+        for parameter, part in zip(parameters, parts, strict=True):
+            parameter.data.copy_(part.view(parameter.shape))
 
     def summed(self, losses_of: Callable[..., Tensor], portions: Tensor, *batch: Tensor) -> Tensor:
         """As one vector, in which no row's part is longer than its portion.
@@ -30,18 +32,11 @@ class Clipping:
         `batch` is the inputs, and what `losses_of` takes after the logits.
         """
         network, (x, *targets) = self._network, batch
-        network.enable_hooks()
         with warnings.catch_warnings(action="ignore"):  # Of hooks on inputs with no gradient.
-            losses = losses_of(network(x), *targets)
-            losses.sum().backward(retain_graph=True)
-        norms = network.get_norm_sample()
-        network.disable_hooks()
+            losses_of(network(x), *targets).sum().backward()
+        rows = torch.cat([each.grad_sample.flatten(1) for each in network.parameters()], 1)
         network.zero_grad(set_to_none=True)
-        if (kept := norms.isfinite()).all():
-            weighed = (losses * portions / norms.clamp(min=CLIP)).sum()
-            return torch.cat(
-                [each.flatten() for each in torch.autograd.grad(weighed, self._parameters)]
-            )
-        if kept.any():  # Even times zero, the others would spoil the sum.
-            return self.summed(losses_of, portions[kept], *(each[kept] for each in batch))
-        return x.new_zeros(sum(each.numel() for each in self._parameters))
+        norms = rows.norm(dim=1)
+        if not (is_finite := norms.isfinite()).all():  # Even times zero, those would spoil the sum.
+            rows, norms, portions = rows[is_finite], norms[is_finite], portions[is_finite]
+        return (portions / norms.clamp(min=CLIP)) @ rows

@@ -20,10 +20,10 @@ from fedbeat.methods.stages.private.descent import Descended, Descent, transitio
 from fedbeat.modules.beliefs import with_trust
 
 # A row's gradient is clipped to this share of a typical input's length.
-CLIP = 0.5
+CLIP = 0.35
 MOMENTUM = 0.9
 # Steps are as long as descent allows, unless the noise in the logits would then exceed `WANDER`.
-LONGEST_STEP, WANDER = 1.0, 1.0
+LONGEST_STEP, WANDER = 1.0, 2.0
 # For texts: the budget's share that finds their terms, and how far above its noise one must be.
 TERMS_SHARE, SURE = 0.15, 4.0
 

@@ -28,9 +28,8 @@ from fedbeat.networks.mlp import MLP
 # A step takes about so many rows, but no smaller share of all.
 BATCH, LEAST_RATE = 2000, 1 / 30
 # Adam's learning rate times the root of the number of steps: about how far noise moves a weight.
-WANDER = 0.2
+WANDER = 0.1
 BETAS = 0.9, 0.99
-PIECE_ROWS = 128
 
 
 def private_network(description: Description, network: Blueprint | None) -> Blueprint:
@@ -58,7 +57,7 @@ class PrivateNetwork(Descent):
     network: Blueprint
     loss: Blueprint
 
-    steps_a_round = 12
+    steps_a_round = 10
 
     @classmethod
     def on_labels(
@@ -104,11 +103,10 @@ class PrivateNetwork(Descent):
         units, rate = client.units, _rate(client.description)
         samples = client.train.with_targets(client.train.labels, client.trusted, portions(units))
         point = message.tensors["point"].to(client.device)
-        clipping = Clipping(self.network())
-        clipping.load(point)
+        clipping = Clipping(self.network(), point)
         losses = partial(self._losses, transition_in(message))
         total = torch.zeros_like(point)
-        for raw, *targets, own in samples[sampled(units, rate)].batches(PIECE_ROWS):
+        for raw, *targets, own in samples[sampled(units, rate)].batches(clipping.piece_rows):
             batch = client.description.prepare(raw), *targets
             total += clipping.summed(losses, *(each.to(client.device) for each in (own, *batch)))
         return Bounded({"sum": total}, rate=rate)

@@ -1,0 +1,186 @@
+"""What a site lets out, and what it refuses. All but the slow trials run in one process."""
+
+import json
+import re
+import shlex
+import threading
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedbeat as fb
+from fedbeat.cli.sites import _built
+from fedbeat.federation.privacy.budget import epsilon_of
+from fedbeat.federation.privacy.ledger import Ledger
+from fedbeat.settings import plain
+from fedbeat.sites.address import Address
+from fedbeat.sites.consent import Consent
+from fedbeat.sites.coordinator import Coordinator
+from fedbeat.sites.rehearsal import greeting
+from fedbeat.sites.site import Site, introduce
+from fedbeat.sites.site_folder import SiteFolder
+from fedbeat.sites.wire import version
+from tests.hospitals import patients
+from tests.own import read_rows
+from tests.runs import ROOT, assert_same_weights, finish, fit, start
+from tests.sites.federations import NAMES, SLOWLY, config_of
+
+SECURE, BOTH = fb.Privacy(secure=True), fb.Privacy(secure=True, epsilon=3)
+METHOD = fb.FedAvg(fb.Plan(rounds=1))
+TRAINER = partial(fb.FederatedTrainer, "cpu", 1, progress=False)
+
+
+@pytest.fixture(autouse=True)
+def _tables():
+    Path("all").mkdir()
+    for at, name in enumerate(NAMES):
+        rows = patients(100 + 11 * at, np.random.default_rng(at))
+        rows.loc[0, "cp"] = f"rare-{name}"
+        for path in (f"{name}.csv", f"all/{name}.csv"):
+            rows.to_csv(path, index=False)
+
+
+class Overheard(Site):
+    def answer(self, message):
+        self.said = [*getattr(self, "said", ()), reply := super().answer(message)]
+        return reply
+
+
+def site(name, limits=None, folder=None, **options):
+    data = fb.FederatedData(f"{name}.csv", **{"categorical": ["cp"], **options})
+    own, consent = plain({"method": METHOD, "network": None}), Consent(limits, None, Path("ledger"))
+    classes = introduce(data, name, limits)[1]
+    return Overheard(
+        SiteFolder(Path(folder or name), name), classes, data, TRAINER, own, [], _built, consent
+    )
+
+
+def serve(sites, privacy, folder="coordinator", **options):
+    coordinator = Coordinator(Address.parse("127.0.0.1:1"), 3, None, 9, 9, partial(greeting, sites))
+    data = fb.FederatedData("unread", **options)
+    return coordinator.serve(TRAINER(privacy=privacy), METHOD, data, None, 0, Path(folder))
+
+
+def hello(privacy):
+    return fb.Message(scalars={"verb": "hello", "version": version(), "privacy": plain(privacy)})
+
+
+@pytest.mark.parametrize("privacy", [SECURE, BOTH], ids=["secure", "both"])
+def test_no_word_or_number_of_a_sites_data_reaches_the_coordinator(privacy):
+    sites = [site(name, privacy) for name in NAMES]
+    run = serve(sites, privacy, classes=["no", "yes"] if privacy.epsilon else None)
+    said = json.dumps([reply.scalars for reply in sites[0].said])
+    clear = re.sub(r'"[0-9a-f]{32,}"|"version": "[^"]*"|"shared": {[^}]*}[^}]*}', "", said)
+    assert "rare" not in said and "typical" not in said and not re.findall(r"\d.{20}", clear)
+    assert {name for reply in sites[0].said for name in reply.tensors} == {"narrow", "wide"}
+    stored = "".join(path.read_text() for path in run.path.glob("*.json"))
+    assert ("rare-east" in stored) == (not privacy.epsilon)
+
+    lines, record = read_rows("east/privacy/sent.csv"), Path("east/privacy/record.txt").read_text()
+    assert [int(line["bytes"]) for line in lines] == [reply.nbytes for reply in sites[0].said]
+    assert {line["kind"] for line in lines if line["protection"] == "IN THE CLEAR"} == {
+        "hello",
+        "describe",
+    }
+    if privacy.epsilon:
+        assert "train: slope: masked (10 sent" in record.partition("noised and masked")[2]
+        assert f"spent ε = {run.summary['privacy']['epsilon']:.3f} of 3" in record
+    else:
+        data = fb.FederatedData("all", categorical=["cp"])
+        assert_same_weights(run, fit(METHOD, data, trainer={"privacy": privacy}))
+
+
+@pytest.mark.parametrize(
+    ("asked", "flag"),
+    [
+        (None, "secure true --trainer.privacy.epsilon 3"),
+        (fb.Privacy(epsilon=3), "secure true"),
+        (fb.Privacy(True, 3.1), "epsilon 3"),
+        (fb.Privacy(True, 3, delta=1e-3), "delta 1e-05"),
+        (fb.Privacy(True, 3, colluding=0), "colluding 1"),
+    ],
+)
+def test_a_site_refuses_a_run_that_asks_for_more(asked, flag):
+    own = site("east", BOTH)
+    assert f"--trainer.privacy.{flag}," in own.answer(hello(asked)).scalars["mistake"]
+    assert "out of turn" in own.answer(fb.Message(scalars={"verb": "describe"})).scalars["mistake"]
+
+
+def test_a_site_counts_its_budget_across_runs_on_the_same_data():
+    def run(number):
+        sites = [site(name, fb.Privacy(epsilon=3), f"{name}{number}") for name in NAMES]
+        serve(sites, fb.Privacy(epsilon=2), f"coordinator{number}", classes=["no", "yes"])
+
+    run(1)
+    run(2)  # Two of ε = 2 compose to less than 3.
+    assert re.search(r"it is\sε\s=\s2\.9", Path("east2/privacy/record.txt").read_text())
+    with pytest.raises(fb.UserError, match="With earlier runs on this data"):
+        run(3)
+    assert not Ledger(Path("ledger"), SiteFolder(Path("east3"), "east").token).releases()[0]
+
+
+def test_a_dry_run_shows_what_would_leave_and_keeps_nothing(cli):
+    before, join = set(Path().rglob("*")), "join --dry_run true --name east --data.source east.csv"
+    flags = "--address unknown.invalid:9 --method FedAvg --method.train.rounds 2"
+    status, shown, _ = cli(join, flags)
+    assert status == 0 and "train: train (2 sent" in shown.partition("IN THE CLEAR")[2]
+    flags += " --trainer.privacy.epsilon 3 --trainer.privacy.secure true"
+    flags += ' --data.classes ["no","yes"]'
+    assert "--data.categorical" in cli(join, flags)[2]
+    shown = cli(join, flags, "--data.categorical [cp]")[1]
+    assert "train: slope: masked (20 sent" in shown.partition("noised and masked")[2]
+    assert set(Path().rglob("*")) == before
+
+
+@pytest.mark.slow
+def test_the_guide_works_word_for_word_although_a_site_is_killed():
+    guide = (ROOT / "docs/privacy.md").read_text().replace("\\\n", " ")
+    keys, dry, serving, *joins = (
+        shlex.split(line)[1:] for line in re.findall(r"^ +fedbeat .*", guide, re.M)
+    )
+    for name in NAMES:
+        patients(3000, np.random.default_rng(ord(name[0]))).to_csv(f"{name}.csv", index=False)
+    finish(start(*keys))
+    assert "noised and masked" in finish(start(*dry))
+    processes = [start(*command) for command in (serving, *joins)]
+    try:
+        next(line for line in processes[1].stdout if "round 4" in line)
+        processes[1].kill()
+        processes[1] = start(*joins[0])
+        readers = [threading.Thread(target=finish, args=[each]) for each in processes[1:]]
+        for reader in readers:
+            reader.start()
+        assert "Waiting for a site to come back" in finish(processes[0])
+        assert [each.wait(60) for each in processes] == [0] * 4
+    finally:
+        for process in processes:
+            process.kill()
+    assert 2.99 < fb.Run("runs/coordinator").summary["privacy"]["epsilon"] <= 3
+    for name in NAMES:
+        ledger = Ledger(Path(".fedbeat/ledger.sqlite"), SiteFolder(Path("runs", name), name).token)
+        assert 2.99 < epsilon_of(ledger.releases()[0], 1e-5) <= 3
+    test = patients(500, np.random.default_rng(9))
+    assert (
+        np.mean([row["prediction"] for row in fb.Predictor("runs/north")(test)] == test.label)
+        > 0.75
+    )
+
+
+@pytest.mark.slow
+def test_a_secure_run_outlives_a_killed_site_and_a_killed_coordinator(federation):
+    Path("west.npz").write_bytes(Path("east.npz").read_bytes())
+    config = config_of(fb.FedAvg(fb.Plan(rounds=12))) | {"trainer": {"privacy": {"secure": True}}}
+    federation.serve(config, "--sites", 4, *SLOWLY)
+    for name in (*NAMES, "west"):
+        federation.join(name, "--name", name)
+    federation.until("west", "train, round 2")
+    federation.kill("west")
+    federation.until("coordinator", "train 6/12")
+    federation.kill("coordinator")
+    federation.serve(config, "--sites", 4)
+    federation.join("west", "--name", "west")
+    federation.finish()
+    assert_same_weights("west", "coordinator")
+    assert len(fb.Run("coordinator").metrics) == 12
