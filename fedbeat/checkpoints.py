@@ -3,25 +3,25 @@
 import pickle
 import zipfile
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
-from lightning.fabric.utilities import move_data_to_device
+from torch.utils._pytree import tree_map_only
 
 from fedbeat.errors import UserError
 from fedbeat.files import whole
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
 
-STAMPS = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": lightning.__version__}
+STAMPS = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": version("lightning")}
 
 
 def save(path: Path, content: Mapping[str, Any]) -> None:
     """Tensors go to the CPU, so that the file loads on any machine."""
     with whole(path) as file:
         try:
-            torch.save(move_data_to_device({**content, **STAMPS}, "cpu"), file)
+            torch.save(_on({**content, **STAMPS}, "cpu"), file)
         except RuntimeError as error:  # Torch hides a failed write behind an error of its own.
             raise error.__context__ or error from None
 
@@ -43,7 +43,7 @@ def load(path: Path, device: torch.device | None = None) -> dict[str, Any]:
     if not isinstance(content, dict) or "format_version" not in content:
         raise _damaged(path)
     require_known_format(content, path)
-    return move_data_to_device(content, device) if device and device.type != "cpu" else content
+    return _on(content, device) if device and device.type != "cpu" else content
 
 
 def verify(path: Path) -> None:
@@ -55,6 +55,10 @@ def verify(path: Path) -> None:
         intact = False
     if not intact:
         raise _damaged(path)
+
+
+def _on(content: Any, device: torch.device | str) -> Any:
+    return tree_map_only(torch.Tensor, lambda each: each.to(device), content)
 
 
 def _damaged(path: Path) -> UserError:

@@ -24,7 +24,7 @@ STAGES = {
 }
 # Each command's module in this package, and what it does.
 COMMANDS = {
-    "inspect": ("training", "Print what is understood of the data, and train nothing."),
+    "inspect": ("inspecting", "Print what is understood of the data, and train nothing."),
     "fit": ("training", "Run every stage of a method, or resume a run."),
     **{name: ("training", f"{method}: {job}") for name, (method, job) in STAGES.items()},
     "test": ("training", "Score a finished run."),

@@ -8,24 +8,18 @@ from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS, STAGES
 from fedbeat.cli.updating import print_update
-from fedbeat.data.description.accounts import describe
-from fedbeat.data.description.oddities import announce_oddities
-from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.edition import EDITION
-from fedbeat.data.pipeline import load
 from fedbeat.errors import require
 from fedbeat.federation.trainer import new_run_dir
 from fedbeat.inference.scoring import scored_at_site
 from fedbeat.inference.trained import Trained
 from fedbeat.results.run import Run
-from fedbeat.results.tables import SCORED, print_figures, print_rows, print_run, print_table
+from fedbeat.results.tables import SCORED, print_figures, print_rows, print_run
 
 
 def main(command: str, arguments: list[str]) -> None:
     if command == "test":
         _test(arguments)
-    elif command == "inspect":
-        _inspect(arguments)
     else:
         _fit(command, arguments)
 
@@ -60,25 +54,6 @@ def _fit(command: str, arguments: list[str]) -> None:
         print_run(run)
         if config.init_from:
             print_update(run.path, config.init_from)
-
-
-def _inspect(arguments: list[str]) -> None:
-    if arguments and not arguments[0].startswith("-"):
-        arguments = ["--data.source", *arguments]
-    experiment = Experiment(
-        [*stored_config(arguments), *arguments],
-        prog="fedbeat inspect",
-        description=f"{COMMANDS['inspect'][1]} It takes a path, or the flags of `fit`.",
-    )
-    seed, device = experiment.config.seed_everything, experiment.trainer.fabric.device
-    population = load(
-        experiment.parts[1].as_begun_in(experiment.config.run_dir), seed, device=device
-    )
-    description = describe(population)
-    announce_oddities(population, description)
-    print(overview(population, description))
-    if columns := column_table(population.source):
-        print_table(["column", "type", "gaps", "values"], columns, is_prose=True)
 
 
 def stored_config(arguments: list[str]) -> list[str]:

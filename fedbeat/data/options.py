@@ -5,9 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from lightning import LightningDataModule
-from torch.utils.data import Dataset
-
 from fedbeat.blueprint import built
 from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
@@ -22,6 +19,9 @@ from fedbeat.results.run import Run
 MAX_IMAGE_SIZE = 2048
 
 if TYPE_CHECKING:
+    from lightning import LightningDataModule
+    from torch.utils.data import Dataset
+
     Place = str | Path | Dataset[Any] | LightningDataModule
 else:
     Place = str | Path  # What the command line can give.

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 
 # Test rows are scored in shards of a fixed size, so that any number of workers gives one result.
 TEST_SHARD = 1024
+
+# What a stage hands over. An estimator is one of T(x), and a calibration is that of the last
+# classifier before it.
+Product = Literal["classifier", "estimator", "calibration"]
 
 # Scalars that the loop adds to a reply and takes off again.
 METRICS, FAILURE, MISTAKE = "_figures", "_failure", "_mistake"

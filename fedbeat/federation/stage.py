@@ -2,18 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.errors import require
 from fedbeat.federation.plan import Plan
+from fedbeat.federation.protocol import Product
 from fedbeat.federation.server import Server
 from fedbeat.settings import Choice, plain
 
 State = TypeVar("State")
-# An estimator is one of T(x), and a calibration is that of the last classifier before it.
-Product = Literal["classifier", "estimator", "calibration"]
 
 
 @dataclass(frozen=True)

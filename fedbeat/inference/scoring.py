@@ -23,6 +23,7 @@ from fedbeat.notices import collected
 from fedbeat.results.standing import Scores, Standing
 
 UNSEEN = "rows that were left out of training"
+UNDER_EPSILON = "rows that it trained on under differential privacy, which may flatter it a little"
 
 
 def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing:
@@ -41,15 +42,19 @@ def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing
             warnings=["The data has changed since the run.", *warnings], columns=columns
         )
     parts, clients, notes = [], {}, {}
+    rows = UNDER_EPSILON if trained.description.releases else UNSEEN
     for client, own in judged(trained, population, is_unchanged=True):
         if own.is_outvoted:
             warnings.append(f"Client {client} was outvoted. Its labels are left out of all scores.")
         elif own.is_unseen.any():
             parts.append((own.logits[own.is_unseen], own.labels[own.is_unseen]))
-            clients[client], noise = _scores(parts[-1:]), ClientFinding.of(own, population.classes)
+            clients[client], noise = (
+                _scores(parts[-1:], rows),
+                ClientFinding.of(own, population.classes),
+            )
             kept = choice_of(trained.run, client)["kept"]
             notes[client] = f"{noise.low:.0%} to {noise.high:.0%}", kept
-    return Standing(_scores(parts) if parts else None, clients, notes, warnings, columns)
+    return Standing(_scores(parts, rows) if parts else None, clients, notes, warnings, columns)
 
 
 def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:
@@ -76,9 +81,9 @@ def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:
     return Metrics(last.overall, {name: own.overall for name, own in found.items()}, last.arrays)
 
 
-def _scores(parts: Iterable[tuple[Tensor, Tensor]]) -> Scores:
+def _scores(parts: Iterable[tuple[Tensor, Tensor]], rows: str) -> Scores:
     metrics = _metrics(parts)
-    return Scores(UNSEEN, {**metrics.overall, **metrics.arrays})
+    return Scores(rows, {**metrics.overall, **metrics.arrays})
 
 
 def _metrics(parts: Iterable[tuple[Tensor, Tensor]]) -> Metrics:

@@ -17,10 +17,9 @@ from fedbeat.data.samples import Samples
 from fedbeat.data.source import listed
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import personal_names
-from fedbeat.federation.client.private import FINAL, PrivateState, stages_to_search, with_personal
-from fedbeat.federation.stage import Product
+from fedbeat.federation.client_state import FINAL, PrivateState, stages_to_search, with_personal
+from fedbeat.federation.protocol import Product
 from fedbeat.modules.beliefs import Tempered
-from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.results.run import Run
 
 log = logging.getLogger(__name__)
@@ -145,6 +144,9 @@ class Trained:
             if any(not name.startswith("network.") for name in saved["state_dict"]):
                 log.warning("%s Its network alone is used, without its other weights.", error)
             return None
+        # Only now, since a prediction need not wait for Lightning.
+        from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
+
         is_plain = getattr(blueprint.target, "forward", Classifier.forward) is Classifier.forward
         return None if is_plain else built(blueprint.given(optimizer=DEFAULT_OPTIMIZER), nn.Module)
 

@@ -85,8 +85,9 @@ def _clients(run: Run, standing: Standing) -> Section | None:
     title = "Each client's own result"
     if standing.clients:
         rows = [[c, *_cells(own), *standing.notes[c]] for c, own in standing.clients.items()]
+        scored = next(iter(standing.clients.values())).rows
         note = (
-            "The joint model, on each client's rows that were left out of training. The command "
+            f"The joint model, on each client's {scored}. The command "
             "adapt tells whether another would do better, and audit which labels to check."
         )
         header = ["client", *METRICS, "wrong labels", "model kept"]

@@ -12,7 +12,7 @@ from torch import Tensor
 from fedbeat import checkpoints
 from fedbeat.data.readers.files import DATA_FILE, LOOSE_FILE
 from fedbeat.errors import require
-from fedbeat.federation.client.private import PrivateState
+from fedbeat.federation.client_state import PrivateState
 from fedbeat.federation.job import Job
 from fedbeat.federation.message import Tensors
 from fedbeat.federation.storage.history import History

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
@@ -65,6 +64,10 @@ def read_dataset(given: object, train: bool) -> Source:
 
 
 def has_test_loader(given: object) -> bool:
+    if not hasattr(given, "test_dataloader"):
+        return False
+    from lightning import LightningDataModule  # It is slow to import, and files do without it.
+
     return (
         isinstance(given, LightningDataModule)
         and type(given).test_dataloader is not LightningDataModule.test_dataloader
@@ -72,6 +75,8 @@ def has_test_loader(given: object) -> bool:
 
 
 def _dataset(given: object, train: bool) -> Any:
+    from lightning import LightningDataModule
+
     if not isinstance(given, LightningDataModule):
         return given
     given.prepare_data()

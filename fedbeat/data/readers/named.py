@@ -1,12 +1,10 @@
 """Public image sets by name: scikit-learn's digits, and those that torchvision fetches."""
 
 import gzip
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torchvision import datasets
 
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError
@@ -15,19 +13,17 @@ DEFAULT_ROOT = Path("~/.cache/fedbeat")
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
-def _svhn(root: Path, train: bool, download: bool) -> datasets.SVHN:
-    return datasets.SVHN(root, split="train" if train else "test", download=download)
-
-
-TORCHVISION: dict[str, Any] = {
-    "cifar10": datasets.CIFAR10,
-    "cifar100": datasets.CIFAR100,
-    "svhn": _svhn,
-    "mnist": datasets.MNIST,
-    "fashion_mnist": datasets.FashionMNIST,
-    "emnist": partial(datasets.EMNIST, split="balanced"),
+# By name, torchvision's class and its `split`. Torchvision is slow to import, so that is put off.
+TORCHVISION = {
+    "cifar10": ("CIFAR10", None),
+    "cifar100": ("CIFAR100", None),
+    "svhn": ("SVHN", None),
+    "mnist": ("MNIST", None),
+    "fashion_mnist": ("FashionMNIST", None),
+    "emnist": ("EMNIST", "balanced"),
     **{
-        f"emnist_{split}": partial(datasets.EMNIST, split=split) for split in datasets.EMNIST.splits
+        f"emnist_{split}": ("EMNIST", split)
+        for split in ("byclass", "bymerge", "balanced", "letters", "digits", "mnist")
     },
 }
 NAMES = ("digits", *TORCHVISION)
@@ -38,6 +34,8 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
     """The training or the test part of a set, from `root` or else downloaded into it."""
     if name == "digits":
         return _digits(train)
+    from torchvision import datasets
+
     folder = Path(root or DEFAULT_ROOT).expanduser()
     if name == "fashion_mnist" and root is None and DEBIAN_FASHION_MNIST.is_dir():
         folder = DEBIAN_FASHION_MNIST
@@ -48,7 +46,10 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
         if name in ("mnist", "fashion_mnist") and images.exists():
             labels = _idx(folder / f"{part}-labels-idx1-ubyte.gz").astype(np.int64)
             return Source(name, _idx(images)[..., None], labels, classes)
-        dataset = TORCHVISION[name](root=folder, train=train, download=True)
+        kind, split = TORCHVISION[name]
+        options = {"train": train, **({"split": split} if split else {})}
+        options = {"split": "train" if train else "test"} if name == "svhn" else options
+        dataset = getattr(datasets, kind)(root=folder, download=True, **options)
     except (OSError, EOFError, RuntimeError) as error:
         raise UserError(
             f"Cannot read {name} from {folder} or download it: {str(error).strip()}\n"

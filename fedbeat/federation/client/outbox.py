@@ -7,8 +7,8 @@ from typing import Any
 from lightning.fabric.utilities import move_data_to_device
 
 from fedbeat.federation.aggregation.updates import Update
-from fedbeat.federation.client.private import PERSONAL, STEPS, PrivateState
 from fedbeat.federation.client.visit import Client, Workplace
+from fedbeat.federation.client_state import PERSONAL, STEPS, PrivateState
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.privacy.summands import Request, Summands
 from fedbeat.federation.protocol import METRICS, Call

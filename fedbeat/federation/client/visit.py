@@ -17,15 +17,15 @@ from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.client.fabric import ClientFabric
-from fedbeat.federation.client.private import (
+from fedbeat.federation.client.speedups import Speedups
+from fedbeat.federation.client.working_copy import M, WorkingCopy
+from fedbeat.federation.client_state import (
     FINAL,
     Moment,
     PrivateState,
     stages_to_search,
     with_personal,
 )
-from fedbeat.federation.client.speedups import Speedups
-from fedbeat.federation.client.working_copy import M, WorkingCopy
 from fedbeat.federation.message import Tensors
 from fedbeat.federation.metrics import accumulate, as_lists
 from fedbeat.federation.plan import Plan

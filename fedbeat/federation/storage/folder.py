@@ -12,7 +12,7 @@ import yaml
 from fedbeat import checkpoints
 from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
-from fedbeat.federation.client.private import PrivateState
+from fedbeat.federation.client_state import PrivateState
 from fedbeat.federation.metrics import TRAFFIC, Metrics
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.storage.history import History
