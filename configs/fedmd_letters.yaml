@@ -1,5 +1,6 @@
 # FedMD's first experiment: MNIST is public, and ten CNNs have three letters of each class, a to f.
 # The networks have the depths and dropouts of Li and Wang's, and are far narrower, for a CPU.
+# They have group norm: with batch norm, each round would distort the consensus further.
 data:
   source: emnist_letters
   classes: [0, 1, 2, 3, 4, 5]
@@ -13,16 +14,16 @@ method:
   class_path: FedMD
   init_args:
     participants:
-      - network: {class_path: SmallCNN, init_args: {channels: [16, 32], hidden: 0, dropout: 0.2}}
-      - network: {class_path: SmallCNN, init_args: {channels: [16, 48], hidden: 0, dropout: 0.2}}
-      - network: {class_path: SmallCNN, init_args: {channels: [16, 64], hidden: 0, dropout: 0.2}}
-      - network: {class_path: SmallCNN, init_args: {channels: [24, 32], hidden: 0, dropout: 0.3}}
-      - network: {class_path: SmallCNN, init_args: {channels: [24, 48], hidden: 0, dropout: 0.4}}
-      - network: {class_path: SmallCNN, init_args: {channels: [8, 16, 64], hidden: 0, dropout: 0.2}}
-      - network: {class_path: SmallCNN, init_args: {channels: [8, 32, 48], hidden: 0, dropout: 0.2}}
-      - network: {class_path: SmallCNN, init_args: {channels: [16, 24, 64], hidden: 0, dropout: 0.2}}
-      - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 32], hidden: 0, dropout: 0.3}}
-      - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 64], hidden: 0, dropout: 0.3}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 32], hidden: 0, norm: group, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 48], hidden: 0, norm: group, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 64], hidden: 0, norm: group, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [24, 32], hidden: 0, norm: group, dropout: 0.3}}
+      - network: {class_path: SmallCNN, init_args: {channels: [24, 48], hidden: 0, norm: group, dropout: 0.4}}
+      - network: {class_path: SmallCNN, init_args: {channels: [8, 16, 64], hidden: 0, norm: group, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [8, 32, 48], hidden: 0, norm: group, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 24, 64], hidden: 0, norm: group, dropout: 0.2}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 32], hidden: 0, norm: group, dropout: 0.3}}
+      - network: {class_path: SmallCNN, init_args: {channels: [16, 32, 64], hidden: 0, norm: group, dropout: 0.3}}
     public: {rounds: 1, batch_size: 64}
     private: {rounds: 1, epochs: 100, batch_size: 6}
     collaborate: {rounds: 8, epochs: 10, batch_size: 6}

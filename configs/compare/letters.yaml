@@ -1,6 +1,8 @@
 # FedMD on letters, by phase, beside its control and the pooled bound.
 config: fedmd_letters
-methods: [FedMD]
+methods:
+  FedMD:
+  Twice the rounds: {method.collaborate.rounds: 16, method.with_control: false}
 seeds: [1, 2, 3]
 figures:
   - private/test_accuracy

@@ -89,6 +89,11 @@ class Sides:
         return hashes
 
 
+def key_hashes(source: Source, group_column: str | None) -> np.ndarray:
+    """Of each row's group, else its id, else its content."""
+    return next(iter(Sides(source, group_column, seed=0)._links.values()))
+
+
 def group_hashes(source: Source, column: str) -> np.ndarray:
     """As int64. A row with an empty cell is a group of its own."""
     return _of_cells(source.column(column), np.arange(len(source), dtype=np.uint64)).view(np.int64)

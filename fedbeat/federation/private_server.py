@@ -39,8 +39,9 @@ class PrivateServer(Server):
         assert federation.terms is not None
         self.terms = federation.terms
         self._sums = Sums(self.terms, federation.transport, self._note)
-        # By client, the exchanges whose metrics it still holds. None if a client has dropped out.
-        self._untallied: dict[str, list[int]] | None = defaultdict(list)
+        # By client, the exchanges whose metrics it still holds.
+        self._untallied: dict[str, list[int]] = defaultdict(list)
+        self._has_lost_any = False
 
     def aggregate(
         self,
@@ -104,9 +105,7 @@ class PrivateServer(Server):
     ) -> tuple[Tensors, list[str]]:
         names = list(self.clients if clients is None else clients)
         connected = set(filter(self._federation.is_connected, names))
-        is_whole = self._untallied is not None and all(
-            map(self._federation.is_connected, self.clients)
-        )
+        is_whole = not self._has_lost_any and all(map(self._federation.is_connected, self.clients))
         require(
             not (like and is_whole and 0 < len(names) < self.terms.quorum),
             f"The stage {self._stage} asks {len(names)} of the clients for {call.task}, and a "
@@ -115,10 +114,9 @@ class PrivateServer(Server):
         total, counted = self._sums.total(call, message, names, like)
         faults = {name: fault for name, fault in self._sums.faults.items() if name not in counted}
         self._judge(faults, len(names), connected)
-        if connected - set(counted) or 0 < len(counted) < self.terms.quorum:
-            self._untallied = None
-        for name in counted if self._untallied is not None else ():
-            self._untallied[name].append(call.exchange)  # type: ignore[index]
+        self._has_lost_any |= bool(connected - set(counted)) or 0 < len(counted) < self.terms.quorum
+        for name in counted:
+            self._untallied[name].append(call.exchange)
         return total, counted
 
     def _chosen_of(self, present: int, share: float) -> int:
@@ -126,11 +124,11 @@ class PrivateServer(Server):
         return max(quorum, super()._chosen_of(present, share)) if present >= quorum else 0
 
     def _metrics(self) -> Metrics:
-        privacy, exchanges, self._untallied = self.terms.privacy, self._untallied, None
+        privacy, exchanges, self._untallied = self.terms.privacy, self._untallied, defaultdict(list)
         if privacy.epsilon:
             releases = [*self.description.releases, *self._memory.get(RELEASES, ())]
             self.log("epsilon", epsilon_of(releases, privacy.delta))
-        elif exchanges:
+        elif exchanges and not self._has_lost_any:
             self._sum_metrics(exchanges)
         return super()._metrics()
 

@@ -158,6 +158,7 @@ class Admission:
     def _describe(self, member: Member, classes: list[str]) -> Mapping[str, Any]:
         options = {name: self._config["data"][name] for name in SHARED_DATA_OPTIONS}
         terms = {"seed": self._config["seed_everything"], "data": {**options, "classes": classes}}
+        terms["has_groups"] = bool(self._data.group_column)
         terms["has_encoder"], tensors = bool(self._data.encoder), {}
         if self._data.public and not member.has_public:
             path = Path(str(self._data.public)).expanduser()

@@ -23,9 +23,9 @@ RECORD, SENT = "record.txt", "sent.csv"
 MOST_LISTED, REWRITE_SECONDS, WIDTH = 6, 10, 100
 CLEAR, NOTHING, KEYS = "IN THE CLEAR", "empty", "keys and shares, with nothing of the data"
 OUTSIDE = (
-    "This folder, and any audit, report or adapted model that is made from it, holds what was "
-    "learnt from this site's rows without protection. None of it was sent, and no ε covers it. "
-    "Only the joint model, as `fedbeat export` writes it without --client, is covered."
+    "This folder, the ledger, and any audit, report or adapted model hold what was learnt from "
+    "this site's rows without protection. None of that was sent, and no ε covers it. Only the "
+    "joint model, as `fedbeat export` writes it without --client, is the run's result."
 )
 
 
@@ -40,8 +40,9 @@ class Kind:
 
 
 class Record:
-    def __init__(self, run_dir: Path, site: str) -> None:
+    def __init__(self, run_dir: Path, site: str, group_column: str | None) -> None:
         self.path, self._site = run_dir / FOLDER / RECORD, site
+        self._unit = f"the rows of one {group_column}" if group_column else "one row"
         self._kinds: dict[tuple[str, str], Kind] = {}
         self._written = -float("inf")
         if (sent := self.path.with_name(SENT)).exists():
@@ -56,7 +57,7 @@ class Record:
             "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "kind": printable(": ".join(map(str, filter(None, parts)))),
             "round": call.round if call else "",
-            "protection": _protection(call, reply),
+            "protection": _protection(call, reply, guard),
             "bytes": reply.nbytes,
             "content": printable("; ".join(_contents(order, call, reply))),
         }
@@ -65,7 +66,10 @@ class Record:
             self.write(guard)
 
     def write(self, guard: Guard | None) -> None:
-        blocks = [f"What left the site {self._site}", *map(_filled, _guarantees(guard))]
+        if guard is None and any(own not in (CLEAR, NOTHING) for _, own in self._kinds):
+            return  # A private run's site has restarted, and does not know its terms yet.
+        guarantees = map(_filled, _guarantees(guard, self._unit))
+        blocks = [f"What left the site {self._site}", *guarantees]
         for protection in sorted({each for _, each in self._kinds}, key=_worst_first):
             blocks.append(f"Messages that were {protection}\n{'-' * WIDTH}")
             for (name, own), kind in self._kinds.items():
@@ -84,7 +88,7 @@ class Record:
         return kind.count
 
 
-def _guarantees(guard: Guard | None) -> Iterator[str]:
+def _guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
     privacy = guard.terms.privacy if guard else None
     if guard and privacy and privacy.secure:
         signed = (
@@ -100,21 +104,26 @@ def _guarantees(guard: Guard | None) -> Iterator[str]:
     if guard and privacy and privacy.epsilon:
         own, others = guard.ledger.releases()
         yield (
-            f"Differential privacy: this run has spent ε = {epsilon_of(own, privacy.delta):.3f} of "
-            f"{privacy.epsilon:g}, at δ = {privacy.delta:g}, in {len(own):,} releases. With all "
+            f"Differential privacy, for {unit}: this run has spent "
+            f"ε = {epsilon_of(own, privacy.delta):.3f} of {privacy.epsilon:g}, at "
+            f"δ = {privacy.delta:g}, in {len(own):,} releases. With all "
             f"other runs on this data in {guard.ledger.path}, it is "
             f"ε = {epsilon_of(own + others, privacy.delta):.3f}."
         )
+        if privacy.secure and guard.shares_noise:
+            yield "The sites shared the noise, so that ε rests on the secure sums."
     else:
         yield "Differential privacy: none. No ε bounds what the messages reveal of a row."
 
 
-def _protection(call: Call | None, reply: Message) -> str:
+def _protection(call: Call | None, reply: Message, guard: Guard | None) -> str:
     if not (reply.tensors or any(reply.scalars.values())):
         return NOTHING
     if call and call.step and "content" in reply.scalars:
         return KEYS
-    kinds = {"noised": call.noise, "masked": call.step == MASKED} if call and reply.tensors else {}
+    if not (call and guard and reply.tensors):
+        return CLEAR
+    kinds = {"noised": guard.terms.privacy.epsilon, "masked": call.step == MASKED}
     return " and ".join(name for name, is_so in kinds.items() if is_so) or CLEAR
 
 
@@ -125,7 +134,7 @@ def _contents(order: Message, call: Call | None, reply: Message) -> Iterator[str
     else:
         for name, each in tensors.items():
             yield f"{name}: {str(each.dtype).removeprefix('torch.')} {list(each.shape)}"
-    if tensors and call and isinstance(asked := order.scalars.get(ORDER), dict):
+    if tensors and call and isinstance(asked := order.scalars["own"].get(ORDER), dict):
         names = ["the weights' change"] * bool(call.weights)
         names += [*list(asked.get("like", ()))[:MOST_LISTED], *asked.get("numbers", ())]
         yield f"which encode {', '.join(names) or 'names and their totals'}"

@@ -28,7 +28,14 @@ from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.settings import plain
-from fedbeat.sites.consent import Consent, Objection, object_unless, require_affordable
+from fedbeat.sites.consent import (
+    Consent,
+    Objection,
+    object_unless,
+    require_affordable,
+    require_own_format,
+    require_own_terms,
+)
 from fedbeat.sites.record import Record
 from fedbeat.sites.roster import printable
 from fedbeat.sites.site_folder import SiteFolder
@@ -96,8 +103,12 @@ class Site:
         self._is_greeted = False
         self._privacy: Privacy | None = None
         self._guard: Guard | None = None
-        self.record = Record(folder.path, folder.name)
+        self.record = Record(folder.path, folder.name, data.group_column)
         self.outcome: bool | UserError | None = None
+
+    @property
+    def _has_epsilon(self) -> bool:
+        return bool(self._privacy and self._privacy.epsilon)
 
     def answer(self, message: Message) -> Message:
         """The one way out of a site."""
@@ -182,19 +193,18 @@ class Site:
                 self._folder.keep_public(terms["public"], message.tensors["public"])
             )
         data, seed = FederatedData.from_plain({**own, **options}), int(terms["seed"])
-        data, has_epsilon = (
-            as_covered(data, self._privacy, {}),
-            bool(self._privacy and self._privacy.epsilon),
-        )
+        data = as_covered(data, self._privacy, {})
+        if self._has_epsilon:
+            require_own_terms(self._own_data, terms["data"], terms["has_groups"])
         if self._loaded is None or self._loaded[:2] != (data, seed):
             population = load(data, seed, self._folder.name, self._trainer().fabric.device)
-            if self._guard and has_epsilon:
+            if self._guard and self._has_epsilon:
                 require_affordable(self._guard, data, population)
             self._loaded = data, seed, population
         population = self._loaded[2]
         shared = describe_shared(population, anywhere=True)
         if self._privacy:
-            written = format_of(population) if has_epsilon else None
+            written = format_of(population) if self._has_epsilon else None
             return Message(scalars={"shared": shared, "format": written})
         account = describe_own(population, self._folder.name)
         fingerprint = population.fingerprint["data.source"]
@@ -212,6 +222,13 @@ class Site:
         method, network = self._chosen(terms["method"], terms["network"])
         own = {"tokenizer": plain(population.tokenizer), "encoder": plain(population.encoder)}
         description = Description.from_plain({**terms["description"], **own})
+        if self._guard and self._has_epsilon:
+            require_own_format(description, population)
+            object_unless(
+                self._folder.is_of(str(terms["id"]))
+                or not self._guard.ledger.has_dropped_replies(),
+                "This site's folder is that of another run. Resume that, or give a new --run_dir.",
+            )
         self._require_trusted(terms["trainer"]["steps"])
         shared = {name: terms["trainer"][name] for name in SHARED_TRAINER_OPTIONS}
         trainer = self._trainer(**shared, privacy=self._privacy)

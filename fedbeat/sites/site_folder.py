@@ -44,9 +44,12 @@ class SiteFolder:
     def is_finished(self) -> bool:
         return (self.path / "summary.json").exists()
 
+    def is_of(self, run_id: str) -> bool:
+        return (self.path / "data.json").exists() and self.run.data["run_id"] == run_id
+
     def open(self, run_id: str, job: Job) -> None:
         """Private state of another run is never used, and never deleted."""
-        if (self.path / "data.json").exists() and self.run.data["run_id"] == run_id:
+        if self.is_of(run_id):
             before, now = self.run.data["fingerprint"], job.population.fingerprint
             require(
                 before["data.source"] == now["data.source"],

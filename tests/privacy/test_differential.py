@@ -126,6 +126,21 @@ def test_nothing_leaves_that_has_no_bound():
     assert "has no bound" in site.answer(Call("s", "t", 1, 2, noise=50.0)).scalars[REFUSAL]
 
 
+def test_a_task_without_noise_does_not_even_tell_that_it_failed():
+    guard = Releasing(torch.zeros(5)).guard_of("a")
+    reply = guard.answer(Call("s", "t", 1, 1), fb.Message(), lambda *_: 1 / 0)
+    assert reply == fb.Message(scalars={"_figures": {}})
+
+
+def test_dates_that_could_be_read_two_ways_need_their_order_declared():
+    rows = pd.DataFrame({"seen": ["03/04/2024", "13/04/2024"] * 9, "label": list("ab") * 9})
+    rows.to_csv("own.csv", index=False)
+    with pytest.raises(fb.UserError, match="date_order day_first"):
+        fit(
+            fb.Auto(), fb.FederatedData("own.csv", classes=list("ab"), clients=1), trainer=private()
+        )
+
+
 def test_runs_count_together_if_they_have_a_path_or_rows_in_common():
     rows, budget = np.arange(300, dtype=np.uint64), Budget(3, 1e-5)
     runs = {"first": ("a", 0), "path": ("a", 100), "rows": ("b", 50), "other": ("c", 200)}
@@ -169,8 +184,8 @@ def releases_of(kind, method, monkeypatch):
         texts.to_csv("own.csv", index=False)
         data = fb.FederatedData("own.csv", classes=["good", "bad"], **options)
     elif kind == "vectors":
-        x = np.random.default_rng(0).normal(size=(60, 5)).astype(np.float32)
-        x[:2] *= np.float32([[3e37], [1e18]])
+        x = np.random.default_rng(0).normal(0, 0.01, (60, 5)).astype(np.float32)
+        x[:2] = [[3e38], [-1e18]]
         np.savez("own", x=x, y=np.arange(60) % 3)
         data = fb.FederatedData("own.npz", classes=["0", "1", "2"], **options)
     else:
@@ -181,7 +196,9 @@ def releases_of(kind, method, monkeypatch):
     run = fit(method, data, chosen, tap := Wiretap(), private(100))
     population = load(data, 0)
     described = fb.Description.from_plain(run.data["description"])
-    last = {task: (stage, sent) for stage, task, _, sent, reply in tap.messages if reply.tensors}
+    noised = [(stage, task, sent) for stage, task, _, sent, reply in tap.messages if reply.tensors]
+    asked = {each[1]: each for each in noised}
+    asked["first slope"] = next(each for each in noised if each[1] == "slope")
     ranges = {"centres": [1.0], "reach": [2.0], "is_alike": False}
 
     def replies(kept):
@@ -191,10 +208,10 @@ def releases_of(kind, method, monkeypatch):
         )
         job = Job.prepare(method, data, chosen, 0, {}, fewer, described)
         worker = launch(fb.FederatedTrainer("cpu", 1), job, Path(), Recording())[0]
-        found = {t: worker.answer(Call(s, t, 1, 1), name, sent) for t, (s, sent) in last.items()}
+        found = {key: worker.answer(Call(s, t, 1, 1), name, m) for key, (s, t, m) in asked.items()}
         tasks = ("size", "magnitudes", "offsets", "distances") if described.kind == "vector" else ()
-        opening, asked = Opening(lambda _: Recording(), (), fewer), fb.Message(scalars=ranges)
-        found |= {task: opening.answer(Call("", task, 0, 1), name, asked) for task in tasks}
+        opening, sent = Opening(lambda _: Recording(), (), fewer), fb.Message(scalars=ranges)
+        found |= {task: opening.answer(Call("", task, 0, 1), name, sent) for task in tasks}
         return {task: reply.tensors["sum"].double() for task, reply in found.items()}
 
     return replies
@@ -218,7 +235,7 @@ def test_one_unit_however_extreme_moves_each_release_by_at_most_one(kind, method
             largest[task] = max(largest.get(task, 0), float((whole[task] - each).norm()))
             assert each.isfinite().all() and whole[task].isfinite().all()
     assert {"count", "try_temperatures"} & set(largest)
-    assert max(largest.values()) <= 1 + 1e-4 and largest["slope"] > 0.1
+    assert max(largest.values()) <= 1 + 1e-4 and largest["first slope"] > 0.1
 
 
 def lower_bound(inside, outside, delta=1e-5):

@@ -148,6 +148,7 @@ def test_a_client_that_diverges_is_left_out_and_so_are_that_rounds_metrics(sites
         (fb.FedAvg(), {"compress": "int8"}, {}, "trainer.compress cannot apply"),
         (fb.FedAvg(), {}, {"clients": 2}, "need from 3 to 500 clients, and there are 2"),
         (fb.FedAvg(), {"privacy": {"secure": True, "colluding": 2}}, {}, "need from 4"),
+        (fb.FedAvg(), {"privacy": {"colluding": 2}}, {}, "do nothing without"),
         (fb.FedAvg(), {}, {"edition": 1}, "not --data.edition 1"),
     ],
 )

@@ -41,9 +41,9 @@ class Sites:
             self.seen.append((call.step, name, reply))
             yield reply
 
-    def total(self, call=CALL):
+    def total(self, call=CALL, names=None):
         like = next(iter(self.replies.values())).tensors
-        return Sums(self.terms, self).total(call, fb.Message(), list(self.replies), like)
+        return Sums(self.terms, self).total(call, fb.Message(), names or list(self.replies), like)
 
     def sent(self, step, name):
         return [reply for *key, reply in self.seen if key == [step, name]]
@@ -117,6 +117,11 @@ def test_a_sum_that_is_played_again_has_the_same_sites_or_none():
             sites.total()
         assert not sites.sent(UNMASK, "b")
     assert Sites(powers(), gone={"a": KEYS}).total(replace(CALL, round=2))[0]["x"][0] == 30
+
+
+def test_another_draw_of_sites_gives_way_to_the_earlier_one():
+    assert Sites(powers()).total(names=list("abc"))[1] == list("abc")
+    assert Sites(powers()).total(names=list("ade"))[1] == list("abc")
 
 
 def test_the_sites_refuse_such_a_sum_themselves():

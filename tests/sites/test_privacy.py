@@ -9,11 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import fedbeat as fb
 from fedbeat.cli.sites import _built
 from fedbeat.federation.privacy.budget import epsilon_of
 from fedbeat.federation.privacy.ledger import Ledger
+from fedbeat.federation.privacy.noise import Bounded
+from fedbeat.federation.protocol import Call
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent
@@ -57,10 +60,10 @@ def site(name, limits=None, folder=None, **options):
     )
 
 
-def serve(sites, privacy, folder="coordinator", **options):
+def serve(sites, privacy, folder="coordinator", method=METHOD, **options):
     coordinator = Coordinator(Address.parse("127.0.0.1:1"), 3, None, 9, 9, partial(greeting, sites))
     data = fb.FederatedData("unread", **options)
-    return coordinator.serve(TRAINER(privacy=privacy), METHOD, data, None, 0, Path(folder))
+    return coordinator.serve(TRAINER(privacy=privacy), method, data, None, 0, Path(folder))
 
 
 def hello(privacy):
@@ -86,8 +89,9 @@ def test_no_word_or_number_of_a_sites_data_reaches_the_coordinator(privacy):
     }
     if privacy.epsilon:
         assert "train: slope: masked (10 sent" in record.partition("noised and masked")[2]
-        assert f"spent ε = {run.summary['privacy']['epsilon']:.3f} of 3" in record
+        assert f"spent ε = {run.summary['privacy']['epsilon']:.3f} of 3" in " ".join(record.split())
     else:
+        assert "which encode the weights' change, count" in record
         data = fb.FederatedData("all", categorical=["cp"])
         assert_same_weights(run, fit(METHOD, data, trainer={"privacy": privacy}))
 
@@ -119,6 +123,39 @@ def test_a_site_counts_its_budget_across_runs_on_the_same_data():
     with pytest.raises(fb.UserError, match="With earlier runs on this data"):
         run(3)
     assert not Ledger(Path("ledger"), SiteFolder(Path("east3"), "east").token).releases()[0]
+
+
+def test_a_site_that_has_not_agreed_to_secure_sums_adds_all_of_the_noise():
+    terms = BOTH, NAMES, SiteFolder(Path("east"), "east")
+    deviations = []
+    for limits in (BOTH, fb.Privacy(epsilon=3)):
+        guard = Consent(limits, None, Path("ledger")).guard(*terms)
+        reply = Bounded({"sum": torch.zeros(20_000)})
+        noised = guard._noised(Call("s", "t", 1, 1, noise=9.0), fb.Message(), lambda *_, r=reply: r)
+        deviations.append(float(noised["sum"].std()))
+    assert deviations == pytest.approx([9 / 2**0.5, 9], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("own", "asked", "reason"),
+    [
+        ({"classes": ["no", "maybe"]}, {}, "has declared other --data.classes"),
+        ({}, {"group_column": "patient"}, "Give this site its --data.group_column too"),
+    ],
+)
+def test_the_coordinator_and_a_site_must_mean_the_same_guarantee(own, asked, reason):
+    with pytest.raises(fb.UserError, match=reason):
+        serve([site(name, BOTH, **own) for name in NAMES], BOTH, classes=["no", "yes"], **asked)
+
+
+def test_a_folder_that_has_spent_its_budget_serves_no_other_run_and_keeps_its_record():
+    method = fb.FedAvg(fb.Plan(rounds=4))
+    serve([site(name, BOTH) for name in NAMES], BOTH, "first", method, classes=["no", "yes"])
+    record = Path("east/privacy/record.txt").read_text()
+    site("east", BOTH).answer(hello(None))
+    assert Path("east/privacy/record.txt").read_text() == record
+    with pytest.raises(fb.UserError, match="folder is that of another run"):
+        serve([site(name, BOTH) for name in NAMES], BOTH, "second", method, classes=["no", "yes"])
 
 
 def test_a_dry_run_shows_what_would_leave_and_keeps_nothing(cli):
@@ -162,10 +199,7 @@ def test_the_guide_works_word_for_word_although_a_site_is_killed():
         ledger = Ledger(Path(".fedbeat/ledger.sqlite"), SiteFolder(Path("runs", name), name).token)
         assert 2.99 < epsilon_of(ledger.releases()[0], 1e-5) <= 3
     test = patients(500, np.random.default_rng(9))
-    assert (
-        np.mean([row["prediction"] for row in fb.Predictor("runs/north")(test)] == test.label)
-        > 0.75
-    )
+    assert np.mean([row["label"] for row in fb.Predictor("runs/north")(test)] == test.label) > 0.75
 
 
 @pytest.mark.slow

@@ -73,6 +73,9 @@ def _require_declared_columns(data: FederatedData, source: Source) -> None:
         "ignore": [*(data.ignore or ()), *unused] if unused else [],
     }
     wanted = [f"--data.{flag} '{json.dumps(names)}'" for flag, names in flags.items() if names]
+    orders = {each.detail for each in columns if each.type == "date"} & {"day_first", "month_first"}
+    if orders - {data.date_order}:
+        wanted.append(f"--data.date_order {min(orders - {data.date_order})}")  # type: ignore[type-var]
     require(
         not wanted,
         "Under differential privacy, no row may decide what a column is. If this is right for "

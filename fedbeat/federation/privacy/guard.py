@@ -1,6 +1,7 @@
 """All that leaves a client in a private run passes here. It trusts nothing that it is sent."""
 
 import json
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,8 @@ from fedbeat.federation.privacy.party import (
 from fedbeat.federation.protocol import METRICS, OPENING, ORDER, REFUSAL, TALLY, Call
 from fedbeat.files import append_csv
 from fedbeat.results.run import client_folder
+
+log = logging.getLogger(__name__)
 
 FOLDER, LEDGER = "privacy", "ledger.sqlite"
 
@@ -74,6 +77,7 @@ class Guard:
         run_dir: Where its own metrics go.
         identity: With it, keys are signed and checked.
         limit: What the site allows all runs on its data together.
+        shares_noise: False if it adds all of the noise, even to a secure sum.
     """
 
     name: str
@@ -82,6 +86,7 @@ class Guard:
     run_dir: Path
     identity: Identity | None = None
     limit: Budget | None = None
+    shares_noise: bool = True
     _party: Party | None = None
     _leaves: tuple[str, sparse.Leaves] = ("", {})
     _unsent: dict[tuple[str, int], dict[int, Any]] = field(default_factory=dict)
@@ -100,7 +105,12 @@ class Guard:
         """Nothing at all, but for a release that has the whole of its noise."""
         if call.noise and not self.terms.privacy.secure:
             return Message(self._noised(call, message, work))
-        self._work(call, message, work)
+        try:
+            self._work(call, message, work)
+        except Exception:
+            if not self.terms.privacy.epsilon:
+                raise
+            log.exception("%s failed. Even that is not sent, since it has no noise.", call.task)
         return Message()
 
     def _step(self, call: Call, message: Message, work: Work) -> Message:
@@ -112,9 +122,8 @@ class Guard:
             raise Withheld("has no keys for this secure sum. It has restarted, or missed a step.")
         if call.step == MASKED:
             return Message(vars(party.masked(Words.of(self._terms(call, message, work)))))
-        if call.step not in (SHARES, BOXES, UNMASK) or not set(sent or [""]) <= {*self.terms.sites}:
+        if call.step not in (SHARES, BOXES, UNMASK) or not sent or set(sent) - {*self.terms.sites}:
             raise Withheld("was sent a step or a site that it does not know.")
-        assert sent is not None
         if call.step == SHARES:
             return _with(party.shares(sent))
         if (earlier := self.ledger.cohort(rules.label)) and earlier != sorted(sent):
@@ -149,7 +158,8 @@ class Guard:
         """A question that comes again gets the same answer, since a new one would cost again."""
         if not (self.terms.privacy.epsilon and 0 < call.noise < math.inf):
             raise Withheld("sends nothing without noise.")
-        deviation = call.noise / self.terms.privacy.noise_shares(len(self.terms.sites)) ** 0.5
+        shares = self.terms.privacy.noise_shares(len(self.terms.sites)) if self.shares_noise else 1
+        deviation = call.noise / shares**0.5
         question = json.dumps([call.stage, call.exchange, call.task, deviation, message.scalars])
         if (earlier := self.ledger.reply_to(question, call.round)) is not None:
             return earlier

@@ -54,6 +54,12 @@ class Ledger:
         with self._transaction() as tables:
             return self._releases(tables)
 
+    def has_dropped_replies(self) -> bool:
+        """Whether the run has gone too far for its start to be played again for free."""
+        with self._transaction() as tables:
+            query = "SELECT count(*) FROM releases WHERE run = ? AND reply IS NULL"
+            return bool(tables.execute(query, [self.run]).fetchone()[0])
+
     def reply_to(self, question: str, round: int) -> Tensors | None:
         """What was released before. Sending that again costs nothing."""
         with self._transaction() as tables:
@@ -108,6 +114,7 @@ class Ledger:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch(0o600)
             with closing(sqlite3.connect(self.path, timeout=60)) as tables, tables:
                 tables.executescript(f"BEGIN IMMEDIATE; {TABLES}")
                 yield tables

@@ -62,7 +62,7 @@ class Opening:
             return Bounded({"sum": own.double().sum()})
         if task == "magnitudes":
             return Bounded({"sum": scaling.magnitudes(samples, own, asked["is_alike"])})
-        ranges = torch.tensor([asked["centres"], asked["reach"]], dtype=torch.float64)
+        ranges = torch.tensor([asked["centres"], asked["reach"]], dtype=torch.float64).flatten(1)
         measure = scaling.offsets if task == "offsets" else scaling.distances
         return Bounded({"sum": measure(samples, own, *ranges)})
 

@@ -35,7 +35,13 @@ class Privacy:
     def of(cls, given: "Privacy | Mapping[str, Any] | None") -> "Privacy | None":
         """None if nothing is turned on."""
         own = cls(**given) if isinstance(given, Mapping) else given
-        return own if own and (own.secure or own.epsilon) else None
+        if own is None or own == cls():
+            return None
+        require(
+            own.secure or own.epsilon,
+            "trainer.privacy.delta and .colluding do nothing without .epsilon or .secure.",
+        )
+        return own
 
     def quorum(self, sites: int) -> int:
         """The fewest clients whose total may be revealed, in a run of so many.

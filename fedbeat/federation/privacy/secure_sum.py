@@ -1,6 +1,7 @@
 """The coordinator's part in one secure sum. `party` has the steps."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fedbeat.federation.message import Message, Tensors
@@ -26,22 +27,20 @@ def secure_sum(
         messages = {site: Message(scalars={"content": each}) for site, each in sent.items()}
         return {site: reply.scalars.get("content") for site, reply in ask(name, messages, {})}
 
-    def require_cohort(cohort: Collection[str]) -> None:
-        if missing := [name for name in earlier if name not in cohort]:
-            raise NoSum(
-                f"This sum is played again, and {', '.join(missing)} had a part in it before. A "
-                "second total without that part would give it away."
-            )
-        if len(cohort) < rules.quorum:
-            raise NoSum(f"A secure sum needs {rules.quorum} clients, and has {len(cohort)}.")
-
     offers = step(KEYS, dict.fromkeys(names))
-    earlier: list[str] = max((each["earlier"] for each in offers.values()), key=len, default=[])
-    require_cohort(offers := {n: each for n, each in offers.items() if n in (earlier or offers)})
-    keys = {name: each["keys"] for name, each in offers.items()}
-    require_cohort(boxes := step(SHARES, dict.fromkeys(keys, keys)))
-    addressed = {name: {sender: own[name] for sender, own in boxes.items()} for name in boxes}
-    require_cohort(ready := step(BOXES, addressed))
+    recalled = {name for each in offers.values() for name in each["earlier"]}
+    offers |= step(KEYS, dict.fromkeys(sorted(recalled - set(names))))
+    earlier = _earlier_cohort({name: each["earlier"] for name, each in offers.items()})
+    require_cohort = partial(_require_cohort, rules.quorum, earlier)
+
+    keys = {name: each["keys"] for name, each in offers.items() if name in (earlier or names)}
+    require_cohort(keys)
+    boxes = step(SHARES, dict.fromkeys(keys, keys))
+    require_cohort(boxes)
+    ready = step(
+        BOXES, {name: {sender: own[name] for sender, own in boxes.items()} for name in boxes}
+    )
+    require_cohort(ready)
 
     total, counted = Words.zeros(like), []
     for name, reply in ask(MASKED, dict.fromkeys(ready, question), vars(total)):
@@ -66,3 +65,19 @@ def secure_sum(
             masks += [key.pair_mask(name, other, keys[other]["mask"]) for other in counted]
     primitives.apply_masks(total, masks)
     return total.decoded(like), counted
+
+
+def _earlier_cohort(recalled: Mapping[str, list[str]]) -> list[str]:
+    """The sites that this sum had when it was played before, if it was. None of them disagrees."""
+    cohorts = filter(None, recalled.values())
+    return max(cohorts, key=lambda own: all(recalled.get(n) in (own, []) for n in own), default=[])
+
+
+def _require_cohort(quorum: int, earlier: Collection[str], cohort: Collection[str]) -> None:
+    if missing := [name for name in earlier if name not in cohort]:
+        raise NoSum(
+            f"This sum is played again, and {', '.join(missing)} had a part in it before. A second "
+            "total without that part would give it away."
+        )
+    if len(cohort) < quorum:
+        raise NoSum(f"A secure sum needs {quorum} clients, and has {len(cohort)}.")

@@ -79,6 +79,8 @@ class Sums:
     def _ask(
         self, call: Call, step: str, messages: Mapping[str, Message], like: Tensors
     ) -> Iterator[tuple[str, Message]]:
+        if not messages:
+            return
         call, homes = replace(call, step=step), {n: at for at, n in enumerate(self.terms.sites)}
         visits = [Visit(name, message, 1, homes[name]) for name, message in messages.items()]
         mistake = None

@@ -12,6 +12,8 @@ from fedbeat.methods.stages.blend.terms import Bags
 FOLDS = 5
 # A block of rows has at most so many rows, and so many rows times classes.
 BLOCK_ROWS, BLOCK_LOGITS = 16_384, 2**20
+# No input is larger, so that its square is finite.
+LARGEST = 1e15
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ def blocks_of(client: Client, terms: Tensors) -> list[Rows]:
             for x, *targets in samples.batches(size)
         ]
 
-    prepare = client.description.prepare
+    def prepare(x: Tensor) -> Tensor:
+        return client.description.prepare(x).nan_to_num_().clamp_(-LARGEST, LARGEST)
+
     return client.cached("blocks", make)
 
 

@@ -73,7 +73,7 @@ class Bags:
         places = torch.searchsorted(ids, own).clamp(max=len(ids) - 1)
         texts, places = (each[ids[places] == own] for each in (texts, places))
         squares = torch.zeros(len(tokens)).index_add_(0, texts, idf[places].square())
-        values = LENGTH * idf[places] * squares.rsqrt()[texts]
+        values = (LENGTH * idf[places] * squares.rsqrt()[texts]).nan_to_num(0, 0, 0)
         order, (used, counts) = places.argsort(stable=True), places.unique(return_counts=True)
         by_text = _Sparse.of(texts.bincount(minlength=len(tokens)), places, values)
         return cls(by_text, _Sparse.of(counts, texts[order], values[order]), used)

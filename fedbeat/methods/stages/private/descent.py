@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client import Client
-from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.message import Message
 from fedbeat.federation.privacy.noise import Bounded, portions
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
@@ -177,7 +177,7 @@ class Descent(Stage[Descended]):
         """Each client keeps T to audit its labels by, and notes how the model does on them."""
         logits, labels = self.logits(client, message), client.train.labels
         client.report("train_agreement", (logits.argmax(1) == labels).sum(), len(labels))
-        if (transition := transition_in(message)) is not None:
+        if (transition := transition_in(message, client)) is not None:
             report_table(client, transition)
         least = even_transition(logits.shape[1], LEAST_NOISE)
         client.save({"transition": least if transition is None else transition})
@@ -187,9 +187,9 @@ class Descent(Stage[Descended]):
         report_test(client, module, client.test, with_ranking=client.round >= self.rounds)
 
 
-def transition_in(message: Message) -> Tensor | None:
-    table: Tensors = message.group("table")
-    return table["values"].cpu() if len(table["values"]) else None
+def transition_in(message: Message, client: Client) -> Tensor | None:
+    values, classes = message.group("table")["values"].cpu(), client.description.num_classes
+    return values.view(classes, classes) if len(values) else None
 
 
 def _is_evident(counts: Tensor, error: float) -> bool:

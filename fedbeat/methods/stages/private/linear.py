@@ -88,7 +88,8 @@ class PrivateLinear(Descent):
 
     def slope(self, client: Client, message: Message) -> Bounded:
         """A row's gradient is its errors times its input, so its norm is the product of theirs."""
-        weights, transition = message.tensors["weights"].cpu(), transition_in(message)
+        weights, transition = message.tensors["weights"].cpu(), transition_in(message, client)
+        weights = weights.view(len(weights), client.description.num_classes)
         blocks, clip = blocks_of(client, message.group("terms")), CLIP * _length(client.description)
         own = portions(client.units).split([len(rows.labels) for rows in blocks])
         total = torch.zeros_like(weights)
@@ -104,7 +105,8 @@ class PrivateLinear(Descent):
         return Bounded({"sum": total})
 
     def logits(self, client: Client, model: Message) -> Tensor:
-        return client.predict(client.module(module_of(model), model.weights), client.train)
+        logits = client.predict(client.module(module_of(model), model.weights), client.train)
+        return logits.view(len(logits), client.description.num_classes)
 
 
 def _length(description: Description) -> float:

@@ -104,7 +104,7 @@ class PrivateNetwork(Descent):
         samples = client.train.with_targets(client.train.labels, client.trusted, portions(units))
         point = message.tensors["point"].to(client.device)
         clipping = Clipping(self.network(), point)
-        losses = partial(self._losses, transition_in(message))
+        losses = partial(self._losses, transition_in(message, client))
         total = torch.zeros_like(point)
         for raw, *targets, own in samples[sampled(units, rate)].batches(clipping.piece_rows):
             batch = client.description.prepare(raw), *targets
