@@ -74,11 +74,16 @@ def commands(repeats: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         fedbeat, run = [sys.executable, "-m", "fedbeat"], f"{folder}/run"
         _seconds([*fedbeat, "fit", "--config", "demo", "--run_dir", run])
+        table, fitted = f"{folder}/table.csv", f"{folder}/fitted"
+        Path(table).write_text("\n".join(["x,label", *(f"{n / 7},{n // 50}" for n in range(100))]))
+        _seconds([*fedbeat, "fit", "--data.source", table, "--run_dir", fitted])
         timed = {
             "import lightning": [sys.executable, "-c", "import lightning"],
             "fedbeat --help": [*fedbeat, "--help"],
             "fedbeat configs": [*fedbeat, "configs"],
             "Run(path).summary": [sys.executable, "-c", f"import fedbeat; fedbeat.Run({run!r}).summary"],  # noqa: E501
+            "fedbeat inspect": [*fedbeat, "inspect", table],
+            "fedbeat predict": [*fedbeat, "predict", fitted, "--input", table, "--output", f"{folder}/p.csv"],  # noqa: E501
             "fedbeat report": [*fedbeat, "report", run, "--output", f"{folder}/report.html"],
         }  # fmt: skip
         turns = [{name: _seconds(each) for name, each in timed.items()} for _ in range(repeats)]

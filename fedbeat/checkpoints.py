@@ -8,20 +8,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from fedbeat.errors import UserError
 from fedbeat.files import whole
 from fedbeat.results.run import FORMAT_VERSION, require_known_format
 
 STAMPS = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": version("lightning")}
+# A table of classes by classes is packed if it has so many, and at most this share of its entries
+# differ from their row's least. Otherwise each client's T would take classes² numbers.
+MANY_CLASSES, UNUSUAL_SHARE = 256, 0.1
+PACKED = "(least of each row)"
 
 
 def save(path: Path, content: Mapping[str, Any]) -> None:
     """Tensors go to the CPU, so that the file loads on any machine."""
+    content = _on({**content, **STAMPS}, "cpu")
+    stored = {
+        name: each if name == "state_dict" else _packed(each) for name, each in content.items()
+    }
     with whole(path) as file:
         try:
-            torch.save(_on({**content, **STAMPS}, "cpu"), file)
+            torch.save(stored, file)
         except RuntimeError as error:  # Torch hides a failed write behind an error of its own.
             raise error.__context__ or error from None
 
@@ -43,6 +51,7 @@ def load(path: Path, device: torch.device | None = None) -> dict[str, Any]:
     if not isinstance(content, dict) or "format_version" not in content:
         raise _damaged(path)
     require_known_format(content, path)
+    content = tree_map(_unpacked, content, is_leaf=_is_packed)
     return _on(content, device) if device and device.type != "cpu" else content
 
 
@@ -59,6 +68,29 @@ def verify(path: Path) -> None:
 
 def _on(content: Any, device: torch.device | str) -> Any:
     return tree_map_only(torch.Tensor, lambda each: each.to(device), content)
+
+
+def _packed(content: Any) -> Any:
+    def pack(table: torch.Tensor) -> Any:
+        if not (table.ndim == 2 and len(table) == table.shape[1] >= MANY_CLASSES):
+            return table
+        is_unusual = table != (least := table.amin(1, keepdim=True))
+        if is_unusual.sum() > UNUSUAL_SHARE * table.numel():
+            return table
+        return {PACKED: least, "places": is_unusual.nonzero().int(), "values": table[is_unusual]}
+
+    return tree_map_only(torch.Tensor, pack, content)
+
+
+def _is_packed(content: Any) -> bool:
+    return isinstance(content, dict) and PACKED in content
+
+
+def _unpacked(content: Any) -> Any:
+    if not _is_packed(content):
+        return content
+    least = content[PACKED]
+    return least.repeat(1, len(least)).index_put_(tuple(content["places"].T), content["values"])
 
 
 def _damaged(path: Path) -> UserError:

@@ -14,6 +14,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.checks import Expected, plausible
 from fedbeat.federation.aggregation.merging import Median, WeightedMean, clipped, merger
 from fedbeat.federation.aggregation.options import Aggregation
+from fedbeat.federation.aggregation.some_rows import add_onto, filled
 from fedbeat.federation.aggregation.updates import NewWeights
 from fedbeat.federation.client import Client
 from fedbeat.federation.earlier import Earlier
@@ -31,7 +32,6 @@ from fedbeat.federation.protocol import (
     Visit,
 )
 from fedbeat.seeding import generator
-from fedbeat.sums import added
 
 log = logging.getLogger(__name__)
 
@@ -158,14 +158,12 @@ class Server:
         scalars, counted = dict.fromkeys(numbers, 0), []
         for client, reply in self._replies(call, sent, clients, expected):
             new.add(reply, share := expected.share(reply))
-            own = plausible(
-                {name: reply.tensors[name] for name in like}, self.description.sizes[client]
-            )
+            own = plausible(reply.tensors, like, self.description.sizes[client])
             if average_by is None:
-                tensors = added(tensors, own)
+                add_onto(tensors, own)
             else:
-                mean.add(own, share * average_by[client])
-            scalars = added(scalars, {name: reply.scalars[name] for name in numbers})
+                mean.add(filled(own, like), share * average_by[client])
+            scalars = {name: each + reply.scalars[name] for name, each in scalars.items()}
             counted.append(client)
         if average_by is not None:
             tensors = mean.mean() if mean.total else {}

@@ -1,6 +1,9 @@
 import pytest
+import torch
 
 import fedbeat as fb
+from fedbeat.federation.aggregation.checks import Expected
+from fedbeat.federation.aggregation.some_rows import filled, some_rows
 from tests import toys
 from tests.runs import Wiretap, fit, weights
 
@@ -60,3 +63,21 @@ def test_a_round_in_which_everyone_is_away_changes_nothing(sites):
     first, second, third = fit(fb.FedAvg(fb.Plan(rounds=3)), data, "MLP").metrics
     assert second["bytes_up"] == 0
     assert first["test_loss"] == second["test_loss"] != third["test_loss"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "shape", "is_sound"),
+    [
+        ([2, 0], (2, 3), True),
+        ([], (0, 3), True),
+        ([4], (1, 3), False),
+        ([-1], (1, 3), False),
+        ([0], (1, 2), False),
+        ([0], (2, 3), False),
+    ],
+)
+def test_a_reply_may_hold_only_some_rows_of_a_tensor(rows, shape, is_sound):
+    like, tensors = {"x": torch.zeros(4, 3)}, some_rows("x", torch.tensor(rows), torch.ones(shape))
+    assert (Expected(like, ()).fault(fb.Message(tensors), 1, 0) is None) == is_sound
+    if is_sound:
+        assert filled(tensors, like)["x"].tolist() == [[float(row in rows)] * 3 for row in range(4)]

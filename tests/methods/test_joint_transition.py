@@ -1,5 +1,6 @@
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import fedbeat as fb
+from fedbeat import checkpoints
 from fedbeat.modules.corrected_classifier import forward_corrected_loss
 from fedbeat.modules.joint_classifier import label_counts, sharpened_loss, transition_of, with_odds
 from tests.runs import Wiretap, assert_same_weights, fit, killed
@@ -144,3 +146,15 @@ def test_the_sharpness_rises_with_the_rounds_up_to_a_limit(monkeypatch, annealin
     method = fb.JointTransition(plan, plan, caution=0, annealing=annealing)
     fit(method, blobs(np.eye(2), count=90), LINEAR)
     assert seen[::3] == expected  # One step at each of three clients.
+
+
+def test_with_many_classes_no_file_holds_a_whole_table_and_each_t_comes_back_exactly():
+    np.savez("many", x=np.random.default_rng(0).normal(size=(1500, 4)), y=np.arange(1500) % 500)
+    plan, network = fb.Plan(rounds=1, max_steps=1), fb.Blueprint("MLP", hidden=[])
+    run = fit(fb.JointTransition(plan, plan), fb.FederatedData("many.npz", clients=2), network)
+    assert sum(path.stat().st_size for path in run.path.rglob("*.ckpt")) < 4 * 500**2
+    transition = checkpoints.load(run.checkpoint("joint", "0"))["transition"]
+    torch.testing.assert_close(transition.sum(1), torch.ones(500))
+    table = torch.rand(300, 1).repeat(1, 300).index_put_((torch.arange(9),) * 2, torch.rand(9))
+    checkpoints.save(Path("own.ckpt"), {"state": {"table": table}})
+    assert torch.equal(checkpoints.load(Path("own.ckpt"))["state"]["table"], table)

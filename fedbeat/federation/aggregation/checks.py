@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 
 import torch
 
+from fedbeat.federation.aggregation.some_rows import ROWS, as_if_whole
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.protocol import FAILURE, REFUSAL
 
@@ -29,8 +31,9 @@ class Expected:
             return f"raised an error.\n{scalars[FAILURE].rstrip()}"
         if REFUSAL in scalars:
             return scalars[REFUSAL]
-        if self.like is not None and (own := _layout(reply.tensors)) != _layout(self.like):
-            wrong = min(name for name, _ in own.items() ^ _layout(self.like).items())
+        own = _layout(as_if_whole(reply.tensors, self.like or {}))
+        if self.like is not None and own != self._layout:
+            wrong = min(name for name, _ in own.items() ^ self._layout.items())
             return f"sent tensors of the wrong name, shape or type, such as {wrong}."
         if missing := [name for name in self.numbers if not isinstance(scalars.get(name), Real)]:
             return f"sent no number for {', '.join(missing)}."
@@ -45,15 +48,19 @@ class Expected:
             return f"claims {count} samples, but has {size}."
         return None
 
+    @cached_property
+    def _layout(self) -> dict[str, tuple[torch.Size, torch.dtype]]:
+        return _layout(self.like or {})
+
     def share(self, reply: Message) -> float:
         """How much a sound reply weighs in a mean."""
         worth = reply.scalars["worth"] if "worth" in self.numbers else 1
         return reply.scalars.get("count", 1) * worth
 
 
-def plausible(tensors: Tensors, size: int) -> Tensors:
-    """The tensors on the CPU. No client's `counts` weigh more than its samples."""
-    own = {name: each.cpu() for name, each in tensors.items()}
+def plausible(tensors: Tensors, like: Tensors, size: int) -> Tensors:
+    """Those that `like` names, on the CPU. No client's `counts` weigh more than its samples."""
+    own = {name: each.cpu() for name, each in tensors.items() if name.removesuffix(ROWS) in like}
     if "counts" in own:
         counts = own["counts"].clamp(min=0)
         own["counts"] = counts * (size / counts.sum().clamp(min=size))

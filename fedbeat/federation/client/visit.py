@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -68,7 +69,6 @@ class Client:
         description: What everyone knows about the data.
         public: The public data, if any.
         truth: In a simulation with added noise, the true labels and T. For reports and bounds.
-        random: A generator that depends on the seed, the stage, the moment and the name alone.
     """
 
     def __init__(
@@ -86,10 +86,14 @@ class Client:
         self.public = workplace.population.public
         self.truth = workplace.population.truth
         self.seed = workplace.seed
-        self.random = generator(workplace.seed, "batches", stage, *moment, name)
         self._workplace, self._stage, self._moment = workplace, stage, moment
         self._counts: dict[str, tuple[Any, Any]] = {}
         self._unsaved: Mapping[str, Any] | None = None
+
+    @cached_property
+    def random(self) -> torch.Generator:
+        """A generator that depends on the seed, the stage, the moment and the name alone."""
+        return generator(self.seed, "batches", self._stage, *self._moment, self.name)
 
     @property
     def shared_test(self) -> Samples | None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedbeat.data.description import Description
 from fedbeat.federation.aggregation.checks import Expected, plausible
 from fedbeat.federation.aggregation.merging import clipped
+from fedbeat.federation.aggregation.some_rows import filled
 from fedbeat.federation.aggregation.updates import Update
 from fedbeat.federation.message import DTYPES, Message, Tensors
 from fedbeat.federation.privacy.fixed_point import NARROW, NARROW_RANGE
@@ -70,7 +71,7 @@ class Summands:
         # All clients' shares add up to at most 1, so the sum of the changes stays within the range.
         whole = described.size if "count" in reply.scalars else len(described.sizes)
         share = expected.share(reply) / whole
-        own, factor = plausible({name: reply.tensors[name] for name in request.like}, size), 0.0
+        own, factor = filled(plausible(reply.tensors, request.tensors, size), request.tensors), 0.0
         if request.average_by is not None:
             factor = expected.share(reply) * request.average_by[client]
             own = {name: factor * each.double() for name, each in own.items()}

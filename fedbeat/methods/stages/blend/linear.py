@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.data.inputs.batches import PADDING
+from fedbeat.federation.aggregation.some_rows import some_rows
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
@@ -111,11 +112,10 @@ class Linear(Doubting, Stage[Path]):
         return Message({"gram": x.T @ x if x.shape[1] <= MOST_FOR_FULL_GRAM else x.square().sum(0)})
 
     def count_terms(self, client: Client, message: Message) -> Message:
-        assert client.description.tokenizer is not None
-        counts = torch.zeros(client.description.tokenizer.size)
-        for tokens, _ in client.train.batches(BLOCK_ROWS):
-            counts += tokens[tokens != PADDING].bincount(minlength=len(counts))
-        return Message({"texts": counts})
+        batches = client.train.batches(BLOCK_ROWS)
+        ids = torch.cat([tokens[tokens != PADDING].int() for tokens, _ in batches])
+        used, counts = ids.unique(return_counts=True)
+        return Message(some_rows("texts", used, counts.float()))
 
     def slope(self, client: Client, message: Message) -> Message:
         blocks = [] if self._sits_out(client) else blocks_of(client, message.group("terms"))

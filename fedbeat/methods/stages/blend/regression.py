@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fedbeat.federation.aggregation.some_rows import some_rows
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server, Task
 from fedbeat.methods.stages.blend.descent import minimise
 from fedbeat.methods.stages.blend.rows import FOLDS, Rows, blocks_of
+from fedbeat.methods.stages.blend.terms import Bags
 from fedbeat.modules.beliefs import with_trust
 
 STEPS, TOLERANCE = 40, 1e-5
@@ -79,8 +81,11 @@ def slope(blocks: Iterable[Rows], weights: Tensor, transition: Tensor | None = N
 
     With a `transition`, the loss is that of the labels through it, but for trusted ones.
     """
-    weights = weights.cpu()
-    gradient, sums = torch.zeros_like(weights), torch.zeros(len(NUMBERS), dtype=torch.float64)
+    weights, blocks = weights.cpu(), list(blocks)
+    # One block of texts is most clients' all. It has few of the terms, so it sends only those.
+    bags = blocks[0].x if len(blocks) == 1 and isinstance(blocks[0].x, Bags) else None
+    gradient = weights.new_zeros(1 + len(bags.used) if bags else len(weights), *weights.shape[1:])
+    sums = torch.zeros(len(NUMBERS), dtype=torch.float64)
     for rows in blocks:
         # With the samples last, since softmax over a short last axis is slow.
         log_beliefs = _logits(rows, weights).permute(1, 2, 0).contiguous().log_softmax(1)
@@ -98,10 +103,14 @@ def slope(blocks: Iterable[Rows], weights: Tensor, transition: Tensor | None = N
         is_seen = rows.folds != torch.arange(FOLDS + 1)[:, None]
         errors *= is_seen[:, None]
         gradient[0] += errors.sum(2)
-        rows.x.add_gradient(errors.flatten(0, 1), onto=gradient[1:].flatten(1))
+        if bags:
+            gradient[1:].flatten(1).copy_(bags.gradient(errors.flatten(0, 1)))
+        else:
+            rows.x.add_gradient(errors.flatten(0, 1), onto=gradient[1:].flatten(1))
         seen, unseen = ((losses * mask).sum(dtype=torch.float64) for mask in (is_seen, ~is_seen))
         sums += torch.stack([seen, unseen, curvature, torch.tensor(len(rows.labels))])
-    return Message({"weights": gradient}, dict(zip(NUMBERS, sums.tolist(), strict=True)))
+    tensors = some_rows("weights", bags.rows, gradient) if bags else {"weights": gradient}
+    return Message(tensors, dict(zip(NUMBERS, sums.tolist(), strict=True)))
 
 
 def out_of_fold_logits(client: Client, message: Message) -> Tensor:

@@ -87,5 +87,14 @@ class Bags:
     def times(self, weights: Tensor) -> Tensor:
         return self.by_text.times(weights)
 
+    @cached_property
+    def rows(self) -> Tensor:
+        """Those of the linear model's weights that the texts touch, with the bias."""
+        return nn.functional.pad(self.used + 1, (1, 0)).int()
+
+    def gradient(self, errors: Tensor) -> Tensor:
+        """For the terms that are used."""
+        return self.by_term.times(errors.T.contiguous())
+
     def add_gradient(self, errors: Tensor, onto: Tensor) -> None:
-        onto.index_add_(0, self.used, self.by_term.times(errors.T.contiguous()))
+        onto.index_add_(0, self.used, self.gradient(errors))
