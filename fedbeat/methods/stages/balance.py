@@ -58,7 +58,9 @@ class Balance(Stage[Balanced]):
 
     def count(self, client: Client, message: Message) -> Message:
         counts = label_counts(self._tilted(client, message), client.train.labels)
-        return Message({"counts": counts * (not is_outvoted(client, self.name))})
+        outvoted = is_outvoted(client, self.name)
+        client.save({"outvoted": outvoted})  # The logits, [N, C], have served.
+        return Message({"counts": counts * (not outvoted)})
 
     def _tilted(self, client: Client, message: Message) -> Tensor:
         return cast(dict[str, Tensor], client.load())["logits"] + message.tensors["bias"].cpu()
