@@ -51,7 +51,7 @@ def _print_findings(found: Audit) -> None:
             ["label", "labels", "to check"], ([c, f"{labels[c]:,}", f"{n:,}"] for c, n in rows)
         )
     print(
-        f"{total:,} labels are more likely wrong than right, and so worth checking. A surprising "
+        f"Labels more likely wrong than right, and so worth checking: {total:,}. A surprising "
         "outcome is not a wrong label: where classes overlap, a model disputes sound labels too. "
         "A range runs from what there is evidence for up to all that the model disputes."
     )

@@ -148,7 +148,11 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
     if given.dry_run == "true":
         trainer = make_trainer({**options, "progress": False, "logger": None})
         seed = experiment.config.seed_everything
-        print("A dry run: nothing is sent or kept. It takes as long as training does.", flush=True)
+        print(
+            "A dry run: nothing is sent or kept. Copies of this site stand in for the others, "
+            "without keys. It takes as long as training does.\n",
+            flush=True,
+        )
         print(rehearsed(name, stand_in, trainer, experiment.parts, seed))
         return
     path = Path(experiment.config.run_dir or f"runs/site-{client_folder(Path(), name).name}")

@@ -22,6 +22,22 @@ from fedbeat.sites.roster import printable
 RECORD, SENT = "record.txt", "sent.csv"
 MOST_LISTED, REWRITE_SECONDS, WIDTH = 6, 10, 100
 CLEAR, NOTHING, KEYS = "IN THE CLEAR", "empty", "keys and shares, with nothing of the data"
+# What the tasks of the default method and of differential privacy send, in plain words.
+MEANINGS = {
+    "size": "the number of rows or groups",
+    "magnitudes": "how many of each column's values are of each magnitude",
+    "offsets": "the sum of each column",
+    "distances": "the sum of each column's distances from its centre",
+    "account": "the number of rows, the columns, and counts of their values",
+    "count_terms": "in how many texts each hashed term occurs",
+    "count_labels": "the count of each label",
+    "gram": "sums of the columns' products",
+    "slope": "the sum of the rows' gradients",
+    "sum_up": "sums of the rows' gradients, by a tree's node and a column's bin",
+    "weigh": "the gradient of the blend's weights",
+    "try_temperatures": "sums of the model's confidence less its hits",
+    "train": "what training on the rows made of the model",
+}
 OUTSIDE = (
     "This folder, the ledger, and any audit, report or adapted model hold what was learnt from "
     "this site's rows without protection. None of that was sent, and no ε covers it. Only the "
@@ -52,10 +68,9 @@ class Record:
 
     def note(self, order: Message, call: Call | None, reply: Message, guard: Guard | None) -> None:
         """`call` is the order's task, if it is one."""
-        parts = [call.stage, call.task, call.step] if call else [order.scalars.get("verb")]
         line = {
             "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-            "kind": printable(": ".join(map(str, filter(None, parts)))),
+            "kind": printable(_kind_of(order, call)),
             "round": call.round if call else "",
             "protection": _protection(call, reply, guard),
             "bytes": reply.nbytes,
@@ -116,6 +131,13 @@ def _guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
         yield "Differential privacy: none. No ε bounds what the messages reveal of a row."
 
 
+def _kind_of(order: Message, call: Call | None) -> str:
+    if call is None:
+        return str(order.scalars.get("verb"))
+    is_for_masks = call.step not in ("", MASKED)
+    return f"secure sum: {call.step}" if is_for_masks else f"{call.stage}: {call.task}"
+
+
 def _protection(call: Call | None, reply: Message, guard: Guard | None) -> str:
     if not (reply.tensors or any(reply.scalars.values())):
         return NOTHING
@@ -128,6 +150,8 @@ def _protection(call: Call | None, reply: Message, guard: Guard | None) -> str:
 
 
 def _contents(order: Message, call: Call | None, reply: Message) -> Iterator[str]:
+    if call and reply.tensors and call.task in MEANINGS:
+        yield MEANINGS[call.task]
     tensors = {name: each for name, each in reply.tensors.items() if each.numel()}
     if len(tensors) > MOST_LISTED:
         yield f"{len(tensors)} tensors with {sum(t.numel() for t in tensors.values()):,} numbers"

@@ -15,6 +15,7 @@ from fedbeat.data.options import FederatedData
 from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.notices import collected
 from fedbeat.sites.address import DEFAULT_ADDRESS, Address
 from fedbeat.sites.coordinator import Coordinator
 from fedbeat.sites.link import in_thread
@@ -50,7 +51,7 @@ def rehearsed(
     """The record that the site would have. `site_in` makes one of that name in an empty folder."""
     others = trainer.privacy.quorum(1) - 1 if trainer.privacy else 0
     names = [name, *(f"{name}, copy {number + 1}" for number in range(others))]
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, collected():  # Each copy would say all again.
         sites = [site_in(Path(folder, str(at)), each) for at, each in enumerate(names)]
         address, listen = Address.parse(DEFAULT_ADDRESS), partial(greeting, sites)
         coordinator = Coordinator(address, len(sites), None, SECONDS, MOST_MB, listen)

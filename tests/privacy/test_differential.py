@@ -13,12 +13,13 @@ import torch
 from scipy import stats
 
 import fedbeat as fb
+from fedbeat.data.inputs.batches import Arrays
 from fedbeat.data.pipeline import load
 from fedbeat.data.population import Holdings
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import launch
 from fedbeat.federation.privacy import guard as guards
-from fedbeat.federation.privacy import noise
+from fedbeat.federation.privacy import noise, scaling
 from fedbeat.federation.privacy.budget import Budget, epsilon_of
 from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.ledger import Ledger
@@ -199,7 +200,7 @@ def releases_of(kind, method, monkeypatch):
     noised = [(stage, task, sent) for stage, task, _, sent, reply in tap.messages if reply.tensors]
     asked = {each[1]: each for each in noised}
     asked["first slope"] = next(each for each in noised if each[1] == "slope")
-    ranges = {"centres": [1.0], "reach": [2.0], "is_alike": False}
+    ranges = {"centres": [1.0], "reach": [2.0], "is_alike": kind == "vectors"}
 
     def replies(kept):
         ((name, own),) = population.clients.items()
@@ -288,7 +289,7 @@ def test_a_table_is_learnt_scaled_used_and_resumed_within_its_epsilon(cli):
     assert not any(reply.scalars["_figures"] for *_, reply in tap.messages)
     assert f"{done.test_accuracy:.1%}" in cli("test run")[1]
     assert cli("predict run --input test.csv")[0] == cli("report run")[0] == 0
-    assert "0 labels are more likely wrong" in cli("audit run")[1]
+    assert "worth checking: 0." in cli("audit run")[1]
     status, _, warnings = cli("adapt run")
     assert status == 0 and "outside the run's privacy guarantee" in warnings
     assert cli("export run")[0] == 0
@@ -329,3 +330,16 @@ def test_what_epsilon_does_not_cover_is_refused_with_the_remedy(method, data, mo
     data = fb.FederatedData("own.csv", **{"classes": ["a", "b"], "categorical": ["ward"], **data})
     with pytest.raises(fb.UserError, match=reason):
         fit(method, data, **{"trainer": private(), **more})
+
+
+def test_an_encoders_features_keep_their_mean_and_get_one_spread_that_makes_rows_of_unit_size():
+    x = (torch.randn(4000, 50) + torch.linspace(-1, 1, 50)).relu() * 7
+    samples, ones = fb.Samples(Arrays(x), torch.arange(4000)), torch.ones(4000)
+
+    def measure(task, asked, shape):
+        ranges = [torch.tensor([asked["centres"], asked["reach"]])] if "reach" in asked else []
+        return getattr(scaling, task)(samples, ones, True, *ranges), 1.0
+
+    found = scaling.scaling_of(measure, 4000, 50, is_alike=True)
+    torch.testing.assert_close(found.centres.float(), x.mean(0), rtol=0.01, atol=0.01)
+    assert found.spreads.tolist() == pytest.approx([float(x.var(0).mean().sqrt())] * 50, rel=0.03)

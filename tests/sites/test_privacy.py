@@ -88,10 +88,10 @@ def test_no_word_or_number_of_a_sites_data_reaches_the_coordinator(privacy):
         "describe",
     }
     if privacy.epsilon:
-        assert "train: slope: masked (10 sent" in record.partition("noised and masked")[2]
+        assert "train: slope (10 sent" in record.partition("noised and masked")[2]
         assert f"spent ε = {run.summary['privacy']['epsilon']:.3f} of 3" in " ".join(record.split())
     else:
-        assert "which encode the weights' change, count" in record
+        assert "which encode the weights' change, count" in " ".join(record.split())
         data = fb.FederatedData("all", categorical=["cp"])
         assert_same_weights(run, fit(METHOD, data, trainer={"privacy": privacy}))
 
@@ -167,7 +167,7 @@ def test_a_dry_run_shows_what_would_leave_and_keeps_nothing(cli):
     flags += ' --data.classes ["no","yes"]'
     assert "--data.categorical" in cli(join, flags)[2]
     shown = cli(join, flags, "--data.categorical [cp]")[1]
-    assert "train: slope: masked (20 sent" in shown.partition("noised and masked")[2]
+    assert "train: slope (20 sent" in shown.partition("noised and masked")[2]
     assert set(Path().rglob("*")) == before
 
 

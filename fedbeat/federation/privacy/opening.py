@@ -64,7 +64,7 @@ class Opening:
             return Bounded({"sum": scaling.magnitudes(samples, own, asked["is_alike"])})
         ranges = torch.tensor([asked["centres"], asked["reach"]], dtype=torch.float64).flatten(1)
         measure = scaling.offsets if task == "offsets" else scaling.distances
-        return Bounded({"sum": measure(samples, own, *ranges)})
+        return Bounded({"sum": measure(samples, own, asked["is_alike"], ranges)})
 
 
 def holders_of_classes(sums: Sums) -> dict[str, int]:

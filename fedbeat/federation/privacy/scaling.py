@@ -50,15 +50,15 @@ def scaling_of(measure: Measure, size: int, width: int, is_alike: bool) -> Scali
         total, noise = measure(task, own, (width,))
         return total * width**0.5 / known, noise * width**0.5 / known
 
-    if is_alike:  # Single values are far below the largest, so a tighter clip saves noise.
+    if is_alike:  # Whole rows are clipped, and most of their values are far below the largest.
         centres, reach = torch.zeros_like(centres), torch.maximum(low.abs(), high.abs()) / 2
     centres = centres + reach * mean_of("offsets")[0].clamp(-1, 1)
     distances, error = mean_of("distances")
     distances = 0.5 + distances
     if is_alike:
         distances, error = distances.mean().expand(width), error / width**0.5
-    # A normal's deviation is 1.25 times its mean distance.
-    return Scaling(centres, 1.25 * reach * torch.maximum(distances, LIKELY * error), has_gaps)
+    factor = 1 if is_alike else 1.25  # A normal's deviation is 1.25 times its mean distance.
+    return Scaling(centres, factor * reach * torch.maximum(distances, LIKELY * error), has_gaps)
 
 
 def magnitudes(samples: Samples, portions: Tensor, is_alike: bool) -> Tensor:
@@ -71,19 +71,30 @@ def magnitudes(samples: Samples, portions: Tensor, is_alike: bool) -> Tensor:
     return total.mean(0, keepdim=True) if is_alike else total / len(total) ** 0.5
 
 
-def offsets(samples: Samples, portions: Tensor, centres: Tensor, reach: Tensor) -> Tensor:
-    return _summed(samples, portions, lambda values: (values - centres) / reach)
-
-
-def distances(samples: Samples, portions: Tensor, centres: Tensor, reach: Tensor) -> Tensor:
-    """Less one half, which puts the range from 0 to 1.5 within the clip."""
-    return _summed(samples, portions, lambda values: ((values - centres) / reach).abs() - 0.5)
-
-
-def _summed(samples: Samples, portions: Tensor, term: Callable[[Tensor], Tensor]) -> Tensor:
-    blocks = _blocks(samples, portions)
-    total = torch.stack([own @ term(x).nan_to_num().clamp(-1, 1) for x, own in blocks]).sum(0)
+def offsets(samples: Samples, portions: Tensor, is_alike: bool, ranges: Tensor) -> Tensor:
+    """`ranges` holds the centres and the reach, [2, width]."""
+    total = torch.zeros(())
+    for values, own in _blocks(samples, portions):
+        terms = ((values - ranges[0]) / ranges[1]).nan_to_num(0, 0, 0)
+        total = total + own @ (
+            terms / _size(terms).clamp(min=1) if is_alike else terms.clamp(-1, 1)
+        )
     return total / len(total) ** 0.5
+
+
+def distances(samples: Samples, portions: Tensor, is_alike: bool, ranges: Tensor) -> Tensor:
+    """Less one half, which puts those from 0 to 1.5 within the clip. A gap adds nothing."""
+    total = torch.zeros(())
+    for values, own in _blocks(samples, portions):
+        terms = ((values - ranges[0]) / ranges[1]).abs()
+        terms = _size(terms).expand_as(terms) if is_alike else terms
+        total = total + own @ (terms - 0.5).nan_to_num().clamp(-1, 1)
+    return total / len(total) ** 0.5
+
+
+def _size(rows: Tensor) -> Tensor:
+    """The root mean square of each, [N, 1]."""
+    return rows.square().mean(1, keepdim=True).sqrt()
 
 
 def _blocks(samples: Samples, portions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

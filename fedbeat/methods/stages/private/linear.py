@@ -23,7 +23,7 @@ from fedbeat.modules.beliefs import with_trust
 CLIP = 0.35
 MOMENTUM = 0.9
 # Steps are as long as descent allows, unless the noise in the logits would then exceed `WANDER`.
-LONGEST_STEP, WANDER = 1.0, 2.0
+LONGEST_STEP, WANDER, WANDER_IN_TABLES = 1.0, 1.0, 2.0
 # For texts: the budget's share that finds their terms, and how far above its noise one must be.
 TERMS_SHARE, SURE = 0.15, 4.0
 
@@ -54,7 +54,8 @@ class PrivateLinear(Descent):
         gradient = scale * server.release(self.slope, message, state.point.shape, noise)
         wander = scale * server.terms.total_noise(noise) * steps**0.5 / (1 - MOMENTUM) * length
         velocity = MOMENTUM * state.memory["velocity"].cpu() + gradient
-        point = state.point.cpu() - min(LONGEST_STEP, WANDER / wander) * velocity
+        allowed = WANDER_IN_TABLES if described.columns else WANDER
+        point = state.point.cpu() - min(LONGEST_STEP, allowed / wander) * velocity
         return replace(state, point=point, memory={**state.memory, "velocity": velocity})
 
     def model(self, server: Server, state: Descended) -> Message:
