@@ -7,8 +7,13 @@ from nbclient import NotebookClient
 
 from tests.runs import ROOT
 
+NOTEBOOKS = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem[0] in "23"))
+    for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+]
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+
+@pytest.mark.parametrize("path", NOTEBOOKS)
 def test_a_notebook_runs_and_shows_a_picture(path, tmp_path, monkeypatch):
     kernel = tmp_path / "jupyter/kernels/this"
     kernel.mkdir(parents=True)

@@ -10,7 +10,7 @@ from fedbeat.comparing.trial import Trial
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.pipeline import load
 from fedbeat.errors import UserError
-from fedbeat.federation.job import Job, private_description
+from fedbeat.federation.job import Job
 from fedbeat.federation.privacy.coverage import as_covered
 from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.storage.sameness import require_same_run
@@ -80,7 +80,7 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
             for trial, data in sharing:
                 cell, recorded = trial.cell, trial.cell.trainer().recorded
                 parts = cell.method, data, cell.network, trial.seed, recorded, population
-                job = Job.prepare(*parts, private_description(*parts) or description)
+                job = Job.prepare(*parts, None if recorded["privacy"] else description)
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 require_same_run(folder)
                 yield trial, folder

@@ -40,12 +40,17 @@ class Job:
         population: Population,
         description: Description | None = None,
         init_from: str | Path | None = None,
+        run_dir: Path | None = None,
     ) -> "Job":
-        """`trainer` holds the trainer's options that the config records."""
+        """`trainer` holds the trainer's options that the config records.
+
+        A noised description is kept in `run_dir`, so that a run which resumes gets the same one.
+        """
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
         method = method.in_edition(data.rules)
         config = config_of(method, data, blueprint, seed, trainer, init_from)
-        description = method.reading(description or describe(population), blueprint)
+        description = description or _described(method, data, config, population, run_dir)
+        description = method.reading(description, blueprint)
         stages = stages_of(method, description, blueprint, is_update=bool(init_from))
         return cls(seed, config, population.as_described(description), description, stages)
 
@@ -65,26 +70,19 @@ class Job:
         }
 
 
-def private_description(
+def _described(
     method: Method,
     data: FederatedData,
-    network: Buildable | None,
-    seed: int,
-    trainer: dict[str, Any],
+    config: dict[str, Any],
     population: Population,
-    run_dir: Path | None = None,
-) -> Description | None:
-    """That of a simulation, if it is private. The others are `Job.prepare`'s arguments.
-
-    Noised releases are kept in `run_dir`, so that a run which resumes gets the same ones.
-    """
-    if not (privacy := Privacy.of(trainer["privacy"])):
-        return None
+    run_dir: Path | None,
+) -> Description:
+    """The exchange that opens a simulation."""
+    if not (privacy := Privacy.of(config["trainer"].get("privacy"))):
+        return describe(population)
     if privacy.epsilon:
         require_private_stages(method)
         require_covered_data(data, population)
-    blueprint = None if network is None else Blueprint.of(network).with_defaults()
-    config = config_of(method.in_edition(data.rules), data, blueprint, seed, trainer)
     terms, run = Terms(privacy, list(population.clients)), run_key(config, population)
     with TemporaryDirectory() as scratch:
         folder = run_dir if run_dir and privacy.epsilon else Path(scratch)

@@ -23,7 +23,7 @@ from fedbeat.federation.aggregation.options import Aggregation, Merge
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.earlier import require_earlier_run
-from fedbeat.federation.job import Job, private_description
+from fedbeat.federation.job import Job
 from fedbeat.federation.launching import conduct, follow, lead
 from fedbeat.federation.loop import score_stages
 from fedbeat.federation.metrics import Metrics
@@ -166,8 +166,9 @@ class FederatedTrainer:
             self.fabric.world_size == 1 or not (self.privacy and self.privacy.epsilon),
             "Under differential privacy, processes must be forked. Give --trainer.devices 1.",
         )
-        parts = method, data, network, seed, self.recorded, population
-        job = Job.prepare(*parts, private_description(*parts, path), init_from)
+        job = Job.prepare(
+            method, data, network, seed, self.recorded, population, None, init_from, path
+        )
         if not self.devices.is_first:
             return Run(follow(self, job))
         # Mistakes are found here, before anything is written or another process starts.

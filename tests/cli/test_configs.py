@@ -1,5 +1,6 @@
 """Every shipped config runs for a few steps, on small files in the published formats."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,13 @@ PLANS = {
 }
 EVERYTHING = [path.relative_to(SHIPPED).as_posix() for path in sorted(SHIPPED.rglob("*.yaml"))]
 COMPARISONS = [name for name in EVERYTHING if name.startswith("compare/")]
-NAMES = [name for name in EVERYTHING if name not in COMPARISONS]
+# These take long, and differ little from one that is always run.
+SLOW = re.compile(r"paper/(?!cifar10_iid_idn30|svhn_noniid_idn50)|fedmd_cifar|fedmd_letters_batch")
+NAMES = [
+    pytest.param(name, marks=[pytest.mark.slow] * bool(SLOW.match(name)))
+    for name in EVERYTHING
+    if name not in COMPARISONS
+]
 
 
 def shrunk(config, root, monkeypatch):

@@ -126,7 +126,7 @@ def assert_each_equals_one_worker(run):
     "trainer",
     [
         '{"devices": 2}',
-        '{"devices": 3}',
+        pytest.param('{"devices": 3}', marks=pytest.mark.slow),
         '{"devices": 1, "workers_per_device": 3, "strategy": "ddp"}',
     ],
 )
@@ -148,6 +148,7 @@ node 0 && wait $!
 """
 
 
+@pytest.mark.slow
 def test_two_nodes_under_torchrun_equal_one_worker(run, tmp_path):
     # torchrun listens on every interface, so it gets a network that has only loopback.
     if subprocess.run("unshare -rn ip link set lo up", shell=True).returncode:
