@@ -250,3 +250,19 @@ def test_ranking_metrics_and_intervals_match_their_definitions():
     spread = np.std([metrics.roc_auc_score(labels[each], bins[each]) for each in draws])
     assert found["auroc_error"] == pytest.approx(spread, rel=0.2)
     assert wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.35])
+def test_rounds_on_trial_count_only_if_a_mistake_had_been_learnt(rate, monkeypatch):
+    monkeypatch.setattr(blending.Blending, "_tested", without_evidence)
+    random = np.random.default_rng(0)
+    y = random.integers(4, size=2000)
+    np.savez("own", x=(4 * np.eye(4)[y] + random.normal(size=(2000, 4))).astype(np.float32), y=y)
+    data = fb.FederatedData("own.npz", clients=2, noise=fb.PairFlip(rate) if rate else None)
+    run = fit(fb.Auto(trees=False), data)
+    assert run.figure("blend/rounds") >= 1
+    assert (run.figure("estimated_noise") or 0) == pytest.approx(rate, abs=0.05)
+
+
+def without_evidence(stage, *arguments, tested=blending.Blending._tested):
+    return tested(stage, *arguments)[0], 0.0

@@ -3,6 +3,9 @@
 T is kept only if it explains the labels far better, as it does where beliefs pile up short of
 certainty, or where some clients' labels follow them much less than others'. Only then has the stage
 rounds. Each fits the linear model through T, and T to the new model, as JointTransition does.
+
+A model that is fitted to the labels as they are can learn a regular mistake, and so hide it. So a
+linear model on its own also gets rounds on trial, which count only if they gain a great deal.
 """
 
 import logging
@@ -35,6 +38,9 @@ MOST_ROUNDS = 15
 EVIDENCE = 2.0
 # In nats a sample: after a round that gains less, the next tries a lower penalty.
 PROGRESS = 0.003
+# In nats a sample: what rounds on trial must gain, besides T's free numbers. A gain below this may
+# only show that the classes are not quite linear.
+TRIAL_GAIN = 0.03
 # Up to the first, each entry of T is fitted. Up to the second, it is if that gains enough.
 FEW_CLASSES, MANY_CLASSES = 30, 100
 FIRST_NOISE = 0.15
@@ -52,6 +58,7 @@ class Blended:
         loss: Its out-of-fold loss over all samples.
         evidence: By how many nats T beat the labels taken as true, less its free numbers.
         penalty: For the next round, or None if there is to be none.
+        fallback: While T is on trial, the fields of the blend without it.
     """
 
     linear: dict[str, Any]
@@ -59,6 +66,7 @@ class Blended:
     loss: float
     evidence: float | None = None
     penalty: float | None = None
+    fallback: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -84,28 +92,27 @@ class Blending(Stage[Blended]):
         if not self.correct:
             return Blended(linear, plain, loss)
         noisy, evidence = self._tested(server, plain)
-        if evidence <= EVIDENCE:
-            return Blended(linear, plain, loss, evidence)
+        trusting = Blended(linear, plain, loss, evidence)
+        if evidence <= EVIDENCE and self.with_trees:
+            return trusting
         noisy, loss = mixtures.fitted(server, self.weigh, noisy)
         server.aggregate(self.settle, Message(noisy))
-        return Blended(linear, noisy, loss, evidence, linear.get("penalty"))
+        fallback = vars(trusting) if evidence <= EVIDENCE else None
+        return Blended(linear, noisy, loss, evidence, linear.get("penalty"), fallback)
 
     def is_done(self, state: Blended) -> bool:
         return state.penalty is None
 
     def round(self, server: Server, state: Blended) -> Blended:
-        assert state.penalty is not None
-        linear = vars(Regression(**state.linear).refitted(server, self.slope, state.penalty))
-        server.aggregate(self.predict, _models(linear, None))
-        mixture, loss = mixtures.fitted(server, self.weigh, state.mixture)
-        server.log("out_of_fold_loss", loss / server.description.size)
-        has_gained = state.loss - loss > PROGRESS * server.description.size
-        is_lower = state.penalty < state.linear["penalty"]
-        penalty = state.penalty if has_gained else None if is_lower else state.penalty / 10**0.5
-        if loss >= state.loss:
-            return replace(state, penalty=penalty)
-        server.aggregate(self.settle, Message(mixture))
-        return Blended(linear, mixture, loss, state.evidence, penalty)
+        state = self._refitted(server, state)
+        if state.fallback is None:
+            return state
+        described = server.description
+        gain = state.fallback["loss"] - state.loss - state.mixture["noise"].numel()
+        if gain > max(TRIAL_GAIN * described.size, EVIDENCE):
+            return replace(state, evidence=gain, fallback=None)
+        is_over = state.penalty != state.linear["penalty"] or server.round == self.rounds
+        return Blended(**state.fallback) if is_over else state
 
     def finish(self, server: Server, state: Blended) -> Blended:
         models = _models(state.linear, self._forests(server)).tensors
@@ -134,6 +141,20 @@ class Blending(Stage[Blended]):
     def checkpoint(self, server: Server, state: Blended) -> dict[str, Any]:
         model = self._model(server, state)
         return module_checkpoint(module_of(model), model.tensors)
+
+    def _refitted(self, server: Server, state: Blended) -> Blended:
+        assert state.penalty is not None
+        linear = vars(Regression(**state.linear).refitted(server, self.slope, state.penalty))
+        server.aggregate(self.predict, _models(linear, None))
+        mixture, loss = mixtures.fitted(server, self.weigh, state.mixture)
+        server.log("out_of_fold_loss", loss / server.description.size)
+        has_gained = state.loss - loss > PROGRESS * server.description.size
+        is_lower = state.penalty < state.linear["penalty"]
+        penalty = state.penalty if has_gained else None if is_lower else state.penalty / 10**0.5
+        if loss >= state.loss:
+            return replace(state, penalty=penalty)
+        server.aggregate(self.settle, Message(mixture))
+        return replace(state, linear=linear, mixture=mixture, loss=loss, penalty=penalty)
 
     def _tested(self, server: Server, plain: Tensors) -> tuple[Tensors, float]:
         """A mixture with T, and the evidence for it.
