@@ -116,7 +116,7 @@ def test_sicker_patients_at_one_client_are_no_wrong_labels():
     table("d.csv", 1500, sicker_at_z)[0].drop(columns="a").to_csv("d.csv", index=False)
     run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv"))
     audit = fb.audit(run)
-    assert run.figure("blend/rounds") == run.figure("vote/rounds") == 0
+    assert run.figure("estimated_noise") is None and run.figure("vote/rounds") == 0
     assert not audit.worth_checking and audit.clients["z"].low < 0.01 < audit.clients["z"].high
 
 
@@ -256,8 +256,9 @@ def test_ranking_metrics_and_intervals_match_their_definitions():
 def test_rounds_on_trial_count_only_if_a_mistake_had_been_learnt(rate, monkeypatch):
     monkeypatch.setattr(blending.Blending, "_tested", without_evidence)
     random = np.random.default_rng(0)
-    y = random.integers(4, size=2000)
-    np.savez("own", x=(4 * np.eye(4)[y] + random.normal(size=(2000, 4))).astype(np.float32), y=y)
+    y = random.integers(8, size=2000)
+    x = random.normal(size=(8, 40))[y] / 2 + random.normal(size=(2000, 40))
+    np.savez("own", x=x.astype(np.float32), y=y)
     data = fb.FederatedData("own.npz", clients=2, noise=fb.PairFlip(rate) if rate else None)
     run = fit(fb.Auto(trees=False), data)
     assert run.figure("blend/rounds") >= 1

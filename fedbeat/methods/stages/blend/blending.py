@@ -6,6 +6,8 @@ rounds. Each fits the linear model through T, and T to the new model, as JointTr
 
 A model that is fitted to the labels as they are can learn a regular mistake, and so hide it. So a
 linear model on its own also gets rounds on trial, which count only if they gain a great deal.
+They start from counts of predictions against labels. All clients have one T in them, so that sicker
+patients at one gain nothing.
 """
 
 import logging
@@ -30,6 +32,7 @@ from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_own, report_test
 from fedbeat.modules.beliefs import even_transition, posterior
+from fedbeat.modules.joint_classifier import label_counts, transition_of
 
 log = logging.getLogger(__name__)
 
@@ -93,12 +96,15 @@ class Blending(Stage[Blended]):
             return Blended(linear, plain, loss)
         noisy, evidence = self._tested(server, plain)
         trusting = Blended(linear, plain, loss, evidence)
-        if evidence <= EVIDENCE and self.with_trees:
+        if evidence > EVIDENCE:
+            return Blended(linear, *self._settled(server, noisy), evidence, linear.get("penalty"))
+        if self.with_trees or classes > MANY_CLASSES:
             return trusting
-        noisy, loss = mixtures.fitted(server, self.weigh, noisy)
-        server.aggregate(self.settle, Message(noisy))
-        fallback = vars(trusting) if evidence <= EVIDENCE else None
-        return Blended(linear, noisy, loss, evidence, linear.get("penalty"), fallback)
+        like = {"counts": torch.zeros(classes, classes)}
+        counts = server.aggregate(self.count, like=like).tensors["counts"]
+        counted = {**plain, "noise": transition_of(counts).log()}
+        server.aggregate(self.settle, Message(counted))
+        return Blended(linear, counted, math.inf, evidence, linear["penalty"], vars(trusting))
 
     def is_done(self, state: Blended) -> bool:
         return state.penalty is None
@@ -110,7 +116,8 @@ class Blending(Stage[Blended]):
         described = server.description
         gain = state.fallback["loss"] - state.loss - state.mixture["noise"].numel()
         if gain > max(TRIAL_GAIN * described.size, EVIDENCE):
-            return replace(state, evidence=gain, fallback=None)
+            mixture, loss = self._settled(server, mixtures.with_spread(state.mixture))
+            return replace(state, mixture=mixture, loss=loss, evidence=gain, fallback=None)
         is_over = state.penalty != state.linear["penalty"] or server.round == self.rounds
         return Blended(**state.fallback) if is_over else state
 
@@ -141,6 +148,12 @@ class Blending(Stage[Blended]):
     def checkpoint(self, server: Server, state: Blended) -> dict[str, Any]:
         model = self._model(server, state)
         return module_checkpoint(module_of(model), model.tensors)
+
+    def _settled(self, server: Server, start: Tensors) -> tuple[Tensors, float]:
+        """The likeliest mixture and its loss. Each client then works out its T."""
+        mixture, loss = mixtures.fitted(server, self.weigh, start)
+        server.aggregate(self.settle, Message(mixture))
+        return mixture, loss
 
     def _refitted(self, server: Server, state: Blended) -> Blended:
         assert state.penalty is not None
@@ -207,6 +220,10 @@ class Blending(Stage[Blended]):
             return unchecked + mixtures.loss_of({}, logits[trusted], labels[trusted])
 
         return mixtures.slope(message.weights, loss)
+
+    def count(self, client: Client, message: Message) -> Message:
+        counts = label_counts(_saved(client, "candidates")[0], client.train.labels)
+        return Message({"counts": counts * (not is_outvoted(client, "vote"))})
 
     def settle(self, client: Client, message: Message) -> None:
         candidates, mixture = _saved(client, "candidates"), _on_cpu(message.tensors)

@@ -5,7 +5,7 @@ A mixture is a dict of few parameters:
 shares  [candidates]: their weights.
 bias    [C].
 noise   If labels go wrong, T's logits, [C, C], or one number for those on its diagonal.
-spread  With `noise`: the deviation among clients of the log-odds that a label is right.
+spread  If clients' T differ, the deviation among clients of the log-odds that a label is right.
 """
 
 import math
@@ -33,7 +33,11 @@ def plain_start(candidates: int, classes: int) -> Tensors:
 
 def with_even_noise(mixture: Tensors, rate: float) -> Tensors:
     odds = (1 - rate) / rate * (len(mixture["bias"]) - 1)
-    return {**mixture, "noise": torch.tensor([math.log(odds)]), "spread": torch.tensor([0.5])}
+    return with_spread({**mixture, "noise": torch.tensor([math.log(odds)])})
+
+
+def with_spread(mixture: Tensors) -> Tensors:
+    return {**mixture, "spread": torch.tensor([0.5])}
 
 
 def with_full_noise(mixture: Tensors) -> Tensors:
@@ -118,7 +122,7 @@ def _by_reliability(mixture: Tensors, logits: Tensor, labels: Tensor) -> Tensor:
 def _shifted(mixture: Tensors) -> tuple[Tensor, Tensor, Tensor]:
     """The common T, and for each point of the grid the factors on its diagonal and on its rows."""
     common = _noise_logits(mixture).softmax(1)
-    odds = (mixture["spread"] * GRID).clamp(-12, 12).exp()[:, None]
+    odds = (mixture.get("spread", 0) * GRID).clamp(-12, 12).exp()[:, None]
     wrong = common.diagonal_scatter(torch.zeros(len(common))).sum(1)
     return common, odds, 1 / (wrong + odds * common.diagonal())
 
