@@ -5,13 +5,13 @@ trainer: {evaluate_every: 100}
 methods:
   FedAvg, chosen round:
     method: FedAvg
-    method.train: &sgd {optimizer: SGD, lr: 0.03, momentum: 0.5}
+    method.train: {<<: &sgd {optimizer: SGD, lr: 0.03, momentum: 0.5}, epochs: 1}
     method.keep_best: true
-  FedProx: {method: FedProx, method.train: *sgd}
-  GCE: {method: GCE}
-  SCE: {method: SCE, method.train.lr: 0.003}
+  FedProx: {method: FedProx, method.train: {<<: *sgd, epochs: 1}}
+  GCE: {method: GCE, method.train.epochs: 1}
+  SCE: {method: SCE, method.train: {lr: 0.003, epochs: 1}}
   BLTM: {method: BLTM, method.warmup: *sgd, method.estimate: *sgd, method.correct: {<<: *sgd, lr: 0.003}}
-  FedCorr: {method: FedCorr}
+  FedCorr: {method: FedCorr, method.identify.epochs: 1, method.finetune.epochs: 1, method.train.epochs: 1}
   FedBeat, τ = 0.65: {method.threshold: 0.65}
   FedBeat:
 settings:
