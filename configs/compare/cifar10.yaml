@@ -6,5 +6,6 @@ methods:
   FedAvg, chosen round: {method: FedAvg, method.train: *sgd, method.keep_best: true}
   GCE: {method: GCE}
   FedCorr: {method: FedCorr}
-  FedBeat, T = I: {method.identity: true}
+  FedBeat, T = I: {method.identity: true, method.threshold: 0.65}
+  FedBeat, τ = 0.65: {method.threshold: 0.65}
   FedBeat:

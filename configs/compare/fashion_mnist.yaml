@@ -14,6 +14,7 @@ methods:
     method.estimate: *sgd
     method.correct: {<<: *sgd, lr: 0.003}
     trainer.evaluate_every: 100
+  FedBeat, τ = 0.65: {method.threshold: 0.65}
   FedBeat:
   Local: {method: Local, trainer.evaluate_every: 100}
   Pooled: {method: Pooled}

@@ -4,9 +4,10 @@ trainer: {evaluate_every: 4}
 methods:
   FedAvg: {method: FedAvg, method.train: &sgd {optimizer: SGD, lr: 0.03, momentum: 0.5}}
   FedAvg, chosen round: {method: FedAvg, method.train: *sgd, method.keep_best: true}
-  FedBeat, T = I: {method.identity: true}
+  FedBeat, T = I: {method.identity: true, method.threshold: 0.65}
+  FedBeat, τ = 0.65: {method.threshold: 0.65}
   FedBeat:
-  FedBeat, mean only: {method.mean_only: true}
+  FedBeat, mean only: {method.mean_only: true, method.threshold: 0.65}
   FedBeat, threshold 0.5: {method.threshold: 0.5}
   FedBeat, threshold 0.8: {method.threshold: 0.8}
 settings:

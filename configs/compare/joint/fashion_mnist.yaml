@@ -9,6 +9,7 @@ methods:
   GCE: {method: GCE}
   SCE: {method: SCE, method.train.lr: 0.003}
   FedCorr: {method: FedCorr}
+  FedBeat, τ = 0.65: {method: FedBeat, method.threshold: 0.65}
   FedBeat: {method: FedBeat}
   JointTransition: {method: JointTransition}
   TrueLabels: {method: TrueLabels}
