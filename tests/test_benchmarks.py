@@ -9,6 +9,7 @@ from tests.own import write_patients
 from tests.runs import ROOT
 
 
+@pytest.mark.slow
 def test_the_bare_loop_and_fedbeat_learn_alike(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     workload = Workload("SmallCNN", clients=4, samples=300, cohort=4, rounds=8, source="digits")

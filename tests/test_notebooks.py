@@ -8,7 +8,7 @@ from nbclient import NotebookClient
 from tests.runs import ROOT
 
 NOTEBOOKS = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem[0] in "23"))
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem[0] != "1"))
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
 

@@ -29,6 +29,7 @@ def test_text_outside_the_code_page_is_escaped(monkeypatch, command):
     assert b"\\u" in sys.stdout.buffer.getvalue()
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_reader_and_a_full_disk_is_named():
     write_patients("patients.csv", count=30)
     fit = f'"$0" -m fedbeat fit --data.source patients.csv {SHORT} --network.hidden [4000]'

@@ -57,6 +57,7 @@ def test_within_a_seed_methods_get_the_same_data_and_first_weights():
     assert not torch.equal(first[0]["network.head.weight"], first[2]["network.head.weight"])
 
 
+@pytest.mark.slow
 def test_workers_compute_a_shared_stage_once_and_go_on_past_a_killed_run():
     stages = Stages()
     methods = {
