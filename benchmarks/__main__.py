@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from statistics import median
 
 from benchmarks.measuring import Measurement, Setup, measure
+from benchmarks.tables import print_table, ratio
 from benchmarks.workloads import WORKLOADS, Workload
 
 CORES = len(os.sched_getaffinity(0))
@@ -46,14 +47,14 @@ def speed(workload: Workload, repeats: int, only: Sequence[str]) -> None:
     rows = {
         name: [
             f"{median(each.round for each in own):.2f}",
-            *(_ratio(own, results[base], attrgetter("round")) for base in bases),
+            *(ratio(own, results[base], attrgetter("round")) for base in bases),
             f"{median(each.start for each in own):.1f}",
             f"{median(each.memory for each in own):.0f}",
             f"{median(each.accuracy for each in own):.1%}",
         ]
         for name, own in results.items()
     }
-    _print_table(header, rows)
+    print_table(header, rows)
 
 
 def growth(repeats: int) -> None:
@@ -66,8 +67,8 @@ def growth(repeats: int) -> None:
     cases = {name: (ONE_WORKER, each) for name, each in {"base": base, **larger}.items()}
     results = _interleaved(cases, repeats)
     figures = attrgetter("round"), attrgetter("above_imports")
-    rows = {name: [_ratio(results[name], results["base"], f) for f in figures] for name in larger}
-    _print_table(["A round's time", "Memory above the imports"], rows)
+    rows = {name: [ratio(results[name], results["base"], f) for f in figures] for name in larger}
+    print_table(["A round's time", "Memory above the imports"], rows)
 
 
 def commands(repeats: int) -> None:
@@ -89,10 +90,10 @@ def commands(repeats: int) -> None:
         turns = [{name: _seconds(each) for name, each in timed.items()} for _ in range(repeats)]
     times = {name: [turn[name] for turn in turns] for name in timed}
     rows = {
-        f"`{name}`": [f"{median(own):.2f}", _ratio(own, times["import lightning"], float)]
+        f"`{name}`": [f"{median(own):.2f}", ratio(own, times["import lightning"], float)]
         for name, own in times.items()
     }
-    _print_table(["Seconds", "÷ `import lightning`"], rows)
+    print_table(["Seconds", "÷ `import lightning`"], rows)
 
 
 def _interleaved(
@@ -108,21 +109,10 @@ def _interleaved(
     return results
 
 
-def _ratio(own: Iterable[object], base: Iterable[object], figure: Callable[..., float]) -> str:
-    """The median of the ratios within each repeat, and their range."""
-    ratios = [figure(a) / figure(b) for a, b in zip(own, base, strict=True)]
-    return "1" if own is base else f"{median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f})"
-
-
 def _seconds(command: Sequence[str]) -> float:
     began = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - began
-
-
-def _print_table(header: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
-    lines = [["", *header], ["---", *["--:"] * len(header)], *([n, *r] for n, r in rows.items())]
-    print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n", end="\n\n", flush=True)
 
 
 def main() -> None:

@@ -90,25 +90,31 @@ def scores(probabilities: np.ndarray, classes: Any, labels: pd.Series) -> Scores
     }
 
 
-def _pooled_models(parts: Parts, seed: int, encoder: str | None) -> dict[str, tuple[Any, Any, Any]]:
-    """Each model, with its training and test inputs. Texts have the same terms as ours."""
-    linear = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
-    trees = HistGradientBoostingClassifier(max_iter=500, early_stopping=True, random_state=seed)
+def pooled_inputs(parts: Parts, encoder: str | None) -> dict[str, tuple[Any, Any]]:
+    """By pooled model, its training and test inputs. Texts have the same terms as ours."""
     train, test = parts.train, parts.test
     if "text" in train and not encoder:
         bags = TfidfVectorizer(analyzer=Tokenizer(fb.Text(), ngrams=True).ids, min_df=2)
-        return {"linear": (linear, bags.fit_transform(train.text), bags.transform(test.text))}
+        return {"linear": (bags.fit_transform(train.text), bags.transform(test.text))}
     if encoder:
         train, test = (_encoded(each.text, encoder) for each in (train, test))
     train = train.drop(columns=["label", "client", "id", GROUP], errors="ignore")
     numbers = list(train.select_dtypes("number"))
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     scaled = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
-    models = {}
-    for name, model, step in (("linear", linear, scaled), ("boosting", trees, "passthrough")):
+    inputs = {}
+    for name, step in (("linear", scaled), ("boosting", "passthrough")):
         columns = make_column_transformer((step, numbers), (one_hot, train.columns.drop(numbers)))
-        models[name] = model, columns.fit_transform(train), columns.transform(test)
-    return models
+        inputs[name] = columns.fit_transform(train), columns.transform(test)
+    return inputs
+
+
+def _pooled_models(parts: Parts, seed: int, encoder: str | None) -> dict[str, tuple[Any, Any, Any]]:
+    """Each model, with enough iterations to converge, and its inputs."""
+    trees = HistGradientBoostingClassifier(max_iter=500, early_stopping=True, random_state=seed)
+    linear = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
+    models = {"linear": linear, "boosting": trees}
+    return {name: (models[name], *own) for name, own in pooled_inputs(parts, encoder).items()}
 
 
 def _encoded(texts: pd.Series, name: str) -> pd.DataFrame:
