@@ -17,22 +17,26 @@ from benchmarks.tables import print_table, ratio
 from benchmarks.workloads import WORKLOADS, Workload
 
 CORES = len(os.sched_getaffinity(0))
-ONE_WORKER = Setup("ours", 1)
+# The other loops hold nothing out, and so score nothing.
+NO_HOLDOUT = {"holdout": 0}
+ONE_WORKER = Setup("ours", 1, NO_HOLDOUT)
 ON_CPU = {
     "bare loop": Setup("bare", 1),
-    "fedbeat, one worker": ONE_WORKER,
     "fedbeat, default": Setup("ours", CORES),
+    "fedbeat, no holdout": Setup("ours", CORES, NO_HOLDOUT),
+    "fedbeat, no holdout, one worker": ONE_WORKER,
     "pfl, a process a core": Setup("with_pfl", 1, torchrun=CORES),
     "pfl, one process": Setup("with_pfl", CORES),
     "Flower, an actor a core": Setup("with_flower", 1),
     "Flower, one actor": Setup("with_flower", CORES),
 }
-RESIDENT = {"data_on_device": True}
+RESIDENT = {**NO_HOLDOUT, "data_on_device": True}
 GRAPHS = {**RESIDENT, "compile": {"mode": "reduce-overhead"}, "precision": "bf16-mixed"}
 ON_GPU = {
     "bare loop": Setup("bare", 1),
-    "fedbeat, default": ONE_WORKER,
-    "fedbeat, data on the device": Setup("ours", 1, RESIDENT),
+    "fedbeat, default": Setup("ours", 1),
+    "fedbeat, no holdout": ONE_WORKER,
+    "fedbeat, and data on the device": Setup("ours", 1, RESIDENT),
     "fedbeat, and CUDA graphs in bf16": Setup("ours", 1, GRAPHS),
     "fedbeat, and five workers": Setup("ours", 1, {**GRAPHS, "workers_per_device": 5}),
 }
@@ -42,11 +46,11 @@ def speed(workload: Workload, repeats: int, only: Sequence[str]) -> None:
     setups = ON_GPU if workload.device == "cuda" else ON_CPU
     chosen = {name: setup for name, setup in setups.items() if name.startswith(tuple(only))}
     results = _interleaved({name: (setup, workload) for name, setup in chosen.items()}, repeats)
-    bases = [name for name in ("bare loop", "fedbeat, default") if name in results]
+    bases = [name for name in ("bare loop", "fedbeat, no holdout") if name in results]
     header = ["Round, s", *(f"÷ {base}" for base in bases), "Start-up, s", "Memory, MB", "Accuracy"]
     rows = {
         name: [
-            f"{median(each.round for each in own):.2f}",
+            f"{median(each.round for each in own):.3f}",
             *(ratio(own, results[base], attrgetter("round")) for base in bases),
             f"{median(each.start for each in own):.1f}",
             f"{median(each.memory for each in own):.0f}",
@@ -116,7 +120,7 @@ def _seconds(command: Sequence[str]) -> float:
 
 
 def main() -> None:
-    usual = ["silo", "device", "paper", "growth", "commands"]
+    usual = ["silo", "device", "mlp", "linear", "paper", "growth", "commands"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=[*usual, "gpu"], default=usual)
     parser.add_argument("--repeats", type=int, default=3)

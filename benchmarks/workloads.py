@@ -1,6 +1,7 @@
 """The work that every loop is given."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,13 @@ class Workload:
     test_samples: int = 2000
     source: str = "fashion_mnist"
     device: str = "cpu"
+    hidden: Sequence[int] | None = field(default=None, hash=False)
+
+    @property
+    def blueprint(self) -> fb.Blueprint:
+        return fb.Blueprint(
+            self.network, **({} if self.hidden is None else {"hidden": self.hidden})
+        )
 
     def write(self, folder: Path) -> None:
         """Put the clients' data and the test data where the loops will look for them."""
@@ -41,7 +49,7 @@ class Workload:
 
     def build(self, images: Tensor) -> nn.Module:
         torch.manual_seed(0)
-        return getattr(fb, self.network)(images.shape[1:], 10).to(self.device)
+        return self.blueprint(images.shape[1:], 10).to(self.device)
 
     def read(self, folder: Path, part: str = "train") -> list[tuple[Tensor, Tensor]]:
         """Each client's images and labels, scaled once and for all, on the device."""
@@ -62,9 +70,12 @@ class Workload:
         return float((predicted == labels).float().mean())
 
 
+DEVICE = Workload("SmallCNN", clients=1000, samples=20, spread=8, cohort=100, rounds=20)
 WORKLOADS = {
     "silo": Workload("SmallCNN", clients=10, samples=1000, cohort=10, rounds=5),
-    "device": Workload("SmallCNN", clients=1000, samples=20, spread=8, cohort=100, rounds=20),
+    "device": DEVICE,
+    "mlp": replace(DEVICE, network="MLP", rounds=40),
+    "linear": replace(DEVICE, network="MLP", rounds=40, hidden=()),
     "paper": Workload("ResNet18", clients=4, samples=64, cohort=4, rounds=3, test_samples=100),
     # A round of the FedBeat paper's last two stages, for a GPU.
     "gpu": Workload("ResNet34", 10, 5000, cohort=10, rounds=6, source="cifar10", device="cuda"),

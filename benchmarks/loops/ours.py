@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,11 @@ from fedbeat import Averaging, FedAvg, FederatedData, FederatedTrainer, Plan, Se
 
 
 def run(
-    workload: Workload, folder: Path, mark: Callable[[], None], **trainer: Any
+    workload: Workload,
+    folder: Path,
+    mark: Callable[[], None],
+    holdout: float | None = None,
+    **trainer: Any,
 ) -> dict[str, Tensor] | None:
     # A callback would make each round wait for its checkpoint, which a plain run does not.
     class Marked(Averaging):
@@ -31,9 +36,10 @@ def run(
 
     share = workload.cohort / workload.clients
     plan = Plan(workload.rounds, batch_size=BATCH, participation=share, **SGD)
-    data = FederatedData(folder / "train.npz", holdout=0)
+    data = FederatedData(folder / "train.npz")
+    data = data if holdout is None else replace(data, holdout=holdout)
     loop = FederatedTrainer(workload.device, **trainer)
-    done = loop.fit(MarkedFedAvg(plan), data, workload.network, run_dir=folder / "run")
+    done = loop.fit(MarkedFedAvg(plan), data, workload.blueprint, run_dir=folder / "run")
     if not loop.devices.is_first:
         return None
     weights = torch.load(done.checkpoint("train"))["state_dict"]

@@ -32,7 +32,7 @@ class Samples:
         return self.targets[0]
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self.rows.shape[0]
 
     def __getitem__(self, index: Tensor | slice) -> "Samples":
         return Samples(self.inputs, self.rows[index], tuple(each[index] for each in self.targets))
@@ -46,6 +46,9 @@ class Samples:
             yield self[start : start + size]._batch()
 
     def shuffled_batches(self, size: int, random: torch.Generator) -> Iterator[tuple[Tensor, ...]]:
+        return (each._batch() for each in self.shuffled(size, random))
+
+    def shuffled(self, size: int, random: torch.Generator) -> Iterator["Samples"]:
         """Every sample once, in random order, and never one alone: batch norm cannot train on one.
 
         A last single sample joins the batch before it. An only sample is shown twice, which
@@ -60,7 +63,7 @@ class Samples:
             shuffled = shuffled[by_length]
             spans = [spans[index] for index in torch.randperm(len(spans), generator=random)]
         for start, end in spans:
-            yield shuffled[start:end]._batch()
+            yield shuffled if len(spans) == 1 else shuffled[start:end]
 
     def by_length(self, within: int | None = None) -> Tensor | None:
         """For texts, the order that sorts them by length, all or in groups of `within`."""

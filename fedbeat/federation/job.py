@@ -13,9 +13,9 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import require
 from fedbeat.federation.privacy.coverage import require_covered_data
-from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.options import Privacy
 from fedbeat.federation.privacy.simulated import run_key, simulated_description
+from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.stage import Method, Stage, require_private_stages
 from fedbeat.results.run import FORMAT_VERSION
 from fedbeat.settings import plain

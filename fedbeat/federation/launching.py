@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,12 +16,12 @@ from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.visit import Workplace
 from fedbeat.federation.earlier import Earlier
+from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
 from fedbeat.federation.privacy.guard import Guard
 from fedbeat.federation.privacy.simulated import run_key, simulated_guards
 from fedbeat.federation.protocol import Transport
-from fedbeat.federation.server import Federation
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.tracking.callbacks import call
@@ -83,7 +84,10 @@ def lead(trainer: Trainer, job: Job, folder: RunFolder, notify: Notify) -> Itera
     count = processes - 1 if trainer.devices.forks else 0
     with torch_threads(threads), forked(worker, count) as forks:
         ranks = Ranks(worker, [*forks, *others])
-        yield federation_of(trainer, job, folder, ranks if forks or others else worker, notify)
+        transport: Transport = ranks if forks or others else worker
+        is_watched = any(hasattr(each, "on_message") for each in trainer.callbacks)
+        federation = federation_of(trainer, job, folder, transport, notify)
+        yield replace(federation, has_cohorts=not is_watched, stack_size=worker.stack_size)
         ranks.dismiss()
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fedbeat.errors import UserError
+from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.private_server import server_of
-from fedbeat.federation.server import Federation, metrics_of
+from fedbeat.federation.server import metrics_of
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.storage.folder import Progress, RunFolder
 from fedbeat.seeding import seeded

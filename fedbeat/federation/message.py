@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,8 @@ from torch import Tensor
 
 Tensors = Mapping[str, Tensor]
 
+# Ends the name of the numbers of the rows that a tensor is cut to. See `some_rows`.
+ROWS = "/(rows)"
 DTYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}
 
 
@@ -36,18 +39,37 @@ class Message:
         """The tensors outside any group."""
         return {name: each for name, each in self.tensors.items() if "/" not in name}
 
-    @property
+    @cached_property
     def is_finite(self) -> bool:
         numbers = [each for each in self.scalars.values() if isinstance(each, float)]
         # A sum is finite only if all of its terms are, and is far cheaper than testing each.
-        floats = (each for each in self.tensors.values() if each.is_floating_point())
-        sums = [each.sum(dtype=torch.float32) for each in floats]
-        return all(map(math.isfinite, [*numbers, *(torch.stack(sums).tolist() if sums else ())]))
+        floats = [each for each in self.tensors.values() if each.is_floating_point()]
+        return all(map(math.isfinite, [*numbers, *_sums(floats)]))
 
     @cached_property
     def nbytes(self) -> int:
         """The size of the tensors' values and of the scalars as JSON."""
         return sum(each.nbytes for each in self.tensors.values()) + len(json.dumps(self.scalars))
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        """Of weights that a client may keep, and so be spared the next time. Cut ones are not."""
+        is_cut = any(name.endswith(ROWS) for name in self.tensors)
+        return 0 if is_cut else sum(each.nbytes for each in self.weights.values())
+
+    @cached_property
+    def mark(self) -> str:
+        """What tells these weights from others, well enough to count bytes by."""
+        weights = self.weights
+        return f"{zlib.crc32(repr([*weights, *_sums(list(weights.values()))]).encode()):x}"
+
+
+def _sums(tensors: Sequence[Tensor]) -> list[float]:
+    """Each one's sum. If all are on one device, that takes one wait for it."""
+    sums = [each.sum(dtype=torch.float32) for each in tensors]
+    if len({each.device for each in sums}) > 1:
+        sums = [each.cpu() for each in sums]
+    return torch.stack(sums).tolist() if sums else []
 
 
 def pack(message: Message, room: Callable[[int], Tensor] | None = None) -> tuple[bytes, Tensor]:

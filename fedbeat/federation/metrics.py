@@ -108,7 +108,10 @@ def as_lists(counts: Counts) -> dict[str, Any]:
 
 
 def _form(total: Any, count: Any) -> tuple[Any, ...]:
-    return tuple(None if each is None else np.shape(each) for each in (total, count))
+    return tuple(
+        None if each is None else () if isinstance(each, int | float) else np.shape(each)
+        for each in (total, count)
+    )
 
 
 def _numeric(value: Any) -> Any:

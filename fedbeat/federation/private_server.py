@@ -11,13 +11,14 @@ from torch import Tensor
 
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.updates import NewWeights
+from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.privacy.budget import epsilon_of
 from fedbeat.federation.privacy.summands import Request, Summands
 from fedbeat.federation.privacy.sums import Sums
 from fedbeat.federation.protocol import ORDER, TALLY, Call, TooFewReplies
-from fedbeat.federation.server import Federation, Server, Task, Totals
+from fedbeat.federation.server import Server, Task, Totals
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class PrivateServer(Server):
         super().__init__(federation, stage, round, memory)
         assert federation.terms is not None
         self.terms = federation.terms
-        self._sums = Sums(self.terms, federation.transport, self._note)
+        self._sums = Sums(self.terms, federation.transport, self._exchanges.note)
         # By client, the exchanges whose metrics it still holds.
         self._untallied: dict[str, list[int]] = defaultdict(list)
         self._has_lost_any = False
@@ -113,7 +114,7 @@ class PrivateServer(Server):
         )
         total, counted = self._sums.total(call, message, names, like)
         faults = {name: fault for name, fault in self._sums.faults.items() if name not in counted}
-        self._judge(faults, len(names), connected)
+        self._exchanges.judge(call, faults, len(names), connected)
         self._has_lost_any |= bool(connected - set(counted)) or 0 < len(counted) < self.terms.quorum
         for name in counted:
             self._untallied[name].append(call.exchange)
@@ -140,4 +141,5 @@ class PrivateServer(Server):
         except TooFewReplies as reason:
             log.warning("The clients' metrics are left out. %s", reason)
         else:
-            self._tally.add({n: (own["total"], own.get("count")) for n, own in total.items()})
+            counts = {name: (own["total"], own.get("count")) for name, own in total.items()}
+            self._exchanges.tally.add(counts)

@@ -16,6 +16,8 @@ Product = Literal["classifier", "estimator", "calibration"]
 
 # Scalars that the loop adds to a reply and takes off again.
 METRICS, FAILURE, MISTAKE = "_figures", "_failure", "_mistake"
+# In a cohort's reply: the list of its members' scalars, and its `rows_apart`.
+MEMBERS, ROWS_APART = "_members", "_rows_apart"
 # Why a transport has no reply to give, as the rest of a sentence about the client.
 REFUSAL = "_refusal"
 # In a private run: the scalar that says what a reply is to be summed as, the stage in which the
@@ -62,14 +64,18 @@ class Call:
         return f"round {self.round} of {self.stage}" if self.stage != OPENING else "the description"
 
 
+# A client by name, a cohort by its members' names, or a shard of the test set by number.
+Recipient = str | list[str] | int
+
+
 @dataclass(frozen=True)
 class Visit:
-    """A message for a client, by name, or for a shard of the test set, by number.
+    """A message and whom it is for.
 
     Visits with one `home` go to one process, which can so remember the steps of a secure sum.
     """
 
-    recipient: str | int
+    recipient: Recipient
     message: Message
     size: int
     home: int | None = None

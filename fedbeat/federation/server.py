@@ -1,60 +1,30 @@
 """The server, as a stage sees it during one round."""
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from fedbeat.data.description import Description
-from fedbeat.data.simulation.availability import Availability
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.checks import Expected, plausible
 from fedbeat.federation.aggregation.merging import Median, WeightedMean, clipped, merger
-from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.aggregation.some_rows import add_onto, filled
 from fedbeat.federation.aggregation.updates import NewWeights
 from fedbeat.federation.client import Client
-from fedbeat.federation.earlier import Earlier
+from fedbeat.federation.client.cohort import is_additive
+from fedbeat.federation.exchanges import Exchanges, Federation
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.metrics import TRAFFIC, Metrics, Tally
-from fedbeat.federation.privacy.guard import Terms
-from fedbeat.federation.protocol import (
-    FAILURE,
-    METRICS,
-    MISTAKE,
-    TEST_SHARD,
-    Call,
-    TooFewReplies,
-    Transport,
-    Visit,
-)
+from fedbeat.federation.metrics import TRAFFIC, Metrics
+from fedbeat.federation.protocol import FAILURE, METRICS, TEST_SHARD, Call, TooFewReplies, Visit
+from fedbeat.federation.traffic import Traffic
 from fedbeat.seeding import generator
-
-log = logging.getLogger(__name__)
 
 Task = Callable[[Client, Message], Message | None]
 
-
-@dataclass(frozen=True)
-class Federation:
-    """What the server has for a whole run. None of it leads to a client's samples."""
-
-    description: Description
-    seed: int
-    device: torch.device
-    transport: Transport
-    availability: Availability
-    test_size: int
-    min_replies: int
-    finished_state: Callable[[str], Any]
-    on_message: Callable[..., None]
-    aggregation: Aggregation = field(default_factory=Aggregation)
-    is_connected: Callable[[str], bool] = lambda client: True
-    earlier: Earlier | None = None
-    terms: Terms | None = None
+# Where a stage's memory keeps that of its `Traffic`.
+SENT = "(sent)"
 
 
 @dataclass(frozen=True)
@@ -99,9 +69,9 @@ class Server:
         self.seed = federation.seed
         self.random = generator(federation.seed, "server", stage, round)
         self._federation, self._stage = federation, stage
-        self._exchanges = 0
-        self._tally = Tally()
-        self._own: dict[str, float] = dict.fromkeys(TRAFFIC, 0)
+        self._exchanges = Exchanges(federation, Traffic(self._memory.setdefault(SENT, {})))
+        self._calls = 0
+        self._own: dict[str, float] = {}
 
     def choose(self, share: float = 1.0, among: Sequence[str] | None = None) -> list[str]:
         """Draw a share of the clients that are present in this round. None may be."""
@@ -156,15 +126,17 @@ class Server:
         expected = Expected({**new.update.like, **like}, numbers)
         tensors: Tensors = {n: torch.zeros_like(each, device="cpu") for n, each in like.items()}
         scalars, counted = dict.fromkeys(numbers, 0), []
-        for client, reply in self._replies(call, sent, clients, expected):
+        asked = self.clients if clients is None else clients
+        for party, reply in self._exchanges.replies(call, sent, asked, expected, is_additive(task)):
             new.add(reply, share := expected.share(reply))
-            own = plausible(reply.tensors, like, self.description.sizes[client])
+            size = sum(self.description.sizes[name] for name in party)
+            own = plausible(reply.tensors, like, size) if like else {}
             if average_by is None:
                 add_onto(tensors, own)
             else:
-                mean.add(filled(own, like), share * average_by[client])
+                mean.add(filled(own, like), share * average_by[party[0]])
             scalars = {name: each + reply.scalars[name] for name, each in scalars.items()}
-            counted.append(client)
+            counted += party
         if average_by is not None:
             tensors = mean.mean() if mean.total else {}
         stepped = new.weights(self._memory.setdefault(call.task, {}))
@@ -204,7 +176,11 @@ class Server:
             like: Tensors whose names, shapes and types each reply must have.
             numbers: The scalars that each reply must have, as numbers.
         """
-        return self._replies(self._call(task), message, clients, Expected(like, numbers))
+        if clients is None:
+            clients = message if isinstance(message, Mapping) else self.clients
+        call, expected = self._call(task), Expected(like, numbers)
+        replies = self._exchanges.replies(call, message or Message(), clients, expected)
+        return ((client, reply) for (client,), reply in replies)
 
     def test(self, task: Task, message: Message) -> None:
         """Run a task on each shard of the test set, as `client.test`. Only its reports are kept.
@@ -215,13 +191,13 @@ class Server:
         visits = [Visit(shard, message, 1) for shard in range(math.ceil(size / TEST_SHARD))]
         if self._federation.aggregation.personal and (size or self.description.client_tests):
             visits = [Visit(name, message, 1) for name in sizes]
-        replies = self._deliver(self._call(task, is_test=True), visits)
+        replies = self._exchanges.deliver(self._call(task, is_test=True), visits)
         for visit, reply in zip(visits, replies, strict=True):
             if FAILURE in reply.scalars:
                 raise UserError(f"Scoring the test set failed:\n{reply.scalars[FAILURE]}")
             client = visit.recipient if isinstance(visit.recipient, str) else None
-            if self._tally.fits(counts := reply.scalars.get(METRICS, {})):
-                self._tally.add(counts, client)
+            if self._exchanges.tally.fits(counts := reply.scalars.get(METRICS, {})):
+                self._exchanges.tally.add(counts, client)
 
     def merger(self, with_variance: bool = False) -> WeightedMean | Median:
         """What to add single replies to: a weighted mean, or as the trainer's `merge` says."""
@@ -265,64 +241,13 @@ class Server:
         return max(1, round(share * present))
 
     def _metrics(self) -> Metrics:
-        return self._tally.metrics().updated(Metrics(self._own))
-
-    def _note(self, call: Call, client: str, sent: Message, reply: Message) -> None:
-        self._own["bytes_down"] += sent.nbytes
-        self._own["bytes_up"] += reply.nbytes
-        self._federation.on_message(self._stage, call.task, client, sent, reply)
+        tally, traffic = self._exchanges.tally, self._exchanges.traffic
+        own = dict[str, float](zip(TRAFFIC, (traffic.down, traffic.up), strict=True)) | self._own
+        return tally.metrics().updated(Metrics(own))
 
     def _call(self, task: Task, **options: Any) -> Call:
-        self._exchanges += 1
-        return Call(self._stage, task.__name__, self.round, self._exchanges, **options)
-
-    def _replies(
-        self,
-        call: Call,
-        message: Message | Mapping[str, Message] | None,
-        clients: Iterable[str] | None,
-        expected: Expected,
-    ) -> Iterator[tuple[str, Message]]:
-        sizes = self.description.sizes
-        own = message if isinstance(message, Mapping) else None
-        shared = message if isinstance(message, Message) else Message()
-        asked = clients if clients is not None else own if own is not None else self.clients
-        names = sorted(asked, key=lambda name: (-sizes[name], name))
-        visits = [Visit(name, own[name] if own else shared, sizes[name]) for name in names]
-        faults, connected = {}, set(filter(self._federation.is_connected, self.clients))
-        for name, visit, reply in zip(names, visits, self._deliver(call, visits), strict=True):
-            self._note(call, name, visit.message, reply)
-            if fault := expected.fault(reply, sizes[name], self.description.held_out):
-                faults[name] = fault
-                continue
-            scalars = dict(reply.scalars)
-            if not self._tally.fits(scalars[METRICS]):
-                faults[name] = "sent metrics of another shape than the others'."
-                continue
-            self._tally.add(scalars.pop(METRICS), name)
-            yield name, Message(reply.tensors, scalars)
-        self._judge(faults, len(names), connected)
-
-    def _deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        replies = self._federation.transport.deliver(call, visits)
-        try:
-            for reply in replies:
-                if MISTAKE in reply.scalars:
-                    raise UserError(reply.scalars[MISTAKE])
-                yield reply
-        except GeneratorExit:
-            for _ in replies:  # The stage stopped reading. The next exchange must not see these.
-                pass
-
-    def _judge(self, faults: Mapping[str, str], asked: int, connected: set[str]) -> None:
-        """While enough sites are there, those that are away stop no exchange."""
-        moment = f"round {self.round} of {self._stage}"
-        away = [name for name in faults if not self._federation.is_connected(name)]
-        if asked - len(faults) < min(self._federation.min_replies, asked - len(away)):
-            raise TooFewReplies.of(f"{len(faults)} of {asked} clients failed in {moment}.", faults)
-        for name, fault in faults.items():
-            if name in connected:
-                log.warning("Client %s is left out of %s: it %s", name, moment, fault)
+        self._calls += 1
+        return Call(self._stage, task.__name__, self.round, self._calls, **options)
 
 
 def metrics_of(server: Server) -> Metrics:

@@ -37,6 +37,7 @@ from fedbeat.federation.storage.folder import RunFolder, verify
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.storage.sameness import require_same_run, reusable_stages
 from fedbeat.federation.tracking.callbacks import call, checked
+from fedbeat.federation.transport.allocator import imports_uncollected
 from fedbeat.federation.transport.devices import Devices, Launch
 from fedbeat.results.run import Run
 from fedbeat.settings import RESULT_OPTIONS, plain
@@ -129,6 +130,7 @@ class FederatedTrainer:
         """The options that a run's config keeps."""
         return {name: plain(getattr(self, name)) for name in ("evaluate_every", *RESULT_OPTIONS)}
 
+    @imports_uncollected()
     def fit(
         self,
         method: Method,

@@ -36,9 +36,9 @@ def leaf_values(bins: Tensor, features: Tensor, goes_right: Tensor, leaves: Tens
     return leaves.flatten(0, 1)[torch.arange(trees, device=bins.device) * count + place]
 
 
-def as_logits(scores: Tensor) -> Tensor:
+def as_logits(scores: Tensor, axis: int = -1) -> Tensor:
     """For two classes, trees give one score: the second class's lead."""
-    return torch.cat([-scores, scores], -1) / 2 if scores.shape[-1] == 1 else scores
+    return torch.cat([-scores, scores], axis) / 2 if scores.shape[axis] == 1 else scores
 
 
 class Blend(nn.Module):

@@ -20,10 +20,10 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.source import SHOWN, natural_order
 from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.opening import describe_privately, holders_of_classes
 from fedbeat.federation.privacy.options import Privacy
 from fedbeat.federation.privacy.sums import Sums
+from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.protocol import Call, Visit
 from fedbeat.files import write_json
 from fedbeat.results.run import FORMAT_VERSION, read_stamped

@@ -16,9 +16,10 @@ from fedbeat.data.source import Source
 from fedbeat.errors import UserError
 from fedbeat.federation.privacy.budget import Budget
 from fedbeat.federation.privacy.coverage import require_covered_data, require_covered_site
-from fedbeat.federation.privacy.guard import FOLDER, LEDGER, Guard, Terms
+from fedbeat.federation.privacy.guard import FOLDER, LEDGER, Guard
 from fedbeat.federation.privacy.ledger import Ledger
 from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.privacy.terms import Terms
 from fedbeat.seeding import derive
 from fedbeat.sites.keys import Signer
 from fedbeat.sites.site_folder import SiteFolder

@@ -17,12 +17,12 @@ from fedbeat.data.pipeline import load_test
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.earlier import require_earlier_run
+from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
 from fedbeat.federation.privacy.coverage import as_covered
 from fedbeat.federation.protocol import TooFewReplies
-from fedbeat.federation.server import Federation
 from fedbeat.federation.stage import Method, require_private_stages
 from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.storage.lock import locked

@@ -4,11 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from fedbeat.federation.message import Message
+from fedbeat.sites.held import LastWeights
 from fedbeat.sites.link import Node, Refused, Silence, awaited, in_thread
 from fedbeat.sites.wire import to_bytes, version
 
@@ -26,6 +27,7 @@ class Member:
     token: str
     classes: list[str]
     has_public: bool
+    weights: LastWeights = field(default_factory=LastWeights)
 
 
 class Roster:

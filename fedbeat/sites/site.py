@@ -36,6 +36,7 @@ from fedbeat.sites.consent import (
     require_own_format,
     require_own_terms,
 )
+from fedbeat.sites.held import LastWeights
 from fedbeat.sites.record import Record
 from fedbeat.sites.roster import printable
 from fedbeat.sites.site_folder import SiteFolder
@@ -100,7 +101,7 @@ class Site:
         self._job: Job | None = None
         self._worker: Worker | None = None
         self._announced = "", 0
-        self._is_greeted = False
+        self._is_greeted, self._weights = False, LastWeights()
         self._privacy: Privacy | None = None
         self._guard: Guard | None = None
         self.record = Record(folder.path, folder.name, data.group_column)
@@ -113,6 +114,7 @@ class Site:
     def answer(self, message: Message) -> Message:
         """The one way out of a site."""
         call = _call_in(message) if message.scalars.get("verb") == "task" else None
+        message = self._weights.restored(message) if call else message
         reply = self._reply(message, call)
         self.record.note(message, call, reply, self._guard)
         if self.outcome is not None:

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from fedbeat.federation.message import Message
 from fedbeat.federation.protocol import FAILURE, METRICS, MISTAKE, REFUSAL, Call, Visit
 from fedbeat.federation.transport.worker import Worker
+from fedbeat.sites.held import without_weights
 from fedbeat.sites.link import Refused, Silence, awaited
 from fedbeat.sites.roster import Member, Roster, printable
 from fedbeat.sites.wire import are_counts, to_bytes
@@ -40,11 +41,13 @@ class Sites:
             yield from self.tester.deliver(call, visits)
             return
         members = [self.roster.present.get(str(visit.recipient)) for visit in visits]
-        messages = {id(visit.message): visit.message for visit in visits}
-        orders = {key: to_bytes(order_of(call, message)) for key, message in messages.items()}
-        asked = {
-            m: m.node.ask(orders[id(v.message)]) for m, v in zip(members, visits, strict=True) if m
-        }
+        orders: dict[tuple[int, bool], bytes] = {}
+        asked = {}
+        for member, visit in zip(members, visits, strict=True):
+            if member:
+                key = id(visit.message), (is_held := member.weights.has(visit.message))
+                orders[key] = orders.get(key) or to_bytes(order_of(call, visit.message, is_held))
+                asked[member] = member.node.ask(orders[key])
         deadline = time.monotonic() + self.seconds
         for member in members:
             yield (
@@ -66,8 +69,10 @@ class Sites:
         return reply
 
 
-def order_of(call: Call, message: Message) -> Message:
-    return Message(message.tensors, {"verb": "task", "call": astuple(call), "own": message.scalars})
+def order_of(call: Call, message: Message, is_held: bool = False) -> Message:
+    scalars = {"verb": "task", "call": list(vars(call).values()), "own": message.scalars}
+    order = Message(message.tensors, scalars)
+    return without_weights(order) if is_held else order
 
 
 def _refusal(reason: str) -> Message:

@@ -15,9 +15,8 @@ import fedbeat as fb
 from fedbeat.cli.experiment import Experiment
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
-from fedbeat.methods.stages.blend import blending
+from fedbeat.methods.stages.blend import blending, likelihood
 from fedbeat.methods.stages.blend.growing import L2, best_splits, leaves_of
-from fedbeat.methods.stages.blend.mixture import GRID, loss_of, own_transition
 from fedbeat.methods.stages.blend.terms import LENGTH
 from fedbeat.methods.stages.outvoting import lead_over_chance
 from fedbeat.results.uncertainty import ranking_metrics, wilson_interval
@@ -56,7 +55,7 @@ def test_the_linear_model_is_the_pooled_optimum_on_skewed_clients():
     x = described.prepare(x)
     # Two softmax outputs share the penalty that one logit bears.
     pooled = LogisticRegression(C=2 / run.figure("linear/penalty"), tol=1e-8).fit(x, y)
-    weights = torch.load(run.checkpoint("linear"))["state"]["best"]["weights"][:, -1].diff()[:, 0]
+    weights = torch.load(run.checkpoint("linear"))["state"]["best"]["weights"][:, -1, 0] * 2**0.5
     np.testing.assert_allclose(weights, [*pooled.intercept_, *pooled.coef_[0]], atol=0.02)
 
 
@@ -64,7 +63,7 @@ def test_a_split_is_the_one_worked_out_by_hand():
     gradients = torch.tensor([[-4.0, 4, -2, 2], [-1, -1, 1, 1]])
     histograms = torch.stack([gradients, torch.ones(2, 4)])[:, None, None]
     for is_category, right, gradient in ((True, [0, 1, 0, 1], 6), (False, [0, 1, 1, 1], 4)):
-        feature, goes_right, sums = best_splits(histograms, torch.tensor([is_category, False]), 0)
+        feature, goes_right, sums = best_splits(histograms, torch.tensor([4 * is_category, 0]), 0)
         assert (feature.item(), goes_right[0].tolist()) == (0, list(map(bool, right)))
         assert leaves_of(sums)[0, 0, 1].item() == pytest.approx(-gradient / (sum(right) + L2))
 
@@ -164,16 +163,21 @@ def test_each_clients_noise_is_found_with_its_direction(cli):
     assert "labels dog where it is cat" in output and "is not a wrong label" in output
 
 
-def test_a_clients_likelihood_and_matrix_match_their_definitions():
-    mixture = {"bias": torch.zeros(3), "noise": torch.randn(3, 3), "spread": torch.tensor([0.7])}
-    logits, labels = torch.randn(8, 3), torch.randint(3, (8,))
-    each = (mixture["noise"] + 0.7 * GRID[:, None, None] * torch.eye(3)).softmax(2)
-    joint = (logits.softmax(1) @ each)[:, range(8), labels].prod(1) * (-(GRID**2) / 2).softmax(0)
-    assert loss_of(mixture, logits, labels).item() == pytest.approx(
-        -math.log(joint.sum()), rel=1e-5
-    )
-    expected = torch.tensordot(joint / joint.sum(), each, 1)
-    torch.testing.assert_close(own_transition(mixture, logits, labels), expected)
+@pytest.mark.parametrize("shape", [(3, 3), (1,)])
+def test_each_clients_likelihood_and_matrix_match_their_definitions(shape):
+    mixture = {"bias": torch.zeros(3), "noise": torch.randn(shape), "spread": torch.tensor([0.7])}
+    logits, given, grid = torch.randn(13, 3), torch.randint(3, (13,)), likelihood.GRID
+    everyone = torch.ones(13, dtype=torch.bool)
+    labels = likelihood.Labels(given, [8, 5], is_counted=everyone, is_trusted=~everyone)
+    own = likelihood.for_each(mixture, labels)
+    found = (f(own, logits, labels) for f in (likelihood.losses_of, likelihood.transitions_of))
+    common = mixture["noise"] * (torch.eye(3) if shape == (1,) else 1)
+    each = (common + 0.7 * grid[:, None, None] * torch.eye(3)).softmax(2)
+    chances = (logits.softmax(1) @ each)[:, range(13), given].split(8, 1)
+    for loss, transition, part in zip(*found, chances, strict=True):
+        joint = part.prod(1) * (-(grid**2) / 2).softmax(0)
+        assert loss.item() == pytest.approx(-math.log(joint.sum()), rel=1e-5)
+        torch.testing.assert_close(transition, torch.tensordot(joint / joint.sum(), each, 1))
 
 
 def test_texts_get_sklearns_tf_idf_regression_and_share_the_pieces_of_words():

@@ -21,12 +21,12 @@ from fedbeat.federation.launching import launch
 from fedbeat.federation.privacy import guard as guards
 from fedbeat.federation.privacy import noise, scaling
 from fedbeat.federation.privacy.budget import Budget, epsilon_of
-from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.ledger import Ledger
 from fedbeat.federation.privacy.noise import Bounded
 from fedbeat.federation.privacy.opening import Opening
 from fedbeat.federation.privacy.simulated import simulated_guards
 from fedbeat.federation.privacy.sums import Sums
+from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.protocol import REFUSAL, Call
 from fedbeat.methods.stages.private import network
 from tests.hospitals import patients

@@ -12,11 +12,11 @@ from scipy import stats
 import fedbeat as fb
 from fedbeat.federation.privacy import sparse
 from fedbeat.federation.privacy.fixed_point import Words
-from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.options import Withheld
-from fedbeat.federation.privacy.party import KEYS, MASKED, SHARES, STEPS, UNMASK, Party, Rules
+from fedbeat.federation.privacy.party import KEYS, MASKED, SHARES, STEPS, UNMASK, Party
 from fedbeat.federation.privacy.simulated import simulated_guards
 from fedbeat.federation.privacy.sums import Sums
+from fedbeat.federation.privacy.terms import Rules, Terms
 from fedbeat.federation.protocol import REFUSAL, Call, TooFewReplies
 from fedbeat.sites.keys import Signer, make_keys
 from fedbeat.sums import added

@@ -7,8 +7,8 @@ from numbers import Real
 
 import torch
 
-from fedbeat.federation.aggregation.some_rows import ROWS, as_if_whole
-from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.aggregation.some_rows import as_if_whole
+from fedbeat.federation.message import ROWS, Message, Tensors
 from fedbeat.federation.protocol import FAILURE, REFUSAL
 
 
@@ -31,10 +31,8 @@ class Expected:
             return f"raised an error.\n{scalars[FAILURE].rstrip()}"
         if REFUSAL in scalars:
             return scalars[REFUSAL]
-        own = _layout(as_if_whole(reply.tensors, self.like or {}))
-        if self.like is not None and own != self._layout:
-            wrong = min(name for name, _ in own.items() ^ self._layout.items())
-            return f"sent tensors of the wrong name, shape or type, such as {wrong}."
+        if wrong := self._misfits(reply.tensors):
+            return f"sent tensors of the wrong name, shape or type, such as {min(wrong)}."
         if missing := [name for name in self.numbers if not isinstance(scalars.get(name), Real)]:
             return f"sent no number for {', '.join(missing)}."
         if not reply.is_finite:
@@ -47,6 +45,12 @@ class Expected:
         if not (isinstance(count, int | float) and 0 <= count <= size):
             return f"claims {count} samples, but has {size}."
         return None
+
+    def _misfits(self, tensors: Tensors) -> list[str]:
+        if self.like is None or _layout(tensors) == self._layout:
+            return []
+        own = _layout(as_if_whole(tensors, self.like))
+        return [name for name, _ in own.items() ^ self._layout.items()]
 
     @cached_property
     def _layout(self) -> dict[str, tuple[torch.Size, torch.dtype]]:
@@ -63,7 +67,8 @@ def plausible(tensors: Tensors, like: Tensors, size: int) -> Tensors:
     own = {name: each.cpu() for name, each in tensors.items() if name.removesuffix(ROWS) in like}
     if "counts" in own:
         counts = own["counts"].clamp(min=0)
-        own["counts"] = counts * (size / counts.sum().clamp(min=size))
+        whole = counts.sum(dtype=torch.float32)
+        own["counts"] = (counts * (size / whole)).to(counts.dtype) if whole > size else counts
     return own
 
 

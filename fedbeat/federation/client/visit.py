@@ -56,6 +56,16 @@ class Workplace:
     modules: dict[str, tuple[object, WorkingCopy[Any]]] = field(default_factory=dict)
     cache: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
 
+    @property
+    def trains_plainly(self) -> bool:
+        """Whether that is in float32 on a CPU, with no option that changes a client's steps."""
+        hardware = (self.fabric.device.type, self.fabric.strategy.precision.precision)
+        return hardware == ("cpu", "32-true") and not (
+            self.speedups.compile is not None
+            or self.population.augment
+            or self.aggregation.personal
+        )
+
 
 class Client:
     """One client's samples, device and memory.

@@ -35,6 +35,7 @@ class Budget:
         """How much of the budget they use. Above 1, they exceed it."""
         return _cost(releases, self.order) / self._room(self.order)
 
+    @cache  # noqa: B019  A run has one budget, and asks the same at every step.
     def noise_for(self, share: float, steps: int = 1, rate: float = 1.0) -> float:
         """The least noise at which so many releases use this share of the budget."""
         low, high = 0.01, 1e6

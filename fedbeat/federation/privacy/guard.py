@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from fedbeat.federation.privacy.budget import Budget
 from fedbeat.federation.privacy.fixed_point import Words
 from fedbeat.federation.privacy.ledger import Ledger
 from fedbeat.federation.privacy.noise import Bounded, secret_normal
-from fedbeat.federation.privacy.options import Privacy, Withheld
+from fedbeat.federation.privacy.options import Withheld
 from fedbeat.federation.privacy.party import (
     BOXES,
     KEYS,
@@ -26,9 +26,9 @@ from fedbeat.federation.privacy.party import (
     UNMASK,
     Identity,
     Party,
-    Rules,
 )
-from fedbeat.federation.protocol import METRICS, OPENING, ORDER, REFUSAL, TALLY, Call
+from fedbeat.federation.privacy.terms import Terms
+from fedbeat.federation.protocol import METRICS, ORDER, REFUSAL, TALLY, Call
 from fedbeat.files import append_csv
 from fedbeat.results.run import client_folder
 
@@ -38,35 +38,6 @@ FOLDER, LEDGER = "privacy", "ledger.sqlite"
 
 # Runs the task on a message. Its second argument says what the reply is to be summed as.
 Work = Callable[[Message, Mapping[str, Any]], Message]
-
-
-@dataclass(frozen=True)
-class Terms:
-    """A run's privacy and its sites."""
-
-    privacy: Privacy
-    sites: Sequence[str]
-
-    def __post_init__(self) -> None:
-        self.privacy.require_sites(len(self.sites))
-
-    @property
-    def quorum(self) -> int:
-        return self.privacy.quorum(len(self.sites))
-
-    @property
-    def budget(self) -> Budget:
-        assert self.privacy.epsilon
-        return Budget(self.privacy.epsilon, self.privacy.delta)
-
-    def total_noise(self, noise: float) -> float:
-        """The deviation of all sites' noise together, which is more than a release needs."""
-        return noise * (len(self.sites) / self.privacy.noise_shares(len(self.sites))) ** 0.5
-
-    def rules_for(self, call: Call) -> Rules:
-        """The description is of all sites: a second one of fewer would give the others away."""
-        quorum = len(self.sites) if call.stage == OPENING else self.quorum
-        return Rules(f"{call.stage} {call.round}.{call.exchange}", quorum, self.privacy.colluding)
 
 
 @dataclass

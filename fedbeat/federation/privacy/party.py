@@ -10,7 +10,6 @@ unmask  It gives up one share of each site: of the own mask if that site's value
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cryptography.exceptions import InvalidTag
@@ -19,11 +18,9 @@ from fedbeat.federation.privacy import primitives
 from fedbeat.federation.privacy.fixed_point import Words
 from fedbeat.federation.privacy.options import Withheld
 from fedbeat.federation.privacy.primitives import SECRET_BYTES, KeyPair
-from fedbeat.seeding import derive
+from fedbeat.federation.privacy.terms import Rules
 
 KEYS, SHARES, BOXES, MASKED, UNMASK = STEPS = "keys", "shares", "boxes", "masked", "unmask"
-# Splitting a secret costs the square of the number of shares, so only so many sites hold one.
-HOLDERS = 15
 
 Offer = Mapping[str, Any]
 
@@ -34,23 +31,6 @@ class Identity(Protocol):
     def sign(self, content: bytes) -> str: ...
 
     def is_signed_by(self, name: str, content: bytes, signature: str) -> bool: ...
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What both ends know of a sum. `label` is the moment in the run that it belongs to."""
-
-    label: str
-    quorum: int
-    colluding: int
-
-    def holders(self, names: Collection[str]) -> list[str]:
-        """Who holds the shares numbered 1, 2 and so on."""
-        drawn = sorted(names, key=lambda name: derive(self.label, name))
-        return drawn[: max(HOLDERS, 2 * self.colluding + 1)]
-
-    def shares_needed(self, holders: Collection[str]) -> int:
-        return max(len(holders) // 2, self.colluding) + 1
 
 
 class Party:

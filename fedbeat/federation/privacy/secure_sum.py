@@ -7,8 +7,9 @@ from typing import Any
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.privacy import primitives
 from fedbeat.federation.privacy.fixed_point import Words
-from fedbeat.federation.privacy.party import BOXES, KEYS, MASKED, SHARES, UNMASK, Rules
+from fedbeat.federation.privacy.party import BOXES, KEYS, MASKED, SHARES, UNMASK
 from fedbeat.federation.privacy.primitives import KeyPair
+from fedbeat.federation.privacy.terms import Rules
 
 # Sends one step's messages, and yields the sound replies. These have the tensors of the last.
 Ask = Callable[[str, Mapping[str, Message], Tensors], Iterator[tuple[str, Message]]]

@@ -10,10 +10,11 @@ from typing import Any
 from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import describe_shared, format_of
 from fedbeat.data.population import Population
-from fedbeat.federation.privacy.guard import FOLDER, LEDGER, Guard, Terms
+from fedbeat.federation.privacy.guard import FOLDER, LEDGER, Guard
 from fedbeat.federation.privacy.ledger import Ledger
 from fedbeat.federation.privacy.opening import Opening, describe_privately
 from fedbeat.federation.privacy.sums import Sums
+from fedbeat.federation.privacy.terms import Terms
 from fedbeat.seeding import derive
 
 

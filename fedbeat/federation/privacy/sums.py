@@ -9,12 +9,12 @@ import torch
 
 from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.checks import Expected
+from fedbeat.federation.aggregation.some_rows import add_onto
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.privacy import sparse
-from fedbeat.federation.privacy.guard import Terms
 from fedbeat.federation.privacy.secure_sum import NoSum, secure_sum
+from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.protocol import MISTAKE, ORDER, Call, TooFewReplies, Transport, Visit
-from fedbeat.sums import added
 
 MOST_CELLS = 2**22
 
@@ -44,7 +44,7 @@ class Sums:
             total: Tensors = {n: torch.zeros(t.shape, dtype=t.dtype) for n, t in like.items()}
             counted = []
             for name, reply in ask("", dict.fromkeys(names, message), like):
-                total = added(total, reply.tensors)
+                add_onto(total, reply.tensors)
                 counted.append(name)
             return total, counted
         try:
@@ -83,11 +83,11 @@ class Sums:
             return
         call, homes = replace(call, step=step), {n: at for at, n in enumerate(self.terms.sites)}
         visits = [Visit(name, message, 1, homes[name]) for name, message in messages.items()]
-        mistake = None
+        mistake, expected = None, Expected(like, ())
         for name, reply in zip(messages, self.transport.deliver(call, visits), strict=True):
             self.on_message(call, name, messages[name], reply)
             mistake = mistake or reply.scalars.get(MISTAKE)
-            if fault := Expected(like, ()).fault(reply, 0, 0):
+            if fault := expected.fault(reply, 0, 0):
                 self.faults[name] = fault
             elif not mistake:
                 yield name, reply

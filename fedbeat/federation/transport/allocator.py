@@ -1,7 +1,10 @@
-"""Telling the C library to keep the memory that a training step frees."""
+"""Keeping the C library and Python's garbage collector from wasting a run's time."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -16,3 +19,16 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
         libc.mallopt(M_TRIM_THRESHOLD, MOST_KEPT)
+
+
+@contextmanager
+def imports_uncollected() -> Iterator[None]:
+    """A full collection walks the million objects that torch imports, and in a fork copies them."""
+    is_first = not gc.get_freeze_count()  # The program may have frozen objects of its own.
+    if is_first:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.unfreeze()

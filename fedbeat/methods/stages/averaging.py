@@ -9,16 +9,19 @@ from typing import Any, ClassVar, TypeVar
 from lightning import LightningModule
 
 from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
+from fedbeat.federation.client.stack import Stacking, stacking_of
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.building import initial, module_checkpoint
 from fedbeat.methods.stages.scoring import report_agreement, report_own, report_test
+from fedbeat.methods.stages.side_by_side import side_by_side
 
 log = logging.getLogger(__name__)
 
@@ -199,6 +202,14 @@ class Averaging(Stage[GlobalModel]):
 
     def test_own(self, client: Client, message: Message) -> None:
         report_own(client, client.module(self.build, message.tensors), with_agreement=False)
+
+
+@stacking_of.register
+def _stacking(stage: Averaging, description: Description) -> Stacking | None:
+    work = ("build", "samples", "train", "validate")
+    if any(getattr(type(stage), name) is not getattr(Averaging, name) for name in work):
+        return None
+    return side_by_side(stage.module, stage.build, stage.plan, description)
 
 
 def _mean_score(totals: Totals) -> float | None:

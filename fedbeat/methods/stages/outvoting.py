@@ -89,14 +89,13 @@ def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
 
     Labels are shuffled within their group. So the classes' shares play no part.
     """
-    lead = variance = 0.0
-    for group in groups.unique():
-        own, given = beliefs[groups == group], labels[groups == group, None]
-        centred = own - own.mean(0)
-        shares = given[:, 0].bincount(minlength=own.shape[1]) / len(own)
-        lead += float(centred.gather(1, given).sum())
-        variance += float(((centred - (centred @ shares)[:, None]).square() @ shares).sum())
-    return lead / (variance + 1e-6) ** 0.5
+    is_in = (groups == groups.unique()[:, None]).float()
+    mean_in_group = is_in / is_in.sum(1, keepdim=True)
+    is_label = (labels[:, None] == torch.arange(beliefs.shape[1])).float()
+    centred = beliefs - is_in.T @ (mean_in_group @ beliefs)
+    shares = is_in.T @ (mean_in_group @ is_label)
+    variance = (shares * (centred - (centred * shares).sum(1, keepdim=True)).square()).sum()
+    return float((centred * is_label).sum() / (variance + 1e-6).sqrt())
 
 
 def _only_label(client: Client) -> int | None:

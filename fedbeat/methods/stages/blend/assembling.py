@@ -22,7 +22,7 @@ def blended(
 ) -> Message:
     shares = mixture["shares"].cpu()
     if linear:
-        table = shares[0] * linear.weights[:, -1].cpu()
+        table = shares[0] * linear.table
     else:
         table = torch.zeros(1 + described.shape[0], described.num_classes)
     table[0] += mixture["bias"].cpu()

@@ -16,17 +16,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fedbeat.federation.client import Client
+from fedbeat.federation.client.cohort import Cohort, additive
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
+from fedbeat.methods.stages.blend import exact
 from fedbeat.methods.stages.blend import mixture as mixtures
 from fedbeat.methods.stages.blend.assembling import blended, module_of
-from fedbeat.methods.stages.blend.regression import Regression, out_of_fold_logits, slope
-from fedbeat.methods.stages.blend.rows import blocks_of
-from fedbeat.methods.stages.blend.trees import Forests, out_of_fold_scores
+from fedbeat.methods.stages.blend.candidates import Candidates
+from fedbeat.methods.stages.blend.regression import Regression, slope
+from fedbeat.methods.stages.blend.rows import missed
+from fedbeat.methods.stages.blend.trees import Forests
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.outvoting import is_outvoted
@@ -95,15 +97,15 @@ class Blending(Stage[Blended]):
         if not self.correct:
             return Blended(linear, plain, loss)
         noisy, evidence = self._tested(server, plain)
-        trusting = Blended(linear, plain, loss, evidence)
         if evidence > EVIDENCE:
-            return Blended(linear, *self._settled(server, noisy), evidence, linear.get("penalty"))
+            noisy, loss = mixtures.fitted(server, self.weigh, noisy)
+            return Blended(linear, noisy, loss, evidence, linear.get("penalty"))
+        trusting = Blended(linear, plain, loss, evidence)
         if self.with_trees or classes > MANY_CLASSES:
             return trusting
-        like = {"counts": torch.zeros(classes, classes)}
+        like = {"counts": torch.zeros(classes, classes, dtype=torch.long)}
         counts = server.aggregate(self.count, like=like).tensors["counts"]
-        counted = {**plain, "noise": transition_of(counts).log()}
-        server.aggregate(self.settle, Message(counted))
+        counted = {**plain, "noise": transition_of(counts.float()).log()}
         return Blended(linear, counted, math.inf, evidence, linear["penalty"], vars(trusting))
 
     def is_done(self, state: Blended) -> bool:
@@ -116,15 +118,15 @@ class Blending(Stage[Blended]):
         described = server.description
         gain = state.fallback["loss"] - state.loss - state.mixture["noise"].numel()
         if gain > max(TRIAL_GAIN * described.size, EVIDENCE):
-            mixture, loss = self._settled(server, mixtures.with_spread(state.mixture))
+            mixture, loss = mixtures.fitted(server, self.weigh, mixtures.with_spread(state.mixture))
             return replace(state, mixture=mixture, loss=loss, evidence=gain, fallback=None)
         is_over = state.penalty != state.linear["penalty"] or server.round == self.rounds
         return Blended(**state.fallback) if is_over else state
 
     def finish(self, server: Server, state: Blended) -> Blended:
-        models = _models(state.linear, self._forests(server)).tensors
-        message = Message({**models, **Message.of_groups(mixture=state.mixture).tensors})
-        totals = server.aggregate(self.hand_over, message, numbers=["wrong", "rows"]).scalars
+        message = _models(state.linear, self._forests(server), state.mixture)
+        like = {"wrong": torch.zeros(2, dtype=torch.long)}
+        wrong, rows = server.aggregate(self.hand_over, message, like=like).tensors["wrong"].tolist()
         server.log("out_of_fold_loss", state.loss / server.description.size)
         if state.evidence is not None:
             server.log("noise_evidence", state.evidence)
@@ -132,7 +134,7 @@ class Blending(Stage[Blended]):
         shares = zip(state.mixture["shares"].tolist(), names, strict=True)
         noise = " They show no evidence of wrong labels." * self.correct
         if "noise" in state.mixture:
-            server.log("estimated_noise", rate := totals["wrong"] / max(totals["rows"], 1))
+            server.log("estimated_noise", rate := wrong * exact.UNIT / max(rows, 1))
             noise = f" They show that about {rate:.0%} of all are wrong, which is corrected for."
         blend = " + ".join(f"{share:.2f} × {name}" for share, name in shares)
         log.info("Labels left out of training are best explained by %s.%s", blend, noise)
@@ -149,16 +151,11 @@ class Blending(Stage[Blended]):
         model = self._model(server, state)
         return module_checkpoint(module_of(model), model.tensors)
 
-    def _settled(self, server: Server, start: Tensors) -> tuple[Tensors, float]:
-        """The likeliest mixture and its loss. Each client then works out its T."""
-        mixture, loss = mixtures.fitted(server, self.weigh, start)
-        server.aggregate(self.settle, Message(mixture))
-        return mixture, loss
-
     def _refitted(self, server: Server, state: Blended) -> Blended:
         assert state.penalty is not None
-        linear = vars(Regression(**state.linear).refitted(server, self.slope, state.penalty))
-        server.aggregate(self.predict, _models(linear, None))
+        server.aggregate(self.predict, _models(state.linear, self._forests(server), state.mixture))
+        new = Regression(**state.linear).refitted(server, self.slope, state.penalty)
+        server.aggregate(self.predict, new.message(with_terms=False))
         mixture, loss = mixtures.fitted(server, self.weigh, state.mixture)
         server.log("out_of_fold_loss", loss / server.description.size)
         has_gained = state.loss - loss > PROGRESS * server.description.size
@@ -166,8 +163,7 @@ class Blending(Stage[Blended]):
         penalty = state.penalty if has_gained else None if is_lower else state.penalty / 10**0.5
         if loss >= state.loss:
             return replace(state, penalty=penalty)
-        server.aggregate(self.settle, Message(mixture))
-        return replace(state, linear=linear, mixture=mixture, loss=loss, penalty=penalty)
+        return replace(state, linear=vars(new), mixture=mixture, loss=loss, penalty=penalty)
 
     def _tested(self, server: Server, plain: Tensors) -> tuple[Tensors, float]:
         """A mixture with T, and the evidence for it.
@@ -198,57 +194,55 @@ class Blending(Stage[Blended]):
 
     # On a client
 
-    def predict(self, client: Client, message: Message) -> None:
-        saved = client.load() or {}
-        client.save({**saved, "candidates": self._candidates(client, message, saved)})
+    @additive
+    def predict(self, cohort: Cohort, message: Message) -> None:
+        """With a mixture, each client also works out its T, for `slope`."""
+        own = cohort.cached("candidates", lambda: Candidates(cohort))
+        own.renew(cohort, message, self.with_linear)
+        if mixture := message.group("mixture"):
+            own.settle(mixture)
 
-    def weigh(self, client: Client, message: Message) -> Message:
-        candidates = client.cached("candidates", lambda: _saved(client, "candidates"), client.round)
-        labels, trusted, shift = client.train.labels, client.trusted, torch.zeros(())
-        if is_outvoted(client, "vote"):
-            candidates, labels, trusted = candidates[:, :0], labels[:0], trusted[:0]
-        if plain := _on_cpu(message.group("plain")):
-            shift = client.cached(
-                "shift", lambda: _own_shift(mixtures.logits_of(plain, candidates), labels)
-            )
+    @additive
+    def weigh(self, cohort: Cohort, message: Message) -> Message:
+        own: Candidates = cohort.cached("candidates", missed)
+        plain = message.group("plain")
+        shifts = cohort.cached("shifts", lambda: own.shifts(plain)) if plain else None
+        return mixtures.slope(message.weights, own.logits, own.labels, shifts)
 
-        def loss(mixture: Tensors) -> Tensor:
-            logits = mixtures.logits_of(mixture, candidates) + mixture.get("own_shares", 0) * shift
-            if not trusted.any():
-                return mixtures.loss_of(mixture, logits, labels)
-            unchecked = mixtures.loss_of(mixture, logits[~trusted], labels[~trusted])
-            return unchecked + mixtures.loss_of({}, logits[trusted], labels[trusted])
+    @additive
+    def count(self, cohort: Cohort, message: Message) -> Message:
+        own: Candidates = cohort.cached("candidates", missed)
+        logits, labels = own.logits[own.labels.is_counted, 0], own.labels.counted
+        return Message({"counts": label_counts(logits, labels).long()})
 
-        return mixtures.slope(message.weights, loss)
+    @additive
+    def slope(self, cohort: Cohort, message: Message) -> Message:
+        own: Candidates = cohort.cached("candidates", missed)
+        columns = missed() if own.columns is None else own.columns
+        return slope(cohort, message, own.labels.is_counted, columns)
 
-    def count(self, client: Client, message: Message) -> Message:
-        counts = label_counts(_saved(client, "candidates")[0], client.train.labels)
-        return Message({"counts": counts * (not is_outvoted(client, "vote"))})
-
-    def settle(self, client: Client, message: Message) -> None:
-        candidates, mixture = _saved(client, "candidates"), _on_cpu(message.tensors)
-        logits = mixtures.logits_of(mixture, candidates)
-        client.save({"candidates": candidates, "transition": _transition(client, mixture, logits)})
-
-    def slope(self, client: Client, message: Message) -> Message:
-        transition = client.cached("transition", lambda: _saved(client, "transition"), client.round)
-        blocks = [] if is_outvoted(client, "vote") else blocks_of(client, message.group("terms"))
-        return slope(blocks, message.tensors["weights"], transition)
-
-    def hand_over(self, client: Client, message: Message) -> Message:
+    @additive
+    def hand_over(self, cohort: Cohort, message: Message) -> Message:
         """Each client keeps its T and its samples' out-of-fold logits, to audit its labels by."""
-        mixture, labels = _on_cpu(message.group("mixture")), client.train.labels
-        logits = mixtures.logits_of(mixture, self._candidates(client, message, {}))
-        transition, wrong = even_transition(logits.shape[1], LEAST_NOISE), 0.0
-        if outvoted := is_outvoted(client, "vote"):
-            client.report("outvoted", 1)
-        elif "noise" in mixture:
-            transition = _transition(client, mixture, logits)
-            belief = posterior(logits, transition.T[labels].log())
-            wrong = float(belief.scatter(1, labels[:, None], 0)[~client.trusted].sum())
-            report_table(client, transition)
-        client.save({"transition": transition, "out_of_fold": logits, "outvoted": outvoted})
-        return Message(scalars={"wrong": wrong, "rows": 0 if outvoted else len(labels)})
+        own = cohort.cached("candidates", lambda: Candidates(cohort))
+        own.renew(cohort, message, self.with_linear)
+        mixture, wrong = message.group("mixture"), torch.zeros(2, dtype=torch.long)
+        for client, logits, transition in zip(cohort.members, *own.judged(mixture), strict=True):
+            labels = client.train.labels
+            if outvoted := is_outvoted(client, "vote"):
+                client.report("outvoted", 1)
+            if outvoted or transition is None:
+                transition = even_transition(logits.shape[1], LEAST_NOISE)
+            else:
+                belief = posterior(logits, transition.T[labels].log()).scatter(
+                    1, labels[:, None], 0
+                )
+                wrong[0] += exact.total(belief[~client.trusted].flatten())
+                wrong[1] += len(labels)
+                report_table(client, transition)
+            state = {"transition": transition, "out_of_fold": logits.clone(), "outvoted": outvoted}
+            client.save(state)
+        return Message({"wrong": wrong})
 
     def test(self, client: Client, message: Message) -> None:
         module = client.module(module_of(message), message.tensors)
@@ -258,38 +252,10 @@ class Blending(Stage[Blended]):
         if not is_outvoted(client, "vote"):
             report_own(client, client.module(module_of(message), message.tensors))
 
-    def _candidates(self, client: Client, message: Message, saved: dict[str, Any]) -> Tensor:
-        """[candidates, N, C]. The trees never change, so rounds do not send them."""
-        logits = [out_of_fold_logits(client, message)] if self.with_linear else []
-        if binning := message.group("binning"):
-            logits.append(out_of_fold_scores(client, binning, message.group("trees")))
-        elif self.with_trees:
-            logits.append(saved["candidates"][-1])
-        return torch.stack(logits)
 
-
-def _models(linear: dict[str, Any], forests: Forests | None) -> Message:
-    trees = Message.of_groups(binning=forests.binning, trees=forests.best) if forests else Message()
-    return Message({**(Regression(**linear).message().tensors if linear else {}), **trees.tensors})
-
-
-def _transition(client: Client, mixture: Tensors, logits: Tensor) -> Tensor:
-    """The client's own T, for the labels that nobody has checked."""
-    unchecked = ~client.trusted
-    return mixtures.own_transition(mixture, logits[unchecked], client.train.labels[unchecked])
-
-
-def _own_shift(logits: Tensor, labels: Tensor) -> Tensor:
-    """What to add to the logits, [C], for the beliefs to add up to a client's own label counts."""
-    shift, counts = torch.zeros(logits.shape[1]), labels.bincount(minlength=logits.shape[1])
-    for _ in range(2 * math.ceil(math.log2(2 + len(labels)))):
-        shift += ((counts + 1) / ((logits + shift).softmax(1).sum(0) + shift.exp())).log()
-    return shift
-
-
-def _saved(client: Client, name: str) -> Tensor:
-    return (client.load() or {})[name]
-
-
-def _on_cpu(tensors: Tensors) -> Tensors:
-    return {name: each.cpu() for name, each in tensors.items()}
+def _models(
+    linear: dict[str, Any], forests: Forests | None, mixture: Tensors | None = None
+) -> Message:
+    trees = {"binning": forests.binning, "trees": forests.best} if forests else {}
+    groups = Message.of_groups(**trees, mixture=mixture or {}).tensors
+    return Message({**(Regression(**linear).message().tensors if linear else {}), **groups})

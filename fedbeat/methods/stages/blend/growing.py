@@ -3,12 +3,13 @@
 from itertools import accumulate
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedbeat.data.description import Description
 
 # Prepared numbers are counted on a fixed grid, in steps of 1/128 from −16 to 16.
 GRID_STEPS, GRID_SIZE = 128, 4097
+UNUSED_EDGE = 1e30
 L2, LEAST_CURVATURE = 2.0, 0.1
 # A category's mean gradient is shrunk by this much curvature, before categories are sorted by it.
 CATEGORY_PRIOR = 5.0
@@ -41,9 +42,9 @@ def grid_counts(values: Tensor) -> Tensor:
 def edges_of(counts: Tensor, bins: int) -> Tensor:
     """[F, bins − 1]: quantiles, but a value that fills many bins' worth takes only one.
 
-    Each lies between two cells of the grid that hold samples. Edges that are not needed are huge.
+    Each lies between two cells of the grid that hold samples.
     """
-    edges = torch.full((len(counts), bins - 1), 1e30)
+    edges = torch.full((len(counts), bins - 1), UNUSED_EDGE)
     for feature, own in enumerate(counts):
         cells = own.nonzero()[:, 0]
         after = torch.arange(max(len(cells) - 1, 0))
@@ -56,14 +57,17 @@ def edges_of(counts: Tensor, bins: int) -> Tensor:
     return edges
 
 
-def best_splits(
-    histograms: Tensor, is_category: Tensor, turn: int
-) -> tuple[Tensor, Tensor, Tensor]:
+def category_bins(edges: Tensor, is_category: Tensor) -> Tensor:
+    """[F]: how many bins each category has in use, and 0 for a number."""
+    return (1 + (edges < UNUSED_EDGE).sum(1)) * is_category
+
+
+def best_splits(histograms: Tensor, categories: Tensor, turn: int) -> tuple[Tensor, Tensor, Tensor]:
     """For each node, the split that lowers the loss most.
 
     Args:
         histograms: [2, O, nodes, F, B]: sums of gradients and of curvatures, for O outputs.
-        is_category: [F]. Their bins are tried in the order of one output's mean gradient.
+        categories: See `category_bins`. They are tried in the order of one output's mean gradient.
         turn: Picks that output.
 
     Returns:
@@ -71,14 +75,15 @@ def best_splits(
         [2, O, nodes, 2]. A node that no split improves sends everything left.
     """
     _, outputs, nodes, _, bins = histograms.shape
-    ranks, ordered = torch.arange(bins).expand(histograms.shape[2:]).clone(), histograms.clone()
-    gradient, curvature = histograms[:, turn % outputs, :, is_category]
-    order = (gradient / (curvature + CATEGORY_PRIOR)).argsort(dim=-1, stable=True)
-    ranks[:, is_category] = order.argsort(-1)
-    ordered[..., is_category, :] = histograms[..., is_category, :].take_along_dim(
-        order[None, None], -1
-    )
-    left = ordered.cumsum_(-1)
+    ranks = torch.arange(bins, dtype=torch.int16).expand(histograms.shape[2:]).clone()
+    left = histograms.cumsum(-1)
+    for feature in categories.nonzero()[:, 0].tolist():
+        own = histograms[..., feature, : (used := int(categories[feature]))]
+        gradient, curvature = own[:, turn % outputs]
+        order = (gradient / (curvature + CATEGORY_PRIOR)).argsort(dim=-1, stable=True)
+        ranks[:, feature, :used] = order.argsort(-1)
+        left[..., feature, :used] = (sums := own.gather(-1, order.expand_as(own)).cumsum(-1))
+        left[..., feature, used:] = sums[..., -1:]
     whole = left[..., -1:]
     right = whole - left
     is_allowed = torch.minimum(left[1].sum(0), right[1].sum(0)) >= LEAST_CURVATURE
@@ -95,21 +100,6 @@ def best_splits(
 def leaves_of(sums: Tensor) -> Tensor:
     """A Newton step, from the sums of gradients and of curvatures along the first axis."""
     return -sums[0] / (sums[1] + L2)
-
-
-def slopes(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each sample's loss, [models, N], and its gradients and curvatures, [2, O, models, N].
-
-    `scores` is [O, models, N].
-    """
-    if len(scores) == 1:
-        beliefs, wanted = scores.sigmoid(), labels.float()
-        losses = nn.functional.softplus(scores[0] * (1 - 2 * wanted))
-    else:
-        log_beliefs = scores.log_softmax(0)
-        beliefs, wanted = log_beliefs.exp(), nn.functional.one_hot(labels, len(scores)).T[:, None]
-        losses = -(log_beliefs * wanted).sum(0)
-    return losses, torch.stack([beliefs - wanted.float(), beliefs * (1 - beliefs)])
 
 
 def _worth(sums: Tensor) -> Tensor:

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.aggregation.some_rows import some_rows
 from fedbeat.federation.client import Client
+from fedbeat.federation.client.cohort import MOST_ROWS, Cohort, additive
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.blend.regression import Regression, out_of_fold_logits, slope
-from fedbeat.methods.stages.blend.rows import BLOCK_ROWS, FOLDS, blocks_of, vectors_of
+from fedbeat.methods.stages.blend.rows import FOLDS, outputs_of, vectors_of
 from fedbeat.methods.stages.blend.terms import chosen_terms
 from fedbeat.methods.stages.outvoting import Doubting, is_doubted, is_outvoted, judge
 
@@ -57,15 +58,16 @@ class Linear(Doubting, Stage[Path]):
         self.raise_doubts(server)
         size, classes = server.description.size, server.description.num_classes
         measure = self._of_texts if server.description.kind == "text" else self._of_vectors
-        terms, axes, scales = measure(server)
+        terms, axes, scales, means = measure(server)
         highest = max(1000, 20 * float(scales.sum()) / size)
         blank = Regression(
-            weights=torch.zeros(len(scales), FOLDS + 1, classes),
+            weights=torch.zeros(len(scales), FOLDS + 1, outputs_of(server.description)),
             penalty=highest,
             loss=math.log(classes),
             terms=terms,
             axes=axes.float(),
             scales=scales.float().clamp(min=0),
+            means=means,
             curvature=1 / classes,
         )
         return Path([each for each in PENALTIES if each <= highest], vars(blank))
@@ -88,22 +90,24 @@ class Linear(Doubting, Stage[Path]):
         server.log("penalty", state.best["penalty"])
         return replace(state, latest=state.best)
 
-    def _of_vectors(self, server: Server) -> tuple[Tensors, Tensor, Tensor]:
+    def _of_vectors(self, server: Server) -> tuple[Tensors, Tensor, Tensor, Tensor]:
         width = 1 + server.description.shape[0]
         is_full = width <= MOST_FOR_FULL_GRAM
         like = {"gram": torch.zeros((width, width) if is_full else width, dtype=torch.float64)}
         gram = server.aggregate(self.gram, like=like).tensors["gram"]
         scales, axes = torch.linalg.eigh(gram) if is_full else (gram, torch.empty(0))
-        return {}, axes, scales
+        return {}, axes, scales, torch.zeros(width - 1)
 
-    def _of_texts(self, server: Server) -> tuple[Tensors, Tensor, Tensor]:
+    def _of_texts(self, server: Server) -> tuple[Tensors, Tensor, Tensor, Tensor]:
         described = server.description
         assert described.tokenizer is not None
         like = {"texts": torch.zeros(described.tokenizer.size)}
         counts = server.aggregate(self.count_terms, like=like).tensors["texts"]
         most = MOST_WEIGHTS // ((FOLDS + 1) * described.num_classes)
         terms, squares = chosen_terms(counts, described.size, most)
-        return terms, torch.empty(0), nn.functional.pad(squares, (1, 0), value=described.size)
+        means = (squares * counts[terms["ids"]]).sqrt() / (size := described.size)
+        scales = nn.functional.pad(squares - size * means**2, (1, 0), value=size)
+        return terms, torch.empty(0), scales, means
 
     # On a client
 
@@ -112,14 +116,15 @@ class Linear(Doubting, Stage[Path]):
         return Message({"gram": x.T @ x if x.shape[1] <= MOST_FOR_FULL_GRAM else x.square().sum(0)})
 
     def count_terms(self, client: Client, message: Message) -> Message:
-        batches = client.train.batches(BLOCK_ROWS)
+        batches = client.train.batches(MOST_ROWS)
         ids = torch.cat([tokens[tokens != PADDING].int() for tokens, _ in batches])
         used, counts = ids.unique(return_counts=True)
         return Message(some_rows("texts", used, counts.float()))
 
-    def slope(self, client: Client, message: Message) -> Message:
-        blocks = [] if self._sits_out(client) else blocks_of(client, message.group("terms"))
-        return slope(blocks, message.tensors["weights"])
+    @additive
+    def slope(self, cohort: Cohort, message: Message) -> Message:
+        sits_out = cohort.cached("sits out", lambda: cohort.by_row(self._sits_out))
+        return slope(cohort, message, ~sits_out)
 
     def _sits_out(self, client: Client) -> bool:
         return is_doubted(client, self.name)
@@ -132,15 +137,20 @@ class Vote(Linear):
     def start(self, server: Server) -> Path:
         earlier: Path = server.result("linear")
         best = Regression(**earlier.best)
-        if not server.aggregate(self.vote, best.message(), numbers=["changed"]).scalars["changed"]:
+        like = {"changed": torch.tensor(0)}
+        if not server.aggregate(self.vote, best.message(), like=like).tensors["changed"]:
             return earlier
         return Path(earlier.penalties, vars(replace(best, weights=torch.zeros_like(best.weights))))
 
-    def vote(self, client: Client, message: Message) -> Message:
-        was_doubted = is_doubted(client, "linear")
-        logits = out_of_fold_logits(client, message)
-        client.save({"outvoted": (outvoted := judge(client, logits, was_doubted, FOLDS))})
-        return Message(scalars={"changed": int(outvoted != was_doubted)})
+    @additive
+    def vote(self, cohort: Cohort, message: Message) -> Message:
+        logits, changed = out_of_fold_logits(cohort, message).split(cohort.sizes), 0
+        for client, own in zip(cohort.members, logits, strict=True):
+            was_doubted = is_doubted(client, "linear")
+            if outvoted := judge(client, own, was_doubted, FOLDS):
+                client.save({"outvoted": True})
+            changed += outvoted != was_doubted
+        return Message({"changed": torch.tensor(changed)})
 
     def _sits_out(self, client: Client) -> bool:
         return is_outvoted(client, self.name)

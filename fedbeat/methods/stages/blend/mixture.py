@@ -1,4 +1,4 @@
-"""How labels come about: candidates' logits are weighed, and a class is then labelled through T.
+"""Fitting how labels come about: candidates' logits are weighed, and a class is labelled through T.
 
 A mixture is a dict of few parameters:
 
@@ -9,22 +9,21 @@ spread  If clients' T differ, the deviation among clients of the log-odds that a
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server, Task
+from fedbeat.methods.stages.blend import exact
 from fedbeat.methods.stages.blend.descent import minimise
+from fedbeat.methods.stages.blend.likelihood import Labels, for_each, logits_of, losses_of
 
 STEPS, TOLERANCE = 60, 1e-6
 # The pull of the candidates' weights towards equal shares.
 PULL = 10.0
 # Each row of T is fitted as if it had so many more labels, of which this share are drawn at random.
 PRIOR_LABELS, PRIOR_RANDOM = 5.0, 0.25
-# A client's log-odds lie at one of these multiples of the spread, with normal probabilities.
-GRID = torch.linspace(-3, 3, 13)
 
 
 def plain_start(candidates: int, classes: int) -> Tensors:
@@ -42,27 +41,7 @@ def with_spread(mixture: Tensors) -> Tensors:
 
 def with_full_noise(mixture: Tensors) -> Tensors:
     """The same T, with each of its entries free."""
-    return {**mixture, "noise": _noise_logits(mixture)}
-
-
-def logits_of(mixture: Tensors, candidates: Tensor) -> Tensor:
-    """[N, C], from [candidates, N, C]."""
-    return torch.tensordot(mixture["shares"], candidates, 1) + mixture["bias"]
-
-
-def loss_of(mixture: Tensors, logits: Tensor, labels: Tensor) -> Tensor:
-    """−log P(all of one client's labels)."""
-    if "noise" not in mixture:
-        return nn.functional.cross_entropy(logits, labels, reduction="none").double().sum()
-    return -_by_reliability(mixture, logits, labels).logsumexp(0)
-
-
-def own_transition(mixture: Tensors, logits: Tensor, labels: Tensor) -> Tensor:
-    """The T to expect of one client, given its labels."""
-    chances = _by_reliability(mixture, logits, labels).softmax(0).float()
-    common, odds, scales = _shifted(mixture)
-    right = common.diagonal() * (chances @ (odds * scales))
-    return (common * (chances @ scales)[:, None]).diagonal_scatter(right)
+    return {**mixture, "noise": mixture["noise"] * torch.eye(len(mixture["bias"]))}
 
 
 def fitted(
@@ -73,30 +52,41 @@ def fitted(
     The task returns what `slope` does. It is also sent the tensors `beside`.
     """
     size, sizes = server.description.size, [each.numel() for each in start.values()]
+    like = {"slope": torch.zeros(1 + sum(sizes), dtype=torch.long)}
     losses: dict[float, float] = {}
 
     def mixture_at(point: Tensor) -> Tensors:
         parts = zip(start.items(), point.split(sizes), strict=True)
         return {name: part.view_as(each).clone() for (name, each), part in parts}
 
+    @torch.enable_grad()
     def objective(point: Tensor) -> tuple[float, Tensor]:
-        mixture = mixture_at(point)
-        message = Message({**mixture, **(beside or {})})
-        totals = server.aggregate(task, message, like=mixture, numbers=["loss"])
-        prior = slope(mixture, _prior)
-        losses[total := totals.scalars["loss"] + prior.scalars["loss"]] = totals.scalars["loss"]
-        return total / size, (_flat(totals.tensors) + _flat(prior.tensors)) / size
+        message = Message({**mixture_at(point), **(beside or {})})
+        totals = server.aggregate(task, message, like=like).tensors["slope"].double() * exact.UNIT
+        prior = _prior(mixture_at(point := point.detach().requires_grad_()))
+        losses[total := totals[0].item() + prior.item()] = totals[0].item()
+        return total / size, (totals[1:] + torch.autograd.grad(prior, point)[0]) / size
 
-    return mixture_at(minimise(objective, _flat(start), STEPS, TOLERANCE)), losses[min(losses)]
+    flat = torch.cat([each.cpu().flatten() for each in start.values()])
+    return mixture_at(minimise(objective, flat, STEPS, TOLERANCE)), losses[min(losses)]
 
 
 @torch.enable_grad()
-def slope(mixture: Tensors, loss: Callable[[Tensors], Tensor]) -> Message:
-    """The loss, and its gradient under the parameters' names."""
-    own = {name: each.detach().cpu().requires_grad_() for name, each in mixture.items()}
-    value = loss(own)
-    gradients = torch.autograd.grad(value, list(own.values()), materialize_grads=True)
-    return Message(dict(zip(own, gradients, strict=True)), {"loss": value.item()})
+def slope(mixture: Tensors, candidates: Tensor, labels: Labels, shifts: Tensor | None) -> Message:
+    """The loss and then its gradient, as one vector. Each client's is rounded before they add up.
+
+    Args:
+        candidates: Their logits, [N, candidates, C].
+        shifts: [N, C], which the parameter `own_shares` weighs.
+    """
+    own = {name: each.requires_grad_() for name, each in for_each(mixture, labels).items()}
+    logits = logits_of(own, candidates, labels)
+    if shifts is not None:
+        logits = logits + labels.spread(own["own_shares"]) * shifts
+    losses = losses_of(own, logits, labels)
+    gradients = torch.autograd.grad(losses.sum(), list(own.values()), materialize_grads=True)
+    parts = [losses.detach()[:, None], *(each.flatten(1) for each in gradients)]
+    return Message({"slope": exact.total(torch.cat(parts, 1).T)})
 
 
 def _prior(mixture: Tensors) -> Tensor:
@@ -105,32 +95,9 @@ def _prior(mixture: Tensors) -> Tensor:
     cost = cost + shares.sum().clamp(min=0.01).log().square()
     if "noise" not in mixture:
         return cost
-    expected = (1 - PRIOR_RANDOM) * torch.eye(classes) + PRIOR_RANDOM / classes
-    labels = PRIOR_LABELS if mixture["noise"].ndim == 2 else PRIOR_LABELS / classes
-    return cost - labels * (expected * _noise_logits(mixture).log_softmax(1)).sum()
-
-
-def _by_reliability(mixture: Tensors, logits: Tensor, labels: Tensor) -> Tensor:
-    """log P(the client lies at a point of the grid, and gives these labels), [grid]."""
-    common, odds, scales = _shifted(mixture)
-    terms = (logits.T.log_softmax(0).exp() * common[:, labels]).float()
-    right, wrong = terms.gather(0, labels[None]), terms.scatter(0, labels[None], 0)
-    likelihood = scales @ wrong + (odds * scales)[:, labels] * right
-    return likelihood.clamp(min=1e-30).log().double().sum(1) + (-GRID.square() / 2).log_softmax(0)
-
-
-def _shifted(mixture: Tensors) -> tuple[Tensor, Tensor, Tensor]:
-    """The common T, and for each point of the grid the factors on its diagonal and on its rows."""
-    common = _noise_logits(mixture).softmax(1)
-    odds = (mixture.get("spread", 0) * GRID).clamp(-12, 12).exp()[:, None]
-    wrong = common.diagonal_scatter(torch.zeros(len(common))).sum(1)
-    return common, odds, 1 / (wrong + odds * common.diagonal())
-
-
-def _noise_logits(mixture: Tensors) -> Tensor:
-    noise = mixture["noise"]
-    return noise if noise.ndim == 2 else noise * torch.eye(len(mixture["bias"]))
-
-
-def _flat(tensors: Tensors) -> Tensor:
-    return torch.cat([each.cpu().flatten() for each in tensors.values()])
+    right = 1 - PRIOR_RANDOM + (each_wrong := PRIOR_RANDOM / classes)
+    if (noise := mixture["noise"]).ndim == 1:  # All rows are alike, and count as one.
+        row = nn.functional.pad(noise, (0, classes - 1)).log_softmax(0)
+        return cost - PRIOR_LABELS * (right * row[0] + each_wrong * row[1:].sum())
+    expected = torch.full((classes, classes), each_wrong).fill_diagonal_(right)
+    return cost - PRIOR_LABELS * (expected * noise.log_softmax(1)).sum()

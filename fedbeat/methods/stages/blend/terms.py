@@ -1,17 +1,22 @@
 """Texts as sparse vectors: the terms that the clients share, weighed by their rarity."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor, nn
 
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.message import Tensors
+from fedbeat.methods.stages.blend.exact import UNIT, in_units
 
 LEAST_TEXTS, MOST_TERMS = 2, 100_000
 # The length of a text's vector. It lets texts and tables share one ladder of penalties.
 LENGTH = 8.0
+# What the entries of a text's vector are rounded to.
+VALUE_UNIT = 2.0**-8
 
 
 def chosen_terms(counts: Tensor, texts: int, most: int) -> tuple[Tensors, Tensor]:
@@ -40,61 +45,62 @@ def network_weights(terms: Tensors, weights: Tensor, vocabulary_size: int) -> di
 
 
 @dataclass(frozen=True)
-class _Sparse:
-    """A matrix by rows: each entry's column and value, and where each row starts among them."""
-
-    columns: Tensor
-    values: Tensor
-    starts: Tensor
-
-    @classmethod
-    def of(cls, counts: Tensor, columns: Tensor, values: Tensor) -> "_Sparse":
-        return cls(columns.int(), values, (counts.cumsum(0) - counts).int())
-
-    def times(self, dense: Tensor) -> Tensor:
-        return nn.functional.embedding_bag(
-            self.columns, dense, self.starts, mode="sum", per_sample_weights=self.values
-        )
-
-
-@dataclass(frozen=True)
 class Bags:
-    """The matrix of texts by terms, and the rows of its transpose for the terms that are `used`."""
+    """A sparse matrix of texts by terms. Its first column, for the bias, is empty.
 
-    by_text: _Sparse
-    by_term: _Sparse
-    used: Tensor
+    Args:
+        by_text: The matrix, in float32.
+        by_term: Its transpose in float64, where its products with rounded errors add up exactly.
+        used_apart: The number of terms that each of its pieces has.
+    """
+
+    by_text: csr_array
+    by_term: csr_array
+    used_apart: list[int]
 
     @classmethod
-    def of(cls, tokens: Tensor, terms: Tensors) -> "Bags":
+    def of(cls, pieces: Sequence[Tensor], terms: Tensors) -> "Bags":
+        """From padded token ids, [texts, length] in each piece."""
         ids, idf = terms["ids"].cpu().long(), terms["idf"].cpu()
-        texts, positions = (tokens != PADDING).nonzero(as_tuple=True)
-        own = tokens[texts, positions]
-        places = torch.searchsorted(ids, own).clamp(max=len(ids) - 1)
-        texts, places = (each[ids[places] == own] for each in (texts, places))
-        squares = torch.zeros(len(tokens)).index_add_(0, texts, idf[places].square())
-        values = (LENGTH * idf[places] * squares.rsqrt()[texts]).nan_to_num(0, 0, 0)
-        order, (used, counts) = places.argsort(stable=True), places.unique(return_counts=True)
-        by_text = _Sparse.of(texts.bincount(minlength=len(tokens)), places, values)
-        return cls(by_text, _Sparse.of(counts, texts[order], values[order]), used)
+        # Each id's column, or 0 for none. The last entry stands for all higher ids.
+        places = torch.zeros(int(ids.max()) + 2, dtype=torch.int32)
+        places[ids] = torch.arange(1, len(ids) + 1, dtype=torch.int32)
+        places[PADDING] = 0
+        found = [places.numpy().take(tokens.numpy(), mode="clip") for tokens in pieces]
+        own = [torch.from_numpy(each[each > 0]) for each in found]
+        counts = torch.cat([torch.from_numpy((each > 0).sum(1)) for each in found])
+        columns, texts = torch.cat(own), torch.repeat_interleave(counts)
+        values = idf.index_select(0, columns - 1)
+        lengths = torch.zeros(len(counts)).index_add_(0, texts, values.square()).sqrt()
+        values = (LENGTH * values / lengths.index_select(0, texts)).nan_to_num(0, 0, 0)
+        values = in_units(values, VALUE_UNIT) * VALUE_UNIT
+        starts = nn.functional.pad(counts.cumsum(0), (1, 0)).int()
+        parts = values.numpy(), columns.numpy(), starts.numpy()
+        by_text = csr_array(parts, (len(counts), 1 + len(ids)))
+        used = [int(each.bincount().count_nonzero()) for each in own]
+        return cls(by_text, by_text.T.tocsr().astype(float), used)
+
+    @property
+    def is_used(self) -> Tensor:
+        """For each column, whether any text has it."""
+        return torch.from_numpy(self.by_term.indptr).diff() > 0
 
     @cached_property
     def squared_lengths(self) -> Tensor:
-        rows = self.by_text
-        squares = _Sparse(torch.zeros_like(rows.columns), rows.values.square(), rows.starts)
-        return squares.times(torch.ones(1, 1))[:, 0]
+        return torch.from_numpy(self.by_term.power(2).sum(0)).float()
 
     def times(self, weights: Tensor) -> Tensor:
-        return self.by_text.times(weights)
-
-    @cached_property
-    def rows(self) -> Tensor:
-        """Those of the linear model's weights that the texts touch, with the bias."""
-        return nn.functional.pad(self.used + 1, (1, 0)).int()
+        own = self.by_text
+        columns, starts, values = map(torch.from_numpy, (own.indices, own.indptr[:-1], own.data))
+        return weights[0] + nn.functional.embedding_bag(
+            columns, weights, starts, mode="sum", per_sample_weights=values
+        )
 
     def gradient(self, errors: Tensor) -> Tensor:
-        """For the terms that are used."""
-        return self.by_term.times(errors.T.contiguous())
+        by_text = errors.T.to(torch.float64, memory_format=torch.contiguous_format)
+        gradient = torch.from_numpy(self.by_term @ by_text.numpy())
+        gradient[0] = by_text.sum(0)
+        return gradient
 
-    def add_gradient(self, errors: Tensor, onto: Tensor) -> None:
-        onto.index_add_(0, self.used, self.gradient(errors))
+    def exact_gradient(self, errors: Tensor) -> Tensor:
+        return self.gradient(in_units(errors, UNIT / VALUE_UNIT) / VALUE_UNIT).long()

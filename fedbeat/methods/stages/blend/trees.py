@@ -1,6 +1,7 @@
 """Boosted trees from summed histograms. They equal those that the pooled samples would give.
 
-A forest grows without each fold, all in the same exchanges: one for each level of a tree.
+A forest grows without each fold, all in the same exchanges: one for each level of a tree. Clients
+sum up only the lighter child of each node, since the other's histogram is the rest of its parent's.
 """
 
 import math
@@ -11,17 +12,18 @@ from torch import Tensor
 
 from fedbeat.data.description import Description
 from fedbeat.federation.client import Client
+from fedbeat.federation.client.cohort import Cohort, additive
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.blend import growing
-from fedbeat.methods.stages.blend.rows import FOLDS, vectors_of
+from fedbeat.methods.stages.blend.exact import UNIT
+from fedbeat.methods.stages.blend.rows import FOLDS, missed, outputs_of, vectors_of
+from fedbeat.methods.stages.blend.scores import PARTS, Scores
 from fedbeat.methods.stages.outvoting import is_outvoted
-from fedbeat.networks.blend import as_logits, binned, descend, leaf_values
 
 TREES_A_ROUND, MOST_ROUNDS = 10, 40
-PARTS = ("features", "goes_right", "leaves")
-# The numbers that all clients together may send for a tree's last level.
+# The numbers that all clients' histograms of a tree's last level may have together.
 MOST_NUMBERS = 12_000_000
 
 
@@ -65,7 +67,7 @@ class Trees(Stage[Forests]):
         tried = features if features < 8 else math.ceil(0.6 * features)
         depth = 3 if size < 1000 else 5 if size < 3000 else 6
         bins = 32 if size < 1000 else 256
-        each = len(description.sizes) * FOLDS * 2 * _outputs(description) * tried
+        each = len(description.sizes) * FOLDS * 2 * outputs_of(description) * tried
         while each * 2 ** (depth - 1) * bins > MOST_NUMBERS:
             if (depth, bins) == (3, 32):
                 return None
@@ -104,9 +106,10 @@ class Trees(Stage[Forests]):
         briefing = Message.of_groups(binning=state.binning, trees=before)
         clients = server.aggregate(self.catch_up, briefing).clients
         is_category, losses = growing.coding_of(server.description)[1], list(state.losses)
+        categories = growing.category_bins(state.binning["edges"].cpu(), is_category)
         grown: list[Tensors] = [{name: each[:0] for name, each in before.items()}]
         for number in range(len(losses), len(losses) + TREES_A_ROUND):
-            tree, loss = self._grow(server, clients, number, grown[-1], is_category)
+            tree, loss = self._grow(server, clients, number, grown[-1], categories)
             grown.append(tree)
             losses.append(loss)
         server.log("out_of_fold_loss", losses[-1])
@@ -123,38 +126,45 @@ class Trees(Stage[Forests]):
         return state
 
     def _grow(
-        self, server: Server, clients: list[str], number: int, last: Tensors, is_category: Tensor
+        self, server: Server, clients: list[str], number: int, last: Tensors, categories: Tensor
     ) -> tuple[Tensors, float]:
         """One more tree for each fold, and the out-of-fold loss before it."""
-        tree, outputs = self._blank(server), _outputs(server.description)
-        tried = torch.randperm(len(is_category), generator=server.random)[: self.tried]
+        tree, outputs = self._blank(server), outputs_of(server.description)
+        tried = torch.randperm(len(categories), generator=server.random)[: self.tried]
+        wanted, parents = torch.arange(FOLDS), None
         for level in range(self.depth):
             nodes = slice(2**level - 1, 2 ** (level + 1) - 1)
             so_far = {name: tree[name][0, :, : nodes.start].clone() for name in PARTS[:2]}
-            groups = {"tree": {**so_far, "tried": tried}, "trees": {} if level else last}
-            message = replace(
-                Message.of_groups(**groups), scalars={"level": level, "number": number}
-            )
-            like = {"sums": torch.empty(2, outputs, FOLDS * 2**level, self.tried, self.bins)}
-            totals = server.aggregate(
-                self.sum_up, message, clients, like=like, numbers=["loss", "count"]
-            )
+            asked = {**so_far, "tried": tried, "wanted": wanted}
+            tensors = Message.of_groups(tree=asked, trees={} if level else last).tensors
+            like = {
+                "sums": torch.empty(
+                    len(wanted), self.tried, self.bins, 2, outputs, dtype=torch.long
+                ),
+                "loss": torch.empty(2, dtype=torch.long),
+            }
+            message = Message(tensors, {"level": level, "number": number})
+            totals = server.aggregate(self.sum_up, message, clients, like=like)
+            parents = _with_siblings(totals.tensors["sums"], wanted, parents)
+            sums = torch.from_numpy(parents.permute(3, 4, 0, 1, 2).numpy().astype("f4", order="C"))
             feature, goes_right, children = growing.best_splits(
-                totals.tensors["sums"], is_category[tried], number
+                sums.mul_(UNIT), categories[tried], number
             )
             tree["features"][0, :, nodes] = tried[feature].view(FOLDS, -1)
             tree["goes_right"][0, :, nodes] = goes_right.view(FOLDS, -1, self.bins)
+            wanted = 2 * torch.arange(len(feature)) + children[1].sum(0).argmin(1)
             clients = totals.clients  # One that has dropped out lacks a tree until the next round.
         leaves = self.lr * growing.leaves_of(children).view(outputs, FOLDS, -1)
         tree["leaves"][0] = leaves.permute(1, 2, 0)
-        return tree, totals.scalars["loss"] / max(totals.scalars["count"], 1)
+        loss, count = totals.tensors["loss"].tolist()
+        return tree, loss * UNIT / max(count, 1)
 
     def _blank(self, server: Server) -> dict[str, Tensor]:
         nodes = 2**self.depth - 1
         return {
             "features": torch.zeros(1, FOLDS, nodes, dtype=torch.long),
             "goes_right": torch.zeros(1, FOLDS, nodes, self.bins, dtype=torch.uint8),
-            "leaves": torch.zeros(1, FOLDS, nodes + 1, _outputs(server.description)),
+            "leaves": torch.zeros(1, FOLDS, nodes + 1, outputs_of(server.description)),
         }
 
     # On a client
@@ -164,68 +174,32 @@ class Trees(Stage[Forests]):
         grid = growing.grid_counts(vectors_of(client) @ message.tensors["coding"].cpu())
         return Message({"grid": grid, "counts": counts * (not is_outvoted(client, "vote"))})
 
-    def catch_up(self, client: Client, message: Message) -> None:
-        own, trees = Scores.of(client, message.group("binning")), message.group("trees")
-        if own.trees > len(trees["leaves"]) or own.round >= client.round:  # It is played again.
+    @additive
+    def catch_up(self, cohort: Cohort, message: Message) -> None:
+        own = cohort.cached("scores", lambda: Scores(cohort, message.group("binning")))
+        trees = message.group("trees")
+        if own.trees > len(trees["leaves"]) or own.round >= cohort.round:  # It is played again.
             own.reset()
         own.add({name: each[own.trees :] for name, each in trees.items()})
-        own.round = client.round
+        own.round = cohort.round
 
-    def sum_up(self, client: Client, message: Message) -> Message:
+    @additive
+    def sum_up(self, cohort: Cohort, message: Message) -> Message:
         """Gradients and curvatures by node, feature and bin, of the samples that a fold may see."""
-        own, tree = Scores.of(client), message.group("tree")
-        level, tried = message.scalars["level"], tree["tried"].cpu()
-        if not level:
-            own.add(message.group("trees"))
+        own: Scores = cohort.cached("scores", missed)
+        tree, level = message.group("tree"), message.scalars["level"]
+        if last := message.group("trees"):
+            own.add(last)
         if own.trees != message.scalars["number"]:
-            raise LookupError("It has missed a tree, and takes part again from the next round.")
-        losses, slopes = growing.slopes(own.values, own.labels)
-        is_seen = own.folds != torch.arange(FOLDS)[:, None]
-        place = descend(own.bins, tree["features"].cpu(), tree["goes_right"].cpu(), level).T
-        nodes = (place + 2**level * torch.arange(FOLDS)[:, None]).flatten() * self.bins
-        terms = (slopes * is_seen).flatten(2).flatten(0, 1)
-        sums = torch.zeros(len(tried), len(terms), FOLDS * 2**level * self.bins)
-        for into, bins in zip(sums, own.bins.T[tried], strict=True):
-            into.scatter_add_(1, (nodes + bins.repeat(FOLDS)).expand_as(terms), terms)
-        sums = sums.view(len(tried), 2, -1, FOLDS * 2**level, self.bins).permute(1, 2, 3, 0, 4)
-        scalars = {"loss": float((losses * ~is_seen).sum()), "count": len(own.labels)}
-        return Message({"sums": sums.contiguous()}, scalars)
+            missed()
+        own.walk.to_level(level, tree["features"], tree["goes_right"])
+        sums = own.histograms(tree["wanted"], tree["tried"], self.bins)
+        return Message({"sums": sums, "loss": own.loss})
 
 
-class Scores:
-    """A client's bins, and the forests' scores so far, [O, folds, N]. They stay in memory."""
-
-    def __init__(self, client: Client, binning: Tensors, rows: slice) -> None:
-        coding, edges, self._prior = (binning[name].cpu() for name in ("coding", "edges", "prior"))
-        self.bins = torch.cat(
-            [binned(x, coding, edges) for x in vectors_of(client)[rows].split(4096)]
-        )
-        self.labels, self.folds = client.train.labels[rows], client.folds(FOLDS)[rows]
-        self.reset()
-
-    @classmethod
-    def of(cls, client: Client, binning: Tensors | None = None) -> "Scores":
-        """Those of the samples to train on: all, or none if the client is outvoted."""
-        rows = slice(0 if is_outvoted(client, "vote") else None)
-        return client.cached("scores", lambda: cls(client, binning or {}, rows))
-
-    def reset(self) -> None:
-        self.values = self._prior[:, None, None].repeat(1, FOLDS, len(self.bins))
-        self.trees = self.round = 0
-
-    def add(self, trees: Tensors) -> None:
-        """One by one, so that the sum does not depend on how many came at once."""
-        for parts in zip(*(trees[name].cpu() for name in PARTS), strict=True):
-            self.values += leaf_values(self.bins, *parts).permute(2, 1, 0)
-            self.trees += 1
-
-
-def out_of_fold_scores(client: Client, binning: Tensors, trees: Tensors) -> Tensor:
-    """Logits for all of a client's training samples, [N, C]."""
-    scores = Scores(client, binning, slice(None))
-    scores.add(trees)
-    return as_logits(scores.values[:, scores.folds, torch.arange(len(scores.folds))].T)
-
-
-def _outputs(description: Description) -> int:
-    return 1 if description.num_classes == 2 else description.num_classes
+def _with_siblings(sums: Tensor, wanted: Tensor, parents: Tensor | None) -> Tensor:
+    """The histograms of all of a level's nodes, from those of one child of each parent."""
+    if parents is None:
+        return sums
+    level = sums.new_empty(2 * len(sums), *sums.shape[1:])
+    return level.index_copy_(0, wanted, sums).index_copy_(0, wanted ^ 1, parents - sums)

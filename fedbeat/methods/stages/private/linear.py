@@ -9,12 +9,13 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.client import Client
+from fedbeat.federation.client.cohort import MOST_ROWS, Cohort
 from fedbeat.federation.message import Message
 from fedbeat.federation.privacy.noise import Bounded, portions
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.blend.assembling import assembled, module_of
-from fedbeat.methods.stages.blend.rows import BLOCK_ROWS, blocks_of
+from fedbeat.methods.stages.blend.rows import blocks_of
 from fedbeat.methods.stages.blend.terms import LENGTH
 from fedbeat.methods.stages.private.descent import Descended, Descent, transition_in
 from fedbeat.modules.beliefs import with_trust
@@ -81,7 +82,7 @@ class PrivateLinear(Descent):
         """Each text is a set of terms, and counts as a vector of length 1."""
         assert client.description.tokenizer is not None
         counts = torch.zeros(client.description.tokenizer.size, dtype=torch.float64)
-        for tokens, own in client.train.with_targets(portions(client.units)).batches(BLOCK_ROWS):
+        for tokens, own in client.train.with_targets(portions(client.units)).batches(MOST_ROWS):
             is_term = tokens != PADDING
             weights = (own.double() / is_term.sum(1).sqrt())[:, None].expand_as(tokens)
             counts += tokens[is_term].bincount(weights[is_term], len(counts))
@@ -91,18 +92,18 @@ class PrivateLinear(Descent):
         """A row's gradient is its errors times its input, so its norm is the product of theirs."""
         weights, transition = message.tensors["weights"].cpu(), transition_in(message, client)
         weights = weights.view(len(weights), client.description.num_classes)
-        blocks, clip = blocks_of(client, message.group("terms")), CLIP * _length(client.description)
+        blocks = blocks_of(Cohort([client]), message.group("terms"))
+        clip = CLIP * _length(client.description)
         own = portions(client.units).split([len(rows.labels) for rows in blocks])
         total = torch.zeros_like(weights)
         for rows, portion in zip(blocks, own, strict=True):
-            logits = weights[0] + rows.x.times(weights[1:])
+            logits = rows.x.times(weights)
             columns = (torch.eye(logits.shape[1]) if transition is None else transition).T
             log_columns = with_trust(columns[rows.labels].log(), rows.labels, rows.is_trusted)
             errors = logits.softmax(1) - (logits + log_columns).softmax(1)
             norms = errors.norm(dim=1) * (1 + rows.x.squared_lengths).sqrt()
             errors = (errors * (portion / norms.clamp(min=clip))[:, None]).nan_to_num(0, 0, 0)
-            total[0] += errors.sum(0)
-            rows.x.add_gradient(errors.T, onto=total[1:])
+            total += rows.x.gradient(errors.T)
         return Bounded({"sum": total})
 
     def logits(self, client: Client, model: Message) -> Tensor:
