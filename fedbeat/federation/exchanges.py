@@ -1,6 +1,7 @@
 """Sending a round's messages, and sorting the replies into sound ones and faults."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -100,19 +101,19 @@ class Exchanges:
             if is_additive and (rows := rows_in(reply.tensors)):
                 self._rows[tuple(party)] = rows
             scalars = {name: each for name, each in reply.scalars.items() if name != METRICS}
-            yield party, Message(reply.tensors, scalars)
+            try:
+                yield party, Message(reply.tensors, scalars)
+            except GeneratorExit:
+                # The stage stopped reading. The next exchange must not see these.
+                deque(answers, maxlen=0)
+                raise
         self.judge(call, faults, len(names), connected)
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        replies = self._federation.transport.deliver(call, visits)
-        try:
-            for reply in replies:
-                if MISTAKE in reply.scalars:
-                    raise UserError(reply.scalars[MISTAKE])
-                yield reply
-        except GeneratorExit:
-            for _ in replies:  # The stage stopped reading. The next exchange must not see these.
-                pass
+        for reply in self._federation.transport.deliver(call, visits):
+            if MISTAKE in reply.scalars:
+                raise UserError(reply.scalars[MISTAKE])
+            yield reply
 
     def note(self, call: Call, client: str, sent: Message, reply: Message) -> None:
         travelled = self.traffic.add(client, sent, reply)

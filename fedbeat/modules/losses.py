@@ -20,8 +20,11 @@ class GeneralisedCrossEntropy(nn.Module):
         self.q = q
 
     def forward(self, logits: Tensor, label: Tensor) -> Tensor:
+        return self.of_each(logits, label).mean()
+
+    def of_each(self, logits: Tensor, label: Tensor) -> Tensor:
         log_p = -nn.functional.cross_entropy(logits, label, reduction="none")
-        return -(self.q * log_p).expm1().mean() / self.q
+        return -(self.q * log_p).expm1() / self.q
 
 
 class SymmetricCrossEntropy(nn.Module):
@@ -32,8 +35,11 @@ class SymmetricCrossEntropy(nn.Module):
         self.alpha, self.beta = alpha, beta
 
     def forward(self, logits: Tensor, label: Tensor) -> Tensor:
+        return self.of_each(logits, label).mean()
+
+    def of_each(self, logits: Tensor, label: Tensor) -> Tensor:
         log_p = -nn.functional.cross_entropy(logits, label, reduction="none")
-        return (-self.alpha * log_p + self.beta * LOG_ZERO * log_p.expm1()).mean()
+        return -self.alpha * log_p + self.beta * LOG_ZERO * log_p.expm1()
 
 
 class LogitAdjustedCrossEntropy(nn.Module):

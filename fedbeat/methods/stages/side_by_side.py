@@ -7,7 +7,8 @@ laid out alike for one client and for many. So the result does not depend on who
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, islice
+from functools import partial
+from itertools import chain, groupby, islice, pairwise
 from statistics import fmean
 from typing import Any
 
@@ -30,11 +31,11 @@ from fedbeat.networks.mlp import MLP
 # It pays with at least so many clients, whose average has at most so many batches.
 LEAST_CLIENTS, MOST_BATCHES = 32, 4
 # The weights of all clients in a stack together.
-MOST_WEIGHTS = 2**20
-# Batches and weights are padded to multiples of these, which kernels treat all alike.
-ROWS, NUMBERS = 8, 32
-# Each of these losses is a mean over samples, and each optimiser takes the weights one by one.
-LOSSES = (nn.CrossEntropyLoss, GeneralisedCrossEntropy, SymmetricCrossEntropy)
+MOST_WEIGHTS = 2**21
+# Batches, layers and biases are padded with zeros to multiples of these. A kernel rounds otherwise
+# on a matrix that starts off a cache line, and on the numbers left over after its last full vector.
+ROWS, UNITS, BIASES = 8, 16, 32
+# Each of these takes the weights one by one, and so mixes no clients.
 OPTIMIZERS = ("SGD", "Adam", "AdamW")
 
 
@@ -55,15 +56,12 @@ def side_by_side(
         type(blank.network) is MLP
         and not any(each.p for each in blank.modules() if isinstance(each, nn.Dropout))
         and not blank.proximal
-        and type(blank.loss) in LOSSES
-        and getattr(blank.loss, "weight", None) is None
     )
-    size, own = (
-        MOST_WEIGHTS // sum(each.numel() for each in blank.parameters()),
-        _Tasks(build, plan),
-    )
-    tasks = {"train": own.train, "validate": own.validate}
-    return Stacking(tasks, size) if is_plain and size > 1 else None
+    size = MOST_WEIGHTS // sum(each.numel() for each in blank.parameters())
+    if not (is_plain and size > 1 and (losses := _of_each(blank.loss))):
+        return None
+    own = _Tasks(build, plan, losses)
+    return Stacking({"train": own.train, "validate": own.validate}, size)
 
 
 @dataclass(frozen=True)
@@ -72,22 +70,21 @@ class _Tasks:
 
     build: Callable[[], Any]
     plan: Plan
+    losses: Callable[[Tensor, Tensor], Tensor]
 
     def train(self, cohort: Cohort, message: Message) -> Message:
         module = cohort.members[0].module(self.build, weights := message.weights)
-        flat = {
-            name: nn.functional.pad(each.flatten(), (0, -each.numel() % NUMBERS))
-            for name, each in weights.items()
-        }
-        stacks = {name: each.repeat(len(cohort.members), 1) for name, each in flat.items()}
+        stacks = _stacks(list(weights.values()), len(cohort.members))
         epochs, start = self.plan.epochs_for(cohort.description), 0
         visits = [(client, self._batches(client, epochs)) for client in cohort.members]
-        for _, alike in groupby(visits, lambda visit: [_padded(len(each)) for each in visit[1]]):
+        for _, alike in groupby(visits, lambda visit: [_padded(len(b), ROWS) for b in visit[1]]):
             clients, batches = zip(*alike, strict=True)
             own = slice(start, start := start + len(clients))
-            leaves = [each[own].requires_grad_() for each in stacks.values()]
-            self._fit(module, leaves, [each.shape for each in weights.values()], clients, batches)
-        trained = {name: _shaped(stacks[name], each.shape) for name, each in weights.items()}
+            self._fit(module, [each[own].requires_grad_() for each in stacks], clients, batches)
+        trained = {
+            name: stack[:, *map(slice, each.shape)].contiguous()
+            for (name, each), stack in zip(weights.items(), stacks, strict=True)
+        }
         return Message(trained, {"count": [len(client.train) for client in cohort.members]})
 
     def validate(self, cohort: Cohort, message: Message) -> Message:
@@ -106,27 +103,30 @@ class _Tasks:
         """Those of `Client.fit`. Samples that fill only one need no shuffling."""
         samples, size = client.train, self.plan.batch_size
         passes = (
-            [samples] if 0 < len(samples) <= size + 1 else samples.shuffled(size, client.random)
+            [samples] if 1 < len(samples) <= size + 1 else samples.shuffled(size, client.random)
             for _ in range(epochs)
         )
         return list(islice(chain.from_iterable(passes), self.plan.max_steps))
 
     def _fit(
         self,
-        module: NoisyClassifier,
+        module: Any,
         leaves: list[Tensor],
-        shapes: list[torch.Size],
         clients: Sequence[Client],
         batches: Sequence[list[Samples]],
     ) -> None:
         """Train the leaves in place. All of these clients' batches are padded alike."""
         optimizer, described = module.make_optimizer(leaves), clients[0].description
-        optimizer.param_groups[0]["lr"] *= self.plan.lr_factor(clients[0].round)
+        (options,) = optimizer.param_groups
+        options["lr"] *= self.plan.lr_factor(clients[0].round)
+        if len(batches[0]) == 1 and options.get("momentum") and not options["nesterov"]:
+            options["momentum"] = 0  # It would be written, and never read.
         for step in zip(*batches, strict=True):
             rows, labels, is_real = _in_one(step)
             x = described.prepare(step[0].inputs.take(rows.flatten())).view(*rows.shape, -1)
-            logits = _forward(x, list(map(_shaped, leaves, shapes)))
-            totals = (_losses(module.loss, logits, labels) * is_real).sum(1)
+            logits = _forward(x, leaves)[..., : module.network.head.out_features]
+            losses = self.losses(logits.flatten(0, 1), labels.flatten())
+            totals = (losses.view(labels.shape) * is_real).sum(1)
             (totals / is_real.sum(1)).sum().backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -137,7 +137,7 @@ class _Tasks:
 def _in_one(batches: Sequence[Samples]) -> tuple[Tensor, Tensor, Tensor]:
     """Rows, labels, and which are no padding, [K, rows]. A batch is padded with its last sample."""
     sizes = np.array([len(each) for each in batches])[:, None]
-    places = np.arange(_padded(len(batches[0])))
+    places = np.arange(_padded(len(batches[0]), ROWS))
     chosen = torch.from_numpy(sizes.cumsum(0) - sizes + np.minimum(places, sizes - 1))
     rows, labels = torch.cat([b.rows for b in batches]), torch.cat([b.labels for b in batches])
     return rows.take(chosen), labels.take(chosen).long(), torch.from_numpy(places < sizes)
@@ -145,21 +145,32 @@ def _in_one(batches: Sequence[Samples]) -> tuple[Tensor, Tensor, Tensor]:
 
 def _forward(x: Tensor, weights: list[Tensor]) -> Tensor:
     """From [K, rows, inputs] to [K, rows, C]. With the rows last, no gradient is transposed."""
-    x = x.mT
+    x = _widened(x, (*x.shape[:2], weights[0].shape[2])).mT
     for layer, (weight, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
-        x = torch.baddbmm(bias[:, :, None], weight, x.relu() if layer else x)
+        x = torch.baddbmm(bias[:, : weight.shape[1], None], weight, x.relu() if layer else x)
     return x.mT
 
 
-def _losses(loss: nn.Module, logits: Tensor, labels: Tensor) -> Tensor:
-    """Each sample's, [K, rows]."""
-    alone = logits.flatten(0, 1)[:, None], labels.view(-1, 1)
-    return torch.vmap(loss)(*alone).view(labels.shape)
+def _of_each(loss: nn.Module) -> Callable[[Tensor, Tensor], Tensor] | None:
+    """The loss of each sample, if this loss is known to be their mean."""
+    if type(loss) is GeneralisedCrossEntropy or type(loss) is SymmetricCrossEntropy:
+        return loss.of_each
+    is_usual = type(loss) is nn.CrossEntropyLoss and vars(loss) == vars(nn.CrossEntropyLoss())
+    return partial(nn.functional.cross_entropy, reduction="none") if is_usual else None
 
 
-def _shaped(stack: Tensor, shape: torch.Size) -> Tensor:
-    return stack[:, : shape.numel()].view(-1, *shape)
+def _stacks(weights: list[Tensor], count: int) -> list[Tensor]:
+    """So many copies of each layer's weight and bias. The padding gets no gradient."""
+    widths = [_padded(each.shape[1], UNITS) for each in weights[::2]]
+    widths.append(_padded(len(weights[-1]), UNITS // ROWS))
+    shapes = [each for a, b in pairwise(widths) for each in ((b, a), (_padded(b, BIASES),))]
+    return [_widened(w, s).expand(count, *s).clone() for w, s in zip(weights, shapes, strict=True)]
 
 
-def _padded(rows: int) -> int:
-    return ROWS * math.ceil(rows / ROWS)
+def _widened(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    spare = [n for size, own in zip(shape, tensor.shape, strict=True) for n in (size - own, 0)]
+    return nn.functional.pad(tensor, spare[::-1]) if any(spare) else tensor
+
+
+def _padded(size: int, multiple: int) -> int:
+    return multiple * math.ceil(size / multiple)
