@@ -9,16 +9,11 @@ threads would add to its time.
 
 import argparse
 import logging
-import multiprocessing
-import os
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from operator import itemgetter
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -29,6 +24,7 @@ import fedbeat as fb
 from benchmarks.real.contestants import pooled_inputs
 from benchmarks.real.sets import Parts
 from benchmarks.tables import print_table, ratio
+from benchmarks.timing import clock, cpu, in_turns, typical
 
 
 def federated(file: Path) -> Callable[[], object]:
@@ -38,6 +34,7 @@ def federated(file: Path) -> Callable[[], object]:
         with tempfile.TemporaryDirectory() as folder:
             trainer.fit(method, data, run_dir=folder)
 
+    logging.disable(logging.WARNING)
     return fit
 
 
@@ -48,18 +45,9 @@ def scikit_learn(file: Path) -> Callable[[], object]:
         for name, (x, _) in pooled_inputs(Parts(rows, rows[:1], None, False), None).items():
             models[name].fit(x, rows.label)
 
+    warnings.simplefilter("ignore")
     threadpool_limits(1)
     return fit
-
-
-def seconds(contestant: Callable[[Path], Callable[[], object]], file: Path) -> tuple[float, float]:
-    """On the processor, and on the clock."""
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
-    fit = contestant(file)
-    used, began = sum(os.times()[:4]), time.perf_counter()
-    fit()
-    return sum(os.times()[:4]) - used, time.perf_counter() - began
 
 
 def main() -> None:
@@ -67,19 +55,13 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     given, rows = parser.parse_args(), {}
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
-        for file in given.files:
-            turns = [
-                [fresh.submit(seconds, each, file).result() for each in (federated, scikit_learn)]
-                for _ in range(given.repeats)
-            ]
-            ours, theirs = zip(*turns, strict=True)
-            name = file.parent.name if file.stem == "train" else file.name.partition(".")[0]
-            rows[name] = [
-                *(f"{median(cpu for cpu, _ in each):.1f}" for each in (ours, theirs)),
-                *(ratio(ours, theirs, itemgetter(at)) for at in (0, 1)),
-            ]
+    for file in given.files:
+        ours, theirs = in_turns(
+            [partial(f, file) for f in (federated, scikit_learn)], given.repeats
+        )
+        name = file.parent.name if file.stem == "train" else file.name.partition(".")[0]
+        ratios = [ratio(ours, theirs, kind) for kind in (cpu, clock)]
+        rows[name] = [typical(ours, cpu), typical(theirs, cpu), *ratios]
     print_table(["fedbeat, CPU s", "scikit-learn", "Ratio", "Ratio on the clock"], rows)
 
 

@@ -5,9 +5,6 @@
 The sites are small, so that the transport shows. Bytes on the wire are not measured apart.
 """
 
-import socket
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from statistics import median
@@ -16,43 +13,31 @@ import numpy as np
 import torch
 
 import fedbeat as fb
+from benchmarks.parties import free_port, run_together
 
-SITES, SAMPLES, SECONDS = 10, 32, 1200
+SITES, SAMPLES = 10, 32
 OPTIONS = "--method FedAvg --method.train.rounds 3 --method.train.epochs 1 --network ResNet18"
-SHARED = "--data.holdout 0 --trainer.threads 1"
-
-
-def start(command: str, folder: str) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-m", "fedbeat", *f"{command} {SHARED}".split()],
-        cwd=folder,
-        stdout=subprocess.DEVNULL,
-    )
-
-
-def finish(*processes: subprocess.Popen[bytes]) -> None:
-    try:
-        if any(each.wait(SECONDS) for each in processes):
-            sys.exit("A run failed.")
-    finally:
-        for each in processes:
-            each.kill()
+# All parties share this machine's cores.
+ONE_THREAD = "--trainer.threads 1"
 
 
 def main() -> None:
     x = np.random.default_rng(0).integers(256, size=(SITES * SAMPLES, 32, 32, 3), dtype=np.uint8)
     y, client = np.arange(len(x)) % 10, np.arange(len(x)) // SAMPLES
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"--address 127.0.0.1:{probe.getsockname()[1]}"
+    address = f"--address localhost:{free_port()} {ONE_THREAD}"
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "all.npz"), x=x, y=y, client=client)
         for site in range(SITES):
             np.savez(Path(folder, f"{site}.npz"), x=x[client == site], y=y[client == site])
-        finish(start(f"fit --data.source all.npz {OPTIONS} --run_dir simulation", folder))
-        finish(
-            start(f"serve {address} --sites {SITES} {OPTIONS} --run_dir sites", folder),
+        run_together(folder, f"fit --data.source all.npz {OPTIONS} --run_dir simulation")
+        run_together(
+            folder, f"keys {' '.join(map(str, range(SITES)))} --host localhost --output keys"
+        )
+        run_together(
+            folder,
+            f"serve {address} --keys keys/coordinator {OPTIONS} --run_dir sites",
             *(
-                start(f"join {address} --name {n} --data.source {n}.npz", folder)
+                f"join {address} --keys keys/{n} --name {n} --data.source {n}.npz"
                 for n in range(SITES)
             ),
         )

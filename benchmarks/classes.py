@@ -1,0 +1,44 @@
+"""The size of a run folder with 3,000 classes, for few clients and for four times as many.
+
+python -m benchmarks.classes
+"""
+
+import logging
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fedbeat as fb
+from benchmarks.tables import print_table
+
+CLASSES, ROWS_A_CLASS, COLUMNS, WRONG, CLIENTS = 3000, 6, 16, 0.2, (5, 20)
+
+
+def write_rows(file: Path) -> None:
+    random = np.random.default_rng(0)
+    true = np.arange(CLASSES * ROWS_A_CLASS) % CLASSES
+    x = 3 * random.normal(size=(CLASSES, COLUMNS))[true] + random.normal(size=(len(true), COLUMNS))
+    label = np.where(random.random(len(true)) < WRONG, random.permutation(true), true)
+    np.savez(file, x=x.astype(np.float32), y=label)
+
+
+def measured(method: fb.Method, clients: int) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        write_rows(file := Path(folder, "rows.npz"))
+        began, data = time.perf_counter(), fb.FederatedData(file, clients=clients)
+        run = fb.FederatedTrainer(progress=False).fit(method, data, run_dir=Path(folder, "run"))
+        size = sum(each.stat().st_size for each in run.path.rglob("*"))
+        return f"{size / 1e6:.0f} MB in {time.perf_counter() - began:.0f} s"
+
+
+def main() -> None:
+    logging.disable(logging.WARNING)
+    methods = fb.Auto(), fb.JointTransition()
+    rows = {type(each).__name__: [measured(each, n) for n in CLIENTS] for each in methods}
+    print_table([f"{count} clients" for count in CLIENTS], rows)
+
+
+if __name__ == "__main__":
+    main()
