@@ -96,14 +96,15 @@ def by_https(keys: Path, stays_open: bool) -> float:
             stack.callback(process.kill)
             connection = HTTPSConnection("localhost", server.server_port, context=asking)
             connections.append(stack.enter_context(closing(connection)))
+        count = EXCHANGES if stays_open else EXCHANGES // 10  # Handshakes are slow.
         for _ in range(ROUNDS):
             began = time.perf_counter()
-            for connection in connections * EXCHANGES:
+            for connection in connections * count:
                 connection.request("POST", "/", bytes(BYTES))
                 connection.getresponse().read()
                 if not stays_open:
                     connection.close()
-            seconds.append((time.perf_counter() - began) / EXCHANGES)
+            seconds.append((time.perf_counter() - began) / count)
     return median(seconds)
 
 

@@ -48,7 +48,8 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Add rows to a log, in one write. A new file gets their header."""
     if rows:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             header = [] if file.tell() else [rows[0]]
             file.write(_as_csv([*header, *(row.values() for row in rows)]).encode())

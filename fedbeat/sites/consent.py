@@ -99,7 +99,7 @@ def require_own_format(description: Description, population: Population) -> None
     """Under ε, the bounds on a row's part hold only for a description of this kind of data."""
     own = format_of(population)
     object_unless(
-        description.releases
+        description.has_epsilon
         and (description.kind, list(description.classes)) == (own["kind"], own["classes"]),
         "The description is not that of this site's data under differential privacy.",
     )

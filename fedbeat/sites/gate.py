@@ -2,18 +2,15 @@
 
 import secrets
 import threading
-from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from http import HTTPStatus
 
-from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from websockets import Request, Response
 from websockets.sync.server import ServerConnection
 
-from fedbeat.sites.keys import SIGNATURE
+from fedbeat.sites.keys import has_signed, signed
 
 PATH = "/fedbeat"
 CHALLENGE, PROOF = "Fedbeat-Challenge", "Fedbeat-Proof"
@@ -47,8 +44,7 @@ class Gate:
                 return response
             self._open.remove(challenge)
         for name, key in self._keys.items():
-            with suppress(InvalidSignature, ValueError):
-                key.verify(b64decode(request.headers.get(PROOF, "")), _signed(challenge), SIGNATURE)
+            if has_signed(key, _to_sign(challenge), request.headers.get(PROOF, "")):
                 connection.username = name
                 return None
         return connection.respond(HTTPStatus.FORBIDDEN, "This key is not registered.")
@@ -56,12 +52,9 @@ class Gate:
 
 def proof(challenge: str, key: ec.EllipticCurvePrivateKey) -> dict[str, str]:
     """The headers of a site's second request."""
-    return {
-        CHALLENGE: challenge,
-        PROOF: b64encode(key.sign(_signed(challenge), SIGNATURE)).decode(),
-    }
+    return {CHALLENGE: challenge, PROOF: signed(key, _to_sign(challenge))}
 
 
-def _signed(challenge: str) -> bytes:
+def _to_sign(challenge: str) -> bytes:
     """The prefix keeps this signature from serving any other purpose."""
     return b"fedbeat connection " + challenge.encode()

@@ -100,13 +100,21 @@ class Signer:
         return cls(site_key(folder), known)
 
     def sign(self, content: bytes) -> str:
-        return self.own.sign(content, SIGNATURE).hex()
+        return signed(self.own, content)
 
     def is_signed_by(self, name: str, content: bytes, signature: str) -> bool:
-        with suppress(InvalidSignature, ValueError, KeyError):
-            self.others[name].verify(bytes.fromhex(signature), content, SIGNATURE)
-            return True
-        return False
+        return name in self.others and has_signed(self.others[name], content, signature)
+
+
+def signed(key: ec.EllipticCurvePrivateKey, content: bytes) -> str:
+    return key.sign(content, SIGNATURE).hex()
+
+
+def has_signed(key: ec.EllipticCurvePublicKey, content: bytes, signature: str) -> bool:
+    with suppress(InvalidSignature, ValueError):
+        key.verify(bytes.fromhex(signature), content, SIGNATURE)
+        return True
+    return False
 
 
 def require_files(folder: Path, *names: str) -> None:

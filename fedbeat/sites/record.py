@@ -58,11 +58,12 @@ class Kind:
 class Record:
     def __init__(self, run_dir: Path, site: str, group_column: str | None) -> None:
         self.path, self._site = run_dir / FOLDER / RECORD, site
+        self._sent = self.path.with_name(SENT)
         self._unit = f"the rows of one {group_column}" if group_column else "one row"
         self._kinds: dict[tuple[str, str], Kind] = {}
         self._written = -float("inf")
-        if (sent := self.path.with_name(SENT)).exists():
-            with sent.open(encoding="utf-8", newline="") as file:
+        if self._sent.exists():
+            with self._sent.open(encoding="utf-8", newline="") as file:
                 for line in csv.DictReader(file):
                     self._count(line)
 
@@ -76,7 +77,7 @@ class Record:
             "bytes": reply.nbytes,
             "content": printable("; ".join(_contents(order, call, reply))),
         }
-        append_csv(self.path.with_name(SENT), [line])
+        append_csv(self._sent, [line])
         if self._count(line) == 1 or time.monotonic() > self._written + REWRITE_SECONDS:
             self.write(guard)
 

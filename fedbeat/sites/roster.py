@@ -90,7 +90,9 @@ def dismiss(nodes: Collection[Node], error: str) -> None:
 
 def printable(text: Any) -> str:
     """Another party's text, without anything that would steer a terminal."""
-    return "".join(each if each.isprintable() else " " for each in str(text)[:2000])
+    if (text := str(text)[:2000]).isprintable():
+        return text
+    return "".join(each if each.isprintable() else " " for each in text)
 
 
 def _member(node: Node, hello: Any) -> Member:

@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 import numpy as np
-import safetensors.torch
+import safetensors.numpy
 import torch
+from torch import Tensor
 
 import fedbeat
 from fedbeat.federation.message import Message
@@ -27,29 +28,35 @@ def version() -> str:
 
 
 def to_bytes(message: Message) -> bytes:
-    tensors, seen = {}, set()
-    for name, each in message.tensors.items():
-        own = each.detach().cpu().contiguous()
-        memory = own.untyped_storage().data_ptr()
-        tensors[name] = own.clone() if memory in seen else own  # The format shares no memory.
-        seen.add(memory)
-    notes = {"order": list(tensors), "scalars": message.scalars}
-    return safetensors.torch.save(tensors, {"notes": json.dumps(notes)})
+    """By way of NumPy: safetensors' own way for torch costs more than a small message's journey."""
+    arrays = {name: _as_array(each) for name, each in message.tensors.items()}
+    notes = {"order": list(arrays), "scalars": message.scalars}
+    return safetensors.numpy.save(arrays, {"notes": json.dumps(notes)})
 
 
 def from_bytes(content: Any) -> Message:
     try:
-        tensors = safetensors.torch.load(content)
+        arrays = safetensors.numpy.load(content)
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         notes = json.loads(header["__metadata__"]["notes"])
-        message = Message({name: tensors[name] for name in notes["order"]}, notes["scalars"])
+        tensors = {name: _as_tensor(arrays[name]) for name in notes["order"]}
+        message = Message(tensors, notes["scalars"])
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Garbled from error
-    if not isinstance(message.scalars, dict) or any(
-        t.dtype not in DTYPES for t in tensors.values()
-    ):
+    if not isinstance(message.scalars, dict) or {t.dtype for t in tensors.values()} - DTYPES:
         raise Garbled
     return message
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16, so its bits travel as uint16."""
+    own = tensor.detach().cpu().contiguous()
+    return (own.view(torch.uint16) if own.dtype == torch.bfloat16 else own).numpy()
+
+
+def _as_tensor(array: np.ndarray) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if tensor.dtype == torch.uint16 else tensor
 
 
 def are_counts(metrics: Any) -> bool:

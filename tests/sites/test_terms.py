@@ -55,6 +55,7 @@ def test_any_other_class_or_file_needs_the_sites_own_word(options, text):
 
 def test_every_type_of_tensor_crosses_unchanged():
     tensors = {str(dtype): torch.arange(6).view(2, 3).to(dtype) for dtype in wire.DTYPES}
+    tensors |= {"single": torch.tensor(3), "turned": torch.rand(2, 3).T}
     sent = fb.Message(
         {**tensors, "again": tensors["torch.bool"], "empty": torch.empty(0, 4)}, {"é": [1, None]}
     )
