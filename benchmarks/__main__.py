@@ -75,7 +75,7 @@ def growth(repeats: int) -> None:
     print_table(["A round's time", "Memory above the imports"], rows)
 
 
-def commands(repeats: int) -> None:
+def commands(repeats: int, fitted_file: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         fedbeat, run = [sys.executable, "-m", "fedbeat"], f"{folder}/run"
         _seconds([*fedbeat, "fit", "--config", "demo", "--run_dir", run])
@@ -91,7 +91,11 @@ def commands(repeats: int) -> None:
             "fedbeat predict": [*fedbeat, "predict", fitted, "--input", table, "--output", f"{folder}/p.csv"],  # noqa: E501
             "fedbeat report": [*fedbeat, "report", run, "--output", f"{folder}/report.html"],
         }  # fmt: skip
-        turns = [{name: _seconds(each) for name, each in timed.items()} for _ in range(repeats)]
+        if fitted_file:  # With no --run_dir, each turn starts afresh.
+            timed["fedbeat fit"] = [*fedbeat, "fit", "--data.source", str(fitted_file.resolve())]
+        turns = [
+            {name: _seconds(each, folder) for name, each in timed.items()} for _ in range(repeats)
+        ]
     times = {name: [turn[name] for turn in turns] for name in timed}
     rows = {
         f"`{name}`": [f"{median(own):.2f}", ratio(own, times["import lightning"], float)]
@@ -113,9 +117,9 @@ def _interleaved(
     return results
 
 
-def _seconds(command: Sequence[str]) -> float:
+def _seconds(command: Sequence[str], folder: str | None = None) -> float:
     began = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - began
 
 
@@ -126,14 +130,17 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", default=[""], help="Beginnings of loops' names.")
     parser.add_argument("--source", help="Other images of ten classes, by name or folder.")
+    parser.add_argument("--fit", type=Path, help="Data for `commands` to time a whole fit on.")
     given = parser.parse_args()
     for part in given.parts:
         print(f"### {part}\n")
         if workload := WORKLOADS.get(part):
             workload = replace(workload, source=given.source or workload.source)
             speed(workload, given.repeats, given.only)
+        elif part == "growth":
+            growth(given.repeats)
         else:
-            {"growth": growth, "commands": commands}[part](given.repeats)
+            commands(given.repeats, given.fit)
 
 
 if __name__ == "__main__":

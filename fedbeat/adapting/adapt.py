@@ -83,7 +83,7 @@ def adapt(
         "The data has changed since the run, so the rows that it never saw are not known. Update "
         f"the model first, with `fedbeat fit --init_from {joint.run.path}`.",
     )
-    if joint.description.releases:
+    if joint.description.has_epsilon:
         population = _with_holdout(population)
     choices, console = {}, Console(stderr=True)
     for client, own in track(

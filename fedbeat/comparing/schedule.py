@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -70,22 +71,30 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
     """Each trial's checked folder. The data is loaded once for all trials that share it."""
     by_data = defaultdict(list)
     for trial in trials:
-        data = as_covered(trial.cell.data, trial.cell.trainer().privacy, {})
+        with _named(trial):
+            data = as_covered(trial.cell.data, trial.cell.trainer().privacy, {})
         by_data[trial.seed, json.dumps(plain(data))].append((trial, data))
     for sharing in by_data.values():
         trial, data = sharing[0]
-        try:
+        with _named(trial):
             population = load(data, trial.seed, device=trial.cell.trainer().fabric.device)
             description = describe(population)
-            for trial, data in sharing:
+        for trial, data in sharing:
+            with _named(trial):
                 cell, recorded = trial.cell, trial.cell.trainer().recorded
                 parts = cell.method, data, cell.network, trial.seed, recorded, population
                 job = Job.prepare(*parts, None if recorded["privacy"] else description)
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 require_same_run(folder)
-                yield trial, folder
-        except UserError as error:
-            raise UserError(f"{trial}: {error}") from error
+            yield trial, folder
+
+
+@contextmanager
+def _named(trial: Trial) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{trial}: {error}") from error
 
 
 def _stage_keys(folder: RunFolder) -> dict[str, str]:

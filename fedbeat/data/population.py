@@ -78,7 +78,7 @@ class Population:
             return torch.zeros(len(rows), dtype=torch.bool)
         return self.is_checked[rows]
 
-    @property
+    @cached_property
     def parts(self) -> list[Samples]:
         held = [part for each in self.clients.values() for part in vars(each).values()]
         return [*held, *filter(None, (self.test, self.public))]

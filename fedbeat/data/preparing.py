@@ -53,7 +53,7 @@ def decoded(source: Source, shape: Sequence[int] | None, edition: int) -> tuple[
     if isinstance(x, Pictures):
         pixels, unreadable = x.decoded(tuple(shape), edition)
         reported = replace(source, x=pixels, locate=x.where).without("unreadable", unreadable)
-        return replace(reported, locate=source.locate), unreadable
+        return replace(reported, locate=source.locate, is_decoded=True), unreadable
     is_resizable = isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.shape[3:] in ((1,), (3,))
     if not is_resizable or Arrays(torch.from_numpy(x)).shape == tuple(shape):
         return source, []

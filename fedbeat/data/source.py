@@ -46,6 +46,7 @@ class Source:
         beside_text: The columns whose cells stand before each text.
         id_column: That one of the keys which names a sample wherever it stands, if any does.
         other_parts: For a folder, the parts that it has beside this one, the test part first.
+        is_decoded: Whether its images were files, or their content, and so had sizes of their own.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Source:
     beside_text: Records | None = None
     id_column: str | None = "id"
     other_parts: tuple[Literal["train", "validation", "test"], ...] = ()
+    is_decoded: bool = False
 
     def __len__(self) -> int:
         return len(self.x)

@@ -95,7 +95,7 @@ def stages_of(
     if description.hides_sizes:
         name, reason = type(method).__name__, method.simulation_only
         require(not reason, f"{name} cannot run under --trainer.privacy: {reason}")
-    if description.releases:
+    if description.has_epsilon:
         require_private_stages(method)
         return method.private_stages(description, network)
     return (method.for_update() if is_update else method).stages(description, network)

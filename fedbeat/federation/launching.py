@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
+from fedbeat.allocator import keep_freed_memory
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
@@ -28,7 +29,6 @@ from fedbeat.federation.tracking.callbacks import call
 from fedbeat.federation.tracking.loggers import Tracker
 from fedbeat.federation.tracking.progress import ProgressDisplay
 from fedbeat.federation.tracking.weights_and_biases import WandbTracker
-from fedbeat.federation.transport.allocator import keep_freed_memory
 from fedbeat.federation.transport.devices import Devices, torch_threads
 from fedbeat.federation.transport.forks import forked
 from fedbeat.federation.transport.gloo import GlooLink

@@ -11,6 +11,7 @@ from typing import Any
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
+from fedbeat.allocator import imports_uncollected
 from fedbeat.blueprint import Buildable, built
 from fedbeat.data.description import Description
 from fedbeat.data.description.oddities import announce_new_values, announce_oddities
@@ -37,7 +38,6 @@ from fedbeat.federation.storage.folder import RunFolder, verify
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.storage.sameness import require_same_run, reusable_stages
 from fedbeat.federation.tracking.callbacks import call, checked
-from fedbeat.federation.transport.allocator import imports_uncollected
 from fedbeat.federation.transport.devices import Devices, Launch
 from fedbeat.results.run import Run
 from fedbeat.settings import RESULT_OPTIONS, plain

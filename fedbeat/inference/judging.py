@@ -80,7 +80,7 @@ def judged(
         logits = trained.outputs(network, samples.with_targets())
         private = trained.load(trained.stage, client)
         is_unseen = torch.arange(len(labels)) >= len(holdings.train)
-        if trained.description.releases:  # Under differential privacy, no row has left a mark.
+        if trained.description.has_epsilon:  # No row has left a mark.
             is_unseen[:] = True
         elif "out_of_fold" in private and is_unchanged:
             logits[~is_unseen] = private["out_of_fold"]

@@ -42,7 +42,7 @@ def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing
             warnings=["The data has changed since the run.", *warnings], columns=columns
         )
     parts, clients, notes = [], {}, {}
-    rows = UNDER_EPSILON if trained.description.releases else UNSEEN
+    rows = UNDER_EPSILON if trained.description.has_epsilon else UNSEEN
     for client, own in judged(trained, population, is_unchanged=True):
         if own.is_outvoted:
             warnings.append(f"Client {client} was outvoted. Its labels are left out of all scores.")

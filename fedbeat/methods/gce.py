@@ -34,12 +34,15 @@ class GCE(Method):
         require(0 < self.q <= 1, f"method.q must be above 0 and at most 1, not {self.q}.")
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        loss = Blueprint(GeneralisedCrossEntropy, q=self.q)
-        module = Blueprint(NoisyClassifier, network=network_for(description, network), loss=loss)
+        network = network_for(description, network)
+        module = Blueprint(NoisyClassifier, network=network, loss=self._loss)
         return [Averaging("train", self.train, module, keep_best=self.keep_best)]
 
     def private_stages(
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
-        loss = Blueprint(GeneralisedCrossEntropy, q=self.q)
-        return [PrivateNetwork.on_labels(self.train.rounds, description, network, loss)]
+        return [PrivateNetwork.on_labels(self.train.rounds, description, network, self._loss)]
+
+    @property
+    def _loss(self) -> Blueprint:
+        return Blueprint(GeneralisedCrossEntropy, q=self.q)

@@ -37,12 +37,15 @@ class SCE(Method):
         require_at_least("method.beta", self.beta, 0)
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        loss = Blueprint(SymmetricCrossEntropy, alpha=self.alpha, beta=self.beta)
-        module = Blueprint(NoisyClassifier, network=network_for(description, network), loss=loss)
+        network = network_for(description, network)
+        module = Blueprint(NoisyClassifier, network=network, loss=self._loss)
         return [Averaging("train", self.train, module, keep_best=self.keep_best)]
 
     def private_stages(
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
-        loss = Blueprint(SymmetricCrossEntropy, alpha=self.alpha, beta=self.beta)
-        return [PrivateNetwork.on_labels(self.train.rounds, description, network, loss)]
+        return [PrivateNetwork.on_labels(self.train.rounds, description, network, self._loss)]
+
+    @property
+    def _loss(self) -> Blueprint:
+        return Blueprint(SymmetricCrossEntropy, alpha=self.alpha, beta=self.beta)

@@ -31,6 +31,7 @@ from fedbeat.federation.protocol import REFUSAL, Call
 from fedbeat.methods.stages.private import network
 from tests.hospitals import patients
 from tests.own import write_patients, write_reviews
+from tests.published import images, write_parquet
 from tests.runs import Wiretap, fit, killed
 
 ONE = fb.Plan(rounds=1)
@@ -140,6 +141,13 @@ def test_dates_that_could_be_read_two_ways_need_their_order_declared():
         fit(
             fb.Auto(), fb.FederatedData("own.csv", classes=list("ab"), clients=1), trainer=private()
         )
+
+
+def test_images_inside_a_table_need_their_size_declared(tmp_path):
+    write_parquet(tmp_path / "own.parquet", images(8, 6, 6, 3), [0, 1] * 4, list("ab"))
+    data = fb.FederatedData("own.parquet", classes=list("ab"), clients=1)
+    with pytest.raises(fb.UserError, match="no image may decide the size"):
+        fit(fb.FedAvg(ONE), data, SMALL, trainer=private())
 
 
 def test_runs_count_together_if_they_have_a_path_or_rows_in_common():

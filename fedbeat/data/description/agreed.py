@@ -86,6 +86,11 @@ class Description:
             parts["encoder"] = Encoder(**own)
         return cls(**{"edition": 1, **content, **parts})
 
+    @property
+    def has_epsilon(self) -> bool:
+        """Whether the run is under differential privacy."""
+        return bool(self.releases)
+
     def with_encoder_at(self, name: str | None) -> "Description":
         """Each party to a real federation has its own copy of the encoder."""
         if self.encoder is None or name is None:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor, nn
 
+from fedbeat.allocator import keep_freed_memory
 from fedbeat.data.inputs.batches import PADDING, Arrays, Inputs
+from fedbeat.data.inputs.progress import with_progress
 from fedbeat.data.readers.named import DEFAULT_ROOT
 from fedbeat.data.samples import Samples
 from fedbeat.encoders import frozen_encoder, located
@@ -84,21 +84,14 @@ def encoded(
     folder = Path(root or DEFAULT_ROOT).expanduser() / "features"
     samples = Samples(raw, rows)
     samples = samples if (order := samples.by_length()) is None else samples[order]
-    console = Console(stderr=True)
-    starts = track(
-        range(0, len(samples), BATCH),
-        "Encoding",
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    starts = range(0, len(samples), BATCH)
     values = np.zeros((0, 0), np.float32)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(folder / f"{encoder.digest}.sqlite", timeout=600)) as store:
             store.execute("PRAGMA synchronous = NORMAL")
             store.execute(f"CREATE TABLE IF NOT EXISTS {TABLE}")
-            for start in starts:
+            for start in with_progress(starts, len(starts), "Encoding"):
                 batch = samples.rows[start : start + BATCH]
                 found = _features(raw.take(batch), encoder, store, device)
                 values = values if values.size else np.zeros((len(raw), found.shape[1]), np.float32)
@@ -118,6 +111,7 @@ def _features(
     keys = [hashlib.sha256(about + each.numpy().tobytes()).digest() for each in contents]
     known = _intact(keys, store)
     if new := [index for index, key in enumerate(keys) if key not in known]:
+        keep_freed_memory()
         with torch.no_grad():
             computed = encoder.module.to(device)(encoder.prepare(batch[new].to(device))).cpu()
         with store:  # Another process may have come first. Its values then hold for both.

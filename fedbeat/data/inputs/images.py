@@ -8,12 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from fedbeat.data.inputs.batches import Fetched, fits_in_memory
+from fedbeat.data.inputs.progress import with_progress
 from fedbeat.errors import UserError, require
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
@@ -72,9 +74,11 @@ class Pictures:
         small = (
             [r for r in rows if self._fits_a_thread(shape, edition, r)] if self._is_large() else []
         )
+        rest = sorted(set(rows) - set(small))
         with ThreadPoolExecutor(THREADS) as threads:
-            done = dict(zip(small, threads.map(decode, small), strict=True))
-        unreadable = [row for row in rows if not (done[row] if row in done else decode(row))]
+            work = chain(threads.map(decode, small), map(decode, rest))
+            done = zip(small + rest, with_progress(work, len(rows), "Reading images"), strict=True)
+            unreadable = sorted(row for row, is_read in done if not is_read)
         fetch = partial(self._fetch, shape, edition, frozenset(unreadable))
         return pixels if kept else Fetched(fetch, len(self), "image", shape), unreadable
 

@@ -60,10 +60,12 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
 
 def _from_torchvision(name: str, dataset: Any, classes: tuple[str, ...]) -> Source:
     x = np.asarray(dataset.data)
-    labels = np.array(dataset.labels if name == "svhn" else np.asarray(dataset.targets), np.int64)
     if name == "svhn":
-        x = x.transpose(0, 2, 3, 1)
-    elif name.startswith("cifar"):
+        return Source(
+            name, x.transpose(0, 2, 3, 1).copy(), dataset.labels.astype(np.int64), classes
+        )
+    labels = np.asarray(dataset.targets).astype(np.int64)
+    if name.startswith("cifar"):
         classes = tuple(dataset.classes)
     elif name.startswith("emnist"):
         x, classes = x.transpose(0, 2, 1), tuple(dataset.classes)  # EMNIST is stored mirrored.

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from fedbeat.data.inputs.batches import Fetched
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.data.readers.named import NAMES
@@ -93,7 +92,7 @@ def require_covered_data(data: FederatedData, population: Population) -> None:
             "ε covers images from 0 to 255 as uint8, whose scale is known without looking.",
         )
         require(
-            data.image_size or not (isinstance(inputs, Fetched) or "file" in source.keys),
+            data.image_size or not source.is_decoded,
             "Under differential privacy, no image may decide the size. Give --data.image_size.",
         )
     if population.groups is not None:
