@@ -1,8 +1,11 @@
 """The size of a run folder with 3,000 classes, for few clients and for four times as many.
 
-python -m benchmarks.classes
+    python -m benchmarks.classes --method JointTransition
+
+Auto takes far longer, since it fits six models with 3,000 outputs each.
 """
 
+import argparse
 import logging
 import tempfile
 import time
@@ -34,10 +37,13 @@ def measured(method: fb.Method, clients: int) -> str:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--method", default="JointTransition")
+    parser.add_argument("--clients", nargs="+", type=int, default=CLIENTS)
+    given = parser.parse_args()
     logging.disable(logging.WARNING)
-    methods = fb.Auto(), fb.JointTransition()
-    rows = {type(each).__name__: [measured(each, n) for n in CLIENTS] for each in methods}
-    print_table([f"{count} clients" for count in CLIENTS], rows)
+    sizes = [measured(fb.Blueprint(given.method)(), count) for count in given.clients]
+    print_table([f"{count} clients" for count in given.clients], {given.method: sizes})
 
 
 if __name__ == "__main__":

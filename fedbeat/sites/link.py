@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from websockets import CloseCode, ConnectionClosed
+from websockets.sync.connection import Connection
 from websockets.sync.server import ServerConnection, serve
 
 from fedbeat.errors import UserError
@@ -27,6 +28,8 @@ T = TypeVar("T")
 PING_SECONDS = 120
 # The library logs every failed handshake with a traceback. Faults are named here instead.
 QUIET = logging.Logger("fedbeat.websockets", logging.CRITICAL)
+# The library copies each frame several times, and large copies need new memory from the system.
+FRAME_BYTES = 2**20
 SILENCE = "is gone, or did not reply in time."
 
 
@@ -56,7 +59,7 @@ class Node:
         with self._lock:
             if self.is_open:
                 self._asked.append(future)
-                self._sender.submit(self._connection.send, content)
+                self._sender.submit(send, self._connection, content)
             else:
                 future.set_exception(Silence(SILENCE))
         return future
@@ -77,6 +80,12 @@ class Node:
             self._sender.shutdown(wait=False, cancel_futures=True)
         while self._asked:
             self._asked.popleft().set_exception(reason)
+
+
+def send(connection: Connection, content: bytes) -> None:
+    whole = memoryview(content)
+    frames = [whole[start : start + FRAME_BYTES] for start in range(0, len(whole), FRAME_BYTES)]
+    connection.send(frames if len(frames) > 1 else content)
 
 
 def awaited(reply: Future[bytes], seconds: float | None) -> Message:

@@ -14,7 +14,7 @@ from fedbeat.errors import UserError
 from fedbeat.sites.address import Address
 from fedbeat.sites.gate import CHALLENGE, PATH, proof
 from fedbeat.sites.keys import AUTHORITY, site_key
-from fedbeat.sites.link import PING_SECONDS, QUIET
+from fedbeat.sites.link import PING_SECONDS, QUIET, send
 from fedbeat.sites.site import Site
 from fedbeat.sites.wire import Garbled, from_bytes, to_bytes
 
@@ -67,7 +67,7 @@ def _answer(site: Site, address: Address, keys: Path | None) -> None:
                 message = from_bytes(connection.recv(decode=False))
             except Garbled as error:
                 raise UserError("The coordinator's messages cannot be read.") from error
-            connection.send(to_bytes(site.answer(message)))
+            send(connection, to_bytes(site.answer(message)))
 
 
 def _require_hope(error: Exception) -> None:
