@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from fedbeat.cli.configs import find_config
+from fedbeat.errors import require
 
 CONFIG = ("--config", "-c")
 # Two methods may mean different things by one name: FedProx must not get FedBeat's `proximal` of 0.
@@ -18,6 +19,11 @@ def resolved(arguments: Sequence[str]) -> list[str]:
     flags: list[str] = []
     chosen: dict[str, list[str]] = {option: [] for option in START_AFRESH}
     for argument in split(arguments):
+        require(
+            not argument.startswith("--trainer.callbacks."),
+            f"There is no flag {argument}. Give a callback with its arguments: "
+            "--trainer.callbacks '{class_path: my.Callback, init_args: {name: value}}'",
+        )
         flag = flags[-1] if flags else None
         if flag in CONFIG:
             argument = str(find_config(argument))

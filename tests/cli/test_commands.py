@@ -96,6 +96,7 @@ def test_a_users_own_network_method_and_callback_are_found_by_class_path(cli):
         ("fit --data.source digits --trainer.precision 8", "precision must be"),
         ("fit --data.source digits --trainer.accelerator abacus", "abacus"),
         ("fit --data.source digits --trainer.callbacks ModelCheckpoint", "Fabric callback"),
+        ("fit --trainer.callbacks my.Stop --trainer.callbacks.after 3", "init_args: {name: value}"),
         ("fit --data.source nowhere.npz", "no file or folder nowhere.npz"),
         ("fit --config nowhere.yaml", "no config nowhere.yaml"),
         ("fit", "data.source"),
