@@ -41,6 +41,8 @@ def short(method):
 
 REVIEWS = "--data.source reviews.csv --data.clients 2"
 PUBLIC = "--data.public_share 0.25 --network MLP --network.hidden [8]"
+STEPS = "--trainer.server_optimizer adam --trainer.compress int8 --network MLP --network.hidden [8]"
+DECLARED = '--data.classes ["=ill","-1"] --data.categorical [ward]'
 # By run folder: the flags of `fit`, and the input to predict.
 RUNS = {
     "table": (TABLE, "new.csv"),
@@ -48,7 +50,14 @@ RUNS = {
     "image": (f"--data.source photos {short('FedBeat')} --method.ensemble 2", "photos"),
     "fedmd": (f"{TABLE} {PUBLIC} {short('FedMD')}", "patients.csv"),
     "stopped": (f"{TABLE} --data.test patients.csv", "new.csv"),
+    "terms": (REVIEWS, "reviews.csv"),
+    "trees": (f"{TABLE} --method BoostedTrees", "new.csv"),
+    "steps": (f"{TABLE} {short('JointTransition')} {STEPS}", "new.csv"),
+    "secure": (f"{TABLE} {short('JointTransition')} --trainer.privacy.secure true", "new.csv"),
+    "epsilon": (f"{TABLE} {DECLARED} --trainer.privacy.epsilon 8", "new.csv"),
 }
+# After how many rounds these are stopped. Each is then in the middle of a stage.
+STOPPED = {"stopped": 3, "trees": 1, "steps": 1, "secure": 1}
 SITES = ("north", "south", "east")
 COMPARISON = """
 data: {source: patients.csv, test_share: 0.2}
@@ -63,7 +72,7 @@ seeds: [1, 2]
 class Stop:
     """A callback that presses Ctrl-C after so many rounds."""
 
-    def __init__(self, after: int = 9):
+    def __init__(self, after: int):
         self.left = after
 
     def on_round_end(self, row):
@@ -72,7 +81,9 @@ class Stop:
             raise KeyboardInterrupt
 
 
-STOP = "--trainer.callbacks tests.releases.record.Stop"
+def stop(after):
+    callback = {"class_path": "tests.releases.record.Stop", "init_args": {"after": after}}
+    return f"--trainer.callbacks {json.dumps(callback, separators=',:')}"
 
 
 def run(line, status=0):
@@ -121,8 +132,8 @@ def federation(prefix, *flags, status=0):
             each.wait()
 
 
-def predictions(run_dir, inputs):
-    return fb.Predictor(run_dir).probabilities(inputs).round(6).tolist()
+def predictions(run_dir, inputs, client=None):
+    return fb.Predictor(run_dir, client).probabilities(inputs).round(6).tolist()
 
 
 def columns(path):
@@ -134,14 +145,18 @@ def record_runs():
     """Write the folders. Returns what each predicts, once it is finished."""
     expected = {}
     for name, (flags, inputs) in RUNS.items():
-        stop = STOP * (name == "stopped")
-        run(f"fit {flags} {ONE_THREAD} {stop} --run_dir {name}", status=130)
+        stopping = stop(STOPPED[name]) if name in STOPPED else ""
+        run(f"fit {flags} {ONE_THREAD} {stopping} --run_dir {name}", status=130)
+        assert fb.Run(name).summary["finished"] != (name in STOPPED), name
         shutil.copytree(name, "scratch")
         run(f"fit {ONE_THREAD} --run_dir scratch")
         expected[name] = {"flags": flags, "input": inputs, "gives": predictions("scratch", inputs)}
         shutil.rmtree("scratch")
+    shutil.copytree("table", "adapted")
+    run("adapt adapted")
+    expected["adapted"] = {"input": "new.csv", "gives": predictions("adapted", "new.csv", "north")}
     federation("")
-    federation("stopped-", STOP, status=130)
+    federation("stopped-", stop(3), status=130)
     expected["north"] = {"input": "new.csv", "gives": predictions("north", "new.csv")}
     return expected
 

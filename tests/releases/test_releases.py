@@ -25,8 +25,14 @@ def stored(request):
     return json.loads(Path("expected.json").read_text())
 
 
-def assert_predicts(run_dir, expected, tolerance=1e-5):
-    found = fb.Predictor(run_dir).probabilities(expected["input"])
+def expected_of(stored, name):
+    if name not in stored["runs"]:
+        pytest.skip("That release had no such run.")
+    return stored["runs"][name]
+
+
+def assert_predicts(run_dir, expected, tolerance=1e-5, client=None):
+    found = fb.Predictor(run_dir, client).probabilities(expected["input"])
     np.testing.assert_allclose(found, expected["gives"], atol=tolerance)
 
 
@@ -48,9 +54,9 @@ def test_a_program_written_against_the_first_release_runs():
     program.main()
 
 
-@pytest.mark.parametrize("name", ["table", "text", "image", "fedmd", "north"])
+@pytest.mark.parametrize("name", ["table", "text", "image", "fedmd", "north", "terms", "epsilon"])
 def test_a_finished_run_predicts_audits_reports_and_exports(stored, cli, name):
-    before, expected = contents(name), stored["runs"][name]
+    expected, before = expected_of(stored, name), contents(name)
     assert_predicts(name, expected)
     client = "--client north" if name == "fedmd" else "--output model.onnx"
     for command in ("audit", "--output", "new-audit.csv"), ("report",), ("export", client):
@@ -64,12 +70,16 @@ def test_a_finished_run_predicts_audits_reports_and_exports(stored, cli, name):
 @pytest.mark.parametrize("name", record.RUNS)
 @pytest.mark.parametrize("by", ["its folder", "the same command"])
 def test_a_run_resumes_as_it_began(stored, cli, name, by):
-    expected, method = stored["runs"][name], fb.Run(name).summary["method"]
+    expected, method = expected_of(stored, name), fb.Run(name).summary["method"]
     flags = [expected["flags"]] * (by == "the same command")
     status, _, error = cli("fit", *flags, record.ONE_THREAD, "--run_dir", name)
     assert status == 0, error
     assert fb.Run(name).summary["finished"] and fb.Run(name).summary["method"] == method
     assert_predicts(name, expected, tolerance=2e-3)  # Training rounds differently by processor.
+
+
+def test_an_adapted_client_keeps_its_model(stored):
+    assert_predicts("adapted", expected_of(stored, "adapted"), client="north")
 
 
 def test_a_stored_config_gives_its_run_again(stored, cli):
@@ -108,6 +118,8 @@ def test_a_reviewed_audit_corrects_labels_and_is_not_replaced(stored, cli):
 def test_every_output_keeps_its_columns(stored):
     Path("comparison").rename("earlier")
     Path("table").rename("table-earlier")
-    record.run(f"fit {record.TABLE} {record.short('JointTransition')} --run_dir table")
+    method = fb.Run("table-earlier").summary["method"]
+    flags = record.short(method) if method in record.PLANS else f"--method {method}"
+    record.run(f"fit {record.TABLE} {flags} --run_dir table")
     for name, columns in record.record_outputs().items():
         assert set(stored["columns"][name]) <= set(columns), name
