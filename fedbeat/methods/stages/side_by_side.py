@@ -30,8 +30,8 @@ from fedbeat.networks.mlp import MLP
 
 # It pays with at least so many clients, whose average has at most so many batches.
 LEAST_CLIENTS, MOST_BATCHES = 32, 4
-# The weights of all clients in a stack together.
-MOST_WEIGHTS = 2**21
+# The weights of all clients in a stack together. Four times as many are a tenth faster, for 50 MB.
+MOST_WEIGHTS = 2**19
 # Batches, layers and biases are padded with zeros to multiples of these. A kernel rounds otherwise
 # on a matrix that starts off a cache line, and on the numbers left over after its last full vector.
 ROWS, UNITS, BIASES = 8, 16, 32
