@@ -12,6 +12,7 @@ from torch.nn.functional import one_hot
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.inference.trained import Trained
+from fedbeat.modules.abridged_logits import restored
 from fedbeat.modules.beliefs import (
     disputed_share,
     doubted_columns,
@@ -83,7 +84,7 @@ def judged(
         if trained.description.has_epsilon:  # No row has left a mark.
             is_unseen[:] = True
         elif "out_of_fold" in private and is_unchanged:
-            logits[~is_unseen] = private["out_of_fold"]
+            logits[~is_unseen] = restored(private["out_of_fold"], logits.shape[1])
             is_unseen[:] = True
         checked = population.is_checked
         is_checked = torch.zeros_like(is_unseen) if checked is None else checked[samples.rows]

@@ -33,6 +33,7 @@ from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_own, report_test
+from fedbeat.modules.abridged_logits import abridged
 from fedbeat.modules.beliefs import even_transition, posterior
 from fedbeat.modules.joint_classifier import label_counts, transition_of
 
@@ -240,8 +241,8 @@ class Blending(Stage[Blended]):
                 wrong[0] += exact.total(belief[~client.trusted].flatten())
                 wrong[1] += len(labels)
                 report_table(client, transition)
-            state = {"transition": transition, "out_of_fold": logits.clone(), "outvoted": outvoted}
-            client.save(state)
+            kept = abridged(logits, labels)
+            client.save({"transition": transition, "out_of_fold": kept, "outvoted": outvoted})
         return Message({"wrong": wrong})
 
     def test(self, client: Client, message: Message) -> None:
