@@ -14,7 +14,7 @@ import yaml
 from fedbeat.errors import UserError, require
 from fedbeat.results.upgrades import upgraded_config, upgraded_details
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Run:

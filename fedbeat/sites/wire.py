@@ -12,7 +12,7 @@ import fedbeat
 from fedbeat.federation.message import Message
 
 # Raise it with any change to what coordinator and sites say to each other.
-PROTOCOL = 3
+PROTOCOL = 4
 DTYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
