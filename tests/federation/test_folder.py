@@ -32,7 +32,7 @@ def run(data):
 
 def test_the_summary_and_the_metrics_keep_their_contract(run):
     summary = json.loads(Path("run/summary.json").read_text())
-    assert (summary["format_version"], summary["method"]) == (2, "FedBeat")
+    assert (summary["format_version"], summary["method"]) == (3, "FedBeat")
     assert list(summary["stages"]) == ["warmup", "extract", "estimate", "correct"]
     assert summary["test_accuracy"] == summary["stages"]["correct"]["test_accuracy"]
     assert summary["test_accuracy"] == run.metrics[-1]["test_accuracy"]

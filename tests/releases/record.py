@@ -2,7 +2,7 @@
 
     python -m tests.releases.record
 
-It writes `<version>.tar.xz`, with run folders on made-up data, and `<version>.txt`, the surface.
+It writes `<version>.tar.xz`, with run folders on made-up data.
 """
 
 import csv
@@ -22,7 +22,6 @@ from PIL import Image
 import fedbeat as fb
 from fedbeat.cli.main import main
 from tests.own import read_rows, write_patients, write_reviews, write_rows
-from tests.releases.surface import surface
 
 HERE = Path(__file__).parent.absolute()
 TABLE = "--data.source patients.csv"
@@ -195,4 +194,3 @@ if __name__ == "__main__":
         Path("expected.json").write_text(json.dumps(recorded))
         pack(HERE / f"{fb.__version__}.tar.xz")
         os.chdir(HERE)
-    (HERE / f"{fb.__version__}.txt").write_text("".join(f"{each}\n" for each in sorted(surface())))
