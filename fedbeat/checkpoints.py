@@ -21,13 +21,13 @@ MANY_CLASSES, UNUSUAL_SHARE = 256, 0.1
 PACKED = "(least of each row)"
 
 
-def save(path: Path, content: Mapping[str, Any]) -> None:
+def save(path: Path, content: Mapping[str, Any], *, private: bool = False) -> None:
     """Tensors go to the CPU, so that the file loads on any machine."""
     content = _on({**content, **STAMPS}, "cpu")
     stored = {
         name: each if name == "state_dict" else _packed(each) for name, each in content.items()
     }
-    with whole(path) as file:
+    with whole(path, private=private) as file:
         try:
             torch.save(stored, file)
         except RuntimeError as error:  # Torch hides a failed write behind an error of its own.

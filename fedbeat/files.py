@@ -1,5 +1,6 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all and, if it holds rows or secrets, for its owner alone."""
 
+import codecs
 import csv
 import io
 import json
@@ -7,56 +8,93 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from fedbeat.errors import UserError
 
+# Modes for new files, before the umask. Windows ignores them, and uses the folder's access list.
+SHARED_FILE, PRIVATE_FILE, PRIVATE_FOLDER = 0o666, 0o600, 0o700
 # A cell that a spreadsheet would evaluate. A plain signed number is none.
 _FORMULA = re.compile(r"(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is complete and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+def whole(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is complete and on disk.
+
+    A `private` file is readable by its owner alone, from its first byte on.
+    """
+    draft = path.with_name(f".{path.name}.partial")
+    create = partial(os.open, mode=PRIVATE_FILE if private else SHARED_FILE)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        draft.unlink(missing_ok=True)  # A draft that a crash left would keep its old mode.
+        with open(draft, "xb", opener=create) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        draft.replace(path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
         with suppress(OSError):
-            partial.unlink()
+            draft.unlink()
 
 
-def write_text(path: Path, text: str) -> None:
-    with whole(path) as file:
+def create_private_file(path: Path) -> None:
+    """Create an empty file for its owner alone, unless it exists, as for SQLite to fill."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(PRIVATE_FILE)
+
+
+def create_private_folder(path: Path) -> None:
+    """Create a folder that only its owner can enter, unless it exists."""
+    path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+
+
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
+    with whole(path, private=private) as file:
         file.write(text.encode())
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Text that would become a formula in a spreadsheet gets a leading apostrophe."""
+def write_json(path: Path, content: Any, *, private: bool = False) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n", private=private)
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], *, private: bool = False) -> None:
+    """Write a table. Text that would be a formula in a spreadsheet gets a leading apostrophe."""
     lines = [rows[0], *(row.values() for row in rows)] if rows else []
-    write_text(path, _as_csv(lines))
+    write_text(path, mark_as_utf8(_as_csv(lines)), private=private)
 
 
 def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Add rows to a log, in one write. A new file gets their header."""
-    if rows:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
+    """Add rows to a client's private log, in one write. A new file gets their header."""
+    if not rows:
+        return
+    create_private_file(path)
+    with path.open("rb") as file:
+        start = file.read(len(codecs.BOM_UTF8))
+    header = [] if start else [rows[0]]
+    text = _as_csv([*header, *(row.values() for row in rows)])
+    if text.isascii() or start == codecs.BOM_UTF8:
         with path.open("ab") as file:
-            header = [] if file.tell() else [rows[0]]
-            file.write(_as_csv([*header, *(row.values() for row in rows)]).encode())
+            file.write(text.encode())
+    else:
+        write_text(path, mark_as_utf8(path.read_bytes().decode() + text), private=True)
+
+
+def mark_as_utf8(table: str) -> str:
+    """Put a byte-order mark before CSV text, without which Excel reads a legacy encoding.
+
+    ASCII reads the same in all of those. It gets no mark, which some other programs trip over.
+    """
+    return table if table.isascii() else f"\ufeff{table}"
 
 
 def csv_line(cells: Iterable[Any]) -> str:
-    """One line as `write_csv` would write it, without its end."""
+    """Return one line as `write_csv` would write it, without its end."""
     return _as_csv([cells]).removesuffix("\r\n")
 
 
@@ -67,10 +105,6 @@ def _as_csv(lines: Iterable[Iterable[Any]]) -> str:
         for line in lines
     )
     return text.getvalue()
-
-
-def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
 def slug(name: str) -> str:

@@ -55,7 +55,7 @@ class PrivateState:
 
         The server may still be writing the round before this one, so that need not count yet.
         """
-        checkpoints.save(self.folder / f"round-{now[0]}.{now[1]}.ckpt", content)
+        checkpoints.save(self.folder / f"round-{now[0]}.{now[1]}.ckpt", content, private=True)
         versions = self._versions()
         committed = max((moment for moment in versions if moment[0] < now[0] - 1), default=(0, 0))
         for moment, path in versions.items():

@@ -126,7 +126,7 @@ def require_known_format(content: Mapping[str, Any], path: Path | str) -> None:
 def _read(path: Path, parse: Callable[[str], Any]) -> Any:
     require(path.is_file(), f"{path.parent} is not a run folder: it has no {path.name}.")
     try:
-        return parse(path.read_bytes().decode())
+        return parse(path.read_bytes().decode("utf-8-sig"))
     except (ValueError, TypeError, yaml.YAMLError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 

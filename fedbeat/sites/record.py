@@ -63,7 +63,7 @@ class Record:
         self._kinds: dict[tuple[str, str], Kind] = {}
         self._written = -float("inf")
         if self._sent.exists():
-            with self._sent.open(encoding="utf-8", newline="") as file:
+            with self._sent.open(encoding="utf-8-sig", newline="") as file:
                 for line in csv.DictReader(file):
                     self._count(line)
 

@@ -32,7 +32,7 @@ class SiteFolder:
         if not identity.exists():
             taken = [each for each in ("data.json", "summary.json") if (path / each).exists()]
             require(not taken, f"{path} holds a run of another kind. Give a new --run_dir.")
-            write_json(identity, {**STAMP, "name": name, "token": uuid.uuid4().hex})
+            write_json(identity, {**STAMP, "name": name, "token": uuid.uuid4().hex}, private=True)
         stored = read_stamped(identity, json.loads)
         require(
             stored["name"] == name or not self._has_state,
