@@ -10,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from websockets import CloseCode, ConnectionClosed
 from websockets.sync.connection import Connection
@@ -21,9 +20,9 @@ from fedbeat.federation.message import Message
 from fedbeat.sites import keys as key_files
 from fedbeat.sites.address import Address
 from fedbeat.sites.gate import Gate
+from fedbeat.sites.waiting import in_thread, wait_until_done
 from fedbeat.sites.wire import Garbled, from_bytes
 
-T = TypeVar("T")
 # A peer that answers no ping for this long is gone, as after a power cut.
 PING_SECONDS = 120
 # The library logs every failed handshake with a traceback. Faults are named here instead.
@@ -89,26 +88,13 @@ def send(connection: Connection, content: bytes) -> None:
 
 
 def awaited(reply: Future[bytes], seconds: float | None) -> Message:
+    wait_until_done(reply, seconds)
     try:
-        return from_bytes(reply.result(seconds))
+        return from_bytes(reply.result(0))
     except TimeoutError:
         raise Silence(SILENCE) from None
     except Garbled as error:
         raise Refused("sent a reply that cannot be read.") from error
-
-
-def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Unlike a pool's, this thread never holds up the end of the program."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.notices import collected
 from fedbeat.sites.address import DEFAULT_ADDRESS, Address
 from fedbeat.sites.coordinator import Coordinator
-from fedbeat.sites.link import in_thread
 from fedbeat.sites.site import Site
+from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import from_bytes, to_bytes
 
 _ONE_AT_A_TIME = threading.Lock()

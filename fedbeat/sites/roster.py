@@ -3,14 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import wait
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from fedbeat.federation.message import Message
 from fedbeat.sites.held import LastWeights
-from fedbeat.sites.link import Node, Refused, Silence, awaited, in_thread
+from fedbeat.sites.link import Node, Refused, Silence, awaited
+from fedbeat.sites.waiting import in_thread, wait_until_done
 from fedbeat.sites.wire import to_bytes, version
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,9 @@ def ask(node: Node, verb: str, message: Message) -> Message:
 
 def dismiss(nodes: Collection[Node], error: str) -> None:
     order = to_bytes(Message(scalars={"verb": "dismiss", "error": error}))
-    wait([node.ask(order) for node in nodes], FAREWELL_SECONDS)
+    deadline = time.monotonic() + FAREWELL_SECONDS
+    for reply in [node.ask(order) for node in nodes]:
+        wait_until_done(reply, deadline - time.monotonic())
 
 
 def printable(text: Any) -> str:
