@@ -1,4 +1,4 @@
-"""Macs, Windows and SLURM, with the platform's probes patched."""
+"""Macs, Windows, conda and SLURM, with the platform's probes patched."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ import fedbeat as fb
 from fedbeat.federation.transport import devices
 from tests.pretend import as_apple_silicon
 from tests.pretrained import resnet
-from tests.runs import Wiretap, fit
+from tests.runs import Wiretap, assert_same_weights, fit
 
 ONE_ROUND = fb.FedAvg(fb.Plan(rounds=1))
 
@@ -22,7 +22,7 @@ def test_without_fork_the_default_trains_in_this_process(sites, monkeypatch, sys
     monkeypatch.setattr("lightning.fabric.connector._IS_INTERACTIVE", in_notebook)
     monkeypatch.setattr(devices, "cores", lambda: 4)
     for name in ("fork", "memfd_create"):
-        monkeypatch.delattr(f"os.{name}")
+        monkeypatch.delattr(f"os.{name}", raising=False)
     trainer = fb.FederatedTrainer(progress=False)
     assert (trainer.fabric.device.type, trainer.devices.layout(10)) == ("cpu", (1, 4))
     assert trainer.fit(ONE_ROUND, fb.FederatedData(**sites), "MLP").summary["finished"]
@@ -36,10 +36,51 @@ def test_apples_gpu_is_taken_when_asked_for_and_by_one_process(monkeypatch):
         fb.FederatedTrainer("mps", workers_per_device=2)
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_a_slurm_job_of_one_task_starts_its_own_processes(monkeypatch):
-    for name, value in {"NTASKS": "1", "JOB_NAME": "job", "PROCID": "0", "LOCALID": "0"}.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
+def test_forks_work_in_a_python_that_was_built_without_memfd_create(sites, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # As conda-forge builds it.
+    data = fb.FederatedData(**sites)
+    forked, alone = (
+        fit(ONE_ROUND, data, "MLP", trainer={"devices": count, "threads": 1}) for count in (2, 1)
+    )
+    assert_same_weights(forked, alone)
+
+
+def as_slurm_job(monkeypatch, **variables):
+    """Set what a batch script sees. Only `srun` adds the variables that begin with STEP."""
+    job = {"JOB_NAME": "job", "NNODES": 1, "NODEID": 0, "PROCID": 0, "LOCALID": 0}
+    for name, value in (job | variables).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+
+
+BATCH_SCRIPTS = [{"NTASKS": 1}, {"NTASKS": 4}, {"NTASKS": 4, "NTASKS_PER_NODE": 4}]
+SRUN = {"NTASKS": 4, "STEP_NUM_TASKS": 4, "STEP_NUM_NODES": 1, "PROCID": 3, "LOCALID": 3}
+
+
+@pytest.mark.parametrize("job", [*BATCH_SCRIPTS, SRUN], ids=str)
+def test_a_run_of_one_process_works_in_any_slurm_job(sites, monkeypatch, job):
+    as_slurm_job(monkeypatch, **job)
+    run = fit(ONE_ROUND, fb.FederatedData(**sites), "MLP", trainer={"devices": 1})
+    assert run.summary["finished"]
+
+
+def test_the_tasks_of_srun_are_the_processes_of_a_run(monkeypatch):
+    as_slurm_job(monkeypatch, **SRUN)
+    trainer = fb.FederatedTrainer("cpu", devices=2, workers_per_device=2)
+    cluster = trainer.fabric.strategy.cluster_environment
+    assert cluster.creates_processes_externally
+    assert (cluster.world_size(), cluster.global_rank(), trainer.devices.is_first) == (4, 3, False)
+
+
+@pytest.mark.parametrize(("job", "nodes"), [(SRUN, 1), (SRUN, 2), ({"NTASKS": 4}, 2)])
+def test_a_slurm_job_that_starts_other_processes_than_asked_is_refused(monkeypatch, job, nodes):
+    as_slurm_job(monkeypatch, **job)
+    with pytest.raises(fb.UserError, match=f"srun --nodes={nodes} --ntasks={2 * nodes} "):
+        fb.FederatedTrainer("cpu", devices=2, num_nodes=nodes)
+
+
+@pytest.mark.parametrize("job", BATCH_SCRIPTS, ids=str)
+def test_a_batch_script_without_srun_starts_its_own_processes(monkeypatch, job):
+    as_slurm_job(monkeypatch, **job)
     strategy = fb.FederatedTrainer("cpu", workers_per_device=2, strategy="ddp").fabric.strategy
     assert strategy.num_processes == 2
     assert not strategy.cluster_environment.creates_processes_externally

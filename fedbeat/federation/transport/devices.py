@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from lightning.fabric.accelerators import CPUAccelerator, CUDAAccelerator, MPSAccelerator
 from lightning.fabric.plugins.environments import (
+    ClusterEnvironment,
     LightningEnvironment,
     SLURMEnvironment,
     TorchElasticEnvironment,
@@ -44,15 +45,24 @@ UNUSABLE = "Cannot use the devices that --trainer asks for"
 PATIENCE = timedelta(days=7)
 
 
+class SrunTasks(SLURMEnvironment):
+    """The processes that `srun` has started, whether by `--ntasks` or by `--ntasks-per-node`."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """Accept `--ntasks` alone, which Lightning refuses."""
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """Accept all, since `_require_one_task_per_process` has checked the counts."""
+
+
 class Workers(DDPStrategy):
     """Processes joined by gloo, some to each device. No gradient is shared: nothing is wrapped."""
 
     def __init__(self, per_device: int) -> None:
         self._per_device = per_device
-        # In a job of one task, SLURM starts no further process, so Lightning has to.
-        cluster = LightningEnvironment() if _slurm_tasks() == 1 and not _is_job_step() else None
         super().__init__(
-            cluster_environment=cluster, process_group_backend="gloo", timeout=PATIENCE
+            cluster_environment=_cluster(), process_group_backend="gloo", timeout=PATIENCE
         )
 
     @property
@@ -114,14 +124,17 @@ class Devices:
         possible = accelerator == "cpu" and num_nodes == 1 and _can_fork()
         require(
             possible or strategy != "fork",
-            "trainer.strategy fork needs Linux, one machine with no GPU, and no torchrun or SLURM.",
+            "trainer.strategy fork needs Linux, one machine with no GPU, and no torchrun or srun.",
         )
         require(accelerator != "mps" or processes == 1, "Apple's GPU takes one process only.")
         self.forks = possible and strategy != "ddp"
         options = {"accelerator": accelerator, "precision": self.precision}
         if self.forks or processes == 1:
-            self.fabric = _fabric(devices=1 if self.forks else count, **options)
+            # Without the plugin, Lightning would hold this one process to a scheduler's settings.
+            alone = LightningEnvironment()
+            self.fabric = _fabric(devices=1 if self.forks else count, plugins=alone, **options)
         else:
+            _require_one_task_per_process(self._here, num_nodes)
             workers = Workers(workers_per_device)
             self.fabric = _fabric(devices=count, num_nodes=num_nodes, strategy=workers, **options)
         also_seed(self.fabric.device)
@@ -179,13 +192,38 @@ def _device_count(accelerator: str, devices: int | str | list[int]) -> int:
         raise UserError(f"{UNUSABLE}: {error}") from error
 
 
-def _slurm_tasks() -> int:
-    return int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() else 0
+def _srun_tasks() -> int:
+    """Return how many copies of this program `srun` has started, or 1 without `srun`.
+
+    SLURM_NTASKS does not tell: a batch script has that too, and runs only once.
+    """
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    return tasks if tasks > 1 and SLURMEnvironment.detect() else 1
+
+
+def _cluster() -> ClusterEnvironment | None:
+    """Return what starts a run's processes under SLURM. Elsewhere Lightning finds that out."""
+    if TorchElasticEnvironment.detect() or "SLURM_NTASKS" not in os.environ:
+        return None
+    return SrunTasks() if _srun_tasks() > 1 else LightningEnvironment()
+
+
+def _require_one_task_per_process(per_node: int, nodes: int) -> None:
+    """Refuse a SLURM job in which the run would wait for processes that never start."""
+    cluster = _cluster()
+    if isinstance(cluster, SrunTasks) or (cluster and nodes > 1):
+        started = _srun_tasks(), int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
+        require(
+            started == (per_node * nodes, nodes),
+            f"--trainer asks for {per_node * nodes} processes on {nodes} node(s), but SLURM has "
+            f"started {started[0]} on {started[1]}. Put `srun --nodes={nodes} "
+            f"--ntasks={per_node * nodes} --ntasks-per-node={per_node}` before the command.",
+        )
 
 
 def _is_job_step() -> bool:
     """True if torchrun or SLURM has started this process as one of several."""
-    return TorchElasticEnvironment.detect() or _slurm_tasks() > 1
+    return TorchElasticEnvironment.detect() or _srun_tasks() > 1
 
 
 def _can_fork() -> bool:

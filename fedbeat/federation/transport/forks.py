@@ -1,5 +1,6 @@
 """Workers on the CPU that are forked from the server. They start at once, and share its data."""
 
+import ctypes
 import mmap
 import multiprocessing
 import os
@@ -18,6 +19,7 @@ from fedbeat.federation.transport.worker import Worker
 from fedbeat.watchdog import follow
 
 _NOTE = struct.Struct("BQ")  # A slot, and the size of the body that waits in it.
+_MFD_CLOEXEC = 1
 
 
 @contextmanager
@@ -48,7 +50,7 @@ class _Lane:
     def __init__(self) -> None:
         self.sender: Connection
         self.sender, self.receiver = multiprocessing.Pipe()
-        self._files = [os.memfd_create("fedbeat") for _ in range(HEAD_START)]
+        self._files = [_create_memory_file() for _ in range(HEAD_START)]
         self._views = [torch.empty(0, dtype=torch.uint8)] * HEAD_START
         self._free = set(range(HEAD_START))
 
@@ -100,6 +102,18 @@ class SharedMemoryLink:
 
     def flush(self) -> None:
         """A message that was sent is in shared memory already."""
+
+
+def _create_memory_file() -> int:
+    """Return the descriptor of a new file that lives in memory and has no path.
+
+    This calls the C library, since conda-forge builds Python without `os.memfd_create`. A file in
+    /dev/shm would not do: containers limit that to 64 MB.
+    """
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"fedbeat", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _work(worker: Worker, link: Link, parent: int) -> None:
