@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.errors import UserError
+from fedbeat.extras import install_command
 
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads do not survive a fork.
 
@@ -112,7 +113,7 @@ def _loading(name: str, purpose: str = "this kind of input") -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise UserError(
-            f"The encoder {name} needs {error.name}: pip install 'fedbeat[encoders]'."
+            f"The encoder {name} needs {error.name}: {install_command('encoders')}"
         ) from error
     except Exception as error:  # Two libraries and a hub, each with errors of its own.
         reason = str(error).strip().partition("\n")[0]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fedbeat.errors import UserError
+from fedbeat.extras import install_command
 from fedbeat.results.figures import title
 
 CURVES = ("test_accuracy", "holdout_agreement", "loss")
@@ -17,7 +18,7 @@ def workspace(entity: str, project: str, group: str | None = None) -> Any:
         import wandb_workspaces.workspaces as spaces
     except ImportError as error:
         raise UserError(
-            "The dashboard needs an extra: pip install 'wandb-workspaces<0.5'."
+            f"The dashboard needs {error.name}: {install_command('dashboard')}"
         ) from error
 
     def bars(key: str) -> Any:
