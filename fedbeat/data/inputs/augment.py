@@ -30,11 +30,21 @@ class Augment:
 
     def __call__(self, images: Tensor, random: torch.Generator) -> Tensor:
         """Augment unscaled images, [N, H, W, C]."""
+        corners = torch.randint(2 * self.shift + 1, (2, len(images)), generator=random).T
+        coins = torch.rand(len(images), generator=random) if self.flip else torch.ones(len(images))
+        return self._shift_and_flip(images, corners, coins)
+
+    def apply_draws(self, images: Tensor, draws: Tensor) -> Tensor:
+        """Augment each image by its own three uniform draws from [0, 1), [N, 3]."""
+        corners = (draws[:, :2] * (2 * self.shift + 1)).long()
+        return self._shift_and_flip(images, corners, draws[:, 2])
+
+    def _shift_and_flip(self, images: Tensor, corners: Tensor, coins: Tensor) -> Tensor:
+        """Crop the padded images at `corners`, [N, 2], and mirror those with a coin below 1/2."""
         count, height, width, _ = images.shape
-        top, left = torch.randint(2 * self.shift + 1, (2, count, 1), generator=random)
-        ys, xs = top + torch.arange(height), left + torch.arange(width)
+        ys, xs = corners[:, :1] + torch.arange(height), corners[:, 1:] + torch.arange(width)
         if self.flip:
-            xs = torch.where(torch.rand(count, 1, generator=random) < 0.5, xs.flip(1), xs)
+            xs = torch.where(coins[:, None] < 0.5, xs.flip(1), xs)
         padded = pad(images, (0, 0, *[self.shift] * 4))
         index = torch.arange(count)[:, None, None], ys[:, :, None], xs[:, None, :]
         return padded[tuple(moved(each, images.device) for each in index)]

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fedbeat.data.description import Description
+from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require
@@ -121,6 +122,11 @@ class Client:
     def trusted(self) -> Tensor:
         """For each training sample, whether a person has confirmed or corrected its label."""
         return self._workplace.population.trusted(self.train.rows)
+
+    @property
+    def augment(self) -> Augment:
+        """The run's augmentation of training images, which `fit` applies by itself."""
+        return self._workplace.population.augment
 
     @property
     def device(self) -> torch.device:
@@ -251,8 +257,8 @@ class Client:
 
     def _batch(self, raw: tuple[Tensor, ...], augment: bool = False) -> tuple[Tensor, ...]:
         x, *targets = map(self._workplace.speedups.move, raw)
-        if augment and self._workplace.population.augment:
-            x = self._workplace.population.augment(x, self.random)
+        if augment and self.augment:
+            x = self.augment(x, self.random)
         return (self.description.prepare(x), *targets)
 
     def _optimizer(

@@ -1,4 +1,7 @@
-"""Noise and sampling for differential privacy. No seed leads to either.
+"""All the randomness of differential privacy: noise, sampling and each row's own draws.
+
+It comes from the operating system. A seed would let the coordinator repeat it, and even a secret
+seed would not do, since torch's CPU generator keeps only 32 bits of one.
 
 A unit is what is protected: a row, or the rows of one group.
 """
@@ -32,6 +35,11 @@ def portions(units: Tensor) -> Tensor:
 def sampled(units: Tensor, rate: float) -> Tensor:
     """Poisson sampling: whether each row's unit is taken, [N]."""
     return secret_uniform(len(units))[units] < rate
+
+
+def secret_row_draws(rows: Tensor, width: int) -> Tensor:
+    """Return new uniform draws for each of the rows, [N, width], for dropout and augmentation."""
+    return secret_uniform(len(rows) * width).view(len(rows), width)
 
 
 def secret_normal(shape: torch.Size) -> Tensor:

@@ -14,7 +14,7 @@ from fedbeat.errors import require
 from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.noise import Bounded, portions, sampled
+from fedbeat.federation.privacy.noise import Bounded, portions, sampled, secret_row_draws
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.building import initial, network_for
@@ -43,7 +43,7 @@ def private_network(description: Description, network: Blueprint | None) -> Blue
     require(
         network.target in (SmallCNN, MLP),
         f"ε covers the networks SmallCNN and MLP. In {network.target.__name__}, one row might "
-        "change what is learnt from the others, as through batch norm.",
+        "change what is learnt from the others, as through batch norm or seeded random draws.",
     )
     if network.target is SmallCNN:
         network = Blueprint(SmallCNN, **{**network.init_args, "norm": "group"})
@@ -105,10 +105,16 @@ class PrivateNetwork(Descent):
         point = message.tensors["point"].to(client.device)
         clipping = Clipping(self.network(), point)
         losses = partial(self._losses, transition_in(message, client))
-        total = torch.zeros_like(point)
-        for raw, *targets, own in samples[sampled(units, rate)].batches(clipping.piece_rows):
-            batch = client.description.prepare(raw), *targets
-            total += clipping.summed(losses, *(each.to(client.device) for each in (own, *batch)))
+        total, chosen = torch.zeros_like(point), samples[sampled(units, rate)]
+        for start in range(0, len(chosen), clipping.piece_rows):
+            piece = chosen[start : start + clipping.piece_rows]
+            draw = partial(secret_row_draws, piece.rows)
+            raw = piece.inputs.take(piece.rows)
+            if client.augment:
+                raw = client.augment.apply_draws(raw, draw(3))
+            x = client.description.prepare(raw).to(client.device)
+            labels, is_trusted, row_portions = (each.to(client.device) for each in piece.targets)
+            total += clipping.sum_gradients(losses, draw, row_portions, x, labels, is_trusted)
         return Bounded({"sum": total}, rate=rate)
 
     def logits(self, client: Client, model: Message) -> Tensor:
