@@ -100,7 +100,7 @@ def describe_shared(population: Population, anywhere: bool = False) -> dict[str,
         "public_moments": moments(public) if public and _scales_by_public(population) else None,
     }
     if anywhere:
-        shared["public_data"] = population.fingerprint["data.public"]
+        shared["public_data"] = _digest_public(population)
         encoder = encoder and replace(encoder, name="")
         if tokenizer is not None:
             text, name = replace(tokenizer.text, glove=None), tokenizer.pretrained and ""
@@ -182,6 +182,15 @@ def _require_equal(key: str, values: Mapping[str, Any]) -> None:
             + " For images, set --data.image_size."
             * (key == "shape")
         )
+
+
+def _digest_public(population: Population) -> str:
+    """Return a digest that is the same whichever order a site reads a table's columns in."""
+    if population.public and isinstance(records := population.public.inputs, Records):
+        columns = sorted(records.columns, key=lambda column: column.name)
+        public = replace(population.public, inputs=records.laid_out_as(columns, population.edition))
+        population = replace(population, clients={}, test=None, public=public)
+    return population.fingerprint["data.public"]
 
 
 def _scales_by_public(population: Population) -> bool:

@@ -57,6 +57,8 @@ class Opening:
         if task == "recount":
             return Message(scalars=recount_own(population, name, message.scalars["origins"]))
         samples, asked = population.clients[name].train, message.scalars
+        if "columns" in asked:
+            samples = scaling.select_columns(samples, asked["columns"])
         own = portions(population.units(samples.rows))
         if task == "size":
             return Bounded({"sum": own.double().sum()})
@@ -134,6 +136,11 @@ def _from_releases(
     sums: Sums, formats: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]
 ) -> tuple[int, Description]:
     terms, releases = sums.terms, list[Release]()
+    first = next(iter(formats.values()))
+    is_table = first["shape"] is None
+    # A sum is by position, so sites whose files differ in their order are told which to use.
+    orders = {tuple(each["types"]) for each in formats.values()}
+    order = {"columns": list(first["types"])} if len(orders) > 1 and is_table else {}
 
     def measure(
         share: float, task: str, scalars: dict[str, Any], shape: Sequence[int]
@@ -141,17 +148,16 @@ def _from_releases(
         releases.append([noise := terms.budget.noise_for(share), 1.0])
         call = Call(OPENING, task, 0, len(releases), noise=noise)
         like = {"sum": torch.empty(tuple(shape))}
-        total, counted = sums.total(call, Message(scalars=scalars), terms.sites, like)
+        total, counted = sums.total(call, Message(scalars=scalars | order), terms.sites, like)
         if len(counted) < len(terms.sites):
             raise TooFewReplies.of("A client is missing from the description.", sums.faults)
         return total["sum"].double(), terms.total_noise(noise)
 
     require_alike(formats, FACTS)
-    first = next(iter(formats.values()))
     columns = agreed_columns({name: each["types"] for name, each in formats.items()}, {})
     columns = [each if each.categories is None else Column.hashed(each.name) for each in columns]
     counted, error = measure(SIZE_SHARE, "size", {}, ())
-    size, is_table = round(max(float(counted), error)), first["shape"] is None
+    size = round(max(float(counted), error))
     inputs: dict[str, Any] = {"columns": [], "beside_text": plain(columns)}
     if first["kind"] == "image":
         inputs["mean"], inputs["deviation"] = ([each] * first["shape"][0] for each in BYTE_SCALING)

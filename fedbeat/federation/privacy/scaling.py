@@ -6,9 +6,10 @@
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,6 +60,13 @@ def scaling_of(measure: Measure, size: int, width: int, is_alike: bool) -> Scali
         distances, error = distances.mean().expand(width), error / width**0.5
     factor = 1 if is_alike else 1.25  # A normal's deviation is 1.25 times its mean distance.
     return Scaling(centres, factor * reach * torch.maximum(distances, LIKELY * error), has_gaps)
+
+
+def select_columns(samples: Samples, names: Sequence[str]) -> Samples:
+    """Return a table's samples with the columns in this order."""
+    assert isinstance(samples.inputs, Records)
+    columns, values = zip(*map(samples.inputs.column, names), strict=True)
+    return replace(samples, inputs=Records(columns, np.stack(values, axis=1)))
 
 
 def magnitudes(samples: Samples, portions: Tensor, is_alike: bool) -> Tensor:
