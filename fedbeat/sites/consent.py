@@ -5,22 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import format_of
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
-from fedbeat.data.sides import content_hashes, key_hashes
-from fedbeat.data.source import Source
-from fedbeat.errors import UserError
+from fedbeat.errors import UserError, require
 from fedbeat.federation.privacy.budget import Budget
 from fedbeat.federation.privacy.coverage import require_covered_data, require_covered_site
 from fedbeat.federation.privacy.guard import FOLDER, LEDGER, Guard
 from fedbeat.federation.privacy.ledger import Ledger
+from fedbeat.federation.privacy.marks import mark_data
 from fedbeat.federation.privacy.options import Privacy
 from fedbeat.federation.privacy.terms import Terms
-from fedbeat.seeding import derive
+from fedbeat.results.run import Run
 from fedbeat.sites.keys import Signer
 from fedbeat.sites.site_folder import SiteFolder
 
@@ -73,13 +70,36 @@ def require_affordable(guard: Guard, data: FederatedData, population: Population
     """Before the first release: ε must cover this data, and the limit have room for the run."""
     require_covered_site(data, population.source)
     require_covered_data(data, population)
-    source = str(Path(str(data.source)).expanduser().resolve())
-    guard.ledger.register(source, _marks(guard.name, data, population.source))
-    if limit := guard.limit:
-        whole = guard.terms.budget.noise_for(1.0), 1.0
+    ledger, run = guard.ledger, Run(guard.run_dir)
+    ledger.register(mark_data(guard.name, data, population.source))
+    has_begun = (run.path / "data.json").exists() and run.data["description"].get("releases")
+    require(
+        ledger.releases()[0] or not has_begun,
+        f"{ledger.path} lacks what the run in {run.path} has spent. Give the --ledger that the "
+        "run began with.",
+    )
+    if guard.limit and not ledger.has_room((guard.terms.budget.noise_for(1.0), 1.0), guard.limit):
+        epsilon = guard.limit.epsilon
+        reason = f"With earlier runs on this data, this site would exceed its ε of {epsilon:g}."
+        if len(ledger.group_columns()) > 1:
+            reason += (
+                " They differ from this run in --data.group_column, and a run that does not "
+                "protect a group counts once for each of its rows."
+            )
+        raise Objection(reason)
+
+
+def require_same_partners(guard: Guard, folders: str) -> None:
+    """Refuse to repeat stored replies, which have a share of the noise, beside new shares.
+
+    The mean of the two totals would have less noise than either. `folders` is a digest of the ids
+    of all sites' folders.
+    """
+    privacy = guard.terms.privacy
+    if privacy.epsilon and privacy.secure and guard.shares_noise:
         object_unless(
-            limit.share_of([*guard.ledger.releases()[1], whole]) <= 1,
-            f"With earlier runs on this data, this site would exceed its ε of {limit.epsilon:g}.",
+            guard.ledger.keep_partners(folders),
+            "This site's folder has shared noise with other folders. Give it a new --run_dir.",
         )
 
 
@@ -103,9 +123,3 @@ def require_own_format(description: Description, population: Population) -> None
         and (description.kind, list(description.classes)) == (own["kind"], own["classes"]),
         "The description is not that of this site's data under differential privacy.",
     )
-
-
-def _marks(site: str, data: FederatedData, source: Source) -> np.ndarray:
-    """What a row is known again by: its features, and at a site of this name its group or id."""
-    keys = key_hashes(source, data.group_column) ^ np.uint64(derive(site))
-    return np.concatenate([content_hashes(source), keys])

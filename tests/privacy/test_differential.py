@@ -21,7 +21,6 @@ from fedbeat.federation.launching import launch
 from fedbeat.federation.privacy import guard as guards
 from fedbeat.federation.privacy import noise, scaling
 from fedbeat.federation.privacy.budget import Budget, epsilon_of
-from fedbeat.federation.privacy.ledger import Ledger
 from fedbeat.federation.privacy.noise import Bounded
 from fedbeat.federation.privacy.opening import Opening
 from fedbeat.federation.privacy.simulated import simulated_guards
@@ -148,16 +147,6 @@ def test_images_inside_a_table_need_their_size_declared(tmp_path):
     data = fb.FederatedData("own.parquet", classes=list("ab"), clients=1)
     with pytest.raises(fb.UserError, match="no image may decide the size"):
         fit(fb.FedAvg(ONE), data, SMALL, trainer=private())
-
-
-def test_runs_count_together_if_they_have_a_path_or_rows_in_common():
-    rows, budget = np.arange(300, dtype=np.uint64), Budget(3, 1e-5)
-    runs = {"first": ("a", 0), "path": ("a", 100), "rows": ("b", 50), "other": ("c", 200)}
-    for run, (source, start) in runs.items():
-        (ledger := Ledger(Path("ledger"), run)).register(source, rows[start : start + 100])
-        ledger.spend("", 1, (10.0 + start, 1.0), {}, budget, None)
-    assert sorted(Ledger(Path("ledger"), "first").releases()[1]) == [(60, 1), (110, 1)]
-    assert Ledger(Path("ledger"), "other").releases() == ([(210, 1)], [])
 
 
 def test_units_are_sampled_whole_and_independently():

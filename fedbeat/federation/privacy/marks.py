@@ -1,0 +1,182 @@
+"""How a ledger knows data again: by its path, its ids, its groups or its rows' contents."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from scipy.stats import binom
+
+from fedbeat.data.beside import read_part
+from fedbeat.data.inputs.tabular import Records
+from fedbeat.data.options import FederatedData
+from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.tables.non_features import ID
+from fedbeat.data.sides import content_hashes, group_hashes
+from fedbeat.data.source import Source
+from fedbeat.seeding import derive
+
+# Two data sets count as the same if this share of the smaller one is in both.
+OVERLAP = 0.1
+# Rows that agree in the shared columns count only if chance explains them less often than this.
+CHANCE = 1e-4
+# A ledger keeps the cells of at most so many rows of a data set.
+STORED_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The hashes by which a data set is recognised.
+
+    Args:
+        path: Where it was read, as an absolute path.
+        rows: The distinct hashes of whole inputs, as uint64.
+        ids: By column, the distinct hashes of ids or groups, as uint64. They are salted with the
+            site's name, since every site has a patient 1.
+        cells: By feature column, a hash of each row's cell, uint16 [N].
+        cell_share: The share of the rows that `cells` holds.
+        group_column: The column whose groups a run protects, or "" if it protects rows.
+        largest_group: The most rows that one such group has.
+    """
+
+    path: str
+    rows: np.ndarray
+    ids: Mapping[str, np.ndarray] = field(default_factory=dict)
+    cells: Mapping[str, np.ndarray] = field(default_factory=dict)
+    cell_share: float = 1.0
+    group_column: str = ""
+    largest_group: int = 1
+
+    def matches(self, stored: "Marks") -> bool:
+        """Return whether these marks, which hold all rows, are of the same data as stored ones."""
+        id_pairs = ((ours, theirs) for ours in self.ids.values() for theirs in stored.ids.values())
+        return (
+            _are_nested(self.path, stored.path)
+            or _overlap(self.rows, stored.rows) >= OVERLAP
+            or any(_overlap(*pair) >= OVERLAP for pair in id_pairs)
+            or self._matches_in_shared_columns(stored)
+        )
+
+    def match_mixed(self, path: str, hashes: np.ndarray) -> str | None:
+        """Compare with an entry of release 0.2, which holds the hashes of rows and ids in one set.
+
+        Returns:
+            None for other data. Otherwise the entry's group column, as far as its hashes show it.
+        """
+        # Up to half of the entry's hashes are of the other kind.
+        overlaps = (_overlap(own, hashes) for own in (self.rows, *self.ids.values()))
+        if not _are_nested(self.path, path) and max(overlaps) < OVERLAP / 2:
+            return None
+        common = {name: np.isin(own, hashes).sum() for name, own in self.ids.items()}
+        is_grouped = self.group_column and 0 < common[self.group_column] == max(common.values())
+        return self.group_column if is_grouped else ""
+
+    def pack_hashes(self) -> bytes:
+        """Return the hashes in the form that a ledger keeps, with the cells of a sample of rows."""
+        arrays = {"rows": self.rows} | {f"ids/{name}": own for name, own in self.ids.items()}
+        share = 1.0
+        if self.cells:
+            count = len(next(iter(self.cells.values())))
+            sample = np.random.default_rng(0).permutation(count)[:STORED_ROWS]
+            arrays |= {f"cells/{name}": own[sample] for name, own in self.cells.items()}
+            share = len(sample) / count
+        return safetensors.numpy.save(arrays | {"cell_share": np.array([share])})
+
+    @classmethod
+    def unpack_hashes(cls, path: str, content: bytes) -> "Marks":
+        arrays = safetensors.numpy.load(content)
+        ids, cells = (
+            {name.removeprefix(kind): own for name, own in arrays.items() if name.startswith(kind)}
+            for kind in ("ids/", "cells/")
+        )
+        return cls(path, arrays["rows"], ids, cells, float(arrays["cell_share"][0]))
+
+    def _matches_in_shared_columns(self, stored: "Marks") -> bool:
+        """Return whether more rows agree in the columns that both have than chance explains.
+
+        Strangers agree in age and sex too. If the two were drawn from one population, each row
+        of a combination of values would fall on either side at random. A copy has one on each.
+        """
+        if not (shared := sorted(self.cells.keys() & stored.cells.keys())):
+            return False
+        ours, theirs = (_hash_rows(marks.cells, shared) for marks in (self, stored))
+        codes = np.unique(np.concatenate([ours, theirs]), return_inverse=True)[1]
+        counts = np.bincount(codes)
+        our_counts = np.bincount(codes[: len(ours)], minlength=len(counts))
+        their_counts = counts - our_counts
+        if np.array_equal(our_counts, their_counts) and len(np.unique(counts)) > 5:
+            return True  # Coarse columns cannot tell rows apart, but their counts are the same.
+        in_both = np.count_nonzero(our_counts * their_counts)
+        fewer = min(
+            np.count_nonzero(their_counts), np.count_nonzero(our_counts) * stored.cell_share
+        )
+        if in_both < OVERLAP * fewer:
+            return False
+        our_share, repeats = len(ours) / len(codes), counts[counts > 1]
+        chance_of_both = 1 - our_share**repeats - (1 - our_share) ** repeats
+        return bool(binom.sf(in_both - 1, len(repeats), chance_of_both.mean()) < CHANCE)
+
+
+def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
+    """Return the marks of a site's data. Images must be decoded."""
+    group_column = key(data.group_column or "")
+    ids = {name: cells for name, cells in source.keys.items() if name != "file"}
+    ignored = [name for name in map(key, data.ignore or ()) if ID.fullmatch(name)]
+    if ignored and source.is_table:
+        ids |= _read_columns(data, ignored)
+    if group_column:
+        ids[group_column] = source.column(group_column)
+    id_hashes = {name: _hash_ids(source, cells) for name, cells in ids.items()}
+    sizes = np.unique(id_hashes[group_column], return_counts=True)[1] if group_column else []
+    salt = np.uint64(derive(site))
+    return Marks(
+        path=str(Path(str(data.source)).expanduser().resolve()),
+        rows=np.unique(content_hashes(source)),
+        ids={name: np.unique(hashes ^ salt) for name, hashes in id_hashes.items()},
+        cells=_hash_cells(source),
+        group_column=group_column,
+        largest_group=int(max(sizes, default=1)),
+    )
+
+
+def _read_columns(data: FederatedData, names: list[str]) -> dict[str, np.ndarray]:
+    """Read the source again for columns that the first reading has dropped."""
+    layout = replace(data.layout, fields=[*data.layout.fields, *names])
+    fields = read_part(data, data.source, layout).fields
+    return {name: fields[name] for name in names if name in fields}
+
+
+def _hash_ids(source: Source, cells: np.ndarray) -> np.ndarray:
+    """Return a hash of each cell that is not empty."""
+    hashes = group_hashes(replace(source, fields={"id": cells}), "id").view(np.uint64)
+    return hashes[hashes != np.arange(len(hashes), dtype=np.uint64)]
+
+
+def _hash_cells(source: Source) -> dict[str, np.ndarray]:
+    """Hash each feature's cells. A column of numbers never matches one of categories."""
+    if (records := source.records) is None:
+        return {}
+    hashes = {}
+    for column, values in zip(records.columns, records.values.T, strict=True):
+        alone = Records([column], values[:, None])
+        kind = "number" if column.categories is None else "category"
+        hashes[f"{kind}/{column.name}"] = content_hashes(replace(source, x=alone)).astype(np.uint16)
+    return hashes
+
+
+def _hash_rows(cells: Mapping[str, np.ndarray], names: list[str]) -> np.ndarray:
+    terms = (cells[name].astype(np.uint64) * np.uint64(derive(name) | 1) for name in names)
+    return reduce(np.add, terms)
+
+
+def _overlap(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Return the share of the smaller set of distinct hashes that is in both."""
+    common = len(np.intersect1d(ours, theirs, assume_unique=True))
+    return common / max(1, min(len(ours), len(theirs)))
+
+
+def _are_nested(path: str, other: str) -> bool:
+    """Return whether the paths are the same, or one is a folder that holds the other."""
+    return Path(path).is_relative_to(other) or Path(other).is_relative_to(path)
