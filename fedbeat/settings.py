@@ -64,7 +64,7 @@ def with_absolute_paths(config: Any, name: str = "") -> Any:
         return {key: with_absolute_paths(value, key) for key, value in config.items()}
     if isinstance(config, list):
         return [with_absolute_paths(value) for value in config]
-    if name in (*PATH_OPTIONS, "encoder") and isinstance(config, str):
+    if name in (*PATH_OPTIONS, "encoder") and isinstance(config, str) and config:
         path = Path(config).expanduser()
         may_be_a_name = name in ("source", "test", "public", "encoder")
         if path.exists() or not may_be_a_name:

@@ -3,8 +3,7 @@
 import argparse
 from collections import Counter
 
-from fedbeat.data.readers.corrections import is_reviewed
-from fedbeat.errors import require, require_between
+from fedbeat.errors import require_between
 from fedbeat.inference.audit import Audit, audit
 from fedbeat.inference.findings import ClientFinding
 from fedbeat.inference.loading import moved_data
@@ -17,15 +16,10 @@ def run_audit(given: argparse.Namespace) -> None:
     require_between("--count", given.count, 1, MOST_SUSPECTS)
     found = audit(given.run, moved_data(given.run, given.source))
     if given.output.suffix.lower() == ".html":
-        found.write_page(given.output, given.count)
+        found.write_page(given.output, given.count, given.overwrite)
         advice = f"Wrote {given.output}, which holds private samples. Open it in a browser."
     else:
-        known = {line["row"]: (line["label"], line["corrected"]) for line in found.lines}
-        require(
-            given.overwrite or not is_reviewed(given.output, known),
-            f"{given.output} holds a review or other data. Give another --output, or --overwrite.",
-        )
-        found.write(given.output, given.with_inputs == "true")
+        found.write(given.output, given.with_inputs == "true", given.overwrite)
         advice = (
             f"Wrote {len(found.rows):,} labels to {given.output}, most suspect first. Fill in the "
             f"column `corrected`, and train again with --data.corrections {given.output}"

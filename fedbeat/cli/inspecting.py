@@ -13,14 +13,15 @@ from fedbeat.data.description.oddities import announce_oddities
 from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
+from fedbeat.data.review.history import History
 from fedbeat.results.tables import print_table
 
 
 def main(command: str, arguments: list[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         arguments = ["--data.source", *arguments]
-    data, seed, device = _data_alone(arguments) or _as_for_fit(arguments)
-    population = load(data, seed, device=device)
+    data, seed, device, history = _data_alone(arguments) or _as_for_fit(arguments)
+    population = load(data, seed, device=device, history=history)
     description = describe(population)
     announce_oddities(population, description)
     print(overview(population, description))
@@ -28,7 +29,7 @@ def main(command: str, arguments: list[str]) -> None:
         print_table(["column", "type", "gaps", "values"], columns, is_prose=True)
 
 
-def _data_alone(arguments: list[str]) -> tuple[FederatedData, int, None] | None:
+def _data_alone(arguments: list[str]) -> tuple[FederatedData, int, None, None] | None:
     """If all flags are sound ones under `--data`. That saves importing Lightning for its parser."""
     flags = [each for each in split(arguments) if each.startswith("-")]
     if not all(each.startswith("--data.") and not each.endswith("help") for each in flags):
@@ -36,11 +37,11 @@ def _data_alone(arguments: list[str]) -> tuple[FederatedData, int, None] | None:
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_class_arguments(FederatedData, "data")
     with suppress(ArgumentError, ValueError, TypeError):
-        return parser.instantiate(parser.parse_args(arguments)).data, 0, None
+        return parser.instantiate(parser.parse_args(arguments)).data, 0, None, None
     return None
 
 
-def _as_for_fit(arguments: list[str]) -> tuple[FederatedData, int, torch.device]:
+def _as_for_fit(arguments: list[str]) -> tuple[FederatedData, int, torch.device, History]:
     from fedbeat.cli.experiment import Experiment
     from fedbeat.cli.training import stored_config
 
@@ -54,4 +55,5 @@ def _as_for_fit(arguments: list[str]) -> tuple[FederatedData, int, torch.device]
         data.as_begun_in(config.run_dir),
         config.seed_everything,
         experiment.trainer.fabric.device,
+        History.of(config.run_dir, config.from_run, init_from=config.init_from),
     )

@@ -2,8 +2,7 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
 from typing import cast
 
 import numpy as np
@@ -16,7 +15,7 @@ from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.feature_cache import Encoder, encoded
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
-from fedbeat.data.options import FederatedData
+from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.population import Population, Truth
 from fedbeat.data.preparing import (
     announced,
@@ -31,15 +30,19 @@ from fedbeat.data.readers.checks import (
     with_label_notices,
     without_ownerless,
 )
-from fedbeat.data.readers.corrections import corrected
 from fedbeat.data.readers.named import NAMES
+from fedbeat.data.review.corrections import Corrector
+from fedbeat.data.review.fingerprints import Fingerprinter
+from fedbeat.data.review.history import History
 from fedbeat.data.samples import Samples
 from fedbeat.data.sides import Sides, content_hashes, group_hashes
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import Clean
 from fedbeat.data.source import Source
 from fedbeat.encoders import frozen_encoder, located
-from fedbeat.errors import require
+from fedbeat.errors import UserError, require
+from fedbeat.notices import collected
+from fedbeat.results.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -47,15 +50,20 @@ MAX_CLASSES = 10_000
 
 
 def load(
-    data: FederatedData, seed: int, site: str | None = None, device: torch.device | None = None
+    data: FederatedData,
+    seed: int,
+    site: str | None = None,
+    device: torch.device | None = None,
+    history: History | None = None,
 ) -> Population:
     """Read the data, set the test and public parts aside, share the rest out and add noise.
 
     At a real `site`, all of the rest is one client's, of that name. A frozen encoder runs on
-    `device`.
+    `device`. `history` names the stored run whose verdicts apply too.
     """
     data = data.as_begun_in()
     source = read_labelled(data)
+    fingerprinter = Fingerprinter(source, data.layout)
     source = without_ownerless(source.labelled_as(_chosen_classes(source, data.classes, site)))
     size = _encoder_size(data, source)
     source = decoded(source, image_shape(source, data.image_size, size), data.rules)[0]
@@ -95,11 +103,12 @@ def load(
     )
     clean = Clean(source, inputs, shares, seed)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
-    is_checked = None
-    if data.corrections:
-        reviewed = corrected(noisy, source, Path(data.corrections).expanduser())
-        log.info("%s", reviewed.notice)
-        noisy, is_checked = reviewed.labels, reviewed.is_checked
+    is_checked, verdicts, history = None, None, history or History()
+    if history.applies_to(data):
+        corrector = Corrector(source, noisy, fingerprinter)
+        is_data_of = cache(partial(_is_data_of, source=data.source, device=device))
+        corrections, verdicts, review_name = history.gather(data, corrector, is_data_of)
+        noisy, is_checked = corrector.apply(corrections, review_name)
     clients = holdings(data, clean, noisy, sides)
     strangers = {str(each.client) for each in data.availability.absences} - set(clients)
     require(not strangers, f"data.availability names unknown clients: {sorted(strangers)}.")
@@ -115,6 +124,8 @@ def load(
         tokenizer=tokenizer,
         augment=data.augment,
         availability=data.availability,
+        fingerprinter=fingerprinter,
+        verdicts=verdicts,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         edition=data.rules,
         is_checked=is_checked,
@@ -125,6 +136,22 @@ def load(
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
     return _with_encoder(population, data, size, device) if data.encoder else population
+
+
+def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
+    """Tell whether a source, read with a stored run's options, has that run's digest."""
+    data = replace(FederatedData.from_plain(run.config["data"]), source=source)
+    data, facts = data.as_begun_in(run.path), run.data
+    history = History(run, is_resumed=True, is_taken_as_unchanged=True)
+    try:
+        with collected():
+            population = load(
+                data, run.config["seed_everything"], facts.get("site"), device, history
+            )
+            population = population.as_described(Description.from_plain(facts["description"]))
+    except (UserError, KeyError):  # It lacks a row, a class or a column that the run had.
+        return False
+    return population.fingerprint["data.source"] == facts["fingerprint"]["data.source"]
 
 
 def read_labelled(data: FederatedData) -> Source:

@@ -17,6 +17,8 @@ from fedbeat.data.inputs.batches import Inputs, Tokens
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
+from fedbeat.data.review.fingerprints import Fingerprinter
+from fedbeat.data.review.history import Verdicts
 from fedbeat.data.samples import Samples
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import TransitionRows
@@ -61,6 +63,8 @@ class Population:
     augment: Augment
     availability: Availability
     encoder: Encoder | None = None
+    fingerprinter: Fingerprinter | None = None
+    verdicts: Verdicts | None = None  # For the run to keep.
     dropped: Sequence[int] = ()  # By corrections.
     edition: int = EDITION
     fold_draws: Tensor | None = None  # In [0, 1), for each row of the source.

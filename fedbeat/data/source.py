@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
@@ -44,6 +45,7 @@ class Source:
         locate: Says where a row is in the user's files.
         roles: For each column of a table that is no feature, the rest of a sentence about it.
         beside_text: The columns whose cells stand before each text.
+        paths: The files of a table.
         id_column: That one of the keys which names a sample wherever it stands, if any does.
         other_parts: For a folder, the parts that it has beside this one, the test part first.
         is_decoded: Whether its images were files, or their content, and so had sizes of their own.
@@ -59,6 +61,7 @@ class Source:
     locate: Callable[[int], str] | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     beside_text: Records | None = None
+    paths: tuple[Path, ...] = ()
     id_column: str | None = "id"
     other_parts: tuple[Literal["train", "validation", "test"], ...] = ()
     is_decoded: bool = False

@@ -18,6 +18,7 @@ from fedbeat.data.description.oddities import announce_new_values, announce_oddi
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
+from fedbeat.data.review.history import History, keep_verdicts
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.aggregation.compression import Compression
 from fedbeat.federation.aggregation.options import Aggregation, Merge
@@ -162,7 +163,8 @@ class FederatedTrainer:
         earlier = {"from_run": from_run, "init_from": init_from}
         data = as_covered(data.as_begun_in(run_dir, from_run), self.privacy, earlier)
         require_earlier_run(init_from, run_dir)
-        population = load(data, seed, device=self.fabric.device)
+        history = History.of(run_dir, from_run, init_from=init_from)
+        population = load(data, seed, device=self.fabric.device, history=history)
         path = Path(run_dir) if run_dir else new_run_dir(method)
         require(
             self.fabric.world_size == 1 or not (self.privacy and self.privacy.epsilon),
@@ -183,6 +185,7 @@ class FederatedTrainer:
             announce_oddities(job.population, job.description)
             if self.progress:
                 print(overview(job.population, job.description), flush=True)
+            keep_verdicts(population.verdicts, path)
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
             conduct(self, folder, todo, partial(lead, self, job, folder))
         return folder.run
@@ -211,7 +214,7 @@ class FederatedTrainer:
             described = replace(described, held_out=0, client_tests=False)  # No site is here.
             population = load_test(data, described, seed, self.fabric.device)
         else:
-            population = load(data, seed, device=self.fabric.device)
+            population = load(data, seed, device=self.fabric.device, history=History.of(run_dir))
         personal = run.config["trainer"].get("personal")
         require(
             self.personal == personal, f"{run_dir} was trained with trainer.personal {personal}."

@@ -14,7 +14,7 @@ import torch
 from fedbeat.data.description.oddities import client_oddities
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
-from fedbeat.data.readers.corrections import DROP
+from fedbeat.data.review.lines import COLUMNS, DROP
 from fedbeat.data.source import name_of
 from fedbeat.files import write_csv
 from fedbeat.inference.findings import WORTH_CHECKING, ClientFinding
@@ -23,13 +23,12 @@ from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import collected
+from fedbeat.overwriting import Outputs
 from fedbeat.results.gallery import Suspect
 from fedbeat.results.review import write_review
 from fedbeat.results.run import Run
 
 log = logging.getLogger(__name__)
-
-COLUMNS = ("row", "client", "label", "suggested", "score", "corrected")
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,9 @@ class Audit:
 
     @cached_property
     def lines(self) -> list[dict[str, Any]]:
-        """`rows` with a column `corrected`, which holds the verdicts of earlier reviews.
+        """`rows` with each one's `fingerprint`, and earlier reviews' verdicts under `corrected`.
 
-        Rows that those dropped come last, so that a file of these lines drops them too.
+        Rows that those reviews dropped come last, so that a file of these lines drops them too.
         """
         source, checked = self._population.source, self._population.is_checked
         is_checked = [False] * len(source) if checked is None else checked.tolist()
@@ -91,21 +90,26 @@ class Audit:
             lines.append(
                 {**dict.fromkeys(lines[0], ""), **known, "label": source.classes[source.y[row]]}
             )
-        return lines
+        assert self._population.fingerprinter is not None
+        fingerprints = self._population.fingerprinter.current
+        return [{**line, "fingerprint": str(fingerprints[line["row"]])} for line in lines]
 
-    def write(self, path: str | Path, with_inputs: bool = False) -> None:
-        """As CSV, for a reviewer to fill in `corrected`.
+    def write(self, path: str | Path, with_inputs: bool = False, overwrite: bool = False) -> None:
+        """Write the lines as CSV, for a reviewer to fill in `corrected`.
 
-        With `with_inputs`, each line also has its text or its features' values.
+        Args:
+            with_inputs: Give each line its text or its features' values too.
+            overwrite: Replace a file that is not the unchanged output of an audit.
         """
         source, lines = self._population.source, self.lines
         require_harmless(Path(path), self._run, source.name)
         if with_inputs:
             lines = [line | source.cells_of(line["row"], taken=list(line)) for line in lines]
-        write_csv(Path(path), lines)
+        with Outputs("audit", overwrite).replacing(Path(path)):
+            write_csv(Path(path), lines, private=True)
 
-    def write_page(self, path: str | Path, count: int = 1000) -> None:
-        """A page on which to review so many of the most suspect labels. It holds their samples."""
+    def write_page(self, path: str | Path, count: int = 1000, overwrite: bool = False) -> None:
+        """Write a page to review the `count` most suspect labels on. It holds their samples."""
         require_harmless(Path(path), self._run, self._population.source.name)
         alternatives: dict[int, int] = {}
         for own in self._judged.values():
@@ -118,8 +122,8 @@ class Audit:
             for e in islice(unchecked, count)
         ]
         earlier = [e for e in self.lines if e["corrected"] or self._was_changed(e)]
-        identity = f"{self._run.data['run_id']} {self._population.fingerprint['data.source']}"
-        write_review(Path(path), suspects, earlier, classes, identity)
+        with Outputs("audit", overwrite).replacing(Path(path)):
+            write_review(Path(path), suspects, earlier, classes, self._run.data["run_id"])
 
     def _was_changed(self, line: dict[str, Any]) -> bool:
         """By corrections that gave another `label`, and no verdict."""

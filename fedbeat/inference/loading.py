@@ -6,6 +6,7 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
 from fedbeat.data.readers.dispatch import is_at_hand
+from fedbeat.data.review.history import History
 from fedbeat.errors import require
 from fedbeat.inference.trained import Trained
 from fedbeat.results.run import Run
@@ -25,7 +26,8 @@ def own_data(trained: Trained, data: FederatedData | None = None) -> Population:
         is_at_hand(data.source) or str(data.source).startswith("<"),  # `load` explains that one.
         f"The run's data is not at {data.source}. Say where it is now with --data.source.",
     )
-    population = load(data, trained.run.summary["seed"], trained.run.data.get("site"))
+    seed, site = trained.run.summary["seed"], trained.run.data.get("site")
+    population = load(data, seed, site, history=History(trained.run, is_resumed=True))
     population = population.as_described(trained.description)
     require(
         set(population.clients) <= set(trained.clients),

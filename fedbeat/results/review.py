@@ -25,7 +25,7 @@ def write_review(
     """
     require(suspects, "Every label has been checked already.")
     columns = [name for name in suspects[0].row if name not in ("suggested", "score", "corrected")]
-    keys = [name for name in columns if name not in ("row", "client", "label")]
+    keys = [name for name in columns if name not in ("row", "client", "label", "fingerprint")]
 
     def cells(line: Mapping[str, Any], *more: str) -> str:
         return csv_line([line[name] for name in (*columns, *more)])
@@ -40,7 +40,7 @@ def write_review(
         ],
         "suspects": [
             {
-                **{name: each.row[name] for name in ("row", "client", "score")},
+                **{name: each.row[name] for name in ("row", "client", "score", "fingerprint")},
                 **{name: classes.index(each.row[name]) for name in ("label", "suggested")},
                 "name": " · ".join([*(each.row[n] for n in keys), f"row {each.row['row']}"]),
                 "image": (image := each.image_url),
@@ -50,4 +50,4 @@ def write_review(
             for each in suspects
         ],
     }
-    write_text(path, rendered("review.html.jinja", content=content))
+    write_text(path, rendered("review.html.jinja", content=content), private=True)

@@ -6,8 +6,8 @@ const { identity, classes, classCells, savedLines, suspects } = JSON.parse(find(
 const DROP = -1;
 const STORAGE_KEY = `fedbeat review ${identity}`;
 
-// Every decision so far, as [row, the position of a class or DROP, the row's cells]. A row's last
-// one counts. They may include rows of an earlier, longer page of this review.
+// Every decision so far, as [fingerprint, the position of a class or DROP, the row's cells]. A row's
+// last one counts. They may include rows of another page of this run, made before its data changed.
 let decisions = [];
 let current = suspects[0];
 
@@ -58,16 +58,16 @@ function act(suspect, verdict) {
 }
 
 function decide(suspect, label) {
-  decisions.push([suspect.row, label, suspect.cells]);
+  decisions.push([suspect.fingerprint, label, suspect.cells]);
   remember();
   current = suspect;
   step(1);
 }
 
 function undo() {
-  const [row] = decisions.pop() ?? [];
+  const [fingerprint] = decisions.pop() ?? [];
   remember();
-  moveTo(suspects.find((each) => each.row === row) ?? current);
+  moveTo(suspects.find((each) => each.fingerprint === fingerprint) ?? current);
 }
 
 function step(by) {
@@ -83,7 +83,7 @@ function moveTo(suspect) {
 
 function moveToUndecided() {
   const [verdicts, visible] = [new Map(decisions), suspects.filter(isVisible)];
-  moveTo(visible.find((each) => !verdicts.has(each.row)) ?? visible[0] ?? current);
+  moveTo(visible.find((each) => !verdicts.has(each.fingerprint)) ?? visible[0] ?? current);
 }
 
 function isVisible({ client, label }) {
@@ -95,7 +95,7 @@ function show() {
   const verdicts = new Map(decisions);
   for (const suspect of suspects) {
     const { card } = suspect;
-    const label = verdicts.get(suspect.row);
+    const label = verdicts.get(suspect.fingerprint);
     const changed = label === DROP ? "Dropped" : `Relabelled as ${classes[label]}`;
     const text = label === undefined ? "" : label === suspect.label ? "Confirmed" : changed;
     const verdict = find(".verdict", card);
@@ -104,13 +104,19 @@ function show() {
     card.classList.toggle("done", label !== undefined);
     card.classList.toggle("current", suspect === current);
   }
-  const done = suspects.filter((each) => verdicts.has(each.row)).length;
+  const done = suspects.filter((each) => verdicts.has(each.fingerprint)).length;
   find("#progress").textContent = `${done} of ${suspects.length} reviewed`;
 }
 
 function save() {
-  const lines = new Map(decisions.map(([row, label, cells]) => [row, `${cells},${classCells[label] ?? "drop"}`]));
-  const file = new Blob([[...savedLines, ...lines.values(), ""].join("\r\n")], { type: "text/csv" });
+  const cellsToday = new Map(suspects.map((suspect) => [suspect.fingerprint, suspect.cells]));
+  const lines = new Map();
+  for (const [fingerprint, label, cells] of decisions) {
+    lines.set(fingerprint, `${cellsToday.get(fingerprint) ?? cells},${classCells[label] ?? "drop"}`);
+  }
+  const text = [...savedLines, ...lines.values(), ""].join("\r\n");
+  const mark = /[^\x00-\x7f]/.test(text) ? "\ufeff" : ""; // Without it, Excel reads a legacy encoding.
+  const file = new Blob([mark, text], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "corrections.csv" }).click();
 }
 

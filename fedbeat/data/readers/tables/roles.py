@@ -44,6 +44,7 @@ def source_of(name: str, table: Table, layout: Layout, has_images: bool = False)
         keys={title: table.written(column) for title, column in inputs.keys.items()},
         notices=tuple(notices),
         locate=table.where,
+        paths=tuple(sheet.path for sheet in table.sheets),
         roles=roles.sentences(inputs),
         beside_text=inputs.records if inputs.column else None,
         id_column=named.get("id"),

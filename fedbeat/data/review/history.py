@@ -1,0 +1,139 @@
+"""The verdicts that a run trains with: those that it or an earlier run keeps, and a new file's."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedbeat.data.options import FederatedData
+from fedbeat.data.review.corrections import Correction, Corrector
+from fedbeat.data.review.lines import COLUMNS, Line, read_lines
+from fedbeat.errors import UserError
+from fedbeat.files import write_json
+from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
+
+log = logging.getLogger(__name__)
+
+KEPT_FILE = "verdicts.json"
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """What a run keeps of its reviews.
+
+    Args:
+        lines: The cells of a line for each row that was reviewed.
+        file_digest: Of the last file of corrections that went into them.
+    """
+
+    lines: list[dict[str, str]]
+    file_digest: str | None
+
+
+def keep_verdicts(verdicts: Verdicts | None, run_dir: Path) -> None:
+    """Write a run's own copy. Without verdicts, remove that of a start that came to nothing."""
+    if verdicts is None:
+        (run_dir / KEPT_FILE).unlink(missing_ok=True)
+    else:
+        content = {"format_version": FORMAT_VERSION, **vars(verdicts)}
+        write_json(run_dir / KEPT_FILE, content, private=True)
+
+
+@dataclass(frozen=True)
+class History:
+    """The stored run whose verdicts apply, if there is one.
+
+    Args:
+        is_resumed: Whether it is the very run at hand, and not one that is being updated.
+        is_taken_as_unchanged: True while the run's data is loaded to find that out.
+    """
+
+    run: Run | None = None
+    is_resumed: bool = False
+    is_taken_as_unchanged: bool = False
+
+    @classmethod
+    def of(cls, *run_dirs: str | Path | None, init_from: str | Path | None = None) -> "History":
+        """Take the first of these folders in which a run has begun, or else `init_from`."""
+        for path in map(Path, filter(None, run_dirs)):
+            has_begun = any(path.glob("*/*.ckpt")) or (path / "site.json").exists()
+            if has_begun and (path / "data.json").exists() and (path / "config.yaml").exists():
+                return cls(Run(path), is_resumed=True)
+        return cls(Run(init_from) if init_from else None)
+
+    def applies_to(self, data: FederatedData) -> bool:
+        """Tell whether there are any reviews. An empty `corrections` starts without the earlier."""
+        has_earlier = self.run and ((self.run.path / KEPT_FILE).exists() or self._earlier_file)
+        return bool(data.corrections or (has_earlier and data.corrections != ""))
+
+    def gather(
+        self, data: FederatedData, corrector: Corrector, is_data_of: Callable[[Run], bool]
+    ) -> tuple[dict[int, Correction], Verdicts, str]:
+        """Return the corrections by row, the copy to keep of them, and a name for messages.
+
+        A newer verdict replaces an older one on the same row.
+        """
+        file = Path(data.corrections).expanduser() if data.corrections else None
+
+        def is_unchanged() -> bool | None:
+            return (self.is_taken_as_unchanged or is_data_of(self.run)) if self.run else None
+
+        is_earlier_file = file is not None and file.absolute() == self._earlier_file
+        corrections, names, digest = dict[int, Correction](), [], None
+        if self.run and (path := self.run.path / KEPT_FILE).exists():
+            kept = read_stamped(path, json.loads)
+            lines = [
+                Line(f"row {cells['row']} of {self.run.path}", cells) for cells in kept["lines"]
+            ]
+            lines = corrector.without_lost_classes(lines)
+            corrections, digest = corrector.read(lines, is_unchanged), kept["file_digest"]
+            names.append(str(path))
+            if file and (_digest(file) == digest if file.is_file() else is_earlier_file):
+                file = None
+            elif is_earlier_file and self.is_resumed:
+                log.warning(
+                    "%s has changed since %s began, which keeps the verdicts that it had. To train "
+                    "with the new ones too, give --init_from %s and a new --run_dir.",
+                    file, self.run.path, self.run.path,
+                )  # fmt: skip
+                file = None
+        elif self._earlier_file and not is_earlier_file and not (self.is_resumed and file):
+            # A run of fedbeat 0.2 or earlier has only the path of its file.
+            try:
+                lines = read_lines(self._earlier_file, corrector.source)
+                corrections = corrector.read(lines, is_unchanged)
+                names.append(str(self._earlier_file))
+            except UserError as error:
+                log.warning("The earlier run's verdicts are not carried over. %s", error)
+        if file:
+            newer = corrector.read(read_lines(file, corrector.source), is_unchanged)
+            checked = {row: old for row, old in corrections.items() if old.is_checked}
+            corrections |= {
+                row: c for row, c in newer.items() if c.is_checked or row not in checked
+            }
+            names, digest = [*names, str(file)], _digest(file)
+        verdicts = Verdicts(_as_lines(corrections, corrector), digest)
+        return corrections, verdicts, " with ".join(reversed(names)) or "The review"
+
+    @property
+    def _earlier_file(self) -> Path | None:
+        path = self.run and self.run.config["data"].get("corrections")
+        return Path(path) if path else None
+
+
+def _as_lines(corrections: Mapping[int, Correction], corrector: Corrector) -> list[dict[str, str]]:
+    return [
+        {
+            "row": str(row),
+            **corrector.source.keys_of(row, taken=COLUMNS),
+            "corrected" if correction.is_checked else "label": correction.label,
+            "fingerprint": str(corrector.fingerprinter.current[row]),
+        }
+        for row, correction in sorted(corrections.items())
+    ]
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
