@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import torch
 from safetensors.torch import save_file
 
 from tests.own import WORDS, write_photos, write_reviews
@@ -62,3 +63,53 @@ def resnet():
     Path("model/config.json").write_text(json.dumps(config))
     write_photos("data")
     return "data"
+
+
+def bertweet():
+    """As the real one, it has a tokenizer in Python that knows no length, and has no pooler."""
+    import transformers
+
+    words = [*WORDS["good"], *WORDS["bad"]]
+    Path("vocab.txt").write_text("".join(f"{word} 1\n" for word in words))
+    merges = (
+        f"{word[:at]} {word[at]}{'</w>' * (at == len(word) - 1)} 1\n"
+        for word in words
+        for at in range(1, len(word))
+    )
+    Path("bpe.codes").write_text("".join(merges))
+    tokenizer = transformers.BertweetTokenizer("vocab.txt", "bpe.codes")
+    tokenizer.save_pretrained("model")
+    sizes = {"intermediate_size": 8, "max_position_embeddings": 18, **SIZES}
+    config = transformers.RobertaConfig(vocab_size=len(tokenizer), **sizes)
+    transformers.RobertaModel(config, add_pooling_layer=False).save_pretrained("model")
+    write_reviews("data.csv")
+    return "data.csv"
+
+
+def sentence_model(pooling, layers=(), prompt=None, **transformer):
+    """Add the files of sentence-transformers to the model. `layers` are kinds, such as `Dense`."""
+    kinds = ["Transformer", "Pooling", *layers]
+    folders = ["", *(f"{index}_{kind}" for index, kind in enumerate(kinds) if index)]
+    files = {
+        "modules.json": [
+            {"name": str(index), "path": folder, "type": f"sentence_transformers.models.{kind}"}
+            for index, (folder, kind) in enumerate(zip(folders, kinds, strict=True))
+        ],
+        "sentence_bert_config.json": transformer,
+        "config_sentence_transformers.json": {
+            "prompts": {"query": "unused", "own": prompt or ""},
+            "default_prompt_name": prompt and "own",
+        },
+        "1_Pooling/config.json": {"word_embedding_dimension": 8, **pooling},
+    }
+    if "Dense" in layers:
+        folder = folders[kinds.index("Dense")]
+        files[f"{folder}/config.json"] = {"in_features": 8, "out_features": 4, "bias": True} | {
+            "activation_function": "torch.nn.modules.activation.Tanh"
+        }
+        Path("model", folder).mkdir(exist_ok=True)
+        weights = {"linear.weight": torch.eye(4, 8) * 2, "linear.bias": torch.ones(4)}
+        save_file(weights, f"model/{folder}/model.safetensors")
+    for name, content in files.items():
+        Path("model", name).parent.mkdir(exist_ok=True)
+        Path("model", name).write_text(json.dumps(content))

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 import fedbeat as fb
 from fedbeat.encoders import ImageEncoder
 from fedbeat.extras import install_command
+from tests.pretrained import resnet
 from tests.runs import ROOT
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
@@ -21,6 +22,7 @@ def test_the_command_installs_the_packages_of_the_extra(extra):
 
 
 def test_a_missing_package_is_named_with_the_command(monkeypatch):
+    resnet()
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(fb.UserError, match=r'needs timm: pip install "timm>=.*" "transformers>='):
-        ImageEncoder("timm/resnet18.a1_in1k")
+        ImageEncoder("model")

@@ -118,7 +118,7 @@ def _pooled_models(parts: Parts, seed: int, encoder: str | None) -> dict[str, tu
 
 
 def _encoded(texts: pd.Series, name: str) -> pd.DataFrame:
-    encoder = Encoder.of(name, (), None, frozen=True)
-    tokens = Tokenizer(fb.Text(), None, encoder.name)(texts)
+    encoder = Encoder.find(name, is_text=True).for_inputs((), None, frozen=True)
+    tokens = encoder.tokenizer(fb.Text())(texts)
     vectors = encoded(tokens, torch.arange(len(texts)), encoder, None).values
     return pd.DataFrame(vectors.numpy()).add_prefix("x")

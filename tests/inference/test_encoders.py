@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import fedbeat as fb
-from fedbeat import encoders
 from fedbeat.data.pipeline import load
+from fedbeat.encoders.frozen import frozen_encoder
 from tests import pretrained
 from tests.own import write_photos
 from tests.pretrained import bert, resnet, vit
@@ -25,7 +25,7 @@ PLAN = fb.Plan(rounds=1, max_steps=1, optimizer="Adam", lr=0.01)
 def _offline(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     yield
-    encoders.frozen_encoder.cache_clear()
+    frozen_encoder.cache_clear()
 
 
 def test_text_features_are_the_mean_state_whatever_the_padding():
@@ -56,7 +56,7 @@ def test_other_weights_under_the_same_name_are_refused():
     run = fit(fb.FedAvg(PLAN), fb.FederatedData(resnet(), encoder="model", clients=2))
     weights = load_file("model/model.safetensors")
     save_file({name: each + 1 for name, each in weights.items()}, "model/model.safetensors")
-    encoders.frozen_encoder.cache_clear()
+    frozen_encoder.cache_clear()
     with pytest.raises(fb.UserError, match="not those that the run was trained on"):
         fb.Predictor(run)(np.zeros((1, 9, 9, 3), np.uint8))
 

@@ -95,8 +95,10 @@ class Description:
         """Each party to a real federation has its own copy of the encoder."""
         if self.encoder is None or name is None:
             return self
-        name = located(name)
-        tokenizer = self.tokenizer and replace(self.tokenizer, pretrained=name)
+        name, is_sentence_model = located(name), self.encoder.as_sentence_model
+        tokenizer = self.tokenizer and replace(
+            self.tokenizer, pretrained=name, as_sentence_model=is_sentence_model
+        )
         return replace(self, encoder=replace(self.encoder, name=name), tokenizer=tokenizer)
 
     @property

@@ -1,13 +1,15 @@
 """Features from a frozen encoder, computed once for each sample and kept on disk."""
 
 import hashlib
+import logging
 import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,10 +18,18 @@ from torch import Tensor, nn
 from fedbeat.allocator import keep_freed_memory
 from fedbeat.data.inputs.batches import PADDING, Arrays, Inputs
 from fedbeat.data.inputs.progress import with_progress
+from fedbeat.data.inputs.text import Text, Tokenizer
 from fedbeat.data.readers.named import DEFAULT_ROOT
 from fedbeat.data.samples import Samples
-from fedbeat.encoders import frozen_encoder, located
-from fedbeat.errors import UserError
+from fedbeat.encoders import ImageEncoder, TextEncoder
+from fedbeat.encoders.frozen import DIGEST_VERSION, digest_of, frozen_encoder
+from fedbeat.encoders.hub import located, split_revision
+from fedbeat.encoders.sentences import is_sentence_model
+from fedbeat.errors import UserError, require
+from fedbeat.files import create_private_file
+from fedbeat.results.run import Run
+
+log = logging.getLogger(__name__)
 
 BATCH = 32
 TABLE = "vectors (key BLOB PRIMARY KEY, value BLOB, checksum INTEGER)"
@@ -30,35 +40,86 @@ class Encoder:
     """A run's pretrained model.
 
     Args:
-        name: Its name or folder.
+        name: Its folder, or its name on the Hub with `@commit`.
         shape: An image as it is handed to it, or () for text.
         size: The side that it stretches images to.
         digest: Of its weights, if it is frozen. None if it is fine-tuned, as part of the network.
+        as_sentence_model: Whether it reads and pools texts as its own files say.
+        digest_version: See `digest_of`.
     """
 
     name: str
-    shape: Sequence[int]
-    size: int | None
-    digest: str | None
+    shape: Sequence[int] = ()
+    size: int | None = None
+    digest: str | None = None
+    as_sentence_model: bool = False
+    digest_version: int = 1
+
+    @classmethod
+    def find(cls, name: str, is_text: bool, runs: Iterable[str | Path | None] = ()) -> "Encoder":
+        """Return the encoder of that name, before `for_inputs` has set it up.
+
+        If one of the stored `runs` used it, return that run's, with its revision and its pooling.
+        """
+        if stored := stored_encoder(name, runs):
+            return stored
+        name = located(name)
+        return cls(name, as_sentence_model=is_text and is_sentence_model(name))
 
     @classmethod
     def of(cls, name: str, shape: Sequence[int], size: int | None, frozen: bool) -> "Encoder":
-        name = located(name)
-        digest = _digest(frozen_encoder(name, not shape, size)) if frozen else None
-        return cls(name, list(shape), size, digest)
+        return cls(located(name)).for_inputs(shape, size, frozen)
+
+    def for_inputs(self, shape: Sequence[int], size: int | None, frozen: bool) -> "Encoder":
+        """Return the encoder for images of that shape, or for texts, with its digest if frozen."""
+        encoder = replace(self, shape=list(shape), size=size)
+        if frozen and encoder.digest and encoder._has_its_weights:
+            return encoder
+        digest = digest_of(encoder._load()) if frozen else None
+        return replace(encoder, digest=digest, digest_version=DIGEST_VERSION)
+
+    @property
+    def native_size(self) -> int:
+        """The side of the images that the model was trained on."""
+        return cast(int, frozen_encoder(self.name, False, None, False).size)
+
+    @property
+    def arguments(self) -> list[str | int | None]:
+        """What `FineTuned` takes as `pretrained`."""
+        return [self.name, self.size, True] if self.as_sentence_model else [self.name, self.size]
 
     @property
     def module(self) -> nn.Module:
-        module = frozen_encoder(self.name, not self.shape, self.size)
-        if _digest(module) != self.digest:
-            raise UserError(
-                f"The weights of {self.name} are not those that the run was trained on."
-            )
-        return module
+        require(
+            self._has_its_weights,
+            f"The weights of {self.name} are not those that the run was trained on.",
+        )
+        return self._load()
+
+    def tokenizer(self, text: Text) -> Tokenizer:
+        return Tokenizer(text, pretrained=self.name, as_sentence_model=self.as_sentence_model)
 
     def prepare(self, raw: Tensor) -> Tensor:
         """Turn a batch as `Inputs.take` gives it into what the module takes."""
         return raw.permute(0, 3, 1, 2) / 255 if self.shape else raw
+
+    def _load(self) -> ImageEncoder | TextEncoder:
+        return frozen_encoder(self.name, not self.shape, self.size, self.as_sentence_model)
+
+    @cached_property
+    def _has_its_weights(self) -> bool:
+        """Whether the model's files still match the digest, as far as that can tell."""
+        module = self._load()
+        if digest_of(module, self.digest_version) == self.digest:
+            return True
+        cannot_tell = self.digest_version == 1 and bool(module.computed)
+        if cannot_tell:
+            log.warning(
+                "Cannot tell whether %s still has the weights that the run was trained on: the "
+                "checksum of version 0.2.0 differs between processors. It is used as it is.",
+                self.name,
+            )
+        return cannot_tell
 
 
 @dataclass(frozen=True)
@@ -66,6 +127,17 @@ class Features(Arrays):
     """Vectors, with the images or texts that they stand for."""
 
     raw: Inputs
+
+
+def stored_encoder(name: str, runs: Iterable[str | Path | None]) -> Encoder | None:
+    """Return the encoder of the first of these run folders that used the model of that name."""
+    model, revision = split_revision(name)
+    for run in (Run(path) for path in runs if path and Path(path, "data.json").is_file()):
+        if stored := run.data.get("description", {}).get("encoder"):
+            stored_model, stored_revision = split_revision(stored["name"])
+            if stored_model == model and revision in (None, stored_revision):
+                return Encoder(**stored)
+    return None
 
 
 def default_device() -> torch.device:
@@ -82,13 +154,14 @@ def encoded(
     """The features of some rows. Those of all other rows are zero. By default a GPU is used."""
     device = device or default_device()
     folder = Path(root or DEFAULT_ROOT).expanduser() / "features"
+    path = folder / f"{encoder.digest}.sqlite"
     samples = Samples(raw, rows)
     samples = samples if (order := samples.by_length()) is None else samples[order]
     starts = range(0, len(samples), BATCH)
     values = np.zeros((0, 0), np.float32)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(folder / f"{encoder.digest}.sqlite", timeout=600)) as store:
+        create_private_file(path)
+        with closing(sqlite3.connect(path, timeout=600)) as store:
             store.execute("PRAGMA synchronous = NORMAL")
             store.execute(f"CREATE TABLE IF NOT EXISTS {TABLE}")
             for start in with_progress(starts, len(starts), "Encoding"):
@@ -129,11 +202,3 @@ def _intact(keys: Sequence[bytes], store: sqlite3.Connection) -> dict[bytes, byt
     lookup = f"SELECT key, CAST(value AS BLOB), checksum FROM vectors WHERE key IN ({marks})"
     rows = store.execute(lookup, keys)
     return {key: value for key, value, checksum in rows if value and zlib.crc32(value) == checksum}
-
-
-@cache
-def _digest(module: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for tensor in (*module.parameters(), *module.buffers()):
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()[:24]

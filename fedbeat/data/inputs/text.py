@@ -6,11 +6,9 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 import Stemmer
@@ -18,7 +16,7 @@ import torch
 
 from fedbeat.data.inputs.batches import Tokens
 from fedbeat.data.inputs.tabular import Records
-from fedbeat.encoders import pretrained_tokenizer
+from fedbeat.encoders.tokenizing import PretrainedTokenizer, pretrained_tokenizer
 from fedbeat.errors import require_at_least
 
 UNKNOWN = 1
@@ -98,14 +96,16 @@ class Tokenizer:
     """Gives each word an id: its place in `vocabulary`, or without one, a hash.
 
     With `pretrained`, that model's own tokenizer reads the text as it is, and one is added to
-    each of its ids. With `ngrams`, a text becomes the set of its words, its pairs of words and its
-    words' pieces, all hashed.
+    each of its ids. With `as_sentence_model`, the model's prompt and length apply too. With
+    `ngrams`, a text becomes the set of its words, its pairs of words and its words' pieces, all
+    hashed.
     """
 
     text: Text
     vocabulary: tuple[str, ...] | None = None
     pretrained: str | None = None
     ngrams: bool = False
+    as_sentence_model: bool = False
 
     @classmethod
     def from_public(cls, text: Text, public_texts: Iterable[str]) -> "Tokenizer":
@@ -117,7 +117,7 @@ class Tokenizer:
     @property
     def size(self) -> int:
         if self.pretrained:
-            return len(pretrained_tokenizer(self.pretrained)) + 1
+            return len(self.of_model) + 1
         if self.vocabulary is None:
             return NGRAM_IDS if self.ngrams else self.text.vocabulary_size
         return FIRST_WORD + len(self.vocabulary)
@@ -125,13 +125,17 @@ class Tokenizer:
     def ids(self, text: str) -> list[int]:
         """At least one id: a text with nothing left is one unknown word."""
         if self.pretrained:
-            return [each + 1 for each in self._own.encode(text.replace(CELL_END, "; ")).ids] or [1]
+            return [each + 1 for each in self.of_model.encode(text.replace(CELL_END, "; "))] or [1]
         words = self.text.words(text)
         return (_ngram_ids(words) if self.ngrams else list(map(self._id, words))) or [UNKNOWN]
 
+    @property
+    def of_model(self) -> PretrainedTokenizer:
+        """The tokenizer of the model `pretrained`, just as it is used."""
+        return pretrained_tokenizer(self.pretrained, self.as_sentence_model, self.text.max_tokens)
+
     def as_json(self) -> str:
-        """The pretrained tokenizer just as it is used, in the format of `tokenizers`."""
-        return self._own.to_str()
+        return self.of_model.as_json() or ""
 
     def word_id(self, word: str) -> int | None:
         """The id that an unstemmed word ends up as, if it is one known token."""
@@ -148,15 +152,6 @@ class Tokenizer:
         if self.vocabulary is None:
             return _hashed(word, self.size)
         return self._positions.get(word, UNKNOWN)
-
-    @cached_property
-    def _own(self) -> Any:
-        wrapped = pretrained_tokenizer(self.pretrained)
-        own = deepcopy(wrapped.backend_tokenizer)
-        own.no_padding()
-        most = min(self.text.max_tokens, wrapped.model_max_length)
-        own.enable_truncation(most, direction=wrapped.truncation_side)
-        return own
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -37,7 +37,7 @@ def network_for(
         facts["vocabulary_size"] = description.tokenizer.size
     default: type = DEFAULT_NETWORKS[description.kind]
     if (encoder := description.encoder) and not encoder.digest:
-        facts["pretrained"], default = [encoder.name, encoder.size], FineTuned
+        facts["pretrained"], default = encoder.arguments, FineTuned
     network = (network or Blueprint(default)).given(**facts)
     name = network.target.__name__
     is_text = description.kind == "text"
