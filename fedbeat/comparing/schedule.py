@@ -11,7 +11,7 @@ from fedbeat.comparing.trial import Trial
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.pipeline import load
 from fedbeat.errors import UserError
-from fedbeat.federation.job import Job
+from fedbeat.federation.job import Job, as_stored
 from fedbeat.federation.privacy.coverage import as_covered
 from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.storage.sameness import require_same_run
@@ -83,7 +83,8 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
             with _named(trial):
                 cell, recorded = trial.cell, trial.cell.trainer().recorded
                 parts = cell.method, data, cell.network, trial.seed, recorded, population
-                job = Job.prepare(*parts, None if recorded["privacy"] else description)
+                shared = None if recorded["privacy"] else description
+                job = Job.prepare(*parts, shared and as_stored(shared, trial.path))
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 require_same_run(folder)
             yield trial, folder

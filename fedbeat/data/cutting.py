@@ -43,11 +43,16 @@ def carve(
 
 
 def share_out(
-    data: FederatedData, source: Source, rows: np.ndarray, seed: int
+    data: FederatedData, source: Source, rows: np.ndarray, groups: np.ndarray | None, seed: int
 ) -> dict[str, Tensor]:
     """Each client's rows in the source's order, the order in which its own file would hold them."""
     pool = Pool(source, rows, data.clients, data.samples_per_client, numpy_generator(seed, "split"))
-    shares = (data.split or _default_split(source)).share(pool)
+    split = data.split or _default_split(source)
+    is_by_chance = data.split is None and split == IID() and not data.samples_per_client
+    if is_by_chance and data.find_groups and groups is not None:
+        shares = _share_whole_groups(pool, groups)
+    else:
+        shares = split.share(pool)
     names = sorted(shares, key=natural_order)
     return {name: torch.from_numpy(np.sort(shares[name])) for name in names}
 
@@ -111,6 +116,13 @@ def _without_repeats(source: Source, rows: np.ndarray, sides: Sides | None) -> n
         what = "texts" if source.is_text else "samples"
         log.info("Dropped %d repeated %s from %s.", len(rows) - len(first), what, source.name)
     return np.sort(list(first.values()))
+
+
+def _share_whole_groups(pool: Pool, groups: np.ndarray) -> dict[str, np.ndarray]:
+    """Give each group to a client by chance. With fewer groups than clients, some get none."""
+    codes = np.unique(groups[pool.rows], return_inverse=True)[1]
+    clients = (pool.random.permutation(codes.max() + 1) % pool.clients)[codes]
+    return {str(client): pool.rows[clients == client] for client in np.unique(clients)}
 
 
 def _default_split(source: Source) -> Split:

@@ -14,7 +14,7 @@ from fedbeat.data.simulation.availability import Absence, Availability
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
 from fedbeat.errors import require, require_at_least, require_between
-from fedbeat.results.run import Run
+from fedbeat.results.run import begun_runs
 
 MAX_IMAGE_SIZE = 2048
 
@@ -81,7 +81,9 @@ class FederatedData:
         edition: With 1, data is read, held out and scored as in fedbeat 0.1. By default it is the
             newest edition, or the one that a stored run began with.
         group_column: A column such as `patient_id`. Rows with one value in it are held out together
-            or not at all.
+            or not at all. By default it is a column that is found to identify a person.
+        find_groups: With false, no column is taken for `group_column` unasked, and clients that
+            are drawn by chance share out single rows.
         sheet: The worksheet of an Excel file that holds the data.
         header: With false, a table has no header. Its columns are then named 1, 2 and so on, and
             the last is the label unless `label_column` names another.
@@ -128,6 +130,7 @@ class FederatedData:
     sheet: str | None = None
     header: bool | None = None
     date_order: Literal["day_first", "month_first"] | None = None
+    find_groups: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
@@ -165,11 +168,13 @@ class FederatedData:
         return cls(**{**options, **parts})
 
     def as_begun_in(self, *run_dirs: str | Path | None) -> "FederatedData":
-        """With its edition settled: its own, else that of the first stored run among these."""
-        runs = (Run(each) for each in run_dirs if each and any(Path(each).glob("*/*.ckpt")))
-        stored = (run for run in runs if (run.path / "config.yaml").is_file())
-        editions = (run.config.get("data", {}).get("edition") for run in stored)
-        return replace(self, edition=self.edition or next(editions, None) or EDITION)
+        """Settle the rules for holding rows out: as given, else as in the first stored run."""
+        begun = next((run.config.get("data", {}) for run in begun_runs(*run_dirs)), {})
+        edition = self.edition or begun.get("edition") or EDITION
+        find_groups = begun.get("find_groups", edition > 1)
+        if self.find_groups is not None:
+            find_groups = self.find_groups
+        return replace(self, edition=edition, find_groups=find_groups)
 
     @property
     def rules(self) -> int:
@@ -185,4 +190,7 @@ class FederatedData:
             getattr(self.split, "field", "user"),
             *([keys] if isinstance(keys, str) else keys),
         ]
-        return Layout.of(vars(self), fields=read)
+        # Where each user is a client, a user's rows must fall on all sides.
+        is_by_user = getattr(self.split, "field", None) == "user"
+        find_groups = self.find_groups is not False and not is_by_user
+        return Layout.of({**vars(self), "find_groups": find_groups}, fields=read)

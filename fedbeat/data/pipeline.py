@@ -70,7 +70,9 @@ def load(
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
     source = announced(source if is_named else with_label_notices(source))
-    sides = None if is_named or data.edition == 1 else Sides(source, data.group_column, seed)
+    group = data.group_column or source.found_group
+    groups = group_hashes(source, group) if group else None
+    sides = None if is_named or data.edition == 1 else Sides(source, group, seed)
     test = read_test(data, source)
     public, public_classes = read_public(data, source)
     if sides:
@@ -99,7 +101,7 @@ def load(
     shares = (
         {site: torch.from_numpy(private_rows)}
         if site
-        else share_out(data, source, private_rows, seed)
+        else share_out(data, source, private_rows, groups, seed)
     )
     clean = Clean(source, inputs, shares, seed)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
@@ -129,9 +131,7 @@ def load(
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         edition=data.rules,
         is_checked=is_checked,
-        groups=torch.from_numpy(group_hashes(source, group))
-        if (group := data.group_column)
-        else None,
+        groups=None if groups is None else torch.from_numpy(groups),
         fold_draws=fold_draws(source, seed, sides),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,11 +71,15 @@ class Population:
     fold_draws: Tensor | None = None  # In [0, 1), for each row of the source.
     test_source: Source | None = None  # If the test data is a table of its own.
     is_checked: Tensor | None = None  # By corrections, for each row of the source.
-    groups: Tensor | None = None  # By `group_column`, a number for each row of the source.
+    groups: Tensor | None = None  # For each row of the source, a hash of its group.
 
     def units(self, rows: Tensor) -> Tensor:
         """For each of these rows, the number of its group among them, from 0. Or of itself."""
         return (rows if self.groups is None else self.groups[rows]).unique(return_inverse=True)[1]
+
+    def groups_of(self, rows: Tensor) -> np.ndarray | None:
+        """Return a hash of each of these rows' groups, or None if rows are not grouped."""
+        return None if self.groups is None else self.groups[rows].numpy()
 
     def trusted(self, rows: Tensor) -> Tensor:
         """Whether each of these rows has a label that a person has checked, and training trusts."""

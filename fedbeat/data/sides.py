@@ -39,7 +39,14 @@ class Sides:
     def announce(self) -> None:
         rows = self.source.y >= 0
         for what, hashes in self._links.items():
-            if repeats := np.count_nonzero(rows) - count_distinct(hashes[rows]):
+            distinct = count_distinct(hashes[rows])
+            if what == self.source.found_group:
+                log.warning(
+                    "The column '%s' identifies a person: %s in %s rows. Each one's rows are held "
+                    "out together, and it is no feature. --data.find_groups false turns this off.",
+                    what, f"{distinct:,}", f"{np.count_nonzero(rows):,}",
+                )  # fmt: skip
+            elif repeats := np.count_nonzero(rows) - distinct:
                 log.warning(
                     "Rows of %s that repeat an earlier row's %s: %s. Such rows are held out "
                     "together or not at all.", self.source.name, what, f"{repeats:,}",
@@ -87,11 +94,6 @@ class Sides:
             rows = np.flatnonzero(hashes == common)
             hashes[rows] = _mixed(common + np.arange(len(rows), dtype=np.uint64))
         return hashes
-
-
-def key_hashes(source: Source, group_column: str | None) -> np.ndarray:
-    """Of each row's group, else its id, else its content."""
-    return next(iter(Sides(source, group_column, seed=0)._links.values()))
 
 
 def group_hashes(source: Source, column: str) -> np.ndarray:

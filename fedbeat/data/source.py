@@ -49,6 +49,7 @@ class Source:
         id_column: That one of the keys which names a sample wherever it stands, if any does.
         other_parts: For a folder, the parts that it has beside this one, the test part first.
         is_decoded: Whether its images were files, or their content, and so had sizes of their own.
+        found_group: The field that was found to identify a person, if no option named one.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Source:
     id_column: str | None = "id"
     other_parts: tuple[Literal["train", "validation", "test"], ...] = ()
     is_decoded: bool = False
+    found_group: str | None = None
 
     def __len__(self) -> int:
         return len(self.x)

@@ -1,7 +1,7 @@
 """A run with its data loaded and its stages laid out, before anything is written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,8 +17,10 @@ from fedbeat.federation.privacy.options import Privacy
 from fedbeat.federation.privacy.simulated import run_key, simulated_description
 from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.stage import Method, Stage, require_private_stages
-from fedbeat.results.run import FORMAT_VERSION
+from fedbeat.results.run import FORMAT_VERSION, begun_runs
 from fedbeat.settings import plain
+
+INPUT_LAYOUT = ("shape", "columns", "withheld", "mean", "deviation", "common_tokens")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Job:
         description: Description | None = None,
         init_from: str | Path | None = None,
         run_dir: Path | None = None,
+        from_run: str | Path | None = None,
     ) -> "Job":
         """`trainer` holds the trainer's options that the config records.
 
@@ -50,6 +53,7 @@ class Job:
         method = method.in_edition(data.rules)
         config = config_of(method, data, blueprint, seed, trainer, init_from)
         description = description or _described(method, data, config, population, run_dir)
+        description = as_stored(description, run_dir, from_run)
         description = method.reading(description, blueprint)
         stages = stages_of(method, description, blueprint, is_update=bool(init_from))
         return cls(seed, config, population.as_described(description), description, stages)
@@ -87,6 +91,19 @@ def _described(
     with TemporaryDirectory() as scratch:
         folder = run_dir if run_dir and privacy.epsilon else Path(scratch)
         return simulated_description(population, terms, folder, run)
+
+
+def as_stored(description: Description, *run_dirs: str | Path | None) -> Description:
+    """Take the inputs' layout from the first of these runs that has trained on the same columns.
+
+    Its weights are for those inputs. If its data was another, its fingerprint will not match.
+    """
+    for run in begun_runs(*run_dirs):
+        stored = Description.from_plain(run.data["description"])
+        is_same = (stored.kind, stored.columns_read) == (description.kind, description.columns_read)
+        if is_same and (stored.columns or list(stored.shape) == list(description.shape)):
+            return replace(description, **{name: getattr(stored, name) for name in INPUT_LAYOUT})
+    return description
 
 
 def stages_of(

@@ -171,7 +171,7 @@ class FederatedTrainer:
             "Under differential privacy, processes must be forked. Give --trainer.devices 1.",
         )
         job = Job.prepare(
-            method, data, network, seed, self.recorded, population, None, init_from, path
+            method, data, network, seed, self.recorded, population, None, init_from, path, from_run
         )
         if not self.devices.is_first:
             return Run(follow(self, job))

@@ -178,7 +178,8 @@ def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
                 "`origin`, unscaled, and NaN if it is missing. An amount is its number, yes is 1 "
                 "and no is 0, a date is days since 1970, and a time is hours. A category takes a "
                 "slot for each of `categories`: 1 in its own and 0 in the others, or 0 in all if "
-                "it is missing or not listed. Where its `detail` is `hashed`, its slot is the "
+                "it is missing or not listed. If the column has a `fallback`, those count as that "
+                "category. Where its `detail` is `hashed`, its slot is the "
                 "CRC-32 of its name modulo their number. That name is in NFKC, lower case and "
                 "UTF-8, with single spaces and no leading zeros, and `yes` or `no` for such words.",
                 "columns": plain(described.columns),

@@ -8,6 +8,7 @@ import torch
 from fedbeat.data.population import Population
 from fedbeat.data.preparing import as_trained
 from fedbeat.data.samples import Samples
+from fedbeat.data.source import Source
 from fedbeat.inference.loading import own_data
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import collected
@@ -37,8 +38,8 @@ def compared(new: Trained, old: Trained) -> Update | None:
             return None
         before, after = (_hits(each, population) for each in (old, new))
     gain = Estimate.of_mean(after.astype(float) - before)
-    has_ids = population.source.id_column in population.source.keys
-    is_fair = _holding_out(new, has_ids) == _holding_out(old, has_ids) and population.edition > 1
+    source = population.source
+    is_fair = _holding_out(new, source) == _holding_out(old, source) and population.edition > 1
     return Update(len(after), float(before.mean()), float(after.mean()), gain, is_fair)
 
 
@@ -59,9 +60,11 @@ def _hits(trained: Trained, population: Population) -> np.ndarray:
     return np.concatenate(hits)
 
 
-def _holding_out(trained: Trained, has_ids: bool) -> list[object]:
+def _holding_out(trained: Trained, source: Source) -> list[object]:
     """What a row's side depends on. Without ids, that is also its content."""
     config = trained.run.config
-    rules = ("holdout", "client_test_share", "group_column", "id_column", "edition")
-    columns = None if has_ids else {column.name for column in trained.description.columns}
+    rules = ["holdout", "client_test_share", "group_column", "id_column", "edition"]
+    rules += ["find_groups"] if source.found_group else []
+    has_ids = source.found_group or source.id_column in source.keys
+    columns = None if has_ids else trained.description.columns_read
     return [config["seed_everything"], columns, *(config["data"].get(name) for name in rules)]

@@ -48,7 +48,7 @@ class Auto(Method):
             return description
         assert description.tokenizer is not None
         tokenizer = replace(description.tokenizer, vocabulary=None, ngrams=True)
-        return replace(description, tokenizer=tokenizer)
+        return replace(description, tokenizer=tokenizer, common_tokens=None)
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         if _needs_network(description, network):

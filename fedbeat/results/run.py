@@ -138,3 +138,13 @@ def _rows(text: str) -> list[dict[str, Any]]:
 
 def _value(column: str, cell: str) -> str | float:
     return cell if column == "stage" else int(cell) if cell.isdecimal() else float(cell)
+
+
+def begun_runs(*folders: str | Path | None) -> list[Run]:
+    """Return the runs among these folders that have stored a round, or that a site has joined."""
+    return [Run(folder) for folder in folders if folder and _has_begun(Path(folder))]
+
+
+def _has_begun(path: Path) -> bool:
+    is_run = (path / "config.yaml").is_file() and (path / "data.json").is_file()
+    return is_run and (any(path.glob("*/*.ckpt")) or (path / "site.json").is_file())

@@ -11,7 +11,9 @@ def upgraded_details(details: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Runs of format 1 keep reading their data, and holding it out, as they began to."""
-    if config["format_version"] == 1 and isinstance(config.get("data"), dict):
-        return {**config, "data": {**config["data"], "edition": 1}}
-    return config
+    """Stored runs keep reading their data, and holding it out, as they began to."""
+    version = config["format_version"]
+    if version > 2 or not isinstance(config.get("data"), dict):
+        return config
+    data = {**config["data"], "find_groups": False} | ({"edition": 1} if version == 1 else {})
+    return {**config, "data": data}

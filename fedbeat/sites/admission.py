@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import torch
 
 from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import agree, require_alike
-from fedbeat.data.description.columns import Recount
+from fedbeat.data.description.small_counts import Ask
 from fedbeat.data.options import FederatedData
 from fedbeat.data.source import SHOWN, natural_order
 from fedbeat.errors import UserError, require
@@ -32,7 +32,7 @@ from fedbeat.sites.link import Refused, Silence, in_thread
 from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
 from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes, counted_classes
 from fedbeat.sites.transport import order_of
-from fedbeat.sums import added
+from fedbeat.sums import sum_of_counts
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Admission:
         held = {name: member.classes for name, member in members.items()}
         classes = agreed_classes(held, self._data.classes)
         replies = self._of_all(members, partial(self._describe, classes=classes))
-        return _agreed(replies, partial(self._recount, members)), replies
+        return _agreed(replies, partial(self._count_at_all, members)), replies
 
     def _privately(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
         assert self._privacy is not None
@@ -181,10 +181,10 @@ class Admission:
         for text in oddities[:SHOWN] if isinstance(oddities, list) else ():
             log.warning("Site %s says: %s", member.name, printable(text))
 
-    def _recount(self, members: Mapping[str, Member], origins: Mapping[str, float]) -> Any:
-        message = Message(scalars={"origins": origins})
-        replies = self._of_all(members, lambda member: ask(member.node, "recount", message))
-        return reduce(added, (reply.scalars["counts"] for reply in replies.values()))
+    def _count_at_all(self, members: Mapping[str, Member], question: Mapping[str, Any]) -> Any:
+        message = Message(scalars={"question": question})
+        replies = self._of_all(members, lambda member: ask(member.node, "count", message))
+        return sum_of_counts(reply.scalars["counts"] for reply in replies.values())
 
     def _of_all(
         self, members: Mapping[str, Member], step: Callable[[Member], Any]
@@ -200,11 +200,11 @@ class Admission:
         return {name: future.result() for name, future in futures.items()}
 
 
-def _agreed(replies: Mapping[str, Mapping[str, Any]], recount: Recount) -> Description:
+def _agreed(replies: Mapping[str, Mapping[str, Any]], count: Ask) -> Description:
     accounts = {name: {**own["account"], **own["shared"]} for name, own in replies.items()}
     shared = next(iter(replies.values()))["shared"]
     with _readable():
-        return replace(agree(accounts, shared, recount, _shared_facts(shared)), has_truth=False)
+        return replace(agree(accounts, shared, count, _shared_facts(shared)), has_truth=False)
 
 
 def _enlist(sites: Sequence[str], member: Member) -> None:

@@ -6,11 +6,13 @@
 import csv
 import textwrap
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedbeat.data.description.small_counts import MIN_COUNT
+from fedbeat.data.inputs.tabular import HASHED, Column
 from fedbeat.federation.message import Message
 from fedbeat.federation.privacy.budget import epsilon_of
 from fedbeat.federation.privacy.guard import FOLDER, Guard
@@ -28,7 +30,8 @@ MEANINGS = {
     "magnitudes": "how many of each column's values are of each magnitude",
     "offsets": "the sum of each column",
     "distances": "the sum of each column's distances from its centre",
-    "account": "the number of rows, the columns, and counts of their values",
+    "account": "the number of rows, and the columns' names and types",
+    "count": "counts of values in bins, of hashed names and words, and of common names",
     "count_terms": "in how many texts each hashed term occurs",
     "count_labels": "the count of each label",
     "gram": "sums of the columns' products",
@@ -62,6 +65,7 @@ class Record:
         self._unit = f"the rows of one {group_column}" if group_column else "one row"
         self._kinds: dict[tuple[str, str], Kind] = {}
         self._written = -float("inf")
+        self.columns: Sequence[Column] = ()  # As all sites have agreed on them.
         if self._sent.exists():
             with self._sent.open(encoding="utf-8-sig", newline="") as file:
                 for line in csv.DictReader(file):
@@ -85,7 +89,7 @@ class Record:
         if guard is None and any(own not in (CLEAR, NOTHING) for _, own in self._kinds):
             return  # A private run's site has restarted, and does not know its terms yet.
         guarantees = map(_filled, _guarantees(guard, self._unit))
-        blocks = [f"What left the site {self._site}", *guarantees]
+        blocks = [f"What left the site {self._site}", *guarantees, *_shared_names(self.columns)]
         for protection in sorted({each for _, each in self._kinds}, key=_worst_first):
             blocks.append(f"Messages that were {protection}\n{'-' * WIDTH}")
             for (name, own), kind in self._kinds.items():
@@ -130,6 +134,18 @@ def _guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
             yield "The sites shared the noise, so that ε rests on the secure sums."
     else:
         yield "Differential privacy: none. No ε bounds what the messages reveal of a row."
+
+
+def _shared_names(columns: Sequence[Column]) -> Iterator[str]:
+    named = [column for column in columns if column.categories and column.detail != HASHED]
+    if named:
+        yield _filled(
+            f"The coordinator and all sites know these categories by name, since {MIN_COUNT} rows "
+            "or groups hold each of them, over all sites. No other category's name was sent."
+        )
+    for column in named:
+        names = ", ".join(map(printable, column.categories or ()))
+        yield _filled(f"{printable(column.name)}: {names}", "    ")
 
 
 def _kind_of(order: Message, call: Call | None) -> str:

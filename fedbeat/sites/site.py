@@ -7,9 +7,10 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import describe_own, describe_shared, format_of, recount_own
+from fedbeat.data.description.accounts import describe_own, describe_shared, format_of
 from fedbeat.data.description.oddities import announce_oddities
 from fedbeat.data.description.overview import overview
+from fedbeat.data.description.questions import answer
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
@@ -94,7 +95,8 @@ class Site:
         build: Build,
         consent: Consent,
     ) -> None:
-        self._folder, self._classes, self._own_data, self._own = folder, classes, data, own
+        self._folder, self._classes, self._own = folder, classes, own
+        self._own_data = data.as_begun_in(folder.path)
         self._trainer, self._build, self._consent = trainer, build, consent
         self._allowed = {*allowed, *mentioned(own)}
         self._loaded: tuple[FederatedData, int, Population] | None = None
@@ -130,7 +132,7 @@ class Site:
             "dismiss": (self._dismiss, True),
             "enlist": (self._enlist, self._privacy),
             "describe": (self._describe, is_admitted),
-            "recount": (self._recount, self._loaded and not self._privacy),
+            "count": (self._count, self._loaded and not self._privacy),
             "brief": (self._brief, self._loaded),
             "task": (self._open, self._guard) if is_opening else (self._task, self._worker),
             "result": (self._result, self._worker),
@@ -212,9 +214,9 @@ class Site:
         fingerprint = population.fingerprint["data.source"]
         return Message(scalars={"account": account, "shared": shared, "fingerprint": fingerprint})
 
-    def _recount(self, message: Message) -> Message:
+    def _count(self, message: Message) -> Message:
         assert self._loaded is not None
-        counts = recount_own(self._loaded[2], self._folder.name, message.scalars["origins"])
+        counts = answer(self._loaded[2], self._folder.name, message.scalars["question"])
         return Message(scalars={"counts": counts})
 
     def _brief(self, message: Message) -> Message:
@@ -240,6 +242,7 @@ class Site:
         stages = stages_of(method, description, network, terms["is_update"])
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
+        self.record.columns = description.columns
         oddities = announce_oddities(job.population, description) if self._job is None else []
         if self._job is None:
             log.info("%s", overview(job.population, description))

@@ -44,7 +44,7 @@ def test_clients_that_disagree_on_their_classes_are_named(sites):
     accounts = {name: describe_own(population, name) for name in population.clients}
     accounts["west"]["classes"].pop()
     with pytest.raises(fb.UserError, match="Client west has the classes"):
-        agree(accounts, describe_shared(population), recount=None)
+        agree(accounts, describe_shared(population), ask=None)
 
 
 def test_test_labels_are_matched_by_name():

@@ -35,7 +35,7 @@ def sides(table, seed=0, site=None, **options):
 @pytest.mark.parametrize("shared", ["content", "text", "id", "patient_id"])
 def test_rows_that_belong_together_stay_on_one_side_across_clients(shared, caplog):
     table, group = frame(600), np.arange(600) % 200
-    options = {"group_column": shared} if shared == "patient_id" else {}
+    options = {"group_column": shared} if shared == "patient_id" else {"find_groups": False}
     if shared == "content":
         table[["x", "town"]] = table.loc[group, ["x", "town"]].to_numpy()
     else:

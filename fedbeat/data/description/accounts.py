@@ -11,19 +11,21 @@ import torch
 
 from fedbeat.data.description.agreed import Description, moments
 from fedbeat.data.description.columns import (
-    Recount,
+    PERSON,
     agreed_columns,
     describe_columns,
-    recount_columns,
     scaled_by_moments,
     scaled_by_quantiles,
+    with_common_categories,
 )
+from fedbeat.data.description.questions import answer
+from fedbeat.data.description.small_counts import MIN_COUNT, Ask
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
-from fedbeat.errors import UserError
+from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
-from fedbeat.sums import added
+from fedbeat.sums import added, sum_of_counts
 
 # What all clients' accounts must have in common.
 FACTS = ("kind", "shape", "has_bytes", "classes")
@@ -32,11 +34,11 @@ FACTS = ("kind", "shape", "has_bytes", "classes")
 def describe(population: Population) -> Description:
     """The whole exchange in a simulation."""
 
-    def recount(origins: Mapping[str, float]) -> Any:
-        return reduce(added, (recount_own(population, c, origins) for c in population.clients))
+    def ask(question: Mapping[str, Any]) -> dict[str, Any]:
+        return sum_of_counts(answer(population, name, question) for name in population.clients)
 
     accounts = {name: describe_own(population, name) for name in population.clients}
-    return agree(accounts, describe_shared(population), recount)
+    return agree(accounts, describe_shared(population), ask)
 
 
 def describe_own(population: Population, client: str) -> dict[str, Any]:
@@ -48,15 +50,14 @@ def describe_own(population: Population, client: str) -> dict[str, Any]:
     inputs, rows = holdings.train.inputs, holdings.train.rows
     sums: dict[str, Any] = {"held_out": len(holdings.holdout), "tested": len(holdings.test)}
     account = format_of(population)
-    if isinstance(inputs, Records):
-        told = describe_columns(inputs, rows.numpy(), population.edition)
-        sums["counts"] = told.pop("counts")
-        account |= told
-    elif not _is_finetuned(population) and not _scales_by_public(population):
+    if records:
+        account |= describe_columns(records, rows.numpy(), population.edition)
+        if person := population.source.found_group:
+            account["types"][person] = PERSON
+    is_scaled = not (isinstance(inputs, Records) or _is_finetuned(population))
+    if is_scaled and not _scales_by_public(population):
         mean, variance = map(np.array, moments(holdings.train))
         sums["powers"] = (len(rows) * np.stack([mean, variance + mean**2])).tolist()
-    if records and not isinstance(inputs, Records):
-        account["types"] = describe_columns(records, rows.numpy(), population.edition)["types"]
     return {
         "count": len(rows),
         "has_truth": population.truth is not None,
@@ -78,12 +79,6 @@ def format_of(population: Population) -> dict[str, Any]:
             each.name: [each.type, each.detail] for each in (records.columns if records else ())
         },
     }
-
-
-def recount_own(population: Population, client: str, origins: Mapping[str, float]) -> Any:
-    assert population.source.records is not None
-    rows = population.clients[client].train.rows.numpy()
-    return recount_columns(population.source.records, rows, origins)
 
 
 def describe_shared(population: Population, anywhere: bool = False) -> dict[str, Any]:
@@ -111,7 +106,7 @@ def describe_shared(population: Population, anywhere: bool = False) -> dict[str,
 def agree(
     accounts: Mapping[str, Mapping[str, Any]],
     shared: Mapping[str, Any],
-    recount: Recount,
+    ask: Ask,
     also: Sequence[str] = (),
 ) -> Description:
     """Put the accounts together. They must be equal in kind, shape, classes and `also`."""
@@ -120,19 +115,28 @@ def agree(
     first, size = own[0], sum(each["count"] for each in own)
     total = reduce(added, (each["sums"] for each in own))
     types = {client: each.get("types", {}) for client, each in accounts.items()}
-    columns = agreed_columns(types, total.get("counts", {}))
+    columns = agreed_columns(types)
     if first["shape"] is not None:
         mean, deviation = _scaling(first, shared, total, size)
         inputs = {"shape": first["shape"], "columns": [], "beside_text": plain(columns)}
+        inputs["common_tokens"] = _common_tokens(shared, ask)
     else:
+        common = with_common_categories(columns, ask)
         if shared["edition"] == 1:
-            scaled = scaled_by_moments(columns, [each["moments"] for each in own])
+            scaled = scaled_by_moments(common, [each["moments"] for each in own])
         else:
-            scaled = scaled_by_quantiles(columns, total["counts"], size, recount)
+            scaled = scaled_by_quantiles(common, ask)
+        require(
+            scaled,
+            f"No column is left to learn from. What fewer than {MIN_COUNT} training rows or groups "
+            f"hold is kept private, and there are {size:,} rows. Give more rows, or other columns.",
+        )
         slots = [each for each in scaled for _ in range(each.column.width)]
         mean, deviation = [each.centre for each in slots], [each.spread for each in slots]
         width = len(slots) + sum(each.column.has_gaps for each in scaled)
         inputs = {"shape": [width], "columns": plain([each.column for each in scaled])}
+        kept = {each.column.name for each in scaled}
+        inputs["withheld"] = [column.name for column in columns if column.name not in kept]
     return Description.from_plain(
         {
             **{key: first[key] for key in ("kind", "classes", "has_bytes")},
@@ -152,6 +156,18 @@ def agree(
 def require_alike(accounts: Mapping[str, Mapping[str, Any]], keys: Sequence[str]) -> None:
     for key in keys:
         _require_equal(key, {client: account[key] for client, account in accounts.items()})
+
+
+def _common_tokens(shared: Mapping[str, Any], ask: Ask) -> list[int] | None:
+    """Return the hashes of words that ten texts hold, or None if tokens are no hashes.
+
+    A vocabulary comes from public data or from a pretrained model, so its words are no secret.
+    """
+    tokenizer = shared["tokenizer"]
+    if not tokenizer or tokenizer["vocabulary"] is not None or tokenizer["pretrained"] is not None:
+        return None
+    counts = ask({"task": "count_tokens"})
+    return sorted(int(token) for token, count in counts.items() if count >= MIN_COUNT)
 
 
 def _scaling(

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from fedbeat.data.edition import EDITION
-from fedbeat.data.inputs.batches import Kind
+from fedbeat.data.inputs.batches import PADDING, Kind
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Column
-from fedbeat.data.inputs.text import Text, Tokenizer
+from fedbeat.data.inputs.text import UNKNOWN, Text, Tokenizer
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.samples import Samples
 from fedbeat.encoders import located
@@ -48,6 +48,8 @@ class Description:
         beside_text: The columns of a table that are read with its texts.
         hides_sizes: Whether `sizes` are only equal parts of the total, as in a private run.
         releases: Under differential privacy, the noise and the rate of each release that it took.
+        withheld: A table's columns that are no features, since they would single out a few rows.
+        common_tokens: Where words are hashed, the ids that ten texts hold. Others are unknown.
     """
 
     kind: Kind
@@ -70,6 +72,8 @@ class Description:
     beside_text: Sequence[Column] = ()
     hides_sizes: bool = False
     releases: Sequence[Sequence[float]] = ()
+    withheld: Sequence[str] = ()
+    common_tokens: Sequence[int] | None = None
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "Description":
@@ -121,6 +125,11 @@ class Description:
         ]
 
     @property
+    def columns_read(self) -> set[str]:
+        """The names of a table's features, with those that are withheld."""
+        return {column.name for column in self.columns} | set(self.withheld)
+
+    @property
     def input_names(self) -> list[str]:
         """For a table, what each of a network's inputs stands for."""
         slots = [
@@ -138,7 +147,7 @@ class Description:
     def prepare(self, raw: Tensor) -> Tensor:
         """Turn a batch as `Inputs.take` gives it into what a network takes."""
         if self.kind == "text":
-            return raw
+            return raw if self.common_tokens is None else moved(self._tokens, raw.device)[raw]
         mean, deviation = moved(self._scaling, raw.device)
         if self.kind == "vector":
             scaled = (raw - mean) / deviation
@@ -158,6 +167,13 @@ class Description:
         return torch.cat(
             [tamed, gaps.float().index_select(1, moved(self._flagged, gaps.device))], 1
         )
+
+    @cached_property
+    def _tokens(self) -> Tensor:
+        """For each token id, itself if it is common and else the unknown word's."""
+        assert self.tokenizer is not None
+        kept = torch.tensor([PADDING, *(self.common_tokens or ())])
+        return torch.full((self.tokenizer.size,), UNKNOWN).index_copy(0, kept, kept)
 
     @cached_property
     def _flagged(self) -> Tensor:

@@ -1,6 +1,7 @@
 """What a client tells of a table's columns, and the features that all agree on from that."""
 
-from collections.abc import Callable, Mapping, Sequence
+import secrets
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
 from typing import Any
@@ -8,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from fedbeat.data.description.agreed import pooled_moments
-from fedbeat.data.description.quantiles import MOST_COUNTINGS, Histogram, counted
-from fedbeat.data.inputs.tabular import MOST_CATEGORIES, Column, Records
+from fedbeat.data.description.quantiles import MOST_COUNTINGS, Histogram
+from fedbeat.data.description.questions import commonest
+from fedbeat.data.description.small_counts import MIN_COUNT, Ask, is_small
+from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.errors import require
-
-# Has all clients count some columns again, each from an origin, and gives the summed counts.
-Recount = Callable[[Mapping[str, float]], Mapping[str, Mapping[str, int]]]
 
 # A column whose centre is so many spreads from zero would lose its detail in float32.
 FAR_FROM_ZERO = 1000
+# In place of a column's type: a client has found that the column identifies a person.
+PERSON = ["person", None]
 
 
 @dataclass(frozen=True)
@@ -29,61 +31,85 @@ class Scaled:
 
 
 def describe_columns(records: Records, rows: np.ndarray, edition: int) -> dict[str, Any]:
-    """By column, its type, and the count of each category or of each bin of its numbers."""
-    types, counts, moments = {}, {}, {}
+    """Give each column's type, or None if these rows have only gaps in it."""
+    types, moments = {}, {}
     for column, values in zip(records.columns, records.values.T, strict=True):
         known = (own := values[rows])[~np.isnan(own)]
         types[column.name] = [column.type, column.detail] if len(known) or edition == 1 else None
-        if column.categories is not None:
-            found = enumerate(np.bincount(known.astype(int)).tolist())
-            counts[column.name] = _commonest({column.categories[c]: n for c, n in found if n})
-        elif edition == 1:
+        if column.categories is None and edition == 1:
             mean, variance = (known.mean(), known.var()) if len(known) else (0, 0)
             moments[column.name] = [len(known), [float(mean)], [float(variance)]]
-        else:
-            counts[column.name] = counted(known)
-    return {"types": types, "counts": counts, "moments": moments}
+    return {"types": types, "moments": moments}
 
 
-def recount_columns(
-    records: Records, rows: np.ndarray, origins: Mapping[str, float]
-) -> dict[str, dict[str, int]]:
-    return {name: counted(records.column(name)[1][rows], each) for name, each in origins.items()}
+def agreed_columns(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
+    """Return the features, as yet without categories, from each client's types by column.
 
-
-def agreed_columns(
-    types: Mapping[str, Mapping[str, Any]], counts: Mapping[str, Mapping[str, int]]
-) -> list[Column]:
-    """The features, in the first client's order, from each one's types and the summed counts."""
+    They are in the first client's order. What identifies a person at any client is no feature.
+    """
+    personal = {name for own in types.values() for name, kind in own.items() if kind == PERSON}
     reference, first = next(iter(types.items()))
     for client, own in types.items():
+        unshared = (own.keys() ^ first.keys()) - personal
         require(
-            own.keys() == first.keys(),
+            not unshared,
             f"Only one of the clients {client} and {reference} has the columns "
-            f"{sorted(own.keys() ^ first.keys())} as features. List them all in --data.features.",
+            f"{sorted(unshared)} as features. List them all in --data.features.",
         )
-    return [_agreed(name, types, counts.get(name, {})) for name in first]
+    return [_agreed(name, types) for name in first if name not in personal]
 
 
-def scaled_by_quantiles(
-    columns: Sequence[Column], counts: Mapping[str, Mapping[str, int]], size: int, recount: Recount
-) -> list[Scaled]:
-    """`size` is the number of rows that the counts are of."""
-    numbers = [each.name for each in columns if each.categories is None and counts[each.name]]
-    histograms = {name: Histogram.of(counts[name]) for name in numbers}
-    for _ in range(MOST_COUNTINGS - 1):
-        if origins := {name: own.median for name, own in histograms.items() if own.is_coarse}:
-            finer = recount(origins)
-            histograms |= {name: Histogram.of(finer[name], origins[name]) for name in origins}
+def with_common_categories(columns: Sequence[Column], ask: Ask) -> list[Column]:
+    """Give each column of categories those that ten rows hold. One that has none is left out.
 
-    def scaled(column: Column, own: Histogram) -> Scaled:
-        origin = own.median if abs(own.median) > FAR_FROM_ZERO * own.spread else 0.0
-        column = replace(
-            column, origin=origin, span=own.span, has_gaps=int(own.counts.sum()) < size
-        )
-        return Scaled(column, own.median - origin, own.spread)
+    All other rows of a column share a pool. If that is small too, its rows count as the commonest
+    category: sums of the columns' products would otherwise give those rows back.
+    """
+    names = [column.name for column in columns if column.categories is not None]
+    if not names:
+        return list(columns)
+    salt = secrets.token_hex(16)
+    by_hash = ask({"task": "count_categories", "columns": names, "salt": salt})
+    hashes = {
+        name: sorted(key for key, count in by_hash.get(name, {}).items() if count >= MIN_COUNT)
+        for name in names
+    }
+    by_name = ask({"task": "name_categories", "hashes": hashes, "salt": salt})
+    categories = {name: list(commonest(by_name[name])) for name in names if hashes[name]}
+    pooled = ask({"task": "count_unlisted", "categories": categories})
+    agreed = {
+        name: Column(name, sorted(listed), fallback=listed[0] if is_small(pooled[name]) else None)
+        for name, listed in categories.items()
+    }
+    kept = (column for column in columns if column.categories is None or column.name in agreed)
+    return [agreed.get(column.name, column) for column in kept]
 
-    return [scaled(c, histograms[c.name]) if c.name in histograms else Scaled(c) for c in columns]
+
+def scaled_by_quantiles(columns: Sequence[Column], ask: Ask) -> list[Scaled]:
+    """Give each number its centre and spread. One that singles out a few rows is left out."""
+    origins = {column.name: 0.0 for column in columns if column.categories is None}
+    histograms: dict[str, Histogram] = {}
+    for _ in range(MOST_COUNTINGS):
+        if origins:
+            counts = ask({"task": "count_numbers", "origins": origins})
+            histograms |= {name: Histogram.of(counts[name], origins[name]) for name in origins}
+            coarse = (name for name in origins if histograms[name].is_coarse)
+            origins = {name: histograms[name].median for name in coarse}
+    return [
+        _scaled(column, histograms.get(column.name))
+        for column in columns
+        if column.name not in histograms or not histograms[column.name].singles_out_rows
+    ]
+
+
+def _scaled(column: Column, histogram: Histogram | None) -> Scaled:
+    if histogram is None or histogram.is_empty:
+        return Scaled(column)
+    median, spread = histogram.median, histogram.spread
+    origin = median if abs(median) > FAR_FROM_ZERO * spread else 0.0
+    has_gaps = histogram.gaps >= MIN_COUNT  # The flag of a few gaps would single their rows out.
+    column = replace(column, origin=origin, span=histogram.span, has_gaps=has_gaps)
+    return Scaled(column, median - origin, spread)
 
 
 def scaled_by_moments(
@@ -98,7 +124,7 @@ def scaled_by_moments(
     return [scaled(each) if each.categories is None else Scaled(each) for each in columns]
 
 
-def _agreed(name: str, types: Mapping[str, Mapping[str, Any]], counts: Mapping[str, int]) -> Column:
+def _agreed(name: str, types: Mapping[str, Mapping[str, Any]]) -> Column:
     """A client that has only gaps in the column has no say."""
     holders = {tuple(own[name]): client for client, own in types.items() if own[name]}
     seen = {
@@ -117,12 +143,8 @@ def _agreed(name: str, types: Mapping[str, Mapping[str, Any]], counts: Mapping[s
             f"{_named(own)}, and the other {_named(column)}. Correct it, or list it in "
             "--data.categorical or --data.ignore.",
         )
-    return column if column.categories is None else Column(name, sorted(_commonest(counts)))
+    return column
 
 
 def _named(column: Column) -> str:
     return column.type + f" in {column.detail}" * (column.type == "amount")
-
-
-def _commonest(counts: Mapping[str, int]) -> dict[str, int]:
-    return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0]))[:MOST_CATEGORIES])

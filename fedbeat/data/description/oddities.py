@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from fedbeat.data.description.agreed import Description
-from fedbeat.data.description.quantiles import Histogram, counted
-from fedbeat.data.inputs.tabular import Column
+from fedbeat.data.description.quantiles import Histogram, count_in_bins
+from fedbeat.data.description.small_counts import MIN_COUNT
+from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.population import Population
 from fedbeat.data.source import Source, listed
 
@@ -33,6 +35,7 @@ def announce_oddities(population: Population, description: Description) -> list[
     oddities = list(client_oddities(population, description))
     for oddity in oddities:
         log.warning("%s", oddity.text)
+    _announce_small_counts(population.source, description)
     spoilt = {each.client for each in oddities if each.spoils_predictions}
     sound = (own for name, own in population.clients.items() if name not in spoilt)
     rows = [part.rows.numpy() for own in sound for part in vars(own).values()]
@@ -68,8 +71,9 @@ def announce_new_values(source: Source, description: Description) -> None:
         if len(new := names[np.isnan(column.positions(names.tolist()))]):
             shown = listed(map(repr, new), len(new))
             log.warning(
-                "In the column '%s', these are new and count as gaps: %s.", column.name, shown
-            )
+                "In the column '%s', these are new or were rare, and count as %s: %s.",
+                column.name, _stand_in(column), shown,
+            )  # fmt: skip
     missing = [each.name for each in description.beside_text if each.name not in present]
     if missing and source.is_table:
         log.warning("%s lacks the columns %s, which count as gaps.", source.name, missing)
@@ -90,6 +94,29 @@ def announce_far_values(source: Source, description: Description, rows: np.ndarr
                 )  # fmt: skip
 
 
+def _announce_small_counts(source: Source, description: Description) -> None:
+    """Say what the small-count rule has kept out of the model, without naming a value."""
+    if description.withheld:
+        log.warning(
+            "These columns are no features, since each would single out fewer than %d rows or "
+            "groups: %s.", MIN_COUNT, listed(description.withheld, len(description.withheld)),
+        )  # fmt: skip
+    pooled = []
+    for column in description.columns if source.records else ():
+        names = cast(Records, source.records).column(column.name)[0].categories or ()
+        if rare := np.isnan(column.positions(names)).sum():
+            pooled.append(f"{rare:,} in '{column.name}', as {_stand_in(column)}")
+    if pooled:
+        log.warning(
+            "Categories that fewer than %d training rows or groups hold stay private, and count "
+            "as something else: %s.", MIN_COUNT, "; ".join(pooled),
+        )  # fmt: skip
+
+
+def _stand_in(column: Column) -> str:
+    return "gaps" if column.fallback is None else repr(column.fallback)
+
+
 def _rounded(column: Column) -> list[str]:
     is_exact = column.origin or column.type in ("date", "time")
     return [column.written(round(v) if is_exact else float(f"{v:.3g}")) for v in column.span or ()]
@@ -97,7 +124,7 @@ def _rounded(column: Column) -> list[str]:
 
 def _distance(known: np.ndarray, centre: float, spread: float) -> float:
     """In spreads. Where half of all rows are in another unit, the spreads themselves differ."""
-    counts = counted(known, centre)
+    counts = count_in_bins(known, centre)
     if len(counts) < VALUES_TO_JUDGE:
         return abs(float(np.median(known)) - centre) / spread * (len(known) >= VALUES_TO_JUDGE)
     own = Histogram.of(counts, centre)

@@ -4,12 +4,16 @@ The grid is that of float32's leading bits: 32 bins to each doubling, for any si
 one bin holds much of a column, as with timestamps, the column is counted again from that bin.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedbeat.data.description.small_counts import MIN_COUNT, count_holders, is_small
+
 DROPPED_BITS = 18
+GAP_BIN = -1
 # A bin with more than this share of a column is too coarse for it.
 CROWDED = 0.1
 MOST_COUNTINGS = 8
@@ -17,11 +21,14 @@ MOST_COUNTINGS = 8
 OUTLYING, NEARLY_ALL = 20, 0.98
 
 
-def counted(values: np.ndarray, origin: float = 0.0) -> dict[str, int]:
-    """How many of the values, measured from `origin`, lie in each bin that has any."""
-    known = (values[~np.isnan(values)] - origin).astype(np.float32) + np.float32(0)
-    bins, counts = np.unique(known.view(np.uint32) >> DROPPED_BITS, return_counts=True)
-    return dict(zip(map(str, bins.tolist()), counts.tolist(), strict=True))
+def count_in_bins(
+    values: np.ndarray, origin: float = 0.0, groups: np.ndarray | None = None
+) -> dict[str, int]:
+    """Count the rows, or their groups, in each bin that has any. Values are from `origin`."""
+    distances = (values - origin).astype(np.float32) + np.float32(0)  # That turns -0 into 0.
+    bins = (distances.view(np.uint32) >> DROPPED_BITS).astype(np.int16)
+    bins[np.isnan(values)] = GAP_BIN
+    return {str(number): count for number, count in count_holders(bins, groups).items()}
 
 
 @dataclass(frozen=True)
@@ -31,13 +38,28 @@ class Histogram:
     edges: np.ndarray
     counts: np.ndarray
     origin: float
+    gaps: int
 
     @classmethod
     def of(cls, counts: Mapping[str, int], origin: float = 0.0) -> "Histogram":
-        bins = np.array(list(map(int, counts)), np.uint32)
+        by_bin = {int(number): count for number, count in counts.items()}
+        gaps = by_bin.pop(GAP_BIN, 0)
+        bins = np.array(list(by_bin), np.uint32)
         edges = (bins << DROPPED_BITS).view(np.float32).astype(np.float64)
         order = edges.argsort()
-        return cls(edges[order], np.array(list(counts.values()))[order], origin)
+        return cls(edges[order], np.array(list(by_bin.values()), int)[order], origin, gaps)
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.counts)
+
+    @property
+    def singles_out_rows(self) -> bool:
+        """Tell whether a few rows stand against many that have a gap or the one usual value."""
+        known, usual = int(self.counts.sum()), int(self.counts.max(initial=0))
+        if is_small(known):
+            return self.gaps >= MIN_COUNT
+        return is_small(known - usual) and usual + self.gaps >= MIN_COUNT
 
     @property
     def median(self) -> float:
@@ -45,9 +67,11 @@ class Histogram:
 
     @property
     def is_coarse(self) -> bool:
-        """Whether counting again from the median would show more."""
-        crowd = self.counts[self.edges == self._middle].sum() / self.counts.sum()
-        return bool(self._middle != 0 and crowd > CROWDED)
+        """Tell whether counting again from the median would show more, and of many rows."""
+        if self.is_empty or self._middle == 0:
+            return False
+        crowd = self.counts[self.edges == self._middle].sum()
+        return bool(crowd >= MIN_COUNT and crowd > CROWDED * self.counts.sum())
 
     @property
     def spread(self) -> float:
@@ -68,11 +92,15 @@ class Histogram:
 
     @property
     def span(self) -> list[float]:
-        """From the least to the greatest value that is no outlier."""
+        """Return the range of the values that are no outliers, rounded outwards."""
         distances = np.abs(self.edges - self._middle)
         reach = OUTLYING * max(_quantile(distances, self.counts, NEARLY_ALL), self.spread)
         usual = self.edges[distances <= reach]
-        return [self.origin + float(usual[0]), self.origin + float(usual[-1])]
+        low, high = self.origin + float(usual[0]), self.origin + float(usual[-1])
+        digits = -math.floor(math.log10((high - low or abs(high) or 1) / 2))
+        step = 10.0**-digits
+        ends = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        return [round(end * step, digits) for end in ends]
 
     @property
     def _middle(self) -> float:

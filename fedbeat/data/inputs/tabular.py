@@ -30,6 +30,7 @@ class Column:
         origin: What is subtracted from a number before it is rounded to float32.
         span: Its least and greatest value in training, roughly, and without outliers.
         has_gaps: Whether training saw gaps, so that the network is told where one is.
+        fallback: The category that stands for a gap and for any category that is not listed.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Column:
     origin: float = 0.0
     span: Sequence[float] | None = None
     has_gaps: bool = False
+    fallback: str | None = None
 
     def __post_init__(self) -> None:
         if self.categories is not None:
@@ -69,6 +71,13 @@ class Column:
         for code, name in enumerate(map(_loosely, own)):
             loose[name] = np.nan if name in loose else code
         return np.array([exact.get(name, loose.get(_loosely(name), np.nan)) for name in names])
+
+    def positions_of(self, other: "Column", codes: np.ndarray) -> np.ndarray:
+        """Translate codes, [N], from another column's categories to these. NaN is none."""
+        positions = np.append(self.positions(other.categories or ()), np.nan)
+        if self.fallback is not None and self.categories:
+            positions[np.isnan(positions)] = self.categories.index(self.fallback)
+        return positions[np.nan_to_num(codes, nan=-1).astype(int)]
 
     def written(self, value: float) -> str:
         if self.categories:
@@ -115,10 +124,10 @@ class Records:
             if column.categories is None:
                 values[:, index] = own + (old.origin - column.origin)
                 continue
-            codes = column.positions(old.categories or ()).astype(float)
             if edition == 1:
-                codes[~np.isin(old.categories or (), column.categories)] = np.nan
-            values[:, index] = np.append(codes, np.nan)[np.nan_to_num(own, nan=-1).astype(int)]
+                listed = np.flatnonzero(np.isin(old.categories or (), column.categories))
+                own = np.where(np.isin(own, listed), own, np.nan)
+            values[:, index] = column.positions_of(old, own)
         return Records(columns, values)
 
     def column(self, name: str) -> tuple[Column, np.ndarray]:

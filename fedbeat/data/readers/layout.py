@@ -40,6 +40,7 @@ class Layout:
     ignore: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
     group_column: str | None = None
+    find_groups: bool = False
     sheet: str | None = None
     header: bool = True
     date_order: str | None = None

@@ -1,6 +1,7 @@
 """What privacy does not cover is refused here, with the reason, before anything leaves."""
 
 import json
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -95,7 +96,15 @@ def require_covered_data(data: FederatedData, population: Population) -> None:
             data.image_size or not source.is_decoded,
             "Under differential privacy, no image may decide the size. Give --data.image_size.",
         )
-    if population.groups is not None:
+    if person := source.found_group:
+        rows = [holdings.train.rows for holdings in population.clients.values()]
+        require(
+            all(len(population.units(own).unique()) == len(own) for own in rows),
+            f"Rows share a value of '{person}', as a patient's visits do, and ε for single rows "
+            f"would not protect such a person. Give --data.group_column {shlex.quote(person)}, or "
+            "else --data.find_groups false.",
+        )
+    elif population.groups is not None:
         own = [population.groups[each.train.rows].unique() for each in population.clients.values()]
         require(
             len(torch.cat(own).unique()) == sum(map(len, own)),

@@ -126,8 +126,8 @@ def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
     ignored = [name for name in map(key, data.ignore or ()) if ID.fullmatch(name)]
     if ignored and source.is_table:
         ids |= _read_columns(data, ignored)
-    if group_column:
-        ids[group_column] = source.column(group_column)
+    if person := group_column or source.found_group:
+        ids[person] = source.column(person)
     id_hashes = {name: _hash_ids(source, cells) for name, cells in ids.items()}
     sizes = np.unique(id_hashes[group_column], return_counts=True)[1] if group_column else []
     salt = np.uint64(derive(site))

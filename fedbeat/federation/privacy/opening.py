@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import FACTS, agree, describe_own, recount_own, require_alike
-from fedbeat.data.description.columns import agreed_columns
+from fedbeat.data.description.accounts import FACTS, agree, describe_own, require_alike
+from fedbeat.data.description.columns import PERSON, agreed_columns
+from fedbeat.data.description.questions import answer
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
 from fedbeat.errors import require
@@ -54,8 +55,8 @@ class Opening:
             raise Withheld(f"was asked for {task} out of turn.")
         if task == "account":
             return Message(scalars=_countable(describe_own(population, name)))
-        if task == "recount":
-            return Message(scalars=recount_own(population, name, message.scalars["origins"]))
+        if task == "count":
+            return Message(scalars=answer(population, name, message.scalars["question"]))
         samples, asked = population.clients[name].train, message.scalars
         if "columns" in asked:
             samples = scaling.select_columns(samples, asked["columns"])
@@ -107,6 +108,7 @@ def _from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, Descriptio
 
     total = total_of("account")
     columns = dict(sorted(total.get("columns", {}).items(), key=lambda each: each[1]["at"]))
+    columns = {name: own for name, own in columns.items() if json.dumps(PERSON) not in own["types"]}
     partial_ones = [
         name for name, own in columns.items() if sum(own["types"].values()) < len(names)
     ]
@@ -115,7 +117,6 @@ def _from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, Descriptio
         f"Only some clients have the columns {partial_ones} as features. List them all in "
         "--data.features.",
     )
-    total["sums"]["counts"] = {name: {} for name in columns} | total["sums"].get("counts", {})
     # Nobody knows who said what, so each variant is given to a nameless client.
     variants = [list(map(json.loads, own["types"])) for own in columns.values()]
     facts = list(map(json.loads, total["facts"]))
@@ -129,7 +130,7 @@ def _from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, Descriptio
         }
         for number in range(max(map(len, [facts, *variants])))
     }
-    return total["count"], agree(accounts, shared, lambda own: total_of("recount", origins=own))
+    return total["count"], agree(accounts, shared, lambda asked: total_of("count", question=asked))
 
 
 def _from_releases(
@@ -154,7 +155,7 @@ def _from_releases(
         return total["sum"].double(), terms.total_noise(noise)
 
     require_alike(formats, FACTS)
-    columns = agreed_columns({name: each["types"] for name, each in formats.items()}, {})
+    columns = agreed_columns({name: each["types"] for name, each in formats.items()})
     columns = [each if each.categories is None else Column.hashed(each.name) for each in columns]
     counted, error = measure(SIZE_SHARE, "size", {}, ())
     size = round(max(float(counted), error))

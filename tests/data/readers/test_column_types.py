@@ -160,7 +160,7 @@ def test_every_column_is_used_or_named(cli):
     status, output, error = cli("inspect d.csv --data.clients 1")
     assert status == 0 and "number (13)" in output
     assert all(name.lower() in output for name in (*columns, "patientid", "label"))
-    for advice in ("--data.text_column review", "--data.group_column patientid", "'user'"):
+    for advice in ("--data.text_column review", "'patientid' identifies a person", "'user'"):
         assert advice in error
     flags = "--data.text_column review --data.group_column patientid --data.clients 1"
     assert "texts and columns of the types number (13)" in cli("inspect d.csv", flags)[1]

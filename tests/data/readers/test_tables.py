@@ -183,12 +183,9 @@ def test_the_first_edition_scales_a_file_for_each_client_by_its_moments():
     population = load(fb.FederatedData("sites", holdout=0, edition=1), 0)
     described = describe(population)
     assert described.sizes == {"north": 2, "south": 2}
-    assert [(c.name, c.categories) for c in described.columns] == [
-        ("size", None),
-        ("town", ["Aix", "Bern"]),
-    ]
+    assert ([c.name for c in described.columns], described.withheld) == (["size"], ["town"])
     ((x, _),) = population.as_described(described).clients["south"].train.batches(2)
-    expected = [[(8 - 4) / np.std([1, 3, 8]), 0, 1], [0, 1, 0]]
+    expected = [[(8 - 4) / np.std([1, 3, 8])], [0]]
     torch.testing.assert_close(described.prepare(x), torch.tensor(expected, dtype=torch.float32))
 
 

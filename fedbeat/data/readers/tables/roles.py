@@ -10,6 +10,7 @@ from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import with_cells
 from fedbeat.data.readers.layout import USUAL_NAMES, Layout, key
 from fedbeat.data.readers.tables.features import read_features
+from fedbeat.data.readers.tables.groups import group_by_agreement, group_by_name
 from fedbeat.data.readers.tables.nesting import spread_out
 from fedbeat.data.readers.tables.non_features import IS_ID, TO_USE, is_named_id
 from fedbeat.data.readers.tables.pictures import ImageFinder
@@ -27,14 +28,13 @@ def source_of(name: str, table: Table, layout: Layout, has_images: bool = False)
     if layout.edition > 1:
         table = Table([spread_out(sheet, but=named.values()) for sheet in table.sheets])
     table.require((layout.is_private and layout.ignore) or (), "--data.ignore names")
-    roles = Roles(table, layout, named)
-    inputs = roles.images(has_images) or roles.texts() or roles.features()
+    roles, inputs = _roles_and_inputs(table, layout, named, has_images)
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
     if layout.is_private:
         unused = [
             each for each in (roles.unasked | inputs.unused).items() if each[0] != inputs.column
         ]
-        notices += [*inputs.notices, *map(_notice, unused)]
+        notices += [*inputs.notices, *(_notice(each) for each in unused if each[0] != roles.group)]
     source = Source(
         name,
         inputs.x,
@@ -48,6 +48,7 @@ def source_of(name: str, table: Table, layout: Layout, has_images: bool = False)
         roles=roles.sentences(inputs),
         beside_text=inputs.records if inputs.column else None,
         id_column=named.get("id"),
+        found_group=roles.group,
     )
     return _labelled(source, table, named.get("label"), layout)
 
@@ -72,11 +73,20 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Roles:
-    """`named` gives the column of each role that has one by its name."""
+    """Sorts a table's columns into roles.
+
+    Args:
+        named: The column of each role that has one by its name.
+        group: A column that was found to identify a person, and is therefore no feature.
+    """
 
     table: Table
     layout: Layout
     named: dict[str, str]
+    group: str | None = None
+
+    def inputs(self, has_images: bool) -> Inputs:
+        return self.images(has_images) or self.texts() or self.features()
 
     def images(self, has_images: bool) -> Inputs | None:
         layout, finder = self.layout, ImageFinder(self.table)
@@ -115,7 +125,7 @@ class Roles:
                 names := [each for each in listed if each != text], "--data.features names"
             )
         else:
-            names = [each for each in self._others if each not in self._keys]
+            names = [each for each in self._others if each not in (*self._keys, self.group)]
             unused = {each: IS_ID for each in self._others if each in self._keys}
         is_chosen = bool(listed or layout.expected)
         found = read_features(table, layout, names, "all" if is_chosen else "sound")
@@ -133,6 +143,7 @@ class Roles:
         table.require([] if expected else layout.categorical or (), "--data.categorical names")
         chosen = expected or table.named(layout.features or ())
         free = [n for n in table.names if n not in self._aside or n == self.named.get("image")]
+        free = [name for name in free if name != self.group]
         found = read_features(table, layout, chosen or free, "all" if chosen else "fitting")
         require(
             found.records.columns,
@@ -140,12 +151,13 @@ class Roles:
             ". Name one with --data.text_column or --data.image_column, or list --data.features.",
         )
         ids = [each for each, reason in found.unused.items() if reason == IS_ID]
-        keys = self._keys or {each: each for each in ids[:1]}
+        keys = self._keys or {each: each for each in [*ids, self.group][:1] if each}
         return Inputs(found.records, None, keys, found.unused, found.records, found.notices)
 
     def fields(self, with_others: bool) -> dict[str, Any]:
         """The columns that a split or a noise model may read."""
         table, wanted = self.table, [*self._others * with_others, *map(key, self.layout.fields)]
+        wanted += [self.group] if self.group else []
         columns = {n: n for n in wanted if n in table.sheets[0].columns and not table.is_nested(n)}
         columns |= {"client": self.named["client"]} if "client" in self.named else {}
         return {title: table.texts(column) for title, column in columns.items()}
@@ -156,6 +168,7 @@ class Roles:
         known = self._aside | {
             n: f"{r.partition('.')[0]}{SET_ASIDE}" for n, r in inputs.unused.items()
         }
+        known |= {self.group: "identifies a person, and groups rows"} if self.group else {}
         known |= {inputs.column: "is the input"} if inputs.column else {}
         return {n: known.get(n, "is not used") for n in self.table.names if n not in used}
 
@@ -188,6 +201,25 @@ class Roles:
         ids = (each for each in self._others if is_named_id(self.table, each, self.layout.edition))
         name = self.named.get("id") or next(ids, None)
         return {name: name} if name else {}
+
+
+def _roles_and_inputs(
+    table: Table, layout: Layout, named: dict[str, str], has_images: bool
+) -> tuple[Roles, Inputs]:
+    """Read the inputs, without a column that identifies a person unless the user asks for it."""
+    roles = Roles(table, layout, named)
+    if layout.group_column or not (layout.find_groups and layout.is_private):
+        return roles, roles.inputs(has_images)
+    taken = {column for role, column in named.items() if role != "id"}
+    taken.update(table.named([*(layout.features or ()), *(layout.categorical or ())]))
+    free = [name for name in table.names if name not in taken and not table.is_nested(name)]
+    roles = replace(roles, group=group_by_name(table, free, named.get("client")))
+    inputs = roles.inputs(has_images)
+    if roles.group or inputs.records is None:
+        return roles, inputs
+    features = [column.name for column in inputs.records.columns if column.name not in taken]
+    roles = replace(roles, group=group_by_agreement(inputs.records, features))
+    return roles, roles.inputs(has_images) if roles.group else inputs
 
 
 def _notice(unused: tuple[str, str]) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedbeat.data.inputs.batches import PADDING
+from fedbeat.data.description.small_counts import count_token_holders
 from fedbeat.federation.aggregation.some_rows import some_rows
 from fedbeat.federation.client import Client
-from fedbeat.federation.client.cohort import MOST_ROWS, Cohort, additive
+from fedbeat.federation.client.cohort import Cohort, additive
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
@@ -116,10 +116,11 @@ class Linear(Doubting, Stage[Path]):
         return Message({"gram": x.T @ x if x.shape[1] <= MOST_FOR_FULL_GRAM else x.square().sum(0)})
 
     def count_terms(self, client: Client, message: Message) -> Message:
-        batches = client.train.batches(MOST_ROWS)
-        ids = torch.cat([tokens[tokens != PADDING].int() for tokens, _ in batches])
-        used, counts = ids.unique(return_counts=True)
-        return Message(some_rows("texts", used, counts.float()))
+        units = client.units.numpy()
+        has_groups = units.max(initial=0) + 1 < len(units)
+        counts = count_token_holders(client.train, units if has_groups else None)
+        ids = torch.tensor(list(counts), dtype=torch.int32)
+        return Message(some_rows("texts", ids, torch.tensor(list(counts.values())).float()))
 
     @additive
     def slope(self, cohort: Cohort, message: Message) -> Message:

@@ -1,5 +1,6 @@
 """Texts as sparse vectors: the terms that the clients share, weighed by their rarity."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +9,14 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
+from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.message import Tensors
 from fedbeat.methods.stages.blend.exact import UNIT, in_units
 
-LEAST_TEXTS, MOST_TERMS = 2, 100_000
+log = logging.getLogger(__name__)
+
+MOST_TERMS = 100_000
 # The length of a text's vector. It lets texts and tables share one ladder of penalties.
 LENGTH = 8.0
 # What the entries of a text's vector are rounded to.
@@ -22,14 +26,19 @@ VALUE_UNIT = 2.0**-8
 def chosen_terms(counts: Tensor, texts: int, most: int) -> tuple[Tensors, Tensor]:
     """The commonest terms' `ids` and `idf`, and roughly the sum of each one's squared values.
 
-    `counts` holds the number of texts that each id occurs in.
+    `counts` holds the number of texts, or of their groups, that each id occurs in. A term that
+    fewer than ten hold stays out of the model.
     """
-    enough = int((counts >= LEAST_TEXTS).sum())
+    counts = counts.where(counts >= MIN_COUNT, 0)
+    if not (enough := int(counts.count_nonzero())):  # The one term is then the padding.
+        log.warning("No word is in %d training texts, so the model can only guess.", MIN_COUNT)
     commonest = counts.argsort(descending=True, stable=True)
     ids = commonest[: max(1, min(enough, most, MOST_TERMS))].sort().values
     idf = ((1 + texts) / (1 + counts[ids])).log() + 1
     squares = counts[ids] * idf.square()
-    return {"ids": ids.int(), "idf": idf}, squares * (texts * LENGTH**2 / squares.sum())
+    return {"ids": ids.int(), "idf": idf}, squares * (
+        texts * LENGTH**2 / squares.sum().clamp(min=1)
+    )
 
 
 def network_weights(terms: Tensors, weights: Tensor, vocabulary_size: int) -> dict[str, Tensor]:

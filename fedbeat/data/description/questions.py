@@ -1,0 +1,97 @@
+"""What a client answers while the description is agreed. Every answer is counts to be summed.
+
+The name of a category is sent only after its count, summed under a hash, has reached ten.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from fedbeat.data.description.quantiles import count_in_bins
+from fedbeat.data.description.small_counts import count_holders, count_token_holders
+from fedbeat.data.inputs.tabular import MOST_CATEGORIES, Column, Records
+from fedbeat.data.population import Population
+from fedbeat.data.samples import Samples
+
+# By column, and then by hash, name or bin.
+Counts = dict[str, dict[str, int]]
+
+
+def answer(population: Population, client: str, question: Mapping[str, Any]) -> dict[str, Any]:
+    """Answer a question about one client's training rows."""
+    samples, arguments = population.clients[client].train, dict(question)
+    respondent = Respondent(samples, population.groups_of(samples.rows))
+    tasks: dict[str, Any] = {
+        "count_numbers": respondent.count_numbers,
+        "count_categories": respondent.count_categories,
+        "name_categories": respondent.name_categories,
+        "count_unlisted": respondent.count_unlisted,
+        "count_tokens": respondent.count_tokens,
+    }
+    return tasks[arguments.pop("task")](**arguments)
+
+
+@dataclass(frozen=True)
+class Respondent:
+    """A client's training samples, and the group of each, [N], if rows are grouped."""
+
+    samples: Samples
+    groups: np.ndarray | None
+
+    def count_numbers(self, origins: Mapping[str, float]) -> Counts:
+        """Count each of these columns in bins, measured from its origin. Gaps have a bin too."""
+        return {
+            name: count_in_bins(self._column(name)[1], origin, self.groups)
+            for name, origin in origins.items()
+        }
+
+    def count_categories(self, columns: Sequence[str], salt: str) -> Counts:
+        """Count each category under a hash of its name."""
+        return {
+            column: {_hash(name, salt): count for name, count in self._commonest(column).items()}
+            for column in columns
+        }
+
+    def name_categories(self, hashes: Mapping[str, Sequence[str]], salt: str) -> Counts:
+        """Count under their names those categories whose hashes are asked for."""
+        named: Counts = {}
+        for column, asked in hashes.items():
+            counts, wanted = self._commonest(column), set(asked)
+            named[column] = {n: count for n, count in counts.items() if _hash(n, salt) in wanted}
+        return named
+
+    def count_unlisted(self, categories: Mapping[str, Sequence[str]]) -> dict[str, int]:
+        """Count for each column the rows that have a gap, or none of these categories."""
+        counts = {}
+        for name, listed in categories.items():
+            positions = Column(name, listed).positions_of(*self._column(name))
+            counts[name] = count_holders(np.isnan(positions), self.groups).get(True, 0)
+        return counts
+
+    def count_tokens(self) -> dict[str, int]:
+        """Count the texts that hold each token id, which is a word's hash."""
+        counts = count_token_holders(self.samples, self.groups)
+        return {str(token): count for token, count in counts.items()}
+
+    def _column(self, name: str) -> tuple[Column, np.ndarray]:
+        column, values = cast(Records, self.samples.inputs).column(name)
+        return column, values[self.samples.rows.numpy()]
+
+    def _commonest(self, name: str) -> dict[str, int]:
+        """Count a column's categories. With only gaps, it may have been read as numbers."""
+        column, values = self._column(name)
+        counts = count_holders(np.nan_to_num(values, nan=-1).astype(int), self.groups)
+        names = column.categories or ()
+        return commonest({names[code]: count for code, count in counts.items() if code >= 0})
+
+
+def commonest(counts: Mapping[str, int]) -> dict[str, int]:
+    """Keep as many categories as a column may have, the commonest first."""
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_CATEGORIES])
+
+
+def _hash(name: str, salt: str) -> str:
+    return hashlib.blake2b(name.encode(), digest_size=8, key=bytes.fromhex(salt)).hexdigest()

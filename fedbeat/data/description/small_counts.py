@@ -1,0 +1,53 @@
+"""The small-count rule: what fewer than ten rows or groups hold stays with the clients.
+
+A group, such as a patient's visits, counts once however many rows it has.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fedbeat.data.inputs.batches import PADDING
+from fedbeat.data.samples import Samples
+
+MIN_COUNT = 10
+TEXTS_AT_ONCE = 4096
+
+# Puts a question to all clients, and returns the sum of their answers, which are nested dicts of
+# counts. A question has a `task`, which names a function in `questions.py`, and its arguments.
+Ask = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+
+
+def count_holders(values: np.ndarray, groups: np.ndarray | None) -> dict[int, int]:
+    """Count the rows, or the groups, that hold each of these whole numbers.
+
+    Args:
+        values: [N].
+        groups: [N]: the group of each value's row. With None, each row is a group.
+    """
+    if groups is not None:
+        order = np.lexsort((groups, values))
+        values, groups = values[order], groups[order]
+        is_first = np.ones(len(values), bool)
+        is_first[1:] = (values[1:] != values[:-1]) | (groups[1:] != groups[:-1])
+        values = values[is_first]
+    distinct, counts = np.unique(values, return_counts=True)
+    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+
+
+def count_token_holders(texts: Samples, groups: np.ndarray | None) -> dict[int, int]:
+    """Count the texts, or the groups, that hold each token id. `groups` is [texts]."""
+    ids, lengths = [np.empty(0, np.int32)], [np.empty(0, int)]
+    for batch, *_ in texts.batches(TEXTS_AT_ONCE):
+        tokens = np.sort(batch.int().numpy())
+        is_new = np.diff(tokens, prepend=PADDING) > 0
+        ids.append(tokens[is_new])
+        lengths.append(is_new.sum(1))
+    owners = None if groups is None else groups.repeat(np.concatenate(lengths))
+    return count_holders(np.concatenate(ids), owners)
+
+
+def is_small(count: int) -> bool:
+    """Tell whether so many rows could be singled out. None cannot."""
+    return 0 < count < MIN_COUNT
