@@ -3,12 +3,14 @@
 import argparse
 import json
 from collections.abc import Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedbeat.cli.main import COMMANDS
 from fedbeat.errors import require
+from fedbeat.extras import install_command
 from fedbeat.sites.address import DEFAULT_ADDRESS, Address
 
 if TYPE_CHECKING:
@@ -35,7 +37,9 @@ def main(command: str, arguments: list[str]) -> None:
     parser.add_argument("--address", default=DEFAULT_ADDRESS, help="The coordinator's HOST:PORT.")
     parser.add_argument("--keys", type=Path, help="This end's folder from `fedbeat keys`.")
     parser.add_argument(
-        "--insecure", action="store_true", help="Go beyond the loopback without TLS and keys."
+        "--insecure",
+        action="store_true",
+        help="Use no TLS and no keys, and trust anyone. Both ends need it.",
     )
     if command == "serve":
         parser.add_argument("--sites", type=int, help="How many to wait for. By default one a key.")
@@ -71,13 +75,16 @@ def main(command: str, arguments: list[str]) -> None:
     given, rest = parser.parse_known_args(arguments)
     given.address = Address.parse(given.address)
     if getattr(given, "dry_run", None) != "true":
-        given.address.require_protection(given.keys is not None, given.insecure)
+        given.address.protection(given.keys is not None, given.insecure)
     _require_extra()
     (_serve if command == "serve" else _join)(given, rest)
 
 
 def _require_extra() -> None:
-    require(find_spec("websockets"), "This needs websockets: pip install 'fedbeat[sites]'.")
+    require(
+        find_spec("websockets") and find_spec("python_socks"),
+        f"Running between sites needs more packages: {install_command('sites')}",
+    )
 
 
 def _keys(given: argparse.Namespace) -> None:
@@ -95,14 +102,18 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.results.tables import print_run
     from fedbeat.sites import keys
     from fedbeat.sites.coordinator import AT_SITES, Coordinator
+    from fedbeat.sites.link import listening
 
     if given.keys:
-        keys.require_files(given.keys, keys.CERTIFICATE, keys.CERTIFICATE_KEY)
+        keys.coordinator_tls(given.keys)  # A wrong certificate shows before a run is begun.
     sites = (
         len(keys.registered_keys(given.keys)) if given.keys and given.sites is None else given.sites
     )
     require(sites is not None, "Say with --sites how many sites to wait for.")
-    coordinator = Coordinator(given.address, sites, given.keys, given.timeout, given.max_reply_mb)
+    listen = partial(listening, insecure=given.insecure)
+    coordinator = Coordinator(
+        given.address, sites, given.keys, given.timeout, given.max_reply_mb, listen
+    )
     flags = ["--data.source", AT_SITES, *stored_config(rest), *rest, "--trainer.devices", "1"]
     experiment = Experiment(flags)
     config = experiment.config
@@ -120,15 +131,15 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.results.run import client_folder
     from fedbeat.settings import plain
-    from fedbeat.sites import keys
     from fedbeat.sites.consent import Consent
+    from fedbeat.sites.dialing import Route
     from fedbeat.sites.node import attend
     from fedbeat.sites.rehearsal import rehearsed
     from fedbeat.sites.site import Site, introduce
     from fedbeat.sites.site_folder import SiteFolder
 
-    if given.keys:
-        keys.require_files(given.keys, keys.AUTHORITY, keys.SITE_KEY)
+    is_dry_run = given.dry_run == "true"
+    route = None if is_dry_run else Route.of(given.address, given.keys, given.insecure)
     experiment = Experiment([*rest, "--trainer.devices", "1"])
     method, data, network = experiment.parts
     limits, options = experiment.trainer.privacy, experiment.trainer_options
@@ -145,7 +156,7 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
     def stand_in(path: Path, name: str) -> Site:
         return site_of(SiteFolder(path, name), Consent(limits, None, path / "ledger.sqlite"))
 
-    if given.dry_run == "true":
+    if route is None:
         trainer = make_trainer({**options, "progress": False, "logger": None})
         seed = experiment.config.seed_everything
         print(
@@ -161,7 +172,7 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
         site = site_of(folder, Consent(limits, given.keys, given.ledger.expanduser()))
         if not folder.is_finished:
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
-                attend(site, given.address, given.keys)
+                attend(site, route)
     print(f"The run is done. Site {name} has the model in {path}")
     print(f"What left this site is listed in {site.record.path}")
     if experiment.config.init_from:

@@ -1,11 +1,25 @@
 """Where a coordinator listens, and when that needs protection."""
 
 import ipaddress
+import re
 from dataclasses import dataclass
+from enum import StrEnum
 
 from fedbeat.errors import require
 
 DEFAULT_ADDRESS = "127.0.0.1:9092"
+# A name of labels with 1 to 63 characters, or an IP address.
+_HOST = re.compile(
+    r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|(?P<bracket>\[)?[\da-fA-F.]*:[\da-fA-F:.]+(%\w+)?(?(bracket)\])"
+)
+
+
+class Protection(StrEnum):
+    """How the two ends of a connection know each other. Both must use the same."""
+
+    KEYS = "keys"
+    TOKEN = "the user's token"
+    NONE = "nothing (--insecure)"
 
 
 @dataclass(frozen=True)
@@ -17,7 +31,7 @@ class Address:
     def parse(cls, text: str) -> "Address":
         host, _, port = text.rpartition(":")
         require(
-            host and "/" not in host and port.isdecimal() and 0 < int(port) < 2**16,
+            _HOST.fullmatch(host) and port.isdecimal() and 0 < int(port) < 2**16,
             f"--address takes HOST:PORT, such as {DEFAULT_ADDRESS}, not {text}.",
         )
         return cls(host.strip("[]"), int(port))
@@ -32,7 +46,8 @@ class Address:
         except ValueError:
             return self.host.lower() == "localhost"
 
-    def require_protection(self, has_keys: bool, insecure: bool) -> None:
+    def protection(self, has_keys: bool, insecure: bool) -> Protection:
+        """Return what the flags choose. The token, which needs no flag, serves the loopback."""
         require(not (has_keys and insecure), "Give either --keys or --insecure, not both.")
         require(
             self.is_loopback or has_keys or insecure,
@@ -40,3 +55,6 @@ class Address:
             "with `fedbeat keys`, and give --keys. With --insecure, anyone on the way can read, "
             "change and join the run.",
         )
+        if has_keys:
+            return Protection.KEYS
+        return Protection.NONE if insecure else Protection.TOKEN

@@ -3,10 +3,12 @@
 import ipaddress
 import os
 import re
+import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from cryptography import x509
@@ -17,6 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from fedbeat.errors import UserError, require
+from fedbeat.files import PRIVATE_FILE
 
 AUTHORITY, CERTIFICATE, CERTIFICATE_KEY = "ca.crt", "server.crt", "server.key"
 SITE_KEY, SITES, COORDINATOR = "site.key", "sites", "coordinator"
@@ -79,6 +82,43 @@ def site_key(folder: Path) -> ec.EllipticCurvePrivateKey:
         if isinstance(key, ec.EllipticCurvePrivateKey):
             return key
     raise UserError(f"{folder / SITE_KEY} is no ECDSA key in OpenSSH's format without a password.")
+
+
+def coordinator_tls(folder: Path) -> ssl.SSLContext:
+    """Load the coordinator's certificate, and refuse one that no site would accept."""
+    require_files(folder, CERTIFICATE, CERTIFICATE_KEY)
+    path, key_path = folder / CERTIFICATE, folder / CERTIFICATE_KEY
+    renew = "Replace it, or make all keys anew with `fedbeat keys` and hand them out again."
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        certificate = x509.load_pem_x509_certificate(path.read_bytes())
+        context.load_cert_chain(path, key_path)
+    except ssl.SSLError as error:
+        raise UserError(f"{key_path} is not the private key of {path}. {renew}") from error
+    except ValueError as error:
+        raise UserError(f"{path} is no certificate in PEM format. {renew}") from error
+    except OSError as error:
+        raise UserError(f"Cannot read {path} or its key: {error.strerror}.") from error
+    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    now = datetime.now(UTC)
+    require(now <= end, f"{path} expired on {end:%Y-%m-%d at %H:%M} UTC. {renew}")
+    require(
+        start <= now,
+        f"{path} is not valid before {start:%Y-%m-%d at %H:%M} UTC. Check this machine's date.",
+    )
+    return context
+
+
+def site_tls(folder: Path) -> ssl.SSLContext:
+    """Return a context that trusts the authority in a site's folder, and no other."""
+    require_files(folder, AUTHORITY, SITE_KEY)
+    try:
+        return ssl.create_default_context(cafile=folder / AUTHORITY)
+    except OSError as error:
+        raise UserError(
+            f"{folder / AUTHORITY} cannot be read as a certificate in PEM format. Get it from the "
+            "coordinator again."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -164,7 +204,7 @@ def _write(path: Path, content: bytes) -> None:
     """Readable by its owner alone, from the first byte on."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(path, "xb", opener=partial(os.open, mode=PRIVATE_FILE)) as file:
             file.write(content)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error

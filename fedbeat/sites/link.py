@@ -1,8 +1,6 @@
 """The coordinator's end of the connections: it listens, asks and collects replies."""
 
-import logging
 import socket
-import ssl
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,25 +8,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from websockets import CloseCode, ConnectionClosed
-from websockets.sync.connection import Connection
 from websockets.sync.server import ServerConnection, serve
 
 from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 from fedbeat.sites import keys as key_files
 from fedbeat.sites.address import Address
+from fedbeat.sites.frames import PING_SECONDS, QUIET, cut_off, limit_stalls, send
 from fedbeat.sites.gate import Gate
 from fedbeat.sites.waiting import in_thread, wait_until_done
 from fedbeat.sites.wire import Garbled, from_bytes
 
-# A peer that answers no ping for this long is gone, as after a power cut.
-PING_SECONDS = 120
-# The library logs every failed handshake with a traceback. Faults are named here instead.
-QUIET = logging.Logger("fedbeat.websockets", logging.CRITICAL)
-# The library copies each frame several times, and large copies need new memory from the system.
-FRAME_BYTES = 2**20
 SILENCE = "is gone, or did not reply in time."
 
 
@@ -81,12 +74,6 @@ class Node:
             self._asked.popleft().set_exception(reason)
 
 
-def send(connection: Connection, content: bytes) -> None:
-    whole = memoryview(content)
-    frames = [whole[start : start + FRAME_BYTES] for start in range(0, len(whole), FRAME_BYTES)]
-    connection.send(frames if len(frames) > 1 else content)
-
-
 def awaited(reply: Future[bytes], seconds: float | None) -> Message:
     wait_until_done(reply, seconds)
     try:
@@ -99,29 +86,30 @@ def awaited(reply: Future[bytes], seconds: float | None) -> Message:
 
 @contextmanager
 def listening(
-    address: Address, keys: Path | None, most_bytes: int, greet: Callable[[Node], None]
+    address: Address,
+    keys: Path | None,
+    most_bytes: int,
+    greet: Callable[[Node], None],
+    *,
+    insecure: bool = False,
 ) -> Iterator[None]:
-    """Call `greet`, in a thread, for each node. With `keys`: by TLS, for registered sites alone."""
+    """Call `greet`, in a thread, for each node that the gate lets in. With `keys`, use TLS."""
 
     def handle(connection: ServerConnection) -> None:
         node = Node(connection, most_bytes)
         in_thread(partial(greet, node))
         node.listen()
 
-    gate, tls = Gate(key_files.registered_keys(keys) if keys else {}), None
-    try:
-        if keys:
-            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            tls.load_cert_chain(keys / key_files.CERTIFICATE, keys / key_files.CERTIFICATE_KEY)
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        listener = socket.create_server((address.host, address.port), family=family)
-    except OSError as error:
-        raise UserError(f"Cannot listen on {address}: {error}") from error
+    protection = address.protection(keys is not None, insecure)
+    gate = Gate(protection, key_files.registered_keys(keys) if keys else {})
+    tls = key_files.coordinator_tls(keys) if keys else None
     with serve(
         handle,
-        sock=listener,
+        sock=_open_port(address),
         ssl=tls,
-        process_request=gate,
+        create_connection=_CoordinatorConnection,
+        process_request=gate.check_request,
+        process_response=gate.mark_response,
         origins=[None],  # A web page in a browser sends an origin, and is no site.
         max_size=most_bytes,
         compression=None,
@@ -131,4 +119,27 @@ def listening(
         logger=QUIET,
     ) as server:
         in_thread(server.serve_forever)
-        yield
+        try:
+            yield
+        finally:
+            for connection in server.connections:  # A frozen site must not hold up the end.
+                cut_off(connection)
+
+
+class _CoordinatorConnection(ServerConnection):
+    """A connection that ends if its site stops reading."""
+
+    def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:
+        limit_stalls(sock)
+        super().__init__(sock, *arguments, **options)
+
+
+def _open_port(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server((address.host, address.port), family=family)
+    except OSError as error:
+        remedy = "Give --address a free port, and a name or address of this machine."
+        if isinstance(error, PermissionError):
+            remedy = "A port below 1024 needs privileges. Put a reverse proxy such as nginx on it."
+        raise UserError(f"Cannot listen on {address}: {error.strerror}. {remedy}") from error

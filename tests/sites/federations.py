@@ -35,12 +35,16 @@ def config_of(method, **data):
     return {"method": plain(method), "data": {"source": "unread.npz", **data}}
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class Federation:
     """Starts the commands, and ends whichever are left."""
 
     def __init__(self):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_port()}"
         self.processes, self.output = {}, {}
 
     def serve(self, config, *flags, **options):

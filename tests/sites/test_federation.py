@@ -26,7 +26,7 @@ from tests.runs import (
     start,
     weights,
 )
-from tests.sites.federations import NAMES, SLOWLY, config_of
+from tests.sites.federations import NAMES, SLOWLY, config_of, free_port
 
 ONE_ROUND = fb.Plan(rounds=1, batch_size=16, lr=0.03)
 # A site whose clock is an hour fast.
@@ -256,7 +256,7 @@ def test_the_deployment_guide_works_word_for_word():
     write_patients("all.csv", count=90)
     for name in ("north", "south"):
         write_rows(f"{name}.csv", [row for row in read_rows("all.csv") if row["client"] == name])
-    guide = (ROOT / "docs/sites.md").read_text()
+    guide = (ROOT / "docs/sites.md").read_text().replace(":9092", f":{free_port()}")
     commands = [line.split()[1:] for line in re.findall(r"^ +fedbeat .*", guide, re.MULTILINE)]
     for _, group in groupby(commands, lambda each: each[0] in ("serve", "join") or each[0]):
         processes = [start(*command) for command in group]

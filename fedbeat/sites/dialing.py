@@ -1,0 +1,143 @@
+"""Opening one connection to the coordinator, in which each end proves who it is."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from websockets import InvalidStatus, Response, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from fedbeat.errors import UserError, require
+from fedbeat.sites import gate
+from fedbeat.sites.address import Address, Protection
+from fedbeat.sites.frames import PING_SECONDS, QUIET, limit_stalls
+from fedbeat.sites.keys import site_key, site_tls
+from fedbeat.sites.proxy import Proxy, find_proxy
+from fedbeat.sites.user_token import UserToken
+
+SAME_USER_REMEDY = (
+    "Run `serve` and `join` as one user on one machine, with no tunnel between them. If another "
+    "user holds this port, choose another with --address. Otherwise give --keys to both ends."
+)
+
+
+class HttpRefusal(WebSocketException):
+    """An HTTP answer other than a WebSocket. Unlike the library's error, it follows no redirect."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
+@dataclass(frozen=True)
+class Route:
+    """How a site reaches its coordinator, and what it proves itself with."""
+
+    address: Address
+    protection: Protection
+    proxy: Proxy | None
+    tls: ssl.SSLContext | None
+    key: ec.EllipticCurvePrivateKey | None
+    token: UserToken | None
+
+    @classmethod
+    def of(cls, address: Address, keys: Path | None, insecure: bool) -> "Route":
+        """Read the keys, the token and the proxy setting, so that a mistake in them shows now."""
+        protection = address.protection(keys is not None, insecure)
+        return cls(
+            address,
+            protection,
+            proxy=find_proxy(address, uses_tls=keys is not None),
+            tls=site_tls(keys) if keys else None,
+            key=site_key(keys) if keys else None,
+            token=UserToken.load() if protection is Protection.TOKEN else None,
+        )
+
+
+@contextmanager
+def dial(route: Route) -> Iterator[ClientConnection]:
+    """Open a connection. Until both ends are proved, the site says nothing about itself."""
+    challenge = None if route.protection is Protection.NONE else _fetch_challenge(route)
+    with request_connection(route, challenge) as connection:
+        if route.token:
+            _require_same_user(connection, route.token, route.address)
+        yield connection
+
+
+def request_connection(
+    route: Route, challenge: str | None = None
+) -> AbstractContextManager[ClientConnection]:
+    """Send one request for a WebSocket, with the answer to a challenge if there is one."""
+    return connect(
+        f"{'wss' if route.tls else 'ws'}://{route.address}{gate.PATH}",
+        ssl=route.tls,
+        proxy=route.proxy.url if route.proxy else None,
+        create_connection=partial(_SiteConnection, route, challenge),  # type: ignore[arg-type]
+        user_agent_header="fedbeat",
+        max_size=None,
+        max_queue=None,  # A busy site must go on reading, or it would be taken for a frozen one.
+        compression=None,
+        ping_timeout=PING_SECONDS,
+        logger=QUIET,
+    )
+
+
+def read_header(response: Response, name: str) -> str:
+    """Return a header's first value, or an empty text."""
+    return next(iter(response.headers.get_all(name)), "")
+
+
+class _SiteConnection(ClientConnection):
+    """Answers the challenge once its socket is connected, since a token's proof names that."""
+
+    def __init__(self, route: Route, challenge: str | None, *arguments: Any, **options: Any):
+        self._route, self._challenge = route, challenge
+        limit_stalls(arguments[0])
+        super().__init__(*arguments, **options)
+
+    def handshake(self, additional_headers: Any = None, *arguments: Any, **options: Any) -> None:
+        try:
+            super().handshake(self._proof_headers(), *arguments, **options)
+        except InvalidStatus as refusal:
+            raise HttpRefusal(refusal.response) from None
+
+    def _proof_headers(self) -> dict[str, str]:
+        challenge, route = self._challenge, self._route
+        if challenge and route.key:
+            return gate.proof(challenge, route.key)
+        if challenge and route.token:
+            proof = route.token.prove("site", challenge, self.local_address, self.remote_address)
+            return {gate.CHALLENGE: challenge, gate.PROOF: proof}
+        return {}
+
+
+def _fetch_challenge(route: Route) -> str:
+    try:
+        with request_connection(route):
+            pass
+    except HttpRefusal as refusal:
+        challenge = read_header(refusal.response, gate.CHALLENGE)
+        theirs = read_header(refusal.response, gate.PROTECTION) or route.protection
+        if challenge.isascii() and challenge.isalnum() and theirs == route.protection:
+            return challenge
+        raise
+    raise UserError(
+        f"What listens at {route.address} lets anyone in, so this site tells it nothing. If it is "
+        "your coordinator, install the same fedbeat at both ends, and give --keys or --insecure "
+        "to both or to neither. If not, choose another port with --address."
+    )
+
+
+def _require_same_user(connection: ClientConnection, token: UserToken, address: Address) -> None:
+    assert connection.request and connection.response
+    challenge = connection.request.headers[gate.SITE_CHALLENGE]
+    ends = connection.local_address, connection.remote_address
+    given_proof = read_header(connection.response, gate.PROOF)
+    require(
+        gate.is_same_proof(given_proof, token.prove("coordinator", challenge, *ends)),
+        f"What listens at {address} cannot prove that it is yours. {SAME_USER_REMEDY}",
+    )
