@@ -9,7 +9,9 @@ from pathlib import Path
 
 from fedbeat.comparing.trial import Trial
 from fedbeat.data.description.accounts import describe
+from fedbeat.data.inputs.feature_cache import stored_encoder
 from fedbeat.data.pipeline import load
+from fedbeat.data.review.history import History
 from fedbeat.errors import UserError
 from fedbeat.federation.job import Job, as_stored
 from fedbeat.federation.privacy.coverage import as_covered
@@ -73,11 +75,14 @@ def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
     for trial in trials:
         with _named(trial):
             data = as_covered(trial.cell.data, trial.cell.trainer().privacy, {})
-        by_data[trial.seed, json.dumps(plain(data))].append((trial, data))
+            # A run that has begun keeps the revision and the pooling of its encoder.
+            encoder = data.encoder and stored_encoder(data.encoder, History.of(trial.path).run)
+        by_data[trial.seed, json.dumps(plain([data, encoder]))].append((trial, data))
     for sharing in by_data.values():
         trial, data = sharing[0]
         with _named(trial):
-            population = load(data, trial.seed, device=trial.cell.trainer().fabric.device)
+            device = trial.cell.trainer().fabric.device
+            population = load(data, trial.seed, device=device, history=History.of(trial.path))
             description = describe(population)
         for trial, data in sharing:
             with _named(trial):

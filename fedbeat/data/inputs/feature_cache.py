@@ -4,7 +4,7 @@ import hashlib
 import logging
 import sqlite3
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -56,12 +56,12 @@ class Encoder:
     digest_version: int = 1
 
     @classmethod
-    def find(cls, name: str, is_text: bool, runs: Iterable[str | Path | None] = ()) -> "Encoder":
+    def find(cls, name: str, is_text: bool, earlier: Run | None = None) -> "Encoder":
         """Return the encoder of that name, before `for_inputs` has set it up.
 
-        If one of the stored `runs` used it, return that run's, with its revision and its pooling.
+        If the `earlier` run used it, return that run's, with its revision and its pooling.
         """
-        if stored := stored_encoder(name, runs):
+        if stored := stored_encoder(name, earlier):
             return stored
         name = located(name)
         return cls(name, as_sentence_model=is_text and is_sentence_model(name))
@@ -129,15 +129,14 @@ class Features(Arrays):
     raw: Inputs
 
 
-def stored_encoder(name: str, runs: Iterable[str | Path | None]) -> Encoder | None:
-    """Return the encoder of the first of these run folders that used the model of that name."""
+def stored_encoder(name: str, run: Run | None) -> Encoder | None:
+    """Return the run's encoder, if it is the model of that name."""
+    if not (stored := run and run.data["description"]["encoder"]):
+        return None
     model, revision = split_revision(name)
-    for run in (Run(path) for path in runs if path and Path(path, "data.json").is_file()):
-        if stored := run.data.get("description", {}).get("encoder"):
-            stored_model, stored_revision = split_revision(stored["name"])
-            if stored_model == model and revision in (None, stored_revision):
-                return Encoder(**stored)
-    return None
+    stored_model, stored_revision = split_revision(stored["name"])
+    is_same = stored_model == model and revision in (None, stored_revision)
+    return Encoder(**stored) if is_same else None
 
 
 def default_device() -> torch.device:
