@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import quote
 
 from websockets import InvalidProxy
 from websockets.proxy import get_proxy, parse_proxy
 from websockets.uri import parse_uri
 
 from fedbeat.errors import UserError, require
+from fedbeat.proxy_settings import normalize_proxy_url
 from fedbeat.sites.address import Address
 
 PROXY_FORM = "HTTPS_PROXY=http://USER:PASSWORD@HOST:PORT"
@@ -30,7 +30,7 @@ def find_proxy(address: Address, uses_tls: bool) -> Proxy | None:
     setting = get_proxy(parse_uri(f"{'wss' if uses_tls else 'ws'}://{address}"))
     if setting is None:
         return None
-    proxy = _parse(setting.strip())
+    proxy = _parse(normalize_proxy_url(setting))
     if proxy is None:
         raise UserError(
             "The proxy's address cannot be read. It is not shown, since it may hold a password. "
@@ -46,14 +46,9 @@ def find_proxy(address: Address, uses_tls: bool) -> Proxy | None:
     return proxy
 
 
-def _parse(setting: str) -> Proxy | None:
-    """Return None for a wrong setting, because the library's errors quote the password."""
-    scheme, separator, rest = setting.partition("://")
-    if not (separator and scheme.isalnum()):
-        scheme, rest = "http", setting  # As curl and pip read it.
-    credentials, at, location = rest.rpartition("@")
-    url = f"{scheme.lower()}://{quote(credentials, safe=':%', errors='replace')}{at}{location}"
+def _parse(url: str) -> Proxy | None:
+    """Return None for a wrong URL, because the library's errors quote the password."""
     with suppress(InvalidProxy, ValueError):
         parsed = parse_proxy(url)
-        return Proxy(url, Address(parsed.host, parsed.port), bool(at))
+        return Proxy(url, Address(parsed.host, parsed.port), parsed.username is not None)
     return None

@@ -17,6 +17,7 @@ import pytest
 from websockets.proxy import parse_proxy
 
 import fedbeat as fb
+from fedbeat.proxy_settings import normalize_proxy_variables
 from fedbeat.sites import node
 from fedbeat.sites.address import Address
 from fedbeat.sites.keys import make_keys
@@ -191,6 +192,13 @@ def test_no_proxy_setting_shows_its_credentials(monkeypatch):
             assert scheme == "http:/" or parse_proxy(proxy.url).user_info == ("nurse", password)
             outcomes.add("read")
     assert outcomes == {"refused", "read"}
+
+
+def test_downloads_get_a_proxy_setting_that_they_can_read(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "nurse:a/b#c%40@proxy:3128")
+    for _ in range(2):
+        normalize_proxy_variables()
+        assert os.environ["HTTPS_PROXY"] == "http://nurse:a%2Fb%23c%40@proxy:3128"
 
 
 def test_the_loopback_and_no_proxy_go_directly(monkeypatch):
