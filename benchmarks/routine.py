@@ -19,7 +19,7 @@ from sklearn import metrics
 
 import fedbeat as fb
 from fedbeat.cli.experiment import Experiment
-from fedbeat.inference.serving import adapted_folder
+from fedbeat.results.choices import adapted_folder
 
 Rows = Iterator[dict[str, Any]]
 
@@ -85,7 +85,14 @@ def update(given: argparse.Namespace, seed: int, folder: Path) -> Rows:
     missing.to_csv(folder / "missing.csv", index=False)
     earlier = replace(data, corrections=folder / "missing.csv")
     old = TRAINER.fit(method, earlier, network, seed=seed, run_dir=folder / "old")
-    new = TRAINER.fit(method, data, network, seed=seed, run_dir=folder / "new", init_from=old.path)
+    new = TRAINER.fit(
+        method,
+        replace(data, corrections=""),
+        network,
+        seed=seed,
+        run_dir=folder / "new",
+        init_from=old.path,
+    )
     for name, run in {"old": old, "updated": new, "fresh": fresh}.items():
         yield {
             "row": name,

@@ -46,6 +46,8 @@ def snapshot(content: Any) -> Any:
 def load(path: Path, device: torch.device | None = None) -> dict[str, Any]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise  # Another user's private state is not damaged.
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise _damaged(path) from error
     if not isinstance(content, dict) or "format_version" not in content:
@@ -60,6 +62,8 @@ def verify(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             intact = archive.testzip() is None
+    except PermissionError:
+        raise
     except (zipfile.BadZipFile, OSError, EOFError, ValueError, RuntimeError):
         intact = False
     if not intact:

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fedbeat.errors import UserError
+
+log = logging.getLogger(__name__)
 
 # Modes for new files, before the umask. Windows ignores them, and uses the folder's access list.
 SHARED_FILE, PRIVATE_FILE, PRIVATE_FOLDER = 0o666, 0o600, 0o700
@@ -69,20 +72,66 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], *, private: bool = 
     write_text(path, mark_as_utf8(_as_csv(lines)), private=private)
 
 
+def write_log(path: Path, table: str, *, private: bool = False) -> None:
+    """Replace a run's CSV log, even while another program has locked it.
+
+    Windows refuses to change a file that Excel has open. The log then waits in a hidden file
+    beside it, which `read_log` prefers.
+    """
+    was_waiting = _waiting_path(path).exists()
+    write_text(_waiting_path(path), mark_as_utf8(table), private=private)
+    if not publish_log(path) and not was_waiting:
+        log.warning(
+            "%s is locked, perhaps by Excel. Its new rows are kept, and appear once it is closed. "
+            "If the run has ended by then, give the same command again.",
+            path,
+        )
+
+
+def publish_log(path: Path) -> bool:
+    """Move a log that is waiting into place. Return False if the file is still locked."""
+    try:
+        with suppress(FileNotFoundError):
+            _waiting_path(path).replace(path)
+    except PermissionError:
+        return False
+    return True
+
+
+def read_log(path: Path) -> str:
+    """Return the newest text of a CSV log."""
+    try:
+        content = _waiting_path(path).read_bytes()
+    except FileNotFoundError:
+        content = path.read_bytes()
+    return content.decode("utf-8-sig")
+
+
 def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Add rows to a client's private log, in one write. A new file gets their header."""
     if not rows:
         return
-    create_private_file(path)
-    with path.open("rb") as file:
-        start = file.read(len(codecs.BOM_UTF8))
-    header = [] if start else [rows[0]]
-    text = _as_csv([*header, *(row.values() for row in rows)])
-    if text.isascii() or start == codecs.BOM_UTF8:
-        with path.open("ab") as file:
-            file.write(text.encode())
-    else:
-        write_text(path, mark_as_utf8(path.read_bytes().decode() + text), private=True)
+    text = _as_csv(row.values() for row in rows)
+    is_new = not (path.exists() or _waiting_path(path).exists())
+    if is_new or not _append_in_place(path, text):
+        earlier = _as_csv([rows[0]]) if is_new else read_log(path)
+        write_log(path, earlier + text, private=True)
+
+
+def _append_in_place(path: Path, text: str) -> bool:
+    """Append to a log, unless it is locked or lacks the byte-order mark that the text needs."""
+    with suppress(PermissionError):
+        target = path if publish_log(path) else _waiting_path(path)
+        with target.open("a+b") as file:
+            file.seek(0)
+            if text.isascii() or file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+                file.write(text.encode())
+                return True
+    return False
+
+
+def _waiting_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.waiting")
 
 
 def mark_as_utf8(table: str) -> str:

@@ -1,5 +1,6 @@
 """For each client, on its own side: the joint model, its own, or the one adapted to it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -14,15 +15,15 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import require
 from fedbeat.federation.stage import Method
-from fedbeat.files import write_json
 from fedbeat.inference.judging import Judged, judged
 from fedbeat.inference.loading import is_unchanged, own_data
-from fedbeat.inference.serving import adapted_folder
 from fedbeat.inference.trained import Trained
 from fedbeat.methods.stored import stored_method
 from fedbeat.notices import collected
-from fedbeat.results.run import FORMAT_VERSION, Run
+from fedbeat.results.choices import write_choice
+from fedbeat.results.run import Run
 from fedbeat.results.uncertainty import Estimate
+from fedbeat.settings import differences, plain
 
 # With fewer unseen rows, a client keeps the joint model, and none is trained for it.
 LEAST_ROWS = 20
@@ -73,11 +74,18 @@ def adapt(
         method: What a client trains alone. By default the run's own.
     """
     joint = Trained.of(run)
+    return adapt_clients(joint, data, dict.fromkeys(joint.clients, method))
+
+
+def adapt_clients(
+    joint: Trained, data: FederatedData | None, methods: Mapping[str, Method | None]
+) -> dict[str, Choice]:
+    """Adapt the clients in `methods`. Each trains alone by its method, or else by the run's."""
     require(joint.run.data["role"] != "coordinator", "Each site adapts in its own run folder.")
     require(joint.run.summary["finished"], f"{joint.run.path} is not finished. Go on with `fit`.")
     with collected():  # `fit` has given the data's warnings.
         population = own_data(joint, data)
-    method = method or stored_method(joint.run.config["method"])
+    run_method = joint.run.config["method"]
     require(
         is_unchanged(joint, population),
         "The data has changed since the run, so the rows that it never saw are not known. Update "
@@ -94,10 +102,15 @@ def adapt(
         transient=True,
         disable=not console.is_terminal,
     ):
+        if client not in methods:
+            continue
+        method = methods[client] or stored_method(run_method)
         alone = replace(population, clients={client: population.clients[client]}, test=None)
         choices[client] = _choice(joint, method, alone, own)
-        content = {"format_version": FORMAT_VERSION, **asdict(choices[client])}
-        write_json(adapted_folder(joint.run, client) / "choice.json", content)
+        # An update follows the run's method, unless the user has chosen another for this.
+        options = plain(method.in_edition(population.edition))
+        chosen = options if any(differences(run_method, options)) else None
+        write_choice(joint.run, client, {**asdict(choices[client]), "method": chosen})
     return choices
 
 

@@ -12,9 +12,10 @@ from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.federation.trainer import FederatedTrainer
-from fedbeat.inference.serving import adapted_folder
+from fedbeat.files import create_private_folder
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import collected
+from fedbeat.results.choices import adapted_folder
 
 
 def trained_alone(joint: Trained, method: Method, own: Population) -> Trained:
@@ -35,6 +36,7 @@ def trained_alone(joint: Trained, method: Method, own: Population) -> Trained:
     path = adapted_folder(joint.run, client) / "alone"
     folder = RunFolder(path, job.config, job.facts(), job.stages)
     wanted = [stage for stage in job.stages if stage.is_wanted and not stage.is_yardstick]
+    create_private_folder(path)  # A model of one client's rows may give them away.
     with locked(path), collected():
         require_same_run(folder)
         folder.open(None, [], {"labels": None, "is_bound": False})

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fedbeat.cli.comparison_file import ComparisonFile
 from fedbeat.cli.configs import find_config
-from fedbeat.cli.main import COMMANDS, FAILED
+from fedbeat.cli.main import COMMANDS, FAILED, OVERWRITE_HELP
 from fedbeat.errors import UserError, require
 from fedbeat.results.comparison import Comparison
 from fedbeat.results.tables import print_comparison
@@ -28,9 +28,12 @@ def main(command: str, arguments: list[str]) -> None:
     parser.add_argument("--run_dir", type=Path, help="By default runs/ and the file's name.")
     parser.add_argument("--seeds", type=int, nargs="+", help="Instead of those in the file.")
     parser.add_argument("--workers", type=int, help="Runs at once. By default one a GPU or core.")
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     given, overrides = parser.parse_known_args(arguments)
     try:
-        comparison = run_file(given.config, given.run_dir, given.seeds, given.workers, overrides)
+        comparison = run_file(
+            given.config, given.run_dir, given.seeds, given.workers, overrides, given.overwrite
+        )
     except KeyboardInterrupt:
         again = shlex.join(["fedbeat", command, *arguments])
         raise KeyboardInterrupt(f"Every finished round is kept. To go on:\n  {again}") from None
@@ -49,6 +52,7 @@ def run_file(
     seeds: Sequence[int] | None = None,
     workers: int | None = None,
     overrides: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> Comparison:
     path = find_config(name)
     file = ComparisonFile.read(path)
@@ -76,7 +80,7 @@ def run_file(
     unused = {flag.partition("=")[0] for own in file.swept.values() for flag in set(own) - used}
     require(not unused, f"{path}: no method has the grid's option {', '.join(sorted(unused))}.")
     run_dir = run_dir or Path("runs") / path.stem
-    return run_cells(cells, seeds or file.seeds, run_dir, file.figures, workers)
+    return run_cells(cells, seeds or file.seeds, run_dir, file.figures, workers, overwrite)
 
 
 def _taken_by(method: object, flags: Sequence[str]) -> list[str]:

@@ -42,6 +42,8 @@ COMMANDS = {
     "configs": ("configs", "List the configs that come with fedbeat, or print one."),
 }
 
+OVERWRITE_HELP = "Also replace a file that this command did not write, or that has been edited."
+
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -54,6 +56,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         import_module(f"fedbeat.cli.{COMMANDS[command][0]}").main(command, arguments[1:])
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
+        sys.exit(MISTAKE)
+    except PermissionError as error:
+        print(
+            f"error: {error}. Files that hold rows or secrets are for the user who made them.",
+            file=sys.stderr,
+        )
         sys.exit(MISTAKE)
     except OSError as error:
         if error.errno not in NO_ROOM:

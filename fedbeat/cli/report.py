@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 import fedbeat
-from fedbeat.cli.main import COMMANDS
+from fedbeat.cli.main import COMMANDS, OVERWRITE_HELP
 from fedbeat.errors import UserError, require
 from fedbeat.results.gallery import MOST_SUSPECTS, Suspect
 from fedbeat.results.gathering import gather
@@ -29,21 +29,21 @@ def main(command: str, arguments: list[str]) -> None:
         help="Show one run's most suspect samples, 48 by default. They are private data.",
     )
     parser.add_argument("--data.source", dest="source", help="One run's data, if it has moved.")
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     given = parser.parse_args(arguments)
-    require(
-        given.output.suffix.lower() in (".html", ".htm"),
-        f"--output must end in .html, and {given.output} does not.",
-    )
     require(
         0 <= given.gallery <= MOST_SUSPECTS, f"--gallery shows up to {MOST_SUSPECTS:,} samples."
     )
     require(not given.gallery or len(given.runs) == 1, "--gallery needs exactly one run.")
-    from fedbeat.results.report import own_run, write_report  # Help need not wait for matplotlib.
+    # Only now, so that help need not wait for matplotlib.
+    from fedbeat.results.report import own_run, require_free_page, write_report
 
+    require_free_page(given.output, given.overwrite)
     gallery = _gallery(Run(given.runs[0]), given.source, given.gallery) if given.gallery else []
     comparison = gather(given.runs)
     standing = _standing(own_run(comparison), given.source)
-    print(f"Wrote {write_report(comparison, given.output, gallery, standing)}")
+    write_report(comparison, given.output, gallery, standing, given.overwrite)
+    print(f"Wrote {given.output}")
 
 
 def _gallery(run: Run, source: str | None, count: int) -> list[Suspect]:

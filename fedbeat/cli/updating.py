@@ -1,17 +1,29 @@
-"""What `--init_from` says of the new model beside the old."""
+"""What `--init_from` says of the new model beside the old, and what it carries over."""
 
 import logging
 from pathlib import Path
 
+from fedbeat.adapting.pending import adapt_pending
 from fedbeat.errors import UserError
 from fedbeat.inference.trained import Trained
-from fedbeat.inference.updating import compared
+from fedbeat.inference.updating import changes, compared
+from fedbeat.results.choices import inherit_choices
+from fedbeat.results.run import Run
 
 log = logging.getLogger(__name__)
 
 
+def finish_site_update(new: str | Path, old: str | Path) -> None:
+    """Adapt a site again, if it was adapted. Only the site knows its earlier folder."""
+    inherit_choices(Run(new), Run(old))
+    adapt_pending(Run(new))
+    print_update(new, old)
+
+
 def print_update(new: str | Path, old: str | Path) -> None:
     try:
+        for change in changes(Trained.of(new), Trained.of(old)):
+            print(change)
         update = compared(Trained.of(new), Trained.of(old))
     except UserError as error:  # The new model is trained and stored all the same.
         log.warning("The model of %s cannot be compared on this data: %s", old, error)

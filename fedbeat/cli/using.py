@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import fedbeat
-from fedbeat.cli.main import COMMANDS
+from fedbeat.cli.main import COMMANDS, OVERWRITE_HELP
 from fedbeat.errors import require
 from fedbeat.files import write_csv
 from fedbeat.inference.outputs import require_harmless
+from fedbeat.overwriting import Outputs
+from fedbeat.results.choices import kept_model
 from fedbeat.results.run import Run
 
 READING = (
@@ -34,6 +36,7 @@ def main(command: str, arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", type=Run, help="The run's folder.")
     default = {"predict": "predictions.csv", "audit": "audit.csv", "export": "model.onnx"}[command]
     parser.add_argument("--output", type=Path, default=default, help=f"By default {default}.")
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     if command == "audit":
         parser.add_argument("--data.source", dest="source", help="The data, if it has moved.")
         parser.add_argument(
@@ -42,7 +45,6 @@ def main(command: str, arguments: list[str]) -> None:
         parser.add_argument(
             "--count", type=int, default=1000, help="The suspects on a page, with --output X.html."
         )
-        parser.add_argument("--overwrite", action="store_true", help="Replace a reviewed file.")
     else:
         parser.add_argument(
             "--client", help="Whose model: the one that `adapt` has kept, or its own weights."
@@ -65,6 +67,7 @@ def main(command: str, arguments: list[str]) -> None:
     require_harmless(
         given.output, given.run, getattr(given, "input", None) or getattr(given, "source", None)
     )
+    Outputs(command, given.overwrite).require_replaceable(given.output)
     {"predict": _predict, "audit": _audit, "export": _export}[command](given)
 
 
@@ -74,7 +77,8 @@ def _predict(given: argparse.Namespace) -> None:
     rows = predictor(given.input, given.probabilities == "true", given.threshold)
     if given.threshold is not None:
         print(f"'{predictor.classes[1]}' is chosen from a probability of {given.threshold:g} on.")
-    write_csv(given.output, rows)
+    with Outputs("predict", given.overwrite).replacing(given.output):
+        write_csv(given.output, rows, private=True)
     print(f"Wrote {len(rows):,} predictions to {given.output}")
 
 
@@ -85,11 +89,10 @@ def _audit(given: argparse.Namespace) -> None:
 
 
 def _export(given: argparse.Namespace) -> None:
-    path = fedbeat.export(given.run, given.output, given.client)
+    path = fedbeat.export(given.run, given.output, given.client, given.overwrite)
     print(f"Wrote {path}, checked against ONNX Runtime, and {path.with_suffix('.json')}")
     if given.client:
-        from fedbeat.inference.serving import choice_of
         from fedbeat.results.tables import warn_outside_guarantee
 
-        if choice_of(given.run, given.client)["kept"] != "joint":
+        if kept_model(given.run, given.client) != "joint":
             warn_outside_guarantee(given.run, "This client's own model")

@@ -9,6 +9,7 @@ from pathlib import Path
 from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.blueprint import Buildable
+from fedbeat.comparing.outputs import make_room, write_outputs
 from fedbeat.comparing.pool import run_all
 from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Cell, Trial
@@ -20,9 +21,7 @@ from fedbeat.federation.tracking.weights_and_biases import log_comparison
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.files import slug
 from fedbeat.results.comparison import Comparison
-from fedbeat.results.exports import write_tables
 from fedbeat.results.scores import Entry
-from fedbeat.results.sections import write_plots
 from fedbeat.settings import differences, plain
 
 log = logging.getLogger(__name__)
@@ -42,6 +41,7 @@ def compare(
     figures: Sequence[str] = (),
     trainer: Callable[[], FederatedTrainer] = FederatedTrainer,
     workers: int | None = None,
+    overwrite: bool = False,
 ) -> Comparison:
     """Run each method on each setting with each seed. The same call again resumes.
 
@@ -55,6 +55,7 @@ def compare(
             test accuracy, or without test data the agreement with held-out labels.
         trainer: Makes each run's trainer, as `functools.partial(FederatedTrainer, logger=True)`.
         workers: How many runs train at once. By default one per GPU, or else per core.
+        overwrite: Replace tables and plots that you have edited, or files of the same names.
     """
     if not isinstance(methods, Mapping):
         names = [type(method).__name__ for method in methods]
@@ -65,7 +66,7 @@ def compare(
         for setting, data in (settings if isinstance(settings, Mapping) else {"": settings}).items()
         for name, method in methods.items()
     }
-    return run_cells(cells, list(seeds), Path(run_dir), figures, workers)
+    return run_cells(cells, list(seeds), Path(run_dir), figures, workers, overwrite)
 
 
 def run_cells(
@@ -74,6 +75,7 @@ def run_cells(
     path: Path,
     figures: Sequence[str],
     workers: int | None,
+    overwrite: bool,
 ) -> Comparison:
     """Run the cells, keyed by the names of method and setting, and write tables and plots."""
     require_at_least("workers", workers, 1)
@@ -84,6 +86,7 @@ def run_cells(
         all(trainer.devices.asked in (None, 1) for trainer in trainers),
         "In a comparison each run gets one device. Leave out trainer.devices, and set workers.",
     )
+    make_room(path, overwrite)
     schedule = Schedule.of(trials)
     _require_known_stages(
         figures, {name for own in schedule.stages.values() for name in own.values()}
@@ -104,8 +107,7 @@ def run_cells(
             )
             for warning in dict.fromkeys(outcome.warnings):
                 log.warning("%s: %s", trial, warning)
-        write_tables(comparison, path)
-        write_plots(comparison, path / "plots")
+        write_outputs(comparison, path, overwrite)
     if logger := next((g for g in trainers[0].loggers if isinstance(g, WandbLogger)), None):
         log_comparison(logger, comparison)
     return comparison

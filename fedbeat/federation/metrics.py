@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbeat.results.uncertainty import ranking_metrics
+from fedbeat.results.uncertainty import positive_class, ranking_metrics
 
 TRAFFIC = ("bytes_down", "bytes_up")
 
@@ -76,10 +76,12 @@ class Tally:
             if client is not None and not isinstance(total, list):
                 accumulate(self._clients[client], name, total, count)
 
-    def metrics(self) -> Metrics:
+    def metrics(self, positive: int | None = None) -> Metrics:
+        """Divide the totals. With only some of a run's rows, give the run's `positive` class."""
         values = _ratios(self.counts)
+        positive = positive_class(values) if positive is None else positive
         for name in [each for each in values if each.endswith("score_counts")]:
-            ranking = ranking_metrics(np.array(values[name]))
+            ranking = ranking_metrics(np.array(values[name]), positive)
             values |= {name.removesuffix("score_counts") + own: v for own, v in ranking.items()}
         for name, entries in list(values.items()):
             for ending, (summary, reduce) in _SUMMARIES.items():

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from fedbeat.data.description import Description
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.data.inputs.text import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR_MARK, Tokenizer
 from fedbeat.errors import UserError, require
+from fedbeat.extras import install_command
 from fedbeat.files import whole, write_json, write_text
 from fedbeat.inference.outputs import require_harmless
-from fedbeat.inference.serving import serving
+from fedbeat.inference.serving import announce_model, serving
 from fedbeat.inference.trained import Trained
+from fedbeat.overwriting import Outputs
 from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
 from fedbeat.settings import plain
@@ -47,7 +50,9 @@ class EndToEnd(nn.Module):
         return logits[:, : self.description.num_classes].softmax(1)
 
 
-def export(run: Run | str | Path, output: str | Path, client: str | None = None) -> Path:
+def export(
+    run: Run | str | Path, output: str | Path, client: str | None = None, overwrite: bool = False
+) -> Path:
     """Write the model and, under the same name with `.json`, its classes and preprocessing.
 
     Nothing is written unless ONNX Runtime agrees with PyTorch at several batch sizes.
@@ -56,25 +61,32 @@ def export(run: Run | str | Path, output: str | Path, client: str | None = None)
         run: A run or its folder.
         output: The `.onnx` file.
         client: Whose model: the one that `adapt` has kept for it, or its own weights.
+        overwrite: Also replace files that are not an earlier export's, or that have been edited.
     """
     output, trained = Path(output), Trained.of(run)
     require(output.suffix.lower() == ".onnx", f"The output must end in .onnx, unlike {output}.")
-    about = output.with_suffix(".json")
-    tokenizer = output.with_suffix(".tokenizer.json")
-    for path in (about, tokenizer):
+    about, tokenizer_file = output.with_suffix(".json"), output.with_suffix(".tokenizer.json")
+    tokenizer = trained.description.tokenizer
+    tokenizer_json = tokenizer.of_model.as_json() if tokenizer and tokenizer.pretrained else None
+    paths = [output, about, *([tokenizer_file] if tokenizer_json else [])]
+    for path in paths:
         require_harmless(path, trained.run)
+    outputs = Outputs("export", overwrite)
+    outputs.require_replaceable(*paths)
     model = EndToEnd(serving(trained, client), trained.description).eval()
+    announce_model(trained, client)
     content = _converted(model)
     _check(model, content)
-    with whole(output) as file:
-        file.write(content)
     notes = _about(trained.description)
-    if (words := trained.description.tokenizer) is not None:
-        notes["examples"] = [_worked(model, words, text) for text in EXAMPLE_TEXTS]
-        if words.pretrained:
-            write_text(tokenizer, words.as_json())
-            notes["preprocessing"]["tokenizer_file"] = tokenizer.name
-    write_json(about, notes)
+    if tokenizer is not None:
+        notes["examples"] = [_worked(model, tokenizer, text) for text in EXAMPLE_TEXTS]
+    with outputs.replacing(*paths):
+        if tokenizer_json:
+            write_text(tokenizer_file, tokenizer_json)
+            notes["preprocessing"]["tokenizer_file"] = tokenizer_file.name
+        with whole(output) as file:
+            file.write(content)
+        write_json(about, notes)
     return output
 
 
@@ -82,8 +94,9 @@ def _converted(model: EndToEnd) -> bytes:
     try:
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
+        from onnx_ir.passes.common import ClearMetadataAndDocStringPass
     except ModuleNotFoundError as error:
-        raise UserError(f"Exporting needs {error.name}: pip install 'fedbeat[onnx]'.") from error
+        raise UserError(f"Exporting needs {error.name}: {install_command('onnx')}") from error
     example = _example(model.description, 3, 5)
     is_text = model.description.tokenizer is not None
     model(example)  # Anything that is made at first use must exist before tracing.
@@ -102,6 +115,7 @@ def _converted(model: EndToEnd) -> bytes:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UserError(f"{type(model.network).__name__} cannot be exported: {cause}") from error
     assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # Each node has a stack trace, with paths.
     return program.model_proto.SerializeToString()
 
 
@@ -192,13 +206,7 @@ def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
             }
         return {"steps": "Pass the values as they were given for training. The model scales them."}
     if tokenizer.pretrained:
-        return {
-            "steps": "Encode each text with `tokenizers.Tokenizer.from_file(tokenizer_file)`, "
-            "which adds special tokens, cuts long texts and does not pad. Add 1 to every id, and "
-            "only then pad on the right with 0.",
-            "tokenizer": tokenizer.pretrained,
-            "max_tokens": tokenizer.text.max_tokens,
-        }
+        return tokenizer.of_model.describe_steps()
     ids = (
         f"{FIRST_WORD} + the CRC-32 of its UTF-8 bytes modulo {tokenizer.size - FIRST_WORD}"
         if tokenizer.vocabulary is None
@@ -215,6 +223,6 @@ def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
             "mentions": MENTION.pattern,
             "words": WORD_OR_MARK.pattern,
         },
-        "text": plain(tokenizer.text),
+        "text": plain(replace(tokenizer.text, glove=None)),
         "vocabulary": tokenizer.vocabulary,
     }

@@ -1,4 +1,4 @@
-"""Keeping an output away from the data and the run that it comes from."""
+"""Keeping an output away from the data and the run that it comes from, even with `--overwrite`."""
 
 from pathlib import Path
 
@@ -11,19 +11,34 @@ RUN_FILES = (
     "summary.json",
     "site.json",
     "sites.json",
+    "verdicts.json",
+    "public-data.*",
     "*/figures.json",
+    "privacy/**/*",
+    "adapted/**/*",
 )
 
 
 def require_harmless(output: Path, run: Run, *also_read: str | Path | None) -> None:
     """Refuse a path that would replace data, or that would be read as data the next time."""
     data, target = run.config["data"], output.resolve()
-    read = [*also_read, *(data[key] for key in ("source", "test", "public", "corrections"))]
-    for path in (Path(each).expanduser().resolve() for each in read if each):
-        require(target != path, f"{output} holds data that this run reads. Give another --output.")
+    inputs = [*also_read, *(data[key] for key in ("source", "test", "public", "corrections"))]
+    for path in (Path(name).expanduser().resolve() for name in inputs if name):
+        require(
+            not _is_same_file(target, path),
+            f"{output} holds data that this run reads. Give another --output.",
+        )
         require(
             not target.is_relative_to(path) or target.suffix.lower() == ".onnx",
             f"{output} is inside {path}, where it would be taken for data. Give another --output.",
         )
-    own = (each.resolve() for pattern in RUN_FILES for each in run.path.glob(pattern))
-    require(target not in own, f"{output} is part of the run. Choose another name.")
+    run_files = (path for pattern in RUN_FILES for path in run.path.glob(pattern))
+    require(
+        not any(_is_same_file(target, path) for path in run_files),
+        f"{output} is part of the run. Choose another name.",
+    )
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    """Ask the file system, since on Windows and macOS names may differ in case."""
+    return first.samefile(second) if first.exists() and second.exists() else first == second

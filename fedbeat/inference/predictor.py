@@ -1,5 +1,6 @@
 """A finished run, applied to new inputs."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -13,11 +14,13 @@ from fedbeat.data.preparing import as_trained
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source, encode
+from fedbeat.data.source import Source, encode, listed
 from fedbeat.errors import require
-from fedbeat.inference.serving import serving
+from fedbeat.inference.serving import announce_model, serving
 from fedbeat.inference.trained import Trained
 from fedbeat.results.run import Run
+
+log = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -48,6 +51,7 @@ class Predictor:
         self._layout = replace(trained.description.layout_like(layout), **options)
         if self._client or not trained.is_personal:
             self._network(self._client)
+        announce_model(trained, self._client)
 
     def __call__(
         self, inputs: object, probabilities: bool = False, threshold: float | None = None
@@ -95,6 +99,13 @@ class Predictor:
         return probabilities
 
     def _by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:
+        if self._client and "client" in source.fields:
+            others = [name for name in encode(source.fields["client"])[1] if name != self._client]
+            if others:
+                log.warning(
+                    "The rows of %s also get the model of client %s.",
+                    listed(others, len(others)), self._client,
+                )  # fmt: skip
         if self._client or not self._trained.is_personal or "client" not in source.fields:
             return {self._client or self._trained.owner(None): samples}
         owners, names = encode(source.fields["client"][samples.rows.numpy()])

@@ -16,11 +16,13 @@ from fedbeat.federation.metrics import Metrics, Tally, as_lists
 from fedbeat.inference.findings import ClientFinding
 from fedbeat.inference.judging import judged
 from fedbeat.inference.loading import is_unchanged, own_data
-from fedbeat.inference.serving import choice_of, serving
+from fedbeat.inference.serving import serving
 from fedbeat.inference.trained import Trained
 from fedbeat.modules.counting import class_counts, overall_counts, ranking_counts
 from fedbeat.notices import collected
+from fedbeat.results.choices import kept_model
 from fedbeat.results.standing import Scores, Standing
+from fedbeat.results.uncertainty import positive_class
 
 UNSEEN = "rows that were left out of training"
 UNDER_EPSILON = "rows that it trained on under differential privacy, which may flatter it a little"
@@ -42,6 +44,7 @@ def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing
             warnings=["The data has changed since the run.", *warnings], columns=columns
         )
     parts, clients, notes = [], {}, {}
+    positive = positive_class(trained.run.arrays)
     rows = UNDER_EPSILON if trained.description.has_epsilon else UNSEEN
     for client, own in judged(trained, population, is_unchanged=True):
         if own.is_outvoted:
@@ -49,12 +52,13 @@ def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing
         elif own.is_unseen.any():
             parts.append((own.logits[own.is_unseen], own.labels[own.is_unseen]))
             clients[client], noise = (
-                _scores(parts[-1:], rows),
+                _scores(parts[-1:], rows, positive),
                 ClientFinding.of(own, population.classes),
             )
-            kept = choice_of(trained.run, client)["kept"]
+            kept = kept_model(trained.run, client)
             notes[client] = f"{noise.low:.0%} to {noise.high:.0%}", kept
-    return Standing(_scores(parts, rows) if parts else None, clients, notes, warnings, columns)
+    overall = _scores(parts, rows, positive) if parts else None
+    return Standing(overall, clients, notes, warnings, columns)
 
 
 def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:
@@ -71,24 +75,25 @@ def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:
         data = data.as_begun_in(trained.run.path)
         samples = load_test(data, trained.description, seed, torch.device("cpu")).test  # type: ignore[assignment]
     require(samples, "There is no test data, and none is held out. Give some with --data.test.")
-    if (kept := choice_of(trained.run, site)["kept"]) != "joint" and data.test is not None:
+    if (kept := kept_model(trained.run, site)) != "joint" and data.test is not None:
         networks[kept] = serving(trained, site)
-    inputs = samples.with_targets()
+    inputs, positive = samples.with_targets(), positive_class(trained.run.arrays)
     found = {
-        n: _metrics([(trained.outputs(net, inputs), samples.labels)]) for n, net in networks.items()
+        n: _metrics([(trained.outputs(net, inputs), samples.labels)], positive)
+        for n, net in networks.items()
     }
     last = found[list(found)[-1]]
     return Metrics(last.overall, {name: own.overall for name, own in found.items()}, last.arrays)
 
 
-def _scores(parts: Iterable[tuple[Tensor, Tensor]], rows: str) -> Scores:
-    metrics = _metrics(parts)
-    return Scores(rows, {**metrics.overall, **metrics.arrays})
+def _scores(parts: Iterable[tuple[Tensor, Tensor]], rows: str, positive: int) -> Scores:
+    metrics = _metrics(parts, positive)
+    return Scores(rows, {**metrics.overall, **metrics.arrays}, positive)
 
 
-def _metrics(parts: Iterable[tuple[Tensor, Tensor]]) -> Metrics:
+def _metrics(parts: Iterable[tuple[Tensor, Tensor]], positive: int) -> Metrics:
     tally = Tally()
     for logits, labels in parts:
         for count in (overall_counts, class_counts, ranking_counts):
             tally.add(as_lists(count(logits, labels)))
-    return tally.metrics()
+    return tally.metrics(positive)

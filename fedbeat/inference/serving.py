@@ -1,14 +1,16 @@
 """The network that serves one client: the joint one, or what `adapt` has kept for it."""
 
-import json
-from pathlib import Path
-from typing import Any
+import logging
 
 import torch
 from torch import Tensor, nn
 
+from fedbeat.data.source import listed
+from fedbeat.errors import require
 from fedbeat.inference.trained import Trained
-from fedbeat.results.run import Run, client_folder, read_stamped
+from fedbeat.results.choices import PENDING, adapted_folder, choice_of, choices_of
+
+log = logging.getLogger(__name__)
 
 
 class Stacked(nn.Module):
@@ -30,19 +32,34 @@ def stacked(weights: Tensor, joint: Tensor, alone: Tensor) -> Tensor:
     return weights[0] * joint + weights[1] * alone + weights[2:]
 
 
-def adapted_folder(run: Run, client: str) -> Path:
-    """It holds `choice.json`, and under `alone` the run of that client by itself."""
-    return client_folder(run.path / "adapted", client)
-
-
-def choice_of(run: Run, client: str) -> dict[str, Any]:
-    path = adapted_folder(run, client) / "choice.json"
-    return read_stamped(path, json.loads) if path.exists() else {"kept": "joint"}
-
-
 def serving(trained: Trained, client: str | None) -> nn.Module:
+    """Return the network for a client, or with None the one that all share."""
     joint = trained.network(client)
-    if client is None or (choice := choice_of(trained.run, client))["kept"] == "joint":
+    choice = None if client is None else choice_of(trained.run, client)
+    if client is None or choice is None or choice["kept"] == "joint":
         return joint
+    require(
+        choice["kept"] != PENDING,
+        f"Client {client} was adapted in an earlier run, but not yet in this one. Run `fedbeat "
+        f"adapt {trained.run.path}`, or leave out --client to get the joint model.",
+    )
     alone = Trained.of(adapted_folder(trained.run, client) / "alone").network()
     return alone if choice["kept"] == "alone" else Stacked(joint, alone, choice["weights"]).eval()
+
+
+def announce_model(trained: Trained, client: str | None) -> None:
+    """Say which model serves a client, and warn if the user may expect another."""
+    if trained.is_personal:
+        return
+    if client is None:
+        choices = choices_of(trained.run)
+        adapted = [name for name, choice in choices.items() if choice["kept"] != "joint"]
+        if adapted:
+            log.warning(
+                "This is the joint model. For the one that `adapt` has kept for %s, give --client.",
+                listed(adapted, len(adapted)),
+            )
+    elif choice := choice_of(trained.run, client):
+        log.info("Client %s gets the model that `adapt` has kept: %s.", client, choice["kept"])
+    else:
+        log.warning("Client %s gets the joint model: `adapt` has not run for it here.", client)

@@ -1,5 +1,6 @@
 """How a new model compares with the one that it replaces, on the same held-out rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,13 @@ import torch
 from fedbeat.data.population import Population
 from fedbeat.data.preparing import as_trained
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source
+from fedbeat.data.source import Source, listed
+from fedbeat.errors import require
 from fedbeat.inference.loading import own_data
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import collected
 from fedbeat.results.uncertainty import Estimate
+from fedbeat.settings import differences
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,41 @@ def compared(new: Trained, old: Trained) -> Update | None:
         population = own_data(new)
         if not any(own.holdout for own in population.clients.values()):
             return None
+        records = population.source.records
+        present = {column.name for column in records.columns} if records else None
+        lost = [name for name in _names(old)["columns"] if present and name not in present]
+        require(not lost, f"it needs the columns {listed(lost, len(lost))}.")
         before, after = (_hits(each, population) for each in (old, new))
     gain = Estimate.of_mean(after.astype(float) - before)
     source = population.source
     is_fair = _holding_out(new, source) == _holding_out(old, source) and population.edition > 1
     return Update(len(after), float(before.mean()), float(after.mean()), gain, is_fair)
+
+
+def changes(new: Trained, old: Trained) -> Iterator[str]:
+    """Yield a sentence for each kind of thing that the old run had, and the new one lacks."""
+    names_now = _names(new)
+    for kind, names in _names(old).items():
+        if lost := [name for name in names if name not in names_now[kind]]:
+            yield f"The new run lacks these {kind} of {old.run.path}: {listed(lost, len(lost))}."
+    before, now = old.run.config, new.run.config
+    options = [
+        change
+        for part in ("method", "network", "data", "trainer")
+        for change in differences(before[part], now[part], part)
+    ]
+    if options:
+        yield "\n  ".join([f"These options differ from those of {old.run.path}:", *options])
+    if old.is_personal:
+        yield "The weights that stay with each client were trained afresh."
+
+
+def _names(trained: Trained) -> dict[str, list[str]]:
+    return {
+        "clients": trained.clients,
+        "classes": list(trained.description.classes),
+        "columns": [column.name for column in trained.description.columns],
+    }
 
 
 def _hits(trained: Trained, population: Population) -> np.ndarray:

@@ -46,8 +46,10 @@ def ranking_counts(logits: Tensor, labels: Tensor) -> Counts:
     """Those behind AUROC, average precision, the confusion matrix and the best guess."""
     classes = logits.shape[1]
     is_class = nn.functional.one_hot(labels, classes)
+    # With two classes both terms are equal, and the conventional Brier score counts one.
+    squared_errors = (logits.softmax(1) - is_class).square().sum() / (2 if classes == 2 else 1)
     counts: Counts = {
-        "brier": ((logits.softmax(1) - is_class).square().sum(), len(labels)),
+        "brier": (squared_errors, len(labels)),
         "class_shares": (is_class.sum(0), len(labels)),
         "scored": (len(labels), None),
     }

@@ -11,6 +11,7 @@ from fedbeat.results.figures import full_title, is_score, is_share, number
 from fedbeat.results.formulas import with_formulas
 from fedbeat.results.scores import Score, Scored, Spread
 
+TABLE_FILES = ("runs.csv", "table.csv", "table.md", "table.tex")
 MISSING = "–"
 MOST_CLIENTS_SHOWN = 32
 _LATEX = {

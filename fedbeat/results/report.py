@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import fedbeat
+from fedbeat.errors import require
 from fedbeat.files import write_text
+from fedbeat.overwriting import Outputs
 from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import tables
 from fedbeat.results.gallery import Suspect
@@ -18,13 +20,29 @@ from fedbeat.results.team import team_sections
 
 
 def report(
-    *sources: Comparison | Run | str | Path, output: str | Path, gallery: Sequence[Suspect] = ()
+    *sources: Comparison | Run | str | Path,
+    output: str | Path,
+    gallery: Sequence[Suspect] = (),
+    overwrite: bool = False,
 ) -> Path:
     """Write the page for some comparisons, runs, or folders of either.
 
     With a `gallery`, from `audit(run).gallery()`, the page holds those private samples.
+    Any file but an unchanged report is replaced only with `overwrite`.
     """
-    return write_report(gather(sources), Path(output), gallery, Standing())
+    output = Path(output)
+    require_free_page(output, overwrite)
+    write_report(gather(sources), output, gallery, Standing(), overwrite)
+    return output
+
+
+def require_free_page(output: Path, overwrite: bool) -> None:
+    """Refuse a file that must be kept. Its suffix keeps the page off any data or run's file."""
+    require(
+        output.suffix.lower() in (".html", ".htm"),
+        f"--output must end in .html, and {output} does not.",
+    )
+    Outputs("report", overwrite).require_replaceable(output)
 
 
 def own_run(comparison: Comparison) -> Run | None:
@@ -35,8 +53,12 @@ def own_run(comparison: Comparison) -> Run | None:
 
 
 def write_report(
-    comparison: Comparison, output: Path, gallery: Sequence[Suspect], standing: Standing
-) -> Path:
+    comparison: Comparison,
+    output: Path,
+    gallery: Sequence[Suspect],
+    standing: Standing,
+    overwrite: bool,
+) -> None:
     run = own_run(comparison)
     leading = list(team_sections(run, standing)) if run else []
     page = rendered(
@@ -50,5 +72,6 @@ def write_report(
         as_url=lambda plot: data_url("svg+xml", drawn(plot, "svg")),
         version=fedbeat.__version__,
     )
-    write_text(output, page)
-    return output
+    with Outputs("report", overwrite).replacing(output):
+        # Warnings about the data may quote cells.
+        write_text(output, page, private=bool(gallery or standing.warnings))

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from fedbeat.errors import UserError, require
+from fedbeat.files import read_log
 from fedbeat.results.upgrades import upgraded_config, upgraded_details
 
 FORMAT_VERSION = 3
@@ -42,7 +43,7 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A dict for each round, without the figures that the round lacks."""
-        return _read(self.path / "metrics.csv", _rows)
+        return _read(self.path / "metrics.csv", _rows, read_log)
 
     @property
     def test_accuracy(self) -> float | None:
@@ -123,10 +124,14 @@ def require_known_format(content: Mapping[str, Any], path: Path | str) -> None:
     )
 
 
-def _read(path: Path, parse: Callable[[str], Any]) -> Any:
+def _read_text(path: Path) -> str:
+    return path.read_bytes().decode("utf-8-sig")
+
+
+def _read(path: Path, parse: Callable[[str], Any], read: Callable[[Path], str] = _read_text) -> Any:
     require(path.is_file(), f"{path.parent} is not a run folder: it has no {path.name}.")
     try:
-        return parse(path.read_bytes().decode("utf-8-sig"))
+        return parse(read(path))
     except (ValueError, TypeError, yaml.YAMLError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 

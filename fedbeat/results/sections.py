@@ -1,12 +1,11 @@
 """A comparison's plots, by topic, and as files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from fedbeat.files import slug, whole
+from fedbeat.files import slug
 from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import Table, client_table
 from fedbeat.results.plots.clients import phases_plot, shares_plot
@@ -18,6 +17,7 @@ from fedbeat.results.plots.threshold import threshold_plot
 from fedbeat.results.plots.transition import transition_plot
 
 MOST_SETTINGS_AS_FILES = 12
+PLOT_FORMATS = ("pdf", "png")
 
 
 @dataclass
@@ -35,16 +35,16 @@ class Section:
             self.panels.append((", ".join(filter(None, names)), plot))
 
 
-def write_plots(comparison: Comparison, folder: Path) -> None:
+def plot_files(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
+    """Yield the file name and the content of each plot, in each format."""
     for section in sections(comparison, MOST_SETTINGS_AS_FILES):
         for caption, plot in section.panels:
-            for kind in ("pdf", "png"):
-                with whole(folder / f"{slug(f'{section.title} {caption}')}.{kind}") as file:
-                    file.write(drawn(plot, kind))
+            for kind in PLOT_FORMATS:
+                yield f"{slug(f'{section.title} {caption}')}.{kind}", drawn(plot, kind)
 
 
-def sections(comparison: Comparison, most_settings: int | None = None) -> list[Section]:
-    """Those with anything to show. Plots of single settings are drawn for the first so many."""
+def empty_sections() -> list[Section]:
+    """Return a section for each topic, in the report's order."""
     swept = Section("Across the settings", "The mean over seeds, with bars of one deviation.")
     curves = Section(
         "Over the rounds",
@@ -72,6 +72,13 @@ def sections(comparison: Comparison, most_settings: int | None = None) -> list[S
         "Of the method's own stages, scoring included, as the mean over seeds. A stage that "
         "several runs share counts in each. Time depends on what else the machine was doing.",
     )
+    return [swept, curves, transitions, thresholds, phases, shares, costs]
+
+
+def sections(comparison: Comparison, most_settings: int | None = None) -> list[Section]:
+    """Those with anything to show. Plots of single settings are drawn for the first so many."""
+    everything = empty_sections()
+    swept, curves, transitions, thresholds, phases, shares, costs = everything
     for name, settings in sweeps(comparison).items():
         swept.add(sweep_plot(comparison, name, settings), name)
     for setting in comparison.settings[:most_settings]:
@@ -88,5 +95,4 @@ def sections(comparison: Comparison, most_settings: int | None = None) -> list[S
                 phases.tables.append(
                     client_table(accuracy, ", ".join(filter(None, (method, setting))))
                 )
-    everything = (swept, curves, transitions, thresholds, phases, shares, costs)
     return [each for each in everything if each.panels]

@@ -21,10 +21,12 @@ class Scores:
     Args:
         rows: What to call them.
         metrics: Numbers and arrays, under the names of those of the test data.
+        positive_class: With two classes, the one that the whole run takes as positive.
     """
 
     rows: str
     metrics: Mapping[str, Any]
+    positive_class: int
 
     @classmethod
     def of(cls, run: Run) -> "Scores | None":
@@ -40,7 +42,7 @@ class Scores:
                 own = ("holdout_agreement", "holdout_loss") if prefix else ()
                 for name, stored in zip(TESTED, own or TESTED, strict=True):
                     metrics[name] = run.figure(stored)
-                return cls(rows, metrics)
+                return cls(rows, metrics, positive_class(arrays))
         return None
 
     @property
@@ -48,7 +50,7 @@ class Scores:
         """The classes to draw curves for: one of two, or else all that occur."""
         totals = np.array(self.metrics.get("score_counts") or np.zeros((2, 0, 0))).sum(2)
         occurring = np.flatnonzero(totals.all(0)).tolist()
-        return [positive_class(totals[1])] if totals.shape[1] == 2 and occurring else occurring
+        return [self.positive_class] if totals.shape[1] == 2 and occurring else occurring
 
     def counts(self, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The probability at which each bin begins, its other rows, and its rows of this class."""

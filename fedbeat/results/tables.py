@@ -13,7 +13,7 @@ from fedbeat.results.comparison import Comparison
 from fedbeat.results.exports import MOST_CLIENTS_SHOWN, lead, spread
 from fedbeat.results.figures import full_title, shown, title
 from fedbeat.results.run import Run
-from fedbeat.results.uncertainty import Z, wilson_interval
+from fedbeat.results.uncertainty import Z, positive_class, wilson_interval
 
 log = logging.getLogger(__name__)
 
@@ -122,6 +122,8 @@ def _print_against_guessing(run: Run, prefix: str) -> None:
     if auroc is not None and error is not None:
         span = f"{max(auroc - Z * error, 0):.3f} to {min(auroc + Z * error, 1):.3f}"
         print(f"  AUROC {auroc:.3f} ({span}), average precision {precision:.3f}")
+        if len(classes := run.data["description"]["classes"]) == 2:
+            print(f"  the positive class is '{classes[positive_class(run.arrays)]}'")
     loss = run.figure("holdout_loss" if prefix else "test_loss")
     print(f"  log loss {loss:.3f}, Brier score {brier:.3f}")
     if accuracy <= guess:

@@ -41,8 +41,12 @@ def _quality(scores: Scores, classes: Sequence[str]) -> Section:
         "How good the model is",
         f"On {count:,} {scores.rows}, it gives the label of {accuracy:.1%}. That {verdict} always "
         f"guessing the commonest class, which gives {guess:.1%}. Intervals are of 95%."
-        + " Wrong labels among these rows count against the model."
-        * (scores.rows != "test rows"),
+        + " Wrong labels among these rows count against the model." * (scores.rows != "test rows")
+        + (
+            f" The positive class is '{classes[scores.positive_class]}'."
+            if len(classes) == 2
+            else ""
+        ),
     )
     more = {"average precision": "average_precision", "calibration error": "calibration_error"}
     cells = [*_cells(scores), *(_number(metrics.get(name)) for name in more.values())]

@@ -1,24 +1,27 @@
 """AUROC and average precision from counts in bins, and how sure a metric is."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 Z = 1.96  # Intervals are of 95%.
+RARE_SHARE = 1 / 3
 
 
-def ranking_metrics(counts: np.ndarray) -> dict[str, float]:
+def ranking_metrics(counts: np.ndarray, positive: int = 1) -> dict[str, float]:
     """From [2, C, bins]: for each class, other samples and its own, by ascending score.
 
-    With two classes they are the `positive_class`'s, and else means over the classes that occur.
+    With two classes they are those of `positive`, and else means over the classes that occur.
     Samples in one bin count as ties. `auroc_error` is DeLong's standard error.
     """
     others, own = counts[:, counts.sum(2).all(0)].astype(float)
     if not len(own):
         return {}
     if counts.shape[1] == 2:
-        others, own = (each[[positive_class(own.sum(1))]] for each in (others, own))
+        others, own = (each[[positive]] for each in (others, own))
     sizes = own.sum(1, keepdims=True), others.sum(1, keepdims=True)
     # For a sample in each bin, the share of the other side that it is ranked rightly against.
     beats = (others.cumsum(1) - others / 2) / sizes[1]
@@ -37,9 +40,15 @@ def ranking_metrics(counts: np.ndarray) -> dict[str, float]:
     }
 
 
-def positive_class(sizes: np.ndarray) -> int:
-    """Of two classes, the one to be found: the second, such as `yes`, unless the first is rare."""
-    return int(2 * sizes[0] > sizes[1])
+def positive_class(arrays: Mapping[str, Any]) -> int:
+    """Choose which of two classes is to be found: the second, unless the first is rare.
+
+    Args:
+        arrays: A run's arrays. They are totals over all clients, and the same in every party's
+            folder, so that all choose alike. Test rows count before held-out ones.
+    """
+    shares = arrays.get("class_shares") or arrays.get("holdout_class_shares") or [None]
+    return int(shares[0] is None or shares[0] > RARE_SHARE)
 
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:

@@ -4,6 +4,7 @@
 """
 
 import csv
+import io
 import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,12 +19,12 @@ from fedbeat.federation.privacy.budget import epsilon_of
 from fedbeat.federation.privacy.guard import FOLDER, Guard
 from fedbeat.federation.privacy.party import MASKED
 from fedbeat.federation.protocol import METRICS, ORDER, Call
-from fedbeat.files import append_csv, write_text
+from fedbeat.files import append_csv, publish_log, read_log, write_text
 from fedbeat.sites.roster import printable
 
 RECORD, SENT = "record.txt", "sent.csv"
 MOST_LISTED, REWRITE_SECONDS, WIDTH = 6, 10, 100
-CLEAR, NOTHING, KEYS = "IN THE CLEAR", "empty", "keys and shares, with nothing of the data"
+CLEAR, NOTHING, KEYS = "IN THE CLEAR", "empty", "public keys, with nothing of the data"
 # What the tasks of the default method and of differential privacy send, in plain words.
 MEANINGS = {
     "size": "the number of rows or groups",
@@ -67,9 +68,9 @@ class Record:
         self._written = -float("inf")
         self.columns: Sequence[Column] = ()  # As all sites have agreed on them.
         if self._sent.exists():
-            with self._sent.open(encoding="utf-8-sig", newline="") as file:
-                for line in csv.DictReader(file):
-                    self._count(line)
+            publish_log(self._sent)
+            for line in csv.DictReader(io.StringIO(read_log(self._sent), newline="")):
+                self._count(line)
 
     def note(self, order: Message, call: Call | None, reply: Message, guard: Guard | None) -> None:
         """`call` is the order's task, if it is one."""
@@ -97,7 +98,7 @@ class Record:
                     amount = f"{kind.count:,} sent, {kind.size:,} bytes in all"
                     content = _filled(kind.content, "    ") if own not in (NOTHING, KEYS) else ""
                     blocks[-1] += f"\n{name} ({amount})\n{content}".rstrip()
-        write_text(self.path, "\n\n".join([*blocks, _filled(OUTSIDE)]) + "\n")
+        write_text(self.path, "\n\n".join([*blocks, _filled(OUTSIDE)]) + "\n", private=True)
         self._written = time.monotonic()
 
     def _count(self, line: Mapping[str, Any]) -> int:
@@ -115,8 +116,8 @@ def _guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
             "signed by the sites" if guard.identity else "NOT signed, since there were no --keys"
         )
         yield (
-            f"Secure sums: masked values can be read only as a total over at least "
-            f"{guard.terms.quorum} of the {len(guard.terms.sites)} sites, even if the coordinator "
+            f"Secure sums: masked values can be read only as a total over all "
+            f"{len(guard.terms.sites)} sites, even if the coordinator "
             f"colludes with {privacy.colluding}. The keys were {signed}."
         )
     else:

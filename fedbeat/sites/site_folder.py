@@ -16,7 +16,8 @@ from fedbeat.federation.client_state import PrivateState
 from fedbeat.federation.job import Job
 from fedbeat.federation.message import Tensors
 from fedbeat.federation.storage.history import History
-from fedbeat.files import whole, write_json, write_text
+from fedbeat.federation.storage.sameness import RUN_FILES, require_unused
+from fedbeat.files import publish_log, whole, write_json, write_log, write_text
 from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
 from fedbeat.settings import differences, with_absolute_paths
 
@@ -32,6 +33,7 @@ class SiteFolder:
         if not identity.exists():
             taken = [each for each in ("data.json", "summary.json") if (path / each).exists()]
             require(not taken, f"{path} holds a run of another kind. Give a new --run_dir.")
+            require_unused(path, [*RUN_FILES, "privacy/*.csv", "privacy/*.txt", "public-data.*"])
             write_json(identity, {**STAMP, "name": name, "token": uuid.uuid4().hex}, private=True)
         stored = read_stamped(identity, json.loads)
         require(
@@ -39,6 +41,8 @@ class SiteFolder:
             f"{path} is the folder of site {stored['name']}. Give {name} its own --run_dir.",
         )
         self.token: str = stored["token"]
+        for log in (path / "metrics.csv", *path.glob("privacy/clients/*/metrics.csv")):
+            publish_log(log)
 
     @property
     def is_finished(self) -> bool:
@@ -49,6 +53,8 @@ class SiteFolder:
 
     def open(self, run_id: str, job: Job) -> None:
         """Private state of another run is never used, and never deleted."""
+        if not (self.path / "data.json").exists():
+            require_unused(self.path, [stage.name for stage in job.stages])
         if self.is_of(run_id):
             before, now = self.run.data["fingerprint"], job.population.fingerprint
             require(
@@ -93,7 +99,7 @@ class SiteFolder:
     def finish(self, summary: Mapping[str, Any], rows: list[dict[str, Any]], job: Job) -> None:
         own = [stage.name for stage in job.stages if stage.name in summary["stages"]]
         stages = {name: summary["stages"][name] for name in own}
-        write_text(self.path / "metrics.csv", History([r for r in rows if r["stage"] in own]).text)
+        write_log(self.path / "metrics.csv", History([r for r in rows if r["stage"] in own]).text)
         write_json(self.path / "summary.json", {**summary, **STAMP, "stages": stages})
 
     def has_state_in(self, stage: str) -> bool:

@@ -148,24 +148,24 @@ def test_a_reviewed_audit_corrects_the_labels(patients, cli):
     held = population.pooled
     assert set(range(240)) - set(held.rows.tolist()) == {int(rows[-1]["row"])}
     assert [population.classes[y] for y in held.labels] == [patients[row] for row in held.rows]
-    assert "holds a review" in cli("audit run")[2]
+    assert "--overwrite" in cli("audit run")[2]
     data = fb.FederatedData("patients.csv", corrections="audit.csv", holdout=0)
     fb.audit(fit(fb.FedAvg(fb.Plan(rounds=1)), data)).write("second.csv")
     again = load(fb.FederatedData("patients.csv", corrections="second.csv", holdout=0), 0)
     assert again.fingerprint == population.fingerprint
 
 
-def test_an_edited_label_is_a_review_and_a_reordered_source_is_noticed(cli):
+def test_an_edited_label_is_a_review_and_follows_its_row(cli):
     write_reviews("d.csv")
     fit(fb.FedAvg(PLAN), fb.FederatedData("d.csv", clients=2), run_dir="run")
     assert cli("audit run")[0] == cli("audit run")[0] == 0
     rows = read_rows("audit.csv")
     rows[0]["label"] = {"good": "bad", "bad": "good"}[rows[0]["label"]]
     write_rows("audit.csv", rows)
-    assert "holds a review" in cli("audit run")[2]
+    assert "--overwrite" in cli("audit run")[2]
     assert "changes 1 labels" in cli("inspect d.csv --data.corrections audit.csv")[2]
     write_rows("d.csv", read_rows("d.csv")[::-1])
-    assert "changed its order" in cli("inspect d.csv --data.corrections audit.csv")[2]
+    assert "changes 1 labels" in cli("inspect d.csv --data.corrections audit.csv")[2]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_overlapping_classes_are_no_wrong_labels_and_the_metrics_are_sklearns(cl
     p, is_yes = rows.p_yes.astype(float), test.label == "yes"
     assert (rows.label == "yes").equals(p >= 0.2)
     assert run.figure("auroc") == pytest.approx(metrics.roc_auc_score(is_yes, p), abs=1e-3)
-    assert run.figure("brier") == pytest.approx(2 * metrics.brier_score_loss(is_yes, p), abs=1e-4)
+    assert run.figure("brier") == pytest.approx(metrics.brier_score_loss(is_yes, p), abs=1e-4)
     assert run.figure("guess_accuracy") == pytest.approx(max(is_yes.mean(), 1 - is_yes.mean()))
     assert run.arrays["confusion"] == metrics.confusion_matrix(is_yes, p > 0.5).tolist()
 

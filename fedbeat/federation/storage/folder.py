@@ -17,7 +17,8 @@ from fedbeat.federation.metrics import TRAFFIC, Metrics
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.storage.history import History
 from fedbeat.federation.storage.writer import Writer
-from fedbeat.files import write_json, write_text
+from fedbeat.files import publish_log, write_json, write_log, write_text
+from fedbeat.results.choices import inherit_choices
 from fedbeat.results.run import FORMAT_VERSION, Run
 from fedbeat.settings import plain, with_absolute_paths
 
@@ -76,13 +77,17 @@ class RunFolder:
             shutil.copy(self.path / "config.yaml", self.path / "config.given.yaml")
         config = yaml.safe_dump(with_absolute_paths(dict(self.config)), sort_keys=False)
         write_text(self.path / "config.yaml", config)
+        if "init_from" in self.config:
+            inherit_choices(self.run, Run(self.config["init_from"]))
+        if donor is not None:
+            inherit_choices(self.run, donor)
         copies = [name for name in taken if not self.is_finished(name)]
         counted = {name: self._rounds_counted(name) for name in self.stages if name not in copies}
         rows = [row for row in rows if row["round"] <= counted.get(row["stage"], 0)]
         if donor is not None:
             rows += [row for row in donor.metrics if row["stage"] in copies]
         self.history = History(rows)
-        write_text(self.path / "metrics.csv", self.history.text)
+        write_log(self.path / "metrics.csv", self.history.text)
         self._tidy()
         for name in copies:
             assert donor is not None
@@ -114,7 +119,7 @@ class RunFolder:
         content |= checkpoints.snapshot(changing)
 
         def write() -> None:
-            write_text(self.path / "metrics.csv", table)
+            write_log(self.path / "metrics.csv", table)
             checkpoints.save(self.path / row["stage"] / "last.ckpt", content)
 
         self.writer.start(write)
@@ -145,6 +150,8 @@ class RunFolder:
 
     def _tidy(self) -> None:
         """Bring the rest of the folder in line with the finished stages."""
+        for log in (self.path / "metrics.csv", *self.path.glob("privacy/clients/*/metrics.csv")):
+            publish_log(log)
         finished = [name for name in self.stages if self.is_finished(name)]
         stages: dict[str, dict[str, Any]] = {}
         accuracy = None

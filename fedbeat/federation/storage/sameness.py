@@ -1,25 +1,36 @@
 """Whether a stored run is the one at hand, or has stages that the one at hand can take over."""
 
+import json
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from fedbeat.errors import require
 from fedbeat.federation.storage.folder import RunFolder, verify
-from fedbeat.results.run import Run
+from fedbeat.results.run import Run, read_stamped
 from fedbeat.settings import RESULT_OPTIONS, differences
 
-RESULTS = ("data.json", "metrics.csv", "summary.json")
+RUN_FILES = ("data.json", "metrics.csv", "summary.json", "verdicts.json", "config.given.yaml")
 DIFFERENCES_SHOWN = 8
+
+
+def require_unused(path: Path, patterns: Sequence[str]) -> None:
+    """Refuse a new run's folder if the user has files there under names that the run writes."""
+    taken = [str(file.relative_to(path)) for pattern in patterns for file in path.glob(pattern)]
+    require(
+        not taken,
+        f"{path} is not a fedbeat run, and holds files that a run would replace: "
+        f"{', '.join(taken)}. Give a new --run_dir.",
+    )
 
 
 def require_same_run(folder: RunFolder) -> None:
     """Refuse a folder that holds another run, or a damaged one. Nothing is written."""
     path = folder.path
     ours = (path / "data.json").exists() and "run_id" in folder.run.data
-    require(
-        ours or not any((path / name).exists() for name in (*RESULTS, *folder.stages)),
-        f"{path} is not a fedbeat run, and holds files that a run would replace. Give a new "
-        "--run_dir.",
-    )
+    if not ours:
+        require_unused(path, [*RUN_FILES, *folder.stages])
+    if folder.data["role"] == "coordinator" and (path / "sites.json").exists():
+        read_stamped(path / "sites.json", json.loads)  # This refuses a user's file of that name.
     require(not (path / "site.json").exists(), f"{path} is a site's folder.")
     if not (ours and folder.has_checkpoints):
         return  # No round has counted yet, so there is nothing to contradict.

@@ -76,7 +76,12 @@ def decoded(content: bytes, encoding: str | None, path: Path) -> str:
     try:
         return content.decode(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeDecodeError, LookupError) as error:
-        raise UserError(f"Cannot decode {path}: {error}. Set --data.encoding.") from error
+        if encoding:
+            raise UserError(f"Cannot decode {path}: {error}. Set --data.encoding.") from error
+        raise UserError(
+            f"{path} is not UTF-8. Excel's plain 'CSV' is in a legacy encoding, such as "
+            "Windows-1252. Save it as 'CSV UTF-8', or set --data.encoding, for instance to cp1252."
+        ) from error
 
 
 def _read_by_column(content: bytes, path: Path, dialect: Dialect) -> Sheet | None:

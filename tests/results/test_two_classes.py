@@ -1,0 +1,60 @@
+"""The Brier score and the positive class."""
+
+import shutil
+from html import unescape
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics
+
+import fedbeat as fb
+from fedbeat.data.pipeline import load
+from fedbeat.inference.scoring import standing_of
+from fedbeat.inference.trained import Trained
+from fedbeat.modules.counting import ranking_counts
+from fedbeat.results.tables import print_run
+from tests.own import write_rows
+from tests.runs import fit
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_the_brier_score_is_that_of_scikit_learn(classes):
+    logits, labels = torch.randn(50, classes), torch.arange(50) % classes
+    total, count = ranking_counts(logits, labels)["brier"]
+    expected = metrics.brier_score_loss(labels, logits.double().softmax(1))
+    assert float(total) / count == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "test_share, positive", [(0.1, "ill"), pytest.param(0.6, "well", marks=pytest.mark.slow)]
+)
+def test_every_report_and_the_terminal_name_one_positive_class(cli, capsys, test_share, positive):
+    """The clients' own rows would choose the other class, as a site's may."""
+    random = np.random.default_rng(0)
+    for name, share in (("d.csv", 0.7 - test_share), ("test.csv", test_share)):
+        is_ill = random.random(200) < share
+        rows = [{"x": random.normal(ill), "label": "ill" if ill else "well"} for ill in is_ill]
+        write_rows(name, rows)
+    data = fb.FederatedData("d.csv", test="test.csv", clients=1, holdout=0.5)
+    run = fit(fb.FedAvg(fb.Plan(rounds=1, epochs=3)), data, run_dir="r")
+    print_run(run)
+    assert f"the positive class is '{positive}'" in capsys.readouterr().out
+
+    (holdings,) = load(data, 0).clients.values()
+    rows, label = holdings.holdout.rows.numpy(), ["ill", "well"].index(positive)
+    scores = fb.Predictor(run).probabilities("d.csv")[rows, label]
+    expected = metrics.average_precision_score(holdings.holdout.labels == label, scores)
+    own_rows = standing_of(Trained(run)).overall
+    assert own_rows.positive == [label]
+    assert own_rows.metrics["average_precision"] == pytest.approx(expected, abs=0.1)
+
+    shutil.copytree("r", "site")
+    facts = Path("site/data.json")
+    facts.write_text(facts.read_text().replace('"simulation"', '"site"'))
+    for folder, rows in (("r", "test rows"), ("site", "rows that were left out")):
+        assert cli("report", folder)[0] == 0
+        page = unescape(Path("report.html").read_text("utf-8"))
+        assert f"The positive class is '{positive}'" in page and rows in page
+        assert f"Thresholds for '{positive}'" in page
