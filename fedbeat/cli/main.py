@@ -9,6 +9,7 @@ from importlib import import_module
 import fedbeat
 from fedbeat.cli.terminal import prepare_output
 from fedbeat.errors import UserError
+from fedbeat.proxy_settings import normalize_proxy_variables
 
 # The commands that run one stage: its method, and what it does.
 STAGES = {
@@ -51,6 +52,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
     prepare_output()
+    normalize_proxy_variables()
     command = _parser().parse_args(arguments[:1]).command
     try:
         import_module(f"fedbeat.cli.{COMMANDS[command][0]}").main(command, arguments[1:])
