@@ -1,31 +1,32 @@
-"""Record what the installed fedbeat stores and offers, for later releases to be tested against.
+"""Record what the installed fedbeat stores, for later releases to be tested against.
 
     python -m tests.releases.record
 
-It writes `<version>.tar.xz`, with run folders on made-up data.
+First list the version in `archives.RUNS_BY_RELEASE`. This writes `<version>.tar.xz`, with run
+folders on made-up data, their predictions and their audits. An archive that exists keeps its
+files, and gains only what it lacks. Reviews are made on the real page, which needs Chromium.
 """
 
 import csv
-import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
-import tarfile
 import tempfile
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 import fedbeat as fb
-from fedbeat.cli.main import main
-from tests.own import read_rows, write_patients, write_reviews, write_rows
+from tests.own import read_rows, write_rows
+from tests.releases.archives import LEDGER, RUNS_BY_RELEASE, archive_of, pack, unpack
+from tests.releases.commands import (
+    INTERRUPTED,
+    ONE_THREAD,
+    audited,
+    federate,
+    predictions,
+    run,
+    stop,
+)
+from tests.releases.sources import SITES, write_sources
 
-HERE = Path(__file__).parent.absolute()
-TABLE = "--data.source patients.csv"
-ONE_THREAD = "--trainer.devices 1 --trainer.threads 1"
 PLANS = {
     "JointTransition": ("warmup", "joint"),
     "FedBeat": ("warmup", "estimate", "correct"),
@@ -38,26 +39,67 @@ def short(method):
     return " ".join([f"--method {method}", *rounds])
 
 
-REVIEWS = "--data.source reviews.csv --data.clients 2"
-PUBLIC = "--data.public_share 0.25 --network MLP --network.hidden [8]"
-STEPS = "--trainer.server_optimizer adam --trainer.compress int8 --network MLP --network.hidden [8]"
+TABLE = "--data.source patients.csv"
+TEXTS = "--data.source reviews.csv --data.clients 2"
+SMALL_MLP = "--network MLP --network.hidden [8]"
+STEPS = f"--trainer.server_optimizer adam --trainer.compress int8 {SMALL_MLP}"
 DECLARED = '--data.classes ["=ill","-1"] --data.categorical [ward]'
+JPEGS = f"--data.source jpegs --data.image_size 8 {short('JointTransition')} {SMALL_MLP}"
 # By run folder: the flags of `fit`, and the input to predict.
-RUNS = {
+FITS = {
     "table": (TABLE, "new.csv"),
-    "text": (f"{REVIEWS} {short('JointTransition')}", "reviews.csv"),
+    "text": (f"{TEXTS} {short('JointTransition')}", "reviews.csv"),
     "image": (f"--data.source photos {short('FedBeat')} --method.ensemble 2", "photos"),
-    "fedmd": (f"{TABLE} {PUBLIC} {short('FedMD')}", "patients.csv"),
+    "fedmd": (f"{TABLE} --data.public_share 0.25 {SMALL_MLP} {short('FedMD')}", "patients.csv"),
     "stopped": (f"{TABLE} --data.test patients.csv", "new.csv"),
-    "terms": (REVIEWS, "reviews.csv"),
+    "terms": (TEXTS, "reviews.csv"),
     "trees": (f"{TABLE} --method BoostedTrees", "new.csv"),
     "steps": (f"{TABLE} {short('JointTransition')} {STEPS}", "new.csv"),
     "secure": (f"{TABLE} {short('JointTransition')} --trainer.privacy.secure true", "new.csv"),
     "epsilon": (f"{TABLE} {DECLARED} --trainer.privacy.epsilon 8", "new.csv"),
+    "excel": ("--data.source patients.xlsx", "patients.xlsx"),
+    "excel-formats": ("--data.source formats.xlsx", "formats.xlsx"),
+    "json": ("--data.source patients.json", "patients.json"),
+    "jpeg": (JPEGS, "jpegs"),
+    "parts": ("--data.source by-part", "by-part/north/test.csv"),
+    "shards": ("--data.source by-shard", "new.csv"),
+    "many-classes": ("--data.source classes.csv --method.trees false", "new-classes.csv"),
+    "stopped-blend": (TABLE, "new.csv"),
+    "stopped-late": ("--data.source patients.json", "patients.json"),
+    "visits": ("--data.source visits.csv", "visits.csv"),
+    "stopped-visits": ("--data.source visits.csv", "visits.csv"),
+    "stopped-notes": ("--data.source notes.csv --data.clients 2", "notes.csv"),
+    "anonymous": ("--data.source anonymous.csv", "new.csv"),
 }
-# After how many rounds these are stopped. Each is then in the middle of a stage.
-STOPPED = {"stopped": 3, "trees": 1, "steps": 1, "secure": 1}
-SITES = ("north", "south", "east")
+# These are stopped in the middle of a stage: after so many rounds, in all or of that stage.
+STOPS = {
+    **dict.fromkeys(("trees", "steps", "secure"), stop(1)),
+    **dict.fromkeys(("stopped", "stopped-visits", "stopped-notes"), stop(3)),
+    "stopped-blend": stop(1, "blend"),
+    "stopped-late": stop(2, "blend"),
+}
+# By run folder: the run whose labels were reviewed, in the audit's sheet or on its page.
+REVIEWS = {
+    "sheet-by-id": "table",
+    "page-by-id": "table",
+    "sheet-by-row": "anonymous",
+    "page-by-row": "anonymous",
+    "page-by-file": "jpeg",
+}
+# The verdicts on the most suspect labels, as the page's keys: accept, confirm and drop.
+VERDICTS = "aacadaca"
+
+PATIENT_SITES = {site: f"--data.source {site}.csv" for site in SITES}
+VISIT_SITES = {site: f"--data.source visits-{site}.csv" for site in SITES}
+SPENT, LIMIT = 2, 2.5
+PATIENT_CLASSES, VISIT_CLASSES = '--data.classes ["=ill","-1"]', '--data.classes ["ill","well"]'
+GROUPED = f"{VISIT_CLASSES} --data.group_column patient"
+# By a site's folder: its source, its other flags, and the coordinator's. All share one ledger.
+SPENDERS = {
+    "spent-north": ("north.csv", "--data.categorical [ward]", PATIENT_CLASSES),
+    "spent-south": ("visits-south.csv", f"{GROUPED} --data.categorical [diagnosis]", GROUPED),
+    "spending-east": ("east.csv", "--data.categorical [ward]", PATIENT_CLASSES),
+}
 COMPARISON = """
 data: {source: patients.csv, test_share: 0.2}
 network: {class_path: MLP, init_args: {hidden: []}}
@@ -68,100 +110,112 @@ seeds: [1, 2]
 """
 
 
-class Stop:
-    """A callback that presses Ctrl-C after so many rounds."""
-
-    def __init__(self, after: int):
-        self.left = after
-
-    def on_round_end(self, row):
-        self.left -= 1
-        if not self.left:
-            raise KeyboardInterrupt
+@contextmanager
+def in_a_copy():
+    """Work in a copy of the working directory, so that the stored folders stay as they are."""
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(".", copy, dirs_exist_ok=True)
+        with chdir(copy):
+            yield
 
 
-def stop(after):
-    callback = {"class_path": "tests.releases.record.Stop", "init_args": {"after": after}}
-    return f"--trainer.callbacks {json.dumps(callback, separators=',:')}"
+def record_fit(name, flags, inputs):
+    run(f"fit {flags} {ONE_THREAD} {STOPS.get(name, '')} --run_dir {name}", INTERRUPTED)
+    assert fb.Run(name).summary["finished"] != (name in STOPS), name
+    return {"flags": flags, "input": inputs}
 
 
-def run(line, status=0):
-    try:
-        main(line.split())
-    except SystemExit as exit:
-        assert exit.code == status, line
+def review_in_sheet(reviewed_run, path):
+    run(f"audit {reviewed_run} --output {path}")
+    rows = read_rows(path)
+    for row, key in zip(rows, VERDICTS, strict=False):
+        row["corrected"] = {"a": row["suggested"], "c": row["label"], "d": "drop"}[key]
+    write_rows(path, rows)
 
 
-def write_data():
-    write_patients("patients.csv", count=120)
-    rows = read_rows("patients.csv")
-    for site in SITES:
-        write_rows(f"{site}.csv", [row for row in rows if row["client"] == site])
-    write_rows("new.csv", [{"dose": dose, "age": "", "ward": "A"} for dose in range(90, 150, 5)])
-    write_reviews("reviews.csv", count=30)
-    random = np.random.default_rng(0)
-    for number in range(40):
-        name, level = (("dark", 0), ("light", 150))[number % 2]
-        path = Path("photos", SITES[number % 4 // 2], name, f"{number}.png")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(random.integers(level, level + 100, (4, 4), dtype=np.uint8)).save(path)
+def review_on_page(reviewed_run, path):
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        page_path = Path(folder, "review.html")
+        run(f"audit {reviewed_run} --output {page_path}")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        page = browser.new_page()
+        page.goto(page_path.as_uri())
+        for key in VERDICTS:
+            page.keyboard.press(key)
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(path)
 
 
-def federation(prefix, *flags, status=0):
-    """Run a coordinator to its end, and its sites for as long."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        shared = f"--address 127.0.0.1:{probe.getsockname()[1]} --trainer.threads 1"
-    lines = [
-        f"serve --sites 3 --run_dir {prefix}coordinator {' '.join(flags)}",
-        *(f"join --data.source {name}.csv --run_dir {prefix}{name}" for name in SITES),
-    ]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    coordinator, *sites = (
-        subprocess.Popen(
-            [sys.executable, "-m", "fedbeat", *f"{each} {shared}".split()], env=environment
-        )
-        for each in lines
-    )
-    try:
-        assert coordinator.wait(600) == status
-        assert status or not any(each.wait(60) for each in sites)
-    finally:
-        for each in (coordinator, *sites):
-            each.kill()
-            each.wait()
+def record_reviewed(name):
+    """A sheet's verdicts go into a fresh run, and a page's into an update of the reviewed one."""
+    reviewed_run, review = REVIEWS[name], f"{name}.csv"
+    flags, inputs = FITS[reviewed_run]
+    if name.startswith("sheet"):
+        review_in_sheet(reviewed_run, review)
+    else:
+        review_on_page(reviewed_run, review)
+        flags = f"--init_from {reviewed_run}"
+    return record_fit(name, f"{flags} --data.corrections {review}", inputs)
 
 
-def predictions(run_dir, inputs, client=None):
-    return fb.Predictor(run_dir, client).probabilities(inputs).round(6).tolist()
+def spend(name, coordinator_flags="", status=0):
+    """Let one site with a limit take part in a run of ε = `SPENT`."""
+    prefix, site = name.split("-")
+    source, flags, declared = SPENDERS[name]
+    limits = f"--ledger {LEDGER} --trainer.privacy.epsilon {LIMIT}"
+    site_flags = f"--name {site} --data.source {source} {flags} {limits}"
+    asked = f"{declared} --trainer.privacy.epsilon {SPENT} {coordinator_flags}"
+    federate(f"{prefix}-", {site: site_flags}, asked, status)
 
 
-def columns(path):
-    with Path(path).open(newline="") as file:
+def record_folder(name):
+    """Write one run's folder, and return its flags and the input that it is to predict."""
+    if name in FITS:
+        return record_fit(name, *FITS[name])
+    if name in REVIEWS:
+        return record_reviewed(name)
+    if name == "adapted":
+        shutil.copytree("table", "adapted")
+        run("adapt adapted")
+    elif name == "north":
+        federate("", PATIENT_SITES)
+        federate("stopped-", PATIENT_SITES, stop(3), INTERRUPTED)
+    elif name == "visits-north":
+        federate("visits-", VISIT_SITES, stop(3), INTERRUPTED)
+        return {"input": "visits.csv"}
+    elif name == "spending-east":
+        spend(name, stop(3), INTERRUPTED)
+    else:
+        spend(name)
+        shutil.rmtree("spent-coordinator")
+        return {"input": SPENDERS[name][0]}
+    return {"input": "new.csv"}
+
+
+def record_results(name, inputs):
+    """Return what a run predicts and how it scores its labels, once it is finished."""
+    if name == "spending-east":
+        return {}  # The noise that it has yet to add is secret.
+    with in_a_copy():
+        if name in STOPS:
+            run(f"fit {ONE_THREAD} --run_dir {name}")
+        elif name == "visits-north":
+            federate("visits-", VISIT_SITES)
+        client = "north" if name == "adapted" else None
+        return {"gives": predictions(name, inputs, client), "audit": audited(name)}
+
+
+def header_of(path):
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
         return next(csv.reader(file))
 
 
-def record_runs():
-    """Write the folders. Returns what each predicts, once it is finished."""
-    expected = {}
-    for name, (flags, inputs) in RUNS.items():
-        stopping = stop(STOPPED[name]) if name in STOPPED else ""
-        run(f"fit {flags} {ONE_THREAD} {stopping} --run_dir {name}", status=130)
-        assert fb.Run(name).summary["finished"] != (name in STOPPED), name
-        shutil.copytree(name, "scratch")
-        run(f"fit {ONE_THREAD} --run_dir scratch")
-        expected[name] = {"flags": flags, "input": inputs, "gives": predictions("scratch", inputs)}
-        shutil.rmtree("scratch")
-    shutil.copytree("table", "adapted")
-    run("adapt adapted")
-    expected["adapted"] = {"input": "new.csv", "gives": predictions("adapted", "new.csv", "north")}
-    federation("")
-    federation("stopped-", stop(3), status=130)
-    expected["north"] = {"input": "new.csv", "gives": predictions("north", "new.csv")}
-    return expected
-
-
 def record_outputs():
-    """A comparison and a reviewed audit. Returns the columns of every table that is written."""
+    """Write a comparison and a reviewed audit, and return the columns of every written table."""
     Path("comparison.yaml").write_text(COMPARISON)
     run("compare --config comparison.yaml --run_dir comparison --workers 1")
     run("predict table --input patients.csv --output predictions.csv")
@@ -172,25 +226,28 @@ def record_outputs():
     rows[5]["corrected"] = "drop"
     write_rows("reviewed.csv", rows)
     tables = ("predictions", "audit", "table/metrics", "comparison/table", "comparison/runs")
-    return {name: columns(f"{name}.csv") for name in tables}
+    return {name: header_of(f"{name}.csv") for name in tables}
 
 
-def pack(archive):
-    """With paths relative to the archive, and nothing that names this machine or its user."""
-    for path in [*Path().rglob("*.yaml"), *Path().rglob("*.json")]:
-        path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
-    with tarfile.open(archive, "w:xz") as tar:
-        for path in sorted(Path().iterdir()):
-            tar.add(
-                path, filter=lambda info: info.replace(uid=0, gid=0, uname="", gname="", deep=False)
-            )
+def record(release):
+    """Add to the release's archive what it lacks, by way of the empty working directory."""
+    expected = unpack(release) if archive_of(release).exists() else {"runs": {}}
+    runs = expected["runs"]
+    if set(RUNS_BY_RELEASE[release]) - set(runs):
+        with tempfile.TemporaryDirectory() as sources:
+            with chdir(sources):
+                write_sources()
+            for source in Path(sources).iterdir():
+                if not Path(source.name).exists():
+                    shutil.move(source, source.name)
+    for name in RUNS_BY_RELEASE[release]:
+        stored = runs.get(name) or record_folder(name)
+        runs[name] = record_results(name, stored["input"]) | stored
+    if "columns" not in expected:
+        expected["columns"] = record_outputs()
+    pack(release, expected)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        write_data()
-        recorded = {"runs": record_runs(), "columns": record_outputs()}
-        Path("expected.json").write_text(json.dumps(recorded))
-        pack(HERE / f"{fb.__version__}.tar.xz")
-        os.chdir(HERE)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        record(fb.__version__)

@@ -1,7 +1,5 @@
-"""The two promises: what a release offered stays, and what it stored opens."""
+"""What a release stored still opens, and gives the results that the release itself recorded."""
 
-import json
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -10,39 +8,66 @@ import pytest
 
 import fedbeat as fb
 from tests.own import read_rows
-from tests.releases import program, record
+from tests.releases import archives, program, record
+from tests.releases.archives import RUNS_BY_RELEASE, stored_runs, unpack
+from tests.releases.commands import ONE_THREAD, audited, federate, run
 from tests.runs import contents
 
-VERSIONS = ["0.1.0", "0.2.0"]
+SIMULATED = {*record.FITS, *record.REVIEWS}
+FINISHED = (SIMULATED - set(record.STOPS)) | {"north", "spent-north", "spent-south"}
+# One run for each kind of model. Exporting takes seconds, so the others are left to the slow tests.
+EXPORTED_QUICKLY = {"table", "text", "image", "fedmd", "north", "terms", "epsilon"}
+AFTER_LOADING = 1e-5
+AFTER_TRAINING = 2e-3  # Training rounds differently by processor.
 
 
-@pytest.fixture(params=VERSIONS)
+@pytest.fixture(params=RUNS_BY_RELEASE)
 def stored(request):
-    """Unpacks a release's folders here, and gives what that release made of them."""
-    with tarfile.open(record.HERE / f"{request.param}.tar.xz") as archive:
-        archive.extractall(filter="data")
-    return json.loads(Path("expected.json").read_text())
+    return unpack(request.param)
 
 
-def expected_of(stored, name):
-    if name not in stored["runs"]:
-        pytest.skip("That release had no such run.")
-    return stored["runs"][name]
-
-
-def assert_predicts(run_dir, expected, tolerance=1e-5, client=None):
+def assert_predicts(run_dir, expected, tolerance=AFTER_LOADING, client=None):
     found = fb.Predictor(run_dir, client).probabilities(expected["input"])
     np.testing.assert_allclose(found, expected["gives"], atol=tolerance)
+
+
+def assert_audits(run_dir, expected, tolerance=AFTER_LOADING):
+    found, recorded = audited(run_dir), expected["audit"]
+    assert (found["row"], found["label"]) == (recorded["row"], recorded["label"])
+    np.testing.assert_allclose(found["score"], recorded["score"], atol=tolerance)
+
+
+def test_every_archive_is_listed():
+    assert set(archives.HERE.glob("*.tar.xz")) == set(map(archives.archive_of, RUNS_BY_RELEASE))
+
+
+@pytest.mark.parametrize("release", RUNS_BY_RELEASE)
+def test_an_archive_holds_the_runs_of_its_release(release):
+    assert set(unpack(release)["runs"]) == set(RUNS_BY_RELEASE[release])
+    assert [name for name in RUNS_BY_RELEASE[release] if not Path(name).is_dir()] == []
 
 
 def test_a_program_written_against_the_first_release_runs():
     program.main()
 
 
-@pytest.mark.parametrize("name", ["table", "text", "image", "fedmd", "north", "terms", "epsilon"])
-def test_a_finished_run_predicts_audits_reports_and_exports(stored, cli, name):
-    expected, before = expected_of(stored, name), contents(name)
+@pytest.mark.parametrize(("release", "name"), stored_runs(FINISHED))
+def test_a_finished_run_predicts_and_audits_as_it_did(release, name, caplog):
+    expected, before = unpack(release)["runs"][name], contents(name)
     assert_predicts(name, expected)
+    assert_audits(name, expected)
+    assert "no longer" not in caplog.text and contents(name) == before
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        pytest.param(release, name, marks=[] if name in EXPORTED_QUICKLY else pytest.mark.slow)
+        for release, name in stored_runs(FINISHED)
+    ],
+)
+def test_a_finished_run_writes_its_audit_report_and_export(release, name, cli):
+    expected, before = unpack(release)["runs"][name], contents(name)
     client = "--client north" if name == "fedmd" else "--output model.onnx"
     for command in ("audit", "--output", "new-audit.csv"), ("report",), ("export", client):
         status, _, error = cli(command[0], name, *command[1:])
@@ -52,25 +77,29 @@ def test_a_finished_run_predicts_audits_reports_and_exports(stored, cli, name):
     assert contents(name) == before
 
 
-@pytest.mark.parametrize("name", record.RUNS)
+@pytest.mark.parametrize(("release", "name"), stored_runs(SIMULATED))
 @pytest.mark.parametrize("by", ["its folder", "the same command"])
-def test_a_run_resumes_as_it_began(stored, cli, name, by):
-    expected, method = expected_of(stored, name), fb.Run(name).summary["method"]
+def test_a_run_resumes_as_it_began(release, name, by, cli):
+    expected, method = unpack(release)["runs"][name], fb.Run(name).summary["method"]
     flags = [expected["flags"]] * (by == "the same command")
-    status, _, error = cli("fit", *flags, record.ONE_THREAD, "--run_dir", name)
+    status, _, error = cli("fit", *flags, ONE_THREAD, "--run_dir", name)
     assert status == 0, error
     assert fb.Run(name).summary["finished"] and fb.Run(name).summary["method"] == method
-    assert_predicts(name, expected, tolerance=2e-3)  # Training rounds differently by processor.
+    assert_predicts(name, expected, AFTER_TRAINING)
+    assert_audits(name, expected, AFTER_TRAINING)
 
 
-def test_an_adapted_client_keeps_its_model(stored):
-    assert_predicts("adapted", expected_of(stored, "adapted"), client="north")
+@pytest.mark.parametrize(("release", "name"), stored_runs({"adapted"}))
+def test_an_adapted_client_keeps_its_model(release, name):
+    expected = unpack(release)["runs"][name]
+    assert_predicts(name, expected, client="north")
+    assert_audits(name, expected)
 
 
 def test_a_stored_config_gives_its_run_again(stored, cli):
-    status, _, error = cli("fit --config table/config.yaml --run_dir again", record.ONE_THREAD)
+    status, _, error = cli("fit --config table/config.yaml --run_dir again", ONE_THREAD)
     assert status == 0, error
-    assert_predicts("again", stored["runs"]["table"], tolerance=2e-3)
+    assert_predicts("again", stored["runs"]["table"], AFTER_TRAINING)
 
 
 def test_a_coordinators_folder_predicts_tests_and_reports(stored, cli):
@@ -79,9 +108,16 @@ def test_a_coordinators_folder_predicts_tests_and_reports(stored, cli):
 
 
 @pytest.mark.slow
-def test_a_stopped_federation_resumes(stored):
-    record.federation("stopped-")
-    assert_predicts("stopped-north", stored["runs"]["north"], tolerance=2e-3)
+@pytest.mark.parametrize(("release", "name"), stored_runs({"north", "visits-north"}))
+def test_a_stopped_federation_resumes(release, name):
+    expected = unpack(release)["runs"][name]
+    prefix, sites = {
+        "north": ("stopped-", record.PATIENT_SITES),
+        "visits-north": ("visits-", record.VISIT_SITES),
+    }[name]
+    federate(prefix, sites)
+    assert_predicts(f"{prefix}north", expected, AFTER_TRAINING)
+    assert_audits(f"{prefix}north", expected, AFTER_TRAINING)
 
 
 def test_a_comparison_opens_and_finds_its_runs_finished(stored, cli):
@@ -100,11 +136,32 @@ def test_a_reviewed_audit_corrects_labels_and_is_not_replaced(stored, cli):
     assert cli("audit table --output reviewed.csv")[0] == 2
 
 
+@pytest.mark.parametrize(("release", "name"), stored_runs(record.REVIEWS))
+def test_a_stored_review_applies_to_a_new_run_on_its_data(release, name, cli):
+    unreviewed = unpack(release)["runs"][record.REVIEWS[name]]
+    labels = dict(zip(unreviewed["audit"]["row"], unreviewed["audit"]["label"], strict=True))
+    verdicts = {
+        int(line["row"]): line["corrected"].removeprefix("'")
+        for line in read_rows(f"{name}.csv")
+        if line["corrected"]
+    }
+    assert any(verdict not in ("drop", labels[row]) for row, verdict in verdicts.items())
+
+    review = f"--data.corrections {name}.csv --run_dir new"
+    status, _, error = cli("fit", unreviewed["flags"], review, ONE_THREAD)
+    assert status == 0, error
+    found = audited("new")
+    kept = {row: label for row, label in (labels | verdicts).items() if label != "drop"}
+    assert dict(zip(found["row"], found["label"], strict=True)) == kept
+    scores = dict(zip(found["row"], found["score"], strict=True))
+    assert {scores[row] for row in verdicts.keys() & kept.keys()} == {0}
+
+
 def test_every_output_keeps_its_columns(stored):
-    Path("comparison").rename("earlier")
-    Path("table").rename("table-earlier")
-    method = fb.Run("table-earlier").summary["method"]
+    for name in ("comparison", "table", "predictions.csv", "audit.csv"):
+        Path(name).rename(f"earlier-{name}")
+    method = fb.Run("earlier-table").summary["method"]
     flags = record.short(method) if method in record.PLANS else f"--method {method}"
-    record.run(f"fit {record.TABLE} {flags} --run_dir table")
+    run(f"fit {record.TABLE} {flags} --run_dir table")
     for name, columns in record.record_outputs().items():
         assert set(stored["columns"][name]) <= set(columns), name
