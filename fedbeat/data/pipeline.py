@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from functools import cache, partial
-from typing import cast
 
 import numpy as np
 import torch
@@ -39,7 +38,6 @@ from fedbeat.data.sides import Sides, content_hashes, group_hashes
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import Clean
 from fedbeat.data.source import Source
-from fedbeat.encoders import frozen_encoder, located
 from fedbeat.errors import UserError, require
 from fedbeat.notices import collected
 from fedbeat.results.run import Run
@@ -59,13 +57,15 @@ def load(
     """Read the data, set the test and public parts aside, share the rest out and add noise.
 
     At a real `site`, all of the rest is one client's, of that name. A frozen encoder runs on
-    `device`. `history` names the stored run whose verdicts apply too.
+    `device`. `history` names the stored run whose verdicts and encoder apply too.
     """
     data = data.as_begun_in()
     source = read_labelled(data)
     fingerprinter = Fingerprinter(source, data.layout)
     source = without_ownerless(source.labelled_as(_chosen_classes(source, data.classes, site)))
-    size = _encoder_size(data, source)
+    earlier = history.run if history else None
+    encoder = Encoder.find(data.encoder, source.is_text, earlier) if data.encoder else None
+    size = _encoder_size(encoder, data, source)
     source = decoded(source, image_shape(source, data.image_size, size), data.rules)[0]
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
@@ -81,7 +81,7 @@ def load(
     test = at_most(test or (source, test_rows), data.test_samples, seed)
     public = at_most(public or (source, public_rows), data.public_samples, seed)
 
-    tokenizer = _tokenizer(data, public) if source.is_text else None
+    tokenizer = _tokenizer(encoder, data, public) if source.is_text else None
     inputs = inputs_of(source, tokenizer)
     is_frozen = bool(data.encoder) and not data.finetune
     require(
@@ -135,7 +135,7 @@ def load(
         fold_draws=fold_draws(source, seed, sides),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
-    return _with_encoder(population, data, size, device) if data.encoder else population
+    return _with_encoder(population, encoder, data, size, device) if encoder else population
 
 
 def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
@@ -178,22 +178,25 @@ def load_test(
     return Population(source, classes, {}, test, None, (), None, None, Augment(), Availability())
 
 
-def _encoder_size(data: FederatedData, source: Source) -> int | None:
-    if not data.encoder or source.is_text or isinstance(source.x, Records):
+def _encoder_size(encoder: Encoder | None, data: FederatedData, source: Source) -> int | None:
+    if not encoder or source.is_text or isinstance(source.x, Records):
         return None
-    return data.image_size or cast(int, frozen_encoder(data.encoder, False, None).size)
+    return data.image_size or encoder.native_size
 
 
 def _with_encoder(
-    population: Population, data: FederatedData, size: int | None, device: torch.device | None
+    population: Population,
+    encoder: Encoder,
+    data: FederatedData,
+    size: int | None,
+    device: torch.device | None,
 ) -> Population:
-    assert data.encoder
     inputs, name = population.parts[0].inputs, population.source.name
     require(
         inputs.kind == "text" or inputs.take(torch.tensor([0])).dtype == torch.uint8,
         f"data.encoder takes texts, or images from 0 to 255 as uint8. {name} has neither.",
     )
-    encoder = Encoder.of(data.encoder, inputs.shape, size, not data.finetune)
+    encoder = encoder.for_inputs(inputs.shape, size, not data.finetune)
     population = replace(population, encoder=encoder)
     freeze = partial(encoded, encoder=encoder, root=data.root, device=device)
     return population if data.finetune else population.with_inputs(freeze)
@@ -219,10 +222,10 @@ def _chosen_classes(source: Source, wanted: list[int | str] | None, site: str | 
     return classes
 
 
-def _tokenizer(data: FederatedData, public: Selection) -> Tokenizer:
+def _tokenizer(encoder: Encoder | None, data: FederatedData, public: Selection) -> Tokenizer:
     source, rows = public
-    if data.encoder:
-        return Tokenizer(data.text, None, located(data.encoder))
+    if encoder:
+        return encoder.tokenizer(data.text)
     if len(rows) == 0 or not source.is_text:
         return Tokenizer(data.text)
     return Tokenizer.from_public(data.text, source.texts[rows])
