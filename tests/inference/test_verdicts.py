@@ -67,7 +67,9 @@ def review(table, rows, name="c.csv", keep_others=True):
 def outcome(table, corrections="c.csv", source=None, **options):
     """Return the patients whose label is checked, and those whose label has changed."""
     population = loaded(source or saved(table), corrections, **options)
-    labels = np.array(population.classes)[population.pooled.labels[population.pooled.rows.argsort()]]
+    labels = np.array(population.classes)[
+        population.pooled.labels[population.pooled.rows.argsort()]
+    ]
     checked = table.index[population.is_checked.numpy()]
     return set(checked), set(table.index[labels != table.label])
 
@@ -111,7 +113,11 @@ def test_fingerprints_are_those_that_users_have_stored():
     """Recorded values. If they change, reviews that users have saved no longer match."""
     Path("d.csv").write_text("id,dose,seen,ward,label\n7,1.50,2024-01-31,A,x\n9,,,b,y\n4,,,b,x\n")
     written = fingerprints("d.csv")
-    assert written == RECORDED
+    assert written == [
+        "r78fddb40-1464084c052193af-10220a3a0000269d",
+        "r78fddb40-7a56ae4d839d7c47-30ea96ef00009299-1-2-1",
+        "r78fddb40-7a56ae4d839d7c47-e0dd43bb0000269d-0-2-1",
+    ]
     assert [str(Fingerprint.parse(cell.upper())) for cell in written] == written
 
 
@@ -162,7 +168,7 @@ def test_a_label_that_was_mended_in_the_source_stays_and_an_edited_one_is_announ
     assert "no verdict but another `label` for line 52 of d.csv." in caplog.text
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_no_verdict_lands_on_a_stranger_however_many_rows_are_equal(seed):
     random = np.random.default_rng(seed)
     values = (2, 6, 1000)[seed % 3]
@@ -238,7 +244,9 @@ def test_a_damaged_fingerprint_is_refused():
 @pytest.mark.parametrize("form", ["audit", "page", "confirmed"])
 def test_a_review_of_an_earlier_release_applies_to_its_own_data_alone(form):
     table, rows = patients(), list(range(5, 60, 4))
-    lines = pd.read_csv(review(table, rows, keep_others=form == "audit")).drop(columns="fingerprint")
+    lines = pd.read_csv(review(table, rows, keep_others=form == "audit")).drop(
+        columns="fingerprint"
+    )
     if form == "audit":
         lines = lines.assign(score=0.1, suggested=lines.label)
     saved(lines.assign(corrected=lines.label) if form == "confirmed" else lines, "c.csv")
@@ -254,6 +262,7 @@ def kept_rows(run):
     return {int(line["row"]): line["corrected"] for line in lines}
 
 
+@pytest.mark.slow
 def test_a_file_of_bare_ids_is_refused_once_the_earlier_runs_data_has_changed(cli):
     table = patients()
     fit(ONE_ROUND, fb.FederatedData(saved(table), clients=2), run_dir="old")

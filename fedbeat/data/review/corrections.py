@@ -116,12 +116,9 @@ class Corrector:
                     self.source.name, lines[min(reviewed)].where,
                 )  # fmt: skip
                 continue
-            wanted, positions = (
-                list(reviewed.values()),
-                [lines[i].position(self.source) for i in reviewed],
-            )
-            matcher = Matcher(wanted, positions, current, self.fingerprinter.has_running_ids)
-            rows |= dict(zip(reviewed, map(matcher.find, wanted, positions), strict=True))
+            wanted = {i: (then, lines[i].position(self.source)) for i, then in reviewed.items()}
+            matcher = Matcher(list(wanted.values()), current, self.fingerprinter.has_running_ids)
+            rows |= {index: matcher.find(*pair) for index, pair in wanted.items()}
         return rows
 
     def _correction(self, line: Line, then: Fingerprint | None, row: int) -> Correction | None:
