@@ -21,9 +21,11 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Tally
 from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.protocol import (
+    AWAY,
     MEMBERS,
     METRICS,
     MISTAKE,
+    Attendance,
     Call,
     TooFewReplies,
     Transport,
@@ -45,6 +47,7 @@ class Federation:
         has_cohorts: Whether clients may answer an `additive` task together. They cannot at real
             sites, or while a callback wants each one's reply.
         stack_size: How many clients work side by side on a call.
+        needs_every_client: Whether, in the running stage, one missing reply fails the round.
     """
 
     description: Description
@@ -57,18 +60,24 @@ class Federation:
     finished_state: Callable[[str], Any]
     on_message: Callable[..., None]
     aggregation: Aggregation = field(default_factory=Aggregation)
-    is_connected: Callable[[str], bool] = lambda client: True
+    attendance: Attendance = field(default_factory=Attendance)
     earlier: Earlier | None = None
     terms: Terms | None = None
     has_cohorts: bool = False
     stack_size: Callable[[Call], int] = lambda call: 1
+    needs_every_client: bool = False
 
 
 class Exchanges:
-    """Those of one round. Clients' metrics are taken off their replies, and go to the `tally`."""
+    """Those of one round. Clients' metrics are taken off their replies, and go to the `tally`.
+
+    Attributes:
+        faults: By client, why its reply to an exchange did not count.
+    """
 
     def __init__(self, federation: Federation, traffic: Traffic) -> None:
         self.tally, self.traffic = Tally(), traffic
+        self.faults: dict[str, str] = {}
         self._federation = federation
         self._rows: dict[tuple[str, ...], Tensors] = {}
 
@@ -82,12 +91,13 @@ class Exchanges:
     ) -> Iterator[tuple[list[str], Message]]:
         """Each sound reply and whose it is: one client's, or a cohort's. The largest come first."""
         federation, described = self._federation, self._federation.description
+        self.require_attendance(call)
         names = sorted(clients, key=lambda name: (-described.sizes[name], name))
         is_summed = is_additive and federation.has_cohorts
         most = MOST_MEMBERS if is_summed else federation.stack_size(call)
         parties = in_cohorts(names, described, most if isinstance(message, Message) else 1)
         visits = [self._visit(party, message) for party in parties]
-        faults, connected = dict[str, str](), set(filter(federation.is_connected, names))
+        faults: dict[str, str] = {}
         answers = zip(parties, visits, self.deliver(call, visits), strict=True)
         for party, visit, reply in answers if is_summed else self._one_by_one(answers):
             if len(party) == 1:
@@ -107,7 +117,7 @@ class Exchanges:
                 # The stage stopped reading. The next exchange must not see these.
                 deque(answers, maxlen=0)
                 raise
-        self.judge(call, faults, len(names), connected)
+        self.judge(call, faults, len(names))
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         for reply in self._federation.transport.deliver(call, visits):
@@ -119,14 +129,30 @@ class Exchanges:
         travelled = self.traffic.add(client, sent, reply)
         self._federation.on_message(call.stage, call.task, client, travelled, reply)
 
-    def judge(self, call: Call, faults: Mapping[str, str], asked: int, connected: set[str]) -> None:
-        """While enough sites are there, those that are away stop no exchange."""
-        away = [name for name in faults if not self._federation.is_connected(name)]
-        if asked - len(faults) < min(self._federation.min_replies, asked - len(away)):
+    def require_attendance(self, call: Call) -> None:
+        """Fail the round if too many clients are away, so that the others are not asked alone."""
+        federation = self._federation
+        absent = federation.attendance.absent_clients()
+        present = len(federation.description.sizes) - len(absent)
+        if absent and (federation.needs_every_client or present < federation.min_replies):
+            raise TooFewReplies(f"{' and '.join(absent)} cannot be reached in {call.moment}.")
+
+    def judge(self, call: Call, faults: Mapping[str, str], asked: int) -> None:
+        """Fail the round, or else warn of the clients that the exchange goes on without."""
+        if not faults:
+            return
+        federation = self._federation
+        self.faults = {**faults, **self.faults}
+        if federation.needs_every_client:
+            finding = f"{len(faults)} of {asked} clients failed in {call.moment}, which needs all."
+            raise TooFewReplies.of(finding, faults)
+        self.require_attendance(call)
+        reachable = asked - len(faults.keys() & federation.attendance.absent_clients())
+        if asked - len(faults) < min(federation.min_replies, reachable):
             finding = f"{len(faults)} of {asked} clients failed in {call.moment}."
             raise TooFewReplies.of(finding, faults)
         for name, fault in faults.items():
-            if name in connected:
+            if fault != AWAY:  # Its leaving has been warned of.
                 log.warning("Client %s is left out of %s: it %s", name, call.moment, fault)
 
     def _visit(self, party: list[str], message: Message | Mapping[str, Message]) -> Visit:

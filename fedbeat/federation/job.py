@@ -12,7 +12,7 @@ from fedbeat.data.description.accounts import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import require
-from fedbeat.federation.privacy.coverage import require_covered_data
+from fedbeat.federation.privacy.coverage import require_covered_data, require_whole_cohort
 from fedbeat.federation.privacy.options import Privacy
 from fedbeat.federation.privacy.simulated import run_key, simulated_description
 from fedbeat.federation.privacy.terms import Terms
@@ -84,9 +84,15 @@ def _described(
     """The exchange that opens a simulation."""
     if not (privacy := Privacy.of(config["trainer"].get("privacy"))):
         return describe(population)
+    require_whole_cohort(privacy, method, data)
     if privacy.epsilon:
         require_private_stages(method)
         require_covered_data(data, population)
+        for begun in begun_runs(run_dir):  # Its releases were planned under its own description.
+            is_same_privacy = Privacy.of(begun.config["trainer"].get("privacy")) == privacy
+            if is_same_privacy and begun.data["fingerprint"] == population.fingerprint:
+                stored = Description.from_plain(begun.data["description"])
+                return stored.with_encoder_at(data.encoder)
     terms, run = Terms(privacy, list(population.clients)), run_key(config, population)
     with TemporaryDirectory() as scratch:
         folder = run_dir if run_dir and privacy.epsilon else Path(scratch)

@@ -20,6 +20,7 @@ from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
+from fedbeat.federation.privacy.coverage import require_every_reply
 from fedbeat.federation.privacy.guard import Guard
 from fedbeat.federation.privacy.simulated import run_key, simulated_guards
 from fedbeat.federation.protocol import Transport
@@ -78,6 +79,8 @@ def conduct(
 @contextmanager
 def lead(trainer: Trainer, job: Job, folder: RunFolder, notify: Notify) -> Iterator[Federation]:
     """On a simulation's first process: be the server."""
+    if terms := job.terms:
+        require_every_reply(terms.privacy, trainer.min_replies, len(terms.sites))
     worker, fabric = launch(trainer, job, folder.path)[0], trainer.fabric
     processes, threads = trainer.devices.layout(len(job.population.clients))
     others = [GlooLink(rank, fabric.device) for rank in range(1, fabric.world_size)]

@@ -1,7 +1,6 @@
 """The server of a private run. Stages use it as any other, and it sees only totals."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedbeat.errors import UserError, require
+from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.updates import NewWeights
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.message import Message, Tensors
@@ -17,13 +16,13 @@ from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.privacy.budget import epsilon_of
 from fedbeat.federation.privacy.summands import Request, Summands
 from fedbeat.federation.privacy.sums import Sums
-from fedbeat.federation.protocol import ORDER, TALLY, Call, TooFewReplies
+from fedbeat.federation.protocol import ORDER, TALLY, Call
 from fedbeat.federation.server import Server, Task, Totals
 
 log = logging.getLogger(__name__)
 
-# Where the stage's memory keeps its noised releases.
-RELEASES = "(releases)"
+# Where the stage's memory keeps its noised releases, and the metrics that were warned of.
+RELEASES, WARNED = "(releases)", "(warned)"
 
 
 def server_of(
@@ -40,9 +39,7 @@ class PrivateServer(Server):
         assert federation.terms is not None
         self.terms = federation.terms
         self._sums = Sums(self.terms, federation.transport, self._exchanges.note)
-        # By client, the exchanges whose metrics it still holds.
-        self._untallied: dict[str, list[int]] = defaultdict(list)
-        self._has_lost_any = False
+        self._untallied: list[int] = []  # The exchanges whose metrics the clients still hold.
 
     def aggregate(
         self,
@@ -104,42 +101,34 @@ class PrivateServer(Server):
     def _total(
         self, call: Call, message: Message, clients: Iterable[str] | None, like: Tensors
     ) -> tuple[Tensors, list[str]]:
+        self._exchanges.require_attendance(call)
         names = list(self.clients if clients is None else clients)
-        connected = set(filter(self._federation.is_connected, names))
-        is_whole = not self._has_lost_any and all(map(self._federation.is_connected, self.clients))
-        require(
-            not (like and is_whole and 0 < len(names) < self.terms.quorum),
-            f"The stage {self._stage} asks {len(names)} of the clients for {call.task}, and a "
-            f"secure sum is of {self.terms.quorum} or more. Use another method.",
-        )
-        total, counted = self._sums.total(call, message, names, like)
-        faults = {name: fault for name, fault in self._sums.faults.items() if name not in counted}
-        self._exchanges.judge(call, faults, len(names), connected)
-        self._has_lost_any |= bool(connected - set(counted)) or 0 < len(counted) < self.terms.quorum
-        for name in counted:
-            self._untallied[name].append(call.exchange)
+        try:
+            total, counted = self._sums.total(call, message, names, like)
+        finally:
+            self._exchanges.faults |= self._sums.faults
+        self._untallied.append(call.exchange)
         return total, counted
 
-    def _chosen_of(self, present: int, share: float) -> int:
-        quorum = self.terms.quorum
-        return max(quorum, super()._chosen_of(present, share)) if present >= quorum else 0
-
     def _metrics(self) -> Metrics:
-        privacy, exchanges, self._untallied = self.terms.privacy, self._untallied, defaultdict(list)
+        privacy, exchanges, self._untallied = self.terms.privacy, self._untallied, []
         if privacy.epsilon:
             releases = [*self.description.releases, *self._memory.get(RELEASES, ())]
             self.log("epsilon", epsilon_of(releases, privacy.delta))
-        elif exchanges and not self._has_lost_any:
+        elif exchanges:
             self._sum_metrics(exchanges)
         return super()._metrics()
 
-    def _sum_metrics(self, exchanges: Mapping[str, list[int]]) -> None:
-        """Of all that took part, or not at all: a total of fewer would expose the missing one."""
+    def _sum_metrics(self, exchanges: list[int]) -> None:
+        """Add up the metrics that every client has. A total of fewer could expose the others."""
         call = Call(self._stage, TALLY, self.round, exchange=0)
-        try:
-            total = self._sums.sparse_total(call, Message(), list(exchanges), exchanges=exchanges)
-        except TooFewReplies as reason:
-            log.warning("The clients' metrics are left out. %s", reason)
-        else:
-            counts = {name: (own["total"], own.get("count")) for name, own in total.items()}
-            self._exchanges.tally.add(counts)
+        total, left_out = self._sums.common_total(call, Message(), exchanges=exchanges)
+        whole = {name: metric for name, metric in total.items() if name not in left_out}
+        self._exchanges.tally.add({n: (m["total"], m.get("count")) for n, m in whole.items()})
+        if unwarned := sorted(left_out - set(self._memory.get(WARNED, ()))):
+            self._memory[WARNED] = [*self._memory.get(WARNED, ()), *unwarned]
+            log.warning(
+                "Only some clients measure %s in %s, so secure sums leave that out. Each client "
+                "has its own figures under privacy/clients.",
+                *(", ".join(unwarned), self._stage),
+            )

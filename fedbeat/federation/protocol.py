@@ -19,7 +19,7 @@ METRICS, FAILURE, MISTAKE = "_figures", "_failure", "_mistake"
 # In a cohort's reply: the list of its members' scalars, and its `rows_apart`.
 MEMBERS, ROWS_APART = "_members", "_rows_apart"
 # Why a transport has no reply to give, as the rest of a sentence about the client.
-REFUSAL = "_refusal"
+REFUSAL, AWAY = "_refusal", "is away."
 # In a private run: the scalar that says what a reply is to be summed as, the stage in which the
 # data is described, and the task that sums a round's metrics.
 ORDER, OPENING, TALLY = "_order", "(description)", "(metrics)"
@@ -86,3 +86,27 @@ class Transport(Protocol):
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         """One reply per visit, in the order of the visits."""
+
+
+class Attendance:
+    """Which clients can be reached during a round: in a simulation, all. Real sites override it.
+
+    Attributes:
+        seconds: How long `wait_for` waits at most.
+    """
+
+    seconds: float = 0.0
+
+    def begin_round(self) -> None:
+        """Admit the clients that are connected now. One that connects later waits a round."""
+
+    def absent_clients(self) -> list[str]:
+        """Return the clients that have not been connected throughout this round.
+
+        A client that has restarted is among them even if it is back, since its memory is lost.
+        """
+        return []
+
+    def wait_for(self, names: Sequence[str], count: int) -> bool:
+        """Wait until `count` of these clients are connected. Return False if time runs out."""
+        return True

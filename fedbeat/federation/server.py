@@ -73,16 +73,22 @@ class Server:
         self._calls = 0
         self._own: dict[str, float] = {}
 
+    @property
+    def absent_clients(self) -> list[str]:
+        """The real sites that cannot be reached for the rest of this round."""
+        return self._federation.attendance.absent_clients()
+
     def choose(self, share: float = 1.0, among: Sequence[str] | None = None) -> list[str]:
         """Draw a share of the clients that are present in this round. None may be."""
         is_present = self._federation.availability.is_present
         wanted = self.clients if among is None else among
-        candidates = list(filter(self._federation.is_connected, wanted))
+        absent = [] if self._federation.needs_every_client else self.absent_clients
+        candidates = [name for name in wanted if name not in absent]
         if wanted and not candidates:
             raise TooFewReplies(f"{self._stage} needs one of {', '.join(wanted)}. All are away.")
         present = [c for c in candidates if is_present(c, self.seed, self._stage, self.round)]
         order = torch.randperm(len(present), generator=self.random)
-        chosen = order[: self._chosen_of(len(present), share)].sort().values.tolist()
+        chosen = order[: max(1, round(share * len(present)))].sort().values.tolist()
         return [present[index] for index in chosen]
 
     def aggregate(
@@ -100,7 +106,8 @@ class Server:
     ) -> Totals:
         """Have clients run a task, and return the totals of their replies.
 
-        A reply that failed, is not finite or is misshapen is left out with a warning.
+        A reply that failed, is not finite or is misshapen is left out with a warning. In a stage
+        that `needs_every_client`, and in a private run, it fails the round.
 
         Args:
             task: A method of the running stage.
@@ -237,9 +244,6 @@ class Server:
         """The state that a finished stage handed over."""
         return self._federation.finished_state(stage)
 
-    def _chosen_of(self, present: int, share: float) -> int:
-        return max(1, round(share * present))
-
     def _metrics(self) -> Metrics:
         tally, traffic = self._exchanges.tally, self._exchanges.traffic
         own = dict[str, float](zip(TRAFFIC, (traffic.down, traffic.up), strict=True)) | self._own
@@ -253,3 +257,8 @@ class Server:
 def metrics_of(server: Server) -> Metrics:
     """What was reported to a server. It is no method, since a stage must not steer by these."""
     return server._metrics()
+
+
+def faults_of(server: Server) -> dict[str, str]:
+    """Return, by client, why one of its replies in the server's round did not count."""
+    return server._exchanges.faults

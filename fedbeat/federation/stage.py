@@ -30,9 +30,15 @@ class Stage(ABC, Generic[State]):
 
     A stage's fields are its settings, but for those with `compare=False`. Two runs may share a
     finished stage if its class and its settings are equal.
+
+    Attributes:
+        needs_every_client: Set it in a stage that compares or subtracts totals, which must then
+            come from the same clients. A round with a missing reply does not count. It is played
+            again once an absent site is back, and a client's error stops the run.
     """
 
     name: str
+    needs_every_client: bool = False
     state_type: ClassVar[type] = NoState
 
     @property
@@ -97,6 +103,8 @@ class Method(Choice, ABC):
     # If each client keeps a network of its own: the options that a real site may set for itself,
     # besides that network. None means that all share one.
     personal_options: ClassVar[tuple[str, ...] | None] = None
+    # True if it needs a client's reply apart from the others', which secure sums never show.
+    asks_single_clients: ClassVar[bool] = False
 
     @property
     def simulation_only(self) -> str | None:

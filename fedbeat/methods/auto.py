@@ -52,7 +52,9 @@ class Auto(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         if _needs_network(description, network):
-            return Calibrated(JointTransition(self.warmup, self.joint)).stages(description, network)
+            method = Calibrated(JointTransition(self.warmup, self.joint))
+            stages: list[Any] = method.stages(description, network)
+            return [replace(stage, needs_every_client=True) for stage in stages]
         wanted = self.trees and description.kind == "vector" and not description.encoder
         trees = Trees.suiting("trees", description) if wanted else None
         blend = Blending("blend", with_linear=True, with_trees=bool(trees), correct=self.correct)

@@ -63,6 +63,8 @@ class FedCorr(Method):
     clean_below: float = 0.1
     keep_best: bool = False
 
+    asks_single_clients = True
+
     def __post_init__(self) -> None:
         require(self.mixup > 0, f"method.mixup must be above 0, not {self.mixup}.")
         require_at_least("method.pull", self.pull, 0)

@@ -27,11 +27,13 @@ from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.protocol import Call, Visit
 from fedbeat.files import write_json
 from fedbeat.results.run import FORMAT_VERSION, read_stamped
+from fedbeat.seeding import derive
 from fedbeat.settings import plain
-from fedbeat.sites.link import Refused, Silence, in_thread
+from fedbeat.sites.link import Refused, Silence
 from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
 from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes, counted_classes
 from fedbeat.sites.transport import order_of
+from fedbeat.sites.waiting import in_thread, wait_until_done, wait_until_set
 from fedbeat.sums import sum_of_counts
 
 log = logging.getLogger(__name__)
@@ -66,7 +68,7 @@ class Admission:
         `check` may refuse the record before any site is briefed.
         """
         while True:
-            self._full.wait()
+            wait_until_set(self._full)
             try:
                 return self._agree(check)
             except Silence:
@@ -101,7 +103,8 @@ class Admission:
 
     def _privately(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
         assert self._privacy is not None
-        self._of_all(members, partial(_enlist, list(members)))
+        tokens = {name: member.token for name, member in members.items()}
+        self._of_all(members, partial(_enlist, tokens))
         sums = Sums(Terms(self._privacy, list(members)), self)
         classes = list(map(str, self._data.classes or counted_classes(holders_of_classes(sums))))
         replies = self._of_all(members, partial(self._describe, classes=classes))
@@ -127,7 +130,7 @@ class Admission:
 
     def open(self, folder: Path) -> None:
         """From now on, the recorded sites are let in, and no others."""
-        write_json(folder / FILE, {**self.record, "format_version": FORMAT_VERSION})
+        write_json(folder / FILE, {**self.record, "format_version": FORMAT_VERSION}, private=True)
         self._open.set()
 
     def _admit(self, member: Member) -> None:
@@ -149,7 +152,7 @@ class Admission:
         if known["token"] != member.token:
             raise Refused("has another --run_dir than before, and so lacks its private state.")
         if self._privacy:
-            _enlist(list(self.record["sites"]), member)
+            _enlist({name: site["token"] for name, site in self.record["sites"].items()}, member)
         reply = self._describe(member, self.record["description"]["classes"])
         if reply["fingerprint"] != known["fingerprint"]:
             raise Refused("has other samples or labels than when the run began.")
@@ -191,6 +194,7 @@ class Admission:
     ) -> dict[str, Any]:
         futures = {name: in_thread(partial(step, member)) for name, member in members.items()}
         for name, future in futures.items():
+            wait_until_done(future)
             if isinstance(reason := future.exception(), Refused):
                 raise UserError(f"Site {name} {reason}")
             with self._lock:
@@ -207,8 +211,10 @@ def _agreed(replies: Mapping[str, Mapping[str, Any]], count: Ask) -> Description
         return replace(agree(accounts, shared, count, _shared_facts(shared)), has_truth=False)
 
 
-def _enlist(sites: Sequence[str], member: Member) -> None:
-    ask(member.node, "enlist", Message(scalars={"sites": sites}))
+def _enlist(tokens: Mapping[str, str], member: Member) -> None:
+    """Tell a site who takes part. The others' tokens admit them, so it gets only a digest."""
+    terms = {"sites": list(tokens), "folders": f"{derive(*tokens.values()):x}"}
+    ask(member.node, "enlist", Message(scalars=terms))
 
 
 def _shared_facts(shared: Mapping[str, Any]) -> list[str]:

@@ -21,7 +21,11 @@ from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.coverage import as_covered
+from fedbeat.federation.privacy.coverage import (
+    as_covered,
+    require_every_reply,
+    require_whole_cohort,
+)
 from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.federation.stage import Method, require_private_stages
 from fedbeat.federation.storage.folder import RunFolder
@@ -76,12 +80,13 @@ class Coordinator:
             not method.simulation_only, f"{name} cannot run between sites: {method.simulation_only}"
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
-        privacy, least = trainer.privacy, trainer.min_replies
+        privacy = trainer.privacy
         data = _without_simulation(data).as_begun_in(path)
         data = as_covered(data, privacy, {"init_from": init_from})
         if privacy:
             privacy.require_sites(self.sites)
-            least = max(least, privacy.quorum(self.sites))
+            require_whole_cohort(privacy, method, data)
+            require_every_reply(privacy, trainer.min_replies, self.sites)
             if privacy.epsilon:
                 require_private_stages(method)
         require_earlier_run(init_from, path)
@@ -103,15 +108,16 @@ class Coordinator:
             prepare = partial(_job, method, data, network, config, trainer)
             admission.restore(path) if resumed else admission.gather(prepare)
             job, names = prepare(admission.record), list(admission.record["sites"])
-            folder = partial(RunFolder, path, config, _facts(job, admission.record), job.stages)
-            require_same_run(folder())
+            folder = RunFolder(path, config, _facts(job, admission.record), job.stages)
+            require_same_run(folder)
             admission.open(path)
             tester = launch(trainer, job, path)[0] if job.population.test else None
-            sites = Sites(roster, names, tester, self.timeout, least)
+            sites = Sites(roster, names, tester, self.timeout)
             if not (resumed and Run(path).summary["finished"]):
                 roster.wait_for(names, len(names), self.timeout)
+                folder.open(None, [], {"labels": None, "is_bound": method.is_bound})
                 with torch_threads(trainer.devices.layout(1)[1]):
-                    _train(trainer, job, folder, sites, method.is_bound)
+                    _train(trainer, job, folder, sites)
             served = admission.record["served"]
             for _ in range(2):  # A site may turn out to have restarted.
                 rest = [name for name in names if name not in served]
@@ -125,31 +131,16 @@ class Coordinator:
         return Run(path)
 
 
-def _train(
-    trainer: FederatedTrainer,
-    job: Job,
-    new_folder: Callable[[], RunFolder],
-    sites: Sites,
-    is_bound: bool,
-) -> None:
-    """A round that fails for want of sites is played again, if one comes back in time."""
-    while True:
-        folder = new_folder()
-        folder.open(None, [], {"labels": None, "is_bound": is_bound})
-        try:
-            wanted = [stage for stage in job.stages if stage.is_wanted]
-            return conduct(trainer, folder, wanted, partial(_lead, trainer, job, folder, sites))
-        except TooFewReplies as error:
-            there = len(sites.roster.present)
-            if there == len(sites.names):
-                raise
-            log.warning("%s\nWaiting for a site to come back.", error)
-            if not sites.roster.wait_for(sites.names, there + 1, sites.seconds):
-                raise
-        except UserError as error:
+def _train(trainer: FederatedTrainer, job: Job, folder: RunFolder, sites: Sites) -> None:
+    """Run the stages. An error sends the sites away, unless resuming needs only an absent one."""
+    wanted = [stage for stage in job.stages if stage.is_wanted]
+    try:
+        conduct(trainer, folder, wanted, partial(_lead, trainer, job, folder, sites))
+    except UserError as error:
+        if not (isinstance(error, TooFewReplies) and sites.absent_clients()):
             nodes = [member.node for member in dict(sites.roster.present).values()]
             dismiss(nodes, f"The coordinator stopped: {error}")
-            raise
+        raise
 
 
 @contextmanager
@@ -161,7 +152,7 @@ def _lead(
     notify: Callable[..., None],
 ) -> Iterator[Federation]:
     federation = federation_of(trainer, job, folder, sites, notify)
-    yield replace(federation, is_connected=sites.is_connected)
+    yield replace(federation, attendance=sites)
 
 
 def _hand_over(sites: Sites, run: Run, names: list[str]) -> list[str]:

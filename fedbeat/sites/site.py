@@ -14,6 +14,7 @@ from fedbeat.data.description.questions import answer
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
+from fedbeat.data.review.history import History, keep_verdicts
 from fedbeat.data.source import encode, listed
 from fedbeat.errors import UserError, require
 from fedbeat.federation.job import Job, config_of, stages_of
@@ -29,6 +30,7 @@ from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.settings import plain
+from fedbeat.sites.column_order import list_agreed_columns
 from fedbeat.sites.consent import (
     Consent,
     Objection,
@@ -36,6 +38,7 @@ from fedbeat.sites.consent import (
     require_affordable,
     require_own_format,
     require_own_terms,
+    require_same_partners,
 )
 from fedbeat.sites.held import LastWeights
 from fedbeat.sites.record import Record
@@ -79,6 +82,7 @@ class Site:
         trainer: Makes its trainer, given the options that the coordinator sets.
         own: The `method` and `network` of its own config, as plain options.
         allowed: Class paths and files that the coordinator may name, besides those in `own`.
+        init_from: Its folder of the run that is updated, whose verdicts carry over.
 
     Attributes:
         outcome: None while the run goes on, then True, or the error to end with.
@@ -94,10 +98,12 @@ class Site:
         allowed: Collection[str],
         build: Build,
         consent: Consent,
+        init_from: str | None = None,
     ) -> None:
         self._folder, self._classes, self._own = folder, classes, own
         self._own_data = data.as_begun_in(folder.path)
         self._trainer, self._build, self._consent = trainer, build, consent
+        self._history = History.of(folder.path, init_from=init_from)
         self._allowed = {*allowed, *mentioned(own)}
         self._loaded: tuple[FederatedData, int, Population] | None = None
         self._job: Job | None = None
@@ -130,6 +136,7 @@ class Site:
         steps: dict[str, tuple[Callable[[Message], Message | None], object]] = {
             "hello": (self._hello, True),
             "dismiss": (self._dismiss, True),
+            "wait": (self._wait, self._worker),
             "enlist": (self._enlist, self._privacy),
             "describe": (self._describe, is_admitted),
             "count": (self._count, self._loaded and not self._privacy),
@@ -175,6 +182,7 @@ class Site:
         if self._guard is None or self._guard.terms.sites != sites:
             self._guard = self._consent.guard(self._privacy, sites, self._folder)
             self._loaded = self._worker = None
+        require_same_partners(self._guard, str(message.scalars["folders"]))
 
     def _open(self, message: Message) -> Message:
         """A task of the description, in a private run."""
@@ -201,7 +209,7 @@ class Site:
         if self._has_epsilon:
             require_own_terms(self._own_data, terms["data"], terms["has_groups"])
         if self._loaded is None or self._loaded[:2] != (data, seed):
-            population = load(data, seed, self._folder.name, self._trainer().fabric.device)
+            population = self._load(data, seed)
             if self._guard and self._has_epsilon:
                 require_affordable(self._guard, data, population)
             self._loaded = data, seed, population
@@ -219,6 +227,9 @@ class Site:
         counts = answer(self._loaded[2], self._folder.name, message.scalars["question"])
         return Message(scalars={"counts": counts})
 
+    def _load(self, data: FederatedData, seed: int) -> Population:
+        return load(data, seed, self._folder.name, self._trainer().fabric.device, self._history)
+
     def _brief(self, message: Message) -> Message:
         terms = message.scalars
         assert self._loaded is not None
@@ -233,6 +244,8 @@ class Site:
                 or not self._guard.ledger.has_dropped_replies(),
                 "This site's folder is that of another run. Resume that, or give a new --run_dir.",
             )
+        if (listed_data := list_agreed_columns(data, population.source, description)) != data:
+            data, population = listed_data, self._load(listed_data, seed)
         self._require_trusted(terms["trainer"]["steps"])
         shared = {name: terms["trainer"][name] for name in SHARED_TRAINER_OPTIONS}
         trainer = self._trainer(**shared, privacy=self._privacy)
@@ -242,6 +255,7 @@ class Site:
         stages = stages_of(method, description, network, terms["is_update"])
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
+        keep_verdicts(population.verdicts, self._folder.path)
         self.record.columns = description.columns
         oddities = announce_oddities(job.population, description) if self._job is None else []
         if self._job is None:
@@ -311,6 +325,10 @@ class Site:
         self._folder.finish(message.scalars["summary"], message.scalars["metrics"], self._job)
         self.outcome = True
 
+    def _wait(self, message: Message) -> None:
+        absent = printable(", ".join(map(str, message.scalars["sites"])))
+        log.warning("The run is waiting for %s. It will then play this round again.", absent)
+
     def _dismiss(self, message: Message) -> None:
         self.outcome = self.outcome or UserError(printable(message.scalars["error"]))
 
@@ -330,5 +348,5 @@ def _with_own_encoder(arguments: Any, description: Description) -> Any:
     """A fine-tuned network names its encoder, which may lie in another folder here."""
     network = (arguments or {}).get("network", {}).get("init_args", {})
     if description.encoder and "pretrained" in network:
-        network["pretrained"] = [description.encoder.name, description.encoder.size]
+        network["pretrained"] = description.encoder.arguments
     return arguments

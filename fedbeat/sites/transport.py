@@ -3,10 +3,19 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedbeat.federation.message import Message
-from fedbeat.federation.protocol import FAILURE, METRICS, MISTAKE, REFUSAL, Call, Visit
+from fedbeat.federation.protocol import (
+    AWAY,
+    FAILURE,
+    METRICS,
+    MISTAKE,
+    REFUSAL,
+    Attendance,
+    Call,
+    Visit,
+)
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.sites.held import without_weights
 from fedbeat.sites.link import Refused, Silence, awaited
@@ -14,33 +23,40 @@ from fedbeat.sites.roster import Member, Roster, printable
 from fedbeat.sites.wire import are_counts, to_bytes
 
 
-@dataclass(frozen=True)
-class Sites:
+@dataclass
+class Sites(Attendance):
     """Replies come in the order of the visits, so merging is as in a simulation.
 
     Args:
         names: All of the run's sites.
         tester: Scores the coordinator's own test data, if it has any.
-        seconds: The time limit of an exchange.
-        min_replies: With fewer sites there, an exchange fails.
+        seconds: The time limit of an exchange, and of a wait for a site.
     """
 
     roster: Roster
     names: Sequence[str]
     tester: Worker | None
     seconds: float
-    min_replies: int
+    _admitted: dict[str, Member] = field(default_factory=dict, init=False)
 
-    def is_connected(self, name: str) -> bool:
-        """With too few sites left, all count as there: a round must fail, not pass empty."""
-        return name in self.roster.present or len(self.roster.present) < self.min_replies
+    def begin_round(self) -> None:
+        self._admitted = dict(self.roster.present)
+
+    def absent_clients(self) -> list[str]:
+        return [name for name in self.names if self._member(name) is None]
+
+    def wait_for(self, names: Sequence[str], count: int) -> bool:
+        notice = to_bytes(Message(scalars={"verb": "wait", "sites": list(names)}))
+        for member in filter(None, map(self._member, self.names)):
+            member.node.ask(notice)
+        return self.roster.wait_for(names, count, self.seconds)
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         if visits and not isinstance(visits[0].recipient, str):
             assert self.tester is not None
             yield from self.tester.deliver(call, visits)
             return
-        members = [self.roster.present.get(str(visit.recipient)) for visit in visits]
+        members = [self._member(str(visit.recipient)) for visit in visits]
         orders: dict[tuple[int, bool], bytes] = {}
         asked = {}
         for member, visit in zip(members, visits, strict=True):
@@ -50,9 +66,12 @@ class Sites:
                 asked[member] = member.node.ask(orders[key])
         deadline = time.monotonic() + self.seconds
         for member in members:
-            yield (
-                self._taken(member, asked.pop(member), deadline) if member else _refusal("is away.")
-            )
+            yield self._taken(member, asked.pop(member), deadline) if member else _refusal(AWAY)
+
+    def _member(self, name: str) -> Member | None:
+        """Return the site if it has stayed since the round began. A greeting makes a new member."""
+        member = self._admitted.get(name)
+        return member if member is self.roster.present.get(name) else None
 
     def _taken(self, member: Member, future: Future[bytes], deadline: float) -> Message:
         try:
@@ -61,7 +80,7 @@ class Sites:
             if isinstance(reason, Silence) or not member.node.is_open:
                 self.roster.drop(member)
             return _refusal(str(reason))
-        for name in (FAILURE, MISTAKE, REFUSAL, "mistake"):  # One site never stops the run.
+        for name in (FAILURE, MISTAKE, REFUSAL, "mistake"):
             if name in reply.scalars:
                 return _refusal(f"failed: {printable(reply.scalars[name])}")
         if not are_counts(reply.scalars.get(METRICS)):

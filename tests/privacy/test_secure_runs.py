@@ -92,7 +92,6 @@ def test_what_one_site_sends_has_the_same_form_whatever_its_data():
         forms = set()
         for _, task, client, _, reply in tap.messages:
             scalars = re.sub(r'"[0-9a-f]{32,}"', "KEY", json.dumps(reply.scalars))
-            scalars = re.sub(r'"earlier": \[.*?]', "", scalars)
             assert not re.search(r"\d", scalars)
             assert set(reply.tensors) <= {"narrow", "wide"}
             assert all(
@@ -109,16 +108,16 @@ def test_what_one_site_sends_has_the_same_form_whatever_its_data():
 
 def test_a_killed_run_and_one_on_two_processes_end_with_the_same_weights(sites):
     def run(callbacks=None, run_dir="killed", **options):
-        method, data = fb.FedAvg(replace(TWO, participation=0.5)), fb.FederatedData(**sites)
+        method, data = fb.FedAvg(TWO), fb.FederatedData(**sites)
         return fit(method, data, SMALL, callbacks, SECURE | options, run_dir=run_dir)
 
     killed(run, "train", 2, "(metrics)")
     assert_same_weights(run(), whole := run(tap := Wiretap(), "whole", devices=2))
-    assert len([reply for *_, reply in tap.of("train", "train") if reply.tensors]) == 2 * 3
+    assert len([reply for *_, reply in tap.of("train", "train") if reply.tensors]) == 2 * 4
     assert whole.figure("loss") > 0
 
 
-def test_a_client_that_diverges_is_left_out_and_so_are_that_rounds_metrics(sites, caplog):
+def test_a_client_that_diverges_stops_the_run(sites):
     class Diverging(fb.Averaging):
         def train(self, client, message):
             reply, is_bad = (
@@ -131,17 +130,14 @@ def test_a_client_that_diverges_is_left_out_and_so_are_that_rounds_metrics(sites
         def stages(self, description, network):
             return [Diverging(**vars(super().stages(description, network)[0]))]
 
-    run = fit(Own(TWO), fb.FederatedData(**sites), SMALL, trainer=SECURE)
-    assert (
-        "east is left out of round 1 of train: it changed a weight by more than 32" in caplog.text
-    )
-    assert ["loss" in row for row in run.metrics] == [False, True]
+    with pytest.raises(fb.UserError, match="east changed a weight by more than 32"):
+        fit(Own(TWO), fb.FederatedData(**sites), SMALL, trainer=SECURE)
 
 
 @pytest.mark.parametrize(
     ("method", "options", "data", "reason"),
     [
-        (fb.FedCorr(), {}, {}, "identify asks 1 of the clients"),
+        (fb.FedCorr(), {}, {}, "use another method than FedCorr"),
         (fb.Pooled(), {}, {}, "cannot run under --trainer.privacy"),
         (fb.FedAvg(), {"merge": "median"}, {}, "trainer.merge cannot apply"),
         (fb.FedAvg(), {"steps": Trimmed()}, {}, "trainer.steps cannot apply"),

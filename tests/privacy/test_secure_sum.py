@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,13 @@ from scipy import stats
 
 import fedbeat as fb
 from fedbeat.federation.privacy import sparse
-from fedbeat.federation.privacy.fixed_point import Words
+from fedbeat.federation.privacy.noise import Bounded
 from fedbeat.federation.privacy.options import Withheld
-from fedbeat.federation.privacy.party import KEYS, MASKED, SHARES, STEPS, UNMASK, Party
+from fedbeat.federation.privacy.party import AGREE, MASKED, OFFER, STEPS, Party
 from fedbeat.federation.privacy.simulated import simulated_guards
 from fedbeat.federation.privacy.sums import Sums
-from fedbeat.federation.privacy.terms import Rules, Terms
-from fedbeat.federation.protocol import REFUSAL, Call, TooFewReplies
+from fedbeat.federation.privacy.terms import Terms
+from fedbeat.federation.protocol import AWAY, REFUSAL, Call, TooFewReplies
 from fedbeat.sites.keys import Signer, make_keys
 from fedbeat.sums import added
 
@@ -30,20 +31,28 @@ class Sites:
     def __init__(self, replies, gone=None, **privacy):
         self.replies, self.gone, self.seen = replies, gone or {}, []
         self.terms = Terms(fb.Privacy(secure=True, **privacy), list(replies))
+        self.restart()
+        self.sums = Sums(self.terms, self)
+
+    def restart(self):
         self.guard_of = simulated_guards(self.terms, Path(), "run")
 
     def deliver(self, call, visits):
         for name, message in ((each.recipient, each.message) for each in visits):
             if name in self.gone and STEPS.index(call.step) >= STEPS.index(self.gone[name]):
-                yield fb.Message(scalars={REFUSAL: "is away."})
+                yield fb.Message(scalars={REFUSAL: AWAY})
                 continue
-            reply = self.guard_of(name).answer(call, message, lambda *_, n=name: self.replies[n])
+            reply = self.answer(name, call, message)
             self.seen.append((call.step, name, reply))
             yield reply
 
+    def answer(self, name, call, message):
+        return self.guard_of(name).answer(call, message, lambda *_: self.replies[name])
+
     def total(self, call=CALL, names=None):
         like = next(iter(self.replies.values())).tensors
-        return Sums(self.terms, self).total(call, fb.Message(), names or list(self.replies), like)
+        question = fb.Message({"weights": torch.ones(2, dtype=torch.bfloat16)})
+        return self.sums.total(call, question, names or list(self.replies), like)
 
     def sent(self, step, name):
         return [reply for *key, reply in self.seen if key == [step, name]]
@@ -78,106 +87,129 @@ def test_the_total_is_that_of_the_values_whatever_their_type_and_size(seed):
 
 
 @pytest.mark.parametrize("value", [1e9, float("nan"), float("inf")])
-def test_a_value_that_could_wrap_the_sum_is_withheld(value):
+def test_a_value_that_could_wrap_the_sum_is_withheld_and_there_is_no_total(value):
     replies = {name: fb.Message({"x": torch.ones(1)}) for name in "abc"}
-    sites = Sites({**replies, "d": fb.Message({"x": torch.tensor([value])})})
-    assert sites.total() == ({"x": torch.tensor([3.0])}, ["a", "b", "c"])
-    assert "too large" in sites.sent(MASKED, "d")[0].scalars[REFUSAL]
+    with pytest.raises(TooFewReplies, match=r"Client d .* too large"):
+        Sites({**replies, "d": fb.Message({"x": torch.tensor([value])})}).total()
 
 
 @pytest.mark.parametrize("step", STEPS)
-def test_a_site_may_drop_out_at_any_step_and_only_one_of_its_secrets_is_given_up(step):
+def test_there_is_no_total_without_a_site_and_a_whole_one_once_it_is_back(step):
     sites = Sites(powers(), gone={"b": step})
-    total, counted = sites.total()
-    assert ("b" in counted) == (step == UNMASK)
-    assert total["x"].tolist() == ([31, -31] if step == UNMASK else [29, -29])
-    for name in "acde":
-        (reply,) = sites.sent(UNMASK, name)
-        assert len(reply.scalars["content"].get("b", "")) == 32 * (step not in (KEYS, SHARES))
-        again = fb.Message(scalars={"content": list("acde" if step == UNMASK else "abcde")})
-        refused = sites.guard_of(name).answer(replace(CALL, step=UNMASK), again, None)
-        assert list(refused.scalars) == [REFUSAL]
-
-
-@pytest.mark.parametrize("step", STEPS[:-1])
-def test_no_share_is_given_for_a_total_of_two(step):
-    sites = Sites(powers("abc"), gone={"c": step})
-    with pytest.raises(TooFewReplies, match="needs 3 clients, and has 2"):
+    with pytest.raises(TooFewReplies, match="Client b is away"):
         sites.total()
-    forced = fb.Message(scalars={"content": ["a", "b"]})
-    assert REFUSAL in sites.guard_of("a").answer(replace(CALL, step=UNMASK), forced, None).scalars
+    assert bool(sites.sent(MASKED, "a")) == (step == MASKED)
+    sites.gone = {}
+    assert sites.total()[0]["x"].tolist() == [31, -31]
 
 
-def test_a_sum_that_is_played_again_has_the_same_sites_or_none():
-    assert Sites(powers(), gone={"e": MASKED}).total()[0]["x"][0] == 15
-    assert Sites(powers()).total()[0]["x"][0] == 15  # All have restarted, and e is back.
-    for step in STEPS[:-1]:
-        sites = Sites(powers(), gone={"a": step})
-        with pytest.raises(TooFewReplies, match="a had a part in it before"):
-            sites.total()
-        assert not sites.sent(UNMASK, "b")
-    assert Sites(powers(), gone={"a": KEYS}).total(replace(CALL, round=2))[0]["x"][0] == 30
-
-
-def test_another_draw_of_sites_gives_way_to_the_earlier_one():
-    assert Sites(powers()).total(names=list("abc"))[1] == list("abc")
-    assert Sites(powers()).total(names=list("ade"))[1] == list("abc")
-
-
-def test_the_sites_refuse_such_a_sum_themselves():
-    class Forgetful(Sites):
-        def deliver(self, call, visits):
-            for reply in super().deliver(call, visits):
-                if call.step == KEYS and "content" in reply.scalars:
-                    reply.scalars["content"]["earlier"] = []
-                yield reply
-
-    Sites(powers()).total()
-    for step in (KEYS, MASKED):
-        with pytest.raises(TooFewReplies, match="has been in this sum with other sites"):
-            Forgetful(powers(), gone={"a": step}).total()
-
-
-def test_masked_values_are_uniform_whatever_they_are_and_no_mask_repeats():
-    seen = []
-    for value in (0.0, 0.0, 1.0):
-        values = {"change": torch.full((20_000,), value), "x": torch.full((20_000,), value)}
-        sites = Sites(dict.fromkeys("abc", fb.Message(values)))
+def test_a_sum_takes_one_round_trip_until_a_restart_calls_for_new_keys():
+    sites = Sites(powers())
+    for _ in range(3):
+        assert sites.total()[0]["x"][0] == 31
+    assert [step for step, name, _ in sites.seen if name == "a"] == [OFFER, AGREE, *[MASKED] * 3]
+    sites.restart()
+    with pytest.raises(TooFewReplies, match="has no keys"):
         sites.total()
-        seen += [sites.sent(MASKED, name)[0].tensors for name in "abc"]
-    for words in seen:
+    assert sites.total()[0]["x"][0] == 31
+    first, second = (reply.scalars["content"]["key"] for reply in sites.sent(OFFER, "a"))
+    assert first != second
+
+
+def test_neither_end_takes_part_in_a_sum_of_only_some_sites():
+    sites = Sites(powers())
+    with pytest.raises(fb.UserError, match="asks 4 of the 5 clients"):
+        sites.total(names=list("abcd"))
+    assert not sites.seen
+    offer, agree, masked = (replace(CALL, step=step) for step in STEPS)
+    offers = {name: sites.answer(name, offer, fb.Message()).scalars["content"] for name in "abcd"}
+    assert "before its keys" in sites.answer("b", masked, fb.Message()).scalars[REFUSAL]
+    reply = sites.answer("a", agree, fb.Message(scalars={"content": offers}))
+    assert "lacks one of the run's sites" in reply.scalars[REFUSAL]
+    assert not sites.answer("a", masked, fb.Message()).tensors
+
+
+@pytest.mark.parametrize("change", ["tensors", "scalars", "call"])
+def test_masks_cancel_only_if_all_answer_the_same_question(change):
+    class Misrouting(Sites):
+        def answer(self, name, call, message):
+            if (name, call.step) == ("a", MASKED):
+                if change == "call":
+                    call = replace(call, task="another")
+                elif change == "scalars":
+                    message = replace(message, scalars={"another": 1})
+                else:
+                    message = fb.Message({"weights": -message.tensors["weights"]})
+            return super().answer(name, call, message)
+
+    with pytest.raises(TooFewReplies, match="masks do not cancel"):
+        Misrouting(powers()).total()
+
+
+def test_masked_values_and_their_partial_sums_are_uniform_and_no_mask_repeats():
+    values = {"change": torch.zeros(20_000), "x": torch.ones(20_000)}
+    sites = Sites(dict.fromkeys("abc", fb.Message(values)))
+    sites.total()
+    sites.total()  # The same question, under the same keys.
+    sites.sums = Sums(sites.terms, sites)
+    sites.total()
+    seen = [reply.tensors for step, _, reply in sites.seen if step == MASKED]
+    pairs = list(combinations(seen, 2))
+    sums = [{name: a[name] + b[name] for name in a} for a, b in pairs]
+    for words in [*seen, *sums]:
         content = torch.cat([each.view(torch.uint8) for each in words.values()])
-        assert stats.chisquare(content.bincount(minlength=256)).pvalue > 1e-7
-    differences = [a["wide"] - b["wide"] for at, a in enumerate(seen) for b in seen[:at]]
-    assert all(len(each.unique()) == 20_000 for each in differences)
+        assert stats.chisquare(content.bincount(minlength=256)).pvalue > 1e-9
+    assert all(len((a["wide"] - b["wide"]).unique()) > 20_000 for a, b in pairs)
 
 
-def test_a_mask_covers_one_message():
-    parties = {name: Party(name, Rules("sum", 3, 1), None) for name in "abc"}
-    offers = {name: each.keys() for name, each in parties.items()}
-    boxes = {name: each.shares(offers) for name, each in parties.items()}
-    parties["a"].boxes({name: own["a"] for name, own in boxes.items()})
-    with pytest.raises(Withheld, match="has not sealed"):
-        parties["b"].boxes({name: own["a"] for name, own in boxes.items()})
-    parties["a"].masked(Words.of({"x": torch.ones(1)}))
-    with pytest.raises(Withheld, match="out of turn"):
-        parties["a"].masked(Words.of({"x": torch.zeros(1)}))
-
-
-@pytest.mark.parametrize("forged", ["unsigned", "another key", "another sum"])
+@pytest.mark.parametrize("forged", ["unsigned", "another key", "another round", "other terms"])
 def test_with_keys_the_coordinator_cannot_stand_in_for_a_site(forged):
     make_keys(Path("keys"), list("abc"), ["localhost"])
     make_keys(Path("own"), list("abc"), ["localhost"])
 
-    def party(name, folder="keys", label="sum"):
-        return Party(name, Rules(label, 3, 1), folder and Signer.of(Path(folder, name), "abc"))
+    def party(name, folder="keys", moment="round 1", colluding=1):
+        terms = Terms(fb.Privacy(secure=True, colluding=colluding), list("abc"))
+        return Party(name, terms, moment, folder and Signer.of(Path(folder, name), "abc"))
 
     first, second = party("a"), party("b")
-    offers = {"a": first.keys(), "b": second.keys(), "c": party("c").keys()}
-    assert set(second.shares(offers)) == {"a", "b", "c"}
-    changes = {"unsigned": [None], "another key": ["own"], "another sum": ["keys", "other"]}
+    offers = {"a": first.offer(), "b": second.offer(), "c": party("c").offer()}
+    second.agree(offers)
+    changes = {
+        "unsigned": {"folder": None},
+        "another key": {"folder": "own"},
+        "another round": {"moment": "round 2"},
+        "other terms": {"colluding": 0},
+    }
     with pytest.raises(Withheld, match="site c has not signed"):
-        first.shares({**offers, "c": party("c", *changes[forged]).keys()})
+        first.agree({**offers, "c": party("c", **changes[forged]).offer()})
+    with pytest.raises(Withheld, match="another key than its own"):
+        first.agree({**offers, "a": party("a").offer()})
+
+
+@pytest.mark.parametrize(("count", "colluding"), [(3, 1), (5, 1), (10, 3)])
+def test_the_sites_that_do_not_collude_add_the_whole_of_the_noise(count, colluding):
+    replies = dict.fromkeys("abcdefghij"[:count], Bounded({"sum": torch.zeros(40_000)}))
+    total = Sites(replies, epsilon=3, colluding=colluding).total(replace(CALL, noise=5.0))[0]
+    assert total["sum"].var() * (count - colluding) / count == pytest.approx(25, rel=0.05)
+
+
+@pytest.mark.parametrize(("shares", "is_sent_again"), [(3, True), (4, True), (5, False)])
+def test_a_stored_reply_is_sent_again_only_if_it_has_enough_noise(shares, is_sent_again):
+    """Each of five sites adds a quarter of the variance. Version 0.2 stored it with a third."""
+    sites = Sites(dict.fromkeys("abcde", Bounded({"sum": torch.zeros(1)})), epsilon=3)
+    question = json.dumps(["train", 1, "task", 9 / shares**0.5, {}])
+    for name in "abcde":
+        stored = {"sum": torch.tensor([1000.0])}
+        sites.guard_of(name).ledger.spend(question, 1, (9, 1), stored, sites.terms.budget, None)
+    total = sites.total(replace(CALL, noise=9.0))[0]["sum"]
+    assert (total == 5000) == is_sent_again
+
+
+def test_a_value_that_only_some_sites_have_is_never_summed():
+    replies = {name: fb.Message(scalars={"all": {"total": 1}}) for name in "abcd"}
+    for name in "abc":
+        replies[name].scalars["most"] = {"total": 7}
+    assert Sites(replies).sums.common_total(CALL, fb.Message()) == ({"all": {"total": 4}}, {"most"})
 
 
 @pytest.mark.parametrize("seed", range(5))

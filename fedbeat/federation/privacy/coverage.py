@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +12,20 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.data.readers.named import NAMES
 from fedbeat.data.readers.tables.roles import SET_ASIDE
+from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.source import Source
 from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.privacy.reading import require_declared_decimal
+from fedbeat.settings import plain
 
 # At a real site, these let one row decide what becomes of others.
 ENTANGLING = ("noise", "drop_duplicates", "test_share", "public_share", "client_test_share")
+WHOLE_COHORT = (
+    "A secure sum holds every client: two totals that differ by one would give that one away."
+)
+OR_OPENLY = "Or run without --trainer.privacy.secure."
 
 
 def require_covered_options(privacy: Privacy, options: Aggregation, precision: object) -> None:
@@ -33,6 +40,41 @@ def require_covered_options(privacy: Privacy, options: Aggregation, precision: o
     require(not refused, f"{reason}, so --trainer.{', --trainer.'.join(refused)} cannot apply.")
 
 
+def require_whole_cohort(privacy: Privacy, method: Any, data: FederatedData) -> None:
+    """Refuse the options that would leave a client out of a secure sum."""
+    if not privacy.secure:
+        return
+    # Under ε, of a method's plans only the rounds count.
+    remedies = [] if privacy.epsilon else list(_find_exclusions(plain(method), "method"))
+    if data.availability != Availability():
+        remedies.append("leave out --data.availability")
+    if method.asks_single_clients:
+        remedies.append(f"use another method than {type(method).__name__}")
+    require(not remedies, f"{WHOLE_COHORT} So {', and '.join(remedies)}. {OR_OPENLY}")
+
+
+def require_every_reply(privacy: Privacy | None, min_replies: int, clients: int) -> None:
+    """Refuse a `min_replies` that was set to let secure sums go on without some clients."""
+    require(
+        not (privacy and privacy.secure and 1 < min_replies < clients),
+        f"{WHOLE_COHORT} So leave out --trainer.min_replies. {OR_OPENLY}",
+    )
+
+
+def _find_exclusions(options: Any, flag: str) -> Iterator[str]:
+    """Yield the remedy for each of a method's plain options that leaves clients out."""
+    if isinstance(options, list):
+        for entry in options:
+            yield from _find_exclusions(entry, flag)
+    elif isinstance(options, Mapping):
+        if options.get("participation", 1) != 1:
+            yield f"set --{flag}.participation 1"
+        if flag.endswith(".participants") and options.get("weight") == 0:
+            yield f"give each of --{flag} a weight above 0"
+        for name, value in options.items():
+            yield from _find_exclusions(value, flag if name == "init_args" else f"{flag}.{name}")
+
+
 def as_covered(
     data: FederatedData, privacy: Privacy | None, builds_on: Mapping[str, Any]
 ) -> FederatedData:
@@ -44,7 +86,6 @@ def as_covered(
         return data
     for flag, run in builds_on.items():
         require(not run, f"ε would not cover what {run} has learnt. Leave out --{flag}.")
-    require(not data.augment, "Training under differential privacy has no --data.augment.")
     require(not data.finetune, "ε covers a frozen encoder only. Leave out --data.finetune.")
     if data.source in NAMES:
         return replace(data, holdout=0.0)
@@ -87,6 +128,7 @@ def require_covered_data(data: FederatedData, population: Population) -> None:
     """What a row is read as must follow from the options, and not from the other rows."""
     source, inputs = population.source, population.parts[0].inputs
     _require_declared_columns(data, source)
+    require_declared_decimal(data, source)
     if inputs.kind == "image":
         require(
             inputs.take(torch.tensor([0])).dtype == torch.uint8,

@@ -19,13 +19,13 @@ from fedbeat.federation.privacy.ledger import Ledger
 from fedbeat.federation.privacy.noise import Bounded, secret_normal
 from fedbeat.federation.privacy.options import Withheld
 from fedbeat.federation.privacy.party import (
-    BOXES,
-    KEYS,
+    AGREE,
+    CHECK,
     MASKED,
-    SHARES,
-    UNMASK,
+    OFFER,
     Identity,
     Party,
+    hash_question,
 )
 from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.protocol import METRICS, ORDER, REFUSAL, TALLY, Call
@@ -85,26 +85,19 @@ class Guard:
         return Message()
 
     def _step(self, call: Call, message: Message, work: Work) -> Message:
-        rules, sent = self.terms.rules_for(call), message.scalars.get("content")
-        if call.step == KEYS and self.terms.privacy.secure:
-            self._party = Party(self.name, rules, self.identity)
-            return _with({"keys": self._party.keys(), "earlier": self.ledger.cohort(rules.label)})
-        if (party := self._party) is None or party.rules != rules:
+        """Take one of the steps of `party`."""
+        if call.step == OFFER and self.terms.privacy.secure:
+            self._party = Party(self.name, self.terms, call.moment, self.identity)
+            return Message(scalars={"content": self._party.offer()})
+        if self._party is None or call.step not in (AGREE, MASKED):
             raise Withheld("has no keys for this secure sum. It has restarted, or missed a step.")
-        if call.step == MASKED:
-            return Message(vars(party.masked(Words.of(self._terms(call, message, work)))))
-        if call.step not in (SHARES, BOXES, UNMASK) or not sent or set(sent) - {*self.terms.sites}:
-            raise Withheld("was sent a step or a site that it does not know.")
-        if call.step == SHARES:
-            return _with(party.shares(sent))
-        if (earlier := self.ledger.cohort(rules.label)) and earlier != sorted(sent):
-            raise Withheld("has been in this sum with other sites. Two totals would expose those.")
-        if call.step == BOXES:
-            party.boxes(sent)
+        if call.step == AGREE:
+            self._party.agree(message.scalars["content"])
             return Message()
-        shares = party.unmask(sent)
-        self.ledger.keep_cohort(rules.label, sent)
-        return _with(shares)
+        question_hash = hash_question(call, message)
+        words = Words.of({**self._terms(call, message, work), CHECK: torch.tensor(0)})
+        self._party.mask(words, question_hash)
+        return Message(vars(words))
 
     def _terms(self, call: Call, message: Message, work: Work) -> Tensors:
         """This client's part of a secure sum."""
@@ -112,12 +105,14 @@ class Guard:
             return self._noised(call, message, work)
         if "sparse" not in (order := message.scalars.get(ORDER, {})):
             return self._work(call, message, work).tensors
-        part, label = order["sparse"], self.terms.rules_for(call).label
+        part, label = order["sparse"], f"{call.stage} {call.round}.{call.exchange}"
         if part == "size" or self._leaves[0] != label:
             is_tally = call.task == TALLY
             own = self._tally(call, order) if is_tally else self._work(call, message, work).scalars
             self._leaves = label, sparse.leaves_of(own)
         leaves = self._leaves[1]
+        if part == "holders":
+            return {part: torch.tensor([key in leaves for key in order["keys"]]).long()}
         if part == "values":
             return {part: sparse.values_of(leaves, order["keys"])}
         pieces = list(sparse.pieces_of(leaves))
@@ -131,9 +126,11 @@ class Guard:
             raise Withheld("sends nothing without noise.")
         shares = self.terms.privacy.noise_shares(len(self.terms.sites)) if self.shares_noise else 1
         deviation = call.noise / shares**0.5
-        question = json.dumps([call.stage, call.exchange, call.task, deviation, message.scalars])
-        if (earlier := self.ledger.reply_to(question, call.round)) is not None:
-            return earlier
+        question = _ledger_key(call, message, deviation)
+        for enough in dict.fromkeys([deviation, max(deviation, self._former_deviation(call))]):
+            earlier = self.ledger.reply_to(_ledger_key(call, message, enough), call.round)
+            if earlier is not None:
+                return earlier
         if not isinstance(reply := self._work(call, message, work), Bounded):
             raise Withheld(f"has no bound on what one row can change in {call.task}.")
         noised = {
@@ -143,6 +140,12 @@ class Guard:
         release = call.noise, reply.rate
         self.ledger.spend(question, call.round, release, noised, self.terms.budget, self.limit)
         return noised
+
+    def _former_deviation(self, call: Call) -> float:
+        """Return the noise of a reply stored up to version 0.2, when a fifth could be missing."""
+        privacy, sites = self.terms.privacy, len(self.terms.sites)
+        present = max(privacy.min_sites, sites - max(1, sites // 5))
+        return call.noise / privacy.noise_shares(present) ** 0.5
 
     def _work(self, call: Call, message: Message, work: Work) -> Message:
         """Run the task, and keep its metrics here."""
@@ -162,14 +165,14 @@ class Guard:
         return reply
 
     def _tally(self, call: Call, order: Mapping[str, Any]) -> dict[str, Any]:
-        """Its metrics of the exchanges that the coordinator counted it in."""
+        """Its metrics of the exchanges that the order names."""
         unsent, tally = self._unsent.get((call.stage, call.round), {}), Tally()
-        for exchange in order["exchanges"][self.name]:
+        for exchange in order["exchanges"]:
             if exchange not in unsent:
                 raise Withheld("has restarted, and lost this round's metrics.")
             tally.add(unsent[exchange])
         return {n: {"total": total, "count": count} for n, (total, count) in tally.counts.items()}
 
 
-def _with(content: Any) -> Message:
-    return Message(scalars={"content": content})
+def _ledger_key(call: Call, message: Message, deviation: float) -> str:
+    return json.dumps([call.stage, call.exchange, call.task, deviation, message.scalars])

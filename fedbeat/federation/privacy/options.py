@@ -43,24 +43,23 @@ class Privacy:
         )
         return own
 
-    def quorum(self, sites: int) -> int:
-        """The fewest clients whose total may be revealed, in a run of so many.
+    @property
+    def min_sites(self) -> int:
+        """The fewest clients of a run: with secure sums, two besides those that may collude."""
+        return max(LEAST_SITES, self.colluding + 2) if self.secure else 1
 
-        Where they share the noise, a fifth of them may be missing, or else one.
-        """
-        if not self.secure:
-            return 1
-        sharing = sites - max(1, sites // 5) if self.epsilon else 0
-        return max(LEAST_SITES, self.colluding + 2, sharing)
+    def quorum(self, sites: int) -> int:
+        """The fewest clients whose total may be revealed, in a run of so many."""
+        return max(self.min_sites, sites) if self.secure else 1
 
     def noise_shares(self, sites: int) -> int:
-        """So many clients' noise adds up to the whole: those of a quorum that do not collude."""
-        return self.quorum(sites) - self.colluding if self.secure else 1
+        """Return how many clients' noise adds up to the whole: all that do not collude."""
+        return sites - self.colluding if self.secure else 1
 
     def require_sites(self, sites: int) -> None:
         require(
-            not self.secure or self.quorum(sites) <= sites <= MOST_SITES,
-            f"Secure sums need from {self.quorum(sites)} to {MOST_SITES} clients, and there are "
+            not self.secure or self.min_sites <= sites <= MOST_SITES,
+            f"Secure sums need from {self.min_sites} to {MOST_SITES} clients, and there are "
             f"{sites}. A total of fewer would show what the others sent.",
         )
 

@@ -1,27 +1,41 @@
-"""A site's part in one secure sum (Bonawitz et al., CCS 2017).
+"""A site's part in secure sums: a mask in common with each other site, which cancels in the total.
 
-keys    It offers two new public keys: one for boxes, and one for masks.
-shares  It splits two secrets, of its own mask and of its mask key, and seals a box for each site.
-boxes   It opens the boxes that came. Their senders are the cohort.
-masked  It sends its values plus its own mask, plus or minus a mask in common with each other site.
-unmask  It gives up one share of each site: of the own mask if that site's values came, and else of
-        the mask key. Never both, so values that come late stay hidden.
+offer   The site makes a new X25519 key, and signs its public half.
+agree   It is sent every site's offer, and derives a secret with each other site.
+masked  For each sum, it adds or subtracts one AES-CTR stream per secret. This step repeats.
+
+The masks cancel only if every site of the run has answered the same question. So the replies of
+fewer sites tell nothing, and there is no way to recover a total without one. All cryptography is
+`cryptography`'s, and no secret leaves memory.
 """
 
+import hashlib
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from typing import Any, Protocol
 
-from cryptography.exceptions import InvalidTag
+import numpy as np
+import torch
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedbeat.federation.privacy import primitives
+from fedbeat.federation.message import Message
 from fedbeat.federation.privacy.fixed_point import Words
 from fedbeat.federation.privacy.options import Withheld
-from fedbeat.federation.privacy.primitives import SECRET_BYTES, KeyPair
-from fedbeat.federation.privacy.terms import Rules
+from fedbeat.federation.privacy.terms import Terms
+from fedbeat.federation.protocol import Call
 
-KEYS, SHARES, BOXES, MASKED, UNMASK = STEPS = "keys", "shares", "boxes", "masked", "unmask"
+OFFER, AGREE, MASKED = STEPS = "offer", "agree", "masked"
+# The name of a zero among each site's terms. Its total is zero only if the masks have cancelled.
+CHECK = "(check)"
+AES_KEY_BYTES = 16
+# Masks are made in pieces of this size, which stay in the processor's cache.
+PIECE_BYTES = 2**18
 
+# A public `key` in hexadecimal, and its `signature` or None.
 Offer = Mapping[str, Any]
 
 
@@ -34,68 +48,86 @@ class Identity(Protocol):
 
 
 class Party:
-    """Takes each step once, in order, so no mask covers two messages. A refusal is its end."""
+    """One site's key, and the secrets that it shares with the others.
 
-    def __init__(self, name: str, rules: Rules, identity: Identity | None) -> None:
-        self.name, self.rules, self._identity = name, rules, identity
-        self._own_mask, self._mask_secret = primitives.new_secret(), primitives.new_secret()
-        self._box_key, self._mask_key = KeyPair(primitives.new_secret()), KeyPair(self._mask_secret)
-        self._steps, self._held = iter(STEPS), dict[str, bytes]()
+    Args:
+        moment: The round in which the keys are agreed. Signatures cover it, and the terms.
+        identity: With it, offers are signed and checked.
+    """
 
-    def keys(self) -> Offer:
-        self._take(KEYS)
-        self._offer = {"box": self._box_key.public, "mask": self._mask_key.public}
-        signature = self._identity and self._identity.sign(self._signed(self.name, self._offer))
-        return {**self._offer, "signature": signature}
+    def __init__(self, name: str, terms: Terms, moment: str, identity: Identity | None) -> None:
+        self._name, self._terms, self._moment, self._identity = name, terms, moment, identity
+        self._key = X25519PrivateKey.generate()
+        self._public_key = self._key.public_key().public_bytes_raw().hex()
+        self._pair_secrets: dict[str, bytes] = {}
+        self._cohort_hash, self._counter = b"", 0
 
-    def shares(self, offers: Mapping[str, Offer]) -> dict[str, str]:
-        self._take(SHARES, offers)
-        for name, offer in offers.items():
-            content, identity = self._signed(name, offer), self._identity
-            if name == self.name and content != self._signed(name, self._offer):
-                raise Withheld("was sent other keys than its own under its name.")
-            if identity and not identity.is_signed_by(name, content, str(offer["signature"])):
-                raise Withheld(f"was sent keys that site {name} has not signed.")
-        self._offers, holders = offers, self.rules.holders(offers)
-        self._agreed = {name: self._box_key.agreed(offer["box"]) for name, offer in offers.items()}
-        own, key = (
-            primitives.split(secret, self.rules.shares_needed(holders), len(holders))
-            for secret in (self._own_mask, self._mask_secret)
-        )
-        contents = dict(zip(holders, map(bytes.__add__, own, key), strict=True))
-        return {
-            name: primitives.sealed(agreed, self.name, contents.get(name, b""))
-            for name, agreed in self._agreed.items()
+    def offer(self) -> Offer:
+        statement = self._statement(self._name, self._public_key)
+        signature = self._identity.sign(statement) if self._identity else None
+        return {"key": self._public_key, "signature": signature}
+
+    def agree(self, offers: Mapping[str, Offer]) -> None:
+        """Derive a secret with each other site, from the offers of all of the run's sites."""
+        if set(offers) != set(self._terms.sites):
+            raise Withheld("joins no sum that lacks one of the run's sites.")
+        keys = {name: str(offers[name]["key"]) for name in self._terms.sites}
+        if keys[self._name] != self._public_key:
+            raise Withheld("was sent another key than its own under its name.")
+        for name, key in keys.items():
+            statement, signature = self._statement(name, key), str(offers[name]["signature"])
+            if self._identity and not self._identity.is_signed_by(name, statement, signature):
+                raise Withheld(f"was sent a key that site {name} has not signed.")
+        self._cohort_hash = hashlib.sha256(json.dumps(keys).encode()).digest()
+        self._pair_secrets = {
+            name: self._key.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(key)))
+            for name, key in keys.items()
+            if name != self._name
         }
 
-    def boxes(self, boxes: Mapping[str, str]) -> None:
-        self._take(BOXES, boxes)
-        try:
-            self._held = {n: primitives.unsealed(self._agreed[n], n, b) for n, b in boxes.items()}
-        except (InvalidTag, KeyError, ValueError):
-            raise Withheld("was sent a box that its sender has not sealed.") from None
+    def mask(self, words: Words, question_hash: bytes) -> None:
+        """Mask the words in place. The counter only rises, so no mask is used twice."""
+        if not self._pair_secrets:
+            raise Withheld("was asked for a secure sum before its keys were agreed.")
+        self._counter += 1
+        context = b"fedbeat mask" + self._counter.to_bytes(8) + self._cohort_hash + question_hash
+        masks = [
+            (HKDF(SHA256(), AES_KEY_BYTES, None, context).derive(secret), self._name < other)
+            for other, secret in self._pair_secrets.items()
+        ]
+        apply_masks(words, masks)
 
-    def masked(self, words: Words) -> Words:
-        """In place."""
-        self._take(MASKED)
-        others = (name for name in self._held if name != self.name)
-        pairs = [self._mask_key.pair_mask(self.name, n, self._offers[n]["mask"]) for n in others]
-        primitives.apply_masks(words, [(self._own_mask, True), *pairs])
-        return words
+    def _statement(self, name: str, key: str) -> bytes:
+        """Return what a site signs to vouch for its key."""
+        terms = [asdict(self._terms.privacy), list(self._terms.sites)]
+        return f"fedbeat secure sum {json.dumps([*terms, self._moment, name, key])}".encode()
 
-    def unmask(self, counted: Sequence[str]) -> dict[str, str]:
-        self._take(UNMASK, set(counted) & set(self._held))
-        return {
-            name: (both[:SECRET_BYTES] if name in counted else both[SECRET_BYTES:]).hex()
-            for name, both in self._held.items()
-        }
 
-    def _take(self, step: str, cohort: Collection[str] | None = None) -> None:
-        if next(self._steps, None) != step:
-            raise Withheld(f"was asked for the step '{step}' of a secure sum out of turn.")
-        if cohort is not None and (len(cohort) < self.rules.quorum or self.name not in cohort):
-            raise Withheld(f"joins no sum of fewer than {self.rules.quorum} sites.")
+def hash_question(call: Call, message: Message) -> bytes:
+    """Return the SHA-256 of all that a site is asked, tensors included."""
+    tensors = sorted(message.tensors.items())
+    layout = [[name, str(tensor.dtype), list(tensor.shape)] for name, tensor in tensors]
+    digest = hashlib.sha256(json.dumps([asdict(call), message.scalars, layout]).encode())
+    for _, tensor in tensors:
+        if tensor.numel():
+            digest.update(
+                tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+            )
+    return digest.digest()
 
-    def _signed(self, name: str, offer: Offer) -> bytes:
-        content = json.dumps([self.rules.label, name, offer["box"], offer["mask"]])
-        return f"fedbeat secure sum {content}".encode()
+
+def apply_masks(words: Words, masks: Iterable[tuple[bytes, bool]]) -> None:
+    """For each key, add or else subtract its AES-CTR stream, in place."""
+    streams = [
+        (Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor(), is_added)
+        for key, is_added in masks
+    ]
+    zeros, room = memoryview(bytes(PIECE_BYTES)), bytearray(PIECE_BYTES + 16)
+    for values in (words.narrow.numpy(), words.wide.numpy()):
+        step = PIECE_BYTES // values.itemsize
+        for start in range(0, len(values), step):
+            piece = values[start : start + step]
+            mask = np.frombuffer(room, values.dtype.newbyteorder("<"), len(piece))
+            for stream, is_added in streams:
+                stream.update_into(zeros[: piece.nbytes], room)
+                (np.add if is_added else np.subtract)(piece, mask, out=piece)

@@ -57,6 +57,11 @@ def nested(keys: Iterable[str], values: Tensor) -> dict[str, Any]:
     return content
 
 
+def name_of(key: str) -> str:
+    """Return the name at the top level under which a leaf's key lies."""
+    return json.loads(key)[0]
+
+
 def pieces_of(keys: Iterable[str]) -> Iterator[bytes]:
     for text in map(str.encode, keys):
         name = hashlib.blake2b(text, digest_size=HASH).digest()

@@ -74,10 +74,16 @@ class Summands:
         own, factor = filled(plausible(reply.tensors, request.tensors, size), request.tensors), 0.0
         if request.average_by is not None:
             factor = expected.share(reply) * request.average_by[client]
-            own = {name: factor * each.double() for name, each in own.items()}
+            own = {name: factor * each.cpu().double() for name, each in own.items()}
+        if (update.shared and not share) or (request.average_by is not None and not factor):
+            raise Withheld(
+                "has no samples or no weight in this round, so the secure sum would be of the "
+                "others alone. Choose options that give every client something to train on, such "
+                "as FedBeat without --method.threshold, or start a new run without this client."
+            )
         numbers = [share, factor, *(reply.scalars[name] for name in request.numbers)]
         weights = clipped(update.decoded(reply), update.shared, update.options.clip)
-        statistics = {name: share * weights[name].double() for name in update.statistics}
+        statistics = {name: share * weights[name].cpu().double() for name in update.statistics}
         return {
             **Message.of_groups(statistics=statistics, asked=own).tensors,
             **(self._changes(update.change(weights), share) if update.size else {}),

@@ -37,7 +37,8 @@ class GlobalModel:
     Args:
         weights: The mean of the clients' weights.
         variance: Their variance, where the stage asks for it and the round may be handed over.
-        best: With `keep_best`, the weights, variance, round and score of the best round so far.
+        best: With `keep_best`, the weights, variance, round and score of the best round so far,
+            and the sites that were absent from that score.
         members: The clients that may train, in a stage where not all may.
     """
 
@@ -61,6 +62,7 @@ class Averaging(Stage[GlobalModel]):
         after: Start from the weights of this stage, as far as their names match.
         keep_best: Hand over the round that did best on the clients' held-out labels.
         with_variance: Also hand over the variance of each weight among the clients.
+        needs_every_client: Wait for an absent site, and do not go on without it. See `Stage`.
     """
 
     name: str
@@ -69,6 +71,7 @@ class Averaging(Stage[GlobalModel]):
     after: str | None = None
     keep_best: bool = False
     with_variance: bool = False
+    needs_every_client: bool = field(default=False, compare=False, kw_only=True)
 
     state_type: ClassVar[type] = GlobalModel
 
@@ -130,9 +133,10 @@ class Averaging(Stage[GlobalModel]):
         new = replace(state, weights=totals.weights, variance=totals.variance or state.variance)
         score = _mean_score(totals) if rides else self.holdout_score(server, new.weights)
         scored, round = (state, server.round - 1) if rides else (new, server.round)
-        if self.keep_best and round and score is not None and score >= new.best.get("score", score):
-            best = {"weights": scored.weights, "variance": scored.variance}
-            new = replace(new, best={**best, "score": score, "round": round})
+        if self.keep_best and round and score is not None:
+            latest: dict[str, Any] = {"weights": scored.weights, "variance": scored.variance}
+            latest |= {"score": score, "round": round, "absent": server.absent_clients}
+            new = replace(new, best=self._choose_best(server, new.best, latest))
         return new, replace(totals, scalars={**totals.scalars, "holdout_score": score})
 
     def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
@@ -161,6 +165,15 @@ class Averaging(Stage[GlobalModel]):
         return _mean_score(
             server.aggregate(self.validate, Message(weights), clients, numbers=SCORE)
         )
+
+    def _choose_best(
+        self, server: Server, best: dict[str, Any], latest: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return the round with the better score. Both scores come from the same sites."""
+        if best and best.get("absent", []) != latest["absent"]:
+            score = self.holdout_score(server, best["weights"])
+            best = {**best, "score": score, "absent": server.absent_clients}
+        return latest if best.get("score") is None or latest["score"] >= best["score"] else best
 
     def _scoring_share(self, server: Server) -> float:
         """The share of clients that score held-out labels. At a long stage's end, more do."""

@@ -12,7 +12,13 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import module_checkpoint
-from fedbeat.methods.stages.outvoting import is_doubted, is_outvoted, judge
+from fedbeat.methods.stages.outvoting import (
+    is_doubted,
+    is_outvoted,
+    judge,
+    keeps_everyone,
+    warn_of_contradictions,
+)
 from fedbeat.modules.joint_classifier import label_counts
 
 BALANCE_STEPS, BALANCE_TOLERANCE = 20, 0.01
@@ -32,13 +38,17 @@ class Balance(Stage[Balanced]):
     name: str
     module: Blueprint
     tilt: float
+    needs_every_client: bool = field(default=False, compare=False, kw_only=True)
 
     state_type = Balanced
 
     def round(self, server: Server, state: Balanced) -> Balanced:
         classes, weights = server.description.num_classes, server.result("warmup").weights
-        clients = server.aggregate(self.score, Message(weights), server.choose()).clients
+        numbers = ["contradicts"] * keeps_everyone(server.description)
+        scored = server.aggregate(self.score, Message(weights), server.choose(), numbers=numbers)
+        warn_of_contradictions(server, scored.scalars.get("contradicts", 0))
 
+        clients = scored.clients
         bias = Message({"bias": evening_bias(server, self.share, clients, self.tilt)})
         like = {"counts": torch.zeros(classes, classes)}
         return Balanced(server.aggregate(self.count, bias, clients, like=like).tensors["counts"])
@@ -46,12 +56,14 @@ class Balance(Stage[Balanced]):
     def checkpoint(self, server: Server, state: Balanced) -> dict[str, Any]:
         return module_checkpoint(self.module, server.result("warmup").weights)
 
-    def score(self, client: Client, message: Message) -> None:
+    def score(self, client: Client, message: Message) -> Message:
         module = client.module(self.module, message.tensors)
         logits = client.predict(module, client.train)
         is_judged = client.description.edition > 1
-        outvoted = is_judged and judge(client, logits, is_doubted(client, "warmup"))
-        client.save({"logits": logits, "outvoted": outvoted})
+        contradicts = is_judged and judge(client, logits, is_doubted(client, "warmup"))
+        stays = keeps_everyone(client.description)
+        client.save({"logits": logits, "outvoted": contradicts and not stays})
+        return Message(scalars={"contradicts": int(contradicts)} if stays else {})
 
     def share(self, client: Client, message: Message) -> Message:
         return Message({"counts": soft_counts(self._tilted(client, message))})

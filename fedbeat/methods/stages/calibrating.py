@@ -39,6 +39,7 @@ class Calibrate(Stage[Calibration]):
 
     name: str
     classifier: Averaging = field(compare=False)
+    needs_every_client: bool = field(default=False, compare=False, kw_only=True)
 
     state_type = Calibration
 

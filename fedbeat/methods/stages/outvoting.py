@@ -4,6 +4,9 @@ A single label is the easiest to learn, so it would come to rule the model. Such
 doubted, and sits out the first model. It is outvoted if that model then finds mostly other classes
 among its samples. A client that really has one class passes that test. One whose class the others
 lack is never doubted.
+
+A secure sum must hold every client. There no client sits out: one that would be outvoted is told
+so and stays in, and the server learns only how many there are.
 """
 
 import logging
@@ -11,6 +14,7 @@ import logging
 import torch
 from torch import Tensor
 
+from fedbeat.data.description import Description
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
@@ -24,12 +28,18 @@ ENOUGH_SAMPLES = 20
 ENOUGH_SHARE = 0.25
 # Labels are the wrong way round if they agree with the model so many deviations below chance.
 REVERSED = -3.0
+STAYS_IN = (
+    "Secure sums leave no client out, so the model learns from those labels. If they are wrong, "
+    "start a new run once they are corrected, or one without that client."
+)
 
 
 class Doubting:
     """For the stage that trains the first model."""
 
     def raise_doubts(self, server: Server) -> None:
+        if keeps_everyone(server.description):
+            return
         like = {"counts": torch.zeros(server.description.num_classes)}
         counts = server.aggregate(self.count_labels, like=like).tensors["counts"]
         known = counts >= max(ENOUGH_SAMPLES, ENOUGH_SHARE * float(counts.mean()))
@@ -64,24 +74,43 @@ def is_outvoted(client: Client, stage: str) -> bool:
     return client.cached("outvoted", lambda: (client.load(stage) or {}).get("outvoted", False))
 
 
-def judge(client: Client, logits: Tensor, was_doubted: bool, folds: int = 1) -> bool:
-    """Whether a client is outvoted, given the first model's logits for its training samples.
+def keeps_everyone(description: Description) -> bool:
+    """Return whether the run is private, so that no client may sit out."""
+    return description.hides_sizes
 
-    With several `folds`, each fold's logits are those of another model.
+
+def judge(client: Client, logits: Tensor, was_doubted: bool, folds: int = 1) -> bool:
+    """Return whether the first model's logits, [N, C], speak against a client's training labels.
+
+    The client is then outvoted, unless the run `keeps_everyone`. With several `folds`, each fold's
+    logits are those of another model.
     """
     labels, finding = client.train.labels, None
+    if stays := keeps_everyone(client.description):
+        was_doubted = _only_label(client) is not None
     if was_doubted and (agreement := float((logits.argmax(1) == labels).float().mean())) < 0.5:
         name = client.description.classes[int(labels[0])]
+        model = "the joint model" if stays else "the others' model"
         finding = (
-            f"labels everything '{name}', but the others' model "
+            f"labels everything '{name}', but {model} "
             f"finds that class in only {agreement:.0%} of its samples"
         )
     elif lead_over_chance(logits.softmax(1), labels, client.folds(folds)) < REVERSED:
         finding = "seems to have its labels the wrong way round: they contradict the model"
-    if finding:
+    if finding and stays:
+        log.warning("Client %s %s. %s", client.name, finding, STAYS_IN)
+    elif finding:
         client.report("outvoted", 1)
         log.warning("Client %s %s. Its labels are left out.", client.name, finding)
     return finding is not None
+
+
+def warn_of_contradictions(server: Server, clients: int) -> None:
+    """Tell the server of a run that `keeps_everyone` how many clients `judge` has found."""
+    if clients:
+        server.log("contradicting_clients", clients)
+        finding = f"The labels of {clients} of the clients contradict the model."
+        log.warning("%s Each such client says so in its own output. %s", finding, STAYS_IN)
 
 
 def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:

@@ -35,10 +35,14 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
 
 
 def report_own(client: Client, module: nn.Module, with_agreement: bool = True) -> None:
-    """All scores of a finished model on the client's own test and held-out samples."""
-    if client.test:
+    """Report all scores of a finished model on the client's own test and held-out samples.
+
+    Secure sums add up only what every client reports, so there one with no such samples does too.
+    """
+    described, samples = client.description, client.holdout
+    if client.test or (described.hides_sizes and described.client_tests):
         report_agreement(client, "client_accuracy", module, client.test)
-    if samples := client.holdout:
+    if samples or (described.hides_sizes and described.held_out):
         logits = class_logits(client, module, samples)
         agreement, loss = overall_counts(logits, samples.labels).values()
         counts = class_counts(logits, samples.labels) | ranking_counts(logits, samples.labels)

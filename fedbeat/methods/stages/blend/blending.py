@@ -27,7 +27,7 @@ from fedbeat.methods.stages.blend import mixture as mixtures
 from fedbeat.methods.stages.blend.assembling import blended, module_of
 from fedbeat.methods.stages.blend.candidates import Candidates
 from fedbeat.methods.stages.blend.regression import Regression, slope
-from fedbeat.methods.stages.blend.rows import missed
+from fedbeat.methods.stages.blend.rows import raise_cache_lost
 from fedbeat.methods.stages.blend.trees import Forests
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
@@ -83,6 +83,7 @@ class Blending(Stage[Blended]):
     correct: bool
 
     state_type = Blended
+    needs_every_client = True
 
     @property
     def rounds(self) -> int:
@@ -205,21 +206,21 @@ class Blending(Stage[Blended]):
 
     @additive
     def weigh(self, cohort: Cohort, message: Message) -> Message:
-        own: Candidates = cohort.cached("candidates", missed)
+        own: Candidates = cohort.cached("candidates", raise_cache_lost)
         plain = message.group("plain")
         shifts = cohort.cached("shifts", lambda: own.shifts(plain)) if plain else None
         return mixtures.slope(message.weights, own.logits, own.labels, shifts)
 
     @additive
     def count(self, cohort: Cohort, message: Message) -> Message:
-        own: Candidates = cohort.cached("candidates", missed)
+        own: Candidates = cohort.cached("candidates", raise_cache_lost)
         logits, labels = own.logits[own.labels.is_counted, 0], own.labels.counted
         return Message({"counts": label_counts(logits, labels).long()})
 
     @additive
     def slope(self, cohort: Cohort, message: Message) -> Message:
-        own: Candidates = cohort.cached("candidates", missed)
-        columns = missed() if own.columns is None else own.columns
+        own: Candidates = cohort.cached("candidates", raise_cache_lost)
+        columns = raise_cache_lost() if own.columns is None else own.columns
         return slope(cohort, message, own.labels.is_counted, columns)
 
     @additive

@@ -17,7 +17,14 @@ from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.blend.regression import Regression, out_of_fold_logits, slope
 from fedbeat.methods.stages.blend.rows import FOLDS, outputs_of, vectors_of
 from fedbeat.methods.stages.blend.terms import chosen_terms
-from fedbeat.methods.stages.outvoting import Doubting, is_doubted, is_outvoted, judge
+from fedbeat.methods.stages.outvoting import (
+    Doubting,
+    is_doubted,
+    is_outvoted,
+    judge,
+    keeps_everyone,
+    warn_of_contradictions,
+)
 
 # A round for each. Those above 1,000 are tried only where the inputs are long vectors.
 PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(8, -7, -1))
@@ -42,6 +49,7 @@ class Linear(Doubting, Stage[Path]):
     name: str
 
     state_type = Path
+    needs_every_client = True
 
     @property
     def rounds(self) -> int:
@@ -139,7 +147,11 @@ class Vote(Linear):
         earlier: Path = server.result("linear")
         best = Regression(**earlier.best)
         like = {"changed": torch.tensor(0)}
-        if not server.aggregate(self.vote, best.message(), like=like).tensors["changed"]:
+        changed = int(server.aggregate(self.vote, best.message(), like=like).tensors["changed"])
+        if keeps_everyone(server.description):
+            warn_of_contradictions(server, changed)
+            return earlier
+        if not changed:
             return earlier
         return Path(earlier.penalties, vars(replace(best, weights=torch.zeros_like(best.weights))))
 
@@ -148,7 +160,8 @@ class Vote(Linear):
         logits, changed = out_of_fold_logits(cohort, message).split(cohort.sizes), 0
         for client, own in zip(cohort.members, logits, strict=True):
             was_doubted = is_doubted(client, "linear")
-            if outvoted := judge(client, own, was_doubted, FOLDS):
+            outvoted = judge(client, own, was_doubted, FOLDS)
+            if outvoted and not keeps_everyone(client.description):
                 client.save({"outvoted": True})
             changed += outvoted != was_doubted
         return Message({"changed": torch.tensor(changed)})

@@ -73,7 +73,7 @@ def blocks_of(cohort: Cohort, terms: Tensors) -> list[Rows]:
 
     def make() -> list[Rows]:
         if described.kind == "text" and not terms:
-            missed()
+            raise_cache_lost()
         pieces = chain.from_iterable(map(pieces_of, cohort.members))
         groups = [list(pieces)] if len(cohort.members) > 1 else ([piece] for piece in pieces)
         return [block(*zip(*group, strict=True)) for group in groups if group]
@@ -95,9 +95,12 @@ def blocks_of(cohort: Cohort, terms: Tensors) -> list[Rows]:
     return blocks
 
 
-def missed() -> NoReturn:
-    """For a client that lacks what an earlier message left in its memory, as after a restart."""
-    raise LookupError("It has missed a message, and takes part again from the next round.")
+def raise_cache_lost() -> NoReturn:
+    """Fail a task that lacks what an earlier exchange of its round left in memory.
+
+    A restart does not lead here: the loop plays the round again from its first exchange.
+    """
+    raise RuntimeError("An earlier exchange of this round has not reached this process.")
 
 
 def vectors_of(client: Client) -> Tensor:

@@ -18,7 +18,7 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.blend import growing
 from fedbeat.methods.stages.blend.exact import UNIT
-from fedbeat.methods.stages.blend.rows import FOLDS, missed, outputs_of, vectors_of
+from fedbeat.methods.stages.blend.rows import FOLDS, outputs_of, raise_cache_lost, vectors_of
 from fedbeat.methods.stages.blend.scores import PARTS, Scores
 from fedbeat.methods.stages.outvoting import is_outvoted
 
@@ -59,6 +59,7 @@ class Trees(Stage[Forests]):
     lr: float
 
     state_type = Forests
+    needs_every_client = True
 
     @classmethod
     def suiting(cls, name: str, description: Description) -> "Trees | None":
@@ -104,12 +105,12 @@ class Trees(Stage[Forests]):
         """Clients are sent all trees once, and after that only this round's."""
         before = {name: each.cpu() for name, each in state.trees.items()}
         briefing = Message.of_groups(binning=state.binning, trees=before)
-        clients = server.aggregate(self.catch_up, briefing).clients
+        server.aggregate(self.catch_up, briefing)
         is_category, losses = growing.coding_of(server.description)[1], list(state.losses)
         categories = growing.category_bins(state.binning["edges"].cpu(), is_category)
         grown: list[Tensors] = [{name: each[:0] for name, each in before.items()}]
         for number in range(len(losses), len(losses) + TREES_A_ROUND):
-            tree, loss = self._grow(server, clients, number, grown[-1], categories)
+            tree, loss = self._grow(server, number, grown[-1], categories)
             grown.append(tree)
             losses.append(loss)
         server.log("out_of_fold_loss", losses[-1])
@@ -126,7 +127,7 @@ class Trees(Stage[Forests]):
         return state
 
     def _grow(
-        self, server: Server, clients: list[str], number: int, last: Tensors, categories: Tensor
+        self, server: Server, number: int, last: Tensors, categories: Tensor
     ) -> tuple[Tensors, float]:
         """One more tree for each fold, and the out-of-fold loss before it."""
         tree, outputs = self._blank(server), outputs_of(server.description)
@@ -144,7 +145,7 @@ class Trees(Stage[Forests]):
                 "loss": torch.empty(2, dtype=torch.long),
             }
             message = Message(tensors, {"level": level, "number": number})
-            totals = server.aggregate(self.sum_up, message, clients, like=like)
+            totals = server.aggregate(self.sum_up, message, like=like)
             parents = _with_siblings(totals.tensors["sums"], wanted, parents)
             sums = torch.from_numpy(parents.permute(3, 4, 0, 1, 2).numpy().astype("f4", order="C"))
             feature, goes_right, children = growing.best_splits(
@@ -153,7 +154,6 @@ class Trees(Stage[Forests]):
             tree["features"][0, :, nodes] = tried[feature].view(FOLDS, -1)
             tree["goes_right"][0, :, nodes] = goes_right.view(FOLDS, -1, self.bins)
             wanted = 2 * torch.arange(len(feature)) + children[1].sum(0).argmin(1)
-            clients = totals.clients  # One that has dropped out lacks a tree until the next round.
         leaves = self.lr * growing.leaves_of(children).view(outputs, FOLDS, -1)
         tree["leaves"][0] = leaves.permute(1, 2, 0)
         loss, count = totals.tensors["loss"].tolist()
@@ -186,12 +186,12 @@ class Trees(Stage[Forests]):
     @additive
     def sum_up(self, cohort: Cohort, message: Message) -> Message:
         """Gradients and curvatures by node, feature and bin, of the samples that a fold may see."""
-        own: Scores = cohort.cached("scores", missed)
+        own: Scores = cohort.cached("scores", raise_cache_lost)
         tree, level = message.group("tree"), message.scalars["level"]
         if last := message.group("trees"):
             own.add(last)
         if own.trees != message.scalars["number"]:
-            missed()
+            raise_cache_lost()
         own.walk.to_level(level, tree["features"], tree["goes_right"])
         sums = own.histograms(tree["wanted"], tree["tried"], self.bins)
         return Message({"sums": sums, "loss": own.loss})

@@ -1,0 +1,274 @@
+"""Sites that are killed, or fail, in the middle of a run. Only the slow trial has processes."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import fedbeat as fb
+from fedbeat.cli.sites import _built
+from fedbeat.federation.privacy.party import MASKED
+from fedbeat.federation.protocol import Call
+from fedbeat.methods.stages.blend import trees
+from fedbeat.methods.stages.blend.linear import Linear
+from fedbeat.settings import plain
+from fedbeat.sites.address import Address
+from fedbeat.sites.consent import Consent
+from fedbeat.sites.coordinator import Coordinator
+from fedbeat.sites.link import SILENCE, Silence
+from fedbeat.sites.roster import Roster
+from fedbeat.sites.site import Site, introduce
+from fedbeat.sites.site_folder import SiteFolder
+from fedbeat.sites.waiting import in_thread
+from fedbeat.sites.wire import from_bytes, to_bytes
+from tests.hospitals import patients
+from tests.own import read_rows
+from tests.runs import assert_same_weights, fit
+from tests.sites.federations import NAMES, config_of
+
+TRAINER = partial(fb.FederatedTrainer, "cpu", 1, progress=False)
+SECURE = fb.Privacy(secure=True)
+SHORT = fb.Plan(rounds=2, batch_size=32, lr=0.03)
+ONE_AT_A_TIME = threading.Lock()
+
+
+@pytest.fixture(autouse=True)
+def _tables():
+    Path("all").mkdir()
+    for at, name in enumerate(NAMES):
+        rows = patients(60 + 11 * at, np.random.default_rng(at))
+        for path in (f"{name}.csv", f"all/{name}.csv"):
+            rows.to_csv(path, index=False)
+
+
+@pytest.fixture
+def _short_stages(monkeypatch):
+    """Two rounds of `linear`, of `trees` and of `blend`, whatever the evidence of noise."""
+    blend = "fedbeat.methods.stages.blend"
+    monkeypatch.setattr(f"{blend}.linear.PENALTIES", (10.0, 3.0))
+    monkeypatch.setattr(f"{blend}.blending.EVIDENCE", -1e9)
+    for name in ("regression.STEPS", "mixture.STEPS", "blending.MOST_ROUNDS"):
+        monkeypatch.setattr(f"{blend}.{name}", 2)
+    for name in ("TREES_A_ROUND", "MOST_ROUNDS"):
+        monkeypatch.setattr(trees, name, 2)
+
+
+@dataclass
+class Network:
+    """Three sites in this process, of which east can be killed.
+
+    Args:
+        kills: The moments at which east is killed, in order, each as (stage, round, task).
+        unnoticed: Those at which it dies just after its reply, and is back for the next question.
+        comes_back: Whether it is started again.
+    """
+
+    kills: list = field(default_factory=list)
+    unnoticed: tuple = ()
+    comes_back: bool = True
+    sites: dict = field(default_factory=dict)
+    asked: list = field(default_factory=list)
+
+    def serve(self, method, network=None, **options):
+        address = Address.parse("127.0.0.1:1")
+        coordinator = Coordinator(address, 3, None, 60, 9, self._listen)
+        data = fb.FederatedData("unread")
+
+        def wait_for(roster, names, count, seconds, original=Roster.wait_for):
+            is_hopeless = not (self.comes_back or self.kills)
+            return original(roster, names, count, 0 if is_hopeless else seconds)
+
+        with patch.object(Roster, "wait_for", wait_for):
+            return coordinator.serve(TRAINER(**options), method, data, network, 0, Path("run"))
+
+    def start(self, name):
+        data = fb.FederatedData(f"{name}.csv")
+        folder, own = (
+            SiteFolder(Path(name).resolve(), name),
+            plain({"method": fb.Auto(), "network": None}),
+        )
+        classes, consent = introduce(data, name, None)[1], Consent(None, None, Path("ledger"))
+        self.sites[name] = Site(folder, classes, data, TRAINER, own, [], _built, consent)
+        return in_thread(partial(self._greet, Connection(self, name)))
+
+    @contextmanager
+    def _listen(self, *arguments):
+        self._greet = arguments[-1]
+        for name in NAMES:
+            self.start(name)
+        yield
+
+
+@dataclass(eq=False)
+class Connection:
+    network: Network
+    name: str
+    key_name: str = ""
+    is_open: bool = True
+
+    def ask(self, content):
+        network, message, future = self.network, from_bytes(content), Future()
+        call = Call(*message.scalars.get("call", ["", "", 0, 0]))
+        moment = (call.stage, call.round, call.task) if call.step in ("", MASKED) else ()
+        network.asked.append((self.name, *moment))
+        dies = self.is_open and self.name == "east" and network.kills[:1] == [moment]
+        if self.is_open:
+            with ONE_AT_A_TIME:
+                reply = to_bytes(network.sites[self.name].answer(message))
+        if self.is_open and (moment in network.unnoticed or not dies):
+            future.set_result(reply)
+        else:
+            future.set_exception(Silence(SILENCE))
+        if dies:
+            self.is_open = False
+            network.kills.pop(0)
+            if network.comes_back:
+                network.start(self.name).result(60)
+        return future
+
+
+def absences():
+    rows = read_rows("run/absences.csv")
+    assert {row["client"] for row in rows} == {"east"}
+    return [(row["stage"], int(row["round"]), row["round_counted"] == "True") for row in rows]
+
+
+def scores_of(run):
+    """Every stage's figures, but for its time and bytes."""
+    return {
+        (stage, name): value
+        for stage, figures in run.summary["stages"].items()
+        for name, value in figures.items()
+        if name != "seconds" and "bytes" not in name
+    }
+
+
+IN_EVERY_STAGE = [
+    *[("linear", 0, "gram"), ("linear", 1, "slope"), ("linear", 2, "slope"), ("vote", 0, "vote")],
+    *[("trees", 0, "count"), ("trees", 1, "sum_up"), ("trees", 2, "catch_up")],
+    *[("blend", 0, "weigh"), ("blend", 1, "slope"), ("blend", 3, "hand_over")],
+]
+
+
+@pytest.mark.usefixtures("_short_stages")
+@pytest.mark.parametrize("privacy", [None, SECURE], ids=["open", "secure"])
+def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, caplog):
+    unnoticed = ("linear", 2, "slope"), ("trees", 2, "catch_up"), ("blend", 0, "weigh")
+    network = Network(list(IN_EVERY_STAGE), unnoticed)
+    run = network.serve(fb.Auto(), privacy=privacy)
+    assert not network.kills
+    undisturbed = fit(
+        fb.Auto(), fb.FederatedData("all"), trainer={"privacy": privacy, "devices": 1}
+    )
+    assert_same_weights(run, undisturbed)
+    assert_same_weights("east", undisturbed)
+    assert scores_of(run) == scores_of(undisturbed)
+    assert absences() == [(stage, round, False) for stage, round, _ in IN_EVERY_STAGE]
+    assert "for east to come back" in caplog.text and "The run is waiting for east" in caplog.text
+    assert "Traceback" not in caplog.text and "left out of round" not in caplog.text
+
+
+def test_so_is_auto_with_a_network():
+    kills = [("warmup", 0, "doubt"), ("warmup", 2, "train"), ("balance", 1, "share")]
+    kills += [("joint", 1, "validate"), ("joint", 3, "hand_over"), ("calibrate", 1, "try_all")]
+    method, options = fb.Auto(warmup=SHORT, joint=SHORT), {"server_optimizer": "momentum"}
+    run = Network(list(kills)).serve(method, fb.Blueprint("MLP"), **options)
+    assert absences() == [(stage, round, False) for stage, round, _ in kills]
+    assert_same_weights(run, fit(method, fb.FederatedData("all"), "MLP", trainer=options))
+
+
+def test_an_open_average_goes_on_without_a_site_and_records_that():
+    Network([("train", 2, "train")]).serve(fb.FedAvg(fb.Plan(rounds=3)))
+    assert absences() == [("train", 2, True)]
+    away = fb.Availability(absences=[fb.Absence("east", 2, 2)])
+    data = fb.FederatedData("all", availability=away)
+    assert_same_weights("run", fit(fb.FedAvg(fb.Plan(rounds=3)), data))
+
+
+def test_the_best_round_is_chosen_by_scores_from_the_same_sites(monkeypatch):
+    def validate(self, client, message):
+        """All weights are equally good, and east's labels are the easy ones."""
+        return fb.Message(scalars={"score": int(client.name == "east"), "held_out": 1})
+
+    monkeypatch.setattr(fb.Averaging, "validate", validate)
+    network = Network([("train", 2, "train")], comes_back=False)
+    run = network.serve(fb.FedAvg(fb.Plan(rounds=3), keep_best=True))
+    assert run.figure("chosen_round") == 3  # A tie goes to the later round.
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [(fb.FedAvg(SHORT), {"privacy": SECURE}), (fb.FedAvg(SHORT), {"min_replies": 3})],
+    ids=["secure", "min_replies"],
+)
+def test_the_others_are_not_asked_alone_and_the_run_resumes_later(method, options):
+    network = Network([("train", 2, "train")], comes_back=False)
+    with pytest.raises(fb.UserError, match="Waited 60 s for east"):
+        network.serve(method, **options)
+    assert network.asked.count(("north", "train", 2, "train")) == 1
+    assert network.sites["north"].outcome is None
+    run = Network().serve(method, **options)
+    assert_same_weights(run, fit(method, fb.FederatedData("all"), trainer=options))
+
+
+def test_a_site_that_drops_out_of_a_round_again_and_again_stops_the_run():
+    network = Network([("linear", 0, "gram")] * 9)
+    with pytest.raises(fb.UserError, match="failed 5 times for want of east"):
+        network.serve(fb.Auto())
+    assert len(network.kills) == 4
+
+
+def test_a_clients_error_stops_auto_at_once(monkeypatch, caplog):
+    def gram(self, client, message, original=Linear.gram):
+        assert client.name != "east", "a private word"
+        return original(self, client, message)
+
+    monkeypatch.setattr(Linear, "gram", gram)
+    with pytest.raises(fb.UserError, match=r"(?s)Client east raised an error.*a private word"):
+        fit(fb.Auto(), fb.FederatedData("all"), trainer={"devices": 1})
+    with pytest.raises(fb.UserError, match="Client east failed: its own output has the error"):
+        (network := Network()).serve(fb.Auto())
+    assert network.asked.count(("east", "linear", 0, "gram")) == 1
+    assert "Client east failed" in str(network.sites["north"].outcome)
+
+
+# A site that gets SIGKILL in the middle of a stage's third exchange, or of its only one.
+DYING = """
+import os, signal, fedbeat.cli.main as cli
+from fedbeat.federation.transport.worker import Worker
+answer = Worker.answer
+def dying(self, call, *rest):
+    reply = answer(self, call, *rest)
+    if call.stage == {stage!r} and call.exchange == (1 if call.stage == "vote" else 3):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return reply
+Worker.answer = dying
+cli.main()
+"""
+
+
+@pytest.mark.slow
+def test_auto_outlives_a_process_that_is_killed_in_each_stage(federation):
+    stages = ["linear", "vote", "trees", "blend"]
+    federation.serve(config_of(fb.Auto()), "--sites", 3)
+
+    def join(name, **options):
+        federation.join(name, "--name", name, "--data.source", f"{name}.csv", **options)
+
+    join("north")
+    join("south")
+    for stage in stages:
+        join("east", program=("-c", DYING.format(stage=stage)))
+        federation.finish("east", status=-9)
+    join("east")
+    federation.finish()
+    assert [row["stage"] for row in read_rows("coordinator/absences.csv")] == stages
+    assert "waiting for east" in federation.said("north")
+    assert "Traceback" not in federation.everything()
+    assert_same_weights("east", fit(fb.Auto(), fb.FederatedData("all")))
