@@ -1,6 +1,8 @@
 """A ledger that a release kept still counts what was spent. Each site in it spent ε = 2 of 2.5."""
 
 import re
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import fedbeat as fb
 from tests.own import read_rows, write_rows
 from tests.releases import record
 from tests.releases.archives import LEDGER, stored_runs, unpack
-from tests.releases.commands import free_address, started
+from tests.releases.commands import TIMEOUT_SECONDS, free_address, started
 
 SPENT_BY_ROW = stored_runs({"spent-north"})
 SPENT_BY_GROUP = stored_runs({"spent-south"})
@@ -19,6 +21,8 @@ OVER_THE_LIMIT = f"exceed its ε of {record.LIMIT}"
 @pytest.fixture
 def join(cli):
     """Join a new run as a site of the ledger. Returns the exit status and the error output."""
+    # A site waits for its coordinator without end, also for one that has crashed.
+    ctrl_c = threading.Timer(TIMEOUT_SECONDS, signal.raise_signal, [signal.SIGINT])
 
     def join(name, source, epsilon=record.SPENT, site=None):
         _, site_flags, declared = record.SPENDERS[name]
@@ -30,7 +34,9 @@ def join(cli):
             status, _, error = cli("join --run_dir new", own, limits, shared)
         return status, " ".join(error.split())
 
-    return join
+    ctrl_c.start()
+    yield join
+    ctrl_c.cancel()
 
 
 def assert_refused(status, error):
