@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: install
 	$(BIN)/fedbeat demo
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+# These need the programs that .ci/run installs. Their lengths differ, so idle workers take over.
+test-slow: install
+	$(BIN)/pytest -q -n 2 -m slow --dist worksteal --durations 10
 
 lint: install
 	$(BIN)/ruff check .

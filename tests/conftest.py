@@ -1,3 +1,4 @@
+import os
 import signal
 
 import numpy as np
@@ -7,6 +8,27 @@ import torch
 torch.set_num_threads(1)
 # A shell's background job ignores Ctrl-C, and the commands that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+EXCUSED_SKIPS = ("needs a GPU", "needs a download")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped_in_ci((yield))
+
+
+def _fail_if_skipped_in_ci(report):
+    """CI installs all that tests need, so a skip there would hide a missing program."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        if not reason.endswith(EXCUSED_SKIPS):
+            report.outcome, report.longrepr = "failed", f"CI must run this test. {reason}"
+    return report
 
 
 @pytest.fixture(autouse=True)
