@@ -54,7 +54,10 @@ def with_other_values(rows, column):
 
 
 def strangers(rows):
-    return [{**row, "id": f"new-{row['id']}"} for row in with_other_values(rows, "dose")]
+    return [
+        {**row, "id": f"new-{row['id']}", "age": 61 + number % 7}
+        for number, row in enumerate(with_other_values(rows, "dose"))
+    ]
 
 
 @pytest.mark.parametrize(("release", "name"), SPENT_BY_ROW)
@@ -102,8 +105,7 @@ def test_what_is_left_can_be_spent_and_adds_to_what_was(release, name, join):
 @pytest.mark.parametrize(("release", "name"), SPENT_BY_ROW)
 def test_other_data_has_a_budget_of_its_own(release, name, join):
     unpack(release)
-    rows = [{**row, "age": 61 + at} for at, row in enumerate(strangers(read_rows("north.csv")))]
-    write_rows("other.csv", rows)
+    write_rows("other.csv", strangers(read_rows("north.csv")))
     status, error = join(name, "other.csv")
     assert status == 0, error
     assert spent_on_the_data("new") == pytest.approx(record.SPENT, abs=0.01)
