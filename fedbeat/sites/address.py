@@ -8,10 +8,9 @@ from enum import StrEnum
 from fedbeat.errors import require
 
 DEFAULT_ADDRESS = "127.0.0.1:9092"
-# A name of labels with 1 to 63 characters, or an IP address.
-_HOST = re.compile(
-    r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|(?P<bracket>\[)?[\da-fA-F.]*:[\da-fA-F:.]+(%\w+)?(?(bracket)\])"
-)
+_NAME_OR_IPV4 = r"([\w-]{1,63}\.)*[\w-]{1,63}\.?"
+_IPV6 = r"[\da-fA-F]*:[\da-fA-F:.]+(%\w+)?"
+_HOST = re.compile(rf"{_NAME_OR_IPV4}|{_IPV6}|\[{_IPV6}\]")
 
 
 class Protection(StrEnum):

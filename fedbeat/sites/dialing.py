@@ -1,5 +1,6 @@
 """Opening one connection to the coordinator, in which each end proves who it is."""
 
+import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -72,11 +73,12 @@ def request_connection(
     route: Route, challenge: str | None = None
 ) -> AbstractContextManager[ClientConnection]:
     """Send one request for a WebSocket, with the answer to a challenge if there is one."""
+    create_connection: Any = partial(_SiteConnection, route, challenge)  # In place of a class.
     return connect(
         f"{'wss' if route.tls else 'ws'}://{route.address}{gate.PATH}",
         ssl=route.tls,
         proxy=route.proxy.url if route.proxy else None,
-        create_connection=partial(_SiteConnection, route, challenge),  # type: ignore[arg-type]
+        create_connection=create_connection,
         user_agent_header="fedbeat",
         max_size=None,
         max_queue=None,  # A busy site must go on reading, or it would be taken for a frozen one.
@@ -94,10 +96,10 @@ def read_header(response: Response, name: str) -> str:
 class _SiteConnection(ClientConnection):
     """Answers the challenge once its socket is connected, since a token's proof names that."""
 
-    def __init__(self, route: Route, challenge: str | None, *arguments: Any, **options: Any):
+    def __init__(self, route: Route, challenge: str | None, sock: socket.socket, *arguments: Any, **options: Any) -> None:
         self._route, self._challenge = route, challenge
-        limit_stalls(arguments[0])
-        super().__init__(*arguments, **options)
+        limit_stalls(sock)
+        super().__init__(sock, *arguments, **options)
 
     def handshake(self, additional_headers: Any = None, *arguments: Any, **options: Any) -> None:
         try:
