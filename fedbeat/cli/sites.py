@@ -151,7 +151,8 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
         def trainer(**shared: Any) -> Any:
             return make_trainer({**options, **shared})
 
-        return Site(folder, classes, data, trainer, own, given.allow, _built, consent)
+        earlier = experiment.config.init_from
+        return Site(folder, classes, data, trainer, own, given.allow, _built, consent, earlier)
 
     def stand_in(path: Path, name: str) -> Site:
         return site_of(SiteFolder(path, name), Consent(limits, None, path / "ledger.sqlite"))
