@@ -148,3 +148,15 @@ def test_ctrl_c_ends_a_site_that_waits_for_a_message():
     with serving(address := free_address()) as nodes:
         route = Route.of(address, None, False)
         assert_ctrl_c_ends(lambda: attend(Echo(), route), nodes.qsize, lambda: assert_echoes(nodes))
+
+
+def test_ctrl_c_ends_a_coordinator_that_waits_for_sites(cli, caplog):
+    def serve():
+        if cli(f"serve --sites 1 --address {free_address()}")[0] == 130:
+            raise KeyboardInterrupt
+
+    assert_ctrl_c_ends(
+        serve,
+        lambda: "Waiting at" in caplog.text,
+        lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT),
+    )
