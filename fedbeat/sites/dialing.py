@@ -96,7 +96,14 @@ def read_header(response: Response, name: str) -> str:
 class _SiteConnection(ClientConnection):
     """Answers the challenge once its socket is connected, since a token's proof names that."""
 
-    def __init__(self, route: Route, challenge: str | None, sock: socket.socket, *arguments: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        route: Route,
+        challenge: str | None,
+        sock: socket.socket,
+        *arguments: Any,
+        **options: Any,
+    ) -> None:
         self._route, self._challenge = route, challenge
         limit_stalls(sock)
         super().__init__(sock, *arguments, **options)

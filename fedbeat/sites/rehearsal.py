@@ -49,7 +49,7 @@ def rehearsed(
     seed: int,
 ) -> str:
     """The record that the site would have. `site_in` makes one of that name in an empty folder."""
-    others = trainer.privacy.quorum(1) - 1 if trainer.privacy else 0
+    others = trainer.privacy.min_sites - 1 if trainer.privacy else 0
     names = [name, *(f"{name}, copy {number + 1}" for number in range(others))]
     with TemporaryDirectory() as folder, collected():  # Each copy would say all again.
         sites = [site_in(Path(folder, str(at)), each) for at, each in enumerate(names)]

@@ -48,10 +48,6 @@ class Privacy:
         """The fewest clients of a run: with secure sums, two besides those that may collude."""
         return max(LEAST_SITES, self.colluding + 2) if self.secure else 1
 
-    def quorum(self, sites: int) -> int:
-        """The fewest clients whose total may be revealed, in a run of so many."""
-        return max(self.min_sites, sites) if self.secure else 1
-
     def noise_shares(self, sites: int) -> int:
         """Return how many clients' noise adds up to the whole: all that do not collude."""
         return sites - self.colluding if self.secure else 1
