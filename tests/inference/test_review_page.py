@@ -1,5 +1,6 @@
 """The review page. The trial in a browser needs Chromium on the PATH."""
 
+import codecs
 import json
 import re
 import shutil
@@ -14,7 +15,7 @@ from tests.own import read_rows, write_photos, write_rows
 from tests.runs import fit
 
 HOSTILE = '</script><img src=x onerror="document.title=1">, "{{ 1 }}"\n=1+1'
-CLASSES = ["=bad", "good, <b>", "so-so"]
+CLASSES = ["=bad", "good, <b>", "so-sö"]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -51,8 +52,7 @@ def test_images_are_inside_the_page():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_review_of_a_thousand_suspects_survives_a_reload_and_is_read_back():
+def test_a_review_of_a_thousand_suspects_survives_a_new_page_and_is_read_back():
     from playwright.sync_api import sync_playwright
 
     reviewed_run(1200)
@@ -69,6 +69,14 @@ def test_a_review_of_a_thousand_suspects_survives_a_reload_and_is_read_back():
             page.keyboard.press(key)
         page.reload()
         assert page.locator("#progress").text_content() == "4 of 1000 reviewed"
+        write_rows("d.csv", read_rows("d.csv")[::-1])
+        fb.audit("r").write_page("review.html")
+        page.reload()
+        decided = page.locator("article.done .sample").all_text_contents()
+        assert sorted(decided) == sorted(suspect["text"] for suspect in suspects[:4])
+        write_rows("d.csv", read_rows("d.csv")[::-1])
+        fb.audit("r").write_page("review.html")
+        page.reload()
         page.select_option("#client", "<c1>")
         page.select_option("#label", label=CLASSES[0])
         wanted = [each for each in suspects if (each["client"], each["label"]) == ("<c1>", 0)]
@@ -86,4 +94,6 @@ def test_a_review_of_a_thousand_suspects_survives_a_reload_and_is_read_back():
     assert [labels.get(each["row"]) for each in suspects[:4]] == expected
     filtered = next(each for each in wanted if each not in suspects[:4])
     assert population.is_checked[filtered["row"]] and population.is_checked.sum() == 5
-    assert all(row["id"].startswith("'=") for row in read_rows("corrections.csv"))
+    lines = read_rows("corrections.csv")
+    assert all(line["id"].startswith("'=") and line["fingerprint"] for line in lines)
+    assert Path("corrections.csv").read_bytes().startswith(codecs.BOM_UTF8)
