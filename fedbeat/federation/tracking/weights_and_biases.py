@@ -1,20 +1,47 @@
 """Logging runs and comparisons to Weights & Biases. It never prompts."""
 
+import logging
 import os
+import re
 import shutil
+import uuid
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import WandbLogger
 
+from fedbeat.errors import UserError
 from fedbeat.federation.storage.history import Row
 from fedbeat.federation.tracking.loggers import by_stage
+from fedbeat.files import write_text
 from fedbeat.results.comparison import Comparison
 from fedbeat.results.dashboard import is_logged_in
 from fedbeat.results.run import Run
+from fedbeat.settings import PATH_OPTIONS
+
+log = logging.getLogger(__name__)
 
 # Logged under their bare names too, against `round`, so that methods share a chart.
 SHARED_METRICS = ("test_accuracy", "holdout_agreement", "loss")
+# The arguments of `wandb.init` that fedbeat fills in, with the variables by which users set them.
+VARIABLES = {
+    "name": "WANDB_NAME",
+    "group": "WANDB_RUN_GROUP",
+    "job_type": "WANDB_JOB_TYPE",
+    "dir": "WANDB_DIR",
+}
+# The console's warnings quote rows of the data. The command line, git and code name local paths.
+PRIVATE_SETTINGS = {
+    "console": "off",
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+}
+# All but the last name of an absolute path, also within a text such as `source=/data/rows.csv`.
+FOLDERS = re.compile(r"(?<![^\s=\[])(~|[A-Za-z]:)?[/\\][^,]*[/\\]")
 
 
 class WandbTracker:
@@ -29,16 +56,17 @@ class WandbTracker:
         self._run, summary = run, run.summary
         self._yardsticks = summary["yardsticks"]
         labels = {"group": summary["method"], "method": summary["method"], "setting": ""}
-        labels |= summary["labels"]
+        labels |= _without_folders(summary["labels"])
         names = (labels["method"], labels["setting"], f"seed {summary['seed']}")
         self._wandb_run = _start(
             self._logger,
+            is_alone=not summary["labels"],
             dir=str(run.path),
             id=run.data["run_id"],
             name=", ".join(filter(None, names)) if summary["labels"] else run.path.absolute().name,
             group=labels.pop("group"),
             job_type="fit",
-            config={**labels, "seed": summary["seed"], "options": run.config},
+            config={**labels, "seed": summary["seed"], "options": _without_folders(run.config)},
         )
         for name in SHARED_METRICS:
             self._wandb_run.define_metric(name, step_metric="round")
@@ -84,8 +112,8 @@ def log_comparison(logger: WandbLogger, comparison: Comparison) -> None:
     identity = next((e.run.data["run_id"] for e in comparison.entries if e.is_started), None)
     if identity is not None:
         options = {"id": f"{identity}-table", "name": name, "group": name, "job_type": "comparison"}
-        with _start(logger, dir=str(comparison.path), **options) as wandb_run:
-            wandb_run.log({"comparison": _table(comparison.rows())})
+        with _start(logger, is_alone=False, dir=str(comparison.path), **options) as wandb_run:
+            wandb_run.log({"comparison": _table(_without_folders(comparison.rows()))})
 
 
 def _media(run: Run) -> dict[str, Any]:
@@ -113,20 +141,71 @@ def _table(rows: list[dict[str, Any]]) -> Any:
     return wandb.Table(columns=columns, data=[list(row.values()) for row in rows])
 
 
-def _start(logger: WandbLogger, **ours: Any) -> Any:
-    """`wandb.init` with the user's own arguments, and ours for those left open."""
+def _without_folders(content: Any, key: str = "") -> Any:
+    """Return options or a table's rows with each local path cut down to its last name."""
+    if isinstance(content, dict):
+        return {name: _without_folders(value, name) for name, value in content.items()}
+    if isinstance(content, list):
+        return [_without_folders(value, key) for value in content]
+    if not isinstance(content, str):
+        return content
+    return Path(content).name if key in PATH_OPTIONS else FOLDERS.sub("", content)
+
+
+def _start(logger: WandbLogger, is_alone: bool, **ours: Any) -> Any:
+    """Start a W&B run. The logger's arguments come first, then W&B's variables, then `ours`.
+
+    Args:
+        is_alone: False in a comparison, whose runs cannot all take the id in WANDB_RUN_ID.
+    """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
+    variables = VARIABLES | ({"id": "WANDB_RUN_ID"} if is_alone else {})
+    chosen = {key: os.environ[name] for key, name in variables.items() if os.environ.get(name)}
     # The logger has no public way to read its arguments without starting a run.
     defaults = {"project": "lightning_logs", "dir": ".", "resume": "allow"}
-    chosen = {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
+    chosen |= {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
     options = {"project": "fedbeat", "reinit": "create_new", **ours, **chosen}
     options["dir"] = Path(options["dir"]).absolute()  # W&B's service has its own working directory.
+    settings = chosen.get("settings", {})
+    settings = settings if isinstance(settings, dict) else settings.model_dump(exclude_unset=True)
+    options["settings"] = PRIVATE_SETTINGS | settings
     mode = options.get("mode") or wandb.setup().settings.mode
     if mode == "online" and (logger._offline or not is_logged_in()):
         mode = "offline"
+    id_file = None if "id" in chosen else Path(ours["dir"], "wandb", f"replaces-{ours['id']}")
+    if id_file and id_file.exists():
+        options["id"] = id_file.read_text()
     # Offline, W&B cannot resume. The new record replaces the old, with all of its rounds.
     for record in options["dir"].glob(f"wandb/offline-run-*-{options['id']}"):
         shutil.rmtree(record)
-    return wandb.init(**{**options, "mode": mode, "resume": "allow" if mode == "online" else None})
+    options |= {"mode": mode, "resume": "allow" if mode == "online" else None}
+    try:
+        return _init_or_replace(options, id_file if mode == "online" else None)
+    except wandb.errors.Error as error:
+        raise UserError(
+            f"W&B cannot start the run: {error}\nWith WANDB_MODE=offline, it is logged to disk."
+        ) from error
+
+
+def _init_or_replace(options: dict[str, Any], id_file: Path | None) -> Any:
+    """Call `wandb.init`. If it fails, try a new id, and keep that in `id_file` for later starts.
+
+    W&B refuses the id of a deleted run. Its client may report that as a mere time-out.
+    """
+    import wandb
+
+    try:
+        return wandb.init(**options)
+    except wandb.errors.Error as error:
+        if id_file is None or isinstance(error, wandb.errors.AuthenticationError):
+            raise
+    wandb_run = wandb.init(**{**options, "id": uuid.uuid4().hex})
+    write_text(id_file, wandb_run.id)
+    log.warning(
+        "W&B refused the run %s, as it does once a run is deleted. All is logged to a new one, %s.",
+        options["id"],
+        wandb_run.id,
+    )
+    return wandb_run
