@@ -1,8 +1,7 @@
 """Pretrained models from timm and Hugging Face, as modules from an input to one vector."""
 
-from fedbeat.encoders.frozen import frozen_encoder
 from fedbeat.encoders.hub import located
 from fedbeat.encoders.images import ImageEncoder
 from fedbeat.encoders.texts import TextEncoder
 
-__all__ = ["ImageEncoder", "TextEncoder", "frozen_encoder", "located"]
+__all__ = ["ImageEncoder", "TextEncoder", "located"]

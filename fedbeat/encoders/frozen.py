@@ -14,7 +14,7 @@ DIGEST_VERSION = 2
 
 @cache
 def frozen_encoder(
-    name: str, is_text: bool, size: int | None, as_sentence_model: bool = False
+    name: str, is_text: bool, size: int | None, as_sentence_model: bool
 ) -> ImageEncoder | TextEncoder:
     with torch.random.fork_rng([]):
         torch.manual_seed(0)  # For layers that the stored weights lack, such as a pooler.

@@ -66,10 +66,6 @@ class Encoder:
         name = located(name)
         return cls(name, as_sentence_model=is_text and is_sentence_model(name))
 
-    @classmethod
-    def of(cls, name: str, shape: Sequence[int], size: int | None, frozen: bool) -> "Encoder":
-        return cls(located(name)).for_inputs(shape, size, frozen)
-
     def for_inputs(self, shape: Sequence[int], size: int | None, frozen: bool) -> "Encoder":
         """Return the encoder for images of that shape, or for texts, with its digest if frozen."""
         encoder = replace(self, shape=list(shape), size=size)

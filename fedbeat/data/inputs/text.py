@@ -134,9 +134,6 @@ class Tokenizer:
         """The tokenizer of the model `pretrained`, just as it is used."""
         return pretrained_tokenizer(self.pretrained, self.as_sentence_model, self.text.max_tokens)
 
-    def as_json(self) -> str:
-        return self.of_model.as_json() or ""
-
     def word_id(self, word: str) -> int | None:
         """The id that an unstemmed word ends up as, if it is one known token."""
         ids = self.ids(word)
