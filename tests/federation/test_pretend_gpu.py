@@ -1,7 +1,7 @@
 """Every method plays two rounds on a pretend GPU, with each option of the trainer."""
 
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -87,6 +87,26 @@ def test_auto_has_no_fault(monkeypatch, write):
     monkeypatch.setattr(blending, "MOST_ROUNDS", 1)
     with pretend_gpu(monkeypatch) as gpu:
         fit(fb.Auto(), fb.FederatedData("rows.csv", clients=2), trainer={"accelerator": "mps"})
+    assert not gpu.faults
+
+
+@pytest.mark.parametrize("name", ["FedBeat", "FedMD", "SCAFFOLD"])
+def test_secure_sums_have_no_fault(sites, monkeypatch, name):
+    """The methods sum variances, weighted means and plain tensors, beside batch-norm statistics."""
+    method = short(name)
+    if name == "FedMD":
+        method = replace(method, consensus=fb.Consensus(), with_pooled=False, relabel=False)
+    options = {"privacy": fb.Privacy(secure=True), "clip": 0.01, "min_replies": 1}
+    assert faults_of(monkeypatch, method, images(sites), TINY, **options) == ""
+
+
+@pytest.mark.parametrize("epsilon", [None, 8.0])
+def test_a_private_auto_has_no_fault(monkeypatch, epsilon):
+    write_patients("rows.csv", count=60)
+    data = fb.FederatedData("rows.csv", clients=3, classes=["-1", "=ill"], categorical=["ward"])
+    trainer = {"accelerator": "mps", "privacy": fb.Privacy(secure=True, epsilon=epsilon)}
+    with pretend_gpu(monkeypatch) as gpu:
+        fit(fb.Auto(trees=False), data, trainer=trainer)
     assert not gpu.faults
 
 
