@@ -84,6 +84,8 @@ class FederatedData:
             or not at all. By default it is a column that is found to identify a person.
         find_groups: With false, no column is taken for `group_column` unasked, and clients that
             are drawn by chance share out single rows.
+        old_readers: Read Spark's shards, Excel's formats and formulas, and Parquet's categories as
+            fedbeat 0.2 did. By default only a stored run of that version or an earlier one does.
         sheet: The worksheet of an Excel file that holds the data.
         header: With false, a table has no header. Its columns are then named 1, 2 and so on, and
             the last is the label unless `label_column` names another.
@@ -131,6 +133,7 @@ class FederatedData:
     header: bool | None = None
     date_order: Literal["day_first", "month_first"] | None = None
     find_groups: bool | None = None
+    old_readers: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
@@ -174,7 +177,8 @@ class FederatedData:
         find_groups = begun.get("find_groups", edition > 1)
         if self.find_groups is not None:
             find_groups = self.find_groups
-        return replace(self, edition=edition, find_groups=find_groups)
+        old_readers = begun.get("old_readers") if self.old_readers is None else self.old_readers
+        return replace(self, edition=edition, find_groups=find_groups, old_readers=old_readers)
 
     @property
     def rules(self) -> int:

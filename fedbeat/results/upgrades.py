@@ -15,5 +15,6 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     version = config["format_version"]
     if version > 2 or not isinstance(config.get("data"), dict):
         return config
-    data = {**config["data"], "find_groups": False} | ({"edition": 1} if version == 1 else {})
+    data = {**config["data"], "find_groups": False, "old_readers": True}
+    data |= {"edition": 1} if version == 1 else {}
     return {**config, "data": data}
