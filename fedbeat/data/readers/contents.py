@@ -19,6 +19,13 @@ from fedbeat.data.readers.files import (
 from fedbeat.data.readers.folders import files_under, is_hidden, read_images
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.parts import Part, part_of, without_part
+from fedbeat.data.readers.shards import (
+    is_bookkeeping,
+    is_empty,
+    is_partition,
+    partition_cells,
+    table_of_shard,
+)
 from fedbeat.data.readers.tables.formats import read_sheet
 from fedbeat.data.source import Source
 from fedbeat.errors import require
@@ -47,7 +54,10 @@ class Contents:
         else:
             owners = [self._owner(each) for each in files]
             has_images = bool(self._images)
-            source = read_files(str(self.folder), files, self.layout, owners, has_images)
+            partitions = {each: partition_cells(each.relative_to(self.folder)) for each in files}
+            source = read_files(
+                str(self.folder), files, self.layout, owners, has_images, partitions
+            )
         if part != "train":
             return source
         strays = self._strays(source)
@@ -72,7 +82,32 @@ class Contents:
 
     @cached_property
     def _files(self) -> list[Path]:
-        return files_under(self.folder)
+        """All files but the bookkeeping and the empty shards of programs such as Spark."""
+        require(
+            not any("_delta_log" in path.parts for path in self._paths),
+            f"{self.folder} holds a Delta table, whose files include deleted rows. Write it out "
+            "as plain Parquet first.",
+        )
+        files = (self.folder / path for path in self._paths if not is_bookkeeping(path))
+        return [
+            file
+            for file in files
+            if self._table_of(file) is None or not is_empty(file, self.layout.header)
+        ]
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        return [file.relative_to(self.folder) for file in files_under(self.folder)]
+
+    @cached_property
+    def _written_folders(self) -> set[Path]:
+        return {path.parent for path in self._paths if is_bookkeeping(path)}
+
+    def _table_of(self, file: Path) -> str | None:
+        """Return the name of the table that a file is a shard of, or None if it is no shard."""
+        if not (DATA_FILE.fullmatch(file.name) or LOOSE_FILE.fullmatch(file.name)):
+            return None
+        return table_of_shard(file.relative_to(self.folder), self._written_folders)
 
     @cached_property
     def _visible(self) -> list[Path]:
@@ -148,7 +183,11 @@ class Contents:
         return Path(*owner, *names[at + 1 :])
 
     def _owner(self, file: Path) -> str:
-        path = self._within_part(file)
+        """Return the client that a table belongs to, if no column says so."""
+        names = self._within_part(file).parts
+        path = Path(*(name for name in names if name == file.name or not is_partition(name)))
+        if path.name == file.name and (table := self._table_of(file)) is not None:
+            return re.sub(r"\.(parquet|csv|jsonl?)$", "", (path.parent / table).as_posix())
         if LABEL_TABLE.fullmatch(path.name):
             return path.parent.as_posix()
         return without_format(path) if path.name == file.name else path.as_posix()

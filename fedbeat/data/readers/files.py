@@ -1,7 +1,7 @@
 """One source from one or several tables or .npz files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,15 +27,24 @@ def read_files(
     layout: Layout,
     owners: Sequence[str] = (),
     has_images: bool = False,
+    partitions: Mapping[Path, Mapping[str, str]] | None = None,
 ) -> Source:
-    """With `owners`, each file belongs to the client of that name, unless a column says so."""
+    """Read several files as one source.
+
+    Args:
+        owners: Each file belongs to the client of that name, unless a column says so.
+        partitions: For each table, the cells that all of its rows have beside those in the file.
+    """
     archives = [path for path in paths if path.suffix.lower() == ".npz"]
     if archives:
         require(len(archives) == len(paths), f"{name} mixes .npz files with tables.")
         parts = [read_npz(path, labelled=not layout.is_new_input) for path in paths]
         source, sizes = parts[0] if len(parts) == 1 else _joined(name, parts), list(map(len, parts))
     else:
-        table = Table([read_sheet(path, layout) for path in paths])
+        sheets = (read_sheet(path, layout) for path in paths)
+        table = Table(
+            [sheet.with_cells((partitions or {}).get(sheet.path, {})) for sheet in sheets]
+        )
         source, sizes = source_of(name, table, layout, has_images), list(map(len, table.sheets))
     if len(set(owners)) < 2 or "client" in source.fields:
         return source

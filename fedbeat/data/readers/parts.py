@@ -11,8 +11,11 @@ _WORDS: dict[Part, str] = {
     "test": "test|testing",
 }
 _ENDING = r"([-_ ]?(set|data|split|images?|imgs|labels?|\d.*))?(\..*)?"
+_SPLIT = "(split|subset|set)="
+# As Spark names the folders of a table that it has partitioned by such a column.
+SPLIT_FOLDER = re.compile(rf"{_SPLIT}({'|'.join(_WORDS.values())})", re.IGNORECASE)
 _PATTERNS = {
-    part: re.compile(rf"((?P<owner>.*)[-_ .])?({words}){_ENDING}", re.IGNORECASE)
+    part: re.compile(rf"({_SPLIT}|(?P<owner>[^=]*)[-_ .])?({words}){_ENDING}", re.IGNORECASE)
     for part, words in _WORDS.items()
 }
 

@@ -85,7 +85,7 @@ class Sheet:
             if not UNNAMED.fullmatch(name):
                 require(name not in named, f"{path} has more than one column named '{name}'.")
                 named[name] = column
-            elif column.null_count < len(column) and column.unique().to_pylist() != [""]:
+            elif column.null_count < len(column) and not _is_blank(column):
                 notices.append(f"Column {number} of {path} has no name, like an index: dropped.")
         require(named, f"{path} has no named column.")
         return cls(path, named, lines, notices=tuple(notices))
@@ -109,6 +109,15 @@ class Sheet:
     def texts(self, name: str) -> np.ndarray:
         """The same in an object array."""
         return as_objects(self.written(name))
+
+    def with_cells(self, cells: Mapping[str, str]) -> "Sheet":
+        """Return the sheet with further columns, each of which has one cell in all rows."""
+        added = {
+            name: pa.chunked_array([pa.repeat(pa.scalar(cell, pa.large_string()), len(self))])
+            for name, cell in cells.items()
+            if name not in self.columns
+        }
+        return replace(self, columns={**self.columns, **added})
 
     def without_empty_rows(self) -> "Sheet":
         empty = np.arange(len(self))
@@ -136,6 +145,10 @@ def as_objects(cells: pa.ChunkedArray) -> np.ndarray:
 
 def is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def _is_blank(column: pa.ChunkedArray) -> bool:
+    return is_text(column) and column.unique().to_pylist() == [""]
 
 
 def header_position(rows: Sequence[Sequence[str]], marks: set[str]) -> int:
