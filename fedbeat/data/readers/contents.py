@@ -22,7 +22,6 @@ from fedbeat.data.readers.parts import Part, part_of, without_part
 from fedbeat.data.readers.shards import (
     is_bookkeeping,
     is_empty,
-    is_partition,
     partition_cells,
     table_of_shard,
 )
@@ -54,7 +53,7 @@ class Contents:
         else:
             owners = [self._owner(each) for each in files]
             has_images = bool(self._images)
-            partitions = {each: partition_cells(each.relative_to(self.folder)) for each in files}
+            partitions = {each: self._partition_cells(each) for each in files}
             source = read_files(
                 str(self.folder), files, self.layout, owners, has_images, partitions
             )
@@ -83,6 +82,8 @@ class Contents:
     @cached_property
     def _files(self) -> list[Path]:
         """All files but the bookkeeping and the empty shards of programs such as Spark."""
+        if self.layout.old_readers:
+            return files_under(self.folder)
         require(
             not any("_delta_log" in path.parts for path in self._paths),
             f"{self.folder} holds a Delta table, whose files include deleted rows. Write it out "
@@ -103,9 +104,13 @@ class Contents:
     def _written_folders(self) -> set[Path]:
         return {path.parent for path in self._paths if is_bookkeeping(path)}
 
+    def _partition_cells(self, file: Path) -> dict[str, str]:
+        return {} if self.layout.old_readers else partition_cells(file.relative_to(self.folder))
+
     def _table_of(self, file: Path) -> str | None:
         """Return the name of the table that a file is a shard of, or None if it is no shard."""
-        if not (DATA_FILE.fullmatch(file.name) or LOOSE_FILE.fullmatch(file.name)):
+        is_table = DATA_FILE.fullmatch(file.name) or LOOSE_FILE.fullmatch(file.name)
+        if self.layout.old_readers or not is_table:
             return None
         return table_of_shard(file.relative_to(self.folder), self._written_folders)
 
@@ -184,8 +189,9 @@ class Contents:
 
     def _owner(self, file: Path) -> str:
         """Return the client that a table belongs to, if no column says so."""
-        names = self._within_part(file).parts
-        path = Path(*(name for name in names if name == file.name or not is_partition(name)))
+        path = self._within_part(file)
+        if self._partition_cells(file):
+            path = Path(*(name for name in path.parts if name == file.name or "=" not in name))
         if path.name == file.name and (table := self._table_of(file)) is not None:
             return re.sub(r"\.(parquet|csv|jsonl?)$", "", (path.parent / table).as_posix())
         if LABEL_TABLE.fullmatch(path.name):

@@ -46,6 +46,7 @@ class Layout:
     date_order: str | None = None
     classes: Sequence[int | str] | None = None
     edition: int = EDITION
+    old_readers: bool = False
     fields: Sequence[str] = ()
     expected: Sequence[Column] = ()
     expects_text: bool = False

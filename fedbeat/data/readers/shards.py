@@ -46,14 +46,14 @@ def table_of_shard(path: Path, written_folders: Collection[Path]) -> str | None:
 
 def partition_cells(path: Path) -> dict[str, str]:
     """Return the cells that folders such as `client=north` give to all rows of a file in them."""
-    folders = (name.partition("=") for name in path.parts[:-1] if is_partition(name))
+    folders = (name.partition("=") for name in path.parts[:-1] if _is_partition(name))
     return {
         key(unquote(column)): "" if value == MISSING_VALUE else unquote(value)
         for column, _, value in folders
     }
 
 
-def is_partition(folder: str) -> bool:
+def _is_partition(folder: str) -> bool:
     """Return whether a folder's name is `column=value`. `split=test` names a part instead."""
     return "=" in folder[1:] and not SPLIT_FOLDER.fullmatch(folder)
 

@@ -57,11 +57,12 @@ def read_excel(path: Path, layout: Layout) -> Sheet:
     pages = []
     for each in book.worksheets:
         each.reset_dimensions()  # Some programs record them wrongly.
-        rows = ([_seen(cell, layout.edition) for cell in row] for row in each.iter_rows())
+        rows = ([_seen(cell, layout) for cell in row] for row in each.iter_rows())
         if any(map(any, top := list(islice(rows, TITLE_LINES)))):
             pages.append(Page(each.title, top, rows, header_position(top, layout.marks)))
     page = _chosen(pages, path, layout)
-    _require_computed_formulas(book, page, layout, path)
+    if not layout.old_readers:
+        _require_computed_formulas(book, page, layout, path)
     header, first = page.top[page.at], page.at + layout.header
     header = header if layout.header else [str(index + 1) for index in range(len(header))]
     padded = (row + [""] * (len(header) - len(row)) for row in chain(page.top[first:], page.rest))
@@ -90,11 +91,12 @@ def _chosen(pages: list[Page], path: Path, layout: Layout) -> Page:
     return best[0]
 
 
-def _seen(cell: Any, edition: int) -> str:
+def _seen(cell: Any, layout: Layout) -> str:
     """Return a cell as its reader sees it. Excel stores 12.5% as 0.125, and 01067 as 1067."""
     value = cell.value
-    if edition > 1 and type(value) in (int, float):
-        shown = _parse_format(cell.number_format or "")
+    if layout.edition > 1 and type(value) in (int, float):
+        parse = _parse_format_as_0_2 if layout.old_readers else _parse_format
+        shown = parse(cell.number_format or "")
         if shown.percent_factor:
             return f"{shown.percent_factor * value:.15g}%"
         if shown.padded_digits:
@@ -112,6 +114,12 @@ def _parse_format(code: str) -> NumberFormat:
         percent_factor=100 if "%" in symbols else 1 if "%" in literals else None,
         padded_digits=len(positive) if re.fullmatch("00+", positive) and not literals else None,
     )
+
+
+def _parse_format_as_0_2(code: str) -> NumberFormat:
+    """Read a format wrongly, as the runs of fedbeat 0.2 were trained on it."""
+    digits = len(code) if re.fullmatch("00+", code) else None
+    return NumberFormat(100 if code.endswith("%") else None, digits)
 
 
 def _require_computed_formulas(book: Any, page: Page, layout: Layout, path: Path) -> None:

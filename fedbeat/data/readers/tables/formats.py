@@ -26,7 +26,7 @@ def read_sheet(path: Path, layout: Layout) -> Sheet:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
         if suffix == ".parquet":
-            return _parquet(path)
+            return _parquet(path, layout)
         if suffix in (".xlsx", ".xlsm"):
             return read_excel(path, layout)
         if suffix in (".json", ".jsonl", ".ndjson"):
@@ -36,7 +36,7 @@ def read_sheet(path: Path, layout: Layout) -> Sheet:
         raise UserError(f"Cannot read {path}: {error}") from error
 
 
-def _parquet(path: Path) -> Sheet:
+def _parquet(path: Path, layout: Layout) -> Sheet:
     meta, schema = pq.read_metadata(path), pq.read_schema(path)
     require_modest_table(path, meta.num_rows, len(schema))
     groups = map(meta.row_group, range(meta.num_row_groups))
@@ -50,7 +50,10 @@ def _parquet(path: Path) -> Sheet:
     coded = [chunk for name in texts for chunk in table[name].chunks]
     sizes = (pc.sum(pc.binary_length(c.dictionary).take(c.indices)).as_py() or 0 for c in coded)
     require_modest(path, sum(sizes))
-    columns = [as_plain_type(column) for column in table.columns]
+    columns = [
+        column if layout.old_readers and pa.types.is_dictionary(kind) else as_plain_type(column)
+        for column, kind in zip(table.columns, schema.types, strict=True)
+    ]
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
     names = {key(column): own["names"] for column, own in features.items() if "names" in own}
