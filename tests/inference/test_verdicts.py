@@ -307,3 +307,13 @@ def test_an_update_carries_on_the_verdicts_of_a_run_that_kept_no_copy():
     data = fb.FederatedData("d.csv", corrections=review(table, [17]))
     fit(ONE_ROUND, data, run_dir="new", init_from="old")
     assert kept_rows("new") == {3: "drop", 17: FLIPPED[table.label[17]]}
+
+
+def test_an_update_applies_the_verdicts_whose_rows_the_earlier_run_lacked():
+    table = patients()
+    data = fb.FederatedData("d.csv", corrections=review(table, [3, 50]), clients=2)
+    saved(table[:40])
+    fit(ONE_ROUND, data, run_dir="old")
+    saved(table)
+    fit(ONE_ROUND, data, run_dir="new", init_from="old")
+    assert (set(kept_rows("old")), set(kept_rows("new"))) == ({3}, {3, 50})

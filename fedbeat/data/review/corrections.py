@@ -38,8 +38,8 @@ class Corrector:
 
     def read(
         self, lines: Sequence[Line], is_unchanged: Callable[[], bool | None]
-    ) -> dict[int, Correction]:
-        """Return the corrections by row, and warn of the verdicts that match no row."""
+    ) -> tuple[dict[int, Correction], int]:
+        """Return the corrections by row, and how many match no row. A warning names those."""
         fingerprints = _read_fingerprints(lines)
         rows = self._match(lines, fingerprints)
         if unmarked := [index for index, found in enumerate(fingerprints) if found is None]:
@@ -65,7 +65,7 @@ class Corrector:
                 "changed or skipped, or cannot be told from equal rows. They are in %s.",
                 self.source.name, f"{len(lost):,}", listed(map(self._describe, lost), len(lost)),
             )  # fmt: skip
-        return corrections
+        return corrections, len(lost)
 
     def without_lost_classes(self, lines: Sequence[Line]) -> list[Line]:
         """Leave out, with a warning, the kept verdicts for a class that the data no longer has."""
@@ -104,7 +104,7 @@ class Corrector:
         self, lines: Sequence[Line], fingerprints: Sequence[Fingerprint | None]
     ) -> dict[int, int | None]:
         """Return the rows by line. Audits of different exports may cover different columns."""
-        by_columns, rows = defaultdict[int, dict[int, Fingerprint]](dict), {}
+        by_columns, rows = defaultdict[int, dict[int, Fingerprint]](dict), dict[int, int | None]()
         for index, fingerprint in enumerate(fingerprints):
             if fingerprint:
                 by_columns[fingerprint.columns][index] = fingerprint

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedbeat.data.options import FederatedData
@@ -26,10 +26,12 @@ class Verdicts:
     Args:
         lines: The cells of a line for each row that was reviewed.
         file_digest: Of the last file of corrections that went into them.
+        unused: How many of that file's verdicts matched no row.
     """
 
     lines: list[dict[str, str]]
-    file_digest: str | None
+    file_digest: str | None = None
+    unused: int = 0
 
 
 def keep_verdicts(verdicts: Verdicts | None, run_dir: Path) -> None:
@@ -75,47 +77,54 @@ class History:
 
         A newer verdict replaces an older one on the same row.
         """
-        file = Path(data.corrections).expanduser() if data.corrections else None
 
         def is_unchanged() -> bool | None:
             return (self.is_taken_as_unchanged or is_data_of(self.run)) if self.run else None
 
-        is_earlier_file = file is not None and file.absolute() == self._earlier_file
-        corrections, names, digest = dict[int, Correction](), [], None
+        file = Path(data.corrections).expanduser() if data.corrections else None
+        corrections, names, kept = dict[int, Correction](), [], Verdicts([])
         if self.run and (path := self.run.path / KEPT_FILE).exists():
-            kept = read_stamped(path, json.loads)
-            lines = [
-                Line(f"row {cells['row']} of {self.run.path}", cells) for cells in kept["lines"]
-            ]
-            lines = corrector.without_lost_classes(lines)
-            corrections, digest = corrector.read(lines, is_unchanged), kept["file_digest"]
+            stored = read_stamped(path, json.loads)
+            kept = Verdicts(stored["lines"], stored["file_digest"], stored["unused"])
+            lines = [Line(f"row {cells['row']} of {self.run.path}", cells) for cells in kept.lines]
+            corrections, _ = corrector.read(corrector.without_lost_classes(lines), is_unchanged)
             names.append(str(path))
-            if file and (_digest(file) == digest if file.is_file() else is_earlier_file):
-                file = None
-            elif is_earlier_file and self.is_resumed:
-                log.warning(
-                    "%s has changed since %s began, which keeps the verdicts that it had. To train "
-                    "with the new ones too, give --init_from %s and a new --run_dir.",
-                    file, self.run.path, self.run.path,
-                )  # fmt: skip
-                file = None
-        elif self._earlier_file and not is_earlier_file and not (self.is_resumed and file):
+            file = file if file and self._adds_to(kept, file) else None
+        elif self._earlier_file and not (file and (self.is_resumed or self._is_earlier(file))):
             # A run of fedbeat 0.2 or earlier has only the path of its file.
             try:
                 lines = read_lines(self._earlier_file, corrector.source)
-                corrections = corrector.read(lines, is_unchanged)
+                corrections, _ = corrector.read(lines, is_unchanged)
                 names.append(str(self._earlier_file))
             except UserError as error:
                 log.warning("The earlier run's verdicts are not carried over. %s", error)
         if file:
-            newer = corrector.read(read_lines(file, corrector.source), is_unchanged)
-            checked = {row: old for row, old in corrections.items() if old.is_checked}
-            corrections |= {
-                row: c for row, c in newer.items() if c.is_checked or row not in checked
-            }
-            names, digest = [*names, str(file)], _digest(file)
-        verdicts = Verdicts(_as_lines(corrections, corrector), digest)
+            newer, unused = corrector.read(read_lines(file, corrector.source), is_unchanged)
+            for row, correction in newer.items():
+                if correction.is_checked or not corrections.get(row, correction).is_checked:
+                    corrections[row] = correction
+            names.append(str(file))
+            kept = Verdicts([], _digest(file), unused)
+        verdicts = replace(kept, lines=_as_lines(corrections, corrector))
         return corrections, verdicts, " with ".join(reversed(names)) or "The review"
+
+    def _adds_to(self, kept: Verdicts, file: Path) -> bool:
+        """Tell whether a file has to be read beside the verdicts that the stored run keeps."""
+        if not file.is_file():
+            return not self._is_earlier(file)
+        if _digest(file) == kept.file_digest:
+            return kept.unused > 0 and not self.is_resumed  # New data may have those rows.
+        if self.run and self.is_resumed and self._is_earlier(file):
+            log.warning(
+                "%s has changed since %s began, which keeps the verdicts that it had. To train "
+                "with the new ones too, give --init_from %s and a new --run_dir.",
+                file, self.run.path, self.run.path,
+            )  # fmt: skip
+            return False
+        return True
+
+    def _is_earlier(self, file: Path) -> bool:
+        return self._earlier_file is not None and file.resolve() == self._earlier_file.resolve()
 
     @property
     def _earlier_file(self) -> Path | None:

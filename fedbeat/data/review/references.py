@@ -52,12 +52,8 @@ def find_rows(
     )
     if column is None or (has_running_ids and column != "file"):
         _require_same_numbering(found, source, labels, is_unchanged())
-    else:  # A label that now is the verdict was mended in the source.
-        unmended = [(row, line) for row, line in found if line["corrected"] != labels[row]]
-        given = [(_given_label(line), row, line) for row, line in unmended]
-        misfits = [line for label, row, line in given if label and label != labels[row]]
-        if len(misfits) >= max(FEW_MISFITS, MOST_MISFITS * sum(bool(g[0]) for g in given)):
-            _refuse(f"The row of {misfits[0].where} has another label now, as many do")
+    else:
+        _require_same_ids(found, labels)
     return rows
 
 
@@ -93,32 +89,28 @@ def _find_by_id(lines: Sequence[Line], source: Source, column: str) -> list[int 
             exact[own_id, owner].append(row)
             resaved[_as_resaved(own_id), owner].append(row)
     known_ids, known_clients = set(ids), set(clients) - {""}
+    # One id that a spreadsheet would have changed shows that none has saved this file.
     is_intact = any(_as_resaved(line[column]) != line[column] for line in lines)
-    candidates = []
+    rows, doubtful, has_moved = list[int | None](), list[tuple[Line, bool]](), False
     for line in lines:
-        cell, owner = (
-            line.find(column, known_ids) or line[column],
-            line.find("client", known_clients),
-        )
-        rows = exact[cell, owner] if is_intact else resaved[cell, owner]
-        if not cell or (not rows and SCIENTIFIC.fullmatch(cell)):
-            position = line.position(source)
+        cell, position = line.find(column, known_ids) or line[column], line.position(source)
+        found = (exact if is_intact else resaved)[cell, line.find("client", known_clients)]
+        if len(found) > 1 and cell:
+            doubtful.append((line, position in found))
+        elif not cell or (not found and SCIENTIFIC.fullmatch(cell)):
             fits = position is not None and (not cell or _rounds_to(ids[position], cell))
-            rows = [position if fits else None, None]
-        candidates.append(rows or [None])
-    pairs = list(zip(lines, candidates, strict=True))
-    has_moved = any(
-        rows not in ([None], [line.position(source)]) for line, rows in pairs if len(rows) == 1
-    )
-    for line, rows in pairs:  # Only its number can tell among several, and only if none has moved.
-        if len(rows) > 1:
-            position = line.position(source)
-            require(
-                position is not None and position in rows and not has_moved,
-                f"'{line[column]}' in {line.where} does not name one row of {source.name}. Ids "
-                f"must be distinct, and saved as text: Excel rounds to {EXCEL_DIGITS} digits.",
-            )
-    return [rows[0] if len(rows) == 1 else line.position(source) for line, rows in pairs]
+            doubtful.append((line, fits))
+        else:
+            position = found[0] if found else None
+            has_moved |= position not in (None, line.position(source))
+        rows.append(position)
+    for line, fits in doubtful:  # Only its number can tell, and only if no row has moved.
+        require(
+            fits and not has_moved,
+            f"'{line[column]}' in {line.where} does not name one row of {source.name}. Ids must be "
+            f"distinct, and saved as text: Excel rounds to {EXCEL_DIGITS} digits.",
+        )
+    return rows
 
 
 def _as_resaved(cell: str) -> str:
@@ -133,6 +125,19 @@ def _rounds_to(own_id: str, cell: str) -> bool:
     return (
         own_id.isdecimal() and abs(float(cell.replace(",", ".")) - int(own_id)) < int(own_id) / 100
     )
+
+
+def _require_same_ids(found: Sequence[tuple[int, Line]], labels: Sequence[str]) -> None:
+    """Refuse ids that many labels contradict. A label that is the verdict now was just mended."""
+    witnesses = [(row, line) for row, line in found if _given_label(line)]
+    misfits = [
+        line
+        for row, line in witnesses
+        if labels[row] not in (_given_label(line), line["corrected"])
+    ]
+    unmended = sum(labels[row] != line["corrected"] for row, line in witnesses)
+    if len(misfits) >= max(FEW_MISFITS, MOST_MISFITS * unmended):
+        _refuse(f"The row of {misfits[0].where} has another label now, as many rows have")
 
 
 def _require_same_numbering(
