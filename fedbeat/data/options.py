@@ -172,7 +172,8 @@ class FederatedData:
 
     def as_begun_in(self, *run_dirs: str | Path | None) -> "FederatedData":
         """Settle the rules for holding rows out: as given, else as in the first stored run."""
-        begun = next((run.config.get("data", {}) for run in begun_runs(*run_dirs)), {})
+        configs = (run.config.get("data", {}) for run in begun_runs(*run_dirs))
+        begun: dict[str, Any] = next(configs, {})
         edition = self.edition or begun.get("edition") or EDITION
         find_groups = begun.get("find_groups", edition > 1)
         if self.find_groups is not None:

@@ -162,7 +162,7 @@ def _start(logger: WandbLogger, is_alone: bool, **ours: Any) -> Any:
     import wandb
 
     variables = VARIABLES | ({"id": "WANDB_RUN_ID"} if is_alone else {})
-    chosen = {key: os.environ[name] for key, name in variables.items() if os.environ.get(name)}
+    chosen: dict[str, Any] = {k: os.environ[n] for k, n in variables.items() if os.environ.get(n)}
     # The logger has no public way to read its arguments without starting a run.
     defaults = {"project": "lightning_logs", "dir": ".", "resume": "allow"}
     chosen |= {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
