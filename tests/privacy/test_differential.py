@@ -225,13 +225,16 @@ def releases_of(kind, method, monkeypatch):
         ("images", fb.JointTransition(ONE, ONE)),
     ],
 )
-def test_one_unit_however_extreme_moves_each_release_by_at_most_one(kind, method, monkeypatch):
+def test_one_unit_however_extreme_moves_each_release_by_at_most_one_and_the_order_not_at_all(
+    kind, method, monkeypatch
+):
     replies, size = releases_of(kind, method, monkeypatch), 4 if kind == "groups" else 1
     whole, largest = replies(torch.arange(60)), {}
     for unit in range(5):
         for task, each in replies(torch.arange(60) // size != unit).items():
             largest[task] = max(largest.get(task, 0), float((whole[task] - each).norm()))
             assert each.isfinite().all() and whole[task].isfinite().all()
+    torch.testing.assert_close(replies(torch.arange(60).flip(0)), whole, rtol=0, atol=1e-4)
     assert {"count", "try_temperatures"} & set(largest)
     assert max(largest.values()) <= 1 + 1e-4 and largest["first slope"] > 0.1
 

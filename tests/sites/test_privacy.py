@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -51,8 +52,8 @@ class Overheard(Site):
         return reply
 
 
-def site(name, limits=None, folder=None, **options):
-    data = fb.FederatedData(f"{name}.csv", **{"categorical": ["cp"], **options})
+def site(name, limits=None, folder=None, source=None, **options):
+    data = fb.FederatedData(source or f"{name}.csv", **{"categorical": ["cp"], **options})
     own, consent = plain({"method": METHOD, "network": None}), Consent(limits, None, Path("ledger"))
     classes = introduce(data, name, limits)[1]
     return Overheard(
@@ -61,7 +62,8 @@ def site(name, limits=None, folder=None, **options):
 
 
 def serve(sites, privacy, folder="coordinator", method=METHOD, **options):
-    coordinator = Coordinator(Address.parse("127.0.0.1:1"), 3, None, 9, 9, partial(greeting, sites))
+    address = Address.parse("127.0.0.1:1")
+    coordinator = Coordinator(address, len(sites), None, 9, 9, partial(greeting, sites))
     data = fb.FederatedData("unread", **options)
     return coordinator.serve(TRAINER(privacy=privacy), method, data, None, 0, Path(folder))
 
@@ -123,6 +125,44 @@ def test_a_site_counts_its_budget_across_runs_on_the_same_data():
     with pytest.raises(fb.UserError, match="With earlier runs on this data"):
         run(3)
     assert not Ledger(Path("ledger"), SiteFolder(Path("east3"), "east").token).releases()[0]
+
+
+def serve_east(number, source="east.csv", folder=None, **options):
+    """Run at ε = 2 with one site, whose limit of 2.5 has room for one such run."""
+    east = site("east", fb.Privacy(epsilon=2.5), folder or f"east{number}", source, **options)
+    try:
+        serve([east], fb.Privacy(epsilon=2), f"coordinator{number}", classes=["no", "yes"])
+    except fb.UserError as error:
+        raise (east.outcome or error) from None
+
+
+def test_the_same_patients_get_no_second_budget_by_another_file_or_unit_or_a_refused_start():
+    rows = pd.read_csv("east.csv").assign(patient_id=np.arange(100) // 4)
+    rows.to_csv("visits.csv", index=False)
+    rows.iloc[::-1, ::-1].assign(weight=rows.chol / 3.3).to_csv("wider.csv", index=False)
+    pd.read_csv("north.csv").assign(patient_id=range(900, 1011)).to_csv("other.csv", index=False)
+    serve_east(1, "visits.csv", group_column="patient_id")
+    with pytest.raises(fb.UserError, match="state of another run"):
+        serve_east(2, "other.csv", "east1", group_column="patient_id")
+    with pytest.raises(fb.UserError, match=r"With earlier runs on this data.*2\.5\.$"):
+        serve_east(3, "wider.csv", group_column="patient_id")
+    with pytest.raises(fb.UserError, match="counts once for each of its rows"):
+        serve_east(4, "wider.csv", ignore=["patient_id"])
+    serve_east(5, "north.csv")
+
+
+def test_a_run_does_not_go_on_without_its_ledger():
+    serve_east(1)
+    Path("ledger").unlink()
+    with pytest.raises(fb.UserError, match="Give the --ledger that the run began with"):
+        serve_east(2, folder="east1")
+
+
+def test_a_stored_share_of_noise_is_never_summed_with_other_folders_new_shares():
+    serve([site(name, BOTH) for name in NAMES], BOTH, "first", classes=["no", "yes"])
+    sites = [site(name, None, name if name == "east" else f"new-{name}") for name in NAMES]
+    with pytest.raises(fb.UserError, match="has shared noise with other folders"):
+        serve(sites, BOTH, "second", classes=["no", "yes"])
 
 
 def test_a_site_that_has_not_agreed_to_secure_sums_adds_all_of_the_noise():
