@@ -17,7 +17,8 @@ from fedbeat.federation.privacy.options import Withheld
 from tests.hospitals import patients
 
 BUDGET, RELEASE = Budget(3, 1e-5), (40.0, 1.0)
-GROUPED, IGNORED = {"group_column": "patient_id"}, {"ignore": ["patient_id"]}
+GROUPED = {"group_column": "patient_id"}
+IGNORED = {"ignore": ["patient_id"], "find_groups": False}
 FEATURES = ["age", "sex", "thalach", "chol", "cp"]
 
 
@@ -75,7 +76,7 @@ def test_strangers_with_the_same_ids_and_some_of_the_same_columns_are_not_charge
     assert not is_charged(ledger)
 
 
-@pytest.mark.parametrize("before", [GROUPED, IGNORED, {"id_column": "patient_id"}])
+@pytest.mark.parametrize("before", [GROUPED, IGNORED, {"id_column": "patient_id"}, {}])
 @pytest.mark.parametrize("after", [GROUPED, IGNORED])
 def test_other_measurements_of_the_same_patients_are_known_by_their_ids(before, after):
     rows = visits().drop_duplicates("patient_id")

@@ -147,7 +147,7 @@ def test_the_same_patients_get_no_second_budget_by_another_file_or_unit_or_a_ref
     with pytest.raises(fb.UserError, match=r"With earlier runs on this data.*2\.5\.$"):
         serve_east(3, "wider.csv", group_column="patient_id")
     with pytest.raises(fb.UserError, match="counts once for each of its rows"):
-        serve_east(4, "wider.csv", ignore=["patient_id"])
+        serve_east(4, "wider.csv", ignore=["patient_id"], find_groups=False)
     serve_east(5, "north.csv")
 
 

@@ -13,6 +13,7 @@ from fedbeat.data.beside import read_part
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.options import FederatedData
 from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.tables.groups import PERSON_ID
 from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.sides import content_hashes, group_hashes
 from fedbeat.data.source import Source
@@ -123,7 +124,8 @@ def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
     """Return the marks of a site's data. Images must be decoded."""
     group_column = key(data.group_column or "")
     ids = {name: cells for name, cells in source.keys.items() if name != "file"}
-    ignored = [name for name in map(key, data.ignore or ()) if ID.fullmatch(name)]
+    names = map(key, data.ignore or ())
+    ignored = [name for name in names if ID.fullmatch(name) or PERSON_ID.fullmatch(name)]
     if ignored and source.is_table:
         ids |= _read_columns(data, ignored)
     if person := group_column or source.found_group:
