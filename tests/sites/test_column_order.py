@@ -40,13 +40,16 @@ def _without_noise(monkeypatch):
     monkeypatch.setattr("fedbeat.methods.auto.PRIVATE_ROUNDS", 1)
 
 
-@pytest.mark.parametrize("privacy", PRIVACY)
+@pytest.mark.parametrize(
+    "privacy", ["open", pytest.param("secure", marks=pytest.mark.slow), "epsilon"]
+)
 def test_a_table_gives_the_same_scaling_and_model(privacy):
     full_batch = fb.FedAvg(fb.Plan(rounds=1, batch_size=100))
     described = assert_order_does_not_matter(PRIVACY[privacy], full_batch)
     assert 40 < described["mean"][0] < 65  # The ages are from 30 to 74.
 
 
+@pytest.mark.slow
 def test_columns_beside_a_text_give_the_same_pairs_of_words():
     assert_order_does_not_matter(PRIVACY["epsilon"], fb.Auto(), {"text": "seen today"})
     assert len(fb.audit(f"{NAMES[-1]}1").noise_rates) == 1

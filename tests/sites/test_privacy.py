@@ -136,6 +136,7 @@ def serve_east(number, source="east.csv", folder=None, **options):
         raise (east.outcome or error) from None
 
 
+@pytest.mark.slow
 def test_the_same_patients_get_no_second_budget_by_another_file_or_unit_or_a_refused_start():
     rows = pd.read_csv("east.csv").assign(patient_id=np.arange(100) // 4)
     rows.to_csv("visits.csv", index=False)
@@ -158,6 +159,7 @@ def test_a_run_does_not_go_on_without_its_ledger():
         serve_east(2, folder="east1")
 
 
+@pytest.mark.slow
 def test_a_stored_share_of_noise_is_never_summed_with_other_folders_new_shares():
     serve([site(name, BOTH) for name in NAMES], BOTH, "first", classes=["no", "yes"])
     sites = [site(name, None, name if name == "east" else f"new-{name}") for name in NAMES]
