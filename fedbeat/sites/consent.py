@@ -86,7 +86,7 @@ def require_affordable(guard: Guard, data: FederatedData, population: Population
                 " They differ from this run in --data.group_column, and a run that does not "
                 "protect a group counts once for each of its rows."
             )
-        raise Objection(reason)
+        raise Objection(f"{reason} Give the run a smaller --trainer.privacy.epsilon.")
 
 
 def require_same_partners(guard: Guard, folders: str) -> None:

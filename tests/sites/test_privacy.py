@@ -145,7 +145,7 @@ def test_the_same_patients_get_no_second_budget_by_another_file_or_unit_or_a_ref
     serve_east(1, "visits.csv", group_column="patient_id")
     with pytest.raises(fb.UserError, match="state of another run"):
         serve_east(2, "other.csv", "east1", group_column="patient_id")
-    with pytest.raises(fb.UserError, match=r"With earlier runs on this data.*2\.5\.$"):
+    with pytest.raises(fb.UserError, match=r"With earlier runs on this data.*2\.5\. Give"):
         serve_east(3, "wider.csv", group_column="patient_id")
     with pytest.raises(fb.UserError, match="counts once for each of its rows"):
         serve_east(4, "wider.csv", ignore=["patient_id"], find_groups=False)

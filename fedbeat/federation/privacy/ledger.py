@@ -166,8 +166,8 @@ class Ledger:
     def _write_marks(self, tables: sqlite3.Connection) -> None:
         if self._marks and not self._is_stored:
             marks = self._marks
-            entry = [self.run, marks.path, marks.pack_hashes()]
-            entry += [marks.group_column, marks.largest_group]
+            unit = marks.group_column, marks.largest_group
+            entry = [self.run, marks.path, marks.pack_hashes(), *unit]
             tables.execute("INSERT INTO marks VALUES (?, ?, ?, ?, ?)", entry)
         for other in self._same_data.keys() - {self.run}:
             pairs = [(self.run, other), (other, self.run)]

@@ -131,7 +131,7 @@ def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
     if person := group_column or source.found_group:
         ids[person] = source.column(person)
     id_hashes = {name: _hash_ids(source, cells) for name, cells in ids.items()}
-    sizes = np.unique(id_hashes[group_column], return_counts=True)[1] if group_column else []
+    groups = id_hashes.get(group_column, np.empty(0))
     salt = np.uint64(derive(site))
     return Marks(
         path=str(Path(str(data.source)).expanduser().resolve()),
@@ -139,7 +139,7 @@ def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
         ids={name: np.unique(hashes ^ salt) for name, hashes in id_hashes.items()},
         cells=_hash_cells(source),
         group_column=group_column,
-        largest_group=int(max(sizes, default=1)),
+        largest_group=int(np.unique(groups, return_counts=True)[1].max(initial=1)),
     )
 
 
