@@ -12,7 +12,7 @@ from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
 from fedbeat.federation.privacy.budget import Budget
 from fedbeat.federation.privacy.coverage import require_covered_data, require_covered_site
-from fedbeat.federation.privacy.guard import FOLDER, LEDGER, Guard
+from fedbeat.federation.privacy.guard import Guard
 from fedbeat.federation.privacy.ledger import Ledger
 from fedbeat.federation.privacy.marks import mark_data
 from fedbeat.federation.privacy.options import Privacy
@@ -57,10 +57,9 @@ class Consent:
             folder.name in sites and len(set(sites)) == len(sites), "The list of sites is wrong."
         )
         signer = Signer.of(self.keys, sites) if self.keys and privacy.secure else None
-        path = self.ledger if privacy.epsilon else folder.path / FOLDER / LEDGER
         limits = self.limits
         limit = Budget(limits.epsilon, limits.delta) if limits and limits.epsilon else None
-        ledger = Ledger(path, folder.token)
+        ledger = Ledger(self.ledger, folder.token)
         shares_noise = limits is None or limits.secure
         terms = Terms(privacy, sites)
         return Guard(folder.name, terms, ledger, folder.path, signer, limit, shares_noise)

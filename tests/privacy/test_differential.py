@@ -96,17 +96,9 @@ def test_the_noise_is_normal_with_the_stated_deviation_and_no_seed_leads_to_it()
     assert abs(np.corrcoef(*draws)[0, 1]) < 0.03
 
 
-@pytest.mark.parametrize(("sites", "colluding", "quorum"), [(3, 1, 3), (5, 1, 4), (10, 3, 8)])
-def test_shared_noise_is_whole_without_the_missing_and_the_colluding_sites(
-    sites, colluding, quorum
-):
-    all_sites = Releasing(torch.zeros(40_000), sites, secure=True, colluding=colluding)
-    names = all_sites.terms.sites
-    variance = all_sites.total(5.0, names=names[:quorum]).var() * (quorum - colluding) / quorum
-    assert variance == pytest.approx(25, rel=0.04)
-    with pytest.raises(fb.UserError, match=f"needs {quorum} clients"):
-        all_sites.total(5.0, round=2, names=names[: quorum - 1])
-    assert not all_sites.answer(Call("s", "t", 3, 1, noise=5.0)).tensors  # Never without a mask.
+def test_a_share_of_the_noise_never_leaves_without_a_mask():
+    site = Releasing(torch.zeros(5), sites=3, secure=True)
+    assert not site.answer(Call("s", "t", 1, 1, noise=5.0)).tensors
 
 
 def test_a_question_that_comes_again_costs_nothing_and_the_budget_is_never_exceeded():

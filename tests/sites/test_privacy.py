@@ -54,11 +54,11 @@ class Overheard(Site):
 
 def site(name, limits=None, folder=None, source=None, **options):
     data = fb.FederatedData(source or f"{name}.csv", **{"categorical": ["cp"], **options})
-    own, consent = plain({"method": METHOD, "network": None}), Consent(limits, None, Path("ledger"))
+    # A site's thread may outlive a refused run, and must not write into the next test's folder.
+    folder, ledger = Path(folder or name).resolve(), Path("ledger").resolve()
+    own, consent = plain({"method": METHOD, "network": None}), Consent(limits, None, ledger)
     classes = introduce(data, name, limits)[1]
-    return Overheard(
-        SiteFolder(Path(folder or name), name), classes, data, TRAINER, own, [], _built, consent
-    )
+    return Overheard(SiteFolder(folder, name), classes, data, TRAINER, own, [], _built, consent)
 
 
 def serve(sites, privacy, folder="coordinator", method=METHOD, **options):
@@ -81,7 +81,7 @@ def test_no_word_or_number_of_a_sites_data_reaches_the_coordinator(privacy):
     assert "rare" not in said and "typical" not in said and not re.findall(r"\d.{20}", clear)
     assert {name for reply in sites[0].said for name in reply.tensors} == {"narrow", "wide"}
     stored = "".join(path.read_text() for path in run.path.glob("*.json"))
-    assert ("rare-east" in stored) == (not privacy.epsilon)
+    assert "rare-east" not in stored
 
     lines, record = read_rows("east/privacy/sent.csv"), Path("east/privacy/record.txt").read_text()
     assert [int(line["bytes"]) for line in lines] == [reply.nbytes for reply in sites[0].said]
@@ -231,7 +231,7 @@ def test_the_guide_works_word_for_word_although_a_site_is_killed():
         readers = [threading.Thread(target=finish, args=[each]) for each in processes[1:]]
         for reader in readers:
             reader.start()
-        assert "Waiting for a site to come back" in finish(processes[0])
+        assert "for east to come back" in finish(processes[0])
         assert [each.wait(60) for each in processes] == [0] * 4
     finally:
         for process in processes:
@@ -253,7 +253,7 @@ def test_a_secure_run_outlives_a_killed_site_and_a_killed_coordinator(federation
         federation.join(name, "--name", name)
     federation.until("west", "train, round 2")
     federation.kill("west")
-    federation.until("coordinator", "train 6/12")
+    federation.until("coordinator", "for west to come back")
     federation.kill("coordinator")
     federation.serve(config, "--sites", 4)
     federation.join("west", "--name", "west")

@@ -1,6 +1,5 @@
-"""What a site must remember whatever happens to a round: what it spent, and who was in each sum."""
+"""What a site must remember whatever happens to a round: what it spent, and on which data."""
 
-import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -22,7 +21,6 @@ TABLES = """
 CREATE TABLE IF NOT EXISTS releases (
     run TEXT, question TEXT, round INT, noise REAL, rate REAL, reply BLOB);
 CREATE INDEX IF NOT EXISTS releases_by_run ON releases (run, round);
-CREATE TABLE IF NOT EXISTS cohorts (run TEXT, label TEXT, sites TEXT, PRIMARY KEY (run, label));
 CREATE TABLE IF NOT EXISTS runs (run TEXT PRIMARY KEY, source TEXT, rows BLOB);
 CREATE TABLE IF NOT EXISTS marks (
     run TEXT, path TEXT, hashes BLOB, group_column TEXT, largest_group INT);
@@ -150,18 +148,6 @@ class Ledger:
                 [self.run, round - ROUNDS_KEPT - 1],
             )
         self._is_stored = True
-
-    def cohort(self, label: str) -> list[str]:
-        """The sites of a sum that this one has helped to unmask, or none."""
-        with self._transaction() as tables:
-            query = "SELECT sites FROM cohorts WHERE run = ? AND label = ?"
-            found = tables.execute(query, [self.run, label]).fetchone()
-        return json.loads(found[0]) if found else []
-
-    def keep_cohort(self, label: str, sites: Sequence[str]) -> None:
-        with self._transaction() as tables:
-            entry = [self.run, label, json.dumps(sorted(sites))]
-            tables.execute("INSERT OR IGNORE INTO cohorts VALUES (?, ?, ?)", entry)
 
     def _write_marks(self, tables: sqlite3.Connection) -> None:
         if self._marks and not self._is_stored:

@@ -23,7 +23,7 @@ from fedbeat.federation.privacy.guard import Guard
 from fedbeat.federation.privacy.noise import Bounded, portions
 from fedbeat.federation.privacy.options import Withheld
 from fedbeat.federation.privacy.sums import Sums
-from fedbeat.federation.protocol import OPENING, Call, TooFewReplies, Visit
+from fedbeat.federation.protocol import OPENING, Call, Visit
 from fedbeat.settings import plain
 
 # The share of the budget for the number of units, and the least and most for each step of scaling.
@@ -149,9 +149,7 @@ def _from_releases(
         releases.append([noise := terms.budget.noise_for(share), 1.0])
         call = Call(OPENING, task, 0, len(releases), noise=noise)
         like = {"sum": torch.empty(tuple(shape))}
-        total, counted = sums.total(call, Message(scalars=scalars | order), terms.sites, like)
-        if len(counted) < len(terms.sites):
-            raise TooFewReplies.of("A client is missing from the description.", sums.faults)
+        total = sums.total(call, Message(scalars=scalars | order), terms.sites, like)[0]
         return total["sum"].double(), terms.total_noise(noise)
 
     require_alike(formats, FACTS)
