@@ -12,6 +12,8 @@ import torch
 
 import fedbeat as fb
 from fedbeat import encoders
+from fedbeat.federation.storage.folder import RunFolder
+from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.files import write_text
 from fedbeat.overwriting import Outputs
 from fedbeat.sites.site_folder import SiteFolder
@@ -187,7 +189,9 @@ def test_the_demo_keeps_a_users_page(cli):
     assert cli("demo")[0] == 2 and list(contents("runs").values()) == [b"notes"]
 
 
-@pytest.mark.parametrize("name", ["metrics.csv", "summary.json", "data.json", "config.given.yaml"])
+@pytest.mark.parametrize(
+    "name", ["metrics.csv", "summary.json", "data.json", "verdicts.json", "config.given.yaml"]
+)
 def test_a_new_run_folder_that_holds_a_users_file_is_refused(name):
     write_patients("d.csv", count=60)
     write_text(Path("mine", name), "notes")
@@ -196,3 +200,9 @@ def test_a_new_run_folder_that_holds_a_users_file_is_refused(name):
     with pytest.raises(fb.UserError):
         SiteFolder(Path("mine"), "north")
     assert Path("mine", name).read_text() == "notes" and not Path("mine/site.json").exists()
+
+
+def test_a_coordinator_keeps_a_users_list_of_sites():
+    write_text(Path("mine/sites.json"), '["north", "south"]')
+    with pytest.raises(fb.UserError, match="not written by fedbeat"):
+        require_same_run(RunFolder(Path("mine"), {}, {"role": "coordinator"}, []))
