@@ -126,7 +126,7 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
 
 def _join(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.cli.experiment import Experiment, make_trainer
-    from fedbeat.cli.updating import print_update
+    from fedbeat.cli.updating import finish_site_update
     from fedbeat.federation.storage.lock import locked
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.results.run import client_folder
@@ -177,7 +177,7 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
     print(f"The run is done. Site {name} has the model in {path}")
     print(f"What left this site is listed in {site.record.path}")
     if experiment.config.init_from:
-        print_update(path, experiment.config.init_from)
+        finish_site_update(path, experiment.config.init_from)
 
 
 def _built(

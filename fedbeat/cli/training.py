@@ -4,7 +4,6 @@ import argparse
 import shlex
 from pathlib import Path
 
-from fedbeat.adapting.pending import adapt_pending
 from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS, STAGES
@@ -52,7 +51,6 @@ def _fit(command: str, arguments: list[str]) -> None:
         how = f"Every finished round is kept. To go on:\n  {shlex.join(again)}"
         raise KeyboardInterrupt(how) from None
     if experiment.trainer.fabric.is_global_zero:
-        adapt_pending(run, data, method)
         print_run(run)
         if config.init_from:
             print_update(run.path, config.init_from)

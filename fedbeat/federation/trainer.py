@@ -158,6 +158,7 @@ class FederatedTrainer:
             labels: The run's `group`, `method` and `setting`, for W&B and the report.
             init_from: An earlier run on data that has changed since. A classifier that trains by
                 rounds starts from its weights, and plays a third of its default rounds.
+                Clients that it had adapted are adapted again.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
         earlier = {"from_run": from_run, "init_from": init_from}
@@ -185,9 +186,14 @@ class FederatedTrainer:
             announce_oddities(job.population, job.description)
             if self.progress:
                 print(overview(job.population, job.description), flush=True)
-            keep_verdicts(population.verdicts, path)
             folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
+            keep_verdicts(population.verdicts, path)
             conduct(self, folder, todo, partial(lead, self, job, folder))
+        if (path / "adapted").exists():
+            # Adapting trains with this class, so it can be imported only now.
+            from fedbeat.adapting.pending import adapt_pending
+
+            adapt_pending(folder.run, data, method)
         return folder.run
 
     def test(

@@ -13,7 +13,7 @@ import yaml
 
 from fedbeat.errors import UserError, require
 from fedbeat.files import read_log
-from fedbeat.results.upgrades import upgraded_config, upgraded_details
+from fedbeat.results.upgrades import upgraded_config, upgraded_details, upgraded_figures
 
 FORMAT_VERSION = 3
 
@@ -33,7 +33,7 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self._stamped("summary.json", json.loads)
+        return self._figures("summary.json")
 
     @property
     def data(self) -> dict[str, Any]:
@@ -43,7 +43,9 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A dict for each round, without the figures that the round lacks."""
-        return _read(self.path / "metrics.csv", _rows, read_log)
+        rows, facts = _read(self.path / "metrics.csv", _rows, read_log), self.data
+        version, classes = facts["format_version"], facts["description"]["classes"]
+        return [upgraded_figures(row, version, len(classes)) for row in rows]
 
     @property
     def test_accuracy(self) -> float | None:
@@ -87,12 +89,18 @@ class Run:
 
     def details(self, stage: str) -> dict[str, Any]:
         """A finished stage's `settings`, and its figures: `overall`, `clients` and `arrays`."""
-        return upgraded_details(self._stamped(f"{stage}/figures.json", json.loads))
+        return upgraded_details(self._figures(f"{stage}/figures.json"))
 
     def checkpoint(self, stage: str, client: str | None = None) -> Path:
         """The `final.ckpt` of a stage, or of one client in it."""
         folder = self.path / stage
         return (folder if client is None else client_folder(folder, client)) / "final.ckpt"
+
+    def _figures(self, name: str) -> dict[str, Any]:
+        figures = self._stamped(name, json.loads)
+        if (version := figures["format_version"]) == FORMAT_VERSION:
+            return figures
+        return upgraded_figures(figures, version, len(self.data["description"]["classes"]))
 
     def _stamped(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         return read_stamped(self.path / name, parse)

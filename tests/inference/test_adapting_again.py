@@ -48,6 +48,16 @@ def test_an_update_adapts_again_and_says_so(adapted, cli):
     assert len(read_rows("predictions.csv")) == 150
 
 
+@pytest.mark.parametrize("option", ["init_from", "from_run"])
+def test_a_run_that_builds_on_another_adapts_again_in_python_too(option):
+    write_hospitals(Path("sites"))
+    parts = fb.FedAvg(PLAN), fb.FederatedData("sites/va.csv", clients=1, holdout=0.5)
+    first = fit(*parts)
+    (client,) = fb.adapt(first)
+    second = fit(*parts, **{option: first.path})
+    assert choices_of(second)[client]["rows"] == choices_of(first)[client]["rows"] > 0
+
+
 @pytest.mark.slow
 def test_an_update_that_stops_before_it_adapts_serves_no_other_model(adapted, cli, monkeypatch):
     def interrupt(*_):

@@ -26,7 +26,7 @@ def comparison(accuracies):
                 "stages": stages,
             }
             (path / "summary.json").write_text(json.dumps({"format_version": 1, **summary}))
-            data = {"clients": {}, "description": {"client_tests": False}}
+            data = {"clients": {}, "description": {"classes": ["a", "b"], "client_tests": False}}
             (path / "data.json").write_text(json.dumps({"format_version": 1, **data}))
             entries.append(Entry(method, "", seed, path, is_bound=method == "bound"))
     return Comparison("made up", entries)

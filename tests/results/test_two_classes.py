@@ -1,6 +1,8 @@
 """The Brier score and the positive class."""
 
+import json
 import shutil
+import tarfile
 from html import unescape
 from pathlib import Path
 
@@ -15,8 +17,8 @@ from fedbeat.inference.scoring import standing_of
 from fedbeat.inference.trained import Trained
 from fedbeat.modules.counting import ranking_counts
 from fedbeat.results.tables import print_run
-from tests.own import write_rows
-from tests.runs import fit
+from tests.own import read_rows, write_rows
+from tests.runs import ROOT, fit
 
 
 @pytest.mark.parametrize("classes", [2, 3, 5])
@@ -58,3 +60,24 @@ def test_every_report_and_the_terminal_name_one_positive_class(cli, capsys, test
         page = unescape(Path("report.html").read_text("utf-8"))
         assert f"The positive class is '{positive}'" in page and rows in page
         assert f"Thresholds for '{positive}'" in page
+
+
+def test_a_stored_brier_score_is_halved_once_and_only_for_two_classes(cli):
+    with tarfile.open(ROOT / "tests/releases/0.2.0.tar.xz") as archive:
+        archive.extractall(filter="data")
+    checked = set()
+    for path in Path().glob("*/summary.json"):
+        run = fb.Run(path.parent)
+        num_classes = len(run.data["description"]["classes"])
+        factor = 0.5 if num_classes == 2 else 1
+        for stage, stored in json.loads(path.read_text())["stages"].items():
+            for name in stored.keys() & {"brier", "holdout_brier"}:
+                assert run.figure(f"{stage}/{name}") == factor * stored[name]
+                assert run.details(stage)["overall"][name] == factor * stored[name]
+                checked.add(num_classes)
+        for stored, row in zip(read_rows(run.path / "metrics.csv"), run.metrics, strict=True):
+            assert all(row[n] == factor * float(stored[n]) for n in row if n.endswith("brier"))
+    assert 2 in checked
+    before = fb.Run("table").figure("holdout_brier")
+    assert cli("fit --run_dir table --trainer.devices 1")[0] == 0
+    assert fb.Run("table").figure("holdout_brier") == before > 0

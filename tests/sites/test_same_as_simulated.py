@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.results.choices import choices_of
 from fedbeat.settings import plain
 from tests.hospitals import write_hospitals
 from tests.own import read_rows, write_patients, write_photos, write_rows
@@ -128,4 +129,8 @@ def test_a_site_tests_adapts_reports_and_updates_in_its_own_folder(federation, c
     run("--init_from", "coordinator", "--run_dir", "second", suffix="2")
     assert "The new one is" in federation.said("va")
     updated = fit(method, fb.FederatedData("sites", holdout=0.5), init_from=simulated.path)
-    assert_same_weights("second", updated)
+    torch.testing.assert_close(
+        weights("second"), {key: weights(updated)[key] for key in weights("second")}, rtol=0, atol=0
+    )
+    assert "Adapted again" in federation.said("va") and not Path("cleveland2/adapted").exists()
+    assert choices_of(fb.Run("va2"))["va"] == choices_of(updated)["va"]

@@ -20,6 +20,7 @@ from fedbeat.federation.storage.writer import Writer
 from fedbeat.files import publish_log, write_json, write_log, write_text
 from fedbeat.results.choices import inherit_choices
 from fedbeat.results.run import FORMAT_VERSION, Run
+from fedbeat.results.upgrades import upgraded_figures
 from fedbeat.settings import plain, with_absolute_paths
 
 
@@ -100,7 +101,9 @@ class RunFolder:
         if not path.exists():
             return None
         saved = checkpoints.load(path, device)
-        state, metrics = stage.state_type(**saved["state"]), Metrics(**saved["figures"])
+        num_classes = len(self.data["description"]["classes"])
+        figures = upgraded_figures(saved["figures"], saved["format_version"], num_classes)
+        state, metrics = stage.state_type(**saved["state"]), Metrics(**figures)
         return Progress(saved["round"], state, metrics, saved.get("steps", {}))
 
     def result(self, stage: str, device: Any) -> Any:
