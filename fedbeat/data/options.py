@@ -82,8 +82,8 @@ class FederatedData:
             newest edition, or the one that a stored run began with.
         group_column: A column such as `patient_id`. Rows with one value in it are held out together
             or not at all. By default it is a column that is found to identify a person.
-        find_groups: With false, no column is taken for `group_column` unasked, and clients that
-            are drawn by chance share out single rows.
+        find_groups: With false, no column is taken for `group_column` unasked, clients that
+            are drawn by chance share out single rows, and a repeated id joins groups.
         old_readers: Read Spark's shards, Excel's formats and formulas, and Parquet's categories as
             fedbeat 0.2 did. By default only a stored run of that version or an earlier one does.
         sheet: The worksheet of an Excel file that holds the data.

@@ -72,7 +72,8 @@ def load(
     source = announced(source if is_named else with_label_notices(source))
     group = data.group_column or source.found_group
     groups = group_hashes(source, group) if group else None
-    sides = None if is_named or data.edition == 1 else Sides(source, group, seed)
+    is_cut_by_chance = is_named or data.edition == 1
+    sides = None if is_cut_by_chance else Sides(source, group, seed, bool(data.find_groups))
     test = read_test(data, source)
     public, public_classes = read_public(data, source)
     if sides:

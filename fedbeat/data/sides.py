@@ -28,9 +28,17 @@ COMMON_SHARE, COMMON_COUNT = 0.02, 10
 
 @dataclass(frozen=True)
 class Sides:
+    """Draws each row's side.
+
+    Args:
+        keeps_groups_apart: Whether to ignore ids and chance likenesses that would chain many
+            groups into one, which could then only be held out whole.
+    """
+
     source: Source
     group_column: str | None
     seed: int
+    keeps_groups_apart: bool
 
     def draws(self, purpose: str) -> np.ndarray:
         """A number in [0, 1) for each row of the source. Rows that belong together share it."""
@@ -54,19 +62,7 @@ class Sides:
 
     @cached_property
     def keys(self) -> np.ndarray:
-        """Rows that any chain of links joins take the least of their keys."""
-        keys, *_ = self._links.values()
-        repeated = (each for each in self._links.values() if count_distinct(each) < len(each))
-        groups = [np.unique(each, return_inverse=True)[1] for each in repeated]
-        while groups:
-            before = keys
-            for codes in groups:
-                least = np.full(codes.max() + 1, np.iinfo(np.uint64).max, np.uint64)
-                np.minimum.at(least, codes, keys)
-                keys = least[codes]
-            if np.array_equal(keys, before):
-                break
-        return keys
+        return _joined(*self._links.values())
 
     @cached_property
     def contents(self) -> np.ndarray:
@@ -77,6 +73,9 @@ class Sides:
         """By what rows may share, a hash of it for each row. The first is the key."""
         content = self._without_common(self.contents)
         group, id_column = self.group_column, self.source.id_column
+        if group and self.keeps_groups_apart:
+            groups = _of_cells(self.source.column(group), content)
+            return {group: groups, "content": _without_long_chains(content, groups)}
         cells = {group: self.source.column(group)} if group else {}
         cells |= (
             {"id": self.source.keys[id_column]}
@@ -90,10 +89,36 @@ class Sides:
     def _without_common(self, hashes: np.ndarray) -> np.ndarray:
         distinct, counts = np.unique(hashes, return_counts=True)
         hashes = hashes.copy()
-        for common in distinct[counts > max(COMMON_COUNT, COMMON_SHARE * len(hashes))]:
+        for common in distinct[_is_common(counts)]:
             rows = np.flatnonzero(hashes == common)
             hashes[rows] = _mixed(common + np.arange(len(rows), dtype=np.uint64))
         return hashes
+
+
+def _is_common(counts: np.ndarray) -> np.ndarray:
+    return counts > max(COMMON_COUNT, COMMON_SHARE * counts.sum())
+
+
+def _joined(*links: np.ndarray) -> np.ndarray:
+    """Give all rows that a chain of equal hashes joins the least of their first hashes, [N]."""
+    keys = links[0]
+    repeated = (hashes for hashes in links if count_distinct(hashes) < len(hashes))
+    groups = [np.unique(hashes, return_inverse=True)[1] for hashes in repeated]
+    while groups:
+        before = keys
+        for codes in groups:
+            least = np.full(codes.max() + 1, np.iinfo(np.uint64).max, np.uint64)
+            np.minimum.at(least, codes, keys)
+            keys = least[codes]
+        if np.array_equal(keys, before):
+            break
+    return keys
+
+
+def _without_long_chains(contents: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return hashes of content that differ by group wherever equal rows would join many groups."""
+    _, chains, sizes = np.unique(_joined(groups, contents), return_inverse=True, return_counts=True)
+    return np.where(_is_common(sizes)[chains], _mixed(_mixed(contents) ^ groups), contents)
 
 
 def group_hashes(source: Source, column: str) -> np.ndarray:

@@ -37,7 +37,17 @@ def features(population):
     return [column.name for column in describe(population).columns]
 
 
-NAMES = ["patient", "Patient ID", "PatientNo", "subject", "MRN", "name", "id", "record_id"]
+NAMES = [
+    "patient",
+    "Patient ID",
+    "PatientNo",
+    "subject",
+    "MRN",
+    "name",
+    "id",
+    "record_id",
+    "RecordID",
+]
 
 
 @pytest.mark.parametrize("name", [*NAMES, "column7"])
@@ -64,6 +74,9 @@ def test_measurements_stay_features_though_other_columns_follow_from_them(seed):
     table = pd.DataFrame({"age": age, "born": 2020 - age, "day": day, "weekday": day % 7})
     table["band"] = [f"{years // 10}0s" for years in age]
     table["patient_age"], table["lipid"] = age, random.integers(100, 200, count)
+    table["amyloid"] = random.normal(1.2, 0.2, count).round(2)
+    table["chlorid"] = random.integers(90, 120, count)
+    table["subject_name"] = random.choice(["maths", "art", "music", "latin"], count)
     table["county"] = [f"c{number}" for number in random.integers(60, size=count)]
     table["subject"] = random.choice(["maths", "art", "music"], count)
     population = loaded(table.assign(label=random.integers(2, size=count)))
@@ -84,6 +97,25 @@ def test_ids_that_each_client_counts_from_one_are_no_people():
     table = visits(each=2).drop(columns="number")
     table["client"], table["record_id"] = np.divmod(np.arange(len(table)), 100)
     assert loaded(table.assign(age=table.pulse)).source.found_group is None
+
+
+@pytest.mark.parametrize("link", ["equal rows", "ids that each client counts"])
+def test_chance_links_do_not_chain_the_patients_into_one_group(link):
+    table = visits(patients=300, each=8).rename(columns={"number": "patient"})
+    table["client"] = table.patient % 3
+    if link == "equal rows":
+        table = table[["patient", "client", "sex", "pulse", "label"]].assign(age=table.age // 10)
+    else:
+        table["id"] = table.groupby("client").cumcount() + 1
+    draws = pd.Series(loaded(table).fold_draws)
+    assert (draws.groupby(table.patient).nunique() == 1).all() and draws.nunique() == 300
+
+
+def test_a_patient_who_was_entered_twice_stays_on_one_side():
+    table = visits(patients=300, each=2).rename(columns={"number": "patient"})
+    table = pd.concat([table, table[table.patient == 1000].assign(patient=9000)], ignore_index=True)
+    draws = pd.Series(loaded(table).fold_draws)
+    assert draws[table.patient.isin([1000, 9000])].nunique() == 1 and draws.nunique() == 300
 
 
 def test_a_client_that_is_one_patient_still_holds_rows_out():

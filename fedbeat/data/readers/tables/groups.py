@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedbeat.data.inputs.tabular import Records
-from fedbeat.data.readers.tables.non_features import ID
+from fedbeat.data.readers.tables.non_features import GROUP_ID
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import distinct_of, encode
 
@@ -20,12 +20,15 @@ _PERSON = (
     "|student|employee|donor|speaker|author"
 )
 _CODE = "id|uid|uuid|no|nr|num|nbr|number|code|key|ref|name|#"
+_TOPIC = r"(.*[\W_])?subject[\W_]*(name|code)"
 PERSON_ID = re.compile(
-    rf"(.*[\W_])?(({_PERSON})[\W_]*({_CODE})|id[\W_]*({_PERSON}))\.?|patient|mrn|ssn|usubjid"
-    r"|(nhs|medical[\W_]?record)[\W_]?(no|number)"
+    rf"(?!{_TOPIC})(.*[\W_])?(({_PERSON})[\W_]*({_CODE})|id[\W_]*({_PERSON}))\.?"
+    r"|patient|mrn|ssn|usubjid|(nhs|medical[\W_]?record)[\W_]?(no|number)"
 )
 # These also name other things, such as a subject at school, so they need many values.
-MAYBE_PERSON = re.compile(rf"{_PERSON}|(full[\W_]?)?name")
+MAYBE_PERSON = re.compile(rf"{_PERSON}|{_TOPIC}|(full[\W_]?)?name")
+# To end in "id" is not enough, as measurements such as amyloid and the German Chlorid do too.
+OTHER_ID = re.compile(rf"{GROUP_ID.pattern}|(record|study|encounter)id|(.*[\W_])?(uu|gu)id")
 MIN_VALUES_OF_AN_ID = 20
 
 # Without such a name, a column needs many codes with few rows each, and columns that agree.
@@ -42,7 +45,7 @@ def group_by_name(table: Table, names: Sequence[str], client_column: str | None)
     for name in filter(PERSON_ID.fullmatch, names):
         if _can_group(_codes(table, name), _clients(table, client_column), min_values=3):
             return name
-    for name in (*filter(MAYBE_PERSON.fullmatch, names), *filter(ID.fullmatch, names)):
+    for name in (*filter(MAYBE_PERSON.fullmatch, names), *filter(OTHER_ID.fullmatch, names)):
         codes, clients = _codes(table, name), _clients(table, client_column)
         if _can_group(codes, clients, MIN_VALUES_OF_AN_ID) and _repeats_at_a_client(codes, clients):
             return name
