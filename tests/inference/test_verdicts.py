@@ -234,6 +234,14 @@ def test_long_ids_that_excel_has_rounded_keep_their_verdicts(columns):
         outcome(table, saved(lines[["id", "corrected"]], "c.csv"))
 
 
+def test_a_reviewers_note_under_the_lines_is_passed_over():
+    table = patients()
+    lines = pd.read_csv(review(table, [3]), dtype=str)
+    lines.loc[60, "id"] = "checked on Monday"
+    lines.loc[61, "row"] = "Total"
+    assert outcome(table, saved(lines, "c.csv")) == ({3}, {3})
+
+
 def test_a_damaged_fingerprint_is_refused():
     lines = pd.read_csv(review(patients(), [3]))
     lines.loc[3, "fingerprint"] = lines.fingerprint[3][:-1]
@@ -317,3 +325,16 @@ def test_an_update_applies_the_verdicts_whose_rows_the_earlier_run_lacked():
     saved(table)
     fit(ONE_ROUND, data, run_dir="new", init_from="old")
     assert (set(kept_rows("old")), set(kept_rows("new"))) == ({3}, {3, 50})
+
+
+@pytest.mark.parametrize(("dropped", "expected"), [([], {3, 50}), (["fingerprint"], {3})])
+def test_a_verdict_returns_with_its_row_if_it_has_a_fingerprint(dropped, expected):
+    table = patients()
+    saved(pd.read_csv(review(table, [3, 50])).drop(columns=dropped), "c.csv")
+    data = fb.FederatedData("d.csv", corrections="c.csv", clients=2)
+    fit(ONE_ROUND, data, run_dir="first")
+    saved(table[:40])
+    fit(ONE_ROUND, data, run_dir="cut", init_from="first")
+    saved(table)
+    fit(ONE_ROUND, data, run_dir="whole", init_from="cut")
+    assert (set(kept_rows("cut")), set(kept_rows("whole"))) == ({3}, expected)

@@ -12,7 +12,7 @@ from fedbeat.data.review.corrections import Correction, Corrector
 from fedbeat.data.review.lines import COLUMNS, Line, read_lines
 from fedbeat.errors import UserError
 from fedbeat.files import write_json
-from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
+from fedbeat.results.run import FORMAT_VERSION, Run, begun_runs, read_stamped
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Verdicts:
     Args:
         lines: The cells of a line for each row that was reviewed.
         file_digest: Of the last file of corrections that went into them.
-        unused: How many of that file's verdicts matched no row.
+        unused: How many verdicts have matched no row since that file was last read.
     """
 
     lines: list[dict[str, str]]
@@ -59,10 +59,8 @@ class History:
     @classmethod
     def of(cls, *run_dirs: str | Path | None, init_from: str | Path | None = None) -> "History":
         """Take the first of these folders in which a run has begun, or else `init_from`."""
-        for path in map(Path, filter(None, run_dirs)):
-            has_begun = any(path.glob("*/*.ckpt")) or (path / "site.json").exists()
-            if has_begun and (path / "data.json").exists() and (path / "config.yaml").exists():
-                return cls(Run(path), is_resumed=True)
+        if begun := begun_runs(*run_dirs):
+            return cls(begun[0], is_resumed=True)
         return cls(Run(init_from) if init_from else None)
 
     def applies_to(self, data: FederatedData) -> bool:
@@ -90,6 +88,7 @@ class History:
             corrections, _ = corrector.read(corrector.without_lost_classes(lines), is_unchanged)
             names.append(str(path))
             file = file if file and self._adds_to(kept, file) else None
+            kept = replace(kept, unused=kept.unused + len(lines) - len(corrections))
         elif self._earlier_file and not (file and (self.is_resumed or self._is_earlier(file))):
             # A run of fedbeat 0.2 or earlier has only the path of its file.
             try:
@@ -99,7 +98,13 @@ class History:
             except UserError as error:
                 log.warning("The earlier run's verdicts are not carried over. %s", error)
         if file:
-            newer, unused = corrector.read(read_lines(file, corrector.source), is_unchanged)
+            try:
+                newer, unused = corrector.read(read_lines(file, corrector.source), is_unchanged)
+            except UserError as error:
+                if not file.is_file() or _digest(file) != kept.file_digest:
+                    raise
+                log.warning("The verdicts that the earlier run left unused stay so. %s", error)
+                newer, unused = {}, kept.unused
             for row, correction in newer.items():
                 if correction.is_checked or not corrections.get(row, correction).is_checked:
                     corrections[row] = correction

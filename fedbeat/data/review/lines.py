@@ -53,7 +53,9 @@ def read_lines(path: Path, source: Source) -> list[Line]:
     )
     wanted = sheet.columns.keys() & {*COLUMNS, *source.keys}
     columns = {name: sheet.texts(name) for name in wanted}
-    return [
+    lines = (
         Line(sheet.where(index), {name: cells[index] for name, cells in columns.items()})
         for index in range(len(sheet))
-    ]
+    )
+    # A reviewer's note or a row of totals says nothing about a label.
+    return [line for line in lines if line["corrected"] or line["label"] or line["fingerprint"]]
