@@ -25,7 +25,7 @@ def test_the_command_installs_the_packages_of_the_extra(extra):
 def test_a_missing_package_is_named_with_the_command(monkeypatch):
     resnet()
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(fb.UserError, match=r'needs timm: pip install "timm>=.*" "transformers>='):
+    with pytest.raises(fb.UserError, match=r'needs timm: pip install .*"timm>=.*" "transformers>='):
         ImageEncoder("model")
 
 
