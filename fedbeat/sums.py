@@ -1,31 +1,24 @@
 """Adding up what clients send."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 
-def added(total: Any, more: Any) -> Any:
-    """The sum of two numbers or tensors, or of two lists or dicts of them. None is nothing."""
+def sum_nested(answers: Iterable[Mapping[str, Any] | None]) -> dict[str, Any]:
+    """Add up nested dicts of numbers and lists, whose keys may differ. None adds nothing."""
+    return reduce(_add, answers, {})
+
+
+def _add(total: Any, more: Any) -> Any:
+    """Return the sum. The total's dicts are changed in place, so it takes the time of `more`."""
+    if isinstance(more, Mapping):
+        total = total or {}
+        for key, value in more.items():
+            total[key] = _add(total.get(key), value)
+        return total
     if total is None or more is None:
         return more if total is None else total
-    if isinstance(more, Mapping):
-        return {key: added(total.get(key), more.get(key)) for key in {**total, **more}}
     if isinstance(more, list):
-        return [added(*pair) for pair in zip(total, more, strict=True)]
+        return [_add(*pair) for pair in zip(total, more, strict=True)]
     return total + more
-
-
-def sum_of_counts(answers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Add up nested dicts of counts, in a time that grows only with their sizes."""
-    total: dict[str, Any] = {}
-    for counts in answers:
-        _add_onto(total, counts)
-    return total
-
-
-def _add_onto(total: dict[str, Any], counts: Mapping[str, Any]) -> None:
-    for key, count in counts.items():
-        if isinstance(count, Mapping):
-            _add_onto(total.setdefault(key, {}), count)
-        else:
-            total[key] = total.get(key, 0) + count

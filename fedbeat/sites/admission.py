@@ -34,7 +34,7 @@ from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
 from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes, counted_classes
 from fedbeat.sites.transport import order_of
 from fedbeat.sites.waiting import in_thread, wait_until_done, wait_until_set
-from fedbeat.sums import sum_of_counts
+from fedbeat.sums import sum_nested
 
 log = logging.getLogger(__name__)
 
@@ -187,7 +187,7 @@ class Admission:
     def _count_at_all(self, members: Mapping[str, Member], question: Mapping[str, Any]) -> Any:
         message = Message(scalars={"question": question})
         replies = self._of_all(members, lambda member: ask(member.node, "count", message))
-        return sum_of_counts(reply.scalars["counts"] for reply in replies.values())
+        return sum_nested(reply.scalars["counts"] for reply in replies.values())
 
     def _of_all(
         self, members: Mapping[str, Member], step: Callable[[Member], Any]

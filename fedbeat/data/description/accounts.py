@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
-from fedbeat.sums import added, sum_of_counts
+from fedbeat.sums import sum_nested
 
 # What all clients' accounts must have in common.
 FACTS = ("kind", "shape", "has_bytes", "classes")
@@ -35,7 +34,7 @@ def describe(population: Population) -> Description:
     """The whole exchange in a simulation."""
 
     def ask(question: Mapping[str, Any]) -> dict[str, Any]:
-        return sum_of_counts(answer(population, name, question) for name in population.clients)
+        return sum_nested(answer(population, name, question) for name in population.clients)
 
     accounts = {name: describe_own(population, name) for name in population.clients}
     return agree(accounts, describe_shared(population), ask)
@@ -113,7 +112,7 @@ def agree(
     require_alike(accounts, (*FACTS, *also))
     own = list(accounts.values())
     first, size = own[0], sum(each["count"] for each in own)
-    total = reduce(added, (each["sums"] for each in own))
+    total = sum_nested(each["sums"] for each in own)
     types = {client: each.get("types", {}) for client, each in accounts.items()}
     columns = agreed_columns(types)
     if first["shape"] is not None:
