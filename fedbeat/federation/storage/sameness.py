@@ -9,7 +9,14 @@ from fedbeat.federation.storage.folder import RunFolder, verify
 from fedbeat.results.run import Run, read_stamped
 from fedbeat.settings import RESULT_OPTIONS, differences
 
-RUN_FILES = ("data.json", "metrics.csv", "summary.json", "verdicts.json", "config.given.yaml")
+RUN_FILES = (
+    "data.json",
+    "metrics.csv",
+    "summary.json",
+    "verdicts.json",
+    "absences.csv",
+    "config.given.yaml",
+)
 DIFFERENCES_SHOWN = 8
 
 
