@@ -32,7 +32,7 @@ MEANINGS = {
     "offsets": "the sum of each column",
     "distances": "the sum of each column's distances from its centre",
     "account": "the number of rows, and the columns' names and types",
-    "count": "counts of values in bins, of hashed names and words, and of common names",
+    "count_values": "counts of values in bins, of hashed names and words, and of common names",
     "count_terms": "in how many texts each hashed term occurs",
     "count_labels": "the count of each label",
     "gram": "sums of the columns' products",
@@ -142,7 +142,7 @@ def _shared_names(columns: Sequence[Column]) -> Iterator[str]:
     if named:
         yield _filled(
             f"The coordinator and all sites know these categories by name, since {MIN_COUNT} rows "
-            "or groups hold each of them, over all sites. No other category's name was sent."
+            "or groups hold each of them, over all sites. No rarer category's name was sent."
         )
     for column in named:
         names = ", ".join(map(printable, column.categories or ()))
@@ -168,6 +168,9 @@ def _protection(call: Call | None, reply: Message, guard: Guard | None) -> str:
 
 
 def _contents(order: Message, call: Call | None, reply: Message) -> Iterator[str]:
+    if "counts" in reply.scalars and not call:  # Its keys are hashes and bins by the thousand.
+        yield MEANINGS["count_values"]
+        return
     if call and reply.tensors and call.task in MEANINGS:
         yield MEANINGS[call.task]
     tensors = {name: each for name, each in reply.tensors.items() if each.numel()}

@@ -101,9 +101,11 @@ def test_a_rare_name_word_or_value_never_leaves_its_site(kind, secure):
     run = serve(fb.Privacy(secure=True) if secure else None)
     fb.export(run, "shared/model.onnx")
     assert leaks_in("messages", "coordinator", "east", "south", "shared") == []
+    record = Path("north/privacy/record.txt").read_text()
+    assert record.count("of hashed names and words") == 1  # No stage's counts are called that.
     if kind == "table":
         assert run.data["description"]["columns"][1]["categories"] == ["common", "shared", "usual"]
-        assert "doctor: common, shared, usual" in Path("north/privacy/record.txt").read_text()
+        assert "doctor: common, shared, usual" in record
 
 
 def test_a_simulation_keeps_them_out_of_its_folder_and_export():
@@ -158,6 +160,16 @@ def test_a_patient_counts_once_however_many_visits():
     described = describe(load(fb.FederatedData("d.csv", holdout=0), 0))
     assert described.columns[1].categories == ["common", "usual"]
     assert abs(described.scales[0][1] - VALUE) > 1
+
+
+@pytest.mark.parametrize("others", [0.0, 2.5, np.nan])
+@pytest.mark.parametrize("patients", [1, 9, 10])
+def test_a_patient_counts_once_however_many_values(patients, others):
+    rows = table(count=360).assign(patient=np.arange(360) // 12, drug=others)
+    rows.loc[rows.patient < patients, "drug"] = 10 * 1.5 ** (rows.index.to_series() % 12)
+    rows.to_csv("d.csv", index=False)
+    described = describe(load(fb.FederatedData("d.csv", group_column="patient", holdout=0), 0))
+    assert list(described.withheld) == ["drug"] * (patients < 10)
 
 
 def test_holders_are_counted_as_sets_of_groups_are():

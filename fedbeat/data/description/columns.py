@@ -95,11 +95,20 @@ def scaled_by_quantiles(columns: Sequence[Column], ask: Ask) -> list[Scaled]:
             histograms |= {name: Histogram.of(counts[name], origins[name]) for name in origins}
             coarse = (name for name in origins if histograms[name].is_coarse)
             origins = {name: histograms[name].median for name in coarse}
-    return [
-        _scaled(column, histograms.get(column.name))
-        for column in columns
-        if column.name not in histograms or not histograms[column.name].singles_out_rows
-    ]
+    revealing = _find_revealing(histograms, ask)
+    kept = (column for column in columns if column.name not in revealing)
+    return [_scaled(column, histograms.get(column.name)) for column in kept]
+
+
+def _find_revealing(histograms: Mapping[str, Histogram], ask: Ask) -> set[str]:
+    """Return the columns of numbers that single out a few rows or groups."""
+    usual = {
+        name: [histogram.origin, histogram.usual_value]
+        for name, histogram in histograms.items()
+        if histogram.usual_value is not None
+    }
+    holders = ask({"task": "count_unusual", "usual": usual}) if usual else {}
+    return {name for name in usual if histograms[name].singles_out_rows(**holders[name])}
 
 
 def _scaled(column: Column, histogram: Histogram | None) -> Scaled:

@@ -25,10 +25,16 @@ def count_in_bins(
     values: np.ndarray, origin: float = 0.0, groups: np.ndarray | None = None
 ) -> dict[str, int]:
     """Count the rows, or their groups, in each bin that has any. Values are from `origin`."""
+    counts = count_holders(find_bins(values, origin), groups)
+    return {str(number): count for number, count in counts.items()}
+
+
+def find_bins(values: np.ndarray, origin: float) -> np.ndarray:
+    """Return the number of each value's bin, [N], or `GAP_BIN`."""
     distances = (values - origin).astype(np.float32) + np.float32(0)  # That turns -0 into 0.
     bins = (distances.view(np.uint32) >> DROPPED_BITS).astype(np.int16)
     bins[np.isnan(values)] = GAP_BIN
-    return {str(number): count for number, count in count_holders(bins, groups).items()}
+    return bins
 
 
 @dataclass(frozen=True)
@@ -54,12 +60,23 @@ class Histogram:
         return not len(self.counts)
 
     @property
-    def singles_out_rows(self) -> bool:
-        """Tell whether a few rows stand against many that have a gap or the one usual value."""
-        known, usual = int(self.counts.sum()), int(self.counts.max(initial=0))
+    def usual_value(self) -> float | None:
+        """The fullest bin's edge, from `origin`, or None if another bin is common too."""
+        if self.is_empty or np.count_nonzero(self.counts >= MIN_COUNT) > 1:
+            return None
+        return float(self.edges[self.counts.argmax()])
+
+    def singles_out_rows(self, known: int, unusual: int) -> bool:
+        """Tell whether a few rows stand against many that have a gap or the one usual value.
+
+        Args:
+            known: How many rows or groups have a value.
+            unusual: How many have one outside the usual bin. The bins cannot tell, since a group
+                counts in each bin that it has a row in.
+        """
         if is_small(known):
             return self.gaps >= MIN_COUNT
-        return is_small(known - usual) and usual + self.gaps >= MIN_COUNT
+        return is_small(unusual) and int(self.counts.max()) + self.gaps >= MIN_COUNT
 
     @property
     def median(self) -> float:

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fedbeat.data.description.quantiles import count_in_bins
+from fedbeat.data.description.quantiles import GAP_BIN, count_in_bins, find_bins
 from fedbeat.data.description.small_counts import count_holders, count_token_holders
 from fedbeat.data.inputs.tabular import MOST_CATEGORIES, Column, Records
 from fedbeat.data.population import Population
@@ -26,6 +26,7 @@ def answer(population: Population, client: str, question: Mapping[str, Any]) -> 
     respondent = Respondent(samples, population.groups_of(samples.rows))
     tasks: dict[str, Any] = {
         "count_numbers": respondent.count_numbers,
+        "count_unusual": respondent.count_unusual,
         "count_categories": respondent.count_categories,
         "name_categories": respondent.name_categories,
         "count_unlisted": respondent.count_unlisted,
@@ -48,6 +49,20 @@ class Respondent:
             for name, origin in origins.items()
         }
 
+    def count_unusual(self, usual: Mapping[str, Sequence[float]]) -> Counts:
+        """Count the rows that have a value, and those that have one outside a column's usual bin.
+
+        Args:
+            usual: By column, its origin and the usual value's distance from that.
+        """
+        counts = {}
+        for name, (origin, distance) in usual.items():
+            bins = find_bins(self._column(name)[1], origin)
+            is_known = bins != GAP_BIN
+            is_unusual = is_known & (bins != find_bins(np.array([distance]), 0.0))
+            counts[name] = {"known": self._count(is_known), "unusual": self._count(is_unusual)}
+        return counts
+
     def count_categories(self, columns: Sequence[str], salt: str) -> Counts:
         """Count each category under a hash of its name."""
         return {
@@ -68,13 +83,17 @@ class Respondent:
         counts = {}
         for name, listed in categories.items():
             positions = Column(name, listed).positions_of(*self._column(name))
-            counts[name] = count_holders(np.isnan(positions), self.groups).get(True, 0)
+            counts[name] = self._count(np.isnan(positions))
         return counts
 
     def count_tokens(self) -> dict[str, int]:
         """Count the texts that hold each token id, which is a word's hash."""
         counts = count_token_holders(self.samples, self.groups)
         return {str(token): count for token, count in counts.items()}
+
+    def _count(self, is_chosen: np.ndarray) -> int:
+        """Count the chosen rows, [N], or the groups that have any."""
+        return count_holders(is_chosen, self.groups).get(True, 0)
 
     def _column(self, name: str) -> tuple[Column, np.ndarray]:
         column, values = cast(Records, self.samples.inputs).column(name)

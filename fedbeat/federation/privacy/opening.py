@@ -55,7 +55,7 @@ class Opening:
             raise Withheld(f"was asked for {task} out of turn.")
         if task == "account":
             return Message(scalars=_countable(describe_own(population, name)))
-        if task == "count":
+        if task == "count_values":
             return Message(scalars=answer(population, name, message.scalars["question"]))
         samples, asked = population.clients[name].train, message.scalars
         if "columns" in asked:
@@ -130,7 +130,8 @@ def _from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, Descriptio
         }
         for number in range(max(map(len, [facts, *variants])))
     }
-    return total["count"], agree(accounts, shared, lambda asked: total_of("count", question=asked))
+    description = agree(accounts, shared, lambda asked: total_of("count_values", question=asked))
+    return total["count"], description
 
 
 def _from_releases(
