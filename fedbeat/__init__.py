@@ -47,6 +47,8 @@ _EXPORTS = {
     "methods.boosted_trees": ["BoostedTrees"],
     "methods.calibrated": ["Calibrated"],
     "networks.blend": ["Blend"],
+    "networks.stack": ["Stack"],
+    "learners.learner": ["Learner", "Query"],
     "methods.co_teaching": ["CoTeaching"],
     "methods.scaffold": ["SCAFFOLD"],
     "federation.aggregation.step": ["Step"],

@@ -23,7 +23,7 @@ PACKED = "(least of each row)"
 
 def save(path: Path, content: Mapping[str, Any], *, private: bool = False) -> None:
     """Tensors go to the CPU, so that the file loads on any machine."""
-    content = _on({**content, **STAMPS}, "cpu")
+    content = on_device({**content, **STAMPS}, "cpu")
     stored = {
         name: each if name == "state_dict" else _packed(each) for name, each in content.items()
     }
@@ -54,7 +54,7 @@ def load(path: Path, device: torch.device | None = None) -> dict[str, Any]:
         raise _damaged(path)
     require_known_format(content, path)
     content = tree_map(_unpacked, content, is_leaf=_is_packed)
-    return _on(content, device) if device and device.type != "cpu" else content
+    return on_device(content, device) if device and device.type != "cpu" else content
 
 
 def verify(path: Path) -> None:
@@ -70,7 +70,8 @@ def verify(path: Path) -> None:
         raise _damaged(path)
 
 
-def _on(content: Any, device: torch.device | str) -> Any:
+def on_device(content: Any, device: torch.device | str) -> Any:
+    """Return nested dicts and lists with all of their tensors on this device."""
     return tree_map_only(torch.Tensor, lambda each: each.to(device), content)
 
 

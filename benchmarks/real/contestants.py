@@ -24,6 +24,7 @@ from fedbeat.data.inputs.feature_cache import Encoder, encoded
 from fedbeat.data.inputs.text import Tokenizer
 
 GROUP = "patient_id"
+NON_FEATURES = ["label", "client", "id", GROUP]
 CLIENTS, CALIBRATION_BINS = 5, 15
 # Clients with fewer labels do not count towards the rank correlation of their noise rates.
 LEAST_LABELS = 30
@@ -58,6 +59,24 @@ def pooled(parts: Parts, seed: int, encoder: str | None) -> dict[str, Scores]:
         model.fit(train, labels)
         found[name] = scores(model.predict_proba(test), model.classes_, parts.test.label)
     return found
+
+
+def catboost(parts: Parts, seed: int, encoder: str | None) -> Scores:
+    """CatBoost with its defaults, but for one thread, since idle ones would add to its time."""
+    from catboost import CatBoostClassifier
+
+    train = parts.train.drop(columns=NON_FEATURES, errors="ignore")
+    categories = list(train.select_dtypes(exclude="number"))
+    train, test = (
+        rows[train.columns].fillna(dict.fromkeys(categories, "")).astype(dict.fromkeys(categories, str))
+        for rows in (train, parts.test)
+    )
+    quiet = {"verbose": False, "allow_writing_files": False}
+    model = CatBoostClassifier(cat_features=categories, random_seed=seed, thread_count=1, **quiet)
+    began = time.process_time()
+    model.fit(train, parts.train.label)
+    found = {"seconds": time.process_time() - began}
+    return found | scores(model.predict_proba(test), model.classes_, parts.test.label)
 
 
 def cleanlab(parts: Parts, seed: int, encoder: str | None) -> Scores:
@@ -98,7 +117,7 @@ def pooled_inputs(parts: Parts, encoder: str | None) -> dict[str, tuple[Any, Any
         return {"linear": (bags.fit_transform(train.text), bags.transform(test.text))}
     if encoder:
         train, test = (_encoded(each.text, encoder) for each in (train, test))
-    train = train.drop(columns=["label", "client", "id", GROUP], errors="ignore")
+    train = train.drop(columns=NON_FEATURES, errors="ignore")
     numbers = list(train.select_dtypes("number"))
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     scaled = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())

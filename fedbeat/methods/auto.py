@@ -1,9 +1,8 @@
-"""Auto: the plain models that win on real data, fitted from sums and blended by cross-validation.
+"""Auto: the plain models that win on real data, fitted from sums and stacked by cross-validation.
 
-linear  Logistic regression at its pooled optimum, with the best of a path of penalties.
-vote    Leave out a client whose labels contradict that model, and then fit it again.
-trees   Boosted trees from summed histograms, stopped where they no longer gain.
-blend   Weigh the two, calibrate them, and correct for wrong labels if there is evidence of any.
+learners  A linear model and boosted trees, each without every fold, all in the same exchanges.
+          A client whose labels contradict the linear model is left out, and they start again.
+blend     Weigh and calibrate them, and correct for wrong labels if there is evidence of any.
 """
 
 from dataclasses import dataclass, replace
@@ -13,11 +12,13 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
+from fedbeat.learners.learner import Learner, Problem
+from fedbeat.learners.linear.learner import Linear
+from fedbeat.learners.trees.learner import Trees
 from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
-from fedbeat.methods.stages.blend.blending import Blending
-from fedbeat.methods.stages.blend.linear import Linear, Vote
-from fedbeat.methods.stages.blend.trees import Trees
+from fedbeat.methods.stages.blending import Blending
+from fedbeat.methods.stages.learning import Learning
 from fedbeat.methods.stages.private.descent import Descent
 from fedbeat.methods.stages.private.linear import PrivateLinear
 
@@ -55,10 +56,17 @@ class Auto(Method):
             method = Calibrated(JointTransition(self.warmup, self.joint))
             stages: list[Any] = method.stages(description, network)
             return [replace(stage, needs_every_client=True) for stage in stages]
-        wanted = self.trees and description.kind == "vector" and not description.encoder
-        trees = Trees.suiting("trees", description) if wanted else None
-        blend = Blending("blend", with_linear=True, with_trees=bool(trees), correct=self.correct)
-        return [Linear("linear"), Vote("vote"), *([trees] if trees else []), blend]
+        learning = Learning("learners", self.learners(Problem.of(description)), may_outvote=True)
+        return [learning, Blending("blend", learning, self.correct)]
+
+    def learners(self, problem: Problem) -> list[Learner[Any]]:
+        """Return the models to stack, the linear one first. Override it to add your own."""
+        description = problem.description
+        is_wanted = self.trees and description.kind == "vector" and not description.encoder
+        if is_wanted and (trees := Trees.suiting(problem)):
+            # The linear model then takes no more exchanges than the trees do.
+            return [Linear(problem, max_evaluations=trees.steps, max_per_penalty=5), trees]
+        return [Linear(problem)]
 
     def private_stages(
         self, description: Description, network: Blueprint | None

@@ -7,8 +7,10 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.errors import UserError, require
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.stages.blend.blending import Blending
-from fedbeat.methods.stages.blend.trees import Trees
+from fedbeat.learners.learner import Problem
+from fedbeat.learners.trees.learner import Trees
+from fedbeat.methods.stages.blending import Blending
+from fedbeat.methods.stages.learning import Learning
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,10 @@ class BoostedTrees(Method):
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(network is None, "BoostedTrees grows its own network. Leave out --network.")
         require(description.kind == "vector", "BoostedTrees takes tables and vectors.")
-        if (trees := Trees.suiting("trees", description)) is None:
+        if (trees := Trees.suiting(Problem.of(description))) is None:
             raise UserError(
                 "With so many clients, features and classes, the trees' histograms would be too "
                 "large to send. Use --method Auto."
             )
-        return [trees, Blending("blend", with_linear=False, with_trees=True, correct=False)]
+        learning = Learning("learners", [trees], may_outvote=False)
+        return [learning, Blending("blend", learning, correct=False)]

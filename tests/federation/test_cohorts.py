@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fedbeat.methods.stages.blend import blending, mixture, trees
+from fedbeat.methods.stages.blend.likelihood import Labels
 
 import fedbeat as fb
 from fedbeat.federation.client import cohort
 from fedbeat.federation.message import ROWS
-from fedbeat.methods.stages.blend import blending, mixture, trees
-from fedbeat.methods.stages.blend.likelihood import Labels
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit
 
 ONE = {"devices": 1, "threads": 1}

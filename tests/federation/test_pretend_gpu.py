@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 
 import pytest
 import torch
+from fedbeat.methods.stages.blend import blending
 
 import fedbeat as fb
-from fedbeat.methods.stages.blend import blending
 from tests.own import write_patients, write_reviews
 from tests.pretend import pretend_gpu
 from tests.runs import fit

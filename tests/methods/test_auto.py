@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fedbeat.methods.stages.blend import blending, likelihood
+from fedbeat.methods.stages.blend.growing import L2, best_splits, leaves_of
+from fedbeat.methods.stages.blend.terms import LENGTH
 from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -15,9 +18,6 @@ import fedbeat as fb
 from fedbeat.cli.experiment import Experiment
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
-from fedbeat.methods.stages.blend import blending, likelihood
-from fedbeat.methods.stages.blend.growing import L2, best_splits, leaves_of
-from fedbeat.methods.stages.blend.terms import LENGTH
 from fedbeat.methods.stages.outvoting import lead_over_chance
 from fedbeat.results.uncertainty import ranking_metrics, wilson_interval
 from tests.own import read_rows

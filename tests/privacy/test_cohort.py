@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from fedbeat.methods.stages.blend import trees
 
 import fedbeat as fb
 from fedbeat.federation.privacy.guard import Guard
 from fedbeat.federation.privacy.sums import Sums
-from fedbeat.methods.stages.blend import trees
 from fedbeat.sites.address import Address
 from fedbeat.sites.coordinator import Coordinator
 from tests.runs import Wiretap, fit, small_fedmd

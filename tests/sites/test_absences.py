@@ -10,13 +10,13 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from fedbeat.methods.stages.blend import trees
+from fedbeat.methods.stages.blend.linear import Linear
 
 import fedbeat as fb
 from fedbeat.cli.sites import _built
 from fedbeat.federation.privacy.party import MASKED
 from fedbeat.federation.protocol import Call
-from fedbeat.methods.stages.blend import trees
-from fedbeat.methods.stages.blend.linear import Linear
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent

@@ -51,8 +51,8 @@ class Cohort:
         values = torch.tensor([of(member) for member in self.members])
         return values.repeat_interleave(torch.tensor(self.sizes))
 
-    def cached(self, key: str, make: Callable[[], T]) -> T:
-        return self.members[0].cached(f"{key} of {len(self.members)}", make)
+    def cached(self, key: str, make: Callable[[], T], version: int = 0) -> T:
+        return self.members[0].cached(f"{key} of {len(self.members)}", make, version)
 
 
 def additive(

@@ -137,11 +137,16 @@ class Client:
         """For each training sample, the number of the row or group that ε protects it as."""
         return self._workplace.population.units(self.train.rows)
 
-    def folds(self, count: int) -> Tensor:
-        """A fold for each training sample. Samples that belong together share one."""
+    @property
+    def draws(self) -> Tensor:
+        """A number in [0, 1) for each training sample. Samples that belong together share one."""
         draws = self._workplace.population.fold_draws
         assert draws is not None
-        return (draws[self.train.rows] * count).long()
+        return draws[self.train.rows]
+
+    def folds(self, count: int) -> Tensor:
+        """Return a fold for each training sample, by its draw."""
+        return (self.draws * count).long()
 
     def cached(self, key: str, make: Callable[[], T], version: int = 0) -> T:
         """What `make` gives, kept in memory for this stage and version. It may be lost any time."""

@@ -16,7 +16,7 @@ from fedbeat.federation.privacy.noise import Bounded, portions
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
-from fedbeat.methods.stages.blend.blending import LEAST_NOISE
+from fedbeat.methods.stages.blending import MIN_NOISE_RATE
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.scoring import report_test
@@ -179,7 +179,7 @@ class Descent(Stage[Descended]):
         client.report("train_agreement", (logits.argmax(1) == labels).sum(), len(labels))
         if (transition := transition_in(message, client)) is not None:
             report_table(client, transition)
-        least = even_transition(logits.shape[1], LEAST_NOISE)
+        least = even_transition(logits.shape[1], MIN_NOISE_RATE)
         client.save({"transition": least if transition is None else transition})
 
     def test(self, client: Client, message: Message) -> None:

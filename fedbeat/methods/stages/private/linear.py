@@ -14,11 +14,15 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.privacy.noise import Bounded, portions
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
-from fedbeat.methods.stages.blend.assembling import assembled, module_of
-from fedbeat.methods.stages.blend.rows import blocks_of
-from fedbeat.methods.stages.blend.terms import LENGTH
+from fedbeat.learners.linear.inputs import input_blocks
+from fedbeat.learners.linear.learner import linear_network
+from fedbeat.learners.linear.terms import LENGTH
+from fedbeat.learners.rows import Rows
 from fedbeat.methods.stages.private.descent import Descended, Descent, transition_in
 from fedbeat.modules.beliefs import with_trust
+from fedbeat.modules.noisy_classifier import NoisyClassifier
+from fedbeat.networks.blend import Blend
+from fedbeat.networks.texts import TextLinear
 
 # A row's gradient is clipped to this share of a typical input's length.
 CLIP = 0.35
@@ -61,10 +65,12 @@ class PrivateLinear(Descent):
 
     def model(self, server: Server, state: Descended) -> Message:
         table = state.average.cpu() / state.temperature
-        return assembled(server.description, table, state.memory["terms"])
+        network, weights = linear_network(table, state.memory["terms"], server.description)
+        return Message({f"network.{name}": own for name, own in weights.items()}, network.init_args)
 
     def module_of(self, model: Message) -> Blueprint:
-        return module_of(model)
+        network = TextLinear if "terms" in model.scalars else Blend
+        return Blueprint(NoisyClassifier, network=Blueprint(network, **model.scalars))
 
     def _with_terms(self, server: PrivateServer) -> Descended:
         assert server.description.tokenizer is not None
@@ -92,22 +98,22 @@ class PrivateLinear(Descent):
         """A row's gradient is its errors times its input, so its norm is the product of theirs."""
         weights, transition = message.tensors["weights"].cpu(), transition_in(message, client)
         weights = weights.view(len(weights), client.description.num_classes)
-        blocks = blocks_of(Cohort([client]), message.group("terms"))
-        clip = CLIP * _length(client.description)
-        own = portions(client.units).split([len(rows.labels) for rows in blocks])
+        is_counted = torch.ones(len(client.train), dtype=torch.bool)
+        rows = client.cached("rows", lambda: Rows.of(Cohort([client]), is_counted))
+        clip, shares = CLIP * _length(client.description), portions(client.units)
         total = torch.zeros_like(weights)
-        for rows, portion in zip(blocks, own, strict=True):
-            logits = rows.x.times(weights)
+        for span, inputs in input_blocks(rows, message.group("terms")):
+            logits, labels = inputs.times(weights), rows.labels[span]
             columns = (torch.eye(logits.shape[1]) if transition is None else transition).T
-            log_columns = with_trust(columns[rows.labels].log(), rows.labels, rows.is_trusted)
+            log_columns = with_trust(columns[labels].log(), labels, client.trusted[span])
             errors = logits.softmax(1) - (logits + log_columns).softmax(1)
-            norms = errors.norm(dim=1) * (1 + rows.x.squared_lengths).sqrt()
-            errors = (errors * (portion / norms.clamp(min=clip))[:, None]).nan_to_num(0, 0, 0)
-            total += rows.x.gradient(errors.T)
+            norms = errors.norm(dim=1) * (1 + inputs.squared_lengths).sqrt()
+            errors = (errors * (shares[span] / norms.clamp(min=clip))[:, None]).nan_to_num(0, 0, 0)
+            total += inputs.gradient(errors.T)
         return Bounded({"sum": total})
 
     def logits(self, client: Client, model: Message) -> Tensor:
-        logits = client.predict(client.module(module_of(model), model.weights), client.train)
+        logits = client.predict(client.module(self.module_of(model), model.weights), client.train)
         return logits.view(len(logits), client.description.num_classes)
 
 

@@ -9,10 +9,12 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
+from fedbeat.blueprint import Blueprint
 from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.message import Tensors
-from fedbeat.methods.stages.blend.exact import UNIT, in_units
+from fedbeat.learners.exact import UNIT, in_units
+from fedbeat.networks.texts import TextLinear
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ LENGTH = 8.0
 VALUE_UNIT = 2.0**-8
 
 
-def chosen_terms(counts: Tensor, texts: int, most: int) -> tuple[Tensors, Tensor]:
+def choose_terms(counts: Tensor, texts: int, most: int) -> tuple[Tensors, Tensor]:
     """The commonest terms' `ids` and `idf`, and roughly the sum of each one's squared values.
 
     `counts` holds the number of texts, or of their groups, that each id occurs in. A term that
@@ -41,15 +43,16 @@ def chosen_terms(counts: Tensor, texts: int, most: int) -> tuple[Tensors, Tensor
     )
 
 
-def network_weights(terms: Tensors, weights: Tensor, vocabulary_size: int) -> dict[str, Tensor]:
-    """Those of `TextLinear`, from the linear model's, [1 + terms, C], with the bias first."""
+def text_network(table: Tensor, terms: Tensors, vocabulary_size: int) -> tuple[Blueprint, Tensors]:
+    """Return the network with the linear model's weights, [1 + terms, C], with the bias first."""
     places = torch.zeros(vocabulary_size, dtype=torch.int32)
-    places[terms["ids"].cpu()] = torch.arange(1, len(weights), dtype=torch.int32)
-    return {
+    places[terms["ids"].cpu()] = torch.arange(1, len(table), dtype=torch.int32)
+    sizes = {"vocabulary_size": vocabulary_size, "num_classes": table.shape[1]}
+    return Blueprint(TextLinear, **sizes, terms=len(table) - 1), {
         "places": places,
         "idf": nn.functional.pad(terms["idf"].cpu(), (1, 0)),
-        "vectors": nn.functional.pad(LENGTH * weights[1:], (0, 0, 1, 0)),
-        "bias": weights[0].clone(),
+        "vectors": nn.functional.pad(LENGTH * table[1:], (0, 0, 1, 0)),
+        "bias": table[0].clone(),
     }
 
 
@@ -89,6 +92,9 @@ class Bags:
         used = [int(each.bincount().count_nonzero()) for each in own]
         return cls(by_text, by_text.T.tocsr().astype(float), used)
 
+    def __len__(self) -> int:
+        return self.by_text.shape[0]
+
     @property
     def is_used(self) -> Tensor:
         """For each column, whether any text has it."""
@@ -111,5 +117,5 @@ class Bags:
         gradient[0] = by_text.sum(0)
         return gradient
 
-    def exact_gradient(self, errors: Tensor) -> Tensor:
+    def gradient_in_units(self, errors: Tensor) -> Tensor:
         return self.gradient(in_units(errors, UNIT / VALUE_UNIT) / VALUE_UNIT).long()

@@ -1,0 +1,104 @@
+"""A model that is fitted from sums. It never calls the server, so several can share an exchange."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torch import Tensor
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.learners.rows import Rows
+from fedbeat.targets.classes import Classes
+from fedbeat.targets.target import Target
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a learner asks of every client.
+
+    Args:
+        message: What `Learner.statistics` is given.
+        like: Tensors with the names, shapes and types of the sums that it must return.
+    """
+
+    message: Message
+    like: Tensors
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a learner is fitted to: the data as all know it, and the kind of its outcome."""
+
+    description: Description
+    target: Target
+
+    @classmethod
+    def of(cls, description: Description) -> "Problem":
+        return cls(description, Classes(description.num_classes))
+
+
+class Fitter(ABC, Generic[State]):
+    """Anything that is fitted by asking for sums until it has seen enough.
+
+    Its state is a dataclass of tensors and plain values, which is saved after every round.
+    """
+
+    @abstractmethod
+    def query(self, state: State, is_first: bool) -> Query | None:
+        """Return the next question, or None once the fit is finished.
+
+        Args:
+            is_first: True for the first question of a round. A client may have restarted since
+                the last round, so this one must hold whatever the client is to keep in memory.
+        """
+
+    @abstractmethod
+    def update(self, state: State, totals: Tensors) -> State:
+        """Return the state after all clients' statistics have been summed."""
+
+
+@dataclass(frozen=True)
+class Learner(Fitter[State]):
+    """One of the models that `Auto` stacks. It fits a model without each fold, all at once.
+
+    Subclass it as a dataclass. `statistics` and `out_of_fold` run on a client, and all else on
+    the server.
+    """
+
+    problem: Problem
+
+    # Its key in messages and checkpoints, and what it is called in the terminal.
+    name: ClassVar[str]
+    title: ClassVar[str]
+    state_type: ClassVar[type]
+
+    @abstractmethod
+    def start(self, seed: int) -> State:
+        """Return the state before the first question. All randomness must follow from `seed`."""
+
+    @abstractmethod
+    def statistics(self, rows: Rows, query: Message) -> Tensors:
+        """Return sums over the rows. Only those in `rows.is_training[fold]` may shape that model.
+
+        Integers add up to the same bits however the rows are spread over clients and processes.
+        """
+
+    @abstractmethod
+    def model(self, state: State) -> Message:
+        """Return what a client needs of the finished models for `out_of_fold`."""
+
+    @abstractmethod
+    def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
+        """Return each row's raw prediction by the model that never saw it, [N, O]."""
+
+    @abstractmethod
+    def network(self, state: State) -> tuple[Blueprint, Tensors]:
+        """Return the finished model as an `nn.Module` and its weights: from inputs to logits."""
+
+    def metrics(self, state: State) -> dict[str, Any]:
+        """Return numbers for the logs."""
+        return {}

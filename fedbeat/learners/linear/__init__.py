@@ -1,0 +1,1 @@
+"""A penalised linear model from summed gradients. Read `learner` first."""

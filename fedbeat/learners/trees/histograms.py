@@ -1,0 +1,131 @@
+"""A client's side of boosting: its rows' way down the trees, their scores, and histograms.
+
+It is in NumPy, whose indexing is several times quicker than torch's.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbeat.federation.message import Tensors
+from fedbeat.learners.exact import sum_in_units
+from fedbeat.learners.rows import FOLDS, Rows
+from fedbeat.targets.target import Derivatives, Target
+
+
+class Walk:
+    """Rows on their way down one tree of each fold.
+
+    Args:
+        bins: [F, N].
+        folds: Whose tree each row takes, [N], or [FOLDS, 1] if it takes them all.
+
+    Attributes:
+        nodes: Where the rows are. The nodes of a level are numbered through, fold after fold.
+    """
+
+    def __init__(self, bins: np.ndarray, folds: np.ndarray) -> None:
+        self._bins, self._rows = bins, np.arange(bins.shape[1])
+        self.nodes, self.level = folds + np.zeros_like(self._rows), 0
+
+    def descend_to(self, level: int, features: np.ndarray, goes_right: np.ndarray) -> None:
+        """Follow the splits: `features`, [FOLDS, nodes], and their bins' bits, [FOLDS, nodes, B/8]."""
+        while self.level < level:
+            parents = slice(2**self.level - 1, 2 ** (self.level + 1) - 1)
+            self.level += 1
+            starts = features[:, parents].astype(np.intp) * len(self._rows)
+            bins = self._bins.take(starts.take(self.nodes) + self._rows)
+            sides = np.unpackbits(goes_right[:, parents], axis=-1)
+            self.nodes = 2 * self.nodes + sides.take(self.nodes * sides.shape[2] + bins)
+
+    def leaf_values(
+        self, features: np.ndarray, goes_right: np.ndarray, leaves: np.ndarray
+    ) -> Tensor:
+        """Descend to the leaves, [FOLDS, leaves, O], and return each row's, [O, ...]."""
+        self.descend_to(features.shape[1].bit_length(), features, goes_right)
+        return torch.from_numpy(leaves.reshape(-1, leaves.shape[2]).T.take(self.nodes, 1))
+
+
+class Booster:
+    """What a client keeps between exchanges. All of it follows from the rows and the trees.
+
+    The rows are sorted into `parts`, of which each exchange sums up one.
+
+    Attributes:
+        trees: The number of finished trees that the scores include.
+    """
+
+    def __init__(self, rows: Rows, bins: np.ndarray, baseline: Tensor, parts: int) -> None:
+        part = (rows.draws * FOLDS % 1 * parts).long().masked_fill(~rows.is_counted, parts)
+        order = part.argsort(stable=True)[: int(rows.is_counted.sum())]
+        self._ends = [0, *part.bincount(minlength=parts).cumsum(0).tolist()]
+        self._bins, self._labels = np.ascontiguousarray(bins[:, order.numpy()]), rows.labels[order]
+        self._is_training = rows.is_training[:FOLDS, order]
+        self._scores = baseline[:, None, None].repeat(1, FOLDS, len(order))
+        self._walks: dict[int, Walk] = {}
+        self.trees = 0
+
+    def add_trees(self, trees: Tensors) -> None:
+        """Add finished trees one by one, so that no sum depends on how many came at once."""
+        for tree in zip(
+            *(trees[name].numpy() for name in ("features", "goes_right", "leaves")), strict=True
+        ):
+            self._scores += self._walk(self.trees).leaf_values(*tree)
+            del self._walks[self.trees]
+            self.trees += 1
+
+    def validation_loss(self, derivatives: Derivatives) -> Tensor:
+        """Return the out-of-fold loss in units, and the number of rows."""
+        total = sum_in_units(derivatives.loss.masked_fill(self._is_training, 0).sum(0))
+        return torch.stack([total, torch.tensor(len(self._labels))])
+
+    def derivatives(self, target: Target) -> Derivatives:
+        return target.derivatives(self._scores, self._labels)
+
+    def packed(self, derivatives: Derivatives, part: int, unit: float) -> np.ndarray:
+        """Return each row's Hessian and gradient in one int64, [O, FOLDS · rows of the part].
+
+        Both are in whole units, and zero where a fold must not see the row. One addition sums
+        both: the Hessian is the lower half, and is never negative, so nothing carries over.
+        """
+        rows = slice(*self._ends[part : part + 2])
+        scale = self._is_training[:, rows] / unit
+        hessian = (derivatives.hessian[..., rows] * scale).ceil_().long()
+        gradient = (derivatives.gradient[..., rows] * scale).round_().long()
+        return (gradient * 2**32 + hessian).flatten(1).numpy()
+
+    def nodes(self, tree: int, level: int, splits: Sequence[np.ndarray], part: int) -> np.ndarray:
+        """Return where a part's rows are on that level of a growing tree, [FOLDS, rows]."""
+        if self._walk(tree).level > level:  # The round is being played again.
+            del self._walks[tree]
+        self._walk(tree).descend_to(level, *splits)
+        return self._walk(tree).nodes[:, slice(*self._ends[part : part + 2])]
+
+    def histograms(
+        self,
+        packed: np.ndarray,
+        nodes: np.ndarray,
+        level: int,
+        widths: Mapping[int, int],
+        part: int,
+    ) -> Tensor:
+        """Sum Hessians and gradients by node and bin, [O, FOLDS · 2^level, all bins, 2].
+
+        `widths` gives the number of bins of each feature to try. Their bins stand end to end.
+        """
+        rows, all_bins = slice(*self._ends[part : part + 2]), sum(widths.values())
+        sums = np.zeros((len(packed), FOLDS * 2**level * all_bins), np.int64)
+        node_starts, start = nodes * all_bins, 0
+        for feature, width in widths.items():
+            cells = (node_starts + self._bins[feature, rows].astype(np.intp)).ravel()
+            for output_sums, values in zip(sums, packed, strict=True):
+                np.add.at(output_sums[start:], cells, values)
+            start += width
+        return torch.from_numpy(sums.view(np.int32)).view(len(packed), -1, all_bins, 2)
+
+    def _walk(self, tree: int) -> Walk:
+        if tree not in self._walks:
+            self._walks[tree] = Walk(self._bins, np.arange(FOLDS)[:, None])
+        return self._walks[tree]

@@ -1,0 +1,286 @@
+"""Boosted trees in few exchanges: many trees grow at once, each by one level in every exchange.
+
+Trees that grow one after another take an exchange for each level of each tree. Here every exchange
+starts some trees, deepens all others on the current gradients, and finishes the oldest, whose
+leaves come from that same sum. A forest grows without each fold, and the forests are averaged.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbeat.blueprint import Blueprint
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.learners.exact import UNIT
+from fedbeat.learners.learner import Learner, Problem, Query
+from fedbeat.learners.rows import FOLDS, Rows
+from fedbeat.learners.trees import binning
+from fedbeat.learners.trees.histograms import Booster, Walk
+from fedbeat.learners.trees.splits import best_splits
+from fedbeat.networks.blend import Blend
+from fedbeat.seeding import numpy_generator
+
+TREE_PARTS = ("features", "goes_right", "leaves")
+# Growth stops when so many exchanges in a row have not lowered the out-of-fold loss.
+PATIENCE = 6
+# With more rows, each exchange sums up only a part of them, and there are more exchanges.
+MAX_ROWS_AT_ONCE = 50_000
+# The numbers that all clients' histograms of one exchange may have together.
+MAX_NUMBERS = 24_000_000
+
+
+@dataclass(frozen=True)
+class Forests:
+    """The trees of all folds, in the order in which they were started.
+
+    Args:
+        seed: It decides which features each level of each tree tries.
+        binning: The features' `coding` and `edges`, and the `baseline` score. Empty at first.
+        trees: `features`, [T, FOLDS, nodes]; `goes_right`, a bit for each bin, [T, FOLDS, nodes,
+            B/8]; and `leaves`, [T, FOLDS, leaves, O]. Nodes stand level by level.
+        losses: The mean out-of-fold loss at each exchange so far.
+    """
+
+    seed: int
+    binning: Tensors = field(default_factory=dict)
+    trees: Tensors = field(default_factory=dict)
+    losses: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Trees(Learner[Forests]):
+    """Gradient-boosted trees.
+
+    Args:
+        depth: The levels of a tree.
+        bins: The most bins of a feature, a multiple of 8.
+        trees_at_once: The trees that each exchange starts, and finishes.
+        steps: The most exchanges that finish trees.
+        learning_rate: Of the trees of one exchange together.
+        feature_share: The share of the features that each level of a tree tries.
+    """
+
+    depth: int
+    bins: int
+    trees_at_once: int
+    steps: int
+    learning_rate: float
+    feature_share: float
+
+    name, title, state_type = "trees", "boosted trees", Forests
+
+    @classmethod
+    def suiting(cls, problem: Problem) -> "Trees | None":
+        """Return trees of a size that suits the rows, or None if their sums would be too large."""
+        rows = problem.description.size
+        depth = 4 if rows < 1000 else 6 if rows <= MAX_ROWS_AT_ONCE else 9
+        steps = 41 if rows <= MAX_ROWS_AT_ONCE else 200
+        trees = cls(problem, depth, 32 if rows < 1000 else 64, 3, steps, 0.35, 0.5)
+        while trees._most_numbers > MAX_NUMBERS:
+            if trees.depth == 3:
+                return None
+            smaller = {"bins": 32} if trees.bins > 32 else {"depth": trees.depth - 1}
+            trees = replace(trees, **smaller)
+        return trees
+
+    # On the server
+
+    def start(self, seed: int) -> Forests:
+        return Forests(seed)
+
+    def query(self, state: Forests, is_first: bool) -> Query | None:
+        if not state.binning:
+            grid = torch.empty(len(self._is_category), binning.GRID_SIZE, dtype=torch.int32)
+            labels = self.problem.target.label_sums(torch.empty(0, dtype=torch.long))
+            return Query(Message(), {"grid": grid, "labels": labels})
+        step = len(state.losses)
+        if step > self.steps or step - 1 - self._best_step(state) >= PATIENCE:
+            return None
+        finished, has_history = step * self.trees_at_once, is_first or step == 0
+        first = 0 if has_history else finished - self.trees_at_once
+        growing = self._growing(state.seed, step)
+        message = Message.of_groups(
+            binning=state.binning if has_history else {},
+            finished={name: state.trees[name][first:finished] for name in TREE_PARTS},
+            growing={name: state.trees[name][finished:][: len(growing)] for name in TREE_PARTS[:2]},
+        )
+        widths, outputs = binning.bins_in_use(state.binning["edges"]), self.problem.target.outputs
+        like = {"loss": torch.empty(2, dtype=torch.long)}
+        for tree, (level, tried) in growing.items():
+            shape = outputs, FOLDS * 2**level, int(widths[tried].sum()), 2
+            like[str(tree)] = torch.empty(shape, dtype=torch.int32)
+        return Query(Message(message.tensors, {"seed": state.seed, "step": step}), like)
+
+    def update(self, state: Forests, totals: Tensors) -> Forests:
+        if not state.binning:
+            return self._planted(state.seed, totals)
+        step, widths = len(state.losses), binning.bins_in_use(state.binning["edges"])
+        trees = {name: part.clone() for name, part in state.trees.items()}
+        features, goes_right, leaves = (trees[name].numpy() for name in TREE_PARTS)
+        for tree, (level, tried) in self._growing(state.seed, step).items():
+            categories, output = int(self._is_category[tried].sum()), tree % leaves.shape[3]
+            histograms = totals[str(tree)].numpy()
+            found = best_splits(
+                histograms, self._unit, widths[tried], categories, self.bins, output
+            )
+            nodes = slice(2**level - 1, 2 ** (level + 1) - 1)
+            features[tree, :, nodes] = tried[found.feature].reshape(FOLDS, -1)
+            goes_right[tree, :, nodes] = np.packbits(found.goes_right, -1).reshape(
+                FOLDS, 2**level, -1
+            )
+            if level == self.depth - 1:
+                rate = self.learning_rate / self.trees_at_once
+                leaves[tree] = rate * found.values.reshape(leaves[tree].shape)
+        loss, rows = totals["loss"].tolist()
+        return replace(state, trees=trees, losses=[*state.losses, loss * UNIT / max(rows, 1)])
+
+    def model(self, state: Forests) -> Message:
+        count = self._best_step(state) * self.trees_at_once
+        finished = {name: state.trees[name][:count].clone() for name in TREE_PARTS}
+        return Message.of_groups(binning=state.binning, finished=finished)
+
+    def network(self, state: Forests) -> tuple[Blueprint, Tensors]:
+        target, inputs = self.problem.target, self.problem.description.shape[0]
+        trees = {
+            name: part.flatten(0, 1) for name, part in self.model(state).group("finished").items()
+        }
+        bias = target.network_outputs(state.binning["baseline"])
+        sizes: dict[str, Any] = {"input_shape": [inputs], "num_classes": len(bias)}
+        weights = {"linear.weight": torch.zeros(len(bias), inputs), "linear.bias": bias}
+        if count := len(trees["leaves"]):
+            sizes |= {"trees": count, "depth": self.depth, "bins": self.bins}
+            sizes["features"] = len(self._is_category)
+            weights |= {name: state.binning[name] for name in ("coding", "edges")}
+            weights["features"], weights["leaves"] = (
+                trees["features"].long(),
+                trees["leaves"] / FOLDS,
+            )
+            weights["goes_right"] = torch.from_numpy(np.unpackbits(trees["goes_right"].numpy(), -1))
+        return Blueprint(Blend, **sizes), weights
+
+    def metrics(self, state: Forests) -> dict[str, Any]:
+        if not state.losses:
+            return {}
+        return {
+            "trees": self._best_step(state) * self.trees_at_once,
+            "trees_loss": min(state.losses),
+        }
+
+    def _planted(self, seed: int, totals: Tensors) -> Forests:
+        """Return the bins, and room for all trees. A node sends every row left until it is split."""
+        count, nodes, target = (
+            self.steps * self.trees_at_once,
+            2**self.depth - 1,
+            self.problem.target,
+        )
+        return Forests(
+            seed,
+            {
+                "coding": self._coding[0],
+                "edges": binning.bin_edges(totals["grid"], self.bins),
+                "baseline": target.baseline(totals["labels"]),
+            },
+            {
+                "features": torch.zeros(count, FOLDS, nodes, dtype=torch.int32),
+                "goes_right": torch.zeros(count, FOLDS, nodes, self.bins // 8, dtype=torch.uint8),
+                "leaves": torch.zeros(count, FOLDS, nodes + 1, target.outputs),
+            },
+        )
+
+    @staticmethod
+    def _best_step(state: Forests) -> int:
+        return int(np.argmin(state.losses)) if state.losses else 0
+
+    # On a client
+
+    def statistics(self, rows: Rows, query: Message) -> Tensors:
+        if "step" not in query.scalars:
+            features = (batch @ self._coding[0] for batch in rows.batches())
+            grid = binning.count_on_grid(torch.cat(list(features)))
+            return {
+                "grid": grid,
+                "labels": self.problem.target.label_sums(rows.labels[rows.is_counted]),
+            }
+        step, growing = query.scalars["step"], query.group("growing")
+        booster, widths = self._caught_up(rows, query), rows.memory["bins in use"]
+        derivatives, part = booster.derivatives(self.problem.target), step % self._parts
+        packed = booster.packed(derivatives, part, self._unit)
+        sums = {"loss": booster.validation_loss(derivatives)}
+        for tree, (level, tried) in self._growing(query.scalars["seed"], step).items():
+            splits = [growing[name][tree - booster.trees].numpy() for name in TREE_PARTS[:2]]
+            nodes = booster.nodes(tree, level, splits, part)
+            tried_widths = dict(zip(tried.tolist(), widths[tried].tolist(), strict=True))
+            sums[str(tree)] = booster.histograms(packed, nodes, level, tried_widths, part)
+        return sums
+
+    def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
+        bins, trees = self._binned(rows, model.group("binning")), model.group("finished")
+        scores = model.group("binning")["baseline"][:, None].repeat(1, len(rows))
+        for tree in zip(*(trees[name].numpy() for name in TREE_PARTS), strict=True):
+            scores += Walk(bins, rows.folds.numpy()).leaf_values(*tree)
+        return scores.T
+
+    def _caught_up(self, rows: Rows, query: Message) -> Booster:
+        """Return the client's booster, with the scores of all finished trees."""
+        finished, trees = query.scalars["step"] * self.trees_at_once, query.group("finished")
+        booster = rows.memory.get("booster")
+        if (sent := query.group("binning")) and (booster is None or booster.trees > finished):
+            booster = Booster(rows, self._binned(rows, sent), sent["baseline"], self._parts)
+            rows.memory["booster"] = booster
+            rows.memory["bins in use"] = binning.bins_in_use(sent["edges"])
+        booster = rows.memory["booster"]
+        known = booster.trees - (finished - len(trees["leaves"]))
+        booster.add_trees({name: part[known:] for name, part in trees.items()})
+        return booster
+
+    def _binned(self, rows: Rows, sent: Tensors) -> np.ndarray:
+        parts = [binning.to_bins(batch @ sent["coding"], sent["edges"]) for batch in rows.batches()]
+        return np.concatenate(parts, 1)
+
+    # On both
+
+    def _growing(self, seed: int, step: int) -> dict[int, tuple[int, np.ndarray]]:
+        """Return for each growing tree its level, and the features that it tries, categories last.
+
+        The first trees start part of the way down, so that they finish at once and are shallow.
+        """
+        random, features = numpy_generator(seed, "features", step), len(self._is_category)
+        first, growing = step * self.trees_at_once, {}
+        for tree in range(first, min(step + self.depth, self.steps) * self.trees_at_once):
+            tried = random.permutation(features)[: self._features_tried]
+            level = self.depth - 1 - (tree - first) // self.trees_at_once
+            growing[tree] = level, tried[self._is_category[tried].argsort(kind="stable")]
+        return growing
+
+    @cached_property
+    def _coding(self) -> tuple[Tensor, Tensor]:
+        return binning.feature_coding(self.problem.description)
+
+    @property
+    def _is_category(self) -> np.ndarray:
+        return self._coding[1].numpy()
+
+    @property
+    def _features_tried(self) -> int:
+        features = len(self._is_category)
+        return min(features, max(3, math.ceil(self.feature_share * features)))
+
+    @property
+    def _parts(self) -> int:
+        return math.ceil(self.problem.description.size / MAX_ROWS_AT_ONCE)
+
+    @property
+    def _unit(self) -> float:
+        """The finest unit in which the gradients of all rows add up to an int32."""
+        return 2.0 ** (math.ceil(math.log2(self.problem.description.size + 1)) - 30)
+
+    @property
+    def _most_numbers(self) -> int:
+        nodes = self.trees_at_once * FOLDS * 2**self.depth
+        per_node = self._features_tried * self.bins * 2 * self.problem.target.outputs
+        return len(self.problem.description.sizes) * nodes * per_node

@@ -1,0 +1,57 @@
+"""The test for label noise: does a T explain out-of-fold labels better than their being true?
+
+In this test each client has class shares of its own, so sicker patients are no evidence.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+Stack = Mapping[str, Tensor]
+
+# In nats over all rows: what T must gain, besides one for each of its free numbers.
+MIN_EVIDENCE = 2.0
+# With up to 30 classes, fit every entry of T. With up to 100, do so only if that beats even noise.
+MAX_CLASSES_ALWAYS_FULL, MAX_CLASSES_FOR_FULL_T = 30, 100
+START_RATE, START_SPREAD = 0.15, 0.5
+MAX_RARE_RATE = 0.06
+
+
+def hypotheses(start: Stack) -> dict[str, Stack]:
+    """Return the stacks to fit: with true labels, with even noise, and with every entry of T free."""
+    classes = len(start["bias"])
+    true = {**start, "own_shares": torch.ones(1)}
+    diagonal = torch.tensor([math.log((1 - START_RATE) / START_RATE * (classes - 1))])
+    even = {**true, "noise": diagonal, "spread": torch.tensor([START_SPREAD])}
+    if classes > MAX_CLASSES_FOR_FULL_T:
+        return {"true": true, "even": even}
+    return {"true": true, "even": even, "full": {**even, "noise": diagonal * torch.eye(classes)}}
+
+
+def weigh_evidence(fits: Mapping[str, tuple[Stack, float]]) -> tuple[Stack, float]:
+    """Return the stack with noise to go on from, and the evidence for noise in nats.
+
+    `fits` holds each of the `hypotheses` once it is fitted, with its loss.
+    """
+    true_loss, (noisy, even_loss) = fits["true"][1], fits["even"]
+    classes, evidence = len(noisy["bias"]), true_loss - even_loss - 2
+    if "full" in fits:
+        full, full_loss = fits["full"]
+        full_evidence = true_loss - full_loss - classes * (classes - 1) - 1
+        if classes <= MAX_CLASSES_ALWAYS_FULL or full_evidence > evidence:
+            noisy = full
+        evidence = max(evidence, full_evidence)
+    return {name: part for name, part in noisy.items() if name != "own_shares"}, evidence
+
+
+def rare_mistakes(transition: Tensor) -> Tensor:
+    """Return the part of T, [C, C], that predictions keep: the rows that are almost always right.
+
+    A class that has another label now and then looks just like an outcome that is never quite
+    certain. Taking that doubt out of a prediction gains little if the labels are wrong, and makes
+    it overconfident if they are not.
+    """
+    is_rare = transition.diagonal()[:, None] > 1 - MAX_RARE_RATE
+    return transition.where(is_rare, torch.eye(len(transition)).to(transition))
