@@ -140,3 +140,10 @@ def test_epsilon_for_single_rows_is_refused_where_a_patient_has_several(cli):
     status, _, error = cli(line, "--data.clients 2 --trainer.devices 1 --run_dir run")
     assert (status, "--data.group_column patient" in error) == (2, True)
     assert cli(line, "--data.clients 2 --trainer.devices 1 --data.group_column patient")[0] == 0
+
+
+def test_repeat_visits_do_not_multiply_the_evidence_against_a_client():
+    """The labels are random, so a model that contradicts them does so by chance."""
+    visits(patients=200, each=16).rename(columns={"number": "patient"}).to_csv("d.csv", index=False)
+    run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv", clients=10))
+    assert run.figure("outvoted") is None

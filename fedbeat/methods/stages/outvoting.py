@@ -95,7 +95,7 @@ def judge(client: Client, logits: Tensor, was_doubted: bool, folds: int = 1) -> 
             f"labels everything '{name}', but {model} "
             f"finds that class in only {agreement:.0%} of its samples"
         )
-    elif lead_over_chance(logits.softmax(1), labels, client.folds(folds)) < REVERSED:
+    elif _independent_lead(client, logits, folds) < REVERSED:
         finding = "seems to have its labels the wrong way round: they contradict the model"
     if finding and stays:
         log.warning("Client %s %s. %s", client.name, finding, STAYS_IN)
@@ -125,6 +125,14 @@ def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
     shares = is_in.T @ (mean_in_group @ is_label)
     variance = (shares * (centred - (centred * shares).sum(1, keepdim=True)).square()).sum()
     return float((centred * is_label).sum() / (variance + 1e-6).sqrt())
+
+
+def _independent_lead(client: Client, logits: Tensor, folds: int) -> float:
+    """Return `lead_over_chance` as if the rows of one person were copies, which they nearly are."""
+    rows_by_person = client.draws.unique(return_counts=True)[1].float()
+    design_effect = float(rows_by_person.square().sum() / rows_by_person.sum().clamp(min=1))
+    lead = lead_over_chance(logits.softmax(1), client.train.labels, client.folds(folds))
+    return lead / max(design_effect, 1) ** 0.5
 
 
 def _only_label(client: Client) -> int | None:
