@@ -19,7 +19,7 @@ from sklearn import metrics
 
 import fedbeat as fb
 from fedbeat.cli.experiment import Experiment
-from fedbeat.results.choices import adapted_folder
+from fedbeat.runs.choices import adapted_folder
 
 Rows = Iterator[dict[str, Any]]
 

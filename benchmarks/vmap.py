@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, stack_module_state, vmap
 
 from fedbeat import MLP, SmallCNN
-from fedbeat.allocator import keep_freed_memory
+from fedbeat.data.inputs.allocator import keep_freed_memory
 
 
 def seconds(work: Callable[[], object]) -> float:

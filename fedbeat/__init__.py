@@ -1,18 +1,13 @@
 """Federated learning with noisy labels and different networks, on PyTorch Lightning."""
 
-import sys
 from importlib import import_module
 from typing import Any
 
-from fedbeat.moved import MovedModules
-
 __version__ = "0.2.0"
-
-sys.meta_path.insert(0, MovedModules())
 
 # The public API, by the module that defines it. Names load on first use, since torch is slow to.
 _EXPORTS = {
-    "adapting.adapt": ["adapt"],
+    "inference.adapting.adapt": ["adapt"],
     "blueprint": ["Blueprint"],
     "comparing.compare": ["compare"],
     "errors": ["UserError"],
@@ -37,37 +32,37 @@ _EXPORTS = {
     "federation.client.visit": ["Client"],
     "federation.message": ["Message"],
     "federation.plan": ["Plan"],
-    "federation.privacy.options": ["Privacy"],
+    "privacy.options": ["Privacy"],
     "federation.server": ["Server"],
     "federation.stage": ["Method", "Stage"],
     "federation.trainer": ["FederatedTrainer"],
     "federation.aggregation.merging": ["WeightedMean", "weights_of"],
     "methods.stages.averaging": ["Averaging", "GlobalModel"],
     "methods.auto": ["Auto"],
-    "methods.boosted_trees": ["BoostedTrees"],
+    "methods.baselines.boosted_trees": ["BoostedTrees"],
     "methods.calibrated": ["Calibrated"],
     "networks.blend": ["Blend"],
     "networks.stack": ["Stack"],
     "learners.learner": ["Learner", "Query"],
-    "methods.co_teaching": ["CoTeaching"],
-    "methods.scaffold": ["SCAFFOLD"],
+    "methods.baselines.co_teaching": ["CoTeaching"],
+    "methods.baselines.scaffold": ["SCAFFOLD"],
     "federation.aggregation.step": ["Step"],
-    "methods.bltm": ["BLTM"],
+    "methods.baselines.bltm": ["BLTM"],
     "methods.stages.building": ["network_for"],
     "methods.stages.consensus": ["Consensus"],
-    "methods.fedavg": ["FedAvg"],
+    "methods.baselines.fedavg": ["FedAvg"],
     "methods.fedbeat": ["FedBeat"],
-    "methods.fedcorr": ["FedCorr"],
+    "methods.baselines.fedcorr": ["FedCorr"],
     "methods.fedmd": ["FedMD"],
-    "methods.fedprox": ["FedProx"],
-    "methods.gce": ["GCE"],
+    "methods.baselines.fedprox": ["FedProx"],
+    "methods.baselines.gce": ["GCE"],
     "methods.joint_transition": ["JointTransition"],
-    "methods.local": ["Local"],
-    "methods.oracle": ["Oracle"],
+    "methods.baselines.local": ["Local"],
+    "methods.baselines.oracle": ["Oracle"],
     "methods.stages.personal": ["Participant"],
-    "methods.pooled": ["Pooled"],
-    "methods.sce": ["SCE"],
-    "methods.true_labels": ["TrueLabels"],
+    "methods.baselines.pooled": ["Pooled"],
+    "methods.baselines.sce": ["SCE"],
+    "methods.baselines.true_labels": ["TrueLabels"],
     "modules.classifier": ["Classifier"],
     "modules.corrected_classifier": ["CorrectedClassifier"],
     "modules.distill_student": ["DistillStudent"],
@@ -85,10 +80,10 @@ _EXPORTS = {
     "networks.mlp": ["MLP"],
     "networks.pretrained": ["FineTuned"],
     "networks.texts": ["TextBag", "TextLinear", "TextLSTM", "TextMLP"],
-    "results.comparison": ["Comparison"],
-    "results.report": ["report"],
-    "results.run": ["Run"],
-    "inference.audit": ["audit"],
+    "reports.comparison": ["Comparison"],
+    "reports.report": ["report"],
+    "runs.run": ["Run"],
+    "review.audit": ["audit"],
     "inference.export": ["export"],
     "inference.predictor": ["Predictor"],
 }

@@ -9,14 +9,14 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from fedbeat.errors import require
-from fedbeat.results.comparison import Comparison
-from fedbeat.results.gathering import gather
-from fedbeat.results.plots.clients import phases_plot, shares_plot
-from fedbeat.results.plots.cost import cost_plot
-from fedbeat.results.plots.curves import curves_plot
-from fedbeat.results.plots.threshold import threshold_plot
-from fedbeat.results.plots.transition import transition_plot
-from fedbeat.results.run import Run
+from fedbeat.reports.comparison import Comparison
+from fedbeat.reports.gathering import gather
+from fedbeat.reports.plots.clients import phases_plot, shares_plot
+from fedbeat.reports.plots.cost import cost_plot
+from fedbeat.reports.plots.curves import curves_plot
+from fedbeat.reports.plots.threshold import threshold_plot
+from fedbeat.reports.plots.transition import transition_plot
+from fedbeat.runs.run import Run
 
 __all__ = ["cost", "curves", "phases", "shares", "threshold", "transition"]
 

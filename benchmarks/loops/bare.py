@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.workloads import BATCH, SGD, Workload
-from fedbeat.allocator import keep_freed_memory
+from fedbeat.data.inputs.allocator import keep_freed_memory
 
 
 def train(network: nn.Module, optimizer: torch.optim.SGD, images: Tensor, labels: Tensor) -> None:

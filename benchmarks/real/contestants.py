@@ -68,7 +68,9 @@ def catboost(parts: Parts, seed: int, encoder: str | None) -> Scores:
     train = parts.train.drop(columns=NON_FEATURES, errors="ignore")
     categories = list(train.select_dtypes(exclude="number"))
     train, test = (
-        rows[train.columns].fillna(dict.fromkeys(categories, "")).astype(dict.fromkeys(categories, str))
+        rows[train.columns]
+        .fillna(dict.fromkeys(categories, ""))
+        .astype(dict.fromkeys(categories, str))
         for rows in (train, parts.test)
     )
     quiet = {"verbose": False, "allow_writing_files": False}

@@ -3,7 +3,7 @@
 import argparse
 
 from fedbeat.cli.main import COMMANDS
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -12,10 +12,10 @@ def main(command: str, arguments: list[str]) -> None:
     parser.add_argument("--data.source", dest="source", help="The data, if it has moved.")
     given = parser.parse_args(arguments)
     # Only now, so that help need not wait for Lightning.
-    from fedbeat.adapting.adapt import adapt
-    from fedbeat.adapting.table import print_choices
+    from fedbeat.inference.adapting.adapt import adapt
+    from fedbeat.inference.adapting.table import print_choices
     from fedbeat.inference.loading import moved_data
-    from fedbeat.results.tables import warn_outside_guarantee
+    from fedbeat.reports.tables import warn_outside_guarantee
 
     print_choices(adapt(given.run, moved_data(given.run, given.source)))
     if given.run.data["description"].get("releases"):

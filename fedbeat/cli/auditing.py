@@ -4,12 +4,12 @@ import argparse
 from collections import Counter
 
 from fedbeat.errors import require_between
-from fedbeat.inference.audit import Audit, audit
-from fedbeat.inference.findings import ClientFinding
 from fedbeat.inference.loading import moved_data
-from fedbeat.results.exports import MOST_CLIENTS_SHOWN
-from fedbeat.results.gallery import MOST_SUSPECTS
-from fedbeat.results.tables import MOST_CLASSES_SHOWN, print_table, warn_outside_guarantee
+from fedbeat.reports.exports import MOST_CLIENTS_SHOWN
+from fedbeat.reports.gallery import MOST_SUSPECTS
+from fedbeat.reports.tables import MOST_CLASSES_SHOWN, print_table, warn_outside_guarantee
+from fedbeat.review.audit import Audit, audit
+from fedbeat.review.findings import ClientFinding
 
 
 def run_audit(given: argparse.Namespace) -> None:

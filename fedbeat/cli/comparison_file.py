@@ -12,7 +12,7 @@ import yaml
 
 from fedbeat.cli.configs import find_config
 from fedbeat.errors import UserError, require
-from fedbeat.results.run import require_known_format
+from fedbeat.runs.run import require_known_format
 
 Options = Mapping[str, Any]
 

@@ -3,7 +3,7 @@
 import argparse
 
 from fedbeat.cli.main import COMMANDS
-from fedbeat.results.dashboard import save_workspace
+from fedbeat.reports.dashboard import save_workspace
 
 
 def main(command: str, arguments: list[str]) -> None:

@@ -12,7 +12,7 @@ from fedbeat.cli.configs import find_config
 from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.methods.joint_transition import JointTransition
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 
 def default_method(arguments: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from fedbeat.cli.compare import run_file
 from fedbeat.cli.configs import SHIPPED
 from fedbeat.cli.main import COMMANDS, OVERWRITE_HELP
 from fedbeat.overwriting import Outputs
-from fedbeat.results.tables import print_comparison
+from fedbeat.reports.tables import print_comparison
 
 
 def main(command: str, arguments: list[str]) -> None:
@@ -25,7 +25,7 @@ def main(command: str, arguments: list[str]) -> None:
         str(SHIPPED / "compare" / "demo.yaml"), given.run_dir, overwrite=given.overwrite
     )
     print_comparison(comparison)
-    from fedbeat.results.report import report  # Help need not wait for matplotlib.
+    from fedbeat.reports.report import report  # Help need not wait for matplotlib.
 
     with outputs.replacing(page):
         report(comparison, output=page, overwrite=True)

@@ -23,7 +23,7 @@ from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.methods.stored import teach_parsers
 from fedbeat.networks.mlp import MLP
-from fedbeat.results.run import FORMAT_VERSION, require_known_format
+from fedbeat.runs.run import FORMAT_VERSION, require_known_format
 
 NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
 CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}

@@ -9,7 +9,7 @@ from importlib import import_module
 import fedbeat
 from fedbeat.cli.terminal import prepare_output
 from fedbeat.errors import UserError
-from fedbeat.proxy_settings import normalize_proxy_variables
+from fedbeat.sites.proxy_settings import normalize_proxy_variables
 
 # The commands that run one stage: its method, and what it does.
 STAGES = {

@@ -7,10 +7,10 @@ from pathlib import Path
 import fedbeat
 from fedbeat.cli.main import COMMANDS, OVERWRITE_HELP
 from fedbeat.errors import UserError, require
-from fedbeat.results.gallery import MOST_SUSPECTS, Suspect
-from fedbeat.results.gathering import gather
-from fedbeat.results.run import Run
-from fedbeat.results.standing import Standing
+from fedbeat.reports.gallery import MOST_SUSPECTS, Suspect
+from fedbeat.reports.gathering import gather
+from fedbeat.reports.standing import Standing
+from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def main(command: str, arguments: list[str]) -> None:
     )
     require(not given.gallery or len(given.runs) == 1, "--gallery needs exactly one run.")
     # Only now, so that help need not wait for matplotlib.
-    from fedbeat.results.report import own_run, require_free_page, write_report
+    from fedbeat.reports.report import own_run, require_free_page, write_report
 
     require_free_page(given.output, given.overwrite)
     gallery = _gallery(Run(given.runs[0]), given.source, given.gallery) if given.gallery else []
@@ -57,8 +57,8 @@ def _standing(run: Run | None, source: str | None) -> Standing:
     if run is None or run.data["role"] == "coordinator":
         return Standing()
     from fedbeat.inference.loading import moved_data
-    from fedbeat.inference.scoring import standing_of
     from fedbeat.inference.trained import Trained
+    from fedbeat.review.scoring import standing_of
 
     try:
         return standing_of(Trained(run), moved_data(run, source))

@@ -99,7 +99,7 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.cli.experiment import Experiment
     from fedbeat.cli.training import stored_config
     from fedbeat.federation.trainer import new_run_dir
-    from fedbeat.results.tables import print_run
+    from fedbeat.reports.tables import print_run
     from fedbeat.sites import keys
     from fedbeat.sites.coordinator import AT_SITES, Coordinator
     from fedbeat.sites.link import listening
@@ -127,9 +127,9 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
 def _join(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.cli.experiment import Experiment, make_trainer
     from fedbeat.cli.updating import finish_site_update
-    from fedbeat.federation.storage.lock import locked
     from fedbeat.federation.transport.devices import torch_threads
-    from fedbeat.results.run import client_folder
+    from fedbeat.runs.lock import locked
+    from fedbeat.runs.run import client_folder
     from fedbeat.settings import plain
     from fedbeat.sites.consent import Consent
     from fedbeat.sites.dialing import Route

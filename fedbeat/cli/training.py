@@ -11,10 +11,10 @@ from fedbeat.cli.updating import print_update
 from fedbeat.data.edition import EDITION
 from fedbeat.errors import require
 from fedbeat.federation.trainer import new_run_dir
-from fedbeat.inference.scoring import scored_at_site
 from fedbeat.inference.trained import Trained
-from fedbeat.results.run import Run
-from fedbeat.results.tables import SCORED, print_figures, print_rows, print_run
+from fedbeat.reports.tables import SCORED, print_figures, print_rows, print_run
+from fedbeat.review.scoring import scored_at_site
+from fedbeat.runs.run import Run
 
 
 def main(command: str, arguments: list[str]) -> None:

@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
-from fedbeat.adapting.pending import adapt_pending
 from fedbeat.errors import UserError
+from fedbeat.inference.adapting.pending import adapt_pending
 from fedbeat.inference.trained import Trained
 from fedbeat.inference.updating import changes, compared
-from fedbeat.results.choices import inherit_choices
-from fedbeat.results.run import Run
+from fedbeat.runs.choices import inherit_choices
+from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from fedbeat.errors import require
 from fedbeat.files import write_csv
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.overwriting import Outputs
-from fedbeat.results.choices import kept_model
-from fedbeat.results.run import Run
+from fedbeat.runs.choices import kept_model
+from fedbeat.runs.run import Run
 
 READING = (
     "encoding",
@@ -92,7 +92,7 @@ def _export(given: argparse.Namespace) -> None:
     path = fedbeat.export(given.run, given.output, given.client, given.overwrite)
     print(f"Wrote {path}, checked against ONNX Runtime, and {path.with_suffix('.json')}")
     if given.client:
-        from fedbeat.results.tables import warn_outside_guarantee
+        from fedbeat.reports.tables import warn_outside_guarantee
 
         if kept_model(given.run, given.client) != "joint":
             warn_outside_guarantee(given.run, "This client's own model")

@@ -16,12 +16,12 @@ from fedbeat.comparing.trial import Cell, Trial
 from fedbeat.data.options import FederatedData
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.stage import Method
-from fedbeat.federation.storage.lock import locked
 from fedbeat.federation.tracking.weights_and_biases import log_comparison
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.files import slug
-from fedbeat.results.comparison import Comparison
-from fedbeat.results.scores import Entry
+from fedbeat.reports.comparison import Comparison
+from fedbeat.reports.scores import Entry
+from fedbeat.runs.lock import locked
 from fedbeat.settings import differences, plain
 
 log = logging.getLogger(__name__)

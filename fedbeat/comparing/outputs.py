@@ -7,10 +7,10 @@ from pathlib import Path
 from fedbeat.errors import require
 from fedbeat.files import slug, whole
 from fedbeat.overwriting import Outputs
-from fedbeat.results.comparison import MANIFEST, Comparison
-from fedbeat.results.exports import TABLE_FILES, write_tables
-from fedbeat.results.run import read_stamped
-from fedbeat.results.sections import PLOT_FORMATS, empty_sections, plot_files
+from fedbeat.reports.comparison import MANIFEST, Comparison
+from fedbeat.reports.exports import TABLE_FILES, write_tables
+from fedbeat.reports.sections import PLOT_FORMATS, empty_sections, plot_files
+from fedbeat.runs.run import read_stamped
 
 log = logging.getLogger(__name__)
 

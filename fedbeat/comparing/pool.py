@@ -14,8 +14,8 @@ from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Trial
 from fedbeat.errors import UserError
 from fedbeat.federation.transport.devices import cores
+from fedbeat.federation.transport.watchdog import follow
 from fedbeat.notices import collected
-from fedbeat.watchdog import follow
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from fedbeat.comparing.trial import Trial
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.inputs.feature_cache import stored_encoder
 from fedbeat.data.pipeline import load
-from fedbeat.data.review.history import History
+from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError
 from fedbeat.federation.job import Job, as_stored
-from fedbeat.federation.privacy.coverage import as_covered
-from fedbeat.federation.storage.folder import RunFolder
-from fedbeat.federation.storage.sameness import require_same_run
+from fedbeat.federation.private.coverage import as_covered
+from fedbeat.runs.folder import RunFolder
+from fedbeat.runs.sameness import require_same_run
 from fedbeat.seeding import derive
 from fedbeat.settings import RESULT_OPTIONS, plain
 

@@ -8,7 +8,7 @@ from fedbeat.blueprint import Buildable
 from fedbeat.data.options import FederatedData
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from fedbeat.data.simulation.availability import Absence, Availability
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
 from fedbeat.errors import require, require_at_least, require_between
-from fedbeat.results.run import begun_runs
+from fedbeat.runs.run import begun_runs
 
 MAX_IMAGE_SIZE = 2048
 

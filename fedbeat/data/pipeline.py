@@ -30,17 +30,17 @@ from fedbeat.data.readers.checks import (
     without_ownerless,
 )
 from fedbeat.data.readers.named import NAMES
-from fedbeat.data.review.corrections import Corrector
-from fedbeat.data.review.fingerprints import Fingerprinter
-from fedbeat.data.review.history import History
 from fedbeat.data.samples import Samples
 from fedbeat.data.sides import Sides, content_hashes, group_hashes
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import Clean
 from fedbeat.data.source import Source
+from fedbeat.data.verdicts.corrections import Corrector
+from fedbeat.data.verdicts.fingerprints import Fingerprinter
+from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError, require
 from fedbeat.notices import collected
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 

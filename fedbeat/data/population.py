@@ -18,12 +18,12 @@ from fedbeat.data.inputs.batches import Inputs, Tokens
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
-from fedbeat.data.review.fingerprints import Fingerprinter
-from fedbeat.data.review.history import Verdicts
 from fedbeat.data.samples import Samples
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import TransitionRows
 from fedbeat.data.source import Source
+from fedbeat.data.verdicts.fingerprints import Fingerprinter
+from fedbeat.data.verdicts.history import Verdicts
 from fedbeat.errors import require
 
 

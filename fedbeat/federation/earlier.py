@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fedbeat import checkpoints
 from fedbeat.data.description import Description
 from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import personal_names
 from fedbeat.federation.message import Tensors
-from fedbeat.results.run import Run
+from fedbeat.runs import checkpoints
+from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,6 @@ from fedbeat.federation.client.stack import unstacked
 from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Tally
-from fedbeat.federation.privacy.terms import Terms
 from fedbeat.federation.protocol import (
     AWAY,
     MEMBERS,
@@ -32,6 +31,7 @@ from fedbeat.federation.protocol import (
     Visit,
 )
 from fedbeat.federation.traffic import Traffic
+from fedbeat.privacy.terms import Terms
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from fedbeat.data.description.accounts import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import require
-from fedbeat.federation.privacy.coverage import require_covered_data, require_whole_cohort
-from fedbeat.federation.privacy.options import Privacy
-from fedbeat.federation.privacy.simulated import run_key, simulated_description
-from fedbeat.federation.privacy.terms import Terms
+from fedbeat.federation.private.coverage import require_covered_data, require_whole_cohort
+from fedbeat.federation.private.simulated import run_key, simulated_description
 from fedbeat.federation.stage import Method, Stage, require_private_stages
-from fedbeat.results.run import FORMAT_VERSION, begun_runs
+from fedbeat.privacy.options import Privacy
+from fedbeat.privacy.terms import Terms
+from fedbeat.runs.run import FORMAT_VERSION, begun_runs
 from fedbeat.settings import plain
 
 INPUT_LAYOUT = ("shape", "columns", "withheld", "mean", "deviation", "common_tokens")

@@ -1,5 +1,6 @@
 """Setting a trainer's processes to work, in simulation or at either end of a real federation."""
 
+import gc
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
-from fedbeat.allocator import keep_freed_memory
+from fedbeat.data.inputs.allocator import keep_freed_memory
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
@@ -20,12 +21,11 @@ from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
-from fedbeat.federation.privacy.coverage import require_every_reply
-from fedbeat.federation.privacy.guard import Guard
-from fedbeat.federation.privacy.simulated import run_key, simulated_guards
+from fedbeat.federation.private.coverage import require_every_reply
+from fedbeat.federation.private.guard import Guard
+from fedbeat.federation.private.simulated import run_key, simulated_guards
 from fedbeat.federation.protocol import Transport
 from fedbeat.federation.stage import Stage
-from fedbeat.federation.storage.folder import RunFolder
 from fedbeat.federation.tracking.callbacks import call
 from fedbeat.federation.tracking.loggers import Tracker
 from fedbeat.federation.tracking.progress import ProgressDisplay
@@ -35,7 +35,8 @@ from fedbeat.federation.transport.forks import forked
 from fedbeat.federation.transport.gloo import GlooLink
 from fedbeat.federation.transport.ranks import Ranks, serve
 from fedbeat.federation.transport.worker import Worker
-from fedbeat.results.run import Run
+from fedbeat.runs.folder import RunFolder
+from fedbeat.runs.run import Run
 
 Notify = Callable[..., None]
 
@@ -151,3 +152,16 @@ def federation_of(
 
 def _tracker(logger: Logger) -> Tracker | WandbTracker:
     return WandbTracker(logger) if isinstance(logger, WandbLogger) else Tracker(logger)
+
+
+@contextmanager
+def imports_uncollected() -> Iterator[None]:
+    """A full collection walks the million objects that torch imports, and in a fork copies them."""
+    is_first = not gc.get_freeze_count()  # The program may have frozen objects of its own.
+    if is_first:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.unfreeze()

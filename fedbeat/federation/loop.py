@@ -16,8 +16,8 @@ from fedbeat.federation.private_server import server_of
 from fedbeat.federation.protocol import AWAY, TooFewReplies
 from fedbeat.federation.server import Server, faults_of, metrics_of
 from fedbeat.federation.stage import Stage
-from fedbeat.federation.storage.folder import Progress, RunFolder
 from fedbeat.files import append_csv
+from fedbeat.runs.folder import Progress, RunFolder
 from fedbeat.seeding import seeded
 
 log = logging.getLogger(__name__)

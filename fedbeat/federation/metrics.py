@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbeat.results.uncertainty import positive_class, ranking_metrics
+from fedbeat.targets.ranking import positive_class, ranking_metrics
 
 TRAFFIC = ("bytes_down", "bytes_up")
 

@@ -13,11 +13,11 @@ from fedbeat.federation.aggregation.updates import NewWeights
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Metrics
-from fedbeat.federation.privacy.budget import epsilon_of
-from fedbeat.federation.privacy.summands import Request, Summands
-from fedbeat.federation.privacy.sums import Sums
+from fedbeat.federation.private.summands import Request, Summands
+from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import ORDER, TALLY, Call
 from fedbeat.federation.server import Server, Task, Totals
+from fedbeat.privacy.accountant import epsilon_of
 
 log = logging.getLogger(__name__)
 

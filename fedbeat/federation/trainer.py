@@ -11,14 +11,13 @@ from typing import Any
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
-from fedbeat.allocator import imports_uncollected
 from fedbeat.blueprint import Buildable, built
 from fedbeat.data.description import Description
 from fedbeat.data.description.oddities import announce_new_values, announce_oddities
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
-from fedbeat.data.review.history import History, keep_verdicts
+from fedbeat.data.verdicts.history import History, keep_verdicts
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.aggregation.compression import Compression
 from fedbeat.federation.aggregation.options import Aggregation, Merge
@@ -26,21 +25,21 @@ from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.earlier import require_earlier_run
 from fedbeat.federation.job import Job
-from fedbeat.federation.launching import conduct, follow, lead
+from fedbeat.federation.launching import conduct, follow, imports_uncollected, lead
 from fedbeat.federation.loop import score_stages
 from fedbeat.federation.metrics import Metrics
-from fedbeat.federation.privacy.coverage import (
+from fedbeat.federation.private.coverage import (
     as_covered,
     require_covered_options,
 )
-from fedbeat.federation.privacy.options import Privacy
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.storage.folder import RunFolder, verify
-from fedbeat.federation.storage.lock import locked
-from fedbeat.federation.storage.sameness import require_same_run, reusable_stages
 from fedbeat.federation.tracking.callbacks import call, checked
 from fedbeat.federation.transport.devices import Devices, Launch
-from fedbeat.results.run import Run
+from fedbeat.privacy.options import Privacy
+from fedbeat.runs.folder import RunFolder, verify
+from fedbeat.runs.lock import locked
+from fedbeat.runs.run import Run
+from fedbeat.runs.sameness import require_same_run, reusable_stages
 from fedbeat.settings import RESULT_OPTIONS, plain
 
 
@@ -191,7 +190,7 @@ class FederatedTrainer:
             conduct(self, folder, todo, partial(lead, self, job, folder))
         if (path / "adapted").exists():
             # Adapting trains with this class, so it can be imported only now.
-            from fedbeat.adapting.pending import adapt_pending
+            from fedbeat.inference.adapting.pending import adapt_pending
 
             adapt_pending(folder.run, data, method)
         return folder.run

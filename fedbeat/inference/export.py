@@ -19,7 +19,7 @@ from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.serving import announce_model, serving
 from fedbeat.inference.trained import Trained
 from fedbeat.overwriting import Outputs
-from fedbeat.results.run import FORMAT_VERSION, Run
+from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
 from fedbeat.settings import plain
 

@@ -12,15 +12,15 @@ from torch.nn.functional import one_hot
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.inference.trained import Trained
-from fedbeat.modules.abridged_logits import restored
-from fedbeat.modules.beliefs import (
+from fedbeat.modules.transition_estimator import TransitionEstimator
+from fedbeat.noise.abridged_logits import restored
+from fedbeat.noise.beliefs import (
     disputed_share,
     doubted_columns,
     even_columns,
     posterior,
     with_trust,
 )
-from fedbeat.modules.transition_estimator import TransitionEstimator
 
 # Where calibration finds no wrong labels, they are still ranked, as at this doubt.
 LEAST_DOUBT = 0.02

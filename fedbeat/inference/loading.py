@@ -6,10 +6,10 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
 from fedbeat.data.readers.dispatch import is_at_hand
-from fedbeat.data.review.history import History
+from fedbeat.data.verdicts.history import History
 from fedbeat.errors import require
 from fedbeat.inference.trained import Trained
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 
 def moved_data(run: Run, source: str | None) -> FederatedData:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedbeat.errors import require
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 RUN_FILES = (
     "metrics.csv",

@@ -18,7 +18,7 @@ from fedbeat.data.source import Source, encode, listed
 from fedbeat.errors import require
 from fedbeat.inference.serving import announce_model, serving
 from fedbeat.inference.trained import Trained
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from fedbeat.data.source import listed
 from fedbeat.errors import require
 from fedbeat.inference.trained import Trained
-from fedbeat.results.choices import PENDING, adapted_folder, choice_of, choices_of
+from fedbeat.runs.choices import PENDING, adapted_folder, choice_of, choices_of
 
 log = logging.getLogger(__name__)
 

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedbeat import checkpoints
 from fedbeat.blueprint import Blueprint, built
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import listed
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import personal_names
-from fedbeat.federation.client_state import FINAL, PrivateState, stages_to_search, with_personal
 from fedbeat.federation.protocol import Product
-from fedbeat.modules.beliefs import Tempered
-from fedbeat.results.run import Run
+from fedbeat.noise.beliefs import Tempered
+from fedbeat.runs import checkpoints
+from fedbeat.runs.client_state import FINAL, PrivateState, stages_to_search, with_personal
+from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from fedbeat.errors import require
 from fedbeat.inference.loading import own_data
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import collected
-from fedbeat.results.uncertainty import Estimate
 from fedbeat.settings import differences
+from fedbeat.targets.ranking import Estimate
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,11 @@ from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.diagnostics import report_transition
 from fedbeat.methods.stages.extraction import Extract
-from fedbeat.modules.beliefs import with_trust
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.networks.heads import DenseHead, LowRankHead
+from fedbeat.noise.beliefs import with_trust
 
 MOST_CLASSES_FOR_DENSE_HEAD = 100
 

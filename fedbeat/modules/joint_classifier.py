@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable
-from fedbeat.modules.beliefs import with_trust
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
+from fedbeat.noise.beliefs import with_trust
 
 # T's diagonal stays at least this share of the way from chance to certainty. The counts cannot
 # tell a weak classifier's errors from wrong labels, and it would stop learning if all were excused.

@@ -16,17 +16,18 @@ import torch
 from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import agree, require_alike
 from fedbeat.data.description.small_counts import Ask
+from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.options import FederatedData
 from fedbeat.data.source import SHOWN, natural_order
 from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.opening import describe_privately, holders_of_classes
-from fedbeat.federation.privacy.options import Privacy
-from fedbeat.federation.privacy.sums import Sums
-from fedbeat.federation.privacy.terms import Terms
+from fedbeat.federation.private.opening import describe_privately, holders_of_classes
+from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import Call, Visit
 from fedbeat.files import write_json
-from fedbeat.results.run import FORMAT_VERSION, read_stamped
+from fedbeat.privacy.options import Privacy
+from fedbeat.privacy.terms import Terms
+from fedbeat.runs.run import FORMAT_VERSION, read_stamped
 from fedbeat.seeding import derive
 from fedbeat.settings import plain
 from fedbeat.sites.link import Refused, Silence
@@ -34,7 +35,6 @@ from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
 from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes, counted_classes
 from fedbeat.sites.transport import order_of
 from fedbeat.sites.waiting import in_thread, wait_until_done, wait_until_set
-from fedbeat.sums import sum_nested
 
 log = logging.getLogger(__name__)
 

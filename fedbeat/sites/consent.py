@@ -10,14 +10,14 @@ from fedbeat.data.description.accounts import format_of
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
-from fedbeat.federation.privacy.budget import Budget
-from fedbeat.federation.privacy.coverage import require_covered_data, require_covered_site
-from fedbeat.federation.privacy.guard import Guard
-from fedbeat.federation.privacy.ledger import Ledger
-from fedbeat.federation.privacy.marks import mark_data
-from fedbeat.federation.privacy.options import Privacy
-from fedbeat.federation.privacy.terms import Terms
-from fedbeat.results.run import Run
+from fedbeat.federation.private.coverage import require_covered_data, require_covered_site
+from fedbeat.federation.private.guard import Guard
+from fedbeat.privacy.accountant import Budget
+from fedbeat.privacy.ledger import Ledger
+from fedbeat.privacy.marks import mark_data
+from fedbeat.privacy.options import Privacy
+from fedbeat.privacy.terms import Terms
+from fedbeat.runs.run import Run
 from fedbeat.sites.keys import Signer
 from fedbeat.sites.site_folder import SiteFolder
 

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedbeat import checkpoints
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.options import FederatedData
@@ -21,19 +20,20 @@ from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import conduct, federation_of, launch
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.coverage import (
+from fedbeat.federation.private.coverage import (
     as_covered,
     require_every_reply,
     require_whole_cohort,
 )
 from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.federation.stage import Method, require_private_stages
-from fedbeat.federation.storage.folder import RunFolder
-from fedbeat.federation.storage.lock import locked
-from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.federation.transport.devices import torch_threads
-from fedbeat.results.run import Run
+from fedbeat.runs import checkpoints
+from fedbeat.runs.folder import RunFolder
+from fedbeat.runs.lock import locked
+from fedbeat.runs.run import Run
+from fedbeat.runs.sameness import require_same_run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.admission import FILE, Admission

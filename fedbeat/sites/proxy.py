@@ -8,8 +8,8 @@ from websockets.proxy import get_proxy, parse_proxy
 from websockets.uri import parse_uri
 
 from fedbeat.errors import UserError, require
-from fedbeat.proxy_settings import normalize_proxy_url
 from fedbeat.sites.address import Address
+from fedbeat.sites.proxy_settings import normalize_proxy_url
 
 PROXY_FORM = "HTTPS_PROXY=http://USER:PASSWORD@HOST:PORT"
 

@@ -15,11 +15,11 @@ from typing import Any
 from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.tabular import HASHED, Column
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.budget import epsilon_of
-from fedbeat.federation.privacy.guard import FOLDER, Guard
-from fedbeat.federation.privacy.party import MASKED
+from fedbeat.federation.private.guard import FOLDER, Guard
 from fedbeat.federation.protocol import METRICS, ORDER, Call
 from fedbeat.files import append_csv, publish_log, read_log, write_text
+from fedbeat.privacy.accountant import epsilon_of
+from fedbeat.privacy.masks import MASKED
 from fedbeat.sites.roster import printable
 
 RECORD, SENT = "record.txt", "sent.csv"

@@ -14,21 +14,21 @@ from fedbeat.data.description.questions import answer
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
-from fedbeat.data.review.history import History, keep_verdicts
 from fedbeat.data.source import encode, listed
+from fedbeat.data.verdicts.history import History, keep_verdicts
 from fedbeat.errors import UserError, require
 from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import launch
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.coverage import as_covered, require_covered_site
-from fedbeat.federation.privacy.guard import Guard
-from fedbeat.federation.privacy.opening import Opening
-from fedbeat.federation.privacy.options import Privacy
+from fedbeat.federation.private.coverage import as_covered, require_covered_site
+from fedbeat.federation.private.guard import Guard
+from fedbeat.federation.private.opening import Opening
 from fedbeat.federation.protocol import FAILURE, MISTAKE, OPENING, Call
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
+from fedbeat.privacy.options import Privacy
 from fedbeat.settings import plain
 from fedbeat.sites.column_order import list_agreed_columns
 from fedbeat.sites.consent import (

@@ -9,16 +9,16 @@ from typing import Any
 import yaml
 from torch import Tensor
 
-from fedbeat import checkpoints
 from fedbeat.data.readers.files import DATA_FILE, LOOSE_FILE
 from fedbeat.errors import require
-from fedbeat.federation.client_state import PrivateState
 from fedbeat.federation.job import Job
 from fedbeat.federation.message import Tensors
-from fedbeat.federation.storage.history import History
-from fedbeat.federation.storage.sameness import RUN_FILES, require_unused
 from fedbeat.files import publish_log, whole, write_json, write_log, write_text
-from fedbeat.results.run import FORMAT_VERSION, Run, read_stamped
+from fedbeat.runs import checkpoints
+from fedbeat.runs.client_state import PrivateState
+from fedbeat.runs.history import History
+from fedbeat.runs.run import FORMAT_VERSION, Run, read_stamped
+from fedbeat.runs.sameness import RUN_FILES, require_unused
 from fedbeat.settings import differences, with_absolute_paths
 
 STAMP = {"format_version": FORMAT_VERSION}

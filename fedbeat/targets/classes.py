@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedbeat.modules.counting import class_counts, overall_counts, ranking_counts
+from fedbeat.targets.class_metrics import class_counts, overall_counts, ranking_counts
 from fedbeat.targets.target import Derivatives, MetricSums
 
 

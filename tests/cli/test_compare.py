@@ -4,7 +4,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.cli.comparison_file import ComparisonFile
-from fedbeat.results.plots.sweep import sweep_plot, sweeps
+from fedbeat.reports.plots.sweep import sweep_plot, sweeps
 
 DATA = (
     "data: {source: digits, clients: 2, samples_per_client: 40, noise: Symmetric}\nnetwork: MLP\n"

@@ -8,7 +8,7 @@ import torch
 
 import fedbeat as fb
 from fedbeat.federation import trainer
-from fedbeat.federation.storage.lock import locked
+from fedbeat.runs.lock import locked
 from tests.runs import (
     Wiretap,
     assert_same_weights,

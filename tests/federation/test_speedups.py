@@ -10,8 +10,8 @@ from torch._dynamo.testing import CompileCounter
 
 import fedbeat as fb
 from fedbeat.federation.client.working_copy import WorkingCopy
-from fedbeat.federation.storage.writer import Writer
 from fedbeat.federation.transport import devices
+from fedbeat.runs.writer import Writer
 from tests.runs import GPU, assert_same_weights, finish, fit, small_fedbeat, start, weights
 
 FORKS = pytest.mark.skipif(not fb.FederatedTrainer().devices.forks, reason="needs fork")

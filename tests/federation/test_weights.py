@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat import checkpoints
 from fedbeat.federation.message import pack, unpack
 from fedbeat.federation.transport.ranks import balance
+from fedbeat.runs import checkpoints
 
 
 def merged(parts):

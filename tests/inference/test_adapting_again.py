@@ -9,7 +9,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.cli.updating import finish_site_update
-from fedbeat.results.choices import choices_of, kept_model
+from fedbeat.runs.choices import choices_of, kept_model
 from tests.hospitals import patients, write_hospitals
 from tests.own import read_rows
 from tests.runs import fit
@@ -64,7 +64,7 @@ def test_an_update_that_stops_before_it_adapts_serves_no_other_model(adapted, cl
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("fedbeat.adapting.adapt.trained_alone", interrupt)
+        patch.setattr("fedbeat.inference.adapting.adapt.trained_alone", interrupt)
         assert cli("fit --init_from first --run_dir second --trainer.devices 1")[0] == 130
     shutil.rmtree("first")
     status, _, error = cli("predict second --input new.csv --client va")

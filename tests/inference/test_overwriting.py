@@ -12,10 +12,10 @@ import torch
 
 import fedbeat as fb
 from fedbeat import encoders
-from fedbeat.federation.storage.folder import RunFolder
-from fedbeat.federation.storage.sameness import require_same_run
 from fedbeat.files import write_text
 from fedbeat.overwriting import Outputs
+from fedbeat.runs.folder import RunFolder
+from fedbeat.runs.sameness import require_same_run
 from fedbeat.sites.site_folder import SiteFolder
 from tests.own import write_patients
 from tests.pretrained import bert
@@ -159,7 +159,7 @@ def compare(run_dir, **options):
 
 
 def test_a_comparison_keeps_edited_tables_and_plots_and_may_be_moved(monkeypatch):
-    monkeypatch.setattr("fedbeat.results.sections.drawn", lambda plot, kind: kind.encode())
+    monkeypatch.setattr("fedbeat.reports.sections.drawn", lambda plot, kind: kind.encode())
     write_patients("d.csv", count=60)
     for name in ("table.csv", "runs.csv", "comparison.json", "plots/time-and-bytes.png"):
         write_text(Path("mine", name), "notes")

@@ -11,7 +11,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
-from fedbeat.data.review.fingerprints import Fingerprint
+from fedbeat.data.verdicts.fingerprints import Fingerprint
 from tests.own import write_photos
 from tests.runs import fit
 

@@ -19,7 +19,7 @@ from fedbeat.cli.experiment import Experiment
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
 from fedbeat.methods.stages.outvoting import lead_over_chance
-from fedbeat.results.uncertainty import ranking_metrics, wilson_interval
+from fedbeat.targets.ranking import ranking_metrics, wilson_interval
 from tests.own import read_rows
 from tests.runs import assert_same_weights, fit, killed
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat.methods.fedcorr import mean_lid, upper_part
+from fedbeat.methods.baselines.fedcorr import mean_lid, upper_part
 from fedbeat.modules.revised_classifier import RevisedClassifier
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, killed, weights
@@ -122,14 +122,16 @@ def test_fedcorr_finds_the_noisy_clients_and_beats_fedavg_under_noise_by_client(
 
 
 def test_fedcorr_falls_back_on_the_least_noisy_client_when_none_looks_clean(monkeypatch, caplog):
-    monkeypatch.setattr("fedbeat.methods.fedcorr.upper_part", lambda v: np.ones(len(v), bool))
+    monkeypatch.setattr(
+        "fedbeat.methods.baselines.fedcorr.upper_part", lambda v: np.ones(len(v), bool)
+    )
     run = fit(STAGED["fedcorr"], fb.FederatedData("digits", clients=3), "MLP")
     assert "No client looks clean" in caplog.text
     assert run.summary["finished"]
 
 
 def test_fedcorr_does_not_flag_a_client_for_being_visited_often(sites, monkeypatch):
-    monkeypatch.setattr("fedbeat.methods.fedcorr.mean_lid", lambda points: 2.0)
+    monkeypatch.setattr("fedbeat.methods.baselines.fedcorr.mean_lid", lambda points: 2.0)
     method = fb.FedCorr(identify=fb.Plan(rounds=4, participation=0.5, max_steps=1))
     run = fit(method, fb.FederatedData(**sites), "MLP", stage="identify")
     assert [row["noisy_clients"] for row in run.metrics] == [0] * 4
@@ -146,7 +148,7 @@ def test_scaffold_gains_on_fedavg_where_clients_drift_apart():
 
 
 def test_co_teachers_pick_samples_for_each_other():
-    from fedbeat.methods.co_teaching import Pair
+    from fedbeat.methods.baselines.co_teaching import Pair
 
     pair = Pair(fb.Blueprint(torch.nn.Linear, in_features=2, out_features=2, bias=False))
     pair.log, pair.kept = lambda *_: None, 0.5

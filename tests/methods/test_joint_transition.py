@@ -8,9 +8,9 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import fedbeat as fb
-from fedbeat import checkpoints
 from fedbeat.modules.corrected_classifier import forward_corrected_loss
 from fedbeat.modules.joint_classifier import label_counts, sharpened_loss, transition_of, with_odds
+from fedbeat.runs import checkpoints
 from tests.runs import Wiretap, assert_same_weights, fit, killed
 
 PLAN = fb.Plan(rounds=4, epochs=2, optimizer="Adam", lr=0.01)

@@ -4,7 +4,7 @@ import torch
 
 import fedbeat as fb
 from fedbeat.modules import abridged_logits
-from fedbeat.modules.abridged_logits import abridged, restored
+from fedbeat.noise.abridged_logits import abridged, restored
 from tests.own import read_rows
 
 

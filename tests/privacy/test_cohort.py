@@ -10,8 +10,8 @@ import torch
 from fedbeat.methods.stages.blend import trees
 
 import fedbeat as fb
-from fedbeat.federation.privacy.guard import Guard
-from fedbeat.federation.privacy.sums import Sums
+from fedbeat.federation.private.guard import Guard
+from fedbeat.federation.private.sums import Sums
 from fedbeat.sites.address import Address
 from fedbeat.sites.coordinator import Coordinator
 from tests.runs import Wiretap, fit, small_fedmd

@@ -18,16 +18,16 @@ from fedbeat.data.pipeline import load
 from fedbeat.data.population import Holdings
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import launch
-from fedbeat.federation.privacy import guard as guards
-from fedbeat.federation.privacy import noise, scaling
-from fedbeat.federation.privacy.budget import Budget, epsilon_of
-from fedbeat.federation.privacy.noise import Bounded
-from fedbeat.federation.privacy.opening import Opening
-from fedbeat.federation.privacy.simulated import simulated_guards
-from fedbeat.federation.privacy.sums import Sums
-from fedbeat.federation.privacy.terms import Terms
+from fedbeat.federation.private import guard as guards
+from fedbeat.federation.private.opening import Opening
+from fedbeat.federation.private.simulated import simulated_guards
+from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import REFUSAL, Call
 from fedbeat.methods.stages.private import network
+from fedbeat.privacy import noise, scaling
+from fedbeat.privacy.accountant import Budget, epsilon_of
+from fedbeat.privacy.noise import Bounded
+from fedbeat.privacy.terms import Terms
 from tests.hospitals import patients
 from tests.own import write_patients, write_reviews
 from tests.published import images, write_parquet

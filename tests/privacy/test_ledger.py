@@ -9,11 +9,11 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.data.pipeline import read_labelled
-from fedbeat.federation.privacy import marks as marking
-from fedbeat.federation.privacy.budget import Budget
-from fedbeat.federation.privacy.ledger import Ledger
-from fedbeat.federation.privacy.marks import mark_data
-from fedbeat.federation.privacy.options import Withheld
+from fedbeat.privacy import marks as marking
+from fedbeat.privacy.accountant import Budget
+from fedbeat.privacy.ledger import Ledger
+from fedbeat.privacy.marks import mark_data
+from fedbeat.privacy.options import Withheld
 from tests.hospitals import patients
 
 BUDGET, RELEASE = Budget(3, 1e-5), (40.0, 1.0)

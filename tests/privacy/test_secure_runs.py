@@ -11,8 +11,8 @@ import torch
 import fedbeat as fb
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.pipeline import load
-from fedbeat.federation.privacy.simulated import simulated_description
-from fedbeat.federation.privacy.terms import Terms
+from fedbeat.federation.private.simulated import simulated_description
+from fedbeat.privacy.terms import Terms
 from tests.own import read_rows, write_patients, write_reviews, write_rows
 from tests.runs import (
     Wiretap,

@@ -11,16 +11,16 @@ import torch
 from scipy import stats
 
 import fedbeat as fb
-from fedbeat.federation.privacy import sparse
-from fedbeat.federation.privacy.noise import Bounded
-from fedbeat.federation.privacy.options import Withheld
-from fedbeat.federation.privacy.party import AGREE, MASKED, OFFER, STEPS, Party
-from fedbeat.federation.privacy.simulated import simulated_guards
-from fedbeat.federation.privacy.sums import Sums
-from fedbeat.federation.privacy.terms import Terms
+from fedbeat.data.description.sums import added
+from fedbeat.federation.private.simulated import simulated_guards
+from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import AWAY, REFUSAL, Call, TooFewReplies
+from fedbeat.privacy import sparse
+from fedbeat.privacy.masks import AGREE, MASKED, OFFER, STEPS, Party
+from fedbeat.privacy.noise import Bounded
+from fedbeat.privacy.options import Withheld
+from fedbeat.privacy.terms import Terms
 from fedbeat.sites.keys import Signer, make_keys
-from fedbeat.sums import added
 
 CALL = Call("train", "task", 1, 1)
 

@@ -17,10 +17,10 @@ import fedbeat as fb
 from fedbeat.data.pipeline import load
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import launch
-from fedbeat.federation.privacy import noise
 from fedbeat.federation.protocol import Call
 from fedbeat.methods.stages.private import network as private_network
 from fedbeat.methods.stages.private.gradients import Clipping
+from fedbeat.privacy import noise
 from fedbeat.seeding import generator
 from tests.privacy.test_differential import ONE, Recording, private
 from tests.runs import fit

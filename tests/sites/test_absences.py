@@ -15,8 +15,8 @@ from fedbeat.methods.stages.blend.linear import Linear
 
 import fedbeat as fb
 from fedbeat.cli.sites import _built
-from fedbeat.federation.privacy.party import MASKED
 from fedbeat.federation.protocol import Call
+from fedbeat.privacy.masks import MASKED
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent

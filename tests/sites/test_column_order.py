@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.federation.privacy import guard
+from fedbeat.federation.private import guard
 from tests.hospitals import patients
 from tests.runs import weights
 from tests.sites.federations import NAMES

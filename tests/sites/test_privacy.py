@@ -14,10 +14,10 @@ import torch
 
 import fedbeat as fb
 from fedbeat.cli.sites import _built
-from fedbeat.federation.privacy.budget import epsilon_of
-from fedbeat.federation.privacy.ledger import Ledger
-from fedbeat.federation.privacy.noise import Bounded
 from fedbeat.federation.protocol import Call
+from fedbeat.privacy.accountant import epsilon_of
+from fedbeat.privacy.ledger import Ledger
+from fedbeat.privacy.noise import Bounded
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent

@@ -17,11 +17,11 @@ import pytest
 from websockets.proxy import parse_proxy
 
 import fedbeat as fb
-from fedbeat.proxy_settings import normalize_proxy_variables
 from fedbeat.sites import node
 from fedbeat.sites.address import Address
 from fedbeat.sites.keys import make_keys
 from fedbeat.sites.proxy import find_proxy
+from fedbeat.sites.proxy_settings import normalize_proxy_variables
 from tests.runs import ROOT, assert_same_weights
 from tests.sites.federations import config_of
 from tests.sites.peers import (

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.results.choices import choices_of
+from fedbeat.runs.choices import choices_of
 from fedbeat.settings import plain
 from tests.hospitals import write_hospitals
 from tests.own import read_rows, write_patients, write_photos, write_rows

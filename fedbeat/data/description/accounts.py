@@ -19,12 +19,12 @@ from fedbeat.data.description.columns import (
 )
 from fedbeat.data.description.questions import answer
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask
+from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
-from fedbeat.sums import sum_nested
 
 # What all clients' accounts must have in common.
 FACTS = ("kind", "shape", "has_bytes", "classes")

@@ -14,10 +14,10 @@ from fedbeat.data.inputs.batches import PADDING, Kind
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.inputs.text import UNKNOWN, Text, Tokenizer
+from fedbeat.data.inputs.transfer import moved
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.samples import Samples
 from fedbeat.encoders import located
-from fedbeat.moving import moved
 
 # Within about so many spreads of its centre, a table's number reaches the network as it is.
 LINEAR_RANGE = 2.0

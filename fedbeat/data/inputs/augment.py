@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fedbeat.data.inputs.transfer import moved
 from fedbeat.errors import require_at_least
-from fedbeat.moving import moved
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedbeat.allocator import keep_freed_memory
+from fedbeat.data.inputs.allocator import keep_freed_memory
 from fedbeat.data.inputs.batches import PADDING, Arrays, Inputs
 from fedbeat.data.inputs.progress import with_progress
 from fedbeat.data.inputs.text import Text, Tokenizer
@@ -27,7 +27,7 @@ from fedbeat.encoders.hub import located, split_revision
 from fedbeat.encoders.sentences import is_sentence_model
 from fedbeat.errors import UserError, require
 from fedbeat.files import create_private_file
-from fedbeat.results.run import Run
+from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from lightning.fabric.utilities import move_data_to_device
 
 from fedbeat.federation.aggregation.updates import Update
 from fedbeat.federation.client.visit import Client, Workplace
-from fedbeat.federation.client_state import PERSONAL, STEPS, PrivateState
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.privacy.summands import Request, Summands
+from fedbeat.federation.private.summands import Request, Summands
 from fedbeat.federation.protocol import METRICS, Call
+from fedbeat.runs.client_state import PERSONAL, STEPS, PrivateState
 
 
 def released(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.data.inputs.batches import Arrays
+from fedbeat.data.inputs.transfer import moved
 from fedbeat.data.samples import Samples
-from fedbeat.moving import moved
 
 
 @dataclass(frozen=True)

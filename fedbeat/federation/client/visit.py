@@ -21,16 +21,16 @@ from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.working_copy import M, WorkingCopy
-from fedbeat.federation.client_state import (
+from fedbeat.federation.message import Tensors
+from fedbeat.federation.metrics import accumulate, as_lists
+from fedbeat.federation.plan import Plan
+from fedbeat.runs.client_state import (
     FINAL,
     Moment,
     PrivateState,
     stages_to_search,
     with_personal,
 )
-from fedbeat.federation.message import Tensors
-from fedbeat.federation.metrics import accumulate, as_lists
-from fedbeat.federation.plan import Plan
 from fedbeat.seeding import generator, seeded
 
 T = TypeVar("T")

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
-from fedbeat.federation.storage.history import Row
-from fedbeat.results.run import Run
+from fedbeat.runs.history import Row
+from fedbeat.runs.run import Run
 
 
 def by_stage(row: Row) -> dict[str, Any]:

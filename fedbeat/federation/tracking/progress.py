@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fedbeat.federation.storage.history import Row
+from fedbeat.runs.history import Row
 
 SHOWN = ("loss", "holdout_agreement", "test_accuracy", "extracted", "pseudo_label_accuracy")
 

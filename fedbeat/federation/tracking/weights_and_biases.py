@@ -11,12 +11,12 @@ from typing import Any
 from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.errors import UserError
-from fedbeat.federation.storage.history import Row
 from fedbeat.federation.tracking.loggers import by_stage
 from fedbeat.files import write_text
-from fedbeat.results.comparison import Comparison
-from fedbeat.results.dashboard import is_logged_in
-from fedbeat.results.run import Run
+from fedbeat.reports.comparison import Comparison
+from fedbeat.reports.dashboard import is_logged_in
+from fedbeat.runs.history import Row
+from fedbeat.runs.run import Run
 from fedbeat.settings import PATH_OPTIONS
 
 log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ def log_comparison(logger: WandbLogger, comparison: Comparison) -> None:
 def _media(run: Run) -> dict[str, Any]:
     import wandb
 
-    from fedbeat.results.plots.transition import transition_plot
+    from fedbeat.reports.plots.transition import transition_plot
 
     clients = [
         {"client": client, "stage": stage, "figure": name, "value": own[name]}

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from fedbeat.federation.message import Message, pack, unpack
 from fedbeat.federation.transport.ranks import HEAD_START, Link, serve
+from fedbeat.federation.transport.watchdog import follow
 from fedbeat.federation.transport.worker import Worker
-from fedbeat.watchdog import follow
 
 _NOTE = struct.Struct("BQ")  # A slot, and the size of the body that waits in it.
 _MFD_CLOEXEC = 1

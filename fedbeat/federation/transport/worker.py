@@ -12,7 +12,7 @@ from fedbeat.federation.client.outbox import released
 from fedbeat.federation.client.stack import Stacking, stacking_of, unstacked, with_metrics
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.guard import Guard
+from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.protocol import (
     FAILURE,
     MEMBERS,

@@ -62,9 +62,13 @@ def best_splits(
     unsplit = node_score(*_unpack(whole, unit))
     if categories:
         present = np.add.reduceat(hessian > 0, starts[-categories:] - first, 1, int)
-        scores[:, first:] -= CATEGORY_COST * (present - FREE).clip(0).repeat(widths[-categories:], 1)
+        scores[:, first:] -= CATEGORY_COST * (present - FREE).clip(0).repeat(
+            widths[-categories:], 1
+        )
     if JITTER:
-        scores = (scores - unsplit).clip(0) * np.exp(JITTER * np.random.default_rng(0).standard_normal(scores.shape, dtype=np.float32)) + unsplit
+        scores = (scores - unsplit).clip(0) * np.exp(
+            JITTER * np.random.default_rng(0).standard_normal(scores.shape, dtype=np.float32)
+        ) + unsplit
     cut = scores.argmax(1)
     is_better = scores[nodes, cut] > unsplit[:, 0] + 1e-6
     cut = np.where(is_better, cut, widths[0] - 1)

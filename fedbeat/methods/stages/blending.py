@@ -19,7 +19,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fedbeat import checkpoints
 from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.cohort import Cohort, additive
@@ -36,11 +35,11 @@ from fedbeat.methods.stages.fitting import answer_each, bundle, fit_together, un
 from fedbeat.methods.stages.learning import Learning
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_own, report_test
-from fedbeat.modules.abridged_logits import abridged
-from fedbeat.modules.beliefs import even_transition, posterior, with_trust
 from fedbeat.modules.joint_classifier import label_counts, transition_of
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.stack import Stack
+from fedbeat.noise.abridged_logits import abridged
+from fedbeat.noise.beliefs import even_transition, posterior, with_trust
 from fedbeat.noise.by_client import ClientLabels
 from fedbeat.noise.evidence import (
     MAX_CLASSES_FOR_FULL_T,
@@ -51,6 +50,7 @@ from fedbeat.noise.evidence import (
     weigh_evidence,
 )
 from fedbeat.noise.target import NoisyClasses
+from fedbeat.runs import checkpoints
 from fedbeat.settings import plain
 
 log = logging.getLogger(__name__)

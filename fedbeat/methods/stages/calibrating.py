@@ -13,7 +13,7 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.scoring import class_logits, report_own, report_test
-from fedbeat.modules.beliefs import Tempered, doubted_columns
+from fedbeat.noise.beliefs import Tempered, doubted_columns
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from fedbeat.federation.stage import NoState
 from fedbeat.methods.stages.consensus import Consensus
 from fedbeat.methods.stages.personal import Alone, OwnNetwork
 from fedbeat.methods.stages.scoring import class_logits
-from fedbeat.modules.beliefs import disputed_share, even_columns, posterior
+from fedbeat.noise.beliefs import disputed_share, even_columns, posterior
 from fedbeat.seeding import generator
 
 QUALITY_POWER = 4

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from fedbeat import checkpoints
 from fedbeat.federation.client.cohort import Cohort, additive
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
@@ -15,6 +14,7 @@ from fedbeat.learners.learner import Learner
 from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.methods.stages import outvoting
 from fedbeat.methods.stages.fitting import answer_each, bundle, fit_together, unbundle
+from fedbeat.runs import checkpoints
 
 EXCHANGES_PER_ROUND, MAX_ROUNDS = 15, 60
 

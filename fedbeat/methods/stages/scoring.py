@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
-from fedbeat.modules.counting import Counts, class_counts, overall_counts, ranking_counts
+from fedbeat.targets.class_metrics import Counts, class_counts, overall_counts, ranking_counts
 
 
 def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.noise import Bounded, portions
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
@@ -20,8 +19,9 @@ from fedbeat.methods.stages.blending import MIN_NOISE_RATE
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.scoring import report_test
-from fedbeat.modules.beliefs import even_transition
 from fedbeat.modules.joint_classifier import transition_of
+from fedbeat.noise.beliefs import even_transition
+from fedbeat.privacy.noise import Bounded, portions
 
 # Shares of the budget that the description has left. The rest is for gradients.
 COUNTS_SHARE, TEMPERATURE_SHARE = 0.05, 0.02

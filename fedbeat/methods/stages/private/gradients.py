@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from fedbeat.federation.privacy.budget import opacus
+from fedbeat.privacy.accountant import opacus
 
 # Nearly every gradient is longer, so nearly all count alike, whatever the loss's scale.
 CLIP = 0.1

@@ -11,7 +11,6 @@ from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.cohort import MOST_ROWS, Cohort
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.noise import Bounded, portions
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.learners.linear.inputs import input_blocks
@@ -19,10 +18,11 @@ from fedbeat.learners.linear.learner import linear_network
 from fedbeat.learners.linear.terms import LENGTH
 from fedbeat.learners.rows import Rows
 from fedbeat.methods.stages.private.descent import Descended, Descent, transition_in
-from fedbeat.modules.beliefs import with_trust
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.blend import Blend
 from fedbeat.networks.texts import TextLinear
+from fedbeat.noise.beliefs import with_trust
+from fedbeat.privacy.noise import Bounded, portions
 
 # A row's gradient is clipped to this share of a typical input's length.
 CLIP = 0.35

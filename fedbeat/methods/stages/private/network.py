@@ -14,16 +14,16 @@ from fedbeat.errors import require
 from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
-from fedbeat.federation.privacy.noise import Bounded, portions, sampled, secret_row_draws
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.building import initial, network_for
 from fedbeat.methods.stages.private.descent import Descended, Descent, transition_in
 from fedbeat.methods.stages.private.gradients import Clipping
-from fedbeat.modules.beliefs import with_trust
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.images import SmallCNN
 from fedbeat.networks.mlp import MLP
+from fedbeat.noise.beliefs import with_trust
+from fedbeat.privacy.noise import Bounded, portions, sampled, secret_row_draws
 
 # A step takes about so many rows, but no smaller share of all.
 BATCH, LEAST_RATE = 2000, 1 / 30

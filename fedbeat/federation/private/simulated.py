@@ -1,0 +1,43 @@
+"""A simulation's clients in a private run. They use the code of real sites, but sign nothing."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fedbeat.data.description import Description
+from fedbeat.data.description.accounts import describe_shared, format_of
+from fedbeat.data.population import Population
+from fedbeat.federation.private.guard import FOLDER, LEDGER, Guard
+from fedbeat.federation.private.opening import Opening, describe_privately
+from fedbeat.federation.private.sums import Sums
+from fedbeat.privacy.ledger import Ledger
+from fedbeat.privacy.terms import Terms
+from fedbeat.seeding import derive
+
+
+def run_key(config: Mapping[str, Any], population: Population) -> str:
+    """Tells a run's entries in the ledger from those of another start in the same folder."""
+    parts = [config[key] for key in ("seed_everything", "method", "network")]
+    parts += [config["trainer"]["privacy"], population.fingerprint["data.source"]]
+    return f"{derive(json.dumps(parts, sort_keys=True)):x}"
+
+
+def simulated_guards(terms: Terms, run_dir: Path, run: str) -> Callable[[str], Guard]:
+    @cache
+    def guard_of(name: str) -> Guard:
+        return Guard(name, terms, Ledger(run_dir / FOLDER / LEDGER, f"{run} {name}"), run_dir)
+
+    return guard_of
+
+
+def simulated_description(
+    population: Population, terms: Terms, run_dir: Path, run: str
+) -> Description:
+    guard_of = simulated_guards(terms, run_dir, run)
+    sums = Sums(terms, Opening(guard_of, population.classes, population))
+    formats = dict.fromkeys(population.clients, format_of(population))
+    described = describe_privately(sums, formats, describe_shared(population))
+    return replace(described, has_truth=population.truth is not None)

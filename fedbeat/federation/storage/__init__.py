@@ -1,1 +1,0 @@
-"""Writing a run folder. `fedbeat.results.run` reads one."""

@@ -1,0 +1,42 @@
+"""Adapting again, to a new joint model, the clients that an earlier run had adapted."""
+
+import logging
+from itertools import islice
+
+from fedbeat.data.options import FederatedData
+from fedbeat.errors import UserError
+from fedbeat.federation.stage import Method
+from fedbeat.inference.adapting.adapt import adapt_clients
+from fedbeat.inference.trained import Trained
+from fedbeat.methods.stored import stored_method
+from fedbeat.reports.exports import MOST_CLIENTS_SHOWN
+from fedbeat.runs.choices import PENDING, choices_of
+from fedbeat.runs.run import Run
+
+log = logging.getLogger(__name__)
+
+
+def adapt_pending(
+    run: Run, data: FederatedData | None = None, method: Method | None = None
+) -> None:
+    """Make the choices that `inherit_choices` left open, once the run is finished.
+
+    `data` and `method` are the run's own, in case they cannot be rebuilt from its config.
+    """
+    pending = {c: choice for c, choice in choices_of(run).items() if choice["kept"] == PENDING}
+    if not pending or not run.summary["finished"]:
+        return
+    log.info("The earlier run was adapted to its clients. Adapting this one too.")
+    try:
+        methods = {
+            client: stored_method(choice["method"]) if choice["method"] else method
+            for client, choice in pending.items()
+        }
+        choices = adapt_clients(Trained(run), data, methods)
+    except UserError as error:  # The joint model is trained and stored all the same.
+        log.warning("Cannot adapt the clients again: %s Then run `fedbeat adapt`.", error)
+        return
+    kept = (f"{choice.kept} for {client}" for client, choice in choices.items())
+    rest = len(choices) - MOST_CLIENTS_SHOWN
+    more = f", and a choice for {rest:,} more" if rest > 0 else ""
+    log.info("Adapted again. Kept: %s%s.", ", ".join(islice(kept, MOST_CLIENTS_SHOWN)), more)

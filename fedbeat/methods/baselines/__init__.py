@@ -1,0 +1,1 @@
+"""The methods that FedBeat, FedMD, JointTransition and Auto are compared with."""

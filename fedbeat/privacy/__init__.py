@@ -1,0 +1,1 @@
+"""The mechanisms of privacy: masks, noise, the accountant and the ledger."""

@@ -1,0 +1,1 @@
+"""Auditing labels, and the page on which a person checks them."""

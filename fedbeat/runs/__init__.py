@@ -1,0 +1,1 @@
+"""Writing a run folder. `fedbeat.runs.run` reads one."""

@@ -1,0 +1,104 @@
+"""What a client remembers between visits. It is on disk, so memory does not grow with clients."""
+
+import math
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from fedbeat.runs import checkpoints
+from fedbeat.runs.run import client_folder
+
+# A round, and the number of an exchange within it.
+Moment = tuple[float, float]
+
+# Folders within a client's own: its personal weights, and the memory of the trainer's steps.
+PERSONAL, STEPS = "personal", "steps"
+
+FINAL: Moment = (math.inf, math.inf)
+_VERSION = re.compile(r"round-(\d+)\.(\d+)\.ckpt")
+
+
+@dataclass(frozen=True)
+class PrivateState:
+    """One client's state in one stage.
+
+    Each version is named after the moment that wrote it, and a visit sees only earlier ones. So a
+    round that is played again after a crash starts from the same state as the first time.
+    """
+
+    folder: Path
+
+    @classmethod
+    def of(cls, run_dir: Path, stage: str, client: str) -> "PrivateState":
+        return cls(client_folder(run_dir / stage, client))
+
+    def part(self, name: str) -> "PrivateState":
+        """State that the loop keeps for the client, apart from what its tasks save."""
+        return PrivateState(self.folder / name)
+
+    def load(self, before: Moment = FINAL) -> dict[str, Any] | None:
+        path = self.folder / "final.ckpt"
+        if not path.exists():
+            earlier = {moment: each for moment, each in self._versions().items() if moment < before}
+            if not earlier:
+                return None
+            path = earlier[max(earlier)]
+        return {k: v for k, v in checkpoints.load(path).items() if k not in checkpoints.STAMPS}
+
+    def save(self, now: tuple[int, int], content: Mapping[str, Any]) -> None:
+        """Write a version, and keep of the others those that a resumed run may go back to.
+
+        The server may still be writing the round before this one, so that need not count yet.
+        """
+        checkpoints.save(self.folder / f"round-{now[0]}.{now[1]}.ckpt", content, private=True)
+        versions = self._versions()
+        committed = max((moment for moment in versions if moment[0] < now[0] - 1), default=(0, 0))
+        for moment, path in versions.items():
+            if not committed <= moment <= now:
+                path.unlink(missing_ok=True)
+
+    def seal(self) -> None:
+        """Once the stage is finished, keep the newest version alone, as `final.ckpt`."""
+        shutil.rmtree(self.folder / STEPS, ignore_errors=True)
+        if (self.folder / PERSONAL).exists():
+            self.part(PERSONAL).seal()
+        versions = [path for _, path in sorted(self._versions().items())]
+        for path in versions[:-1]:
+            path.unlink()
+        if versions:
+            versions[-1].replace(self.folder / "final.ckpt")
+
+    def _versions(self) -> dict[Moment, Path]:
+        matches = {path: _VERSION.fullmatch(path.name) for path in self.folder.glob("round-*")}
+        return {(int(match[1]), int(match[2])): path for path, match in matches.items() if match}
+
+
+def with_personal(
+    weights: Mapping[str, Tensor],
+    names: Sequence[str],
+    states: Iterable[tuple[PrivateState, Moment]],
+) -> dict[str, Tensor]:
+    """The weights, with the named ones from the first of a client's states that has its own.
+
+    Each state is read as it was before its moment.
+    """
+    own = next(filter(None, (state.part(PERSONAL).load(before) for state, before in states)), {})
+    fitting = (name for name in names if name in own and own[name].shape == weights[name].shape)
+    return {**weights, **{name: own[name].to(weights[name].device) for name in fitting}}
+
+
+def stages_to_search(products: Mapping[str, str | None], stage: str, product: str) -> list[str]:
+    """Where to look for personal weights, from `stage` back. An estimator starts as a classifier.
+
+    Args:
+        products: What each of the run's stages hands over, in order.
+        product: What the weights are for.
+    """
+    so_far = list(products)[list(products).index(stage) :: -1]
+    kinds = dict.fromkeys((product, "classifier"))
+    return [name for kind in kinds for name in so_far if (products[name] or "classifier") == kind]

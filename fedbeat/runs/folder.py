@@ -1,0 +1,219 @@
+"""Committing a run's rounds and stages to its folder."""
+
+import shutil
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from fedbeat.runs import checkpoints
+from fedbeat.blueprint import Blueprint
+from fedbeat.errors import require
+from fedbeat.runs.client_state import PrivateState
+from fedbeat.federation.metrics import TRAFFIC, Metrics
+from fedbeat.federation.stage import Stage
+from fedbeat.runs.history import History
+from fedbeat.runs.writer import Writer
+from fedbeat.files import publish_log, write_json, write_log, write_text
+from fedbeat.runs.choices import inherit_choices
+from fedbeat.runs.run import FORMAT_VERSION, Run
+from fedbeat.runs.migration import upgraded_figures
+from fedbeat.settings import plain, with_absolute_paths
+
+
+class Progress(NamedTuple):
+    """A stage after a round. `memory` is that of the trainer's steps."""
+
+    round: int
+    state: Any
+    metrics: Metrics
+    memory: dict[str, Any]
+
+
+class RunFolder:
+    """One run's files, for a given config, data and list of stages.
+
+    A stage's round counts once `last.ckpt` holds it, and the stage once `final.ckpt` exists.
+    Everything else is written before those or can be rebuilt from them.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        config: Mapping[str, Any],
+        data: Mapping[str, Any],
+        stages: Sequence[Stage[Any]],
+    ) -> None:
+        self.path, self.config, self.data = path, config, data
+        self.stages = {stage.name: stage for stage in stages}
+        self.run, self.writer = Run(path), Writer()
+        require(len(self.stages) == len(stages), "The method has two stages of the same name.")
+
+    def is_finished(self, stage: str) -> bool:
+        return (self.path / stage / "final.ckpt").exists()
+
+    def needs(self, stage: Stage[Any]) -> list[str]:
+        if stage.needs is not None:
+            return list(stage.needs)
+        before = list(self.stages)[: list(self.stages).index(stage.name)]
+        return [name for name in before if not self.stages[name].is_yardstick]
+
+    def open(self, donor: Run | None, taken: Sequence[str], about: Mapping[str, Any]) -> None:
+        """Record the config, copy the stages that are taken over, and drop uncounted rounds.
+
+        `about` goes into the summary. Without `labels` in it, a resumed run keeps its own.
+        """
+        known = (self.path / "data.json").exists()
+        resumed = known and self.has_checkpoints
+        rows = self.run.metrics if resumed else []
+        self.id = self.run.data["run_id"] if resumed else uuid.uuid4().hex[:12]
+        labels = about["labels"] or (self.run.summary["labels"] if resumed else {})
+        self.about = {**about, "labels": dict(labels)}
+        stamp = {"format_version": FORMAT_VERSION, "run_id": self.id}
+        write_json(self.path / "data.json", {**stamp, **self.data})
+        if not known and (self.path / "config.yaml").exists():
+            shutil.copy(self.path / "config.yaml", self.path / "config.given.yaml")
+        config = yaml.safe_dump(with_absolute_paths(dict(self.config)), sort_keys=False)
+        write_text(self.path / "config.yaml", config)
+        if "init_from" in self.config:
+            inherit_choices(self.run, Run(self.config["init_from"]))
+        if donor is not None:
+            inherit_choices(self.run, donor)
+        copies = [name for name in taken if not self.is_finished(name)]
+        counted = {name: self._rounds_counted(name) for name in self.stages if name not in copies}
+        rows = [row for row in rows if row["round"] <= counted.get(row["stage"], 0)]
+        if donor is not None:
+            rows += [row for row in donor.metrics if row["stage"] in copies]
+        self.history = History(rows)
+        write_log(self.path / "metrics.csv", self.history.text)
+        self._tidy()
+        for name in copies:
+            assert donor is not None
+            self._copy(donor.path / name, self.path / name)
+        self._tidy()
+
+    def progress(self, stage: Stage[Any], device: Any) -> Progress | None:
+        """An unfinished stage after its last counted round."""
+        path = self.path / stage.name / "last.ckpt"
+        if not path.exists():
+            return None
+        saved = checkpoints.load(path, device)
+        num_classes = len(self.data["description"]["classes"])
+        figures = upgraded_figures(saved["figures"], saved["format_version"], num_classes)
+        state, metrics = stage.state_type(**saved["state"]), Metrics(**figures)
+        return Progress(saved["round"], state, metrics, saved.get("steps", {}))
+
+    def result(self, stage: str, device: Any) -> Any:
+        saved = checkpoints.load(self.path / stage / "final.ckpt", device)
+        return self.stages[stage].state_type(**saved["state"])
+
+    def commit_round(self, row: Mapping[str, Any], progress: Progress) -> None:
+        """Hand the round to the writer. The round before it is on disk when this returns."""
+        self.writer.wait()  # First, so that two snapshots are never in memory at once.
+        self.history.append(row)
+        table, changing = (
+            self.history.text,
+            {"state": vars(progress.state), "steps": progress.memory},
+        )
+        content = {"round": progress.round, "figures": vars(progress.metrics)}
+        content |= checkpoints.snapshot(changing)
+
+        def write() -> None:
+            write_log(self.path / "metrics.csv", table)
+            checkpoints.save(self.path / row["stage"] / "last.ckpt", content)
+
+        self.writer.start(write)
+
+    def commit_stage(
+        self, stage: Stage[Any], state: Any, module: Mapping[str, Any], metrics: Metrics
+    ) -> None:
+        """`metrics` are the last round's, but for its bytes and all else measured after it."""
+        self.writer.wait()
+        totals = {name: self.history.total(stage.name, name) for name in ("seconds", *TRAFFIC)}
+        played = sum(row["stage"] == stage.name for row in self.history.rows)
+        whole = Metrics({"rounds": played, **totals}).with_traffic_of(metrics)
+        details = {
+            "format_version": FORMAT_VERSION,
+            "settings": stage.settings(),
+            "hands_over": stage.hands_over,
+            **asdict(metrics.updated(whole)),
+        }
+        write_json(self.path / stage.name / "figures.json", details)
+        content = dict(module)
+        if arguments := content.get("hyper_parameters"):
+            blueprints = {
+                n: plain(each) for n, each in arguments.items() if isinstance(each, Blueprint)
+            }
+            content["hyper_parameters"] = {**arguments, **blueprints}
+        checkpoints.save(self.path / stage.name / "final.ckpt", {**content, "state": vars(state)})
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """Bring the rest of the folder in line with the finished stages."""
+        for log in (self.path / "metrics.csv", *self.path.glob("privacy/clients/*/metrics.csv")):
+            publish_log(log)
+        finished = [name for name in self.stages if self.is_finished(name)]
+        stages: dict[str, dict[str, Any]] = {}
+        accuracy = None
+        for name in finished:
+            (self.path / name / "last.ckpt").unlink(missing_ok=True)
+            for client in (self.path / name).glob("clients/*"):
+                PrivateState(client).seal()
+            details = self.run.details(name)
+            stages[name] = {"test_accuracy": None, **details["overall"]}
+            stages[name]["clients"] = details["clients"]
+            if not self.stages[name].is_yardstick:
+                accuracy = details["overall"].get("test_accuracy", accuracy)
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "method": self.config["method"]["class_path"].rpartition(".")[2],
+            "seed": self.config["seed_everything"],
+            **self.about,
+            "yardsticks": [name for name, stage in self.stages.items() if stage.is_yardstick],
+            "finished": all(name in finished for name, s in self.stages.items() if s.is_wanted),
+            "seconds": sum(stage["seconds"] for stage in stages.values()),
+            "test_accuracy": accuracy,
+            "noise_rate": self.data["noise_rate"],
+            "privacy": self._privacy(stages),
+            "stages": stages,
+        }
+        write_json(self.path / "summary.json", summary)
+
+    def _privacy(self, stages: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """With ε as it has been spent, in the rounds that count."""
+        options = self.config["trainer"].get("privacy") or {}
+        spent = [
+            own["epsilon"] for own in (*self.history.rows, *stages.values()) if "epsilon" in own
+        ]
+        delta = options["delta"] if options.get("epsilon") else None
+        secure = options.get("secure", False)
+        return {"epsilon": max(spent, default=None), "delta": delta, "secure": secure}
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return any(self.path.glob("*/*.ckpt"))
+
+    def _rounds_counted(self, name: str) -> int:
+        if self.is_finished(name):
+            return self.stages[name].rounds
+        if progress := self.progress(self.stages[name], None):
+            return progress.round
+        # Whatever clients stored belongs to a round that never counted, perhaps of other settings.
+        shutil.rmtree(self.path / name / "clients", ignore_errors=True)
+        return 0
+
+    @staticmethod
+    def _copy(source: Path, target: Path) -> None:
+        partial = target.with_name(f".{target.name}.partial")
+        for leftover in (partial, target):
+            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.copytree(source, partial)
+        partial.rename(target)
+
+
+def verify(stage_folder: Path) -> None:
+    for path in stage_folder.rglob("*.ckpt"):
+        checkpoints.verify(path)

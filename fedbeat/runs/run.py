@@ -1,0 +1,163 @@
+"""A run folder, read-only."""
+
+import csv
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedbeat.errors import UserError, require
+from fedbeat.files import read_log
+from fedbeat.runs.migration import upgraded_config, upgraded_details, upgraded_figures
+
+FORMAT_VERSION = 3
+
+
+class Run:
+    """The results of one run. Each property reads its file anew."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return upgraded_config(self._stamped("config.yaml", yaml.safe_load))
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self._figures("summary.json")
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The description of the data, and each client's class counts and noise rate."""
+        return self._stamped("data.json", json.loads)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """A dict for each round, without the figures that the round lacks."""
+        rows, facts = _read(self.path / "metrics.csv", _rows, read_log), self.data
+        version, classes = facts["format_version"], facts["description"]["classes"]
+        return [upgraded_figures(row, version, len(classes)) for row in rows]
+
+    @property
+    def test_accuracy(self) -> float | None:
+        return self.summary["test_accuracy"]
+
+    @property
+    def finished(self) -> list[str]:
+        """The finished stages, in order."""
+        return [stage for stage in self.summary["stages"] if self.checkpoint(stage).exists()]
+
+    @property
+    def arrays(self) -> dict[str, list[Any]]:
+        """Figures such as `class_recall`, each from the last finished stage that has it."""
+        return {k: v for stage in self.finished for k, v in self.details(stage)["arrays"].items()}
+
+    @property
+    def by_client(self) -> dict[str, dict[str, float]]:
+        """Test accuracy by client and stage. Empty unless clients have models of their own."""
+        accuracy: dict[str, dict[str, float]] = {client: {} for client in self.data["clients"]}
+        for stage, figures in self.summary["stages"].items():
+            for client, own in figures["clients"].items():
+                if "test_accuracy" in own:
+                    accuracy[client][stage] = own["test_accuracy"]
+        return {client: own for client, own in accuracy.items() if own}
+
+    def figure(self, name: str) -> float | None:
+        """`<stage>/<figure>`, or a figure of the whole run. None if it was not measured.
+
+        A run's `seconds`, `rounds` and `bytes` are sums over the method's own stages. Any other
+        figure is that of the last such stage which has it.
+        """
+        summary = self.summary
+        stage, _, name = name.rpartition("/")
+        own = [stage] if stage else [s for s in summary["stages"] if s not in summary["yardsticks"]]
+        stages = [summary["stages"].get(each, {}) for each in own]
+        parts = ("bytes_down", "bytes_up") if name == "bytes" else (name,)
+        values = [each[part] for each in stages for part in parts if each.get(part) is not None]
+        if not values:
+            return summary["noise_rate"] if name == "noise_rate" else None
+        return sum(values) if name.startswith(("seconds", "rounds", "bytes")) else values[-1]
+
+    def details(self, stage: str) -> dict[str, Any]:
+        """A finished stage's `settings`, and its figures: `overall`, `clients` and `arrays`."""
+        return upgraded_details(self._figures(f"{stage}/figures.json"))
+
+    def checkpoint(self, stage: str, client: str | None = None) -> Path:
+        """The `final.ckpt` of a stage, or of one client in it."""
+        folder = self.path / stage
+        return (folder if client is None else client_folder(folder, client)) / "final.ckpt"
+
+    def _figures(self, name: str) -> dict[str, Any]:
+        figures = self._stamped(name, json.loads)
+        if (version := figures["format_version"]) == FORMAT_VERSION:
+            return figures
+        return upgraded_figures(figures, version, len(self.data["description"]["classes"]))
+
+    def _stamped(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+        return read_stamped(self.path / name, parse)
+
+
+def read_stamped(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    content = _read(path, parse)
+    require(
+        isinstance(content, dict) and "format_version" in content,
+        f"{path} is damaged, or was not written by fedbeat.",
+    )
+    require_known_format(content, path)
+    return content
+
+
+def client_folder(stage_folder: Path, client: str) -> Path:
+    """Named as the client where any file system keeps that apart, else with a hash as well."""
+    if not re.fullmatch(r"[a-z0-9_-]{1,64}", client):
+        slug = re.sub(r"[^A-Za-z0-9_-]+", "_", client)[:40]
+        client = f"{slug}+{hashlib.sha256(client.encode()).hexdigest()[:12]}"
+    return stage_folder / "clients" / client
+
+
+def require_known_format(content: Mapping[str, Any], path: Path | str) -> None:
+    require(
+        content["format_version"] in range(1, FORMAT_VERSION + 1),
+        f"{path} has format version {content['format_version']}, and this fedbeat reads up to "
+        f"{FORMAT_VERSION}. Upgrade fedbeat.",
+    )
+
+
+def _read_text(path: Path) -> str:
+    return path.read_bytes().decode("utf-8-sig")
+
+
+def _read(path: Path, parse: Callable[[str], Any], read: Callable[[Path], str] = _read_text) -> Any:
+    require(path.is_file(), f"{path.parent} is not a run folder: it has no {path.name}.")
+    try:
+        return parse(read(path))
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+
+
+def _rows(text: str) -> list[dict[str, Any]]:
+    rows = csv.DictReader(io.StringIO(text, newline=""))
+    return [{name: _value(name, cell) for name, cell in row.items() if cell} for row in rows]
+
+
+def _value(column: str, cell: str) -> str | float:
+    return cell if column == "stage" else int(cell) if cell.isdecimal() else float(cell)
+
+
+def begun_runs(*folders: str | Path | None) -> list[Run]:
+    """Return the runs among these folders that have stored a round, or that a site has joined."""
+    return [Run(folder) for folder in folders if folder and _has_begun(Path(folder))]
+
+
+def _has_begun(path: Path) -> bool:
+    is_run = (path / "config.yaml").is_file() and (path / "data.json").is_file()
+    return is_run and (any(path.glob("*/*.ckpt")) or (path / "site.json").is_file())

@@ -1,0 +1,104 @@
+"""Whether a stored run is the one at hand, or has stages that the one at hand can take over."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fedbeat.errors import require
+from fedbeat.runs.folder import RunFolder, verify
+from fedbeat.runs.run import Run, read_stamped
+from fedbeat.settings import RESULT_OPTIONS, differences
+
+RUN_FILES = (
+    "data.json",
+    "metrics.csv",
+    "summary.json",
+    "verdicts.json",
+    "absences.csv",
+    "config.given.yaml",
+)
+DIFFERENCES_SHOWN = 8
+
+
+def require_unused(path: Path, patterns: Sequence[str]) -> None:
+    """Refuse a new run's folder if the user has files there under names that the run writes."""
+    taken = [str(file.relative_to(path)) for pattern in patterns for file in path.glob(pattern)]
+    require(
+        not taken,
+        f"{path} is not a fedbeat run, and holds files that a run would replace: "
+        f"{', '.join(taken)}. Give a new --run_dir.",
+    )
+
+
+def require_same_run(folder: RunFolder) -> None:
+    """Refuse a folder that holds another run, or a damaged one. Nothing is written."""
+    path = folder.path
+    ours = (path / "data.json").exists() and "run_id" in folder.run.data
+    if not ours:
+        require_unused(path, [*RUN_FILES, *folder.stages])
+    if folder.data["role"] == "coordinator" and (path / "sites.json").exists():
+        read_stamped(path / "sites.json", json.loads)  # This refuses a user's file of that name.
+    require(not (path / "site.json").exists(), f"{path} is a site's folder.")
+    if not (ours and folder.has_checkpoints):
+        return  # No round has counted yet, so there is nothing to contradict.
+    _refuse(
+        _changes(folder, folder.run, "method"),
+        f"{path} holds a run with other settings",
+        "Undo the change, or give a new --run_dir. "
+        f"With --from_run {path}, it keeps the stages that the change leaves alone.",
+    )
+    for name in folder.stages:
+        verify(path / name)
+
+
+def reusable_stages(folder: RunFolder, donor: Run, before: str | None) -> list[str]:
+    """The stages that the donor finished with the same settings.
+
+    With `before`, those that this stage needs, and it is an error if they differ.
+    """
+    hint = f"Use the settings in {donor.path / 'config.yaml'}, or leave out --from_run."
+    _refuse(_changes(folder, donor), f"{donor.path} differs", hint)
+    needed = _all_needs(folder, before) if before else list(folder.stages)
+    taken: list[str] = []
+    for stage in (each for name, each in folder.stages.items() if name in needed):
+        if stage.name in donor.finished and set(folder.needs(stage)) <= set(taken):
+            stored = donor.details(stage.name)["settings"]
+            changes = list(differences(stored, stage.settings(), stage.name))
+            if before or not taken:
+                _refuse(changes, f"{donor.path} ran {stage.name} with other settings", hint)
+            if not changes:
+                verify(donor.path / stage.name)
+                taken.append(stage.name)
+    require(taken or not needed, f"{donor.path} has finished no stage that this run can use.")
+    return taken
+
+
+def _all_needs(folder: RunFolder, name: str) -> list[str]:
+    direct = folder.needs(folder.stages[name])
+    return [*direct, *(far for each in direct for far in _all_needs(folder, each))]
+
+
+def _changes(folder: RunFolder, other: Run, *also: str) -> list[str]:
+    """The options that differ or, if none does, the data."""
+    return list(_option_changes(folder, other, also)) or [
+        f"{key}: its samples or labels are not the same"
+        for key, digest in folder.data["fingerprint"].items()
+        if other.data["fingerprint"].get(key) != digest
+    ]
+
+
+def _option_changes(folder: RunFolder, other: Run, also: Sequence[str]) -> Iterator[str]:
+    before, now = other.config, folder.config
+    for key in ("seed_everything", *also, "network", "data"):
+        yield from differences(before.get(key), now[key], key)
+    was, given = ({"init_from": each.get("init_from")} for each in (before, now))
+    yield from differences(was, given)
+    for key in RESULT_OPTIONS:
+        yield from differences(
+            before["trainer"].get(key), now["trainer"].get(key), f"trainer.{key}"
+        )
+
+
+def _refuse(changes: Sequence[str], finding: str, remedy: str) -> None:
+    listed = "".join(f"\n  {change}" for change in changes[:DIFFERENCES_SHOWN])
+    require(not changes, f"{finding}:{listed}\n{remedy}")
