@@ -80,9 +80,6 @@ class FedBeat(Method):
         require_at_least("method.spread", self.spread, 0)
         require_at_least("method.proximal", self.proximal, 0)
 
-    def in_edition(self, edition: int) -> Self:
-        return replace(self, threshold=0.65) if edition == 1 and self.threshold is None else self
-
     def for_update(self) -> Self:
         return super().for_update() if self.cycles <= self.correct.rounds // 3 else self
 

@@ -15,7 +15,6 @@ from fedbeat.data.description import Description
 from fedbeat.errors import require_between
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.balance import Balance
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.joint import Joint
@@ -57,9 +56,7 @@ class JointTransition(Method):
         network = network_for(description, network)
         noisy, joint = (Blueprint(m, network=network) for m in (NoisyClassifier, JointClassifier))
         return [
-            (Averaging if description.edition == 1 else GuardedWarmup)(
-                "warmup", self.warmup, noisy
-            ),
+            GuardedWarmup("warmup", self.warmup, noisy),
             Balance("balance", noisy, self.tilt),
             Joint(
                 "joint",

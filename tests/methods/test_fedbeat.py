@@ -199,9 +199,3 @@ def test_a_network_that_is_never_sure_still_extracts_and_cycles_share_the_rounds
     assert run.finished[3:] == ["correct", "extract2", "estimate2", "correct2"]
     assert (run.figure("correct/rounds"), run.figure("correct2/rounds")) == (1, 2)
     assert run.details("correct2")["settings"]["after"] == "correct" and fb.audit(run).rows
-
-
-def test_runs_of_the_first_edition_keep_the_papers_threshold(sites):
-    method, data = small_fedbeat(threshold=None), fb.FederatedData(**sites, edition=1)
-    run = fit(method, data, "MLP", stage="warmup")
-    assert run.config["method"]["init_args"]["threshold"] == 0.65

@@ -177,7 +177,7 @@ class Averaging(Stage[GlobalModel]):
 
     def _scoring_share(self, server: Server) -> float:
         """The share of clients that score held-out labels. At a long stage's end, more do."""
-        if server.description.edition == 1 or not server.description.held_out:
+        if not server.description.held_out:
             return 1
         factor = max(1, self.rounds / ROUNDS_PER_FINAL_SCORE) if server.round >= self.rounds else 1
         return min(1, self.plan.participation * factor)

@@ -59,8 +59,7 @@ class Balance(Stage[Balanced]):
     def score(self, client: Client, message: Message) -> Message:
         module = client.module(self.module, message.tensors)
         logits = client.predict(module, client.train)
-        is_judged = client.description.edition > 1
-        contradicts = is_judged and judge(client, logits, is_doubted(client, "warmup"))
+        contradicts = judge(client, logits, is_doubted(client, "warmup"))
         stays = keeps_everyone(client.description)
         client.save({"logits": logits, "outvoted": contradicts and not stays})
         return Message(scalars={"contradicts": int(contradicts)} if stays else {})
