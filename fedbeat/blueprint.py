@@ -1,4 +1,4 @@
-"""A class and its arguments, kept apart so that they can be stored, compared and built later."""
+"""A class with its arguments, which can be stored and compared before anything is built."""
 
 import inspect
 import pkgutil
@@ -15,21 +15,21 @@ FROM_DATA = ("input_shape", "num_classes", "vocabulary_size", "pretrained")
 
 
 class Blueprint:
-    """How to build a network, an optimiser or a module. Calling it builds one.
+    """A recipe for a network, an optimiser or a module. Calling the blueprint builds the object.
 
     Args:
         target: A class, a function, or the dotted path of one. A bare name is looked up in
             `fedbeat`.
-        init_args: Its keyword arguments.
+        init_args: The keyword arguments of `target`.
     """
 
     def __init__(self, target: Callable[..., Any] | str, /, **init_args: Any) -> None:
-        self.target = _resolve(target) if isinstance(target, str) else target
+        self.target = _import_target(target) if isinstance(target, str) else target
         self.init_args = init_args
 
     @classmethod
     def of(cls, value: "Buildable") -> "Blueprint":
-        """Accept a name, a class, a `functools.partial` or `{class_path, init_args}`."""
+        """Convert a name, a class, a `functools.partial` or `{class_path, init_args}`."""
         if isinstance(value, Blueprint):
             return value
         if isinstance(value, partial):
@@ -43,12 +43,12 @@ class Blueprint:
         require(
             isinstance(value, str) or hasattr(value, "__qualname__"),
             f"Pass the class {type(value).__name__} or a functools.partial of it, not an "
-            "instance: each run builds its own from the seed.",
+            "instance: each run builds a new instance from its seed.",
         )
         return cls(value)
 
-    def __call__(self, *args: Any, **more: Any) -> Any:
-        return self.target(*args, **{**self.init_args, **more})
+    def __call__(self, *args: Any, **overrides: Any) -> Any:
+        return self.target(*args, **{**self.init_args, **overrides})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blueprint) and vars(self) == vars(other)
@@ -57,19 +57,23 @@ class Blueprint:
         arguments = "".join(f", {name}={value!r}" for name, value in self.init_args.items())
         return f"Blueprint({self.target.__name__}{arguments})"
 
-    def given(self, **facts: Any) -> "Blueprint":
-        """A copy that also passes those of the facts which the target takes and still lacks."""
-        accepted = inspect.signature(self.target).parameters
-        taken = {name: value for name, value in facts.items() if name in accepted}
-        return Blueprint(self.target, **{**taken, **self.init_args})
+    def given(self, **arguments: Any) -> "Blueprint":
+        """Return a copy with more arguments.
+
+        An argument is ignored if the target does not take it, or if the blueprint has it already.
+        """
+        parameters = inspect.signature(self.target).parameters
+        accepted = {name: value for name, value in arguments.items() if name in parameters}
+        return Blueprint(self.target, **{**accepted, **self.init_args})
 
     def with_defaults(self) -> "Blueprint":
-        """A copy that spells out the plain defaults, as a resolved config does."""
+        """Return a copy that lists the target's default arguments, where YAML can hold them."""
         parameters = inspect.signature(self.target).parameters
         defaults = {
-            name: each.default
-            for name, each in parameters.items()
-            if name not in FROM_DATA and isinstance(each.default, int | float | str | tuple | None)
+            name: parameter.default
+            for name, parameter in parameters.items()
+            if name not in FROM_DATA
+            and isinstance(parameter.default, int | float | str | tuple | None)
         }
         return self.given(**defaults)
 
@@ -78,7 +82,7 @@ Buildable = Blueprint | Callable[..., Any] | Mapping[str, Any] | str
 
 
 def built(value: T | Buildable, kind: type[T]) -> T:
-    """The value itself if it is a `kind` already, else a `kind` built from it.
+    """Return the value if it is an instance of `kind`, and otherwise build one from the value.
 
     Blueprints also come out of checkpoints, so the target is checked before it is called.
     """
@@ -86,16 +90,18 @@ def built(value: T | Buildable, kind: type[T]) -> T:
         return value
     blueprint = Blueprint.of(value)  # type: ignore[arg-type]
     target = blueprint.target
-    product = target if isinstance(target, type) else inspect.signature(target).return_annotation
+    result_type = (
+        target if isinstance(target, type) else inspect.signature(target).return_annotation
+    )
     require(
-        isinstance(product, type) and issubclass(product, kind),
+        isinstance(result_type, type) and issubclass(result_type, kind),
         f"{target.__name__} is neither a subclass of {kind.__name__} nor a function annotated "
         "to return one.",
     )
     return blueprint()
 
 
-def _resolve(path: str) -> Callable[..., Any]:
+def _import_target(path: str) -> Callable[..., Any]:
     try:
         return pkgutil.resolve_name(path if "." in path else f"fedbeat.{path}")
     except (ImportError, AttributeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The error that stands for a user's mistake."""
+"""The exception for a user's mistake, and the checks that raise it."""
 
 
 class UserError(ValueError):
@@ -12,10 +12,10 @@ def require(condition: object, message: str) -> None:
 
 
 def require_between(name: str, value: float, low: float, high: float) -> None:
-    """Refuse a value outside the closed interval, and NaN."""
+    """Raise `UserError` if an option is NaN or lies outside the closed interval."""
     require(low <= value <= high, f"{name} must be between {low} and {high}, not {value}.")
 
 
 def require_at_least(name: str, value: float | None, low: float) -> None:
-    """Refuse a value below `low`, and NaN. An option left at None passes."""
+    """Raise `UserError` if an option is NaN or below `low`. None is accepted."""
     require(value is None or value >= low, f"{name} must be at least {low}, not {value}.")

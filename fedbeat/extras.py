@@ -1,4 +1,4 @@
-"""Telling users how to install an optional part of fedbeat."""
+"""The pip commands that install the optional parts of fedbeat."""
 
 from importlib.metadata import requires
 

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all and, if it holds rows or secrets, for its owner alone."""
+"""Write files atomically. Files that hold rows or secrets are readable only by their owner."""
 
 import codecs
 import csv
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # Modes for new files, before the umask. Windows ignores them, and uses the folder's access list.
 SHARED_FILE, PRIVATE_FILE, PRIVATE_FOLDER = 0o666, 0o600, 0o700
-# A cell that a spreadsheet would evaluate. A plain signed number is none.
+# Matches a cell that a spreadsheet would evaluate as a formula, but not a plain signed number.
 _FORMULA = re.compile(r"(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
 
 
@@ -30,11 +30,11 @@ def whole(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     A `private` file is readable by its owner alone, from its first byte on.
     """
     draft = path.with_name(f".{path.name}.partial")
-    create = partial(os.open, mode=PRIVATE_FILE if private else SHARED_FILE)
+    opener = partial(os.open, mode=PRIVATE_FILE if private else SHARED_FILE)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)  # A draft that a crash left would keep its old mode.
-        with open(draft, "xb", opener=create) as file:
+        with open(draft, "xb", opener=opener) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -47,7 +47,7 @@ def whole(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
 
 
 def create_private_file(path: Path) -> None:
-    """Create an empty file for its owner alone, unless it exists, as for SQLite to fill."""
+    """Create an empty file that only its owner can read, such as a database, unless it exists."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(PRIVATE_FILE)
 
@@ -58,18 +58,20 @@ def create_private_folder(path: Path) -> None:
 
 
 def write_text(path: Path, text: str, *, private: bool = False) -> None:
+    """Write a UTF-8 text file atomically."""
     with whole(path, private=private) as file:
         file.write(text.encode())
 
 
 def write_json(path: Path, content: Any, *, private: bool = False) -> None:
+    """Write a JSON file atomically."""
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n", private=private)
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], *, private: bool = False) -> None:
     """Write a table. Text that would be a formula in a spreadsheet gets a leading apostrophe."""
     lines = [rows[0], *(row.values() for row in rows)] if rows else []
-    write_text(path, mark_as_utf8(_as_csv(lines)), private=private)
+    write_text(path, mark_as_utf8(_format_csv(lines)), private=private)
 
 
 def write_log(path: Path, table: str, *, private: bool = False) -> None:
@@ -111,15 +113,15 @@ def append_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Add rows to a client's private log, in one write. A new file gets their header."""
     if not rows:
         return
-    text = _as_csv(row.values() for row in rows)
+    text = _format_csv(row.values() for row in rows)
     is_new = not (path.exists() or _waiting_path(path).exists())
     if is_new or not _append_in_place(path, text):
-        earlier = _as_csv([rows[0]]) if is_new else read_log(path)
-        write_log(path, earlier + text, private=True)
+        existing = _format_csv([rows[0]]) if is_new else read_log(path)
+        write_log(path, existing + text, private=True)
 
 
 def _append_in_place(path: Path, text: str) -> bool:
-    """Append to a log, unless it is locked or lacks the byte-order mark that the text needs."""
+    """Append to a log. Return False if the log is locked, or lacks a needed byte-order mark."""
     with suppress(PermissionError):
         target = path if publish_log(path) else _waiting_path(path)
         with target.open("a+b") as file:
@@ -137,17 +139,17 @@ def _waiting_path(path: Path) -> Path:
 def mark_as_utf8(table: str) -> str:
     """Put a byte-order mark before CSV text, without which Excel reads a legacy encoding.
 
-    ASCII reads the same in all of those. It gets no mark, which some other programs trip over.
+    Pure ASCII gets no mark: every such encoding reads it alike, and the mark upsets other programs.
     """
     return table if table.isascii() else f"\ufeff{table}"
 
 
 def csv_line(cells: Iterable[Any]) -> str:
-    """Return one line as `write_csv` would write it, without its end."""
-    return _as_csv([cells]).removesuffix("\r\n")
+    """Return one line as `write_csv` would write it, without the line break."""
+    return _format_csv([cells]).removesuffix("\r\n")
 
 
-def _as_csv(lines: Iterable[Iterable[Any]]) -> str:
+def _format_csv(lines: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in line]
@@ -157,5 +159,5 @@ def _as_csv(lines: Iterable[Iterable[Any]]) -> str:
 
 
 def slug(name: str) -> str:
-    """A name that any file system takes."""
+    """Return a lower-case form of the name that is a valid file name on any system."""
     return re.sub(r"[^\w.]+", "-", name.lower()).strip("-.")[:100]

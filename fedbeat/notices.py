@@ -1,4 +1,4 @@
-"""Keeping what fedbeat logs, in place of showing it."""
+"""Capture fedbeat's log messages instead of showing them."""
 
 import logging
 from collections.abc import Iterator
@@ -8,13 +8,15 @@ from logging.handlers import BufferingHandler
 
 @contextmanager
 def collected() -> Iterator[list[str]]:
-    """Once the block has ended, the list holds its warnings."""
-    logger, kept = logging.getLogger("fedbeat"), BufferingHandler(capacity=10_000)
-    kept.setLevel(logging.WARNING)
-    before, warnings = (logger.handlers, logger.propagate), list[str]()
-    logger.handlers, logger.propagate = [kept], False
+    """Silence fedbeat's log in a block. The yielded list gets the warnings when the block ends."""
+    handler = BufferingHandler(capacity=10_000)
+    handler.setLevel(logging.WARNING)
+    logger = logging.getLogger("fedbeat")
+    previous = logger.handlers, logger.propagate
+    warnings: list[str] = []
+    logger.handlers, logger.propagate = [handler], False
     try:
         yield warnings
     finally:
-        logger.handlers, logger.propagate = before
-        warnings += (record.getMessage() for record in kept.buffer)
+        logger.handlers, logger.propagate = previous
+        warnings += (record.getMessage() for record in handler.buffer)

@@ -10,18 +10,19 @@ from pathlib import Path
 from fedbeat.errors import UserError, require
 from fedbeat.files import create_private_folder, write_text
 
-USER_RECEIPTS, FOLDER_RECEIPTS = Path("~/.cache/fedbeat/receipts"), ".receipts"
+USER_RECEIPTS = Path("~/.cache/fedbeat/receipts")
+FOLDER_RECEIPTS = ".receipts"
 # `Path.expanduser` raises RuntimeError for a user who has no home.
-_NO_RECEIPT = (OSError, RuntimeError, UserError)
+_RECEIPT_ERRORS = (OSError, RuntimeError, UserError)
 
 
 @dataclass(frozen=True)
 class Outputs:
     """The files that one command writes for the user.
 
-    Each gets a receipt, which holds the command and a hash of the content, and is named by a hash
-    of the path. A file without a matching receipt is kept. So a receipt that is lost, or cannot be
-    written, costs no more than a refusal.
+    Each file gets a receipt: a small file that holds the command and a hash of the content, and
+    is named by a hash of the path. A file without a matching receipt is not replaced. So if a
+    receipt is lost or cannot be written, the worst result is that the user needs `--overwrite`.
 
     Args:
         command: The kind of command, such as `predict`.
@@ -35,10 +36,10 @@ class Outputs:
     folder: Path | None = None
 
     def require_replaceable(self, *paths: Path) -> None:
-        """Refuse any of these files that must be kept. Call this before the work."""
+        """Raise `UserError` if any of the files must be kept. Call this before the work starts."""
         option = "--output" if self.folder is None else "--run_dir"
         for path in filter(os.path.exists, paths):
-            require(path.is_file(), f"{path} exists, and is no file. Give another {option}.")
+            require(path.is_file(), f"{path} exists, and is not a file. Give another {option}.")
             require(
                 self.overwrite or self._has_receipt(path),
                 f"{path} exists, and is not known as the unchanged output of `{self.command}`. "
@@ -47,14 +48,14 @@ class Outputs:
 
     @contextmanager
     def replacing(self, *paths: Path) -> Iterator[None]:
-        """Guard a block that writes all these files, and keep their receipts.
+        """Guard a block that writes all these files, and then write their receipts.
 
         The files are checked again, since the user may have saved one during the work.
         """
         self.require_replaceable(*paths)
         yield
         for path in paths:
-            with suppress(*_NO_RECEIPT):
+            with suppress(*_RECEIPT_ERRORS):
                 receipt = self._receipt_path(path)
                 if self.folder is None:
                     create_private_folder(receipt.parent)
@@ -63,7 +64,7 @@ class Outputs:
     def _has_receipt(self, path: Path) -> bool:
         try:
             return self._receipt_path(path).read_bytes() == self._receipt_text(path).encode()
-        except _NO_RECEIPT:
+        except _RECEIPT_ERRORS:
             return False
 
     def _receipt_path(self, path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Randomness by name: a draw depends on what it is for, never on what was drawn before it."""
+"""Seeds that derive from keys such as (seed, stage, round, client), never from earlier draws."""
 
 import hashlib
 from collections.abc import Iterator
@@ -8,38 +8,47 @@ from typing import Any
 import numpy as np
 import torch
 
-_GPUS_IN_USE: set[Any] = set()
+# Backends such as `torch.mps`. CUDA is not listed, since torch can tell whether CUDA is in use.
+_GPU_BACKENDS: set[Any] = set()
 
 
 def derive(*keys: str | int) -> int:
-    """A 63-bit seed that depends on the keys alone, on every platform and in every process."""
-    return int.from_bytes(hashlib.blake2b(repr(keys).encode(), digest_size=8).digest()) >> 1
+    """Return a 63-bit seed that depends only on the keys, on any platform and in any process."""
+    digest = hashlib.blake2b(repr(keys).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
 
 
 def generator(*keys: str | int) -> torch.Generator:
+    """Return a torch generator on the CPU, seeded by the keys."""
     return torch.Generator().manual_seed(derive(*keys))
 
 
 def numpy_generator(*keys: str | int) -> np.random.Generator:
+    """Return a NumPy generator, seeded by the keys."""
     return np.random.default_rng(derive(*keys))
 
 
 def also_seed(device: torch.device) -> None:
-    """Have `seeded` cover Apple's GPU once a trainer uses it. Torch cannot be asked for that."""
+    """Make `seeded` cover this device if it is Apple's GPU, whose use torch does not report."""
     if device.type == "mps":
-        _GPUS_IN_USE.add(torch.mps)
+        _GPU_BACKENDS.add(torch.mps)
 
 
 @contextmanager
 def seeded(*keys: str | int) -> Iterator[None]:
-    """Seed torch's global generators, which dropout and initialisers use, and restore them."""
-    gpus = [*_GPUS_IN_USE, *[torch.cuda] * torch.cuda.is_initialized()]
-    own, states = torch.get_rng_state(), [gpu.get_rng_state() for gpu in gpus]
-    for each in (torch.default_generator, *gpus):
-        each.manual_seed(derive(*keys))
+    """Seed torch's global generators for one block, as dropout and initialisers draw from them."""
+    gpus = list(_GPU_BACKENDS)
+    if torch.cuda.is_initialized():
+        gpus.append(torch.cuda)
+    cpu_state = torch.get_rng_state()
+    gpu_states = [gpu.get_rng_state() for gpu in gpus]
+    seed = derive(*keys)
+    torch.default_generator.manual_seed(seed)
+    for gpu in gpus:
+        gpu.manual_seed(seed)
     try:
         yield
     finally:
-        torch.set_rng_state(own)
-        for gpu, state in zip(gpus, states, strict=True):
+        torch.set_rng_state(cpu_state)
+        for gpu, state in zip(gpus, gpu_states, strict=True):
             gpu.set_rng_state(state)

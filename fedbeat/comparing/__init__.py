@@ -1,1 +1,1 @@
-"""Running methods × settings × seeds. It knows no method."""
+"""Run every method in every setting with every seed. This package imports no method."""

@@ -1,4 +1,4 @@
-"""Processes that each train one run at a time, on a GPU or on some cores of their own."""
+"""A pool of processes that each train one run at a time, on one GPU or a share of the cores."""
 
 import os
 import traceback
@@ -20,33 +20,42 @@ from fedbeat.notices import collected
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a trial ended: the warnings that it gave, and its error if it failed."""
+    """How a trial ended: the warnings that it logged, and its error if it failed."""
 
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
 
 
-def run_all(
+def run_trials(
     schedule: Schedule, workers: int | None, on_gpus: bool
 ) -> Iterator[tuple[Trial, Outcome]]:
-    """Run the waiting trials, and yield each as it ends. By default all cores or GPUs work."""
+    """Run the waiting trials, and yield each trial as it ends.
+
+    By default there is one worker for each GPU, or else for each core.
+    """
     gpus = _visible_gpus() if on_gpus else []
-    count = min(workers or len(gpus) or cores(), len(schedule.waiting))
-    if count <= 1:
-        while taken := schedule.take():
-            yield taken[0], _attempt(*taken)
+    num_workers = min(workers or len(gpus) or cores(), len(schedule.waiting))
+    if num_workers <= 1:
+        while started := schedule.start_next():
+            trial, from_run = started
+            yield trial, _run_trial(trial, from_run)
             schedule.running.clear()
         return
-    places = [{"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} if gpus else {} for i in range(count)]
-    threads = max(1, cores() // count)
-    slots = [_Slot({**place, "OMP_NUM_THREADS": str(threads)}) for place in places]
+    slots = []
+    for index in range(num_workers):
+        environment = {"OMP_NUM_THREADS": str(max(1, cores() // num_workers))}
+        if gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
+        slots.append(_Slot(environment))
     busy: dict[Future[Outcome], tuple[_Slot, Trial]] = {}
     try:
         while schedule.waiting or busy:
-            for slot in set(slots) - {slot for slot, _ in busy.values()}:
-                if taken := schedule.take():
-                    busy[slot.submit(*taken)] = slot, taken[0]
-            # A shared stage may end, and free a waiting trial, while no whole run does.
+            idle_slots = set(slots) - {slot for slot, _ in busy.values()}
+            for slot in idle_slots:
+                if started := schedule.start_next():
+                    trial, from_run = started
+                    busy[slot.submit(trial, from_run)] = slot, trial
+            # Wake every second: a shared stage may end, and free a trial, before any run ends.
             for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
                 slot, trial = busy.pop(future)
                 schedule.running.remove(trial)
@@ -57,24 +66,24 @@ def run_all(
 
 
 class _Slot:
-    """One worker process. If it is killed, its trial fails and another takes its place."""
+    """One worker process. If it is killed, its trial fails, and the next gets a new process."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment = environment
         self._executor: loky.ProcessPoolExecutor | None = None
 
-    def submit(self, trial: Trial, donor: Path | None) -> Future[Outcome]:
+    def submit(self, trial: Trial, from_run: Path | None) -> Future[Outcome]:
         self._executor = self._executor or loky.ProcessPoolExecutor(
             1, initializer=follow, initargs=(os.getpid(),), env=self._environment
         )
-        return self._executor.submit(_attempt, trial, donor)
+        return self._executor.submit(_run_trial, trial, from_run)
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
         try:
             return future.result()
         except loky.BrokenProcessPool:
             self.close()
-            return Outcome(error="Its process died. If memory ran out, use fewer --workers.")
+            return Outcome(error="The run's process died. If memory ran out, use fewer --workers.")
 
     def close(self) -> None:
         if self._executor:
@@ -82,18 +91,19 @@ class _Slot:
             self._executor = None
 
 
-def _attempt(trial: Trial, donor: Path | None) -> Outcome:
+def _run_trial(trial: Trial, from_run: Path | None) -> Outcome:
+    """Run a trial, and return its warnings and its error instead of showing or raising them."""
     error = None
     with collected() as warnings:
         try:
-            trial.run(donor)
+            trial.run(from_run)
         except UserError as mistake:
             error = str(mistake)
-        except Exception:  # A user's method may fail in any way, and the others must go on.
+        except Exception:  # A user's method may fail in any way, and the other runs must go on.
             error = traceback.format_exc()
     return Outcome(warnings, error)
 
 
 def _visible_gpus() -> list[str]:
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",") if listed else [str(i) for i in range(torch.cuda.device_count())]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",") if visible else [str(i) for i in range(torch.cuda.device_count())]

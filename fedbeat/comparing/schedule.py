@@ -1,21 +1,25 @@
-"""Which runs are still to do, and which of them can take stages over from another."""
+"""Decide which runs are still to do, and which can copy finished stages from another run."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from fedbeat.comparing.trial import Trial
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.inputs.feature_cache import stored_encoder
+from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError
 from fedbeat.federation.job import Job, as_stored
 from fedbeat.federation.private.coverage import as_covered
+from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.runs.folder import RunFolder
+from fedbeat.runs.run import Run
 from fedbeat.runs.sameness import require_same_run
 from fedbeat.seeding import derive
 from fedbeat.settings import RESULT_OPTIONS, plain
@@ -23,12 +27,12 @@ from fedbeat.settings import RESULT_OPTIONS, plain
 
 @dataclass
 class Schedule:
-    """Hands out trials so that a stage which several share is computed by the first alone.
+    """Hands out trials in an order such that a stage which several trials share is trained once.
 
     Attributes:
-        stages: For each trial, its stages' names by a key that is equal where the work is.
+        stages: For each trial, the names of its stages by key. Equal keys mean equal work.
         waiting: The trials that have not started.
-        running: Those that have, and have not ended.
+        running: The trials that have started and not ended.
     """
 
     stages: dict[Trial, dict[str, str]]
@@ -36,67 +40,94 @@ class Schedule:
     running: set[Trial] = field(default_factory=set)
 
     @classmethod
-    def of(cls, trials: Sequence[Trial]) -> "Schedule":
-        """Try every trial's data, options and folder, without training or writing anything."""
+    def of(cls, trainers: Mapping[Trial, FederatedTrainer]) -> "Schedule":
+        """Check every trial's data, options and folder, without training or writing anything.
+
+        Args:
+            trainers: All trials, each with a trainer from which to read its options.
+        """
         stages, waiting = {}, []
-        for trial, folder in _folders(trials):
+        for trial, folder in _check_folders(trainers):
             stages[trial] = _stage_keys(folder)
             if not all(map(folder.is_finished, stages[trial].values())):
                 waiting.append(trial)
         return cls(stages, waiting)
 
-    def take(self) -> tuple[Trial, Path | None] | None:
-        """The next trial that no running one is doing work for, and a run to start it from."""
-        busy = {
-            key for other in self.running for key in self.stages[other].keys() - self._done(other)
-        }
+    def start_next(self) -> tuple[Trial, Path | None] | None:
+        """Mark the next trial as running, and return it with a run to copy stages from, if any.
+
+        Return None if every waiting trial needs a stage that a running trial has yet to finish.
+        """
+        in_progress = set()
+        for trial in self.running:
+            in_progress |= self.stages[trial].keys() - self._finished_keys(trial)
         for trial in self.waiting:
-            if busy.isdisjoint(self.stages[trial]):
+            if in_progress.isdisjoint(self.stages[trial]):
                 self.waiting.remove(trial)
                 self.running.add(trial)
-                return trial, self._donor(trial)
+                return trial, self._find_run_to_copy(trial)
         return None
 
-    def _donor(self, trial: Trial) -> Path | None:
+    def _find_run_to_copy(self, trial: Trial) -> Path | None:
+        """Return the run that has finished most of the trial's stages, unless that is its own."""
         keys = self.stages[trial].keys()
-        kin = (other for other, own in self.stages.items() if not keys.isdisjoint(own))
-        shared = {other: len(keys & self._done(other)) for other in kin}
-        best = max(shared, key=shared.__getitem__)
-        return best.path if shared[best] > shared[trial] else None
+        num_finished = {
+            other: len(keys & self._finished_keys(other))
+            for other, other_keys in self.stages.items()
+            if not keys.isdisjoint(other_keys)
+        }
+        best = max(num_finished, key=num_finished.__getitem__)
+        return best.path if num_finished[best] > num_finished[trial] else None
 
-    def _done(self, trial: Trial) -> set[str]:
-        stages = self.stages[trial].items()
-        return {key for key, name in stages if (trial.path / name / "final.ckpt").exists()}
+    def _finished_keys(self, trial: Trial) -> set[str]:
+        run = Run(trial.path)
+        return {key for key, name in self.stages[trial].items() if run.checkpoint(name).exists()}
 
 
-def _folders(trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunFolder]]:
-    """Each trial's checked folder. The data is loaded once for all trials that share it."""
-    by_data = defaultdict(list)
-    for trial in trials:
-        with _named(trial):
-            data = as_covered(trial.cell.data, trial.cell.trainer().privacy, {})
-            # A run that has begun keeps the revision and the pooling of its encoder.
-            encoder = data.encoder and stored_encoder(data.encoder, History.of(trial.path).run)
-        by_data[trial.seed, json.dumps(plain([data, encoder]))].append((trial, data))
-    for sharing in by_data.values():
-        trial, data = sharing[0]
-        with _named(trial):
-            device = trial.cell.trainer().fabric.device
+class _Prepared(NamedTuple):
+    """A trial with its trainer, and its data options as that trainer's privacy changes them."""
+
+    trial: Trial
+    trainer: FederatedTrainer
+    data: FederatedData
+
+
+def _check_folders(trainers: Mapping[Trial, FederatedTrainer]) -> Iterator[tuple[Trial, RunFolder]]:
+    """Yield each trial's folder, and raise if the folder holds a run with other options or data."""
+    for group in _group_by_data(trainers):
+        trial, trainer, data = group[0]
+        with _name_errors(trial):
+            device = trainer.fabric.device
             population = load(data, trial.seed, device=device, history=History.of(trial.path))
             description = describe(population)
-        for trial, data in sharing:
-            with _named(trial):
-                cell, recorded = trial.cell, trial.cell.trainer().recorded
-                parts = cell.method, data, cell.network, trial.seed, recorded, population
-                shared = None if recorded["privacy"] else description
-                job = Job.prepare(*parts, shared and as_stored(shared, trial.path))
+        for trial, trainer, data in group:
+            with _name_errors(trial):
+                method, network = trial.cell.method, trial.cell.network
+                options = trainer.recorded
+                # A private run makes its own description of the data.
+                known = None if options["privacy"] else as_stored(description, trial.path)
+                job = Job.prepare(method, data, network, trial.seed, options, population, known)
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 require_same_run(folder)
             yield trial, folder
 
 
+def _group_by_data(trainers: Mapping[Trial, FederatedTrainer]) -> list[list[_Prepared]]:
+    """Group the trials that read the same data with the same seed, so that it is loaded once."""
+    groups = defaultdict(list)
+    for trial, trainer in trainers.items():
+        with _name_errors(trial):
+            data = as_covered(trial.cell.data, trainer.privacy, {})
+            # A run that has begun keeps the revision and the pooling of its encoder.
+            encoder = data.encoder and stored_encoder(data.encoder, History.of(trial.path).run)
+        key = trial.seed, json.dumps(plain([data, encoder]))
+        groups[key].append(_Prepared(trial, trainer, data))
+    return list(groups.values())
+
+
 @contextmanager
-def _named(trial: Trial) -> Iterator[None]:
+def _name_errors(trial: Trial) -> Iterator[None]:
+    """Put the trial's name before the message of any `UserError` in the block."""
     try:
         yield
     except UserError as error:
@@ -104,14 +135,15 @@ def _named(trial: Trial) -> Iterator[None]:
 
 
 def _stage_keys(folder: RunFolder) -> dict[str, str]:
+    """Return the names of the stages to train, by a hash of all that their results depend on."""
     config = folder.config
-    ground = [config[key] for key in ("seed_everything", "network", "data")]
-    ground += [config["trainer"][key] for key in RESULT_OPTIONS]
-    if folder.data["description"]["releases"]:  # Each such run has a description of its own.
-        ground.append(str(folder.path))
+    run_options = [config[key] for key in ("seed_everything", "network", "data")]
+    run_options += [config["trainer"][key] for key in RESULT_OPTIONS]
+    if folder.data["description"]["releases"]:  # A run with ε describes its data with fresh noise.
+        run_options.append(str(folder.path))
     keys: dict[str, str] = {}
     for name, stage in folder.stages.items():
-        before = [keys[each] for each in folder.needs(stage)]
-        work = [ground, before, stage.settings()]
-        keys[name] = str(derive(json.dumps(work, sort_keys=True)))
+        predecessors = [keys[predecessor] for predecessor in folder.needs(stage)]
+        inputs = [run_options, predecessors, stage.settings()]
+        keys[name] = str(derive(json.dumps(inputs, sort_keys=True)))
     return {key: name for name, key in keys.items() if folder.stages[name].is_wanted}

@@ -1,4 +1,4 @@
-"""One run of a comparison."""
+"""One run of a comparison, before it is trained."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,12 +8,16 @@ from fedbeat.blueprint import Buildable
 from fedbeat.data.options import FederatedData
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.reports.scores import Entry
 from fedbeat.runs.run import Run
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One method in one setting. `trainer` is called in the process that trains."""
+    """One method in one setting: a cell of the results table.
+
+    `trainer` makes a trainer. It is called in the process that trains.
+    """
 
     method: Method
     data: FederatedData
@@ -23,7 +27,7 @@ class Cell:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A cell with a seed. `labels` holds the names of its `group`, `method` and `setting`."""
+    """A cell with one seed. `labels` holds the names of its `group`, `method` and `setting`."""
 
     cell: Cell
     seed: int
@@ -31,13 +35,23 @@ class Trial:
     labels: Mapping[str, str]
 
     def __str__(self) -> str:
-        names = (self.labels["method"], self.labels["setting"], f"seed {self.seed}")
-        return ", ".join(filter(None, names))
+        return str(self.to_entry())
 
-    def run(self, donor: Path | None) -> Run:
+    def to_entry(self) -> Entry:
+        """Return the record by which a `Comparison` lists this run."""
+        method, setting = self.labels["method"], self.labels["setting"]
+        return Entry(method, setting, self.seed, self.path, self.cell.method.is_bound)
+
+    def run(self, from_run: Path | None) -> Run:
+        """Train or resume the run, and copy the finished stages that it shares with `from_run`."""
         trainer = self.cell.trainer()
         trainer.progress = False
-        parts = self.cell.method, self.cell.data, self.cell.network
         return trainer.fit(
-            *parts, seed=self.seed, run_dir=self.path, from_run=donor, labels=self.labels
+            self.cell.method,
+            self.cell.data,
+            self.cell.network,
+            seed=self.seed,
+            run_dir=self.path,
+            from_run=from_run,
+            labels=self.labels,
         )

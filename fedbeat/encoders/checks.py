@@ -1,14 +1,16 @@
-"""Trying an encoder once before it is used."""
+"""Check that an encoder works before it is used."""
 
 import torch
 from torch import Tensor, nn
 
 
 def require_repeatable(encoder: nn.Module, example: Tensor) -> None:
-    """Raise unless the encoder takes the example, and gives it the same features twice."""
-    modes = {part: part.training for part in encoder.modules()}
+    """Raise unless the encoder accepts the example, and returns the same features for it twice."""
+    was_training = {module: module.training for module in encoder.modules()}
+    encoder.eval()
     with torch.no_grad():
-        if not encoder.eval()(example).allclose(encoder(example), atol=1e-5):
-            raise ValueError("it gives other features each time.")
-    for part, mode in modes.items():
-        part.training = mode
+        first, second = encoder(example), encoder(example)
+    if not first.allclose(second, atol=1e-5):
+        raise ValueError("it returns different features for the same input.")
+    for module, is_training in was_training.items():
+        module.training = is_training

@@ -1,4 +1,4 @@
-"""Encoders that are not trained further, and the digests by which they are known again."""
+"""Encoders that are not trained further, and the hashes that identify their weights."""
 
 import hashlib
 from functools import cache
@@ -16,6 +16,7 @@ DIGEST_VERSION = 2
 def frozen_encoder(
     name: str, is_text: bool, size: int | None, as_sentence_model: bool
 ) -> ImageEncoder | TextEncoder:
+    """Load an encoder in eval mode and without gradients, once for each process."""
     with torch.random.fork_rng([]):
         torch.manual_seed(0)  # For layers that the stored weights lack, such as a pooler.
         encoder = TextEncoder(name, as_sentence_model) if is_text else ImageEncoder(name, size)

@@ -1,4 +1,4 @@
-"""Finding a model's files: in a folder, on the Hugging Face Hub, or in the Hub's local cache.
+"""Find a model's files: in a folder, on the Hugging Face Hub, or in the Hub's local cache.
 
 A model's name is a folder, a repository such as `owner/model`, or a bare name of timm. The last two
 may end in `@revision`.
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def loading(name: str, purpose: str = "this kind of input") -> Iterator[None]:
-    """Turn any failure to load a model into a `UserError`. Without the Hub, use its cache alone."""
-    is_gone = Path(name).is_absolute() and not _is_folder(name)
-    require(not is_gone, f"There is no folder {name}, which should hold the encoder.")
+def guard_loading(name: str, purpose: str = "this kind of input") -> Iterator[None]:
+    """Turn any failure to load a model into a `UserError`. If the Hub is down, use its cache."""
+    is_missing_folder = Path(name).is_absolute() and not _is_folder(name)
+    require(not is_missing_folder, f"There is no folder {name}, which should hold the encoder.")
     outage = None
     try:
         from huggingface_hub import constants
@@ -42,7 +42,7 @@ def loading(name: str, purpose: str = "this kind of input") -> Iterator[None]:
         raise UserError(
             f"The encoder {name} needs {error.name}: {install_command('encoders')}"
         ) from error
-    except Exception as error:  # Two libraries and a hub, each with errors of its own.
+    except Exception as error:  # timm, transformers and the Hub raise many kinds of error.
         reason = str(error).strip().partition("\n")[0]
         if outage and isinstance(error, OSError):
             reason = (
@@ -56,15 +56,16 @@ def located(name: str) -> str:
     """Return a name that always means the same model: an absolute path, or `name@commit`."""
     if _is_folder(name):
         return str(Path(name).expanduser().absolute())
-    with loading(name):
+    with guard_loading(name):
         from huggingface_hub import hf_hub_download
 
         model, revision = split_revision(name)
-        if not (repository := repository_of(model)):
+        if not (repository := find_repository(model)):
             return name
         # Ask for a file that loading needs anyway, so that any earlier download has it.
         file = "config.json" if repository == model else "model.safetensors"
-        return f"{model}@{Path(hf_hub_download(repository, file, revision=revision)).parent.name}"
+        cached_path = Path(hf_hub_download(repository, file, revision=revision))
+        return f"{model}@{cached_path.parent.name}"  # The cache has a folder for each commit.
 
 
 def split_revision(name: str) -> tuple[str, str | None]:
@@ -75,7 +76,7 @@ def split_revision(name: str) -> tuple[str, str | None]:
     return model, revision or None
 
 
-def repository_of(model: str) -> str | None:
+def find_repository(model: str) -> str | None:
     """Return the Hub's repository for a model. A few bare names of timm have none."""
     if "/" in model:
         return model
@@ -94,20 +95,22 @@ def find_file(name: str, file: str) -> Path | None:
 
     model, revision = split_revision(name)
     if _is_folder(name):
-        return path if (path := Path(model, file)).is_file() else None
+        path = Path(model, file)
+        return path if path.is_file() else None
     if cached := try_to_load_from_cache(model, file, revision=revision):
         return Path(cached) if isinstance(cached, str) else None
     try:
         return Path(hf_hub_download(model, file, revision=revision))
     except errors.EntryNotFoundError as error:
-        response = getattr(error.__cause__ or error, "response", None)  # A mirror's is the cause.
+        # From a mirror, the HTTP error is the cause of this error.
+        response = getattr(error.__cause__ or error, "response", None)
         if constants.HF_HUB_OFFLINE or (response is not None and response.status_code == 404):
             return None
         raise
 
 
-def is_unknown(name: str, file: str) -> bool:
-    """Return whether only the Hub could tell if a model has this file, and it cannot be asked."""
+def is_presence_unknown(name: str, file: str) -> bool:
+    """Return whether the Hub is offline and its cache cannot tell if the model has this file."""
     from huggingface_hub import constants, try_to_load_from_cache
 
     model, revision = split_revision(name)
@@ -116,14 +119,14 @@ def is_unknown(name: str, file: str) -> bool:
     return try_to_load_from_cache(model, file, revision=revision) is None
 
 
-def from_pretrained(kind: str, name: str, **options: Any) -> Any:
+def from_pretrained(class_name: str, name: str, **options: Any) -> Any:
     """Load a class of transformers, such as `AutoTokenizer`. No code of the repository is run."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model, revision = split_revision(name)
-    return getattr(transformers, kind).from_pretrained(
+    return getattr(transformers, class_name).from_pretrained(
         model, revision=revision, trust_remote_code=False, **options
     )
 
@@ -137,21 +140,25 @@ def load_tower(name: str, tower: str) -> tuple[Any, set[str]]:
     Returns:
         The model, and the names of its tensors that no file holds, such as a random pooler.
     """
-    whole, report = from_pretrained(
+    full_model, info = from_pretrained(
         "AutoModel", name, use_safetensors=True, dtype=torch.float32, output_loading_info=True
     )
-    model = getattr(whole, tower, whole)
+    model = getattr(full_model, tower, full_model)
     if tower == "text_model" and model.config.is_encoder_decoder:
         model = model.get_encoder()
-    tensors = whole.state_dict(keep_vars=True)
-    stored = {id(tensor) for key, tensor in tensors.items() if key not in report["missing_keys"]}
-    return model, names_of_other_tensors(model, stored)
+    tensors = full_model.state_dict(keep_vars=True)
+    loaded = {id(tensor) for key, tensor in tensors.items() if key not in info["missing_keys"]}
+    return model, computed_tensor_names(model, loaded)
 
 
-def names_of_other_tensors(model: torch.nn.Module, ids: set[int]) -> set[str]:
-    """Return the names of a model's float parameters and buffers whose `id` is not among `ids`."""
+def computed_tensor_names(model: torch.nn.Module, loaded_ids: set[int]) -> set[str]:
+    """Return the names of the float parameters and buffers whose `id` is not in `loaded_ids`."""
     tensors = (*model.named_parameters(), *model.named_buffers())
-    return {key for key, tensor in tensors if tensor.is_floating_point() and id(tensor) not in ids}
+    return {
+        key
+        for key, tensor in tensors
+        if tensor.is_floating_point() and id(tensor) not in loaded_ids
+    }
 
 
 def _is_folder(name: str) -> bool:
@@ -160,7 +167,7 @@ def _is_folder(name: str) -> bool:
 
 @cache
 def _hub_outage() -> str | None:
-    """Return why the Hub cannot be reached, or None if it answers. It is asked once."""
+    """Return why the Hub cannot be reached, or None if it answers. The result is cached."""
     from huggingface_hub import constants, get_session
 
     try:

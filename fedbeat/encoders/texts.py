@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.encoders.checks import require_repeatable
-from fedbeat.encoders.hub import load_tower, loading
+from fedbeat.encoders.hub import guard_loading, load_tower
 from fedbeat.encoders.sentences import (
     POOLINGS,
     Normalize,
@@ -18,7 +18,7 @@ from fedbeat.encoders.tokenizing import pretrained_tokenizer
 
 
 class TextEncoder(nn.Module):
-    """From token ids [N, L] to features [N, F].
+    """Maps token ids [N, L] to features [N, F].
 
     The ids are those of the model's tokenizer plus one, so that 0 can be the padding.
 
@@ -26,7 +26,7 @@ class TextEncoder(nn.Module):
         name: A model of Hugging Face, or the folder of one.
         as_sentence_model: Pool as the model's `SentenceSettings` say. Otherwise the features are
             the mean of the tokens' last states.
-        normalize: False leaves out a sentence model's last step, if that scales to length one.
+        normalize: Whether to keep a sentence model's last layer if it scales vectors to length one.
 
     Attributes:
         computed: The names of the tensors of `model` that were made here, and not read from a file.
@@ -34,12 +34,13 @@ class TextEncoder(nn.Module):
 
     def __init__(self, name: str, as_sentence_model: bool = False, normalize: bool = True) -> None:
         super().__init__()
-        with loading(name):
+        with guard_loading(name):
             self.model, self.computed = load_tower(name, "text_model")
             self.settings = read_settings(name) if as_sentence_model else SentenceSettings()
-            self.layers = nn.Sequential(*(load_layer(name, *at) for at in self.settings.layers))
-            if not normalize and len(self.layers) and isinstance(self.layers[-1], Normalize):
-                del self.layers[-1]
+            layers = [load_layer(name, kind, folder) for kind, folder in self.settings.layers]
+            if not normalize and layers and isinstance(layers[-1], Normalize):
+                del layers[-1]
+            self.layers = nn.Sequential(*layers)
             self._unpooled_tokens = 0
             if not self.settings.pools_prompt:
                 tokenizer = pretrained_tokenizer(name, True, sys.maxsize)

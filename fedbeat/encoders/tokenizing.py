@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fedbeat.encoders.hub import from_pretrained, loading, split_revision
+from fedbeat.encoders.hub import from_pretrained, guard_loading, split_revision
 from fedbeat.encoders.sentences import SentenceSettings, read_settings
 
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads do not survive a fork.
@@ -25,13 +25,13 @@ class PretrainedTokenizer:
 
     def __init__(self, name: str, as_sentence_model: bool, max_tokens: int) -> None:
         self._name = name
-        with loading(name):
+        with guard_loading(name):
             self.settings = read_settings(name) if as_sentence_model else SentenceSettings()
             self._tokenizer = from_pretrained("AutoTokenizer", name)
             if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
                 raise FileNotFoundError("the files of its tokenizer are missing.")
-            stated = self.settings.max_tokens or self._tokenizer.model_max_length
-            self.max_tokens = min(max_tokens, stated, _position_count(name) or max_tokens)
+            model_limit = self.settings.max_tokens or self._tokenizer.model_max_length
+            self.max_tokens = min(max_tokens, model_limit, _count_positions(name) or max_tokens)
 
     def __len__(self) -> int:
         return len(self._tokenizer)
@@ -44,7 +44,8 @@ class PretrainedTokenizer:
     def count_prompt_tokens(self) -> int:
         """Return how many tokens stand before the text itself, if there is a prompt."""
         ids = self.encode("") if self.settings.prompt else []
-        return len(ids) - (bool(ids) and ids[-1] in self._tokenizer.all_special_ids)
+        has_end_token = bool(ids) and ids[-1] in self._tokenizer.all_special_ids
+        return len(ids) - 1 if has_end_token else len(ids)
 
     def as_json(self) -> str | None:
         """Return the tokenizer in the format of `tokenizers`, unless it is written in Python."""
@@ -64,8 +65,8 @@ class PretrainedTokenizer:
             else "`transformers.AutoTokenizer.from_pretrained(tokenizer, revision=revision)"
             ".encode(text, truncation=True, max_length=max_tokens)`"
         )
-        prompt = "Put `prompt` before each text. " * bool(self.settings.prompt)
-        lower_case = "Lower the case. " * self.settings.lower_case
+        prompt = "Put `prompt` before each text. " if self.settings.prompt else ""
+        lower_case = "Lower the case. " if self.settings.lower_case else ""
         model, revision = split_revision(self._name)
         return {
             "steps": f"{prompt}{lower_case}Encode each text with {encode}. Add 1 to every id, and "
@@ -80,7 +81,7 @@ class PretrainedTokenizer:
 pretrained_tokenizer = cache(PretrainedTokenizer)
 
 
-def _position_count(name: str) -> int | None:
+def _count_positions(name: str) -> int | None:
     """Return how many positions a model like BERT has learnt, which its tokenizer may not know."""
     from transformers import AutoModel
 

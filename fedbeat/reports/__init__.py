@@ -1,1 +1,1 @@
-"""Reading run folders. Nothing here imports torch."""
+"""Tables, plots and HTML pages that are made from run folders. This package imports no torch."""

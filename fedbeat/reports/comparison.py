@@ -1,22 +1,29 @@
-"""Runs by method, setting and seed, and what they add up to."""
+"""A set of runs by method, setting and seed, and their metrics over the seeds."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.files import write_json
-from fedbeat.reports.exports import markdown
-from fedbeat.reports.figures import is_score
-from fedbeat.reports.scores import Entry, Score, Spread, main_figure
+from fedbeat.reports.exports import to_markdown
+from fedbeat.reports.metric_names import is_score, qualified_title
+from fedbeat.reports.scores import Entry, Score, Spread, default_metric
 from fedbeat.runs.run import FORMAT_VERSION, read_stamped
 
 MANIFEST = "comparison.json"
 
 
 class Comparison:
-    """The results of `compare`, or of any runs side by side."""
+    """The results of `compare`, or of any runs side by side.
+
+    Args:
+        name: The heading of the report.
+        entries: The runs, whether or not they have started.
+        figures: The names of the metrics to tabulate.
+        path: The comparison's folder, if it has one.
+    """
 
     def __init__(
         self,
@@ -25,7 +32,9 @@ class Comparison:
         figures: Sequence[str] = (),
         path: Path | None = None,
     ) -> None:
-        self.name, self.entries, self.path = name, entries, path
+        self.name = name
+        self.entries = entries
+        self.path = path
         self.methods = list(dict.fromkeys(entry.method for entry in entries))
         self.settings = list(dict.fromkeys(entry.setting for entry in entries))
         self.seeds = sorted({entry.seed for entry in entries})
@@ -36,29 +45,33 @@ class Comparison:
     def open(cls, path: str | Path) -> "Comparison":
         """Read the folder of a comparison."""
         path = Path(path)
-        require((path / MANIFEST).is_file(), f"{path} is no comparison: it has no {MANIFEST}.")
-        saved = read_stamped(path / MANIFEST, json.loads)
-        entries = [Entry(**{**each, "path": path / each["path"]}) for each in saved["runs"]]
-        return cls(saved["name"], entries, saved["figures"], path)
+        require((path / MANIFEST).is_file(), f"{path} is not a comparison: it has no {MANIFEST}.")
+        manifest = read_stamped(path / MANIFEST, json.loads)
+        entries = [Entry(**{**run, "path": path / run["path"]}) for run in manifest["runs"]]
+        return cls(manifest["name"], entries, manifest["figures"], path)
 
     def save(self) -> None:
+        """Write the list of runs, with relative paths, so that the folder can be moved."""
         assert self.path is not None
         runs = [
-            {**vars(each), "path": each.path.relative_to(self.path).as_posix()}
-            for each in self.entries
+            {**vars(entry), "path": entry.path.relative_to(self.path).as_posix()}
+            for entry in self.entries
         ]
-        content = {"name": self.name, "figures": self._figures, "runs": runs}
-        write_json(self.path / MANIFEST, {"format_version": FORMAT_VERSION, **content})
+        manifest = {"name": self.name, "figures": self._figures, "runs": runs}
+        write_json(self.path / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
 
     @property
     def figures(self) -> list[str]:
-        return self._figures or [main_figure(self.entries)]
+        """The names of the metrics to tabulate. Methods are ranked by the first."""
+        return self._figures or [default_metric(self.entries)]
 
     @property
     def failed(self) -> list[Entry]:
+        """The runs that ended with an error."""
         return [entry for entry in self.entries if entry.error]
 
-    def started(self, method: str | None = None, setting: str | None = None) -> list[Entry]:
+    def started_entries(self, method: str | None = None, setting: str | None = None) -> list[Entry]:
+        """Return the runs that have started. None stands for any method or any setting."""
         return [
             entry
             for entry in self.entries
@@ -67,41 +80,44 @@ class Comparison:
             and entry.is_started
         ]
 
+    def title_of(self, metric: str) -> str:
+        """Return the heading that a metric has in this comparison's tables and plots."""
+        return qualified_title(metric, (entry.run for entry in self.started_entries()))
+
     def scores(self, setting: str = "", figure: str | None = None) -> dict[str, Score]:
-        """By method, for those that have the figure. It is the first of `figures` by default."""
-        figure = figure or self.figures[0]
+        """Return the score of each method that has a metric, by default the first of `figures`."""
+        metric = figure or self.figures[0]
         values: dict[str, dict[int, float]] = {}
-        for entry in self.started(setting=setting):
-            if (value := entry.figure(figure)) is not None:
+        for entry in self.started_entries(setting=setting):
+            if (value := entry.figure(metric)) is not None:
                 values.setdefault(entry.method, {})[entry.seed] = value
-        spreads = {method: Spread.of(list(own.values())) for method, own in values.items()}
-        rivals = [method for method in spreads if is_score(figure) and method not in self.bounds]
-        rivals.sort(key=lambda method: -spreads[method].mean)
+        spreads = {method: Spread.of(list(by_seed.values())) for method, by_seed in values.items()}
+        ranking = [method for method in spreads if is_score(metric) and method not in self.bounds]
+        ranking.sort(key=lambda method: -spreads[method].mean)
         scores = {}
-        for method, own in values.items():
-            rival = next((other for other in rivals if other != method), None)
-            theirs = values[rival] if rival else {}
-            gaps = [own[seed] - theirs[seed] for seed in own if seed in theirs]
-            scores[method] = Score(spreads[method], rival, Spread.of(gaps) if gaps else None)
+        for method, by_seed in values.items():
+            rival = next((other for other in ranking if other != method), None)
+            lead = _paired_difference(by_seed, values[rival]) if rival else None
+            scores[method] = Score(spreads[method], rival, lead)
         return scores
 
     def by_client(self, method: str, setting: str = "") -> dict[str, dict[str, Spread]]:
-        """Test accuracy by client and stage, for a method whose clients have their own models."""
-        values: dict[str, dict[str, list[float]]] = {}
-        for entry in self.started(method, setting):
-            for client, own in entry.run.by_client.items():
-                for stage, accuracy in own.items():
-                    values.setdefault(client, {}).setdefault(stage, []).append(accuracy)
+        """Return the test accuracy by client and stage, if each client has a model of its own."""
+        accuracies: dict[str, dict[str, list[float]]] = {}
+        for entry in self.started_entries(method, setting):
+            for client, by_stage in entry.run.by_client.items():
+                for stage, accuracy in by_stage.items():
+                    accuracies.setdefault(client, {}).setdefault(stage, []).append(accuracy)
         return {
-            client: {stage: Spread.of(seeds) for stage, seeds in own.items()}
-            for client, own in values.items()
+            client: {stage: Spread.of(values) for stage, values in by_stage.items()}
+            for client, by_stage in accuracies.items()
         }
 
     def rows(self) -> list[dict[str, Any]]:
-        """Every score as a flat record, as `table.csv` holds them."""
+        """Return every score as a flat record. These are the rows of `table.csv`."""
         return [
             {
-                "figure": figure,
+                "figure": metric,
                 "setting": setting,
                 "method": method,
                 **vars(score.value),
@@ -109,10 +125,16 @@ class Comparison:
                 "lead": score.lead and score.lead.mean,
                 "lead_deviation": score.lead and score.lead.deviation,
             }
-            for figure in self.figures
+            for metric in self.figures
             for setting in self.settings
-            for method, score in self.scores(setting, figure).items()
+            for method, score in self.scores(setting, metric).items()
         ]
 
     def _repr_markdown_(self) -> str:
-        return markdown(self)
+        return to_markdown(self)
+
+
+def _paired_difference(first: Mapping[int, float], second: Mapping[int, float]) -> Spread | None:
+    """Return first minus second over the seeds that both have, or None if they share no seed."""
+    differences = [first[seed] - second[seed] for seed in first if seed in second]
+    return Spread.of(differences) if differences else None

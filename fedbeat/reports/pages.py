@@ -1,4 +1,4 @@
-"""The templates of the HTML pages."""
+"""Render the HTML pages from the files in `templates/`."""
 
 from base64 import b64encode
 from typing import Any
@@ -7,11 +7,12 @@ import jinja2
 
 
 def rendered(template: str, **values: Any) -> str:
-    """Every value is escaped, so a user's text stays text."""
+    """Return a template filled with the values. All are escaped, so no user's text becomes HTML."""
     loader = jinja2.PackageLoader("fedbeat.reports", "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     return environment.get_template(template).render(**values)
 
 
-def data_url(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{b64encode(content).decode()}"
+def data_url(image_format: str, content: bytes) -> str:
+    """Return an image as a URL that holds the image itself."""
+    return f"data:image/{image_format};base64,{b64encode(content).decode()}"

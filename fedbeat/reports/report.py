@@ -1,4 +1,4 @@
-"""One HTML page for runs and comparisons. It needs no network and holds no script."""
+"""The report: one HTML page for runs and comparisons, which needs no network and no script."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,27 +8,30 @@ from fedbeat.errors import require
 from fedbeat.files import write_text
 from fedbeat.overwriting import Outputs
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.exports import tables
+from fedbeat.reports.exports import metric_tables
 from fedbeat.reports.gallery import Suspect
-from fedbeat.reports.gathering import gather
+from fedbeat.reports.gathering import Results, gather
 from fedbeat.reports.pages import data_url, rendered
 from fedbeat.reports.plots.style import drawn
-from fedbeat.reports.sections import sections
+from fedbeat.reports.sections import plot_sections
+from fedbeat.reports.single_run import single_run_sections
 from fedbeat.reports.standing import Standing
-from fedbeat.reports.team import team_sections
 from fedbeat.runs.run import Run
 
 
 def report(
-    *sources: Comparison | Run | str | Path,
+    *sources: Results,
     output: str | Path,
     gallery: Sequence[Suspect] = (),
     overwrite: bool = False,
 ) -> Path:
-    """Write the page for some comparisons, runs, or folders of either.
+    """Write the report, and return its path.
 
-    With a `gallery`, from `audit(run).gallery()`, the page holds those private samples.
-    Any file but an unchanged report is replaced only with `overwrite`.
+    Args:
+        sources: Comparisons, runs, or the folders of either.
+        output: The HTML file to write.
+        gallery: Samples to show, from `audit(run).gallery()`. The page then holds private data.
+        overwrite: Replace an existing file even if it is not an unchanged report.
     """
     output = Path(output)
     require_free_page(output, overwrite)
@@ -37,7 +40,7 @@ def report(
 
 
 def require_free_page(output: Path, overwrite: bool) -> None:
-    """Refuse a file that must be kept. Its suffix keeps the page off any data or run's file."""
+    """Raise unless the page may be written. Requiring `.html` protects data and run files."""
     require(
         output.suffix.lower() in (".html", ".htm"),
         f"--output must end in .html, and {output} does not.",
@@ -46,10 +49,11 @@ def require_free_page(output: Path, overwrite: bool) -> None:
 
 
 def own_run(comparison: Comparison) -> Run | None:
-    """The one finished run, if that is all, and no noise was simulated in it."""
-    first, *others = comparison.entries
-    is_own = not others and first.is_finished and first.run.summary["noise_rate"] is None
-    return first.run if is_own else None
+    """Return the comparison's run if it has only one, finished and without simulated noise."""
+    entry, *others = comparison.entries
+    if others or not entry.is_finished:
+        return None
+    return entry.run if entry.run.summary["noise_rate"] is None else None
 
 
 def write_report(
@@ -59,17 +63,21 @@ def write_report(
     standing: Standing,
     overwrite: bool,
 ) -> None:
+    """Write the page. A single run on real data gets its own sections in place of the tables."""
     run = own_run(comparison)
-    leading = list(team_sections(run, standing)) if run else []
+    leading_sections = list(single_run_sections(run, standing)) if run else []
+    tables = (
+        [] if leading_sections else [table for table in metric_tables(comparison) if table.rows]
+    )
     page = rendered(
         "report.html.jinja",
         comparison=comparison,
-        leading=leading,
-        tables=[] if leading else [t for t in tables(comparison, by_client=False) if t.rows],
+        leading_sections=leading_sections,
+        tables=tables,
         unfinished=[entry for entry in comparison.entries if not entry.is_finished],
-        sections=sections(comparison),
+        sections=plot_sections(comparison),
         gallery=gallery,
-        as_url=lambda plot: data_url("svg+xml", drawn(plot, "svg")),
+        plot_url=lambda plot: data_url("svg+xml", drawn(plot, "svg")),
         version=fedbeat.__version__,
     )
     with Outputs("report", overwrite).replacing(output):

@@ -1,18 +1,22 @@
-"""The parts of a comparison: its runs, and a metric over seeds."""
+"""The parts of a comparison: its runs, and a metric's mean and deviation over seeds."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any, Protocol
 
-from fedbeat.reports.figures import shown, title
+from fedbeat.reports.metric_names import format_metric, join_names, metric_title
 from fedbeat.runs.run import Run
 
 
 @dataclass
 class Entry:
-    """One run of a comparison. `error` says why it failed, if it did."""
+    """One run of a comparison.
+
+    Args:
+        is_bound: Whether the method is an upper or lower bound, such as training on true labels.
+        error: The message or traceback of a run that failed.
+    """
 
     method: str
     setting: str
@@ -22,7 +26,7 @@ class Entry:
     error: str | None = None
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, (self.method, self.setting, f"seed {self.seed}")))
+        return join_names(self.method, self.setting, f"seed {self.seed}")
 
     @property
     def run(self) -> Run:
@@ -37,20 +41,23 @@ class Entry:
         return self.is_started and self.run.summary["finished"]
 
     def figure(self, name: str) -> float | None:
-        """None unless the run is finished and has that figure."""
+        """Return a metric of the run, or None if the run is unfinished or lacks that metric."""
         return self.run.figure(name) if self.is_finished else None
 
-    def result(self, figures: Sequence[str] = ()) -> str:
+    def describe_result(self, metrics: Sequence[str] = ()) -> str:
+        """Return a few words on how the run ended: its error, or the first metric's value."""
         if self.error:
             return f"failed. {self.error.strip().splitlines()[-1]}"
-        name = figures[0] if figures else main_figure([self])
-        value = shown(name, self.figure(name))
-        return f"{title(name)} {value}" if value else "done" if self.is_finished else "not finished"
+        if not self.is_finished:
+            return "not finished"
+        metric = metrics[0] if metrics else default_metric([self])
+        value = format_metric(metric, self.figure(metric))
+        return f"{metric_title(metric)} {value}" if value else "done"
 
 
 @dataclass(frozen=True)
 class Spread:
-    """The mean of some seeds' values, and their sample deviation, which one value does not have."""
+    """A metric's mean and sample standard deviation over seeds. One seed has no deviation."""
 
     mean: float
     deviation: float | None
@@ -58,17 +65,19 @@ class Spread:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Spread":
-        return cls(fmean(values), stdev(values) if len(values) > 1 else None, len(values))
+        """Summarise one value per seed."""
+        deviation = stdev(values) if len(values) > 1 else None
+        return cls(fmean(values), deviation, len(values))
 
 
 @dataclass(frozen=True)
 class Score:
-    """One figure of one method in one setting.
+    """One metric of one method in one setting.
 
     Args:
-        value: Over the seeds that finished.
-        rival: The best other method by its mean. A bound is never one.
-        lead: The difference to the rival, seed by seed.
+        value: The metric over the seeds that finished.
+        rival: The other method with the highest mean. A bound is never a rival.
+        lead: This method's metric minus the rival's, paired by seed.
     """
 
     value: Spread
@@ -76,27 +85,7 @@ class Score:
     lead: Spread | None = None
 
 
-class Scored(Protocol):
-    """What its tables need of a `Comparison`."""
-
-    entries: Sequence[Entry]
-    methods: list[str]
-    settings: list[str]
-    seeds: list[int]
-    bounds: set[str]
-
-    @property
-    def figures(self) -> list[str]: ...
-
-    def started(self, method: str | None = None, setting: str | None = None) -> list[Entry]: ...
-
-    def scores(self, setting: str = "", figure: str | None = None) -> dict[str, Score]: ...
-
-    def by_client(self, method: str, setting: str = "") -> dict[str, dict[str, Spread]]: ...
-
-    def rows(self) -> list[dict[str, Any]]: ...
-
-
-def main_figure(entries: Iterable[Entry]) -> str:
-    values = (entry.figure("test_accuracy") for entry in entries)
-    return "test_accuracy" if any(each is not None for each in values) else "holdout_agreement"
+def default_metric(entries: Iterable[Entry]) -> str:
+    """Return `test_accuracy` if any run has it, and otherwise `holdout_agreement`."""
+    has_test_data = any(entry.figure("test_accuracy") is not None for entry in entries)
+    return "test_accuracy" if has_test_data else "holdout_agreement"

@@ -1,4 +1,4 @@
-"""A comparison's plots, by topic, and as files."""
+"""A comparison's plots, grouped into the report's sections or rendered as files."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from fedbeat.files import slug
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.exports import Table, client_table
+from fedbeat.reports.metric_names import join_names
 from fedbeat.reports.plots.clients import phases_plot, shares_plot
 from fedbeat.reports.plots.cost import cost_plot
 from fedbeat.reports.plots.curves import curves_plot
@@ -16,83 +17,76 @@ from fedbeat.reports.plots.sweep import sweep_plot, sweeps
 from fedbeat.reports.plots.threshold import threshold_plot
 from fedbeat.reports.plots.transition import transition_plot
 
-MOST_SETTINGS_AS_FILES = 12
+MAX_SETTINGS_AS_FILES = 12
 PLOT_FORMATS = ("pdf", "png")
+# Each section's title and its note, in the report's order. The titles also name the plots' files.
+SECTION_NOTES = {
+    "Across the settings": "Points are means over seeds, with bars of one standard deviation.",
+    "Over the rounds": (
+        "Lines are means over seeds, with a band of one standard deviation. The strips show each "
+        "method's stages. A method that chooses a round on held-out labels may keep the model of "
+        "an earlier round than its last."
+    ),
+    "The transition matrix": (
+        "Each row shows how likely each label is for a sample of one class. The matrix is the mean "
+        "of T(x) over the training samples, for one seed."
+    ),
+    "The threshold": "A higher τ keeps fewer samples, and more of their pseudo-labels are correct.",
+    "Each client's own model": "Points show the test accuracy after each stage, as the mean over "
+    "seeds.",
+    "The clients' data": (
+        "The bars are those of one seed. They show the true classes where those are known. Within "
+        "a seed, every method gets the same samples and labels."
+    ),
+    "Time and bytes": (
+        "The bars are means over seeds, and cover each method's own stages with their scoring. A "
+        "stage that several runs share counts in each run. Time depends on what else the machine "
+        "was doing."
+    ),
+}
 
 
 @dataclass
 class Section:
-    """`panels` holds each plot with its caption, and `points` are listed."""
+    """One titled part of the report. `panels` holds pairs of a caption and a plot."""
 
     title: str
     note: str
     panels: list[tuple[str, Figure]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    points: Sequence[str] = ()
+    bullet_points: Sequence[str] = ()
 
-    def add(self, plot: Figure | None, *names: str) -> None:
+    def add(self, plot: Figure | None, *caption_parts: str) -> None:
+        """Add a plot with its caption, unless the plot is None."""
         if plot is not None:
-            self.panels.append((", ".join(filter(None, names)), plot))
+            self.panels.append((join_names(*caption_parts), plot))
 
 
 def plot_files(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
     """Yield the file name and the content of each plot, in each format."""
-    for section in sections(comparison, MOST_SETTINGS_AS_FILES):
+    for section in plot_sections(comparison, MAX_SETTINGS_AS_FILES):
         for caption, plot in section.panels:
-            for kind in PLOT_FORMATS:
-                yield f"{slug(f'{section.title} {caption}')}.{kind}", drawn(plot, kind)
+            stem = slug(f"{section.title} {caption}")
+            for file_format in PLOT_FORMATS:
+                yield f"{stem}.{file_format}", drawn(plot, file_format)
 
 
-def empty_sections() -> list[Section]:
-    """Return a section for each topic, in the report's order."""
-    swept = Section("Across the settings", "The mean over seeds, with bars of one deviation.")
-    curves = Section(
-        "Over the rounds",
-        "The mean over seeds, with a band of one deviation. The strips show each method's stages. "
-        "A method that chooses a round on held-out labels may hand over another than its last.",
-    )
-    transitions = Section(
-        "The transition matrix",
-        "How likely each label is for a sample of each class: the mean of T(x) over the training "
-        "samples, for one seed.",
-    )
-    thresholds = Section(
-        "The threshold", "A higher τ keeps fewer samples, of which more are labelled right."
-    )
-    phases = Section(
-        "Each client's own model", "Test accuracy after each stage, as the mean over seeds."
-    )
-    shares = Section(
-        "The clients' data",
-        "For one seed. The classes are the true ones where those are known. Within a seed, every "
-        "method gets the same samples and labels.",
-    )
-    costs = Section(
-        "Time and bytes",
-        "Of the method's own stages, scoring included, as the mean over seeds. A stage that "
-        "several runs share counts in each. Time depends on what else the machine was doing.",
-    )
-    return [swept, curves, transitions, thresholds, phases, shares, costs]
-
-
-def sections(comparison: Comparison, most_settings: int | None = None) -> list[Section]:
-    """Those with anything to show. Plots of single settings are drawn for the first so many."""
-    everything = empty_sections()
-    swept, curves, transitions, thresholds, phases, shares, costs = everything
+def plot_sections(comparison: Comparison, max_settings: int | None = None) -> list[Section]:
+    """Return the sections that have a plot. Only the first `max_settings` get their own plots."""
+    sections = [Section(title, note) for title, note in SECTION_NOTES.items()]
+    across_settings, curves, transitions, thresholds, phases, shares, costs = sections
     for name, settings in sweeps(comparison).items():
-        swept.add(sweep_plot(comparison, name, settings), name)
-    for setting in comparison.settings[:most_settings]:
+        across_settings.add(sweep_plot(comparison, name, settings), name)
+    for setting in comparison.settings[:max_settings]:
         curves.add(curves_plot(comparison, setting), setting)
         thresholds.add(threshold_plot(comparison, setting), setting)
         costs.add(cost_plot(comparison, setting), setting)
-        for entry in comparison.started(setting=setting)[:1]:
+        for entry in comparison.started_entries(setting=setting)[:1]:
             shares.add(shares_plot(entry.run), setting, f"seed {entry.seed}")
         for method in comparison.methods:
-            for entry in comparison.started(method, setting)[:1]:
-                transitions.add(transition_plot(entry.run), method, setting, f"seed {entry.seed}")
+            for entry in comparison.started_entries(method, setting)[:1]:
+                transitions.add(transition_plot(entry.run), str(entry))
             if accuracy := comparison.by_client(method, setting):
                 phases.add(phases_plot(accuracy), method, setting)
-                phases.tables.append(
-                    client_table(accuracy, ", ".join(filter(None, (method, setting))))
-                )
-    return [each for each in everything if each.panels]
+                phases.tables.append(client_table(accuracy, join_names(method, setting)))
+    return [section for section in sections if section.panels]

@@ -1,4 +1,4 @@
-"""How good one run's model is, in the form that a team's report needs."""
+"""The evaluation of one run's model: metrics on a set of rows, and findings about the data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,68 +7,116 @@ from typing import Any
 import numpy as np
 
 from fedbeat.runs.run import Run
-from fedbeat.targets.ranking import positive_class
+from fedbeat.targets.ranking import Z, positive_class
 
 # Each class's log-odds are counted from −10 to 10.
 SCORE_RANGE = 20
-TESTED = ("test_accuracy", "test_loss")
+TEST_ROWS, HOLDOUT_ROWS = "test rows", "held-out rows"
+# For held-out rows, a run stores these metrics with the prefix `holdout_`.
+SCALAR_METRICS = (
+    "scored",
+    "guess_accuracy",
+    "auroc",
+    "auroc_error",
+    "average_precision",
+    "brier",
+    "calibration_error",
+)
+ARRAY_METRICS = ("confusion", "score_counts")
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """The predicted probability of one class, counted in bins. All shapes are [bins].
+
+    Args:
+        thresholds: The probability at which each bin begins, in ascending order.
+        negatives: The number of rows in each bin that have another label.
+        positives: The number of rows in each bin that have this class as their label.
+    """
+
+    thresholds: np.ndarray
+    negatives: np.ndarray
+    positives: np.ndarray
+
+    @property
+    def true_positives(self) -> np.ndarray:
+        """The number of positive rows at or above each threshold."""
+        return self.positives[::-1].cumsum()[::-1]
+
+    @property
+    def false_positives(self) -> np.ndarray:
+        """The number of negative rows at or above each threshold."""
+        return self.negatives[::-1].cumsum()[::-1]
+
+    @property
+    def num_rows(self) -> float:
+        return self.positives.sum() + self.negatives.sum()
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One model on some rows.
+    """The metrics of one model on one set of rows.
 
     Args:
-        rows: What to call them.
-        metrics: Numbers and arrays, under the names of those of the test data.
+        rows_name: What the report calls the rows, such as "test rows".
+        metrics: Numbers and arrays. Whatever the rows are, the keys are those used for test data.
         positive_class: With two classes, the one that the whole run takes as positive.
     """
 
-    rows: str
+    rows_name: str
     metrics: Mapping[str, Any]
     positive_class: int
 
     @classmethod
-    def of(cls, run: Run) -> "Scores | None":
-        """On the test data, else on the held-out rows. Runs of format 1 lack the counts."""
+    def read(cls, run: Run, is_test: bool) -> "Scores | None":
+        """Read a run's metrics on its test rows or its held-out rows. Return None without any."""
+        prefix = "" if is_test else "holdout_"
+        if not run.figure(f"{prefix}scored"):
+            return None
         arrays = run.arrays
-        for prefix, rows in (("", "test rows"), ("holdout_", "held-out rows")):
-            if run.figure(f"{prefix}scored") and not run.by_client:
-                names = ("scored", "guess_accuracy", "auroc", "auroc_error", "average_precision")
-                metrics: dict[str, Any] = {
-                    n: run.figure(prefix + n) for n in (*names, "brier", "calibration_error")
-                }
-                metrics |= {n: arrays.get(prefix + n) for n in ("confusion", "score_counts")}
-                own = ("holdout_agreement", "holdout_loss") if prefix else ()
-                for name, stored in zip(TESTED, own or TESTED, strict=True):
-                    metrics[name] = run.figure(stored)
-                return cls(rows, metrics, positive_class(arrays))
-        return None
+        metrics = {
+            **{name: run.figure(prefix + name) for name in SCALAR_METRICS},
+            **{name: arrays.get(prefix + name) for name in ARRAY_METRICS},
+            "test_accuracy": run.figure("test_accuracy" if is_test else "holdout_agreement"),
+            "test_loss": run.figure("test_loss" if is_test else "holdout_loss"),
+        }
+        return cls(TEST_ROWS if is_test else HOLDOUT_ROWS, metrics, positive_class(arrays))
 
     @property
-    def positive(self) -> list[int]:
-        """The classes to draw curves for: one of two, or else all that occur."""
-        totals = np.array(self.metrics.get("score_counts") or np.zeros((2, 0, 0))).sum(2)
-        occurring = np.flatnonzero(totals.all(0)).tolist()
-        return [self.positive_class] if totals.shape[1] == 2 and occurring else occurring
+    def curve_classes(self) -> list[int]:
+        """The classes to draw curves for: the positive one of two, or else all that occur."""
+        if not self.metrics.get("score_counts"):
+            return []
+        totals = np.array(self.metrics["score_counts"]).sum(2)  # [negatives or positives, C]
+        classes = np.flatnonzero(totals.all(0)).tolist()
+        return [self.positive_class] if totals.shape[1] == 2 and classes else classes
 
-    def counts(self, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The probability at which each bin begins, its other rows, and its rows of this class."""
-        others, own = np.array(self.metrics["score_counts"], float)[:, label]
-        log_odds = (np.arange(len(own)) / len(own) - 0.5) * SCORE_RANGE
-        return 1 / (1 + np.exp(-log_odds)), others, own
+    def histogram(self, label: int) -> Histogram:
+        """Return the histogram of the predicted probability of one class."""
+        negatives, positives = np.array(self.metrics["score_counts"], float)[:, label]
+        num_bins = len(positives)
+        log_odds = (np.arange(num_bins) / num_bins - 0.5) * SCORE_RANGE
+        return Histogram(1 / (1 + np.exp(-log_odds)), negatives, positives)
+
+    def auroc_interval(self) -> tuple[float, float] | None:
+        """Return the 95% interval of the AUROC, or None if the AUROC is not defined."""
+        auroc, standard_error = self.metrics.get("auroc"), self.metrics.get("auroc_error")
+        if auroc is None or standard_error is None:
+            return None
+        return max(auroc - Z * standard_error, 0), min(auroc + Z * standard_error, 1)
 
 
 @dataclass(frozen=True)
 class Standing:
-    """What only the side that holds the data can tell.
+    """The part of a report that needs the data itself, and not only the run folder.
 
     Args:
-        overall: On all rows there that the model did not train on.
-        clients: The same for each client.
-        notes: For each client, its range of wrong labels and the model that it has kept.
-        warnings: What is odd about the data.
-        columns: For a table, each column's name, type and gaps, or why it is not used.
+        overall: The metrics on all rows of the data that the model was not trained on.
+        clients: The same metrics for each client.
+        notes: For each client, the range of its share of wrong labels, and the model it has kept.
+        warnings: Sentences on what is odd about the data.
+        columns: For a table, each column's name, type, gaps and use.
     """
 
     overall: Scores | None = None

@@ -1,4 +1,4 @@
-"""Short tables for the terminal."""
+"""Print the results of runs and comparisons in the terminal."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,15 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.exports import MOST_CLIENTS_SHOWN, lead, spread
-from fedbeat.reports.figures import full_title, shown, title
+from fedbeat.reports.exports import MOST_CLIENTS_SHOWN, format_lead, format_score
+from fedbeat.reports.metric_names import format_metric, metric_title
+from fedbeat.reports.standing import Scores
 from fedbeat.runs.run import Run
-from fedbeat.targets.ranking import Z, positive_class, wilson_interval
+from fedbeat.targets.ranking import wilson_interval
 
 log = logging.getLogger(__name__)
 
 MOST_CLASSES_SHOWN = 20
-SHOWN = (
+STAGE_METRICS = (
     "test_accuracy",
     "median_client_accuracy",
     "holdout_agreement",
@@ -26,61 +27,101 @@ SHOWN = (
     "pseudo_label_accuracy",
     "transition_error",
 )
-SCORED = ("test_accuracy", "auroc", "macro_f1", "calibration_error", "test_loss")
+QUALITY_METRICS = ("auroc", "macro_f1", "calibration_error", "test_loss")
+SCORED = ("test_accuracy", *QUALITY_METRICS)
 
 
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], is_prose: bool = False
 ) -> None:
-    """Print cells as they are: a name from the user's data is never read as markup."""
+    """Print a table. Cells are never read as rich's markup, since they may hold the user's names.
+
+    All columns but the first are aligned to the right, unless `is_prose` is set.
+    """
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for position, heading in enumerate(header):
-        is_figure = position and not is_prose
-        table.add_column(Text(heading), justify="right" if is_figure else "left", overflow="fold")
+        is_numeric = position > 0 and not is_prose
+        table.add_column(Text(heading), justify="right" if is_numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
     Console().print(table)
 
 
+def print_rows(heading: str, rows: Mapping[str, Mapping[str, Any]], metrics: Sequence[str]) -> None:
+    """Print named rows of metrics, with a column for each of `metrics` that any row has."""
+    columns = [name for name in metrics if any(row.get(name) is not None for row in rows.values())]
+    cells = (
+        [row_name, *(format_metric(metric, row.get(metric)) for metric in columns)]
+        for row_name, row in rows.items()
+    )
+    print_table([heading, *map(metric_title, columns)], cells)
+
+
+def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
+    """Print the overall metrics, after those of each client if the clients are few."""
+    client_rows = clients if len(clients) <= MOST_CLIENTS_SHOWN else {}
+    metrics = (*STAGE_METRICS, "client_accuracy", *QUALITY_METRICS)
+    print_rows("client", {**client_rows, "(all)": overall}, metrics)
+
+
 def print_comparison(comparison: Comparison) -> None:
-    """A table per setting, since a terminal has no room for them side by side."""
-    figures, seeds = comparison.figures, len(comparison.seeds)
+    """Print a table for each setting, since a terminal has no room for settings side by side."""
+    metrics = comparison.figures
+    titles = [comparison.title_of(metric) for metric in metrics]
+    num_seeds = len(comparison.seeds)
     for setting in comparison.settings:
-        columns = {figure: comparison.scores(setting, figure) for figure in figures}
+        scores = {metric: comparison.scores(setting, metric) for metric in metrics}
         rows = []
         for method in comparison.methods:
-            own = {figure: scores.get(method) for figure, scores in columns.items()}
-            values = [spread(name, s.value if s else None, seeds) for name, s in own.items()]
-            rows.append([method, *values, lead(figures[0], own[figures[0]])])
-        titles = [full_title(each, (e.run for e in comparison.started())) for each in figures]
+            cells = [format_score(name, scores[name].get(method), num_seeds) for name in metrics]
+            lead = format_lead(metrics[0], scores[metrics[0]].get(method))
+            rows.append([method, *cells, lead])
         print_table([setting or "method", *titles, "paired difference"], rows)
-    print(f"Mean ± deviation over {seeds} seeds." if seeds > 1 else "One seed.", "Shares are in %.")
+    seeds_note = f"Mean ± deviation over {num_seeds} seeds." if num_seeds > 1 else "One seed."
+    print(seeds_note, "Accuracies and rates are in %.")
 
 
 def print_run(run: Run) -> None:
-    """A row per stage and, where clients have models of their own, a row per client."""
+    """Print a run's stages, the quality of its model, and what else a user must know of it."""
     summary = run.summary
     stages = summary["stages"]
-    scored = {n: own for n, own in stages.items() if any(own.get(k) is not None for k in SHOWN)}
-    print_rows("stage", scored or stages, SHOWN)
-    if 0 < len(by_client := run.by_client) <= MOST_CLIENTS_SHOWN:
+    stages_with_metrics = {
+        stage: metrics
+        for stage, metrics in stages.items()
+        if any(metrics.get(name) is not None for name in STAGE_METRICS)
+    }
+    print_rows("stage", stages_with_metrics or stages, STAGE_METRICS)
+    accuracies = run.by_client
+    if 0 < len(accuracies) <= MOST_CLIENTS_SHOWN:
         rows = (
-            [c, *(shown("accuracy", own.get(s)) for s in stages)] for c, own in by_client.items()
+            [client, *(format_metric("accuracy", by_stage.get(stage)) for stage in stages)]
+            for client, by_stage in accuracies.items()
         )
         print_table(["client", *stages], rows)
-    _print_classes(run)
-    outvoted = {c for s in stages.values() for c, own in s["clients"].items() if "outvoted" in own}
-    if outvoted:
-        print(f"Outvoted, and left out of training and scoring: {', '.join(sorted(outvoted))}.")
+    _print_quality(run)
+    _print_outvoted(stages.values())
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
     _print_privacy(summary.get("privacy", {}))
     print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
 
 
-def warn_outside_guarantee(run: Run, what: str) -> None:
+def warn_outside_guarantee(run: Run, output: str) -> None:
+    """Warn that an output, such as an audit, is not covered by the run's differential privacy."""
     if run.data["description"].get("releases"):
-        log.warning("%s is outside the run's privacy guarantee. Keep it where the data is.", what)
+        log.warning("%s is outside the run's privacy guarantee. Keep it where the data is.", output)
+
+
+def _print_outvoted(stages: Iterable[Mapping[str, Any]]) -> None:
+    """Name the clients whose labels any stage has left out."""
+    clients = {
+        client
+        for stage in stages
+        for client, metrics in stage["clients"].items()
+        if "outvoted" in metrics
+    }
+    if clients:
+        print(f"Outvoted, and left out of training and scoring: {', '.join(sorted(clients))}.")
 
 
 def _print_privacy(privacy: Mapping[str, Any]) -> None:
@@ -90,56 +131,54 @@ def _print_privacy(privacy: Mapping[str, Any]) -> None:
         print(f"The model has ε = {privacy['epsilon']:.3f} at δ = {privacy['delta']:g}.")
 
 
-def _print_classes(run: Run) -> None:
-    """On the test data or, without any, against the held-out labels."""
+def _print_quality(run: Run) -> None:
+    """Print the metrics on the test data or, if there is none, on the held-out rows."""
     arrays = run.arrays
-    prefix = "" if "class_recall" in arrays else "holdout_"
+    is_test = "class_recall" in arrays
+    prefix = "" if is_test else "holdout_"
     if f"{prefix}class_recall" not in arrays:
         return
-    recalls = zip(run.data["description"]["classes"], arrays[f"{prefix}class_recall"], strict=True)
-    lowest = sorted((each for each in recalls if each[1] is not None), key=lambda each: each[1])
-    some = f"the {MOST_CLASSES_SHOWN} lowest" if len(lowest) > MOST_CLASSES_SHOWN else "by class"
-    f1, error = (run.figure(prefix + name) for name in ("macro_f1", "calibration_error"))
-    print("Against held-out labels, which may be wrong:" if prefix else "On the test data:")
-    _print_against_guessing(run, prefix)
-    print(f"  macro-F1 {f1:.1%}, calibration error {error:.1%}")
-    print(f"  recall, {some}:", ", ".join(f"{n} {r:.1%}" for n, r in lowest[:MOST_CLASSES_SHOWN]))
+    print("On the test data:" if is_test else "Against held-out labels, which may be wrong:")
+    if scores := Scores.read(run, is_test):
+        # Where clients have their own models, every model has scored the same test rows.
+        num_models = (len(run.by_client) or 1) if is_test else 1
+        _print_against_guessing(scores, run.data["description"]["classes"], num_models)
+    macro_f1 = run.figure(f"{prefix}macro_f1")
+    calibration_error = run.figure(f"{prefix}calibration_error")
+    print(f"  macro-F1 {macro_f1:.1%}, calibration error {calibration_error:.1%}")
+    _print_recalls(run.data["description"]["classes"], arrays[f"{prefix}class_recall"])
 
 
-def _print_against_guessing(run: Run, prefix: str) -> None:
-    """With 95% intervals. Runs of format 1 lack these metrics."""
-    names = ("scored", "guess_accuracy", "brier", "auroc", "auroc_error", "average_precision")
-    count, guess, brier, auroc, error, precision = (run.figure(prefix + name) for name in names)
-    accuracy = run.figure("holdout_agreement" if prefix else "test_accuracy")
-    if not count or accuracy is None or guess is None:
+def _print_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -> None:
+    """Print each class's recall, from the lowest up. A class without rows has None."""
+    pairs = zip(classes, recalls, strict=True)
+    by_class = {name: recall for name, recall in pairs if recall is not None}
+    lowest = sorted(by_class, key=by_class.__getitem__)[:MOST_CLASSES_SHOWN]
+    selection = f"the {len(lowest)} lowest" if len(lowest) < len(by_class) else "by class"
+    print(f"  recall, {selection}:", ", ".join(f"{name} {by_class[name]:.1%}" for name in lowest))
+
+
+def _print_against_guessing(scores: Scores, classes: Sequence[str], num_models: int) -> None:
+    """Print accuracy and AUROC with 95% intervals, and warn if guessing is as accurate."""
+    metrics = scores.metrics
+    accuracy, guess_accuracy = metrics["test_accuracy"], metrics["guess_accuracy"]
+    if accuracy is None or guess_accuracy is None:
         return
-    # Where clients have their own models, each has scored the same test samples.
-    low, high = wilson_interval(accuracy, count / (1 if prefix else len(run.by_client) or 1))
+    low, high = wilson_interval(accuracy, metrics["scored"] / num_models)
     print(
-        f"  accuracy {accuracy:.1%} ({low:.1%} to {high:.1%}), against {guess:.1%} for always "
-        "guessing the commonest class"
+        f"  accuracy {accuracy:.1%} ({low:.1%} to {high:.1%}), against {guess_accuracy:.1%} for "
+        "always guessing the commonest class"
     )
-    if auroc is not None and error is not None:
-        span = f"{max(auroc - Z * error, 0):.3f} to {min(auroc + Z * error, 1):.3f}"
-        print(f"  AUROC {auroc:.3f} ({span}), average precision {precision:.3f}")
-        if len(classes := run.data["description"]["classes"]) == 2:
-            print(f"  the positive class is '{classes[positive_class(run.arrays)]}'")
-    loss = run.figure("holdout_loss" if prefix else "test_loss")
-    print(f"  log loss {loss:.3f}, Brier score {brier:.3f}")
-    if accuracy <= guess:
-        log.warning(
-            "The model does not beat that guess. Its ranking may still be of use: see AUROC."
+    if interval := scores.auroc_interval():
+        low, high = interval
+        print(
+            f"  AUROC {metrics['auroc']:.3f} ({low:.3f} to {high:.3f}), "
+            f"average precision {metrics['average_precision']:.3f}"
         )
-
-
-def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
-    rows = {**(clients if len(clients) <= MOST_CLIENTS_SHOWN else {}), "(all)": overall}
-    print_rows("client", rows, (*SHOWN, "client_accuracy", *SCORED[1:]))
-
-
-def print_rows(first: str, rows: Mapping[str, Mapping[str, Any]], wanted: Sequence[str]) -> None:
-    names = [name for name in wanted if any(row.get(name) is not None for row in rows.values())]
-    cells = (
-        [label, *(shown(name, row.get(name)) for name in names)] for label, row in rows.items()
-    )
-    print_table([first, *map(title, names)], cells)
+        if len(classes) == 2:
+            print(f"  the positive class is '{classes[scores.positive_class]}'")
+    print(f"  log loss {metrics['test_loss']:.3f}, Brier score {metrics['brier']:.3f}")
+    if accuracy <= guess_accuracy:
+        log.warning(
+            "The model does not beat that guess. It may still rank the rows usefully: see AUROC."
+        )

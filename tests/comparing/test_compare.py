@@ -114,6 +114,13 @@ def test_a_stored_run_with_other_settings_is_never_shown_as_the_new_one():
     assert contents("all") == before
 
 
+def test_data_that_privacy_does_not_cover_is_refused_with_the_name_of_the_run():
+    trainer = partial(fb.FederatedTrainer, privacy=fb.Privacy(epsilon=1))
+    settings = {"ward": fb.FederatedData("rows.csv")}
+    with pytest.raises(fb.UserError, match=r"FedAvg, ward, seed 1: .*--data\.classes"):
+        fb.compare([fb.FedAvg(PLAN)], settings, run_dir="all", trainer=trainer)
+
+
 def test_names_cannot_lead_out_of_the_folder():
     (entry,) = compare({"../../x": fb.FedAvg(PLAN)}, {"/": DATA}, seeds=[1]).entries
     assert entry.path == Path("all/x/seed-1")

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import fedbeat as fb
-from fedbeat.reports.dashboard import workspace
+from fedbeat.reports.dashboard import build_workspace
 from tests import wandb_records
 
 COMPARISON = """
@@ -29,7 +29,7 @@ def test_every_panel_refers_to_a_key_that_a_real_offline_run_logged(cli):
     ours, fedmd = (entry.path for entry in fb.Comparison.open("runs/trial").entries)
     logged = set().union(*map(wandb_records.keys, (ours, fedmd, "runs/trial")))
 
-    space = workspace("someone", "fedbeat", "trial")
+    space = build_workspace("someone", "fedbeat", "trial")
     panels = [panel for section in space.sections for panel in section.panels]
     assert len(panels) > 10
     for panel in panels:

@@ -1,3 +1,4 @@
+import json
 import re
 from base64 import b64decode
 from pathlib import Path
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 import fedbeat as fb
+from fedbeat.reports.tables import print_run
+from tests.own import write_patients
 from tests.runs import fit, small_fedbeat, small_fedmd
 
 HOSTILE = "<script>$\\frac$"
@@ -14,7 +17,7 @@ HOSTILE = "<script>$\\frac$"
 
 def texts_in_plots(page):
     drawings = map(b64decode, re.findall(r'base64,([^"]+)"', page))
-    return {text for each in drawings for text in ElementTree.fromstring(each).itertext()}
+    return {text for svg in drawings for text in ElementTree.fromstring(svg).itertext()}
 
 
 def test_the_page_has_every_part_needs_nothing_else_and_keeps_names_as_text(cli, sites):
@@ -65,6 +68,23 @@ def test_a_run_that_is_unfinished_and_has_no_test_data_or_truth_is_still_drawn(c
     page = Path("report.html").read_text()
     assert "not finished" in page
     assert {"held-out agreement (%)", "threshold τ"} <= texts_in_plots(page)
+
+
+def test_auto_is_reported_and_a_client_that_any_stage_outvoted_is_named(cli, capsys):
+    write_patients("d.csv", count=150)
+    run = fit(fb.Auto(), fb.FederatedData("d.csv"), run_dir="r")
+    assert cli("report r")[0] == 0
+    page = Path("report.html").read_text("utf-8")
+    assert re.search(r"Accuracy is [\d.]+% on \d+ rows", page)
+    assert "estimated T" in texts_in_plots(page)
+
+    stored = Path("r/summary.json").read_text("utf-8")
+    for stage in ("learners", "blend"):
+        summary = json.loads(stored)
+        summary["stages"][stage]["clients"].setdefault("north", {})["outvoted"] = 1
+        Path("r/summary.json").write_text(json.dumps(summary))
+        print_run(run)
+        assert "left out of training and scoring: north." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_every_report_and_the_terminal_name_one_positive_class(cli, capsys, test
     scores = fb.Predictor(run).probabilities("d.csv")[rows, label]
     expected = metrics.average_precision_score(holdings.holdout.labels == label, scores)
     own_rows = standing_of(Trained(run)).overall
-    assert own_rows.positive == [label]
+    assert own_rows.curve_classes == [label]
     assert own_rows.metrics["average_precision"] == pytest.approx(expected, abs=0.1)
 
     shutil.copytree("r", "site")

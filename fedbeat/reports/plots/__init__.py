@@ -1,1 +1,1 @@
-"""Matplotlib figures of runs. Each function gives None where the runs hold nothing to draw."""
+"""Matplotlib figures of runs. A plot function returns None if the runs hold nothing to draw."""

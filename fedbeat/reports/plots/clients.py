@@ -1,4 +1,4 @@
-"""Plots with a row per client."""
+"""Plots with one row for each client."""
 
 from collections.abc import Mapping
 
@@ -6,65 +6,83 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from fedbeat.reports.plots.style import COLOURS, add_legend, name_rows, new_figure, styled
+from fedbeat.reports.plots.style import COLOURS, add_legend, label_rows, new_figure, with_style
 from fedbeat.reports.scores import Spread
 from fedbeat.runs.run import Run
 
-MOST_CLIENTS, MOST_CLASSES = 30, 20
-ROW = 0.18
+MAX_CLIENTS = 30
+MAX_CLASSES = 20
+ROW_INCHES = 0.18
+MARKERS = "^so+xDv<>*"
 
 
-@styled
+@with_style
 def shares_plot(run: Run) -> Figure | None:
-    """The class shares and the noise of the largest clients."""
+    """Plot the class shares of the largest clients and, if it is known, their label noise."""
     data = run.data
-    if data["role"] == "coordinator":  # It is never told them.
+    if data["role"] == "coordinator":  # A coordinator never learns a site's class counts.
         return None
-    everyone = data["clients"]
-    largest = set(sorted(everyone, key=lambda c: -sum(everyone[c]["class_counts"]))[:MOST_CLIENTS])
-    clients = {name: own for name, own in everyone.items() if name in largest}
-    classes = data["description"]["classes"]
-    counts = np.array([own["class_counts"] for own in clients.values()])
-    if len(classes) > MOST_CLASSES:
-        common = np.argsort(-counts.sum(0), kind="stable")[: MOST_CLASSES - 1]
-        counts = np.column_stack([counts[:, common], counts.sum(1) - counts[:, common].sum(1)])
-        classes = [*(classes[index] for index in common), "(all others)"]
+    all_clients = data["clients"]
+    by_size = sorted(all_clients, key=lambda name: -sum(all_clients[name]["class_counts"]))
+    largest = set(by_size[:MAX_CLIENTS])
+    clients = {name: facts for name, facts in all_clients.items() if name in largest}
+    counts = np.array([facts["class_counts"] for facts in clients.values()])
+    counts, classes = _merge_rare_classes(counts, data["description"]["classes"])
     shares = 100 * counts / counts.sum(1, keepdims=True)
+    left_edges = shares.cumsum(1) - shares
 
-    widths = [3] if data["noise_rate"] is None else [3, 1]
-    figure, rows = new_figure(0.8 + ROW * len(clients)), range(len(clients))
-    axes, *noise = figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[
-        0
-    ]
-    colour = colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    has_noise = data["noise_rate"] is not None
+    widths = [3, 1] if has_noise else [3]
+    figure = new_figure(0.8 + ROW_INCHES * len(clients))
+    figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
+    axes = figure.axes[0]
+    rows = range(len(clients))
+    palette = colormaps["tab10" if len(classes) <= 10 else "tab20"]
     bars = [
-        axes.barh(rows, share, left=end - share, color=colour(index), alpha=0.85)
-        for index, (share, end) in enumerate(zip(shares.T, shares.cumsum(1).T, strict=True))
+        axes.barh(
+            rows, shares[:, label], left=left_edges[:, label], color=palette(label), alpha=0.85
+        )
+        for label in range(len(classes))
     ]
-    name_rows(axes, list(clients))
-    shown = "client" if len(clients) == len(everyone) else f"largest of {len(everyone):,} clients"
-    axes.set(xlim=(0, 100), xlabel="class shares (%)", ylabel=shown)
-    for panel in noise:
-        panel.barh(rows, [100 * own["noise_rate"] for own in clients.values()], color="#555555")
-        panel.set_xlabel("wrong labels (%)")
-        panel.tick_params(axis="y", length=0)
-        panel.grid(axis="x")
+    label_rows(axes, list(clients))
+    is_complete = len(clients) == len(all_clients)
+    ylabel = "client" if is_complete else f"largest of {len(all_clients):,} clients"
+    axes.set(xlim=(0, 100), xlabel="class shares (%)", ylabel=ylabel)
+    if has_noise:
+        noise_axes = figure.axes[1]
+        noise_rates = [100 * facts["noise_rate"] for facts in clients.values()]
+        noise_axes.barh(rows, noise_rates, color="#555555")
+        noise_axes.set_xlabel("wrong labels (%)")
+        noise_axes.tick_params(axis="y", length=0)
+        noise_axes.grid(axis="x")
     add_legend(figure, bars, classes)
     return figure
 
 
-@styled
+@with_style
 def phases_plot(accuracy: Mapping[str, Mapping[str, Spread]]) -> Figure:
-    """Each client's own model after each stage, from `Comparison.by_client`."""
-    clients = list(accuracy)[:MOST_CLIENTS]
-    stages = list(dict.fromkeys(stage for own in accuracy.values() for stage in own))
-    figure = new_figure(0.8 + 1.2 * ROW * len(clients))
-    axes, handles = figure.subplots(), []
-    for stage, colour, marker in zip(stages, COLOURS, "^so+xDv<>*", strict=False):
-        means = [100 * accuracy[c][stage].mean if stage in accuracy[c] else np.nan for c in clients]
+    """Plot each client's test accuracy after each stage, from `Comparison.by_client`."""
+    clients = list(accuracy)[:MAX_CLIENTS]
+    stages = list(dict.fromkeys(stage for by_stage in accuracy.values() for stage in by_stage))
+    figure = new_figure(0.8 + 1.2 * ROW_INCHES * len(clients))
+    axes = figure.subplots()
+    handles = []
+    for stage, colour, marker in zip(stages, COLOURS, MARKERS, strict=False):
+        spreads = [accuracy[client].get(stage) for client in clients]
+        means = [100 * spread.mean if spread else np.nan for spread in spreads]
         handles += axes.plot(means, range(len(clients)), marker, color=colour, markersize=5)
-    name_rows(axes, clients)
+    label_rows(axes, clients)
     axes.set(xlabel="test accuracy (%)", ylabel="client")
     axes.grid()
     add_legend(figure, handles, stages[: len(handles)])
     return figure
+
+
+def _merge_rare_classes(counts: np.ndarray, classes: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Return counts [clients, at most MAX_CLASSES] and their names, with rare classes merged."""
+    if len(classes) <= MAX_CLASSES:
+        return counts, classes
+    common = np.argsort(-counts.sum(0), kind="stable")[: MAX_CLASSES - 1]
+    rare_counts = counts.sum(1) - counts[:, common].sum(1)
+    names = [classes[label] for label in common]
+    return np.column_stack([counts[:, common], rare_counts]), [*names, "(all others)"]

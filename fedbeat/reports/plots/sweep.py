@@ -1,4 +1,4 @@
-"""A metric against a number that the settings range over."""
+"""The plot of a metric against a number that the settings range over."""
 
 import re
 from collections import defaultdict
@@ -7,43 +7,53 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.figures import is_share, title
-from fedbeat.reports.plots.style import add_legend, lines, new_figure, short, styled
+from fedbeat.reports.metric_names import is_percentage, metric_title
+from fedbeat.reports.plots.style import add_legend, line_styles, new_figure, shorten, with_style
 
 _LAST_NUMBER = re.compile(r"(.*?)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(\D*)")
 # Numbers that span more than this factor get a logarithmic axis.
-WIDE = 30
+LOG_AXIS_RATIO = 30
+MAX_TICKS = 8
 
 
 def sweeps(comparison: Comparison) -> dict[str, dict[float, str]]:
-    """Settings whose names differ in their last number alone, by the rest and by that number."""
-    found: dict[str, dict[float, str]] = defaultdict(dict)
+    """Group the settings whose names differ only in their last number.
+
+    The settings `rate 0.2` and `rate 0.4` give `{"rate": {0.2: "rate 0.2", 0.4: "rate 0.4"}}`.
+    """
+    groups: dict[str, dict[float, str]] = defaultdict(dict)
     for setting in comparison.settings:
         if match := _LAST_NUMBER.fullmatch(setting):
-            before, number, after = match.groups()
-            found[f"{before.strip(' =')} {after}".strip()][float(number)] = setting
-    return {name: dict(sorted(own.items())) for name, own in found.items() if len(own) > 1}
+            prefix, number, suffix = match.groups()
+            name = f"{prefix.strip(' =')} {suffix}".strip()
+            groups[name][float(number)] = setting
+    return {name: dict(sorted(group.items())) for name, group in groups.items() if len(group) > 1}
 
 
-@styled
+@with_style
 def sweep_plot(comparison: Comparison, name: str, settings: Mapping[float, str]) -> Figure | None:
-    """A curve for each method: the mean of the first metric, with bars of one deviation."""
-    metric, figure, looks, handles = comparison.figures[0], new_figure(), lines(comparison), {}
-    axes, scale = figure.subplots(), 100 if is_share(metric) else 1
-    columns = {number: comparison.scores(setting) for number, setting in settings.items()}
+    """Plot each method's mean of the first metric over one sweep, with bars of one deviation."""
+    metric = comparison.figures[0]
+    scale, unit = (100, " (%)") if is_percentage(metric) else (1, "")
+    scores_at = {x: comparison.scores(setting) for x, setting in settings.items()}
+    styles = line_styles(comparison)
+    figure = new_figure()
+    axes = figure.subplots()
+    handles = {}
     for method in comparison.methods:
-        if own := {x: scores[method].value for x, scores in columns.items() if method in scores}:
-            means = [scale * each.mean for each in own.values()]
-            bars = [scale * (each.deviation or 0) for each in own.values()]
-            style = {"marker": "o", "markersize": 3, "capsize": 2, **looks[method]}
-            handles[method] = axes.errorbar(list(own), means, bars, **style).lines[0]
+        points = {x: scores[method].value for x, scores in scores_at.items() if method in scores}
+        if points:
+            means = [scale * spread.mean for spread in points.values()]
+            deviations = [scale * (spread.deviation or 0) for spread in points.values()]
+            style = {"marker": "o", "markersize": 3, "capsize": 2, **styles[method]}
+            handles[method] = axes.errorbar(list(points), means, deviations, **style).lines[0]
     if not handles:
         return None
-    if 0 < WIDE * min(settings) < max(settings):
+    if 0 < LOG_AXIS_RATIO * min(settings) < max(settings):
         axes.set_xscale("log")
-    if len(settings) <= 8:
-        axes.set_xticks(list(settings), [f"{each:g}" for each in settings])
-    axes.set(xlabel=short(name, 60), ylabel=title(metric) + " (%)" * is_share(metric))
+    if len(settings) <= MAX_TICKS:
+        axes.set_xticks(list(settings), [f"{x:g}" for x in settings])
+    axes.set(xlabel=shorten(name, 60), ylabel=metric_title(metric) + unit)
     axes.grid()
-    add_legend(figure, list(handles.values()), list(handles), are_methods=True)
+    add_legend(figure, list(handles.values()), list(handles), has_formulas=True)
     return figure

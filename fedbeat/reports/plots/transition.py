@@ -1,25 +1,25 @@
-"""The estimated transition matrix beside the true one."""
+"""The plot of the estimated transition matrix beside the true one."""
 
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from fedbeat.reports.plots.style import new_figure, short, styled
+from fedbeat.reports.plots.style import new_figure, shorten, with_style
 from fedbeat.runs.run import Run
 
-MOST_CLASSES_NAMED = 20
+MAX_NAMED_CLASSES = 20
 
 
-@styled
+@with_style
 def transition_plot(run: Run) -> Figure | None:
-    """Heat maps of T(x), with row i the mean over the samples of class i."""
+    """Plot heat maps of T. Row i is the mean of T(x) over the samples of class i."""
     arrays = run.arrays
     kinds = [kind for kind in ("estimated", "true") if f"{kind}_transition" in arrays]
     if not kinds:
         return None
-    classes = [short(name, 11) for name in run.data["description"]["classes"]]
-    upright = max(map(len, classes)) > 2
-    figure = new_figure(2.5 + 0.2 * upright)
+    classes = [shorten(name, 11) for name in run.data["description"]["classes"]]
+    rotate_labels = max(map(len, classes)) > 2
+    figure = new_figure(2.7 if rotate_labels else 2.5)
     panels = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
     for axes, kind in zip(panels, kinds, strict=True):
         matrix = np.array(arrays[f"{kind}_transition"], dtype=float)
@@ -28,11 +28,11 @@ def transition_plot(run: Run) -> Figure | None:
         axes.set(title=f"{kind} T", xlabel="given label")
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0, labelsize=7)
-        if len(classes) <= MOST_CLASSES_NAMED:
-            axes.set_xticks(range(len(classes)), classes, rotation=90 * upright)
+        if len(classes) <= MAX_NAMED_CLASSES:
+            axes.set_xticks(range(len(classes)), classes, rotation=90 if rotate_labels else 0)
             axes.set_yticks(range(len(classes)), classes)
     panels[0].set_ylabel("true class" if "true" in kinds else "predicted class")
-    scale = panels[-1].inset_axes((1.05, 0, 0.05, 1))
-    figure.colorbar(image, scale, ticks=[0, 0.1, 0.25, 0.5, 1], format="%g")
-    scale.tick_params(labelsize=7)
+    colorbar_axes = panels[-1].inset_axes((1.05, 0, 0.05, 1))
+    figure.colorbar(image, colorbar_axes, ticks=[0, 0.1, 0.25, 0.5, 1], format="%g")
+    colorbar_axes.tick_params(labelsize=7)
     return figure

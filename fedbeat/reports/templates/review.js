@@ -6,8 +6,8 @@ const { identity, classes, classCells, savedLines, suspects } = JSON.parse(find(
 const DROP = -1;
 const STORAGE_KEY = `fedbeat review ${identity}`;
 
-// Every decision so far, as [fingerprint, the position of a class or DROP, the row's cells]. A row's
-// last one counts. They may include rows of another page of this run, made before its data changed.
+// Every decision so far, as [fingerprint, the index of a class or DROP, the row's cells]. A row's last
+// decision counts. Decisions may also come from an earlier page of this run, made before its data changed.
 let decisions = [];
 let current = suspects[0];
 
@@ -19,11 +19,11 @@ function withStorage(use) {
   }
 }
 
-function recall() {
+function loadDecisions() {
   withStorage((storage) => (decisions = JSON.parse(storage.getItem(STORAGE_KEY) ?? "[]")));
 }
 
-function remember() {
+function storeDecisions() {
   withStorage((storage) => storage.setItem(STORAGE_KEY, JSON.stringify(decisions)));
 }
 
@@ -39,59 +39,61 @@ function addCard(suspect) {
   find(".given", card).textContent = classes[suspect.label];
   find(".suggested", card).textContent = classes[suspect.suggested];
   const menu = find("select", card);
-  const fillMenu = () => menu.length > 1 || menu.append(...classes.map((name, at) => new Option(name, at)));
-  menu.onfocus = menu.onpointerdown = fillMenu; // Only then, since there may be many classes.
+  const fillMenu = () => menu.length > 1 || menu.append(...classes.map((name, index) => new Option(name, index)));
+  menu.onfocus = menu.onpointerdown = fillMenu; // Filled on demand, since there may be many classes.
   menu.onchange = () => {
     if (menu.value !== "") decide(suspect, Number(menu.value));
     menu.value = "";
     menu.blur();
   };
   card.onclick = ({ target }) => {
-    if (target.dataset.verdict) act(suspect, target.dataset.verdict);
+    if (target.dataset.verdict) applyVerdict(suspect, target.dataset.verdict);
     else if (!target.closest("select")) moveTo(suspect);
   };
   suspect.card = find("main").appendChild(card);
 }
 
-function act(suspect, verdict) {
+function applyVerdict(suspect, verdict) {
   decide(suspect, { accept: suspect.suggested, confirm: suspect.label, drop: DROP }[verdict]);
 }
 
 function decide(suspect, label) {
   decisions.push([suspect.fingerprint, label, suspect.cells]);
-  remember();
+  storeDecisions();
   current = suspect;
   step(1);
 }
 
 function undo() {
   const [fingerprint] = decisions.pop() ?? [];
-  remember();
-  moveTo(suspects.find((each) => each.fingerprint === fingerprint) ?? current);
+  storeDecisions();
+  moveTo(suspects.find((suspect) => suspect.fingerprint === fingerprint) ?? current);
 }
 
-function step(by) {
+function step(offset) {
   const visible = suspects.filter(isVisible);
-  moveTo(visible[visible.indexOf(current) + by] ?? current);
+  moveTo(visible[visible.indexOf(current) + offset] ?? current);
 }
 
 function moveTo(suspect) {
   current = suspect;
-  show();
+  render();
   current.card.scrollIntoView({ block: "nearest" });
 }
 
 function moveToUndecided() {
-  const [verdicts, visible] = [new Map(decisions), suspects.filter(isVisible)];
-  moveTo(visible.find((each) => !verdicts.has(each.fingerprint)) ?? visible[0] ?? current);
+  const verdicts = new Map(decisions);
+  const visible = suspects.filter(isVisible);
+  moveTo(visible.find((suspect) => !verdicts.has(suspect.fingerprint)) ?? visible[0] ?? current);
 }
 
 function isVisible({ client, label }) {
-  const [wantedClient, wantedLabel] = [find("#client").value, find("#label").value];
+  const wantedClient = find("#client").value;
+  const wantedLabel = find("#label").value;
   return (wantedClient === "" || wantedClient === client) && (wantedLabel === "" || +wantedLabel === label);
 }
 
-function show() {
+function render() {
   const verdicts = new Map(decisions);
   for (const suspect of suspects) {
     const { card } = suspect;
@@ -104,15 +106,15 @@ function show() {
     card.classList.toggle("done", label !== undefined);
     card.classList.toggle("current", suspect === current);
   }
-  const done = suspects.filter((each) => verdicts.has(each.fingerprint)).length;
+  const done = suspects.filter((suspect) => verdicts.has(suspect.fingerprint)).length;
   find("#progress").textContent = `${done} of ${suspects.length} reviewed`;
 }
 
 function save() {
-  const cellsToday = new Map(suspects.map((suspect) => [suspect.fingerprint, suspect.cells]));
+  const currentCells = new Map(suspects.map((suspect) => [suspect.fingerprint, suspect.cells]));
   const lines = new Map();
   for (const [fingerprint, label, cells] of decisions) {
-    lines.set(fingerprint, `${cellsToday.get(fingerprint) ?? cells},${classCells[label] ?? "drop"}`);
+    lines.set(fingerprint, `${currentCells.get(fingerprint) ?? cells},${classCells[label] ?? "drop"}`);
   }
   const text = [...savedLines, ...lines.values(), ""].join("\r\n");
   const mark = /[^\x00-\x7f]/.test(text) ? "\ufeff" : ""; // Without it, Excel reads a legacy encoding.
@@ -127,9 +129,9 @@ function relabel() {
 }
 
 const KEYS = {
-  a: () => act(current, "accept"),
-  c: () => act(current, "confirm"),
-  d: () => act(current, "drop"),
+  a: () => applyVerdict(current, "accept"),
+  c: () => applyVerdict(current, "confirm"),
+  d: () => applyVerdict(current, "drop"),
   r: relabel,
   u: undo,
   arrowdown: () => step(1),
@@ -139,16 +141,16 @@ const KEYS = {
 document.onkeydown = (event) => {
   const key = event.key.toLowerCase();
   if (key === "escape") event.target.blur();
-  const isElsewhere = event.ctrlKey || event.metaKey || event.altKey || event.target.closest("select");
-  if (isElsewhere || !Object.hasOwn(KEYS, key) || (key !== "u" && !isVisible(current))) return;
+  const isForBrowser = event.ctrlKey || event.metaKey || event.altKey || event.target.closest("select");
+  if (isForBrowser || !Object.hasOwn(KEYS, key) || (key !== "u" && !isVisible(current))) return;
   event.preventDefault();
   KEYS[key]();
 };
 
-for (const client of [...new Set(suspects.map((each) => each.client))].sort()) {
+for (const client of [...new Set(suspects.map((suspect) => suspect.client))].sort()) {
   find("#client").append(new Option(client, client));
 }
-for (const label of [...new Set(suspects.map((each) => each.label))].sort((a, b) => a - b)) {
+for (const label of [...new Set(suspects.map((suspect) => suspect.label))].sort((a, b) => a - b)) {
   find("#label").append(new Option(classes[label], label));
 }
 find("#client").onchange = find("#label").onchange = ({ target }) => {
@@ -158,9 +160,9 @@ find("#client").onchange = find("#label").onchange = ({ target }) => {
 find("#undo").onclick = undo;
 find("#save").onclick = save;
 window.onstorage = () => {
-  recall(); // The same page may be open in another tab.
-  show();
+  loadDecisions(); // The same page may be open in another tab.
+  render();
 };
 suspects.forEach(addCard);
-recall();
+loadDecisions();
 moveToUndecided();

@@ -1,0 +1,183 @@
+"""The sections that lead the report of one run on real data: quality, clients and findings."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedbeat.reports.exports import MISSING, Table
+from fedbeat.reports.plots import quality
+from fedbeat.reports.sections import Section
+from fedbeat.reports.standing import TEST_ROWS, Scores, Standing
+from fedbeat.runs.run import Run
+from fedbeat.targets.ranking import wilson_interval
+
+THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
+MAX_TABLE_ROWS = 200
+METRIC_HEADINGS = ("rows", "accuracy", "guessing", "AUROC", "log loss")
+CLIENTS_TITLE = "Each client's own result"
+
+
+def single_run_sections(run: Run, standing: Standing) -> Iterator[Section]:
+    """Yield the sections for which the run folder or the data has anything to show."""
+    if scores := _choose_scores(run, standing):
+        yield _quality_section(scores, run.data["description"]["classes"])
+    if standing.clients:
+        yield _clients_section(standing)
+    elif section := _stored_clients_section(run):
+        yield section
+    if standing.warnings or standing.columns:
+        yield _findings_section(standing)
+
+
+def _choose_scores(run: Run, standing: Standing) -> Scores | None:
+    """Prefer test rows to the data's other unseen rows. A site's report prefers its own rows."""
+    if run.by_client:  # The stored metrics then pool the models of all clients.
+        return standing.overall
+    on_test_rows = Scores.read(run, is_test=True)
+    if on_test_rows and run.data["role"] != "site":
+        return on_test_rows
+    return standing.overall or on_test_rows or Scores.read(run, is_test=False)
+
+
+def _quality_section(scores: Scores, classes: Sequence[str]) -> Section:
+    section = Section("How good the model is", _describe_quality(scores, classes))
+    header = [*METRIC_HEADINGS, "average precision", "calibration error"]
+    cells = _metric_cells(scores)
+    cells.append(_format_decimal(scores.metrics.get("average_precision")))
+    cells.append(_format_decimal(scores.metrics.get("calibration_error")))
+    section.tables.append(Table("", header, [cells]))
+    if scores.curve_classes:
+        section.add(quality.roc_plot(scores, classes), "ROC: recall against false alarms")
+        section.add(quality.precision_plot(scores, classes), "Precision and recall")
+        section.add(
+            quality.calibration_plot(scores), "Calibration: exact probabilities lie on the dashes"
+        )
+    if scores.metrics.get("confusion"):
+        section.add(quality.confusion_plot(scores, classes), "The confusion matrix")
+    if len(scores.curve_classes) == 1:
+        section.tables.append(_threshold_table(scores, classes))
+    return section
+
+
+def _describe_quality(scores: Scores, classes: Sequence[str]) -> str:
+    accuracy = scores.metrics["test_accuracy"]
+    guess_accuracy = scores.metrics["guess_accuracy"]
+    num_rows = scores.metrics["scored"]
+    lower_bound, _ = wilson_interval(accuracy, num_rows)
+    verdict = "beats" if lower_bound > guess_accuracy else "does not clearly beat"
+    sentences = [
+        f"Accuracy is {accuracy:.1%} on {num_rows:,} {scores.rows_name}.",
+        f"That {verdict} always guessing the commonest class, whose accuracy is "
+        f"{guess_accuracy:.1%}.",
+        "Ranges in brackets are 95% confidence intervals.",
+    ]
+    if scores.rows_name != TEST_ROWS:
+        sentences.append("Wrong labels among these rows count against the model.")
+    if len(classes) == 2:
+        sentences.append(f"The positive class is '{classes[scores.positive_class]}'.")
+    return " ".join(sentences)
+
+
+def _threshold_table(scores: Scores, classes: Sequence[str]) -> Table:
+    """Tabulate the bins' edges that lie nearest to `THRESHOLDS`, since counts are exact there."""
+    label = scores.curve_classes[0]
+    histogram = scores.histogram(label)
+    nearest_bins = (np.abs(histogram.thresholds - wanted).argmin() for wanted in THRESHOLDS)
+    rows = []
+    for index in dict.fromkeys(nearest_bins):
+        threshold = histogram.thresholds[index]
+        true_positives = histogram.true_positives[index]
+        false_positives = histogram.false_positives[index]
+        flagged = true_positives + false_positives
+        # `predict --threshold` applies to the probability of the second class.
+        option = threshold if label else 1 - threshold
+        rows.append(
+            [
+                f"{threshold:.3f}",
+                f"{flagged / histogram.num_rows:.0%}",
+                f"{true_positives / histogram.positives.sum():.0%}",
+                f"{true_positives / flagged:.0%}" if flagged else MISSING,
+                f"{false_positives / histogram.negatives.sum():.0%}",
+                f"--threshold {option:.3f}",
+            ]
+        )
+    header = ["from a probability of", "flagged", "recall", "precision", "false alarms", "predict"]
+    return Table(f"Thresholds for '{classes[label]}'", header, rows)
+
+
+def _clients_section(standing: Standing) -> Section:
+    """Return each client's metrics as they were computed from the data."""
+    rows = [
+        [client, *_metric_cells(scores), *standing.notes[client]]
+        for client, scores in standing.clients.items()
+    ]
+    rows_name = next(iter(standing.clients.values())).rows_name
+    note = (
+        f"The joint model is scored on each client's {rows_name}. The command adapt tells whether "
+        "another model would suit a client better, and audit tells which labels to check."
+    )
+    header = ["client", *METRIC_HEADINGS, "wrong labels", "model kept"]
+    return Section(CLIENTS_TITLE, note, tables=[_truncated_table("", header, rows)])
+
+
+def _stored_clients_section(run: Run) -> Section | None:
+    """Return each client's held-out agreement from the last stage that stored it, if any did."""
+    latest = {
+        client: metrics
+        for stage in run.summary["stages"].values()
+        for client, metrics in stage["clients"].items()
+        if "holdout_scored" in metrics
+    }
+    rows = []
+    for client, metrics in latest.items():
+        if "holdout_agreement" in metrics:
+            num_rows = metrics["holdout_scored"]
+            accuracy = _format_accuracy(metrics["holdout_agreement"], num_rows)
+            rows.append([client, f"{num_rows:,}", accuracy])
+    if not rows:
+        return None
+    table = _truncated_table("", ["client", "rows", "accuracy"], rows)
+    note = "The model is scored on each client's held-out rows."
+    return Section(CLIENTS_TITLE, note, tables=[table])
+
+
+def _findings_section(standing: Standing) -> Section:
+    note = "These findings may quote single cells of the data."
+    if not standing.warnings:
+        note = "The checks found nothing odd in the data."
+    section = Section("Findings about the data", note, bullet_points=standing.warnings)
+    if standing.columns:
+        header = ["column", "type", "gaps", "use"]
+        section.tables.append(_truncated_table("Columns", header, standing.columns))
+    return section
+
+
+def _metric_cells(scores: Scores) -> list[str]:
+    """Return the cells that go under `METRIC_HEADINGS`."""
+    metrics = scores.metrics
+    auroc = _format_decimal(metrics.get("auroc"))
+    if interval := scores.auroc_interval():
+        low, high = interval
+        auroc += f" ({low:.2f} to {high:.2f})"
+    return [
+        f"{metrics['scored']:,}",
+        _format_accuracy(metrics["test_accuracy"], metrics["scored"]),
+        f"{metrics['guess_accuracy']:.1%}",
+        auroc,
+        _format_decimal(metrics["test_loss"]),
+    ]
+
+
+def _format_accuracy(accuracy: float, num_rows: int) -> str:
+    low, high = wilson_interval(accuracy, num_rows)
+    return f"{accuracy:.1%} ({low:z.0%} to {high:.0%})"
+
+
+def _format_decimal(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.3f}"
+
+
+def _truncated_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    if len(rows) > MAX_TABLE_ROWS:
+        caption += f" (the first {MAX_TABLE_ROWS} of {len(rows):,})"
+    return Table(caption, header, rows[:MAX_TABLE_ROWS])
