@@ -1,4 +1,4 @@
-"""Setting a trainer's processes to work, in simulation or at either end of a real federation."""
+"""Starting a trainer's processes, in a simulation or at either end of a real federation."""
 
 import gc
 import signal
@@ -31,7 +31,7 @@ from fedbeat.federation.tracking.loggers import Tracker
 from fedbeat.federation.tracking.progress import ProgressDisplay
 from fedbeat.federation.tracking.weights_and_biases import WandbTracker
 from fedbeat.federation.transport.devices import Devices, torch_threads
-from fedbeat.federation.transport.forks import forked
+from fedbeat.federation.transport.forks import fork_workers
 from fedbeat.federation.transport.gloo import GlooLink
 from fedbeat.federation.transport.ranks import Ranks, serve
 from fedbeat.federation.transport.worker import Worker
@@ -42,7 +42,7 @@ Notify = Callable[..., None]
 
 
 class Trainer(Protocol):
-    """What is needed here of a `FederatedTrainer`."""
+    """The attributes of a `FederatedTrainer` that this module uses."""
 
     devices: Devices
     fabric: ClientFabric
@@ -59,15 +59,19 @@ def conduct(
     trainer: Trainer,
     folder: RunFolder,
     stages: Sequence[Stage[Any]],
-    leading: Callable[[Notify], AbstractContextManager[Federation]],
+    open_federation: Callable[[Notify], AbstractContextManager[Federation]],
 ) -> None:
-    """Run those of the stages that are not finished, and tell callbacks and loggers."""
+    """Run the stages that are not finished yet, and keep callbacks and loggers informed.
+
+    Args:
+        open_federation: Takes the function that calls the callbacks, and connects to the clients.
+    """
     displays = [ProgressDisplay()] if trainer.progress else []
-    listeners = [*trainer.callbacks, *map(_tracker, trainer.loggers)]
-    # Whoever is told of a round may count on its files being written.
-    folder.writer.waits = any(hasattr(each, "on_round_end") for each in listeners)
-    notify = partial(call, [*listeners, *displays])
-    with leading(notify) as federation, ExitStack() as stack:
+    callbacks = [*trainer.callbacks, *map(_create_tracker, trainer.loggers)]
+    # A callback that is told of a round may count on that round's files being written.
+    folder.writer.waits = any(hasattr(callback, "on_round_end") for callback in callbacks)
+    notify = partial(call, [*callbacks, *displays])
+    with open_federation(notify) as federation, ExitStack() as stack:
         stack.callback(notify, "teardown")
         stack.callback(folder.writer.close)
         notify("on_fit_start", run=folder.run)
@@ -79,27 +83,35 @@ def conduct(
 
 @contextmanager
 def lead(trainer: Trainer, job: Job, folder: RunFolder, notify: Notify) -> Iterator[Federation]:
-    """On a simulation's first process: be the server."""
+    """Start a simulation's workers, and yield its federation. Only the first process calls it."""
     if terms := job.terms:
         require_every_reply(terms.privacy, trainer.min_replies, len(terms.sites))
-    worker, fabric = launch(trainer, job, folder.path)[0], trainer.fabric
+    worker, _ = launch(trainer, job, folder.path)
+    fabric = trainer.fabric
     processes, threads = trainer.devices.layout(len(job.population.clients))
-    others = [GlooLink(rank, fabric.device) for rank in range(1, fabric.world_size)]
-    count = processes - 1 if trainer.devices.forks else 0
-    with torch_threads(threads), forked(worker, count) as forks:
-        ranks = Ranks(worker, [*forks, *others])
-        transport: Transport = ranks if forks or others else worker
-        is_watched = any(hasattr(each, "on_message") for each in trainer.callbacks)
-        federation = federation_of(trainer, job, folder, transport, notify)
-        yield replace(federation, has_cohorts=not is_watched, stack_size=worker.stack_size)
+    gloo_links = [GlooLink(rank, fabric.device) for rank in range(1, fabric.world_size)]
+    num_forks = processes - 1 if trainer.devices.forks else 0
+    with torch_threads(threads), fork_workers(worker, num_forks) as fork_links:
+        ranks = Ranks(worker, [*fork_links, *gloo_links])
+        transport: Transport = ranks if fork_links or gloo_links else worker
+        wants_replies = any(hasattr(callback, "on_message") for callback in trainer.callbacks)
+        yield replace(
+            federation_of(trainer, job, folder, transport, notify),
+            may_batch_clients=not wants_replies,
+            vectorized_size=worker.vectorized_size,
+        )
         ranks.dismiss()
 
 
 def follow(trainer: Trainer, job: Job) -> Path:
-    """On every other process: work for the server until it is done. Returns the run folder."""
+    """Answer the server's calls until the run ends, and return the run folder.
+
+    Every process of a simulation but the first calls it.
+    """
     worker, run_dir = launch(trainer, job, Path())
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to handle.
-    with torch_threads(trainer.devices.layout(len(job.population.clients))[1]):
+    _, threads = trainer.devices.layout(len(job.population.clients))
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # The server handles Ctrl-C.
+    with torch_threads(threads):
         serve(worker, GlooLink(0, trainer.fabric.device))
     signal.signal(signal.SIGINT, handler)
     return run_dir
@@ -108,32 +120,34 @@ def follow(trainer: Trainer, job: Job) -> Path:
 def launch(
     trainer: Trainer, job: Job, run_dir: Path, guard: Guard | None = None
 ) -> tuple[Worker, Path]:
-    """Start or join any processes that Fabric runs. All use the first one's run folder.
+    """Start or join Fabric's processes. Return this process's worker, and the first one's folder.
 
-    `guard` is a real site's own.
+    Args:
+        guard: At a real site of a private run, the site's guard.
     """
     keep_freed_memory()
     fabric, population = trainer.fabric, job.population
     fabric.launch()
-    shared = Path(fabric.broadcast(str(run_dir.absolute())))
+    run_dir = Path(fabric.broadcast(str(run_dir.absolute())))
     speedups = Speedups(fabric.device, trainer.compile, trainer.data_on_device)
     for samples in population.parts:
-        speedups.keep(samples.inputs)
+        speedups.keep_on_device(samples.inputs)
     products = {stage.name: stage.hands_over for stage in job.stages}
     aggregation = Aggregation.of(trainer)
     workplace = Workplace(
-        fabric, speedups, population, job.description, shared, job.seed, aggregation, products
+        fabric, speedups, population, job.description, run_dir, job.seed, aggregation, products
     )
     if guard:
-        return Worker(workplace, job.stages, lambda _: guard), shared
+        return Worker(workplace, job.stages, lambda _: guard), run_dir
     terms = job.terms
-    guards = simulated_guards(terms, shared, run_key(job.config, population)) if terms else None
-    return Worker(workplace, job.stages, guards), shared
+    guards = simulated_guards(terms, run_dir, run_key(job.config, population)) if terms else None
+    return Worker(workplace, job.stages, guards), run_dir
 
 
 def federation_of(
     trainer: Trainer, job: Job, folder: RunFolder, transport: Transport, notify: Notify
 ) -> Federation:
+    """Return what the server needs to run the job over this transport."""
     return Federation(
         description=job.description,
         seed=job.seed,
@@ -150,18 +164,21 @@ def federation_of(
     )
 
 
-def _tracker(logger: Logger) -> Tracker | WandbTracker:
+def _create_tracker(logger: Logger) -> Tracker | WandbTracker:
     return WandbTracker(logger) if isinstance(logger, WandbLogger) else Tracker(logger)
 
 
 @contextmanager
 def imports_uncollected() -> Iterator[None]:
-    """A full collection walks the million objects that torch imports, and in a fork copies them."""
-    is_first = not gc.get_freeze_count()  # The program may have frozen objects of its own.
-    if is_first:
+    """Hide all existing objects from the garbage collector for the length of the context.
+
+    A full collection walks the million objects that torch imports, and in a fork copies them.
+    """
+    may_freeze = not gc.get_freeze_count()  # The program may have frozen objects of its own.
+    if may_freeze:
         gc.freeze()
     try:
         yield
     finally:
-        if is_first:
+        if may_freeze:
             gc.unfreeze()

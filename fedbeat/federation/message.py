@@ -1,4 +1,4 @@
-"""All that passes between the server and a client."""
+"""The message, which is all that passes between the server and a client."""
 
 import json
 import math
@@ -13,86 +13,104 @@ from torch import Tensor
 
 Tensors = Mapping[str, Tensor]
 
-# Ends the name of the numbers of the rows that a tensor is cut to. See `some_rows`.
+# A row-sparse tensor `name` travels with its row indices, under `name + ROWS`.
 ROWS = "/(rows)"
-DTYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}
+DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 
 
 @dataclass(frozen=True)
 class Message:
-    """Named tensors, and scalars that JSON can hold. Neither side changes one once it is sent."""
+    """Named tensors, and scalars that JSON can hold. Neither side changes a message once sent."""
 
     tensors: Tensors = field(default_factory=dict)
     scalars: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of_groups(cls, **groups: Tensors) -> "Message":
-        """A message with several sets of tensors, each under the names `<group>/<name>`."""
-        return cls({f"{key}/{name}": t for key, own in groups.items() for name, t in own.items()})
+        """Return a message with several sets of tensors, under the names `<group>/<name>`."""
+        tensors = {
+            f"{key}/{name}": tensor
+            for key, group in groups.items()
+            for name, tensor in group.items()
+        }
+        return cls(tensors)
 
     def group(self, key: str) -> dict[str, Tensor]:
+        """Return the tensors of one group, without the group's prefix in their names."""
         prefix = f"{key}/"
-        return {n.removeprefix(prefix): t for n, t in self.tensors.items() if n.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): tensor
+            for name, tensor in self.tensors.items()
+            if name.startswith(prefix)
+        }
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        """The tensors outside any group."""
-        return {name: each for name, each in self.tensors.items() if "/" not in name}
+        """The tensors outside any group, which by convention are a model's weights."""
+        return {name: tensor for name, tensor in self.tensors.items() if "/" not in name}
 
     @cached_property
     def is_finite(self) -> bool:
-        numbers = [each for each in self.scalars.values() if isinstance(each, float)]
-        # A sum is finite only if all of its terms are, and is far cheaper than testing each.
-        floats = [each for each in self.tensors.values() if each.is_floating_point()]
-        return all(map(math.isfinite, [*numbers, *_sums(floats)]))
+        """Whether no tensor, and no scalar at the top level, is NaN or infinite."""
+        numbers = [value for value in self.scalars.values() if isinstance(value, float)]
+        # A sum is finite only if all of its terms are, and is far cheaper than testing every term.
+        floats = [tensor for tensor in self.tensors.values() if tensor.is_floating_point()]
+        return all(map(math.isfinite, [*numbers, *_sum_each(floats)]))
 
     @cached_property
     def nbytes(self) -> int:
-        """The size of the tensors' values and of the scalars as JSON."""
-        return sum(each.nbytes for each in self.tensors.values()) + len(json.dumps(self.scalars))
+        """The size in bytes of the tensors' values and of the scalars as JSON."""
+        tensor_bytes = sum(tensor.nbytes for tensor in self.tensors.values())
+        return tensor_bytes + len(json.dumps(self.scalars))
 
     @cached_property
     def weight_bytes(self) -> int:
-        """Of weights that a client may keep, and so be spared the next time. Cut ones are not."""
-        is_cut = any(name.endswith(ROWS) for name in self.tensors)
-        return 0 if is_cut else sum(each.nbytes for each in self.weights.values())
+        """The size of the weights that a client can keep, so that they need not be sent again.
+
+        A client keeps nothing of a message with row-sparse tensors.
+        """
+        is_sparse = any(name.endswith(ROWS) for name in self.tensors)
+        return 0 if is_sparse else sum(tensor.nbytes for tensor in self.weights.values())
 
     @cached_property
-    def mark(self) -> str:
-        """What tells these weights from others, well enough to count bytes by."""
+    def weights_checksum(self) -> str:
+        """A cheap checksum of the weights. It is good enough for counting bytes, and no more."""
         weights = self.weights
-        return f"{zlib.crc32(repr([*weights, *_sums(list(weights.values()))]).encode()):x}"
+        names_and_sums = [*weights, *_sum_each(list(weights.values()))]
+        return f"{zlib.crc32(repr(names_and_sums).encode()):x}"
 
 
-def _sums(tensors: Sequence[Tensor]) -> list[float]:
-    """Each one's sum. If all are on one device, that takes one wait for it."""
-    sums = [each.sum(dtype=torch.float32) for each in tensors]
-    if len({each.device for each in sums}) > 1:
-        sums = [each.cpu() for each in sums]
+def _sum_each(tensors: Sequence[Tensor]) -> list[float]:
+    """Return the sum of each tensor. Tensors on one GPU take a single synchronisation."""
+    sums = [tensor.sum(dtype=torch.float32) for tensor in tensors]
+    if len({total.device for total in sums}) > 1:
+        sums = [total.cpu() for total in sums]
     return torch.stack(sums).tolist() if sums else []
 
 
-def pack(message: Message, room: Callable[[int], Tensor] | None = None) -> tuple[bytes, Tensor]:
-    """A JSON header, and the tensors' bytes end to end. Nothing is pickled.
+def pack(message: Message, allocate: Callable[[int], Tensor] | None = None) -> tuple[bytes, Tensor]:
+    """Return a JSON header, and a body with the tensors' bytes end to end. Nothing is pickled.
 
-    `room(size)` gives the memory for those bytes.
+    Args:
+        allocate: Takes a size in bytes, and returns the uint8 tensor to write the body to.
     """
-    tensors = message.tensors
-    layout = [[name, str(each.dtype), each.shape] for name, each in tensors.items()]
+    layout = [[name, str(tensor.dtype), tensor.shape] for name, tensor in message.tensors.items()]
     header = json.dumps([layout, message.scalars]).encode()
-    filled = (each for each in tensors.values() if each.numel())
-    parts = [each.contiguous().view(-1).view(torch.uint8) for each in filled]
+    non_empty = (tensor for tensor in message.tensors.values() if tensor.numel())
+    parts = [tensor.contiguous().view(-1).view(torch.uint8) for tensor in non_empty]
     if not parts:
         return header, torch.empty(0, dtype=torch.uint8)
     if len({part.device for part in parts}) > 1:
         parts = [part.cpu() for part in parts]
-    return header, torch.cat(parts, out=room(sum(map(len, parts))) if room else None).cpu()
+    buffer = allocate(sum(map(len, parts))) if allocate else None
+    return header, torch.cat(parts, out=buffer).cpu()
 
 
 def unpack(header: bytes, body: Tensor) -> Message:
-    """Each tensor gets memory of its own: `torch.save` refuses views of one buffer in two types."""
+    """Return the message that `pack` turned into this header and body."""
     layout, scalars = json.loads(header)
     sizes = [torch.Size(shape).numel() * DTYPES[dtype].itemsize for _, dtype, shape in layout]
+    # Each tensor is a copy, since `torch.save` refuses views of one buffer in two dtypes.
     tensors = {
         name: part.clone().view(DTYPES[dtype]).view(shape)
         for (name, dtype, shape), part in zip(layout, body.split(sizes), strict=True)

@@ -16,7 +16,7 @@ TRAFFIC = ("bytes_down", "bytes_up")
 Counts = Mapping[str, tuple[Any, Any]]
 
 # Metrics that follow from an array only once it is added up over all clients.
-_SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
+SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
     "class_recall": ("mean_recall", fmean),
     "class_f1": ("macro_f1", fmean),
     "calibration_gaps": ("calibration_error", lambda gaps: sum(map(abs, gaps))),
@@ -62,39 +62,49 @@ class Tally:
         self.counts: dict[str, tuple[Any, Any]] = {}
         self._clients: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
 
-    def fits(self, counts: Counts) -> bool:
-        """Whether these can be added to what is there."""
+    def can_add(self, counts: Counts) -> bool:
+        """Return whether these metrics have the same shapes as those added so far."""
         return all(
-            _form(*pair) == _form(*self.counts[name])
+            _shapes(*pair) == _shapes(*self.counts[name])
             for name, pair in counts.items()
             if name in self.counts
         )
 
     def add(self, counts: Counts, client: str | None = None) -> None:
+        """Add to the overall totals and, for metrics that are single numbers, to the client's."""
         for name, (total, count) in counts.items():
-            accumulate(self.counts, name, _numeric(total), _numeric(count))
+            accumulate(self.counts, name, _as_array(total), _as_array(count))
             if client is not None and not isinstance(total, list):
                 accumulate(self._clients[client], name, total, count)
 
     def metrics(self, positive: int | None = None) -> Metrics:
-        """Divide the totals. With only some of a run's rows, give the run's `positive` class."""
-        values = _ratios(self.counts)
+        """Return each total over its count, with the metrics that follow from summed arrays.
+
+        Args:
+            positive: The positive class for ranking metrics. Give the run's own if the tally holds
+                only some of the run's rows. By default it follows from the tally.
+        """
+        values = _divide_totals(self.counts)
         positive = positive_class(values) if positive is None else positive
-        for name in [each for each in values if each.endswith("score_counts")]:
+        for name in [name for name in values if name.endswith("score_counts")]:
+            prefix = name.removesuffix("score_counts")
             ranking = ranking_metrics(np.array(values[name]), positive)
-            values |= {name.removesuffix("score_counts") + own: v for own, v in ranking.items()}
+            values |= {prefix + metric: value for metric, value in ranking.items()}
         for name, entries in list(values.items()):
-            for ending, (summary, reduce) in _SUMMARIES.items():
-                if name.endswith(ending) and (known := [e for e in entries if e is not None]):
-                    values[name.removesuffix(ending) + summary] = reduce(known)
+            for suffix, (summary, reduce) in SUMMARIES.items():
+                if not name.endswith(suffix):
+                    continue
+                if defined := [entry for entry in entries if entry is not None]:
+                    values[name.removesuffix(suffix) + summary] = reduce(defined)
         return Metrics(
-            overall={name: each for name, each in values.items() if not isinstance(each, list)},
-            clients={client: _ratios(counts) for client, counts in self._clients.items()},
-            arrays={name: each for name, each in values.items() if isinstance(each, list)},
+            overall={name: value for name, value in values.items() if not isinstance(value, list)},
+            clients={client: _divide_totals(counts) for client, counts in self._clients.items()},
+            arrays={name: value for name, value in values.items() if isinstance(value, list)},
         )
 
 
 def accumulate(counts: dict[str, tuple[Any, Any]], name: str, total: Any, count: Any) -> None:
+    """Add a total and its count to the metric of this name, in place."""
     if name in counts:
         total = total + counts[name][0]
         count = None if count is None else count + counts[name][1]
@@ -102,26 +112,27 @@ def accumulate(counts: dict[str, tuple[Any, Any]], name: str, total: Any, count:
 
 
 def as_lists(counts: Counts) -> dict[str, Any]:
-    """With tensors as lists and numbers, as they travel."""
+    """Return the counts with tensors turned into lists and numbers, which JSON can hold."""
     return {
-        name: [each.tolist() if hasattr(each, "tolist") else each for each in pair]
+        name: [value.tolist() if hasattr(value, "tolist") else value for value in pair]
         for name, pair in counts.items()
     }
 
 
-def _form(total: Any, count: Any) -> tuple[Any, ...]:
+def _shapes(total: Any, count: Any) -> tuple[Any, ...]:
+    # `np.shape` is slow on plain numbers, which most metrics are.
     return tuple(
-        None if each is None else () if isinstance(each, int | float) else np.shape(each)
-        for each in (total, count)
+        None if value is None else () if isinstance(value, int | float) else np.shape(value)
+        for value in (total, count)
     )
 
 
-def _numeric(value: Any) -> Any:
+def _as_array(value: Any) -> Any:
     return np.array(value) if isinstance(value, list) else value
 
 
-def _ratios(counts: Counts) -> dict[str, Any]:
-    """Totals over counts. With a count of zero, a number is left out and an entry is None."""
+def _divide_totals(counts: Counts) -> dict[str, Any]:
+    """Return totals over counts. A count of zero drops a number, and makes an array entry None."""
     ratios = {}
     for name, (total, count) in counts.items():
         if isinstance(total, np.ndarray):

@@ -11,6 +11,9 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.errors import UserError, require, require_at_least
 
+# With `epochs` left open, the average client makes about so many steps, in at most so many passes.
+AUTO_STEPS, MAX_AUTO_EPOCHS = 25, 10
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -59,24 +62,25 @@ class Plan:
             raise UserError(f"Cannot build the optimiser {self.optimizer}: {error}") from error
 
     def optimizer_blueprint(self) -> Blueprint:
-        """Call it with the parameters to get the optimiser."""
+        """Return a blueprint that takes the parameters and builds the optimiser."""
         path = self.optimizer if "." in self.optimizer else f"torch.optim.{self.optimizer}"
         blueprint = Blueprint(path, **{"lr": self.lr, **self.optimizer_args})
         fused = not {"foreach", "differentiable"} & self.optimizer_args.keys()
         return blueprint.given(momentum=self.momentum, weight_decay=self.weight_decay, fused=fused)
 
     def epochs_for(self, description: Description) -> int:
+        """Return a client's passes over its samples in one round."""
         if self.epochs is not None:
             return self.epochs
-        steps = math.ceil(fmean(description.sizes.values()) / self.batch_size)
-        return min(max(round(25 / steps), 1), 10)
+        steps_per_epoch = math.ceil(fmean(description.sizes.values()) / self.batch_size)
+        return min(max(round(AUTO_STEPS / steps_per_epoch), 1), MAX_AUTO_EPOCHS)
 
     def progress(self, round: int) -> float:
-        """The share of the rounds that is done when a round begins, counted from 1."""
+        """Return the share of the rounds that is done when this round, counted from 1, begins."""
         return min(round - 1, self.rounds - 1) / self.rounds
 
     def lr_factor(self, round: int) -> float:
-        """What the learning rate is multiplied by in a round, counted from 1."""
+        """Return the schedule's factor for the learning rate in this round, counted from 1."""
         return _SCHEDULES[self.schedule](self.progress(round))
 
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from fedbeat.errors import UserError
-from fedbeat.federation.aggregation.updates import NewWeights
+from fedbeat.federation.aggregation.updates import WeightAggregator
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Metrics
-from fedbeat.federation.private.summands import Request, Summands
+from fedbeat.federation.private.encoding import AggregateRequest, SumEncoding
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import ORDER, TALLY, Call
 from fedbeat.federation.server import Server, Task, Totals
@@ -21,25 +21,30 @@ from fedbeat.privacy.accountant import epsilon_of
 
 log = logging.getLogger(__name__)
 
-# Where the stage's memory keeps its noised releases, and the metrics that were warned of.
+# Keys of the server's memory: the stage's noised releases, and the metrics already warned of.
 RELEASES, WARNED = "(releases)", "(warned)"
 
 
-def server_of(
+def create_server(
     federation: Federation, stage: str, round: int, memory: dict[str, Any] | None = None
 ) -> Server:
-    return (PrivateServer if federation.terms else Server)(federation, stage, round, memory)
+    """Return the server of one round: a `PrivateServer` in a private run, or else a plain one."""
+    server_class = PrivateServer if federation.terms else Server
+    return server_class(federation, stage, round, memory)
 
 
 class PrivateServer(Server):
+    """A server that learns only masked or noised totals, and never a single client's reply."""
+
     def __init__(
         self, federation: Federation, stage: str, round: int, memory: dict[str, Any] | None = None
     ) -> None:
         super().__init__(federation, stage, round, memory)
         assert federation.terms is not None
         self.terms = federation.terms
-        self._sums = Sums(self.terms, federation.transport, self._exchanges.note)
-        self._untallied: list[int] = []  # The exchanges whose metrics the clients still hold.
+        self._sums = Sums(self.terms, federation.transport, self._exchanges.record)
+        # The numbers of the exchanges whose metrics the clients still hold.
+        self._unsummed_exchanges: list[int] = []
 
     def aggregate(
         self,
@@ -55,36 +60,45 @@ class PrivateServer(Server):
         average_by: Mapping[str, float] | None = None,
     ) -> Totals:
         weights, like, message = weights or {}, like or {}, message or Message()
-        call = self._call(task, weights=len(weights), before=before.__name__ if before else "")
+        call = self._next_call(task, weights=len(weights), before=before.__name__ if before else "")
         if not (weights or like or numbers):
-            return Totals({}, {}, {}, {}, self._total(call, message, clients, {})[1])
-        new = NewWeights(weights, self._federation.aggregation, with_variance=False)
-        layout = {name: (str(each.dtype), each.shape) for name, each in like.items()}
-        request = Request(layout, numbers, with_variance, average_by)
-        summands = Summands(request, new.update, self.description)
-        sent = Message({**weights, **message.tensors}, {**message.scalars, ORDER: asdict(request)})
-        total, counted = self._total(call, sent, clients, summands.like)
+            _, counted = self._sum_replies(call, message, clients, {})
+            return Totals({}, {}, {}, {}, counted)
+        aggregator = WeightAggregator(weights, self._federation.aggregation, with_variance=False)
+        layout = {name: (str(tensor.dtype), tensor.shape) for name, tensor in like.items()}
+        request = AggregateRequest(layout, numbers, with_variance, average_by)
+        encoding = SumEncoding(request, aggregator.update, self.description)
+        scalars = {**message.scalars, ORDER: asdict(request)}
+        message = Message({**weights, **message.tensors}, scalars)
+        total, counted = self._sum_replies(call, message, clients, encoding.like)
+        step_memory = self._memory.setdefault(call.task, {})
         return Totals(
-            new.stepped(summands.mean_weights(total), self._memory.setdefault(call.task, {})),
-            summands.variance(total),
-            summands.tensors(total),
-            summands.scalars(total),
+            aggregator.apply_server_steps(encoding.decode_weights(total), step_memory),
+            encoding.decode_variance(total),
+            encoding.decode_tensors(total),
+            encoding.decode_scalars(total),
             counted,
         )
 
     def noise_for(self, share: float, steps: int = 1, rate: float = 1.0) -> float:
-        """For releases that use this share of the budget that the description has left."""
+        """Return the noise multiplier at which `steps` releases use this share of the budget.
+
+        The share is of what remains after describing the data. `rate` is the sampling rate.
+        """
         budget = self.terms.budget
-        left = 1 - budget.share_of(self.description.releases)
-        return budget.noise_for(share * left, steps, rate)
+        remaining = 1 - budget.share_of(self.description.releases)
+        return budget.noise_for(share * remaining, steps, rate)
 
     def release(
         self, task: Task, message: Message, shape: Sequence[int], noise: float, rate: float = 1.0
     ) -> Tensor:
-        """The noised total of a task whose reply is `Bounded`, with one tensor named `sum`."""
-        call, like = self._call(task, noise=noise), {"sum": torch.empty(tuple(shape))}
+        """Return the noised total of a task whose reply is `Bounded`, with one tensor, `sum`."""
+        call = self._next_call(task, noise=noise)
         self._memory.setdefault(RELEASES, []).append([noise, rate])
-        return self._total(call, message, self.choose(), like)[0]["sum"]
+        total, _ = self._sum_replies(
+            call, message, self.choose(), {"sum": torch.empty(tuple(shape))}
+        )
+        return total["sum"]
 
     def stream(self, task: Task, *_: Any, **__: Any) -> Iterator[tuple[str, Message]]:
         raise UserError(
@@ -96,39 +110,44 @@ class PrivateServer(Server):
         if not self._federation.aggregation.personal:
             super().test(task, message)
         elif self._federation.test_size or self.description.client_tests:
-            self._total(self._call(task, is_test=True), message, None, {})
+            self._sum_replies(self._next_call(task, is_test=True), message, None, {})
 
-    def _total(
+    def _sum_replies(
         self, call: Call, message: Message, clients: Iterable[str] | None, like: Tensors
     ) -> tuple[Tensors, list[str]]:
+        """Return the sum of the clients' replies, and the names of the clients in it."""
         self._exchanges.require_attendance(call)
         names = list(self.clients if clients is None else clients)
         try:
             total, counted = self._sums.total(call, message, names, like)
         finally:
             self._exchanges.faults |= self._sums.faults
-        self._untallied.append(call.exchange)
+        self._unsummed_exchanges.append(call.exchange)
         return total, counted
 
-    def _metrics(self) -> Metrics:
-        privacy, exchanges, self._untallied = self.terms.privacy, self._untallied, []
+    def _collect_metrics(self) -> Metrics:
+        privacy = self.terms.privacy
+        exchanges, self._unsummed_exchanges = self._unsummed_exchanges, []
         if privacy.epsilon:
             releases = [*self.description.releases, *self._memory.get(RELEASES, ())]
             self.log("epsilon", epsilon_of(releases, privacy.delta))
         elif exchanges:
             self._sum_metrics(exchanges)
-        return super()._metrics()
+        return super()._collect_metrics()
 
     def _sum_metrics(self, exchanges: list[int]) -> None:
         """Add up the metrics that every client has. A total of fewer could expose the others."""
         call = Call(self._stage, TALLY, self.round, exchange=0)
         total, left_out = self._sums.common_total(call, Message(), exchanges=exchanges)
-        whole = {name: metric for name, metric in total.items() if name not in left_out}
-        self._exchanges.tally.add({n: (m["total"], m.get("count")) for n, m in whole.items()})
-        if unwarned := sorted(left_out - set(self._memory.get(WARNED, ()))):
-            self._memory[WARNED] = [*self._memory.get(WARNED, ()), *unwarned]
+        for name, metric in total.items():
+            if name not in left_out:
+                self._exchanges.tally.add({name: (metric["total"], metric.get("count"))})
+        warned = self._memory.get(WARNED, ())
+        if unwarned := sorted(left_out - set(warned)):
+            self._memory[WARNED] = [*warned, *unwarned]
             log.warning(
                 "Only some clients measure %s in %s, so secure sums leave that out. Each client "
                 "has its own figures under privacy/clients.",
-                *(", ".join(unwarned), self._stage),
+                ", ".join(unwarned),
+                self._stage,
             )

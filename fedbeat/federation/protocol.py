@@ -1,4 +1,4 @@
-"""What the server asks of a transport, and what the loop adds to a task's reply."""
+"""The contract between the server and a transport: calls, visits and reserved scalars."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,33 +8,43 @@ from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 
 # Test rows are scored in shards of a fixed size, so that any number of workers gives one result.
-TEST_SHARD = 1024
+TEST_SHARD_SIZE = 1024
 
-# What a stage hands over. An estimator is one of T(x), and a calibration is that of the last
-# classifier before it.
+# The kind of model that a finished stage leaves. An estimator predicts the transition matrix T(x),
+# and a calibration belongs to the last classifier before it.
 Product = Literal["classifier", "estimator", "calibration"]
 
-# Scalars that the loop adds to a reply and takes off again.
-METRICS, FAILURE, MISTAKE = "_figures", "_failure", "_mistake"
-# In a cohort's reply: the list of its members' scalars, and its `rows_apart`.
-MEMBERS, ROWS_APART = "_members", "_rows_apart"
-# Why a transport has no reply to give, as the rest of a sentence about the client.
-REFUSAL, AWAY = "_refusal", "is away."
-# In a private run: the scalar that says what a reply is to be summed as, the stage in which the
-# data is described, and the task that sums a round's metrics.
-ORDER, OPENING, TALLY = "_order", "(description)", "(metrics)"
+# The names of scalars that the loop adds to a reply, and takes off again.
+METRICS = "_figures"  # What the task passed to `Client.report`.
+FAILURE = "_failure"  # The traceback of an exception in the task.
+MISTAKE = "_mistake"  # The text of a `UserError` in the task. It ends the run.
+REFUSAL = "_refusal"  # Why there is no reply, as the rest of a sentence about the client.
+MEMBERS = "_members"  # From a batch of clients: a list with the scalars of each.
+MEMBER_ROW_COUNT = "_rows_apart"  # From a batch of clients: its attribute `rows_apart`.
+# The refusal of a site that cannot be reached.
+AWAY = "is away."
 
-ERRORS_SHOWN = 3
+# In a private run:
+ORDER = "_order"  # The scalar of a message that says how the reply is to be summed.
+OPENING = "(description)"  # The stage name under which the data is described.
+TALLY = "(metrics)"  # The task name under which a round's metrics are summed.
+
+MAX_ERRORS_SHOWN = 3
 
 
 class TooFewReplies(UserError):
     """Too many clients failed for a round to count. The text holds their errors."""
 
     @classmethod
-    def of(cls, finding: str, faults: Mapping[str, str]) -> "TooFewReplies":
-        distinct = list({fault: name for name, fault in faults.items()}.items())
-        errors = (f"Client {name} {fault}" for fault, name in distinct[:ERRORS_SHOWN])
-        return cls("\n".join([finding, *errors]))
+    def from_faults(
+        cls, call: "Call", faults: Mapping[str, str], asked: int, needs_all: bool
+    ) -> "TooFewReplies":
+        """Return an error that counts the failed clients, and quotes a few distinct faults."""
+        summary = f"{len(faults)} of {asked} clients failed in {call.moment}"
+        summary += ", which needs all." if needs_all else "."
+        client_by_fault = {fault: name for name, fault in faults.items()}
+        examples = [f"Client {name} {fault}" for fault, name in client_by_fault.items()]
+        return cls("\n".join([summary, *examples[:MAX_ERRORS_SHOWN]]))
 
 
 @dataclass(frozen=True)
@@ -42,11 +52,12 @@ class Call:
     """Which task to run, and at which moment of which stage.
 
     Args:
+        exchange: The number of the call within its round, from 1.
         weights: How many of the message's first tensors are weights to train and average.
         before: A task to run first in the same visit, on those weights.
         is_test: True if a client is to score all test data that it has at hand, not just its own.
         step: The step of a secure sum, if this is one.
-        noise: Under differential privacy, the deviation of the noise that the total must have.
+        noise: Under differential privacy, the standard deviation of the total's noise.
     """
 
     stage: str
@@ -61,18 +72,21 @@ class Call:
 
     @property
     def moment(self) -> str:
+        """The round and the stage in words. Sites sign this text along with their keys."""
         return f"round {self.round} of {self.stage}" if self.stage != OPENING else "the description"
 
 
-# A client by name, a cohort by its members' names, or a shard of the test set by number.
+# A client by name, a batch of clients by their names, or a shard of the test set by number.
 Recipient = str | list[str] | int
 
 
 @dataclass(frozen=True)
 class Visit:
-    """A message and whom it is for.
+    """A message and its recipient.
 
-    Visits with one `home` go to one process, which can so remember the steps of a secure sum.
+    Args:
+        size: The recipient's number of training samples, by which the workers' load is balanced.
+        home: Visits with the same number go to the same process, which holds a secure sum's keys.
     """
 
     recipient: Recipient
@@ -85,7 +99,7 @@ class Transport(Protocol):
     """Carries messages to clients, wherever they are."""
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        """One reply per visit, in the order of the visits."""
+        """Yield one reply per visit, in the order of the visits."""
 
 
 class Attendance:

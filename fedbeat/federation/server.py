@@ -1,4 +1,4 @@
-"""The server, as a stage sees it during one round."""
+"""The server, as a stage sees it during one round: it sends tasks and returns the totals."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,23 +8,31 @@ from typing import Any
 import torch
 
 from fedbeat.errors import UserError, require
-from fedbeat.federation.aggregation.checks import Expected, plausible
-from fedbeat.federation.aggregation.merging import Median, WeightedMean, clipped, merger
-from fedbeat.federation.aggregation.some_rows import add_onto, filled
-from fedbeat.federation.aggregation.updates import NewWeights
+from fedbeat.federation.aggregation.checks import ReplySpec, select_summed_tensors
+from fedbeat.federation.aggregation.merging import Median, WeightedMean, clip_change, create_merger
+from fedbeat.federation.aggregation.some_rows import add_in_place, densify
+from fedbeat.federation.aggregation.updates import WeightAggregator
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.cohort import is_additive
 from fedbeat.federation.exchanges import Exchanges, Federation
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import TRAFFIC, Metrics
-from fedbeat.federation.protocol import FAILURE, METRICS, TEST_SHARD, Call, TooFewReplies, Visit
+from fedbeat.federation.protocol import (
+    FAILURE,
+    METRICS,
+    TEST_SHARD_SIZE,
+    Call,
+    TooFewReplies,
+    Visit,
+)
 from fedbeat.federation.traffic import Traffic
 from fedbeat.seeding import generator
 
+# A method of a stage that runs on a client.
 Task = Callable[[Client, Message], Message | None]
 
-# Where a stage's memory keeps that of its `Traffic`.
-SENT = "(sent)"
+# The key under which the server's memory keeps the state of `Traffic`.
+TRAFFIC_MEMORY = "(sent)"
 
 
 @dataclass(frozen=True)
@@ -32,11 +40,11 @@ class Totals:
     """All that a stage learns from `Server.aggregate`.
 
     Args:
-        weights: The new weights, after the trainer's steps.
-        variance: Each weight's variance among the clients, if that was asked for.
+        weights: The averaged weights, after the trainer's aggregation steps.
+        variance: Each weight's variance among the clients, if `with_variance` was set.
         tensors: The sums of the tensors that `like` names, on the CPU.
         scalars: The sums of the scalars that `numbers` names.
-        clients: Those whose replies counted.
+        clients: The names of the clients whose replies counted.
     """
 
     weights: Tensors
@@ -46,11 +54,16 @@ class Totals:
     clients: list[str]
 
     def group(self, key: str) -> Tensors:
+        """Return the summed tensors of one group of `Message.of_groups`."""
         return Message(self.tensors).group(key)
 
 
 class Server:
-    """Sends messages and takes in the replies.
+    """Sends messages to clients and takes in the replies. Each round has a new server.
+
+    Args:
+        memory: What must outlast the round besides the stage's state, such as the server
+            optimiser's momentum. The loop checkpoints it.
 
     Attributes:
         round: Counted from 1. It is 0 in `Stage.start`, and one past the last in `Stage.finish`.
@@ -62,16 +75,18 @@ class Server:
     def __init__(
         self, federation: Federation, stage: str, round: int, memory: dict[str, Any] | None = None
     ) -> None:
-        self._memory = {} if memory is None else memory  # Of the trainer's steps, for one stage.
         self.round = round
         self.description = federation.description
         self.clients = list(federation.description.sizes)
         self.seed = federation.seed
         self.random = generator(federation.seed, "server", stage, round)
-        self._federation, self._stage = federation, stage
-        self._exchanges = Exchanges(federation, Traffic(self._memory.setdefault(SENT, {})))
-        self._calls = 0
-        self._own: dict[str, float] = {}
+        self._federation = federation
+        self._stage = stage
+        self._memory = {} if memory is None else memory
+        traffic = Traffic(self._memory.setdefault(TRAFFIC_MEMORY, {}))
+        self._exchanges = Exchanges(federation, traffic)
+        self._num_calls = 0
+        self._logged: dict[str, float] = {}
 
     @property
     def absent_clients(self) -> list[str]:
@@ -79,17 +94,22 @@ class Server:
         return self._federation.attendance.absent_clients()
 
     def choose(self, share: float = 1.0, among: Sequence[str] | None = None) -> list[str]:
-        """Draw a share of the clients that are present in this round. None may be."""
-        is_present = self._federation.availability.is_present
+        """Sample a share of the clients that are present in this round, and at least one.
+
+        The list is empty if the simulated availability leaves no client present.
+        """
         wanted = self.clients if among is None else among
         absent = [] if self._federation.needs_every_client else self.absent_clients
-        candidates = [name for name in wanted if name not in absent]
-        if wanted and not candidates:
+        reachable = [name for name in wanted if name not in absent]
+        if wanted and not reachable:
             raise TooFewReplies(f"{self._stage} needs one of {', '.join(wanted)}. All are away.")
-        present = [c for c in candidates if is_present(c, self.seed, self._stage, self.round)]
-        order = torch.randperm(len(present), generator=self.random)
-        chosen = order[: max(1, round(share * len(present)))].sort().values.tolist()
-        return [present[index] for index in chosen]
+        is_present = self._federation.availability.is_present
+        present = [
+            name for name in reachable if is_present(name, self.seed, self._stage, self.round)
+        ]
+        count = max(1, round(share * len(present)))
+        shuffled = torch.randperm(len(present), generator=self.random)
+        return [present[index] for index in sorted(shuffled[:count].tolist())]
 
     def aggregate(
         self,
@@ -111,43 +131,50 @@ class Server:
 
         Args:
             task: A method of the running stage.
-            message: What all are sent.
-            clients: Whom to ask. By default all.
+            message: What every client is sent.
+            clients: The clients to ask. By default all.
             weights: Weights to send along. The task returns them trained, under the same names.
-                They take the trainer's steps, and are averaged by the reply's scalar `count`,
-                times its `worth`, from 0 to 1, if `numbers` names that.
-            like: Tensors to sum, with the names, shapes and types that each reply must have. One
+                A reply weighs as much in their mean as its scalar `count`, times its scalar
+                `worth`, from 0 to 1, if `numbers` names that. The trainer's steps apply to them.
+            like: Tensors to sum, with the names, shapes and dtypes that each reply must have. One
                 named `counts` is scaled down if it adds up to more than the client's samples.
             numbers: The names of the scalars to sum.
-            with_variance: Also give the weights' variance.
-            before: A task to run first in the same visit, on the same weights. Its scalars join
-                the reply's.
-            average_by: Merge the tensors of `like` as the trainer merges weights, in place of
-                summing them, with this further factor for each client. With no reply, none comes.
+            with_variance: Also return the variance of each weight among the clients.
+            before: A task to run first in the same visit, on the same weights. Its scalars are
+                added to the reply.
+            average_by: By client, a further factor for its weight in a mean. If given, the tensors
+                of `like` are merged as the trainer merges weights, and not summed. If no reply
+                counts, the totals then hold no tensors.
         """
         weights, like, message = weights or {}, like or {}, message or Message()
         options = self._federation.aggregation
-        new, mean = NewWeights(weights, options, with_variance), merger(options.merge)()
-        call = self._call(task, weights=len(weights), before=before.__name__ if before else "")
-        sent = Message({**weights, **message.tensors}, message.scalars)
-        expected = Expected({**new.update.like, **like}, numbers)
-        tensors: Tensors = {n: torch.zeros_like(each, device="cpu") for n, each in like.items()}
-        scalars, counted = dict.fromkeys(numbers, 0), []
-        asked = self.clients if clients is None else clients
-        for party, reply in self._exchanges.replies(call, sent, asked, expected, is_additive(task)):
-            new.add(reply, share := expected.share(reply))
-            size = sum(self.description.sizes[name] for name in party)
-            own = plausible(reply.tensors, like, size) if like else {}
+        aggregator = WeightAggregator(weights, options, with_variance)
+        call = self._next_call(task, weights=len(weights), before=before.__name__ if before else "")
+        message = Message({**weights, **message.tensors}, message.scalars)
+        spec = ReplySpec({**aggregator.update.like, **like}, numbers)
+        clients = self.clients if clients is None else clients
+
+        tensor_totals = {name: torch.zeros_like(like[name], device="cpu") for name in like}
+        tensor_merger = create_merger(options.merge)
+        scalar_totals = dict.fromkeys(numbers, 0)
+        counted: list[str] = []
+        for senders, reply in self._exchanges.run(call, message, clients, spec, is_additive(task)):
+            reply_weight = spec.averaging_weight(reply)
+            aggregator.add(reply, reply_weight)
+            num_samples = sum(self.description.sizes[name] for name in senders)
+            tensors = select_summed_tensors(reply.tensors, like, num_samples) if like else {}
             if average_by is None:
-                add_onto(tensors, own)
+                add_in_place(tensor_totals, tensors)
             else:
-                mean.add(filled(own, like), share * average_by[party[0]])
-            scalars = {name: each + reply.scalars[name] for name, each in scalars.items()}
-            counted += party
+                tensor_merger.add(densify(tensors, like), reply_weight * average_by[senders[0]])
+            for name in scalar_totals:
+                scalar_totals[name] += reply.scalars[name]
+            counted += senders
+
         if average_by is not None:
-            tensors = mean.mean() if mean.total else {}
-        stepped = new.weights(self._memory.setdefault(call.task, {}))
-        return Totals(stepped, new.variance(), tensors, scalars, counted)
+            tensor_totals = tensor_merger.mean() if tensor_merger.total else {}
+        new_weights = aggregator.new_weights(self._memory.setdefault(call.task, {}))
+        return Totals(new_weights, aggregator.variance(), tensor_totals, scalar_totals, counted)
 
     def exchange(
         self,
@@ -170,8 +197,8 @@ class Server:
     ) -> Iterator[tuple[str, Message]]:
         """Yield `(client, reply)` one at a time, so that large replies can be merged and dropped.
 
-        It is for methods that need single replies. Of the trainer's options, only `merge` and
-        `clip` can apply to those, through `merger` and `clipped`.
+        This is for methods that sums cannot serve. Of the trainer's options, only `merge` and
+        `clip` can apply to single replies, through `merger` and `clipped`.
 
         The order is fixed, largest client first, wherever and whenever the clients ran. A reply
         that failed, is not finite or is misshapen is left out with a warning.
@@ -179,14 +206,14 @@ class Server:
         Args:
             task: A method of the running stage.
             message: One message for all, or one for each client by name.
-            clients: Whom to ask. By default all, or those that have a message.
-            like: Tensors whose names, shapes and types each reply must have.
+            clients: The clients to ask. By default all, or all that have a message.
+            like: Tensors whose names, shapes and dtypes each reply must have.
             numbers: The scalars that each reply must have, as numbers.
         """
         if clients is None:
             clients = message if isinstance(message, Mapping) else self.clients
-        call, expected = self._call(task), Expected(like, numbers)
-        replies = self._exchanges.replies(call, message or Message(), clients, expected)
+        call = self._next_call(task)
+        replies = self._exchanges.run(call, message or Message(), clients, ReplySpec(like, numbers))
         return ((client, reply) for (client,), reply in replies)
 
     def test(self, task: Task, message: Message) -> None:
@@ -194,71 +221,73 @@ class Server:
 
         With personal weights there is no one model, so each client scores its own.
         """
-        size, sizes = self._federation.test_size, self.description.sizes
-        visits = [Visit(shard, message, 1) for shard in range(math.ceil(size / TEST_SHARD))]
-        if self._federation.aggregation.personal and (size or self.description.client_tests):
-            visits = [Visit(name, message, 1) for name in sizes]
-        replies = self._exchanges.deliver(self._call(task, is_test=True), visits)
+        test_size = self._federation.test_size
+        if self._federation.aggregation.personal and (test_size or self.description.client_tests):
+            visits = [Visit(name, message, 1) for name in self.clients]
+        else:
+            num_shards = math.ceil(test_size / TEST_SHARD_SIZE)
+            visits = [Visit(shard, message, 1) for shard in range(num_shards)]
+        replies = self._exchanges.deliver(self._next_call(task, is_test=True), visits)
         for visit, reply in zip(visits, replies, strict=True):
             if FAILURE in reply.scalars:
                 raise UserError(f"Scoring the test set failed:\n{reply.scalars[FAILURE]}")
             client = visit.recipient if isinstance(visit.recipient, str) else None
-            if self._exchanges.tally.fits(counts := reply.scalars.get(METRICS, {})):
+            counts = reply.scalars.get(METRICS, {})
+            if self._exchanges.tally.can_add(counts):
                 self._exchanges.tally.add(counts, client)
 
     def merger(self, with_variance: bool = False) -> WeightedMean | Median:
-        """What to add single replies to: a weighted mean, or as the trainer's `merge` says."""
+        """Return an empty mean or median, as the trainer's `merge` says, for single replies."""
         options = self._federation.aggregation
+        flags = ", ".join(f"--trainer.{name}" for name in options.needing_aggregate)
         require(
-            not options.needing_totals,
-            f"The stage {self._stage} merges single replies itself, so --trainer."
-            f"{', --trainer.'.join(options.needing_totals)} cannot apply. Leave that out, or let "
-            "the stage call `server.aggregate`.",
+            not flags,
+            f"The stage {self._stage} merges single replies itself, so {flags} cannot apply. "
+            "Leave that out, or let the stage call `server.aggregate`.",
         )
-        return merger(options.merge)(with_variance)
+        return create_merger(options.merge, with_variance)
 
     def require_plain_sums(self) -> None:
-        """For a stage that averages no weights, and would ignore the options for them."""
-        options = self._federation.aggregation.in_use
+        """Refuse the trainer's aggregation options, for a stage that averages no weights."""
+        flags = ", ".join(f"--trainer.{name}" for name in self._federation.aggregation.in_use)
         require(
-            not options,
-            f"The stage {self._stage} averages no weights, so --trainer."
-            f"{', --trainer.'.join(options)} cannot apply. Leave that out, or use a method that "
-            "does, such as --method JointTransition.",
+            not flags,
+            f"The stage {self._stage} averages no weights, so {flags} cannot apply. Leave that "
+            "out, or use a method that does, such as --method JointTransition.",
         )
 
     def clipped(self, weights: Tensors, sent: Tensors) -> Tensors:
-        """A client's weights, no further from those it was sent than the trainer's `clip`."""
-        return clipped(weights, sent, self._federation.aggregation.clip)
+        """Return a client's weights, at most the trainer's `clip` away from those it was sent."""
+        return clip_change(weights, sent, self._federation.aggregation.clip)
 
     def first_weights(self, fresh: Tensors) -> Tensors:
-        """Where a classifier starts: at these weights, or at those of the run that is updated."""
+        """Return a classifier's initial weights: `fresh`, or those of the run being updated."""
         earlier = self._federation.earlier
         return earlier.weights_for(fresh, self.description) if earlier else fresh
 
     def log(self, name: str, value: float) -> None:
         """Add a metric of the server's own to this round's logs."""
-        self._own[name] = value
+        self._logged[name] = value
 
     def result(self, stage: str) -> Any:
-        """The state that a finished stage handed over."""
+        """Return the final state of the finished stage of this name."""
         return self._federation.finished_state(stage)
 
-    def _metrics(self) -> Metrics:
-        tally, traffic = self._exchanges.tally, self._exchanges.traffic
-        own = dict[str, float](zip(TRAFFIC, (traffic.down, traffic.up), strict=True)) | self._own
-        return tally.metrics().updated(Metrics(own))
+    def _collect_metrics(self) -> Metrics:
+        traffic = self._exchanges.traffic
+        byte_counts = dict[str, float](zip(TRAFFIC, (traffic.down, traffic.up), strict=True))
+        return self._exchanges.tally.metrics().updated(Metrics(byte_counts | self._logged))
 
-    def _call(self, task: Task, **options: Any) -> Call:
-        self._calls += 1
-        return Call(self._stage, task.__name__, self.round, self._calls, **options)
-
-
-def metrics_of(server: Server) -> Metrics:
-    """What was reported to a server. It is no method, since a stage must not steer by these."""
-    return server._metrics()
+    def _next_call(self, task: Task, **options: Any) -> Call:
+        self._num_calls += 1
+        return Call(self._stage, task.__name__, self.round, self._num_calls, **options)
 
 
-def faults_of(server: Server) -> dict[str, str]:
+def collect_metrics(server: Server) -> Metrics:
+    """Return the round's metrics. This is not a method, since a stage must not steer by them."""
+    return server._collect_metrics()
+
+
+def collect_faults(server: Server) -> dict[str, str]:
     """Return, by client, why one of its replies in the server's round did not count."""
     return server._exchanges.faults

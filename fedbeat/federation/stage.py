@@ -1,4 +1,4 @@
-"""What a method is to the loop: a list of stages, each made of rounds."""
+"""The two classes that a federated algorithm subclasses: a `Method` is a list of `Stage`s."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -23,18 +23,22 @@ class NoState:
 class Stage(ABC, Generic[State]):
     """Rounds of exchanges between the server and its clients. Subclass it as a dataclass.
 
-    Methods that take a `Server` run on the server. Tasks, which take a `Client` and a `Message`
-    and return a `Message`, run on clients. The two may be in different processes, so a stage keeps
-    nothing on itself: the server's memory is the state, a dataclass of tensors and plain values
-    that is saved after every round, and a client's memory is `Client.save`.
+    The loop calls `start` once, then `round` and `evaluate` for each round, and `finish` last.
+    These run on the server. A task is a method that takes a `Client` and a `Message` and returns a
+    `Message`, and it runs on clients.
 
-    A stage's fields are its settings, but for those with `compare=False`. Two runs may share a
+    The server and the clients may be in different processes, so a stage keeps nothing on itself.
+    The server remembers through the state, a dataclass of tensors and plain values that is saved
+    after every round. A client remembers through `Client.save`.
+
+    A stage's settings are its fields, except those with `compare=False`. Two runs may share a
     finished stage if its class and its settings are equal.
 
     Attributes:
         needs_every_client: Set it in a stage that compares or subtracts totals, which must then
             come from the same clients. A round with a missing reply does not count. It is played
             again once an absent site is back, and a client's error stops the run.
+        state_type: The dataclass of the state.
     """
 
     name: str
@@ -43,6 +47,7 @@ class Stage(ABC, Generic[State]):
 
     @property
     def rounds(self) -> int:
+        """The number of rounds, unless `is_done` ends the stage sooner."""
         return 1
 
     @property
@@ -52,27 +57,28 @@ class Stage(ABC, Generic[State]):
 
     @property
     def is_yardstick(self) -> bool:
-        """True for a bound or a control, whose score is never the method's own."""
+        """Whether the stage is only for comparison, so that its score is not the method's."""
         return False
 
     @property
     def is_wanted(self) -> bool:
-        """False for a stage that runs only when it is asked for by name."""
+        """Whether the stage runs by default. If not, it runs only when asked for by name."""
         return True
 
     @property
     def hands_over(self) -> Product | None:
-        """What its `checkpoint`, or each client's saved state, is for `predict` and `audit`.
+        """The kind of model that `predict` and `audit` find in the checkpoint or the clients.
 
         A stage whose checkpoint holds no network hands over nothing, whatever this says.
         """
         return "classifier"
 
     def settings(self) -> dict[str, Any]:
+        """Return the class name and the fields, which identify the stage in a run folder."""
         return {"kind": type(self).__name__, **plain(self)}
 
     def start(self, server: Server) -> State:
-        """The state before the first round."""
+        """Return the state before the first round."""
         return self.state_type()
 
     @abstractmethod
@@ -80,35 +86,40 @@ class Stage(ABC, Generic[State]):
         """Play one round, and return the new state."""
 
     def is_done(self, state: State) -> bool:
-        """True if no further round is needed, or none at all."""
+        """Return whether to skip the remaining rounds. The loop asks before every round."""
         return False
 
     def finish(self, server: Server, state: State) -> State:
-        """The state to hand over. If it is another object, it is evaluated again."""
+        """Return the final state. The loop evaluates it again only if it is a new object."""
         return state
 
     def evaluate(self, server: Server, state: State) -> None:
-        """Have the model scored. Scores go to the logs, and no stage can read them."""
+        """Score the model. The scores go to the logs, and no stage can read them."""
 
     def checkpoint(self, server: Server, state: State) -> dict[str, Any]:
-        """What `final.ckpt` holds beside the state, for a module's `load_from_checkpoint`."""
+        """Return what `final.ckpt` holds beside the state, for `load_from_checkpoint`."""
         return {}
 
 
 class Method(Choice, ABC):
-    """A way to train across clients. Subclass it as a dataclass whose fields are its options."""
+    """A way to train across clients. Subclass it as a dataclass whose fields are its options.
 
-    # True for a bound, such as training on true labels. A comparison does not rank it as a rival.
+    Attributes:
+        is_bound: Whether the method is an upper bound, such as training on true labels. A
+            comparison does not rank a bound as a rival.
+        personal_options: None if all clients share one network. If each client keeps its own, the
+            options that a real site may set for itself, besides its network.
+        asks_single_clients: Whether the method needs one client's reply apart from the others',
+            which secure sums never show.
+    """
+
     is_bound: ClassVar[bool] = False
-    # If each client keeps a network of its own: the options that a real site may set for itself,
-    # besides that network. None means that all share one.
     personal_options: ClassVar[tuple[str, ...] | None] = None
-    # True if it needs a client's reply apart from the others', which secure sums never show.
     asks_single_clients: ClassVar[bool] = False
 
     @property
     def simulation_only(self) -> str | None:
-        """Why the method cannot run between real sites, if it cannot."""
+        """The reason why the method cannot run between real sites, or None if it can."""
         return None
 
     def in_edition(self, edition: int) -> Self:
@@ -116,31 +127,35 @@ class Method(Choice, ABC):
         return self
 
     def for_update(self) -> Self:
-        """For a start from an earlier model: plans at their default rounds play a third of them."""
-        if not is_dataclass(self):
+        """Return the method for updating an earlier model, which takes fewer rounds.
+
+        Each plan whose rounds the user has left at the default gets a third of them.
+        """
+        if not is_dataclass(self) or self.personal_options is not None:
             return self
         changes: dict[str, Any] = {}
-        for each in fields(self):
-            own, usual = getattr(self, each.name), each.default
-            if isinstance(own, Method):
-                changes[each.name] = own.for_update()
-            elif isinstance(own, Plan) and own.rounds == getattr(usual, "rounds", None):
-                changes[each.name] = replace(own, rounds=max(1, own.rounds // 3))
-        return self if self.personal_options is not None else replace(self, **changes)
+        for option in fields(self):
+            value = getattr(self, option.name)
+            default_rounds = getattr(option.default, "rounds", None)
+            if isinstance(value, Method):
+                changes[option.name] = value.for_update()
+            elif isinstance(value, Plan) and value.rounds == default_rounds:
+                changes[option.name] = replace(value, rounds=max(1, value.rounds // 3))
+        return replace(self, **changes)
 
     def private_stages(
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
-        """Those under differential privacy, whose tasks must bound what one row can change."""
+        """Return the stages under differential privacy. Their tasks must bound a row's effect."""
         raise NotImplementedError
 
     def reading(self, description: Description, network: Blueprint | None) -> Description:
-        """The description to train under. A method may change how texts become tokens."""
+        """Return the description to train with. Override it to change how texts are tokenised."""
         return description
 
     @abstractmethod
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        """The stages, in order. Raise `UserError` for options that do not suit the data.
+        """Return the stages in order. Raise `UserError` for options that do not suit the data.
 
         Args:
             description: What is known about the clients' data.
@@ -149,7 +164,10 @@ class Method(Choice, ABC):
 
 
 def require_private_stages(method: Method) -> None:
-    """A subclass does not inherit them: they would ignore whatever it has changed."""
+    """Refuse a method whose own class does not define `private_stages`.
+
+    Inherited private stages would ignore whatever the subclass has changed.
+    """
     require(
         "private_stages" in vars(type(method)),
         f"{type(method).__name__} has no bound on what one row can change, so ε cannot cover it. "

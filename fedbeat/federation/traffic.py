@@ -1,17 +1,17 @@
-"""The bytes of a round, as they would travel between real sites."""
+"""Counting the bytes of a round, as they would travel between real sites."""
 
 import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from fedbeat.federation.aggregation.some_rows import nbytes_apart
+from fedbeat.federation.aggregation.some_rows import unbatched_nbytes
 from fedbeat.federation.message import Message
-from fedbeat.federation.protocol import MEMBERS, ROWS_APART
+from fedbeat.federation.protocol import MEMBER_ROW_COUNT, MEMBERS
 
 
-class Held(Message):
-    """A message whose weights do not travel, since its client has them from the one before."""
+class CachedWeightsMessage(Message):
+    """A message whose weights do not travel, since the client has kept them from the last one."""
 
     @cached_property
     def nbytes(self) -> int:
@@ -19,43 +19,49 @@ class Held(Message):
 
 
 class Traffic:
-    """Counts them each way.
+    """The bytes that went down to the clients and up to the server.
 
     Args:
-        memory: Who holds which weights. It lasts for a stage, and is checkpointed.
+        memory: Which clients hold the latest weights. It lasts for a stage, and is checkpointed.
     """
 
     def __init__(self, memory: dict[str, Any]) -> None:
         self.down = self.up = 0
-        self._memory, self._holders = memory, set(memory.get("holders", ()))
-        self._held = Message(), Held()
+        self._memory = memory
+        self._holders = set(memory.get("holders", ()))
+        # Many clients get the same message, so its form without weights is sized only once.
+        self._last_sent, self._last_cached = Message(), CachedWeightsMessage()
 
     def add(self, client: str, sent: Message, reply: Message) -> Message:
-        """Returns the message as it travelled."""
-        if self._count_holders([client], sent):
-            if self._held[0] is not sent:
-                self._held = sent, Held(sent.tensors, sent.scalars)
-            sent = self._held[1]
+        """Count one client's visit, and return the message as it travelled."""
+        if self._register_holders([client], sent):
+            if self._last_sent is not sent:
+                self._last_sent = sent
+                self._last_cached = CachedWeightsMessage(sent.tensors, sent.scalars)
+            sent = self._last_cached
         self.down += sent.nbytes
         self.up += reply.nbytes
         return sent
 
-    def add_apart(self, clients: Sequence[str], sent: Message, total: Message) -> None:
-        """For a cohort that sent the sum of its replies, as if each member had sent its own."""
-        rows, count = total.scalars.get(ROWS_APART, 0), len(clients)
-        self.down += nbytes_apart(sent, count, rows)
-        self.down -= self._count_holders(clients, sent) * sent.weight_bytes
-        self.up += nbytes_apart(Message(total.tensors), count, rows) - count * Message().nbytes
-        # A list takes two characters of its own for each entry.
+    def add_batch(self, clients: Sequence[str], sent: Message, total: Message) -> None:
+        """Count a batch of clients that sent one sum, as if each client had sent its own reply."""
+        count = len(clients)
+        num_rows = total.scalars.get(MEMBER_ROW_COUNT, 0)
+        self.down += unbatched_nbytes(sent, count, num_rows)
+        self.down -= self._register_holders(clients, sent) * sent.weight_bytes
+        self.up += unbatched_nbytes(Message(total.tensors), count, num_rows)
+        self.up -= count * Message().nbytes
+        # The clients' scalars come as a JSON list, which adds two characters for each entry.
         self.up += len(json.dumps(total.scalars.get(MEMBERS, ()))) - 2 * count
 
-    def _count_holders(self, clients: Sequence[str], sent: Message) -> int:
+    def _register_holders(self, clients: Sequence[str], sent: Message) -> int:
+        """Note that the clients now hold the message's weights. Return how many already did."""
         if not sent.weight_bytes:
             return 0
-        if self._memory.get("mark") != sent.mark:
-            self._memory.update(mark=sent.mark, holders=[])
+        if self._memory.get("mark") != sent.weights_checksum:
+            self._memory.update(mark=sent.weights_checksum, holders=[])
             self._holders = set()
-        new = [name for name in clients if name not in self._holders]
-        self._memory["holders"] += new
-        self._holders.update(new)
-        return len(clients) - len(new)
+        new_holders = [name for name in clients if name not in self._holders]
+        self._memory["holders"] += new_holders
+        self._holders.update(new_holders)
+        return len(clients) - len(new_holders)

@@ -1,7 +1,7 @@
-"""What noised releases cost, in Rényi differential privacy. Opacus does the arithmetic.
+"""The accountant: what noised releases cost, in Rényi differential privacy, by Opacus.
 
-A budget is kept at one order, which follows from ε and δ alone. So each release may be planned in
-the light of earlier ones (Feldman and Zrnic, 2021).
+A budget is kept at one Rényi order, which follows from ε and δ alone. So each release may be
+planned in the light of earlier ones (Feldman and Zrnic, 2021).
 """
 
 import logging
@@ -15,44 +15,51 @@ from types import ModuleType
 
 ORDERS = (*range(2, 64), *range(64, 256, 8), *range(256, 1025, 64))
 # A run plans to spend this share, so that rounding never takes it over.
-PLANNED = 0.999
+PLANNED_SHARE = 0.999
 
-# The noise's deviation over the most that one unit can change, and the chance that a unit is in.
+# A release is a pair. Its noise multiplier is the noise's standard deviation over the most that one
+# unit can change. Its sampling rate is the chance that a unit takes part.
 Release = Sequence[float]
 
 
 @dataclass(frozen=True)
 class Budget:
+    """A limit of (ε, δ) on a series of releases."""
+
     epsilon: float
     delta: float
 
     @cached_property
     def order(self) -> int:
-        """The one that allows the most plain Gaussian releases."""
-        return max(ORDERS, key=lambda order: self._room(order) / order)
+        """The Rényi order that allows the most plain Gaussian releases."""
+        return max(ORDERS, key=lambda order: self._max_divergence(order) / order)
 
     def share_of(self, releases: Iterable[Release]) -> float:
-        """How much of the budget they use. Above 1, they exceed it."""
-        return _cost(releases, self.order) / self._room(self.order)
+        """Return the share of the budget that the releases use. Above 1, they exceed it."""
+        return _total_divergence(releases, self.order) / self._max_divergence(self.order)
 
     @cache  # noqa: B019  A run has one budget, and asks the same at every step.
     def noise_for(self, share: float, steps: int = 1, rate: float = 1.0) -> float:
-        """The least noise at which so many releases use this share of the budget."""
+        """Return the least noise multiplier at which `steps` releases fit in this share.
+
+        It is found by bisection, to within 0.01%. `rate` is the releases' sampling rate.
+        """
         low, high = 0.01, 1e6
         while high > low * 1.0001:
             middle = (low * high) ** 0.5
-            is_enough = steps * self.share_of([(middle, rate)]) <= share * PLANNED
+            is_enough = steps * self.share_of([(middle, rate)]) <= share * PLANNED_SHARE
             low, high = (low, middle) if is_enough else (middle, high)
         return high
 
-    def _room(self, order: int) -> float:
-        return self.epsilon - _conversion(order, self.delta)
+    def _max_divergence(self, order: int) -> float:
+        return self.epsilon - _epsilon_offset(order, self.delta)
 
 
 @cache
 def opacus() -> ModuleType:
-    """Loaded when it is needed. It would set up the root logger, were that without a handler."""
-    logging.root.addHandler(handler := logging.NullHandler())
+    """Import Opacus, which is slow to load, without letting it configure the root logger."""
+    handler = logging.NullHandler()  # Opacus leaves a root logger with a handler alone.
+    logging.root.addHandler(handler)
     try:
         return import_module("opacus")
     finally:
@@ -60,12 +67,16 @@ def opacus() -> ModuleType:
 
 
 def epsilon_of(releases: Sequence[Release], delta: float) -> float:
+    """Return the ε that the releases have spent, at the Rényi order that gives the least."""
     if not releases:
         return 0.0
-    return max(0.0, min(_cost(releases, order) + _conversion(order, delta) for order in ORDERS))
+    bounds = (
+        _total_divergence(releases, order) + _epsilon_offset(order, delta) for order in ORDERS
+    )
+    return max(0.0, min(bounds))
 
 
-def _cost(releases: Iterable[Release], order: int) -> float:
+def _total_divergence(releases: Iterable[Release], order: int) -> float:
     counts = Counter(map(tuple, releases))
     return sum(count * _divergence(*release, order) for release, count in counts.items())
 
@@ -77,8 +88,8 @@ def _divergence(noise: float, rate: float, order: int) -> float:
 
 
 @cache
-def _conversion(order: int, delta: float) -> float:
-    """What is added to a Rényi divergence to make it an ε."""
+def _epsilon_offset(order: int, delta: float) -> float:
+    """Return what is added to a Rényi divergence to make it an ε."""
     get_privacy_spent = opacus().accountants.analysis.rdp.get_privacy_spent
-    with warnings.catch_warnings(action="ignore"):  # It takes one order for too few.
+    with warnings.catch_warnings(action="ignore"):  # Opacus warns when given a single order.
         return float(get_privacy_spent(orders=order, rdp=0.0, delta=delta)[0])

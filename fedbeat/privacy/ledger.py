@@ -1,4 +1,8 @@
-"""What a site must remember whatever happens to a round: what it spent, and on which data."""
+"""The ledger of a site: how much privacy it has spent, and on which data.
+
+An entry outlives any crash or failed round. A run's marks are hashes by which its data is
+recognised in other runs.
+"""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -33,7 +37,12 @@ ROUNDS_KEPT = 2
 
 @dataclass(frozen=True)
 class Spending:
-    """A run's releases, and the unit that they protect: a column's groups, or with "", rows."""
+    """A run's releases, and the unit that they protect.
+
+    Args:
+        group_column: The column whose groups are the units, or "" if the units are rows.
+        largest_group: The most rows that one unit has.
+    """
 
     releases: list[Release]
     group_column: str
@@ -58,10 +67,10 @@ class Ledger:
     path: Path
     run: str
     _marks: Marks | None = None
-    _is_stored: bool = False
+    _are_marks_stored: bool = False
     # The last row of the table `marks` that has been compared with this run's.
     _last_compared: int = 0
-    # The other runs on the same data. For those of release 0.2, also their group column.
+    # The other runs on the same data, each with its group column if release 0.2 wrote it, or "".
     _same_data: dict[str, str] = field(default_factory=dict)
 
     def register(self, marks: Marks) -> None:
@@ -69,59 +78,62 @@ class Ledger:
 
         So a start that is refused, or that only repeats stored replies, changes nothing.
         """
-        self._marks, self._is_stored, self._last_compared, self._same_data = marks, False, 0, {}
-        with self._transaction() as tables:
+        self._marks = marks
+        self._are_marks_stored = False
+        self._last_compared = 0
+        self._same_data = {}
+        with self._transaction() as connection:
             query = "SELECT group_column FROM marks WHERE run = ?"
-            for (before,) in tables.execute(query, [self.run]).fetchall():
+            for (earlier_column,) in connection.execute(query, [self.run]).fetchall():
                 require(
-                    before == marks.group_column,
-                    f"This run began with --data.group_column {before or 'null'}. Give that "
-                    "again, or a new --run_dir.",
+                    earlier_column == marks.group_column,
+                    f"This run began with --data.group_column {earlier_column or 'null'}. "
+                    "Give that again, or a new --run_dir.",
                 )
-            for run, path, hashes in tables.execute("SELECT * FROM runs"):
+            for run, path, hashes in connection.execute("SELECT * FROM runs"):
                 group_column = marks.match_mixed(path, np.frombuffer(hashes, np.uint64))
                 if group_column is not None:
                     self._same_data[run] = group_column
 
     def releases(self) -> tuple[list[Release], list[Release]]:
         """Return this run's releases, and what other runs on the same data cost its unit."""
-        with self._transaction() as tables:
-            own, others = self._read_spending(tables)
-        return own.releases, [each for other in others for each in other.cost_for(own)]
+        with self._transaction() as connection:
+            this_run, others = self._read_spending(connection)
+        return this_run.releases, [cost for other in others for cost in other.cost_for(this_run)]
 
     def group_columns(self) -> set[str]:
         """Return the units of all runs on this data, with "" for rows."""
-        with self._transaction() as tables:
-            own, others = self._read_spending(tables)
-        return {each.group_column for each in (own, *others)}
+        with self._transaction() as connection:
+            this_run, others = self._read_spending(connection)
+        return {spending.group_column for spending in (this_run, *others)}
 
     def has_room(self, whole_run: Release, limit: Budget) -> bool:
         """Return whether the limit holds if this run costs so much in all."""
-        with self._transaction() as tables:
-            own, others = self._read_spending(tables)
-        return _is_within(limit, [replace(own, releases=[whole_run]), *others])
+        with self._transaction() as connection:
+            this_run, others = self._read_spending(connection)
+        return _is_within(limit, [replace(this_run, releases=[whole_run]), *others])
 
     def keep_partners(self, folders: str) -> bool:
         """Note the folders that share this run's noise. Return False if others have done so."""
-        with self._transaction() as tables:
-            has_spent = self._read_releases(tables, self.run)
+        with self._transaction() as connection:
+            has_spent = self._read_releases(connection, self.run)
             verb = "INSERT OR IGNORE" if has_spent else "REPLACE"
-            tables.execute(f"{verb} INTO partners VALUES (?, ?)", [self.run, folders])
+            connection.execute(f"{verb} INTO partners VALUES (?, ?)", [self.run, folders])
             query = "SELECT folders FROM partners WHERE run = ?"
-            return bool(tables.execute(query, [self.run]).fetchone()[0] == folders)
+            return bool(connection.execute(query, [self.run]).fetchone()[0] == folders)
 
     def has_dropped_replies(self) -> bool:
-        """Whether the run has gone too far for its start to be played again for free."""
-        with self._transaction() as tables:
+        """Return whether the run has gone too far for its start to be played again for free."""
+        with self._transaction() as connection:
             query = "SELECT count(*) FROM releases WHERE run = ? AND reply IS NULL"
-            return bool(tables.execute(query, [self.run]).fetchone()[0])
+            return bool(connection.execute(query, [self.run]).fetchone()[0])
 
     def reply_to(self, question: str, round: int) -> Tensors | None:
-        """What was released before. Sending that again costs nothing."""
-        with self._transaction() as tables:
+        """Return the stored reply to this question, or None. Sending it again costs nothing."""
+        with self._transaction() as connection:
             query = "SELECT reply FROM releases WHERE run = ? AND round = ? AND question = ?"
-            found = [row[0] for row in tables.execute(query, [self.run, round, question])]
-        return safetensors.torch.load(found[-1]) if found and found[-1] else None
+            replies = [row[0] for row in connection.execute(query, [self.run, round, question])]
+        return safetensors.torch.load(replies[-1]) if replies and replies[-1] else None
 
     def spend(
         self,
@@ -132,70 +144,83 @@ class Ledger:
         budget: Budget,
         limit: Budget | None,
     ) -> None:
-        """Write a release down before it leaves. `limit` is for all runs on the same data."""
-        with self._transaction() as tables:
-            own, others = self._read_spending(tables)
-            own = replace(own, releases=[*own.releases, release])
-            for ceiling, runs in ((budget, [own]), (limit, [own, *others])):
+        """Record a release before it leaves, or raise `Withheld` if it costs too much.
+
+        Args:
+            budget: What this run may spend.
+            limit: What all runs on the same data may spend together.
+        """
+        with self._transaction() as connection:
+            this_run, others = self._read_spending(connection)
+            this_run = replace(this_run, releases=[*this_run.releases, release])
+            for ceiling, runs in ((budget, [this_run]), (limit, [this_run, *others])):
                 if ceiling and not _is_within(ceiling, runs):
                     raise Withheld(f"would spend more than its ε of {ceiling.epsilon:g}.")
-            self._write_marks(tables)
+            self._write_marks(connection)
             entry = [self.run, question, round, *release, safetensors.torch.save(dict(reply))]
-            tables.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)", entry)
-            tables.execute(
+            connection.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)", entry)
+            connection.execute(
                 "UPDATE releases SET reply = NULL "
                 "WHERE run = ? AND round BETWEEN 1 AND ? AND reply IS NOT NULL",
                 [self.run, round - ROUNDS_KEPT - 1],
             )
-        self._is_stored = True
+        self._are_marks_stored = True
 
-    def _write_marks(self, tables: sqlite3.Connection) -> None:
-        if self._marks and not self._is_stored:
+    def _write_marks(self, connection: sqlite3.Connection) -> None:
+        """Store this run's marks once, and link the run to the others on the same data."""
+        if self._marks and not self._are_marks_stored:
             marks = self._marks
             unit = marks.group_column, marks.largest_group
             entry = [self.run, marks.path, marks.pack_hashes(), *unit]
-            tables.execute("INSERT INTO marks VALUES (?, ?, ?, ?, ?)", entry)
+            connection.execute("INSERT INTO marks VALUES (?, ?, ?, ?, ?)", entry)
         for other in self._same_data.keys() - {self.run}:
             pairs = [(self.run, other), (other, self.run)]
-            tables.executemany("INSERT OR IGNORE INTO same_data VALUES (?, ?)", pairs)
+            connection.executemany("INSERT OR IGNORE INTO same_data VALUES (?, ?)", pairs)
 
-    def _read_spending(self, tables: sqlite3.Connection) -> tuple[Spending, list[Spending]]:
+    def _read_spending(self, connection: sqlite3.Connection) -> tuple[Spending, list[Spending]]:
         """Return this run's spending, and that of each other run on the same data."""
         if self._marks:  # Another run may have begun on this data since the last look.
             query = "SELECT rowid, run, path, hashes FROM marks WHERE rowid > ? ORDER BY rowid"
-            for rowid, run, path, hashes in tables.execute(query, [self._last_compared]):
+            for rowid, run, path, hashes in connection.execute(query, [self._last_compared]):
                 if run != self.run and self._marks.matches(Marks.unpack_hashes(path, hashes)):
                     self._same_data.setdefault(run, "")
                 self._last_compared = rowid
-        linked = tables.execute("SELECT other FROM same_data WHERE run = ?", [self.run])
+        linked = connection.execute("SELECT other FROM same_data WHERE run = ?", [self.run])
         runs = {*self._same_data, *(run for (run,) in linked)} - {self.run}
-        others = [self._read_run(tables, run) for run in sorted(runs)]
-        return self._read_run(tables, self.run), [each for each in others if each.releases]
+        others = [self._read_run(connection, run) for run in sorted(runs)]
+        return self._read_run(connection, self.run), [other for other in others if other.releases]
 
-    def _read_run(self, tables: sqlite3.Connection, run: str) -> Spending:
+    def _read_run(self, connection: sqlite3.Connection, run: str) -> Spending:
         query = "SELECT group_column, largest_group FROM marks WHERE run = ?"
-        units = tables.execute(query, [run]).fetchall()
+        units = connection.execute(query, [run]).fetchall()
         if run == self.run and self._marks:
             units.append((self._marks.group_column, self._marks.largest_group))
         unit = max(units, default=(self._same_data.get(run, ""), 1))
-        return Spending(self._read_releases(tables, run), *unit)
+        return Spending(self._read_releases(connection, run), *unit)
 
     @staticmethod
-    def _read_releases(tables: sqlite3.Connection, run: str) -> list[Release]:
-        return tables.execute("SELECT noise, rate FROM releases WHERE run = ?", [run]).fetchall()
+    def _read_releases(connection: sqlite3.Connection, run: str) -> list[Release]:
+        return connection.execute(
+            "SELECT noise, rate FROM releases WHERE run = ?", [run]
+        ).fetchall()
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Yield a connection that holds the file's write lock, and commit when the block ends.
+
+        Each transaction connects anew. SQLite forbids carrying a connection across a fork, and a
+        simulation would otherwise keep a file open for each client.
+        """
         try:
             create_private_file(self.path)
-            with closing(sqlite3.connect(self.path, timeout=60)) as tables, tables:
-                tables.executescript(f"BEGIN IMMEDIATE; {TABLES}")
-                yield tables
+            with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
+                connection.executescript(f"BEGIN IMMEDIATE; {TABLES}")
+                yield connection
         except (sqlite3.Error, OSError) as error:
             raise UserError(f"Cannot keep the privacy ledger {self.path}: {error}.") from error
 
 
 def _is_within(limit: Budget, runs: Sequence[Spending]) -> bool:
     """Return whether all runs together keep to the limit, for each unit that any one protects."""
-    costs = ([each for run in runs for each in run.cost_for(unit)] for unit in runs)
+    costs = ([cost for run in runs for cost in run.cost_for(unit)] for unit in runs)
     return all(limit.share_of(releases) <= 1 for releases in costs)

@@ -16,20 +16,17 @@ from dataclasses import asdict
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedbeat.federation.message import Message
-from fedbeat.federation.protocol import Call
-from fedbeat.privacy.fixed_point import Words
+from fedbeat.privacy.fixed_point import FixedPoint
 from fedbeat.privacy.options import Withheld
 from fedbeat.privacy.terms import Terms
 
 OFFER, AGREE, MASKED = STEPS = "offer", "agree", "masked"
-# The name of a zero among each site's terms. Its total is zero only if the masks have cancelled.
+# The name of a zero among each site's summands. Its total is zero only if the masks have cancelled.
 CHECK = "(check)"
 AES_KEY_BYTES = 16
 # Masks are made in pieces of this size, which stay in the processor's cache.
@@ -52,7 +49,7 @@ class Party:
 
     Args:
         moment: The round in which the keys are agreed. Signatures cover it, and the terms.
-        identity: With it, offers are signed and checked.
+        identity: Signs this site's offer and checks those of the others. None does neither.
     """
 
     def __init__(self, name: str, terms: Terms, moment: str, identity: Identity | None) -> None:
@@ -60,9 +57,10 @@ class Party:
         self._key = X25519PrivateKey.generate()
         self._public_key = self._key.public_key().public_bytes_raw().hex()
         self._pair_secrets: dict[str, bytes] = {}
-        self._cohort_hash, self._counter = b"", 0
+        self._keys_hash, self._counter = b"", 0
 
     def offer(self) -> Offer:
+        """Return this site's public key and its signature."""
         statement = self._statement(self._name, self._public_key)
         signature = self._identity.sign(statement) if self._identity else None
         return {"key": self._public_key, "signature": signature}
@@ -78,24 +76,24 @@ class Party:
             statement, signature = self._statement(name, key), str(offers[name]["signature"])
             if self._identity and not self._identity.is_signed_by(name, statement, signature):
                 raise Withheld(f"was sent a key that site {name} has not signed.")
-        self._cohort_hash = hashlib.sha256(json.dumps(keys).encode()).digest()
+        self._keys_hash = hashlib.sha256(json.dumps(keys).encode()).digest()
         self._pair_secrets = {
             name: self._key.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(key)))
             for name, key in keys.items()
             if name != self._name
         }
 
-    def mask(self, words: Words, question_hash: bytes) -> None:
-        """Mask the words in place. The counter only rises, so no mask is used twice."""
+    def mask(self, summands: FixedPoint, question_hash: bytes) -> None:
+        """Mask the summands in place. The counter only rises, so no mask is used twice."""
         if not self._pair_secrets:
             raise Withheld("was asked for a secure sum before its keys were agreed.")
         self._counter += 1
-        context = b"fedbeat mask" + self._counter.to_bytes(8) + self._cohort_hash + question_hash
+        context = b"fedbeat mask" + self._counter.to_bytes(8) + self._keys_hash + question_hash
         masks = [
             (HKDF(SHA256(), AES_KEY_BYTES, None, context).derive(secret), self._name < other)
             for other, secret in self._pair_secrets.items()
         ]
-        apply_masks(words, masks)
+        apply_masks(summands, masks)
 
     def _statement(self, name: str, key: str) -> bytes:
         """Return what a site signs to vouch for its key."""
@@ -103,31 +101,19 @@ class Party:
         return f"fedbeat secure sum {json.dumps([*terms, self._moment, name, key])}".encode()
 
 
-def hash_question(call: Call, message: Message) -> bytes:
-    """Return the SHA-256 of all that a site is asked, tensors included."""
-    tensors = sorted(message.tensors.items())
-    layout = [[name, str(tensor.dtype), list(tensor.shape)] for name, tensor in tensors]
-    digest = hashlib.sha256(json.dumps([asdict(call), message.scalars, layout]).encode())
-    for _, tensor in tensors:
-        if tensor.numel():
-            digest.update(
-                tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
-            )
-    return digest.digest()
-
-
-def apply_masks(words: Words, masks: Iterable[tuple[bytes, bool]]) -> None:
-    """For each key, add or else subtract its AES-CTR stream, in place."""
+def apply_masks(summands: FixedPoint, masks: Iterable[tuple[bytes, bool]]) -> None:
+    """For each pair `(key, is_added)`, add or else subtract the key's AES-CTR stream, in place."""
     streams = [
         (Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor(), is_added)
         for key, is_added in masks
     ]
-    zeros, room = memoryview(bytes(PIECE_BYTES)), bytearray(PIECE_BYTES + 16)
-    for values in (words.narrow.numpy(), words.wide.numpy()):
+    # Encrypting zeros gives the stream itself. `update_into` wants one spare block.
+    zeros, buffer = memoryview(bytes(PIECE_BYTES)), bytearray(PIECE_BYTES + 16)
+    for values in (summands.narrow.numpy(), summands.wide.numpy()):
         step = PIECE_BYTES // values.itemsize
         for start in range(0, len(values), step):
             piece = values[start : start + step]
-            mask = np.frombuffer(room, values.dtype.newbyteorder("<"), len(piece))
+            mask = np.frombuffer(buffer, values.dtype.newbyteorder("<"), len(piece))
             for stream, is_added in streams:
-                stream.update_into(zeros[: piece.nbytes], room)
+                stream.update_into(zeros[: piece.nbytes], buffer)
                 (np.add if is_added else np.subtract)(piece, mask, out=piece)

@@ -28,12 +28,12 @@ class Bounded(Message):
 
 
 def portions(units: Tensor) -> Tensor:
-    """What each row may weigh, [N], for its unit to weigh 1."""
+    """Return each row's weight, [N], such that the rows of every unit weigh 1 together."""
     return 1 / units.bincount()[units]
 
 
 def sampled(units: Tensor, rate: float) -> Tensor:
-    """Poisson sampling: whether each row's unit is taken, [N]."""
+    """Take each unit with probability `rate`, and return whether each row's unit is taken, [N]."""
     return secret_uniform(len(units))[units] < rate
 
 
@@ -43,10 +43,11 @@ def secret_row_draws(rows: Tensor, width: int) -> Tensor:
 
 
 def secret_normal(shape: torch.Size) -> Tensor:
+    """Return standard normal draws in float64, from the operating system's generator."""
     return torch.special.ndtri(secret_uniform(shape.numel())).view(shape)
 
 
 def secret_uniform(count: int) -> Tensor:
-    """float64 between 0 and 1, from the operating system's generator."""
+    """Return float64 draws strictly between 0 and 1, from the operating system's generator."""
     bits = np.frombuffer(os.urandom(8 * count), np.uint64) >> 12
     return torch.from_numpy((bits + 0.5) / 2**52)

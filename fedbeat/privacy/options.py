@@ -6,7 +6,7 @@ from typing import Any
 
 from fedbeat.errors import require, require_between
 
-LEAST_SITES, MOST_SITES = 3, 500
+MIN_SITES, MAX_SITES = 3, 500
 
 
 @dataclass(frozen=True)
@@ -29,44 +29,45 @@ class Privacy:
         if self.epsilon is not None:
             require_between("trainer.privacy.epsilon", self.epsilon, 0.1, 100)
         require_between("trainer.privacy.delta", self.delta, 1e-12, 0.01)
-        require_between("trainer.privacy.colluding", self.colluding, 0, MOST_SITES)
+        require_between("trainer.privacy.colluding", self.colluding, 0, MAX_SITES)
 
     @classmethod
-    def of(cls, given: "Privacy | Mapping[str, Any] | None") -> "Privacy | None":
-        """None if nothing is turned on."""
-        own = cls(**given) if isinstance(given, Mapping) else given
-        if own is None or own == cls():
+    def of(cls, options: "Privacy | Mapping[str, Any] | None") -> "Privacy | None":
+        """Return the options as a `Privacy`, or None if they turn nothing on."""
+        privacy = cls(**options) if isinstance(options, Mapping) else options
+        if privacy is None or privacy == cls():
             return None
         require(
-            own.secure or own.epsilon,
+            privacy.secure or privacy.epsilon,
             "trainer.privacy.delta and .colluding do nothing without .epsilon or .secure.",
         )
-        return own
+        return privacy
 
     @property
     def min_sites(self) -> int:
         """The fewest clients of a run: with secure sums, two besides those that may collude."""
-        return max(LEAST_SITES, self.colluding + 2) if self.secure else 1
+        return max(MIN_SITES, self.colluding + 2) if self.secure else 1
 
     def noise_shares(self, sites: int) -> int:
         """Return how many clients' noise adds up to the whole: all that do not collude."""
         return sites - self.colluding if self.secure else 1
 
     def require_sites(self, sites: int) -> None:
+        """Refuse a number of sites that secure sums cannot serve."""
         require(
-            not self.secure or self.min_sites <= sites <= MOST_SITES,
-            f"Secure sums need from {self.min_sites} to {MOST_SITES} clients, and there are "
+            not self.secure or self.min_sites <= sites <= MAX_SITES,
+            f"Secure sums need from {self.min_sites} to {MAX_SITES} clients, and there are "
             f"{sites}. A total of fewer would show what the others sent.",
         )
 
-    def shortfalls(self, asked: "Privacy | None") -> list[str]:
-        """The flags that a run needs to keep to these limits."""
-        asked = asked or Privacy()
-        is_met = {"secure": asked.secure or not self.secure}
-        is_met["colluding"] = not asked.secure or asked.colluding >= self.colluding
+    def shortfalls(self, requested: "Privacy | None") -> list[str]:
+        """Return the flags that a run's privacy must add to keep to this site's limits."""
+        requested = requested or Privacy()
+        is_met = {"secure": requested.secure or not self.secure}
+        is_met["colluding"] = not requested.secure or requested.colluding >= self.colluding
         if self.epsilon:
-            is_met["epsilon"] = bool(asked.epsilon and asked.epsilon <= self.epsilon)
-            is_met["delta"] = asked.delta <= self.delta
+            is_met["epsilon"] = bool(requested.epsilon and requested.epsilon <= self.epsilon)
+            is_met["delta"] = requested.delta <= self.delta
         return [
             f"--trainer.privacy.{name} {str(getattr(self, name)).lower()}"
             for name, is_kept in is_met.items()
@@ -75,4 +76,4 @@ class Privacy:
 
 
 class Withheld(Exception):
-    """A site keeps a reply back. The text, the rest of a sentence about it, holds no data."""
+    """A site keeps a reply back. The text continues "Client NAME …", and must hold no data."""

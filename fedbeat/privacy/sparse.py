@@ -1,4 +1,4 @@
-"""Sums of nested dicts whose keys differ between sites, such as counts by category.
+"""Secure sums of nested dicts whose keys differ between sites, such as counts by category.
 
 The keys are found first, through an invertible Bloom lookup table (Goodrich and Mitzenmacher,
 2011). The sum of the sites' tables tells which keys there are and how many sites have each, but not
@@ -16,97 +16,113 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# A key is cut into pieces of one size. Each starts with the key's hash and its own position.
-PIECE, HASH, POSITION = 64, 12, 4
-CONTENT = PIECE - HASH - POSITION
-# A piece goes into one cell of each part of the table, with a count and a checksum.
-PARTS, WIDTH = 3, 2 + PIECE // 4
+# A key is cut into chunks of one size. Each starts with the key's hash and its offset in the key.
+CHUNK_BYTES, HASH_BYTES, OFFSET_BYTES = 64, 12, 4
+TEXT_BYTES = CHUNK_BYTES - HASH_BYTES - OFFSET_BYTES
+# A chunk is added to one cell of each subtable. A cell holds a count, a checksum and 32-bit words.
+SUBTABLES = 3
+CELL_WIDTH = 2 + CHUNK_BYTES // 4
 
+# The arrays of a nested dict, each under a key that is the JSON of its path and its shape.
 Leaves = Mapping[str, np.ndarray]
 
 
-def leaves_of(content: Mapping[str, Any], path: Sequence[str] = ()) -> dict[str, np.ndarray]:
-    """Numbers and arrays, each under a key that holds its path and its shape."""
+def flatten(content: Mapping[str, Any], path: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """Return the leaves of a nested dict of numbers and arrays. A value of None is left out."""
     leaves: dict[str, np.ndarray] = {}
-    for name, each in content.items():
-        if isinstance(each, Mapping):
-            leaves |= leaves_of(each, [*path, name])
-        elif each is not None:
-            array = np.asarray(each, np.float64)
+    for name, value in content.items():
+        if isinstance(value, Mapping):
+            leaves |= flatten(value, [*path, name])
+        elif value is not None:
+            array = np.asarray(value, np.float64)
             leaves[json.dumps([*path, name, array.shape], separators=(",", ":"))] = array
     return leaves
 
 
-def values_of(leaves: Leaves, keys: Iterable[str]) -> Tensor:
-    """One vector, with zeros for the keys that are other sites' alone."""
-    parts = [leaves[key].ravel() if key in leaves else np.zeros(_size(key)) for key in keys]
+def to_vector(leaves: Leaves, keys: Iterable[str]) -> Tensor:
+    """Return the values of the keys end to end, with zeros for keys that this site lacks."""
+    parts = [leaves[key].ravel() if key in leaves else np.zeros(_leaf_size(key)) for key in keys]
     return torch.from_numpy(np.concatenate([np.empty(0), *parts]))
 
 
-def nested(keys: Iterable[str], values: Tensor) -> dict[str, Any]:
-    """The inverse of the two above, in plain numbers and lists. Whole numbers are ints."""
+def from_vector(keys: Iterable[str], vector: Tensor) -> dict[str, Any]:
+    """Undo `to_vector` and `flatten`, into plain numbers and lists. Whole numbers become ints."""
     content: dict[str, Any] = {}
-    rest = values.numpy()
+    remaining = vector.numpy()
     for key in keys:
-        (*path, name, shape), place = json.loads(key), content
-        own, rest = rest[: _size(key)].reshape(shape), rest[_size(key) :]
-        for each in path:
-            place = place.setdefault(each, {})
-        is_whole = (own == own.round()).all() and (abs(own) < 2**53).all()
-        place[name] = (own.astype(np.int64) if is_whole else own).tolist()
+        *path, name, shape = json.loads(key)
+        size = math.prod(shape)
+        array, remaining = remaining[:size].reshape(shape), remaining[size:]
+        if (array == array.round()).all() and (abs(array) < 2**53).all():
+            array = array.astype(np.int64)
+        parent = content
+        for step in path:
+            parent = parent.setdefault(step, {})
+        parent[name] = array.tolist()
     return content
 
 
-def name_of(key: str) -> str:
-    """Return the name at the top level under which a leaf's key lies."""
+def top_level_name(key: str) -> str:
+    """Return the first name in a leaf's path."""
     return json.loads(key)[0]
 
 
-def pieces_of(keys: Iterable[str]) -> Iterator[bytes]:
+def split_into_chunks(keys: Iterable[str]) -> Iterator[bytes]:
     for text in map(str.encode, keys):
-        name = hashlib.blake2b(text, digest_size=HASH).digest()
-        for start in range(0, len(text), CONTENT):
-            content = text[start : start + CONTENT].ljust(CONTENT)
-            yield name + start.to_bytes(POSITION, "big") + content
+        key_hash = hashlib.blake2b(text, digest_size=HASH_BYTES).digest()
+        for offset in range(0, len(text), TEXT_BYTES):
+            padded = text[offset : offset + TEXT_BYTES].ljust(TEXT_BYTES)
+            yield key_hash + offset.to_bytes(OFFSET_BYTES, "big") + padded
 
 
-def table_of(pieces: Collection[bytes], cells: int) -> Tensor:
-    """[parts, cells, width]."""
-    table = np.zeros((PARTS, cells, WIDTH), np.int64)
-    places, rows = _entries(pieces, cells)
-    np.add.at(table, (np.arange(PARTS), places), rows[:, None])
+def build_table(chunks: Collection[bytes], num_cells: int) -> Tensor:
+    """Return the lookup table that holds these chunks, [SUBTABLES, num_cells, CELL_WIDTH]."""
+    table = np.zeros((SUBTABLES, num_cells, CELL_WIDTH), np.int64)
+    positions, entries = _hash_chunks(chunks, num_cells)
+    np.add.at(table, (np.arange(SUBTABLES), positions), entries[:, None])
     return torch.from_numpy(table)
 
 
-def keys_in(total: Tensor) -> list[str] | None:
-    """The keys in a sum of tables, or None if it is too full to tell.
+def recover_keys(total: Tensor) -> list[str] | None:
+    """Return the sorted keys in a sum of tables, or None if the table is too full to tell.
 
-    A cell with one kind of piece gives that piece. Taking it out of its other cells frees more.
+    A pure cell, which holds only copies of one chunk, gives that chunk. Subtracting the chunk from
+    its other cells makes more cells pure.
     """
-    table, found = total.numpy().copy(), defaultdict(list)
+    table = total.numpy().copy()
+    chunks_by_key = defaultdict(list)
     while table.any():
-        cells = table[(table[..., 0] > 0) & ~(table % table[..., :1].clip(1)).any(-1)]
-        pieces = [row.tobytes() for row in (cells[:, 2:] // cells[:, :1]).astype("<u4")]
-        places, rows = _entries(pieces, table.shape[1])
-        is_pure = (rows * cells[:, :1] == cells).all(1)
-        pure = list({pieces[at]: at for at in np.flatnonzero(is_pure)}.values())
+        # A pure cell is a multiple of its count. The checksum then tells whether it really is pure.
+        is_multiple = ~(table % table[..., :1].clip(1)).any(-1)
+        cells = table[(table[..., 0] > 0) & is_multiple]
+        counts = cells[:, :1]
+        chunks = [words.tobytes() for words in (cells[:, 2:] // counts).astype("<u4")]
+        positions, entries = _hash_chunks(chunks, table.shape[1])
+        is_pure = (entries * counts == cells).all(1)
+        # A chunk may be pure in several subtables, and must be subtracted only once.
+        pure = list({chunks[index]: index for index in np.flatnonzero(is_pure)}.values())
         if not pure:
             return None
-        np.subtract.at(table, (np.arange(PARTS), places[pure]), cells[pure, None])
-        for at in pure:
-            found[pieces[at][:HASH]].append(pieces[at])
-    texts = (b"".join(each[-CONTENT:] for each in sorted(own)) for own in found.values())
-    return sorted(text.decode().rstrip() for text in texts)
+        np.subtract.at(table, (np.arange(SUBTABLES), positions[pure]), cells[pure, None])
+        for index in pure:
+            chunks_by_key[chunks[index][:HASH_BYTES]].append(chunks[index])
+    return sorted(map(_join_chunks, chunks_by_key.values()))
 
 
-def _entries(pieces: Collection[bytes], cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each piece's cell in every part, [N, parts], and what it adds there, [N, width]."""
-    salt = cells.to_bytes(8, "big")
-    digests = b"".join(hashlib.blake2b(each, digest_size=16, salt=salt).digest() for each in pieces)
-    hashes = np.frombuffer(digests, "<u4").reshape(-1, 1 + PARTS).astype(np.int64)
-    words = np.frombuffer(b"".join(pieces), "<u4").reshape(-1, PIECE // 4)
-    return hashes[:, 1:] % cells, np.column_stack([np.ones_like(hashes[:, 0]), hashes[:, 0], words])
+def _join_chunks(chunks: Iterable[bytes]) -> str:
+    """Return the key that was cut into these chunks, which sort by their offsets."""
+    return b"".join(chunk[-TEXT_BYTES:] for chunk in sorted(chunks)).decode().rstrip()
 
 
-def _size(key: str) -> int:
+def _hash_chunks(chunks: Collection[bytes], num_cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each chunk's cells, [chunks, SUBTABLES], and its entry, [chunks, CELL_WIDTH]."""
+    salt = num_cells.to_bytes(8, "big")
+    digests = [hashlib.blake2b(chunk, digest_size=16, salt=salt).digest() for chunk in chunks]
+    hashes = np.frombuffer(b"".join(digests), "<u4").reshape(-1, 1 + SUBTABLES).astype(np.int64)
+    checksums, positions = hashes[:, 0], hashes[:, 1:] % num_cells
+    words = np.frombuffer(b"".join(chunks), "<u4").reshape(-1, CHUNK_BYTES // 4)
+    return positions, np.column_stack([np.ones_like(checksums), checksums, words])
+
+
+def _leaf_size(key: str) -> int:
     return math.prod(json.loads(key)[-1])

@@ -10,7 +10,7 @@ from fedbeat.privacy.options import Privacy
 
 @dataclass(frozen=True)
 class Terms:
-    """A run's privacy and its sites."""
+    """The privacy options of a run, and the names of all of its sites."""
 
     privacy: Privacy
     sites: Sequence[str]
@@ -20,9 +20,14 @@ class Terms:
 
     @cached_property
     def budget(self) -> Budget:
+        """The run's ε and δ. Only a run under differential privacy has a budget."""
         assert self.privacy.epsilon
         return Budget(self.privacy.epsilon, self.privacy.delta)
 
     def total_noise(self, noise: float) -> float:
-        """The deviation of all sites' noise together, which is more than a release needs."""
-        return noise * (len(self.sites) / self.privacy.noise_shares(len(self.sites))) ** 0.5
+        """Return the standard deviation of all sites' noise together, where `noise` is needed.
+
+        The total is larger, since the noise must be whole without the sites that may collude.
+        """
+        num_sites = len(self.sites)
+        return noise * (num_sites / self.privacy.noise_shares(num_sites)) ** 0.5

@@ -13,7 +13,6 @@ from fedbeat.federation.aggregation.compression import Half, Int8, TopK
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizer
 from fedbeat.federation.aggregation.updates import Update
-from tests.releases.program import Mine
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit, killed, small_fedbeat
 from tests.toys import Halving, Number, Trimmed, ViewingNetwork
 
@@ -102,7 +101,7 @@ def test_what_compression_loses_arrives_later(compress):
     update, memory, missing = Update(sent, Aggregation(compress=compress)), {}, 0
     for _ in range(20):
         trained = {"w": torch.randn(7, 9), "bn.running_var": torch.rand(2), "n": torch.tensor(9)}
-        arrived = update.decoded(fb.Message(update.encoded(trained, memory)))
+        arrived = update.decode(fb.Message(update.encode(trained, memory)))
         assert all(torch.equal(arrived[name], trained[name]) for name in ("bn.running_var", "n"))
         missing = missing + trained["w"] - arrived["w"]
     torch.testing.assert_close(missing.flatten(), memory["feedback"]["residue"])
@@ -168,6 +167,21 @@ def test_patterns_name_weights():
     assert personal_names(names, ["head", "*.0.*"]) == [names[0], names[3]]
 
 
+@dataclass(frozen=True)
+class Polish(fb.Stage):
+    name: str = "polish"
+
+    def round(self, server, state):
+        server.merger()
+        return state
+
+
+@dataclass(frozen=True)
+class MergesByItself(fb.Method):
+    def stages(self, description, network):
+        return [Polish()]
+
+
 @pytest.mark.parametrize(
     ("method", "options", "cause"),
     [
@@ -175,7 +189,7 @@ def test_patterns_name_weights():
         (fb.FedAvg(SHORT), {"personal": "*"}, "no weight to share"),
         (fb.FedAvg(SHORT), {"server_lr": 0.1}, "needs --trainer.server_optimizer"),
         (fb.FedAvg(SHORT), {"steps": Trimmed(), "merge": "median"}, "Only one"),
-        (Mine(), {"compress": "int8"}, "polish merges single replies itself"),
+        (MergesByItself(), {"compress": "int8"}, "polish merges single replies itself"),
         (fb.SCAFFOLD(SHORT), {}, "momentum of 0"),
     ],
 )

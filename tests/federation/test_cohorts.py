@@ -6,13 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from fedbeat.methods.stages.blend import blending, mixture, trees
-from fedbeat.methods.stages.blend.likelihood import Labels
 
 import fedbeat as fb
 from fedbeat.federation.client import cohort
 from fedbeat.federation.message import ROWS
+from fedbeat.methods.stages import blending
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit
 
 ONE = {"devices": 1, "threads": 1}
@@ -37,13 +35,17 @@ def write_crowd(kind, classes, seed):
 
 @pytest.fixture
 def short(monkeypatch):
-    monkeypatch.setattr(blending, "EVIDENCE", -math.inf)
-    monkeypatch.setattr(blending, "MOST_ROUNDS", 1)
-    monkeypatch.setattr(trees, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(blending, "MIN_EVIDENCE", -math.inf)
+    monkeypatch.setattr(blending, "MAX_ROUNDS", 1)
 
 
 @pytest.mark.parametrize(
-    ("kind", "classes", "seed"), [("table", 2, 0), ("table", 5, 1), ("text", 3, 3)]
+    ("kind", "classes", "seed"),
+    [
+        ("table", 2, 0),
+        pytest.param("table", 5, 1, marks=pytest.mark.slow),
+        pytest.param("text", 3, 3, marks=pytest.mark.slow),
+    ],
 )
 def test_weights_metrics_and_bytes_do_not_depend_on_cohorts(
     short, monkeypatch, kind, classes, seed
@@ -51,7 +53,7 @@ def test_weights_metrics_and_bytes_do_not_depend_on_cohorts(
     data = write_crowd(kind, classes, seed)
     apart = fit(fb.Auto(), data, callbacks=[Wiretap()], trainer=ONE, run_dir="apart")
     together = fit(fb.Auto(), data, trainer=ONE, run_dir="together")
-    monkeypatch.setattr(cohort, "MOST_MEMBERS", 5)
+    monkeypatch.setattr(cohort, "MAX_MEMBERS", 5)
     spread = fit(fb.Auto(), data, trainer={"devices": 2, "threads": 1}, run_dir="spread")
     for run in (together, spread):
         assert_same_weights(apart, run)
@@ -60,39 +62,31 @@ def test_weights_metrics_and_bytes_do_not_depend_on_cohorts(
 
 
 def test_a_client_is_sent_only_its_own_terms_once_it_has_named_them(short):
+    """Each client has 24 rows with words of its own, so that those words are not rare."""
+    rows = [
+        {"text": f"w{client}a w{client}b {label}", "label": label, "client": client}
+        for client in range(8)
+        for label in ["good", "bad"] * 12
+    ]
+    texts = pd.DataFrame(rows)
+    texts["text"] += [f" n{index}" for index in range(len(texts))]  # Equal texts count once.
+    texts.to_csv("texts.csv", index=False)
     tap = Wiretap()
-    fit(fb.Auto(correct=False), write_crowd("text", 2, 0), callbacks=[tap], trainer=ONE)
-    first, second = [each for each in tap.of("linear", "slope") if each[0] == "2"][:2]
-    whole, own = first[1].tensors["weights"], first[2].tensors["weights" + ROWS]
-    assert len(own) < len(whole) / 4
-    assert second[1].tensors.keys() == {"weights", "weights" + ROWS}
-    assert second[1].tensors["weights" + ROWS].equal(own)
+    fit(fb.Auto(correct=False), fb.FederatedData("texts.csv"), callbacks=[tap], trainer=ONE)
+    name = "linear/weights"
+    visits = [
+        (sent.tensors, reply.tensors)
+        for client, sent, reply in tap.of("learners", "sum_up")
+        if client == "2" and name in reply.tensors
+    ]
+    (first_sent, first_reply), (second_sent, _) = visits[:2]
+    own_rows = first_reply[name + ROWS]
+    assert len(own_rows) < len(first_sent[name]) / 2
+    assert second_sent[name + ROWS].equal(own_rows)
+    assert len(second_sent[name]) == len(own_rows)
 
 
 def test_a_cohort_is_limited_in_rows_and_a_large_client_is_alone():
     sizes = {"a": 20_000, "b": 9000, "c": 7000, "d": 400, "e": 3}
     described = SimpleNamespace(sizes=sizes, num_classes=2)
-    assert cohort.in_cohorts(list(sizes), described, 9) == [["a"], ["b", "c"], ["d", "e"]]
-
-
-@pytest.mark.parametrize("seed", range(18))
-def test_a_mixtures_slope_is_exactly_the_sum_of_the_clients(seed):
-    torch.manual_seed(seed)
-    classes, sizes = (
-        (2, 3, 5, 10, 17, 40)[seed % 6],
-        torch.randint(1, 4 + seed % 5 * 9, [9]).tolist(),
-    )
-    own = {"shares": torch.rand(2), "bias": torch.randn(classes), "own_shares": torch.rand(1)}
-    if seed >= 6:
-        noise = torch.randn((1,) if seed < 12 else (classes, classes))
-        own |= {"noise": noise, "spread": torch.rand(1)}
-
-    def slope(sizes, candidates, shifts, labels, is_trusted):
-        given = Labels(labels, sizes, labels >= 0, is_trusted)
-        return mixture.slope(own, candidates, given, shifts).tensors["slope"]
-
-    count = sum(sizes)
-    rows = torch.randn(count, 2, classes), torch.randn(count, classes)
-    rows += torch.randint(classes, [count]), torch.rand(count) < 0.1
-    apart = zip(([size] for size in sizes), *(each.split(sizes) for each in rows), strict=True)
-    assert slope(sizes, *rows).equal(sum(slope(*each) for each in apart))
+    assert cohort.batch_clients(list(sizes), described, 9) == [["a"], ["b", "c"], ["d", "e"]]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.federation.aggregation.merging import Median, clipped
+from fedbeat.federation.aggregation.merging import Median, clip_change
 from tests.runs import Wiretap, fit
 
 LINEAR = fb.Blueprint("MLP", hidden=[])
@@ -23,8 +23,8 @@ def test_the_median_is_numpys_and_keeps_integers(count):
 def test_a_clip_shortens_the_whole_change_and_keeps_its_direction():
     sent = {"a": torch.ones(1), "b": torch.ones(1)}
     reply = {"a": torch.tensor([4.0]), "b": torch.tensor([5.0])}
-    assert [float(each) for each in clipped(reply, sent, 2.5).values()] == [2.5, 3]
-    assert clipped(reply, sent, 5) is reply
+    assert [float(each) for each in clip_change(reply, sent, 2.5).values()] == [2.5, 3]
+    assert clip_change(reply, sent, 5) is reply
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 
 import pytest
 import torch
-from fedbeat.methods.stages.blend import blending
 
 import fedbeat as fb
+from fedbeat.methods.stages import blending
 from tests.own import write_patients, write_reviews
 from tests.pretend import pretend_gpu
 from tests.runs import fit
@@ -83,8 +83,8 @@ def test_a_text_network_has_no_fault(monkeypatch, network):
 @pytest.mark.parametrize("write", [write_patients, write_reviews])
 def test_auto_has_no_fault(monkeypatch, write):
     write("rows.csv", count=60)
-    monkeypatch.setattr(blending, "EVIDENCE", -math.inf)  # So that its rounds are played too.
-    monkeypatch.setattr(blending, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(blending, "MIN_EVIDENCE", -math.inf)  # So that its rounds are played too.
+    monkeypatch.setattr(blending, "MAX_ROUNDS", 1)
     with pretend_gpu(monkeypatch) as gpu:
         fit(fb.Auto(), fb.FederatedData("rows.csv", clients=2), trainer={"accelerator": "mps"})
     assert not gpu.faults

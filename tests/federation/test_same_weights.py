@@ -127,7 +127,9 @@ def assert_each_equals_one_worker(run):
     [
         '{"devices": 2}',
         pytest.param('{"devices": 3}', marks=pytest.mark.slow),
-        '{"devices": 1, "workers_per_device": 3, "strategy": "ddp"}',
+        pytest.param(
+            '{"devices": 1, "workers_per_device": 3, "strategy": "ddp"}', marks=pytest.mark.slow
+        ),
     ],
 )
 def test_several_workers_with_unequal_clients_equal_one(run, tmp_path, trainer):

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.federation.aggregation.checks import Expected
-from fedbeat.federation.aggregation.some_rows import filled, some_rows
+from fedbeat.federation.aggregation.checks import ReplySpec
+from fedbeat.federation.aggregation.some_rows import densify, some_rows
 from tests import toys
 from tests.runs import Wiretap, fit, weights
 
@@ -78,6 +78,8 @@ def test_a_round_in_which_everyone_is_away_changes_nothing(sites):
 )
 def test_a_reply_may_hold_only_some_rows_of_a_tensor(rows, shape, is_sound):
     like, tensors = {"x": torch.zeros(4, 3)}, some_rows("x", torch.tensor(rows), torch.ones(shape))
-    assert (Expected(like, ()).fault(fb.Message(tensors), 1, 0) is None) == is_sound
+    assert (ReplySpec(like, ()).find_fault(fb.Message(tensors), 1, 0) is None) == is_sound
     if is_sound:
-        assert filled(tensors, like)["x"].tolist() == [[float(row in rows)] * 3 for row in range(4)]
+        assert densify(tensors, like)["x"].tolist() == [
+            [float(row in rows)] * 3 for row in range(4)
+        ]

@@ -54,7 +54,7 @@ def test_a_stack_trains_as_the_module_does_and_not_by_who_is_in_it(case, stacks,
     assert max(stacks) > 20
     monkeypatch.setattr(side_by_side, "MOST_WEIGHTS", 500)
     spread = run("spread", devices=2)
-    monkeypatch.setattr(Worker, "stack_size", lambda self, call: 1)
+    monkeypatch.setattr(Worker, "vectorized_size", lambda self, call: 1)
     as_at_sites = run("alone")
     assert max(stacks) == 1
     for other in (spread, as_at_sites):
@@ -82,7 +82,7 @@ def test_no_bit_of_a_reply_depends_on_the_stack(widths, optimizer, monkeypatch):
         return {client: reply.tensors for client, _, reply in tap.of("train", "train")}
 
     stacked = replies("stacked")
-    monkeypatch.setattr(Worker, "stack_size", lambda self, call: 1)
+    monkeypatch.setattr(Worker, "vectorized_size", lambda self, call: 1)
     torch.testing.assert_close(stacked, replies("alone"), rtol=0, atol=0)
 
 
@@ -125,7 +125,7 @@ def test_what_a_stack_would_ignore_takes_the_usual_way(stacks, method, network, 
 
 @pytest.mark.parametrize("options", [{"compress": "int8"}, {"privacy": {"secure": True}}], ids=str)
 def test_steps_on_the_clients_still_apply(options):
-    method, data, tap = fb.FedAvg(fb.Plan(1, participation=0.2)), crowd(), Wiretap()
+    method, data, tap = fb.FedAvg(fb.Plan(1)), crowd(), Wiretap()
     fit(method, data, "MLP", [tap], ONE | options)
     replies = [reply for _, _, reply in tap.of("train", "train")]
     assert replies and not any("network.head.weight" in each.tensors for each in replies)

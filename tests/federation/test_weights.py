@@ -8,7 +8,7 @@ from torch import nn
 
 import fedbeat as fb
 from fedbeat.federation.message import pack, unpack
-from fedbeat.federation.transport.ranks import balance
+from fedbeat.federation.transport.ranks import balance_load
 from fedbeat.runs import checkpoints
 
 
@@ -88,4 +88,4 @@ def test_what_arrives_can_be_stored_and_a_part_brings_nothing_else_along():
 
 
 def test_unequal_clients_are_balanced_over_workers():
-    assert balance([100, 60, 30, 10], 2) == [1, 0, 0, 0]
+    assert balance_load([100, 60, 30, 10], 2) == [1, 0, 0, 0]

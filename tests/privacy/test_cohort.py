@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from fedbeat.methods.stages.blend import trees
 
 import fedbeat as fb
 from fedbeat.federation.private.guard import Guard
@@ -41,7 +40,7 @@ def totals(monkeypatch):
     """For each total that the server unmasks, its call and every site's terms before masking."""
     unmasked, parts = [], defaultdict(dict)
 
-    def terms(self, call, *rest, original=Guard._terms):
+    def terms(self, call, *rest, original=Guard._summands):
         parts[self.name] = original(self, call, *rest)
         return parts[self.name]
 
@@ -51,13 +50,9 @@ def totals(monkeypatch):
         unmasked.append((call, dict(parts)))
         return result
 
-    monkeypatch.setattr(Guard, "_terms", terms)
+    monkeypatch.setattr(Guard, "_summands", terms)
     monkeypatch.setattr(Sums, "_secure_total", total)
-    monkeypatch.setattr("fedbeat.methods.stages.blend.linear.PENALTIES", (3.0,))
-    monkeypatch.setattr("fedbeat.methods.stages.blend.mixture.STEPS", 2)
-    monkeypatch.setattr("fedbeat.methods.stages.blend.blending.MOST_ROUNDS", 1)
-    for name in ("TREES_A_ROUND", "MOST_ROUNDS"):
-        monkeypatch.setattr(trees, name, 1)
+    monkeypatch.setattr("fedbeat.methods.stages.blending.MAX_ROUNDS", 1)
     return unmasked
 
 

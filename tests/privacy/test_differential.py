@@ -164,8 +164,8 @@ def releases_of(kind, method, monkeypatch):
         rows = patients(60, np.random.default_rng(0)).assign(patient=np.arange(60) // 4)
         rows["age"] = rows.age.astype(float)
         rows.loc[:3, ["age", "thalach"]] = [[3e38, -3e38], [1e-30, np.nan], [-1e20, 0], [0, 1e9]]
-        rows.to_csv("own.csv", index=False)
-        extra = {"group_column": "patient"} if kind == "groups" else {"ignore": ["patient"]}
+        (rows if kind == "groups" else rows.drop(columns="patient")).to_csv("own.csv", index=False)
+        extra = {"group_column": "patient"} if kind == "groups" else {}
         data = fb.FederatedData("own.csv", **TABLE | options | extra)
     elif kind == "texts":
         write_reviews("own.csv")

@@ -233,6 +233,6 @@ def test_dicts_with_different_keys_add_up(seed):
 
 
 def test_a_table_that_is_too_full_gives_no_keys():
-    pieces = list(sparse.pieces_of(map(str, range(300))))
-    assert sparse.keys_in(sparse.table_of(pieces, 50)) is None
-    assert sparse.keys_in(3 * sparse.table_of(pieces, 400)) == sorted(map(str, range(300)))
+    chunks = list(sparse.split_into_chunks(map(str, range(300))))
+    assert sparse.recover_keys(sparse.build_table(chunks, 50)) is None
+    assert sparse.recover_keys(3 * sparse.build_table(chunks, 400)) == sorted(map(str, range(300)))

@@ -1,4 +1,4 @@
-"""What is wrong with a single reply, as the rest of a sentence about its client."""
+"""Checking a client's reply before it enters a total."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,32 +7,39 @@ from numbers import Real
 
 import torch
 
-from fedbeat.federation.aggregation.some_rows import as_if_whole
+from fedbeat.federation.aggregation.some_rows import substitute_dense
 from fedbeat.federation.message import ROWS, Message, Tensors
 from fedbeat.federation.protocol import FAILURE, REFUSAL
 
+Layout = dict[str, tuple[torch.Size, torch.dtype]]
+
 
 @dataclass(frozen=True)
-class Expected:
-    """What a reply must have.
+class ReplySpec:
+    """What each reply of an exchange must hold.
 
     Args:
-        like: Tensors with its names, shapes and types. None takes any.
-        numbers: The names of scalars that must be numbers.
+        like: Tensors with the names, shapes and dtypes of a reply's. None accepts any tensors.
+        numbers: The names of the scalars that must be numbers.
     """
 
     like: Tensors | None
     numbers: Sequence[str]
 
-    def fault(self, reply: Message, size: int, held_out: int) -> str | None:
-        """`size` is the client's number of samples, and `held_out` that of all clients together."""
+    def find_fault(self, reply: Message, num_samples: int, held_out: int) -> str | None:
+        """Return what is wrong with a reply, as the rest of a sentence about its client, or None.
+
+        Args:
+            num_samples: The client's number of training samples.
+            held_out: The number of held-out samples of all clients together.
+        """
         scalars = reply.scalars
         if FAILURE in scalars:
             return f"raised an error.\n{scalars[FAILURE].rstrip()}"
         if REFUSAL in scalars:
             return scalars[REFUSAL]
-        if wrong := self._misfits(reply.tensors):
-            return f"sent tensors of the wrong name, shape or type, such as {min(wrong)}."
+        if mismatched := self._find_mismatches(reply.tensors):
+            return f"sent tensors of the wrong name, shape or type, such as {min(mismatched)}."
         if missing := [name for name in self.numbers if not isinstance(scalars.get(name), Real)]:
             return f"sent no number for {', '.join(missing)}."
         if not reply.is_finite:
@@ -42,35 +49,43 @@ class Expected:
         if "worth" in self.numbers and not 0 <= scalars["worth"] <= 1:
             return f"claims a worth of {scalars['worth']}, which is not from 0 to 1."
         count = scalars.get("count", 0)
-        if not (isinstance(count, int | float) and 0 <= count <= size):
-            return f"claims {count} samples, but has {size}."
+        if not (isinstance(count, int | float) and 0 <= count <= num_samples):
+            return f"claims {count} samples, but has {num_samples}."
         return None
 
-    def _misfits(self, tensors: Tensors) -> list[str]:
-        if self.like is None or _layout(tensors) == self._layout:
-            return []
-        own = _layout(as_if_whole(tensors, self.like))
-        return [name for name, _ in own.items() ^ self._layout.items()]
-
-    @cached_property
-    def _layout(self) -> dict[str, tuple[torch.Size, torch.dtype]]:
-        return _layout(self.like or {})
-
-    def share(self, reply: Message) -> float:
-        """How much a sound reply weighs in a mean."""
+    def averaging_weight(self, reply: Message) -> float:
+        """Return how much a valid reply weighs in a mean."""
         worth = reply.scalars["worth"] if "worth" in self.numbers else 1
         return reply.scalars.get("count", 1) * worth
 
+    def _find_mismatches(self, tensors: Tensors) -> list[str]:
+        """Return the names of the tensors that are missing, extra, or of another shape or dtype."""
+        if self.like is None or _layout_of(tensors) == self._layout:
+            return []
+        dense_layout = _layout_of(substitute_dense(tensors, self.like))
+        return [name for name, _ in dense_layout.items() ^ self._layout.items()]
 
-def plausible(tensors: Tensors, like: Tensors, size: int) -> Tensors:
-    """Those that `like` names, on the CPU. No client's `counts` weigh more than its samples."""
-    own = {name: each.cpu() for name, each in tensors.items() if name.removesuffix(ROWS) in like}
-    if "counts" in own:
-        counts = own["counts"].clamp(min=0)
-        whole = counts.sum(dtype=torch.float32)
-        own["counts"] = (counts * (size / whole)).to(counts.dtype) if whole > size else counts
-    return own
+    @cached_property
+    def _layout(self) -> Layout:
+        return _layout_of(self.like or {})
 
 
-def _layout(tensors: Tensors) -> dict[str, tuple[torch.Size, torch.dtype]]:
-    return {name: (each.shape, each.dtype) for name, each in tensors.items()}
+def select_summed_tensors(tensors: Tensors, like: Tensors, num_samples: int) -> Tensors:
+    """Return the tensors that `like` names, on the CPU.
+
+    A tensor `counts` is scaled down so that it adds up to at most the client's `num_samples`.
+    """
+    selected = {
+        name: tensor.cpu() for name, tensor in tensors.items() if name.removesuffix(ROWS) in like
+    }
+    if "counts" in selected:
+        counts = selected["counts"].clamp(min=0)
+        total = counts.sum(dtype=torch.float32)
+        if total > num_samples:
+            counts = (counts * (num_samples / total)).to(counts.dtype)
+        selected["counts"] = counts
+    return selected
+
+
+def _layout_of(tensors: Tensors) -> Layout:
+    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}

@@ -1,4 +1,4 @@
-"""Taking weights out of a module, putting them in, and averaging them."""
+"""Merging the clients' weights: the weighted mean, the median, and clipping."""
 
 import math
 
@@ -9,111 +9,133 @@ from fedbeat.federation.message import Tensors
 
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
-    """A copy of the parameters and buffers.
-
-    It is contiguous, as it would be after travelling: kernels round differently by memory layout.
-    """
-    state = module.state_dict()
-    return {name: each.clone(memory_format=torch.contiguous_format) for name, each in state.items()}
+    """Return a copy of a module's parameters and buffers, under their names in its `state_dict`."""
+    # Contiguous, as they would be after travelling: kernels round differently by memory layout.
+    return {
+        name: tensor.clone(memory_format=torch.contiguous_format)
+        for name, tensor in module.state_dict().items()
+    }
 
 
 class WeightedMean:
     """A running weighted mean of named tensors, and optionally their variance (West, 1979).
 
-    Memory does not grow with the number added. A value on which all agree is kept exactly, and
+    Memory does not grow with the number of clients. A value on which all agree is kept exactly, and
     integer tensors, such as batch norm's counter, come back as integers.
+
+    Attributes:
+        total: The sum of the weights so far.
     """
 
     def __init__(self, with_variance: bool = False) -> None:
         self.total = 0.0
         self._with_variance = with_variance
         self._dtypes: dict[str, torch.dtype] = {}
+        # Integers are averaged as offsets from their first value: float32 would round large ones.
         self._origins: dict[str, Tensor] = {}
         self._mean: list[Tensor] = []
-        self._squares: list[Tensor] = []
+        self._squared_deviations: list[Tensor] = []
 
     def add(self, tensors: Tensors, weight: float) -> None:
         if weight == 0:
             return
-        first = self.total == 0
-        if first:
-            self._dtypes = {name: each.dtype for name, each in tensors.items()}
-            # Integers are averaged as offsets from the first: float32 would round a large one.
+        is_first = self.total == 0
+        if is_first:
+            self._dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
             self._origins = {
-                n: t.long().clone() for n, t in tensors.items() if not t.is_floating_point()
+                name: tensor.long().clone()
+                for name, tensor in tensors.items()
+                if not tensor.is_floating_point()
             }
         offsets = {name: tensors[name].long() - origin for name, origin in self._origins.items()}
-        values = [_widened(offsets.get(name, tensors[name])) for name in self._dtypes]
+        values = [_at_least_float32(offsets.get(name, tensors[name])) for name in self._dtypes]
         self.total += weight
-        if first:
-            self._mean = [each.clone() for each in values]
-            self._squares = [torch.zeros_like(each) for each in values if self._with_variance]
+        if is_first:
+            self._mean = [value.clone() for value in values]
+            if self._with_variance:
+                self._squared_deviations = [torch.zeros_like(value) for value in values]
             return
         share = weight / self.total
         if self._with_variance:
-            gaps = torch._foreach_sub(values, self._mean)
-            torch._foreach_addcmul_(self._squares, gaps, gaps, weight * (1 - share))
+            deviations = torch._foreach_sub(values, self._mean)
+            factor = weight * (1 - share)
+            torch._foreach_addcmul_(self._squared_deviations, deviations, deviations, factor)
         torch._foreach_lerp_(self._mean, values, share)
 
     def mean(self) -> dict[str, Tensor]:
         means = dict(zip(self._dtypes, self._mean, strict=True))
-        means |= {name: means[name].round().long() + each for name, each in self._origins.items()}
+        for name, origin in self._origins.items():
+            means[name] = means[name].round().long() + origin
         return {name: mean.to(self._dtypes[name]) for name, mean in means.items()}
 
     def variance(self) -> dict[str, Tensor]:
-        """Σ (weight / total) · (value − mean)². Empty unless it was asked for."""
-        pairs = zip(self._dtypes, self._squares, strict=False)
+        """Return Σ (weight / total) · (value − mean)², or nothing without `with_variance`."""
+        pairs = zip(self._dtypes, self._squared_deviations, strict=False)
         return {name: squares / self.total for name, squares in pairs}
 
 
 class Median:
-    """Each coordinate's median, whatever the weights. Unlike a mean, it holds every reply."""
+    """The unweighted median of each coordinate, with the interface of `WeightedMean`.
+
+    Unlike a mean, it holds every reply in memory.
+    """
 
     def __init__(self, with_variance: bool = False) -> None:
-        self._all: list[Tensors] = []
-        self._spread = WeightedMean(with_variance) if with_variance else None
         self.total = 0.0
+        self._replies: list[Tensors] = []
+        self._moments = WeightedMean(with_variance=True) if with_variance else None
 
     def add(self, tensors: Tensors, weight: float) -> None:
-        if weight:
-            self.total += weight
-            self._all.append({name: each.clone() for name, each in tensors.items()})
-            if self._spread is not None:
-                self._spread.add(tensors, weight)
+        if weight == 0:
+            return
+        self.total += weight
+        self._replies.append({name: tensor.clone() for name, tensor in tensors.items()})
+        if self._moments is not None:
+            self._moments.add(tensors, weight)
 
     def mean(self) -> dict[str, Tensor]:
-        """Of an even number, the midpoint of the two in the middle."""
-        medians, count = {}, len(self._all)
-        for name, like in self._all[0].items():
-            ranked = torch.stack([each[name] for each in self._all]).sort(0).values
+        """Return the medians. Of two middle values, take the midpoint, or the lower integer."""
+        count = len(self._replies)
+        medians = {}
+        for name in self._replies[0]:
+            ranked = torch.stack([reply[name] for reply in self._replies]).sort(0).values
             low, high = ranked[(count - 1) // 2], ranked[count // 2]
-            medians[name] = low.lerp(high, 0.5) if like.is_floating_point() else low
+            medians[name] = low.lerp(high, 0.5) if ranked.is_floating_point() else low
         return medians
 
     def variance(self) -> dict[str, Tensor]:
-        return self._spread.variance() if self._spread else {}
+        """Return the variance about the weighted mean, or nothing without `with_variance`."""
+        return self._moments.variance() if self._moments else {}
 
 
-def merger(kind: str) -> type[WeightedMean | Median]:
-    return Median if kind == "median" else WeightedMean
+def create_merger(kind: str, with_variance: bool = False) -> WeightedMean | Median:
+    """Return an empty `mean` or `median`."""
+    return Median(with_variance) if kind == "median" else WeightedMean(with_variance)
 
 
-def clipped(tensors: Tensors, sent: Tensors, limit: float | None) -> Tensors:
-    """Shorten the change from what was sent to a Euclidean norm of at most `limit`."""
-    if limit is None:
-        return tensors
-    start = {n: each.to(tensors[n].device) for n, each in sent.items() if each.is_floating_point()}
-    norm = math.hypot(*(_length(tensors[name] - each) for name, each in start.items()))
-    if norm <= limit:
-        return tensors
-    return {**tensors, **{n: each.lerp(tensors[n], limit / norm) for n, each in start.items()}}
+def clip_change(trained: Tensors, sent: Tensors, max_norm: float | None) -> Tensors:
+    """Return the trained weights, moved to within a Euclidean distance `max_norm` of those sent."""
+    if max_norm is None:
+        return trained
+    starts = {
+        name: tensor.to(trained[name].device)
+        for name, tensor in sent.items()
+        if tensor.is_floating_point()
+    }
+    norm = math.hypot(*(_safe_norm(trained[name] - start) for name, start in starts.items()))
+    if norm <= max_norm:
+        return trained
+    clipped = {name: start.lerp(trained[name], max_norm / norm) for name, start in starts.items()}
+    return {**trained, **clipped}
 
 
-def _length(tensor: Tensor) -> float:
-    """Scaled first, since the square of a large float32 overflows."""
+def _safe_norm(tensor: Tensor) -> float:
+    """Return the Euclidean norm. The tensor is scaled first, since float32 squares can overflow."""
     largest = float(tensor.abs().max()) if tensor.numel() else 0.0
-    return largest and largest * float((_widened(tensor) / largest).norm())
+    if largest == 0:
+        return 0.0
+    return largest * float((_at_least_float32(tensor) / largest).norm())
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def _at_least_float32(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype == torch.float64 else tensor.float()

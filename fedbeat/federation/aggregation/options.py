@@ -1,4 +1,4 @@
-"""The trainer's options for the way from a client's trained weights to the server's new ones."""
+"""The trainer's options for turning the clients' trained weights into the server's new ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -18,7 +18,7 @@ DEFAULT_TOP_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Aggregation:
-    """See the arguments of `FederatedTrainer`."""
+    """The aggregation options. `FederatedTrainer` documents them under the same names."""
 
     merge: Merge = "mean"
     clip: float | None = None
@@ -54,20 +54,19 @@ class Aggregation:
 
     @classmethod
     def of(cls, trainer: object) -> "Aggregation":
-        return cls(**{each.name: getattr(trainer, each.name) for each in fields(cls)})
+        """Return the options that a trainer holds as attributes."""
+        return cls(**{option.name: getattr(trainer, option.name) for option in fields(cls)})
 
     def steps_with(self, hook: str) -> list[Step]:
-        """The steps that have this hook, in order. The server's optimiser comes last."""
-        own = (
-            [ServerOptimizer(self.server_optimizer, self.server_lr)]
-            if self.server_optimizer
-            else []
-        )
-        return [step for step in (*(self.steps or ()), *own) if overrides(step, hook)]
+        """Return the steps that override this hook, in order. The server's optimiser comes last."""
+        steps = list(self.steps or ())
+        if self.server_optimizer:
+            steps.append(ServerOptimizer(self.server_optimizer, self.server_lr))
+        return [step for step in steps if overrides(step, hook)]
 
     @cached_property
     def codec(self) -> Codec | None:
-        """How a change travels. With None, the trained weights travel as they are."""
+        """The codec of a client's change. With None, the trained weights travel as they are."""
         if self.compress == "topk":
             return TopK(self.top_share or DEFAULT_TOP_SHARE)
         if self.compress:
@@ -76,29 +75,34 @@ class Aggregation:
 
     @cached_property
     def acts_on_clients(self) -> bool:
+        """Whether a client must process its trained weights before it sends them."""
         return bool(self.codec or self.personal)
 
     @property
     def in_use(self) -> list[str]:
-        return [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+        """The names of the options that differ from their defaults."""
+        return [
+            option.name for option in fields(self) if getattr(self, option.name) != option.default
+        ]
 
     @property
-    def needing_totals(self) -> list[str]:
-        """Those of the options in use that only `Server.aggregate` can apply."""
+    def needing_aggregate(self) -> list[str]:
+        """The names of the options in use that only `Server.aggregate` can apply."""
         names = ("server_optimizer", "compress", "personal", "steps")
         return [name for name in names if getattr(self, name)]
 
 
 def personal_names(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
-    """The weights that match a shell pattern, or one of the words `batch_norm` and `head`."""
-    layers = {name: name.rpartition(".")[0] for name in names}
-    named = {
-        "batch_norm": {layer for name, layer in layers.items() if name.endswith("running_mean")},
-        # A module may hold several networks, and each has a last layer.
-        "head": set({name.partition(".")[0]: layer for name, layer in layers.items()}.values()),
+    """Return the names that match a shell pattern, or one of the words `batch_norm` and `head`."""
+    layer_of = {name: name.rpartition(".")[0] for name in names}
+    # A module may hold several networks, and each has a last layer.
+    last_layers = {name.partition(".")[0]: layer for name, layer in layer_of.items()}
+    layers_by_word = {
+        "batch_norm": {layer for name, layer in layer_of.items() if name.endswith("running_mean")},
+        "head": set(last_layers.values()),
     }
-    return [
-        name
-        for name, layer in layers.items()
-        if any(layer in named.get(each, ()) or fnmatchcase(name, each) for each in patterns)
-    ]
+
+    def matches(name: str, pattern: str) -> bool:
+        return layer_of[name] in layers_by_word.get(pattern, ()) or fnmatchcase(name, pattern)
+
+    return [name for name in layer_of if any(matches(name, pattern) for pattern in patterns)]

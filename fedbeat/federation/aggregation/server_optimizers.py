@@ -23,16 +23,18 @@ class Yogi(Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            first, second = group["betas"]
+            beta1, beta2 = group["betas"]
             for parameter in group["params"]:
-                state, square = self.state[parameter], parameter.grad.square()
+                state = self.state[parameter]
+                squared_gradient = parameter.grad.square()
                 steps = state["steps"] = state.get("steps", 0) + 1
-                mean = state.setdefault("mean", torch.zeros_like(square))
-                power = state.setdefault("power", torch.zeros_like(square))
-                mean.lerp_(parameter.grad, 1 - first)
-                power.addcmul_((square - power).sign_(), square, value=1 - second)
-                scale = (power / (1 - second**steps)).sqrt_().add_(group["eps"])
-                parameter.addcdiv_(mean, scale, value=-group["lr"] / (1 - first**steps))
+                first_moment = state.setdefault("mean", torch.zeros_like(squared_gradient))
+                second_moment = state.setdefault("power", torch.zeros_like(squared_gradient))
+                first_moment.lerp_(parameter.grad, 1 - beta1)
+                direction = (squared_gradient - second_moment).sign_()
+                second_moment.addcmul_(direction, squared_gradient, value=1 - beta2)
+                scale = (second_moment / (1 - beta2**steps)).sqrt_().add_(group["eps"])
+                parameter.addcdiv_(first_moment, scale, value=-group["lr"] / (1 - beta1**steps))
 
 
 # Chosen on MNIST. Longer steps, or the paper's β₁ of 0.9, made networks memorise wrong labels.
@@ -46,10 +48,13 @@ OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
 
 @dataclass(frozen=True)
 class ServerOptimizer(Step):
+    """The step that `--trainer.server_optimizer` adds."""
+
     name: ServerOptimizerName
     lr: float | None = None
 
     def on_server(self, change: Tensor, memory: dict[str, Any]) -> Tensor:
+        # The optimiser moves a parameter that starts at zero, so its new value is the step.
         step = torch.zeros_like(change)
         step.grad = -change
         optimizer = OPTIMIZERS[self.name]([step], **({"lr": self.lr} if self.lr else {}))

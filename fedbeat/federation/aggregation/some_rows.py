@@ -1,8 +1,8 @@
-"""A reply's tensor that is zero but for some rows, as a bag of words' gradient is.
+"""Row-sparse tensors, which are zero outside a few rows, as the gradient of a bag of words is.
 
-Only those rows travel and are added, with their numbers under a second name. For the rest of the
-round, the client is sent only those rows of any tensor of that name. A secure sum fills in the
-zeros, since the numbers would tell a client's words.
+Only those rows travel, under the tensor's name, and their int32 indices under `name + ROWS`. For
+the rest of the round, the client is then sent only those rows of any tensor of that name. A secure
+sum fills in the zeros, since the indices would reveal a client's words.
 """
 
 import torch
@@ -12,84 +12,87 @@ from fedbeat.federation.message import ROWS, Message, Tensors
 
 
 def some_rows(name: str, rows: Tensor, values: Tensor) -> dict[str, Tensor]:
+    """Return a row-sparse tensor for a message, from indices [k] and values [k, ...]."""
     return {name: values, name + ROWS: rows.int()}
 
 
-def rows_of(name: str, rows: Tensor, whole: Tensor) -> dict[str, Tensor]:
-    """`some_rows`, taken from a whole tensor."""
-    return some_rows(name, rows, whole if _are_all(rows, whole) else whole.index_select(0, rows))
+def rows_of(name: str, rows: Tensor, dense: Tensor) -> dict[str, Tensor]:
+    """Return these rows of a dense tensor, as a row-sparse tensor."""
+    values = dense if _is_every_row(rows, dense) else dense.index_select(0, rows)
+    return some_rows(name, rows, values)
 
 
-def as_if_whole(tensors: Tensors, like: Tensors) -> Tensors:
-    """With each sound tensor of some rows replaced by the one that it stands for in `like`."""
-    whole = dict(tensors)
-    for name in (each.removesuffix(ROWS) for each in tensors if each.endswith(ROWS)):
-        rows, values, full = tensors[name + ROWS], tensors.get(name), like.get(name)
-        if values is not None and full is not None and _fit(rows, values, full):
-            whole[name] = full
-            del whole[name + ROWS]
-    return whole
+def row_indices(tensors: Tensors) -> dict[str, Tensor]:
+    """Return the indices of each row-sparse tensor, by its name."""
+    return {name.removesuffix(ROWS): rows for name, rows in tensors.items() if name.endswith(ROWS)}
 
 
-def add_onto(totals: Tensors, tensors: Tensors) -> None:
-    """In place."""
-    for name, total in totals.items():
-        if (rows := tensors.get(name + ROWS)) is None or _are_all(rows, total):
-            total.add_(tensors[name])
-        else:  # Several times quicker than `index_add_`, where rows are short.
-            total.index_copy_(0, rows.long(), total.index_select(0, rows).add_(tensors[name]))
-
-
-def filled(tensors: Tensors, like: Tensors) -> Tensors:
-    """With the rows that were left out, as zeros."""
-    zeros = {
-        name: torch.zeros(each.shape, dtype=each.dtype)
-        for name, each in like.items()
-        if name + ROWS in tensors
-    }
-    add_onto(zeros, tensors)
-    return {name: zeros.get(name, tensors[name]) for name in like}
-
-
-def rows_in(tensors: Tensors) -> dict[str, Tensor]:
-    """By name, the numbers of the rows that a tensor of some rows has."""
-    return {name.removesuffix(ROWS): each for name, each in tensors.items() if name.endswith(ROWS)}
-
-
-def cut_to(message: Message, rows: Tensors) -> Message:
-    """With only these rows of the tensors that they name."""
+def restrict_to_rows(message: Message, rows: Tensors) -> Message:
+    """Return the message with each tensor that `rows` names cut down to those rows."""
     tensors = dict(message.tensors)
     for name in rows.keys() & tensors.keys():
         tensors |= rows_of(name, rows[name], tensors[name].cpu())
     return Message(tensors, message.scalars)
 
 
+def substitute_dense(tensors: Tensors, like: Tensors) -> Tensors:
+    """Replace each valid row-sparse tensor by its namesake in `like`, so that shapes compare."""
+    result = dict(tensors)
+    for name, rows in row_indices(tensors).items():
+        if name in tensors and name in like and _are_valid_rows(rows, tensors[name], like[name]):
+            result[name] = like[name]
+            del result[name + ROWS]
+    return result
+
+
+def add_in_place(totals: Tensors, tensors: Tensors) -> None:
+    """Add dense or row-sparse tensors to the dense totals of the same names."""
+    for name, total in totals.items():
+        rows = tensors.get(name + ROWS)
+        if rows is None or _is_every_row(rows, total):
+            total.add_(tensors[name])
+        else:  # This is several times quicker than `index_add_` where rows are short.
+            total.index_copy_(0, rows.long(), total.index_select(0, rows).add_(tensors[name]))
+
+
+def densify(tensors: Tensors, like: Tensors) -> Tensors:
+    """Return the tensors that `like` names, with zeros in the rows that were left out."""
+    dense = {
+        name: torch.zeros(template.shape, dtype=template.dtype)
+        for name, template in like.items()
+        if name + ROWS in tensors
+    }
+    add_in_place(dense, tensors)
+    return {name: dense.get(name, tensors[name]) for name in like}
+
+
 def up_to_last_row(tensors: Tensors, name: str) -> Tensor:
-    """A tensor that may have been cut, with its rows back in their places."""
+    """Return the named tensor in dense form. If it was row-sparse, it ends at its last row."""
     values, rows = tensors[name], tensors.get(name + ROWS)
-    if rows is None or _are_all(rows, values):
+    if rows is None or _is_every_row(rows, values):
         return values
-    whole = values.new_zeros(int(rows.max()) + 1, *values.shape[1:])
-    return whole.index_copy_(0, rows.long(), values)
+    dense = values.new_zeros(int(rows.max()) + 1, *values.shape[1:])
+    return dense.index_copy_(0, rows.long(), values)
 
 
-def nbytes_apart(message: Message, clients: int, rows: int) -> int:
-    """The size of so many messages like this one, whose cut tensors have so many rows in all."""
+def unbatched_nbytes(message: Message, num_clients: int, num_rows: int) -> int:
+    """Return the bytes of one such message per client, if those have `num_rows` rows in all."""
     tensors = message.tensors
-    cut = [tensors[name + end] for name in rows_in(tensors) for end in ("", ROWS)]
-    shared = message.nbytes - sum(each.nbytes for each in cut)
-    return clients * shared + rows * sum(each[:1].nbytes for each in cut)
+    sparse = [tensors[name + suffix] for name in row_indices(tensors) for suffix in ("", ROWS)]
+    dense_bytes = message.nbytes - sum(tensor.nbytes for tensor in sparse)
+    bytes_per_row = sum(tensor[:1].nbytes for tensor in sparse)
+    return num_clients * dense_bytes + num_rows * bytes_per_row
 
 
-def _are_all(rows: Tensor, whole: Tensor) -> bool:
-    """As a cohort's often are."""
-    return len(rows) == len(whole) and rows.cpu().equal(torch.arange(len(rows), dtype=rows.dtype))
+def _is_every_row(rows: Tensor, dense: Tensor) -> bool:
+    """Return whether the indices are 0, 1, 2 and so on, as a batch of clients' often are."""
+    return len(rows) == len(dense) and rows.cpu().equal(torch.arange(len(rows), dtype=rows.dtype))
 
 
-def _fit(rows: Tensor, values: Tensor, full: Tensor) -> bool:
+def _are_valid_rows(rows: Tensor, values: Tensor, dense: Tensor) -> bool:
     return (
-        (rows.dtype, values.dtype, rows.ndim) == (torch.int32, full.dtype, 1)
-        and full.ndim > 0
-        and values.shape == (len(rows), *full.shape[1:])
-        and bool(((rows >= 0) & (rows < len(full))).all())
+        (rows.dtype, values.dtype, rows.ndim) == (torch.int32, dense.dtype, 1)
+        and dense.ndim > 0
+        and values.shape == (len(rows), *dense.shape[1:])
+        and bool(((rows >= 0) & (rows < len(dense))).all())
     )

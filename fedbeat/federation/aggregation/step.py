@@ -18,20 +18,21 @@ class Step(Choice):
     """
 
     def on_client(self, change: Tensor, memory: dict[str, Any]) -> Tensor:
-        """What one client sends in place of its change. The memory is that client's."""
+        """Return what a client sends in place of its change. The memory is that client's."""
         return change
 
     def merge(self, changes: Tensor, shares: Tensor) -> Tensor:
-        """One change from K clients' changes, [K, P], and their shares, [K], which sum to one.
+        """Return one change from K clients' changes, [K, P], and shares, [K], which sum to one.
 
         Overriding this makes the server hold all of a round's replies.
         """
         return shares @ changes
 
     def on_server(self, change: Tensor, memory: dict[str, Any]) -> Tensor:
-        """What is added to the weights in place of the merged change."""
+        """Return what is added to the weights in place of the merged change."""
         return change
 
 
 def overrides(step: Step, hook: str) -> bool:
+    """Return whether the step's class has its own version of the hook."""
     return getattr(type(step), hook) is not getattr(Step, hook)

@@ -1,7 +1,9 @@
-"""The way of trained weights.
+"""How the clients' trained weights become the server's next weights.
 
-client:  keep the personal ones → change → `on_client` steps → compress, with error feedback
+client:  keep the personal weights → change → `on_client` steps → compress, with error feedback
 server:  decompress → clip → merge → `on_server` steps → the server's optimiser
+
+A change is the trained weights minus the sent ones, as one float32 vector of shape [size].
 """
 
 from functools import cached_property
@@ -12,16 +14,16 @@ from torch import Tensor
 
 from fedbeat.errors import require
 from fedbeat.federation.aggregation.compression import Codec
-from fedbeat.federation.aggregation.merging import WeightedMean, clipped, merger
+from fedbeat.federation.aggregation.merging import clip_change, create_merger
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.message import Message, Tensors
 
-# Statistics are averaged as they are: a step or an error could make a variance negative.
-STATISTICS = ("running_mean", "running_var")
+# Batch norm's statistics are averaged as they are: a step could make a variance negative.
+RUNNING_STATISTICS = ("running_mean", "running_var")
 
 
 class Update:
-    """How the weights that were sent out travel back. Both ends work that out alike.
+    """The form in which trained weights travel back. Both ends derive it from the sent weights.
 
     Attributes:
         personal: The names of the weights that stay with each client.
@@ -31,128 +33,150 @@ class Update:
     def __init__(self, sent: Tensors, options: Aggregation) -> None:
         self.options = options
         self.personal = personal_names(sent, options.personal) if options.personal else []
-        self.shared = {name: each for name, each in sent.items() if name not in self.personal}
+        self.shared = {name: tensor for name, tensor in sent.items() if name not in self.personal}
 
-    def encoded(self, trained: Tensors, memory: dict[str, Any]) -> Tensors:
-        """What a client sends. What the compression loses is added to its next change."""
+    def encode(self, trained: Tensors, memory: dict[str, Any]) -> Tensors:
+        """Return the tensors that a client sends for its trained weights.
+
+        Args:
+            memory: The client's own, changed in place. It holds the steps' state, and the error of
+                the compression, which is added to the next change.
+        """
         if (codec := self._codec) is None:
             return {name: trained[name] for name in self.shared}
-        change = self.change(trained)
+        change = self.change_to(trained)
         for index, step in enumerate(self.options.steps_with("on_client")):
             change = step.on_client(change, memory.setdefault(str(index), {}))
-        if self.options.compress:
-            feedback = memory.setdefault("feedback", {})
-            change = change + feedback.get("residue", 0)
+        if not self.options.compress:
+            return self._name_tensors(codec.encode(change), trained)
+        feedback = memory.setdefault("feedback", {})
+        change = change + feedback.get("residue", 0)
         parts = codec.encode(change)
-        if self.options.compress:
-            feedback["residue"] = change - codec.decode(parts, len(change))
-        return self._with_statistics(parts, trained)
+        feedback["residue"] = change - codec.decode(parts, len(change))
+        return self._name_tensors(parts, trained)
+
+    def decode(self, reply: Message) -> Tensors:
+        """Return the shared weights of the client that sent this reply."""
+        if (codec := self._codec) is None:
+            return {name: reply.tensors[name] for name in self.shared}
+        change = codec.decode(reply.group("change"), self.size)
+        return self.apply_change(change, reply.tensors)
 
     @property
     def like(self) -> Tensors:
-        """Tensors with the names, shapes and types of what a client sends."""
+        """Tensors with the names, shapes and dtypes of what `encode` returns."""
         if (codec := self._codec) is None:
             return self.shared
-        return self._with_statistics(codec.encode(torch.zeros(self.size)), self.shared)
+        return self._name_tensors(codec.encode(torch.zeros(self.size)), self.shared)
 
-    def decoded(self, reply: Message) -> Tensors:
-        """One client's shared weights."""
-        if (codec := self._codec) is None:
-            return {name: reply.tensors[name] for name in self.shared}
-        return self.moved(codec.decode(reply.group("change"), self.size), reply.tensors)
-
-    def change(self, weights: Tensors) -> Tensor:
-        """From the weights that were sent to these, as one float32 vector."""
-        pairs = ((weights[name], sent) for name, sent in self._learnt.items())
+    def change_to(self, weights: Tensors) -> Tensor:
+        """Return the change from the sent weights to these, [size]."""
+        pairs = ((weights[name], sent) for name, sent in self._learned.items())
         return torch.cat([(new - old.to(new.device)).float().flatten() for new, old in pairs])
 
-    def moved(self, change: Tensor, statistics: Tensors) -> Tensors:
-        """The shared weights after a change, with the tensors that no change covers."""
-        learnt = {
+    def apply_change(self, change: Tensor, statistics: Tensors) -> Tensors:
+        """Return the shared weights after a change. `statistics` gives those that it leaves out."""
+        changed = {
             name: self.shared[name].to(part.device) + part.to(self.shared[name].dtype)
-            for name, part in self.by_name(change).items()
+            for name, part in self.unflatten(change).items()
         }
-        return {name: learnt[name] if name in learnt else statistics[name] for name in self.shared}
+        return {
+            name: changed[name] if name in changed else statistics[name] for name in self.shared
+        }
 
-    def by_name(self, change: Tensor) -> Tensors:
-        parts = change.split([each.numel() for each in self._learnt.values()])
-        pairs = zip(self._learnt.items(), parts, strict=True)
+    def unflatten(self, vector: Tensor) -> Tensors:
+        """Split a vector of shape [size] into views with the weights' names and shapes."""
+        parts = vector.split([tensor.numel() for tensor in self._learned.values()])
+        pairs = zip(self._learned.items(), parts, strict=True)
         return {name: part.view(sent.shape) for (name, sent), part in pairs}
 
     @cached_property
+    def size(self) -> int:
+        """The length of a change."""
+        return sum(tensor.numel() for tensor in self._learned.values())
+
+    @cached_property
     def statistics(self) -> Tensors:
-        """The shared tensors that no change covers."""
-        return {name: each for name, each in self.shared.items() if name not in self._learnt}
+        """The shared tensors that a change leaves out: running statistics and integers."""
+        return {name: tensor for name, tensor in self.shared.items() if name not in self._learned}
 
     @cached_property
-    def _codec(self) -> Codec | None:
-        """None also where no weight is learnt, since there is then no change to encode."""
-        return self.options.codec if self.options.codec and self._learnt else None
-
-    @cached_property
-    def _learnt(self) -> Tensors:
+    def _learned(self) -> Tensors:
         return {
-            name: each
-            for name, each in self.shared.items()
-            if each.is_floating_point() and not name.endswith(STATISTICS)
+            name: tensor
+            for name, tensor in self.shared.items()
+            if tensor.is_floating_point() and not name.endswith(RUNNING_STATISTICS)
         }
 
     @cached_property
-    def size(self) -> int:
-        """That of a change."""
-        return sum(each.numel() for each in self._learnt.values())
+    def _codec(self) -> Codec | None:
+        """The options' codec, or None if no weight is learned and so there is no change."""
+        return self.options.codec if self.options.codec and self._learned else None
 
-    def _with_statistics(self, parts: Tensors, weights: Tensors) -> Tensors:
+    def _name_tensors(self, encoded_change: Tensors, weights: Tensors) -> Tensors:
+        """Return the encoded change as the group `change`, beside the statistics in `weights`."""
         statistics = {name: weights[name] for name in self.statistics}
-        return {**Message.of_groups(change=parts).tensors, **statistics}
+        return {**Message.of_groups(change=encoded_change).tensors, **statistics}
 
 
-class NewWeights:
-    """The server's end: takes in one update after another, and gives the next weights."""
+class WeightAggregator:
+    """The server's end: it takes in one reply after another, and returns the next weights."""
 
     def __init__(self, sent: Tensors, options: Aggregation, with_variance: bool) -> None:
-        self.update, self._sent, self._options = Update(sent, options), sent, options
-        for pattern in (options.personal or ()) if sent else ():
-            require(
-                personal_names(sent, [pattern]),
-                f"trainer.personal: '{pattern}' matches no weight. They are: {', '.join(sent)}.",
-            )
-        require(self.update.shared or not sent, "trainer.personal leaves no weight to share.")
-        self._rule = next(iter(options.steps_with("merge")), None)
-        self._merged = (WeightedMean if self._rule else merger(options.merge))(with_variance)
+        self.update = Update(sent, options)
+        self._sent = sent
+        self._options = options
+        if sent:
+            for pattern in options.personal or ():
+                require(
+                    personal_names(sent, [pattern]),
+                    f"trainer.personal: '{pattern}' matches no weight. "
+                    f"They are: {', '.join(sent)}.",
+                )
+            require(self.update.shared, "trainer.personal leaves no weight to share.")
+        # A user's step that merges needs every client's change. The merger still gives statistics.
+        self._merging_step = next(iter(options.steps_with("merge")), None)
+        self._merger = create_merger(options.merge, with_variance)
         self._changes: list[Tensor] = []
-        self._shares: list[float] = []
+        self._reply_weights: list[float] = []
 
-    def add(self, reply: Message, share: float) -> None:
-        if not (share and self._sent):
+    def add(self, reply: Message, reply_weight: float) -> None:
+        if not (reply_weight and self._sent):
             return
-        weights = clipped(self.update.decoded(reply), self.update.shared, self._options.clip)
-        self._merged.add(weights, share)
-        if self._rule:
-            self._changes.append(self.update.change(weights))
-            self._shares.append(share)
+        weights = clip_change(self.update.decode(reply), self.update.shared, self._options.clip)
+        self._merger.add(weights, reply_weight)
+        if self._merging_step:
+            self._changes.append(self.update.change_to(weights))
+            self._reply_weights.append(reply_weight)
 
-    def weights(self, memory: dict[str, Any]) -> Tensors:
-        return self.stepped(self._merged.mean() if self._merged.total else {}, memory)
+    def new_weights(self, memory: dict[str, Any]) -> Tensors:
+        """Return the next weights, from the replies so far. `memory` holds the steps' state."""
+        merged = self._merger.mean() if self._merger.total else {}
+        return self.apply_server_steps(merged, memory)
 
-    def stepped(self, weights: Tensors, memory: dict[str, Any]) -> Tensors:
-        """From the clients' mean, which is empty if none trained. Personal weights never change."""
-        if not weights:
+    def apply_server_steps(self, merged: Tensors, memory: dict[str, Any]) -> Tensors:
+        """Return the next weights, from the clients' merged ones, which are empty if none trained.
+
+        Personal weights stay as they were sent.
+        """
+        if not merged:
             return self._sent
-        if (steps := self._options.steps_with("on_server")) or self._rule:
-            change = self.update.change(weights)
-            if self._rule:
-                shares = change.new_tensor(self._shares)
-                change = self._rule.merge(torch.stack(self._changes), shares / shares.sum())
-            for index, step in enumerate(steps):
-                change = step.on_server(change, memory.setdefault(str(index), {}))
-            weights = self.update.moved(change, weights)
-            require(
-                Message(weights).is_finite,
-                "The server's step gave weights that are not finite. Check --trainer.steps, or "
-                "lower --trainer.server_lr.",
-            )
+        steps = self._options.steps_with("on_server")
+        if not (steps or self._merging_step):
+            return {**self._sent, **merged}
+        change = self.update.change_to(merged)
+        if self._merging_step:
+            shares = change.new_tensor(self._reply_weights)
+            change = self._merging_step.merge(torch.stack(self._changes), shares / shares.sum())
+        for index, step in enumerate(steps):
+            change = step.on_server(change, memory.setdefault(str(index), {}))
+        weights = self.update.apply_change(change, merged)
+        require(
+            Message(weights).is_finite,
+            "The server's step gave weights that are not finite. Check --trainer.steps, or "
+            "lower --trainer.server_lr.",
+        )
         return {**self._sent, **weights}
 
     def variance(self) -> Tensors:
-        return self._merged.variance()
+        return self._merger.variance()

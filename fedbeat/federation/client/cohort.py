@@ -1,6 +1,7 @@
-"""Several clients as one. A simulation spends more on calling a small client than on its work.
+"""Batching several simulated clients into one call.
 
-A task for a cohort gives the same bits as if each member had answered alone, as real sites do.
+A simulation spends more time on calling a small client than on its work. A task that is written for
+a batch of clients must give the same bits as if each client had answered alone, as real sites do.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,15 +18,20 @@ from fedbeat.federation.message import Message
 
 T = TypeVar("T")
 
-MOST_MEMBERS, MOST_ROWS, MOST_LOGITS = 256, 16_384, 2**20
+# The limits of a batch: its clients, their training samples, and those samples times the classes.
+MAX_MEMBERS = 256
+MOST_ROWS = 16_384
+MAX_LOGITS = 2**20
 
 
 @dataclass
 class Cohort:
-    """Clients whose training samples are taken end to end. A real site is a cohort of one.
+    """A batch of clients whose training samples are concatenated. A real site is a batch of one.
 
     Attributes:
-        rows_apart: Where tensors travel as `some_rows`, how many its members' own have together.
+        members: The clients, in the order of their samples.
+        rows_apart: If the reply is row-sparse, the rows that the members' separate replies would
+            have in all. The task sets it, and it serves only to count bytes.
     """
 
     members: Sequence[Client]
@@ -41,54 +47,60 @@ class Cohort:
 
     @property
     def sizes(self) -> list[int]:
+        """Each member's number of training samples."""
         return self.cached("sizes", lambda: [len(member.train) for member in self.members])
 
-    def joined(self, of: Callable[[Client], Tensor]) -> Tensor:
-        return torch.cat([of(member) for member in self.members])
+    def joined(self, tensor_of: Callable[[Client], Tensor]) -> Tensor:
+        """Return the members' tensors, concatenated along the first axis."""
+        return torch.cat([tensor_of(member) for member in self.members])
 
-    def by_row(self, of: Callable[[Client], Any]) -> Tensor:
-        """A value of each member, once for each of its training samples."""
-        values = torch.tensor([of(member) for member in self.members])
+    def by_row(self, value_of: Callable[[Client], Any]) -> Tensor:
+        """Return each member's value, repeated for each of its training samples: [rows]."""
+        values = torch.tensor([value_of(member) for member in self.members])
         return values.repeat_interleave(torch.tensor(self.sizes))
 
     def cached(self, key: str, make: Callable[[], T], version: int = 0) -> T:
+        """Return `make()`, and keep the result for this batch as `Client.cached` does."""
         return self.members[0].cached(f"{key} of {len(self.members)}", make, version)
 
 
 def additive(
     task: Callable[[Any, Cohort, Message], Message | None],
 ) -> Callable[[Any, Client, Message], Message | None]:
-    """Marks a task that gives the sum of a cohort's tensors. Only integers add up exactly."""
+    """Decorate a task that takes a batch of clients, and returns the sum of their replies.
+
+    Its tensors should be integers, since only those add up to the same bits in any order.
+    """
 
     @wraps(task)
-    def alone(stage: Any, client: Client, message: Message) -> Message | None:
+    def run_alone(stage: Any, client: Client, message: Message) -> Message | None:
         return task(stage, Cohort([client]), message)
 
-    vars(alone)["for_cohort"] = task
-    return alone
+    vars(run_alone)["run_batch"] = task
+    return run_alone
 
 
 def is_additive(task: Callable[..., Any]) -> bool:
-    return hasattr(task, "for_cohort")
+    return hasattr(task, "run_batch")
 
 
 def most_rows(description: Description) -> int:
-    """How many samples to work on at once."""
-    return min(MOST_ROWS, MOST_LOGITS // description.num_classes)
+    """Return the largest number of samples to work on at once."""
+    return min(MOST_ROWS, MAX_LOGITS // description.num_classes)
 
 
-def in_cohorts(names: Sequence[str], description: Description, members: int) -> list[list[str]]:
-    """The clients in order, in groups that do not depend on the number of workers."""
-    cohorts: list[list[str]] = []
-    room = 0
+def batch_clients(
+    names: Sequence[str], description: Description, max_members: int
+) -> list[list[str]]:
+    """Cut the clients, in order, into batches. These do not depend on the number of workers."""
+    max_members = min(max_members, MAX_MEMBERS)
+    batches: list[list[str]] = []
+    free_rows = 0
     for name in names:
-        if (
-            not cohorts
-            or description.sizes[name] > room
-            or len(cohorts[-1]) == min(members, MOST_MEMBERS)
-        ):
-            cohorts.append([])
-            room = most_rows(description)
-        cohorts[-1].append(name)
-        room -= description.sizes[name]
-    return cohorts
+        size = description.sizes[name]
+        if not batches or size > free_rows or len(batches[-1]) == max_members:
+            batches.append([])
+            free_rows = most_rows(description)
+        batches[-1].append(name)
+        free_rows -= size
+    return batches

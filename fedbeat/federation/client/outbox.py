@@ -9,49 +9,54 @@ from lightning.fabric.utilities import move_data_to_device
 from fedbeat.federation.aggregation.updates import Update
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.private.summands import Request, Summands
+from fedbeat.federation.private.encoding import AggregateRequest, SumEncoding
 from fedbeat.federation.protocol import METRICS, Call
 from fedbeat.runs.client_state import PERSONAL, STEPS, PrivateState
 
 
-def released(
+def prepare_reply(
     reply: Message,
     client: Client,
     call: Call,
-    sent: Tensors,
+    sent_weights: Tensors,
     workplace: Workplace,
-    order: Mapping[str, Any],
+    request: Mapping[str, Any],
 ) -> Message:
-    """A task's reply as it travels, with the metrics that the task reported.
+    """End the client's visit, and return a task's reply as it travels, with the task's metrics.
 
     Args:
-        sent: The weights that the task was given to train, if any.
-        order: For a secure sum, the fields of its `Request`. The client's `Guard` masks the terms.
+        sent_weights: The weights that the task was given to train, if any.
+        request: For a secure sum, the fields of an `AggregateRequest`. The reply then holds the
+            client's summands, which its `Guard` goes on to mask.
     """
     tensors = reply.tensors
-    if sent and workplace.aggregation.acts_on_clients:
-        others = {name: each for name, each in tensors.items() if name not in sent}
-        tensors = {**_update(reply, client, call, sent, workplace), **others}
-    reply = replace(reply, tensors=tensors, scalars={**reply.scalars, METRICS: client.leave()})
-    if "numbers" not in order:
+    if sent_weights and workplace.aggregation.acts_on_clients:
+        others = {name: tensor for name, tensor in tensors.items() if name not in sent_weights}
+        tensors = {**_encode_weights(reply, client, call, sent_weights, workplace), **others}
+    metrics = client.leave()
+    reply = replace(reply, tensors=tensors, scalars={**reply.scalars, METRICS: metrics})
+    if "numbers" not in request:
         return reply
-    summands = Summands(Request(**order), Update(sent, workplace.aggregation), client.description)
-    terms = summands.of(reply, client.name, len(client.train))
-    return Message(terms, {METRICS: reply.scalars[METRICS]})
+    update = Update(sent_weights, workplace.aggregation)
+    encoding = SumEncoding(AggregateRequest(**request), update, client.description)
+    summands = encoding.encode(reply, client.name, len(client.train))
+    return Message(summands, {METRICS: metrics})
 
 
-def _update(
-    reply: Message, client: Client, call: Call, sent: Tensors, workplace: Workplace
+def _encode_weights(
+    reply: Message, client: Client, call: Call, sent_weights: Tensors, workplace: Workplace
 ) -> Tensors:
-    """Keep the personal weights, and pass the rest through the steps and the compression."""
-    update, now = Update(sent, workplace.aggregation), (call.round, call.exchange)
-    private = PrivateState.of(workplace.run_dir, call.stage, client.name)
-    memory = move_data_to_device(private.part(STEPS).load(now) or {}, workplace.fabric.device)
-    encoded = update.encoded(reply.tensors, memory.setdefault(call.task, {}))
-    # The server ignores a client that diverged or trained on nothing, so it must not remember.
+    """Store the personal weights, and return the others after the steps and the compression."""
+    update = Update(sent_weights, workplace.aggregation)
+    moment = call.round, call.exchange
+    state = PrivateState.of(workplace.run_dir, call.stage, client.name)
+    memory = move_data_to_device(state.part(STEPS).load(moment) or {}, workplace.fabric.device)
+    encoded = update.encode(reply.tensors, memory.setdefault(call.task, {}))
+    # The server ignores a client that diverged or trained on nothing, so that client saves nothing.
     if reply.is_finite and reply.scalars.get("count") != 0:
         if any(memory[call.task].values()):
-            private.part(STEPS).save(now, memory)
+            state.part(STEPS).save(moment, memory)
         if update.personal:
-            private.part(PERSONAL).save(now, {n: reply.tensors[n] for n in update.personal})
+            personal = {name: reply.tensors[name] for name in update.personal}
+            state.part(PERSONAL).save(moment, personal)
     return encoded

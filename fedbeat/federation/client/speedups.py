@@ -14,14 +14,19 @@ from fedbeat.data.samples import Samples
 
 @dataclass(frozen=True)
 class Speedups:
-    """One worker's use of them. `compile` holds the arguments of `torch.compile`, if it is on."""
+    """Applies those options in one worker.
+
+    Args:
+        compile: The arguments of `torch.compile`, or None not to compile.
+        data_on_device: Whether images and vectors stay on the device for the whole run.
+    """
 
     device: torch.device
     compile: Mapping[str, Any] | None = None
     data_on_device: bool = False
-    _resident: dict[int, Arrays] = field(default_factory=dict)
+    _on_device: dict[int, Arrays] = field(default_factory=dict)
 
-    def module(self, module: nn.Module) -> None:
+    def prepare_module(self, module: nn.Module) -> None:
         """Move a module to the device, and compile its network in place.
 
         Compiled code is cached by the network's class, so it serves every client and round.
@@ -33,14 +38,14 @@ class Speedups:
             start_autograd()
             network.compile(**self.compile)
 
-    def keep(self, inputs: object) -> None:
+    def keep_on_device(self, inputs: object) -> None:
         """Copy a source's images or vectors to the device, once for the whole run."""
-        if self.data_on_device and isinstance(inputs, Arrays) and id(inputs) not in self._resident:
-            self._resident[id(inputs)] = Arrays(inputs.values.to(self.device))
+        if self.data_on_device and isinstance(inputs, Arrays) and id(inputs) not in self._on_device:
+            self._on_device[id(inputs)] = Arrays(inputs.values.to(self.device))
 
-    def samples(self, samples: Samples) -> Samples:
-        """The same samples, batched on the device if their source is kept there."""
-        if (inputs := self._resident.get(id(samples.inputs))) is None:
+    def prepare_samples(self, samples: Samples) -> Samples:
+        """Return the same samples, batched on the device if their source is kept there."""
+        if (inputs := self._on_device.get(id(samples.inputs))) is None:
             return samples
         return Samples(inputs, self.move(samples.rows), tuple(map(self.move, samples.targets)))
 
@@ -50,5 +55,8 @@ class Speedups:
 
 @torch.enable_grad()
 def start_autograd() -> None:
-    """Autograd counts its devices once. After a compilation it would find a made-up GPU."""
+    """Run one backward pass, at which autograd counts its devices once and for all.
+
+    After a compilation it would count a GPU that the compiler has only simulated.
+    """
     torch.ones(1, requires_grad=True).sum().backward()

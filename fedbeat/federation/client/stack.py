@@ -1,4 +1,7 @@
-"""Tasks that a cohort runs side by side. Each member still gives a reply of its own."""
+"""Vectorised tasks: a batch of clients runs side by side, and each client gives its own reply.
+
+The replies travel as one stacked message, whose tensors have the clients along their first axis.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,50 +15,56 @@ from fedbeat.federation.protocol import MEMBERS, METRICS, Call
 
 @dataclass(frozen=True)
 class Stacking:
-    """What stands in for some of a stage's tasks.
+    """Vectorised versions of some of a stage's tasks.
 
     Args:
-        tasks: By name. Each gives a stack: tensors with the members along their first axis, and
-            scalars as lists. A member's part must not depend on who else is in the cohort.
-        size: How many clients to take at once.
+        tasks: By the name of the task that each replaces. Each returns tensors of shape
+            [clients, ...], and scalars as lists with an entry for each client. A client's part must
+            not depend on the other clients of the batch.
+        size: How many clients to run at once.
     """
 
     tasks: Mapping[str, Callable[[Cohort, Message], Message]]
     size: int
 
     def covers(self, call: Call) -> bool:
+        """Return whether every task of the call has a vectorised version."""
         return call.task in self.tasks and call.before in ("", *self.tasks)
 
-    def stack(self, call: Call, cohort: Cohort, message: Message) -> Message:
-        """With each member's scalars in the list `MEMBERS`."""
-        first = self.tasks[call.before](cohort, message).scalars if call.before else {}
-        stack = self.tasks[call.task](cohort, message)
-        lists = {**first, **stack.scalars}
-        members = [dict(zip(lists, own, strict=True)) for own in zip(*lists.values(), strict=True)]
-        return Message(stack.tensors, {MEMBERS: members})
+    def run(self, call: Call, batch: Cohort, message: Message) -> Message:
+        """Return the stacked reply, with a dict of scalars for each client under `MEMBERS`."""
+        earlier_scalars = self.tasks[call.before](batch, message).scalars if call.before else {}
+        reply = self.tasks[call.task](batch, message)
+        columns = {**earlier_scalars, **reply.scalars}
+        rows = zip(*columns.values(), strict=True)
+        members = [dict(zip(columns, row, strict=True)) for row in rows]
+        return Message(reply.tensors, {MEMBERS: members})
 
 
 @singledispatch
 def stacking_of(stage: object, description: Description) -> Stacking | None:
-    """A kind of stage that can stack its clients registers itself here."""
+    """Return the stage's vectorised tasks, or None. A class of stage that has some registers."""
     return None
 
 
-def with_metrics(stack: Message, cohort: Cohort) -> Message:
-    pairs = zip(stack.scalars[MEMBERS], cohort.members, strict=True)
-    return Message(stack.tensors, {MEMBERS: [{**own, METRICS: c.leave()} for own, c in pairs]})
+def attach_metrics(stacked: Message, batch: Cohort) -> Message:
+    """End each client's visit, and add the metrics that it reported to its scalars."""
+    pairs = zip(stacked.scalars[MEMBERS], batch.members, strict=True)
+    members = [{**scalars, METRICS: client.leave()} for scalars, client in pairs]
+    return Message(stacked.tensors, {MEMBERS: members})
 
 
-def unstacked(stack: Message, count: int) -> list[Message]:
-    """The members' replies. Their tensors are views."""
-    if MEMBERS not in stack.scalars:  # They have failed together.
-        return [stack] * count
-    parts = {name: each.unbind() for name, each in stack.tensors.items()}
+def unstack_replies(stacked: Message, count: int) -> list[Message]:
+    """Return the replies of the `count` clients in a stacked one. Their tensors are views."""
+    if MEMBERS not in stacked.scalars:  # The whole batch has failed, with one error.
+        return [stacked] * count
+    slices = {name: tensor.unbind() for name, tensor in stacked.tensors.items()}
     replies = [
-        Message({name: each[at] for name, each in parts.items()}, scalars)
-        for at, scalars in enumerate(stack.scalars[MEMBERS])
+        Message({name: parts[index] for name, parts in slices.items()}, scalars)
+        for index, scalars in enumerate(stacked.scalars[MEMBERS])
     ]
-    if stack.is_finite:  # That spares each its own check, since their scalars are only counts.
+    # One check of the whole spares each reply its own, since the replies' scalars are only counts.
+    if stacked.is_finite:
         for reply in replies:
             vars(reply)["is_finite"] = True
     return replies

@@ -1,4 +1,4 @@
-"""A client, as a task sees it during one visit."""
+"""A client, as a task sees it during one visit: from receiving a message to replying."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -35,15 +35,17 @@ from fedbeat.seeding import generator, seeded
 
 T = TypeVar("T")
 
-PREDICT_BATCH = 128
+PREDICT_BATCH_SIZE = 128
 
 
 @dataclass(frozen=True)
 class Workplace:
-    """What all the clients of one worker have in common.
+    """What all the clients that one worker process plays have in common.
 
     Args:
-        products: What each stage hands over, in the stages' order.
+        products: By stage, in order, the kind of model that the stage hands over.
+        modules: By key, the function that built a module, and the module's working copy.
+        cache: By client and key, the version and the value of `Client.cached`.
     """
 
     fabric: ClientFabric
@@ -59,17 +61,22 @@ class Workplace:
 
     @property
     def trains_plainly(self) -> bool:
-        """Whether that is in float32 on a CPU, with no option that changes a client's steps."""
-        hardware = (self.fabric.device.type, self.fabric.strategy.precision.precision)
-        return hardware == ("cpu", "32-true") and not (
-            self.speedups.compile is not None
-            or self.population.augment
-            or self.aggregation.personal
+        """Whether training is in float32 on a CPU, with no option that changes a client's steps."""
+        return (
+            self.fabric.device.type == "cpu"
+            and self.fabric.strategy.precision.precision == "32-true"
+            and self.speedups.compile is None
+            and not self.population.augment
+            and not self.aggregation.personal
         )
 
 
 class Client:
     """One client's samples, device and memory.
+
+    Args:
+        samples: The client's training, held-out and test samples.
+        moment: The round, and the number of the exchange within that round.
 
     Attributes:
         name: The client's name.
@@ -98,7 +105,7 @@ class Client:
         self.truth = workplace.population.truth
         self.seed = workplace.seed
         self._workplace, self._stage, self._moment = workplace, stage, moment
-        self._counts: dict[str, tuple[Any, Any]] = {}
+        self._reported: dict[str, tuple[Any, Any]] = {}
         self._unsaved: Mapping[str, Any] | None = None
 
     @cached_property
@@ -114,8 +121,8 @@ class Client:
     @property
     def pooled(self) -> Samples:
         """All clients' training samples. Only an upper bound in simulation may use them."""
-        everyone = len(self._workplace.population.clients) == len(self.description.sizes)
-        require(everyone, "A real site cannot reach the others' samples.")
+        has_everyone = len(self._workplace.population.clients) == len(self.description.sizes)
+        require(has_everyone, "A real site cannot reach the others' samples.")
         return self._workplace.population.pooled
 
     @property
@@ -134,7 +141,7 @@ class Client:
 
     @property
     def units(self) -> Tensor:
-        """For each training sample, the number of the row or group that ε protects it as."""
+        """For each training sample, the index of its unit of privacy: its row or its group."""
         return self._workplace.population.units(self.train.rows)
 
     @property
@@ -149,30 +156,32 @@ class Client:
         return (self.draws * count).long()
 
     def cached(self, key: str, make: Callable[[], T], version: int = 0) -> T:
-        """What `make` gives, kept in memory for this stage and version. It may be lost any time."""
-        cache, place = self._workplace.cache, (self.name, key)
-        if place not in cache or cache[place][0] != version:
-            cache[place] = version, make()
-        return cache[place][1]
+        """Return `make()`, and keep the result in memory for this stage and version.
+
+        The cache may be lost at any time, so `make` must give the same value whenever it runs.
+        """
+        cache, cache_key = self._workplace.cache, (self.name, key)
+        if cache_key not in cache or cache[cache_key][0] != version:
+            cache[cache_key] = version, make()
+        return cache[cache_key][1]
 
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:
-        """The stage's working copy of a module, holding these weights and any personal ones.
+        """Return the stage's working copy of a module, with these weights and any personal ones.
 
-        It serves all of a worker's clients, and is built anew only when `build` is another one.
-        Give each a `key` to keep several.
+        One copy serves all of a worker's clients, and is built anew only when `build` changes. To
+        keep several modules, give each its own `key`.
         """
         modules = self._workplace.modules
         if key not in modules or modules[key][0] != build:
             with seeded("working copy"):  # Building must not use up this visit's randomness.
                 modules[key] = build, WorkingCopy(self._workplace.fabric.to_device(build()))
-        copy = modules[key][1]
+        working_copy = modules[key][1]
         if patterns := self._workplace.aggregation.personal:
-            product = getattr(copy.module, "product", "classifier")
+            product = getattr(working_copy.module, "product", "classifier")
             stages = stages_to_search(self._workplace.products, self._stage, product)
-            weights = with_personal(
-                weights, personal_names(weights, patterns), map(self._state, stages)
-            )
-        return copy.load(weights)
+            names = personal_names(weights, patterns)
+            weights = with_personal(weights, names, map(self._private_state, stages))
+        return working_copy.load(weights)
 
     def fit(
         self,
@@ -181,22 +190,24 @@ class Client:
         plan: Plan,
         optimizer_state: Mapping[int, Any] | None = None,
     ) -> Optimizer:
-        """Train for one round of the plan. What the module logs is reported as a mean.
+        """Train for one round of the plan, and return the optimiser.
 
-        The optimiser is new unless `optimizer_state` carries on an earlier
-        `optimizer.state_dict()["state"]`.
+        What the module logs is reported as a mean. The optimiser starts afresh, unless
+        `optimizer_state` holds an earlier `optimizer.state_dict()["state"]`.
         """
-        fabric, samples = self._workplace.fabric, self._workplace.speedups.samples(samples)
-        self._workplace.speedups.module(module)
+        speedups = self._workplace.speedups
+        samples = speedups.prepare_samples(samples)
+        speedups.prepare_module(module)
         if not module.training:
             module.train()
-        module.fabric = fabric
-        optimizer = self._optimizer(module, plan, optimizer_state)
-        passes = range(plan.epochs_for(self.description))
-        epochs = (samples.shuffled_batches(plan.batch_size, self.random) for _ in passes)
+        module.fabric = self._workplace.fabric
+        optimizer = self._create_optimizer(module, plan, optimizer_state)
+        num_epochs = plan.epochs_for(self.description)
+        epochs = (samples.shuffled_batches(plan.batch_size, self.random) for _ in range(num_epochs))
+        batches = islice(chain.from_iterable(epochs), plan.max_steps)
         module.on_train_start()
-        for step, raw in enumerate(islice(chain.from_iterable(epochs), plan.max_steps)):
-            self._step(module, optimizer, self._batch(raw, augment=True), step)
+        for step, batch in enumerate(batches):
+            self._step(module, optimizer, self._prepare_batch(batch, augment=True), step)
         module.on_train_end()
         return optimizer
 
@@ -204,49 +215,50 @@ class Client:
     def predict(
         self, module: nn.Module, samples: Samples, step: Callable[..., Tensor] | None = None
     ) -> Tensor:
-        """`module(x)`, or `step(x, *targets)`, for all samples in order: float32, on the CPU."""
+        """Return `module(x)` or `step(x, *targets)` for the samples in order, as CPU float32."""
         if len(samples) == 0:
             return torch.empty(0, self.description.num_classes)
         speedups = self._workplace.speedups
-        speedups.module(module)
+        speedups.prepare_module(module)
         module.eval()
-        order = samples.by_length()
-        ordered = speedups.samples(samples if order is None else samples[order])
+        order = samples.by_length()  # Texts of similar length share a batch, and so pad less.
+        ordered = speedups.prepare_samples(samples if order is None else samples[order])
         with self._workplace.fabric.autocast():
-            batches = map(self._batch, ordered.batches(PREDICT_BATCH))
-            # A copy of each, since CUDA graphs write every output to the same memory.
+            batches = map(self._prepare_batch, ordered.batches(PREDICT_BATCH_SIZE))
+            # Each output is copied, since CUDA graphs write all outputs to the same memory.
             parts = [(step(*batch) if step else module(batch[0])).clone() for batch in batches]
         outputs = torch.cat(parts).float().cpu()
         return outputs if order is None else outputs[order.argsort()]
 
     def report(self, name: str, total: Tensor | float, count: Tensor | float | None = None) -> None:
-        """Add to a metric in the logs: all totals over all counts, or with no count, their sum."""
-        accumulate(self._counts, name, total, count)
+        """Add to a logged metric, which is Σ total / Σ count, or without a count Σ total."""
+        accumulate(self._reported, name, total, count)
 
     def save(self, state: Mapping[str, Any]) -> None:
-        """Remember tensors and plain values. They stay with the client."""
+        """Store tensors and plain values at the client, once the task has succeeded."""
         self._unsaved = state
 
     def load(self, stage: str | None = None) -> dict[str, Any] | None:
-        """What this client last saved in this stage, or in the finished stage that is named."""
-        state, before = self._state(stage or self._stage)
+        """Return what this client last saved in this stage, or in the named finished stage."""
+        state, before = self._private_state(stage or self._stage)
         return state.load(before)
 
     def leave(self) -> dict[str, list[Any]]:
-        """End a visit that went well: store what was saved, and give up the reported counts."""
+        """Write the saved state to disk, and return the reported metrics. The loop calls this."""
         if self._unsaved is not None:
             state = PrivateState.of(self._workplace.run_dir, self._stage, self.name)
             state.save(self._moment, self._unsaved)
-        return as_lists(self._counts)
+        return as_lists(self._reported)
 
-    def _state(self, stage: str) -> tuple[PrivateState, Moment]:
-        """Its state in a stage, and the moment up to which that counts."""
+    def _private_state(self, stage: str) -> tuple[PrivateState, Moment]:
+        """Return the client's state in a stage, and the moment before which a save counts."""
         state = PrivateState.of(self._workplace.run_dir, stage, self.name)
         return state, self._moment if stage == self._stage else FINAL
 
     def _step(
         self, module: LightningModule, optimizer: Optimizer, batch: tuple[Tensor, ...], step: int
     ) -> None:
+        """Take one step of the optimiser, and report what the module has logged."""
         fabric = self._workplace.fabric
         with fabric.autocast():
             output = module.training_step(batch, step)
@@ -260,13 +272,15 @@ class Client:
             self.report(name, value * len(batch[0]), len(batch[0]))
         fabric.logged.clear()
 
-    def _batch(self, raw: tuple[Tensor, ...], augment: bool = False) -> tuple[Tensor, ...]:
-        x, *targets = map(self._workplace.speedups.move, raw)
+    def _prepare_batch(
+        self, batch: tuple[Tensor, ...], augment: bool = False
+    ) -> tuple[Tensor, ...]:
+        x, *targets = map(self._workplace.speedups.move, batch)
         if augment and self.augment:
             x = self.augment(x, self.random)
         return (self.description.prepare(x), *targets)
 
-    def _optimizer(
+    def _create_optimizer(
         self, module: LightningModule, plan: Plan, state: Mapping[int, Any] | None
     ) -> Optimizer:
         optimizer = module.configure_optimizers()
@@ -281,12 +295,16 @@ class Client:
         for group in optimizer.param_groups:
             group["lr"] *= plan.lr_factor(self.round)
         if getattr(self._workplace.fabric.strategy.precision, "scaler", None):
-            _start_momentum(optimizer)
+            _zero_momentum_buffers(optimizer)
         return optimizer
 
 
-def _start_momentum(optimizer: Optimizer) -> None:
-    """If the gradient scaler skips its first step, fused SGD keeps uninitialised momentum."""
-    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
-        for parameter in group["params"] if group["fused"] and group["momentum"] else ():
-            optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+def _zero_momentum_buffers(optimizer: Optimizer) -> None:
+    """Create fused SGD's momentum buffers, which stay uninitialised if the scaler skips step 1."""
+    if not isinstance(optimizer, torch.optim.SGD):
+        return
+    for group in optimizer.param_groups:
+        if group["fused"] and group["momentum"]:
+            for parameter in group["params"]:
+                state = optimizer.state[parameter]
+                state.setdefault("momentum_buffer", torch.zeros_like(parameter))

@@ -1,32 +1,25 @@
-"""All that leaves a client in a private run passes here. It trusts nothing that it is sent."""
+"""A site's end of a private run. All that leaves passes the guard, which trusts no message."""
 
+import hashlib
 import json
 import logging
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.metrics import Tally
+from fedbeat.federation.metrics import Counts, Tally
 from fedbeat.federation.protocol import METRICS, ORDER, REFUSAL, TALLY, Call
 from fedbeat.files import append_csv
 from fedbeat.privacy import sparse
 from fedbeat.privacy.accountant import Budget
-from fedbeat.privacy.fixed_point import Words
+from fedbeat.privacy.fixed_point import FixedPoint
 from fedbeat.privacy.ledger import Ledger
-from fedbeat.privacy.masks import (
-    AGREE,
-    CHECK,
-    MASKED,
-    OFFER,
-    Identity,
-    Party,
-    hash_question,
-)
+from fedbeat.privacy.masks import AGREE, CHECK, MASKED, OFFER, Identity, Party
 from fedbeat.privacy.noise import Bounded, secret_normal
 from fedbeat.privacy.options import Withheld
 from fedbeat.privacy.terms import Terms
@@ -36,19 +29,19 @@ log = logging.getLogger(__name__)
 
 FOLDER, LEDGER = "privacy", "ledger.sqlite"
 
-# Runs the task on a message. Its second argument says what the reply is to be summed as.
-Work = Callable[[Message, Mapping[str, Any]], Message]
+# Runs the task on a message. Its second argument says how the reply is to be summed.
+RunTask = Callable[[Message, Mapping[str, Any]], Message]
 
 
 @dataclass
 class Guard:
-    """One client's end.
+    """Masks or noises one client's replies, and withholds those that would break its limits.
 
     Args:
-        run_dir: Where its own metrics go.
-        identity: With it, keys are signed and checked.
-        limit: What the site allows all runs on its data together.
-        shares_noise: False if it adds all of the noise, even to a secure sum.
+        run_dir: The folder under which the client's own metrics are written.
+        identity: Signs this site's keys and checks those of the others. None does neither.
+        limit: The budget that the site allows all runs on its data together.
+        shares_noise: False if the site adds all of the noise, even to a secure sum.
     """
 
     name: str
@@ -59,12 +52,17 @@ class Guard:
     limit: Budget | None = None
     shares_noise: bool = True
     _party: Party | None = None
-    _leaves: tuple[str, sparse.Leaves] = ("", {})
-    _unsent: dict[tuple[str, int], dict[int, Any]] = field(default_factory=dict)
+    # A sparse sum takes several questions. This holds its exchange, and the result of its task.
+    _sparse_exchange: str = ""
+    _sparse_leaves: sparse.Leaves = field(default_factory=dict)
+    # For the latest stage and round, the metrics of each exchange.
+    _unsent_metrics: dict[tuple[str, int], dict[int, Any]] = field(default_factory=dict)
 
-    def answer(self, call: Call, message: Message, work: Work) -> Message:
+    def answer(self, call: Call, message: Message, run_task: RunTask) -> Message:
+        """Return the reply that may leave the client, or a refusal. Any error voids the keys."""
+        respond = self._answer_secure_step if call.step else self._answer_unmasked
         try:
-            reply = (self._step if call.step else self._unmasked)(call, message, work)
+            reply = respond(call, message, run_task)
         except Exception as error:
             self._party = None
             if not isinstance(error, Withheld):
@@ -72,20 +70,20 @@ class Guard:
             return Message(scalars={REFUSAL: str(error)})
         return replace(reply, scalars={**reply.scalars, METRICS: {}})
 
-    def _unmasked(self, call: Call, message: Message, work: Work) -> Message:
-        """Nothing at all, but for a release that has the whole of its noise."""
+    def _answer_unmasked(self, call: Call, message: Message, run_task: RunTask) -> Message:
+        """Return a release that has all of its noise. Run any other task, and return nothing."""
         if call.noise and not self.terms.privacy.secure:
-            return Message(self._noised(call, message, work))
+            return Message(self._noised(call, message, run_task))
         try:
-            self._work(call, message, work)
+            self._run_task(call, message, run_task)
         except Exception:
             if not self.terms.privacy.epsilon:
                 raise
             log.exception("%s failed. Even that is not sent, since it has no noise.", call.task)
         return Message()
 
-    def _step(self, call: Call, message: Message, work: Work) -> Message:
-        """Take one of the steps of `party`."""
+    def _answer_secure_step(self, call: Call, message: Message, run_task: RunTask) -> Message:
+        """Take the step of a secure sum that the call names. `privacy.masks` describes them."""
         if call.step == OFFER and self.terms.privacy.secure:
             self._party = Party(self.name, self.terms, call.moment, self.identity)
             return Message(scalars={"content": self._party.offer()})
@@ -94,85 +92,122 @@ class Guard:
         if call.step == AGREE:
             self._party.agree(message.scalars["content"])
             return Message()
-        question_hash = hash_question(call, message)
-        words = Words.of({**self._terms(call, message, work), CHECK: torch.tensor(0)})
-        self._party.mask(words, question_hash)
-        return Message(vars(words))
+        question_hash = _hash_question(call, message)
+        summands = {**self._summands(call, message, run_task), CHECK: torch.tensor(0)}
+        encoded = FixedPoint.encode(summands)
+        self._party.mask(encoded, question_hash)
+        return Message(vars(encoded))
 
-    def _terms(self, call: Call, message: Message, work: Work) -> Tensors:
-        """This client's part of a secure sum."""
+    def _summands(self, call: Call, message: Message, run_task: RunTask) -> Tensors:
+        """Return this client's part of a secure sum, before it is masked."""
         if self.terms.privacy.epsilon:
-            return self._noised(call, message, work)
-        if "sparse" not in (order := message.scalars.get(ORDER, {})):
-            return self._work(call, message, work).tensors
-        part, label = order["sparse"], f"{call.stage} {call.round}.{call.exchange}"
-        if part == "size" or self._leaves[0] != label:
-            is_tally = call.task == TALLY
-            own = self._tally(call, order) if is_tally else self._work(call, message, work).scalars
-            self._leaves = label, sparse.leaves_of(own)
-        leaves = self._leaves[1]
+            return self._noised(call, message, run_task)
+        if "sparse" in message.scalars.get(ORDER, {}):
+            return self._sparse_summands(call, message, run_task)
+        return self._run_task(call, message, run_task).tensors
+
+    def _sparse_summands(self, call: Call, message: Message, run_task: RunTask) -> Tensors:
+        """Answer one question of a sparse sum: `size`, `table`, `holders` or `values`."""
+        order = message.scalars[ORDER]
+        part = order["sparse"]
+        exchange = f"{call.stage} {call.round}.{call.exchange}"
+        if part == "size" or self._sparse_exchange != exchange:
+            if call.task == TALLY:
+                content: Mapping[str, Any] = self._unsent_totals(call, order["exchanges"])
+            else:
+                content = self._run_task(call, message, run_task).scalars
+            self._sparse_leaves = sparse.flatten(content)
+            self._sparse_exchange = exchange
+        leaves = self._sparse_leaves
         if part == "holders":
             return {part: torch.tensor([key in leaves for key in order["keys"]]).long()}
         if part == "values":
-            return {part: sparse.values_of(leaves, order["keys"])}
-        pieces = list(sparse.pieces_of(leaves))
+            return {part: sparse.to_vector(leaves, order["keys"])}
+        chunks = list(sparse.split_into_chunks(leaves))
         if part == "size":
-            return {part: torch.tensor(len(pieces))}
-        return {part: sparse.table_of(pieces, order["cells"])}
+            return {part: torch.tensor(len(chunks))}
+        return {part: sparse.build_table(chunks, order["cells"])}
 
-    def _noised(self, call: Call, message: Message, work: Work) -> Tensors:
-        """A question that comes again gets the same answer, since a new one would cost again."""
+    def _noised(self, call: Call, message: Message, run_task: RunTask) -> Tensors:
+        """Return the task's tensors with Gaussian noise, once the ledger has recorded the cost.
+
+        A question that comes again gets the stored answer, since new noise would cost again.
+        """
         if not (self.terms.privacy.epsilon and 0 < call.noise < math.inf):
             raise Withheld("sends nothing without noise.")
         shares = self.terms.privacy.noise_shares(len(self.terms.sites)) if self.shares_noise else 1
         deviation = call.noise / shares**0.5
-        question = _ledger_key(call, message, deviation)
         for enough in dict.fromkeys([deviation, max(deviation, self._former_deviation(call))]):
-            earlier = self.ledger.reply_to(_ledger_key(call, message, enough), call.round)
-            if earlier is not None:
-                return earlier
-        if not isinstance(reply := self._work(call, message, work), Bounded):
+            stored = self.ledger.reply_to(_ledger_key(call, message, enough), call.round)
+            if stored is not None:
+                return stored
+        reply = self._run_task(call, message, run_task)
+        if not isinstance(reply, Bounded):
             raise Withheld(f"has no bound on what one row can change in {call.task}.")
-        noised = {
-            name: (each.cpu().double() + deviation * secret_normal(each.shape)).float().contiguous()
-            for name, each in reply.tensors.items()
-        }
+        noised = {name: _add_noise(tensor, deviation) for name, tensor in reply.tensors.items()}
+        question = _ledger_key(call, message, deviation)
         release = call.noise, reply.rate
         self.ledger.spend(question, call.round, release, noised, self.terms.budget, self.limit)
         return noised
 
     def _former_deviation(self, call: Call) -> float:
-        """Return the noise of a reply stored up to version 0.2, when a fifth could be missing."""
+        """Return the noise in replies that version 0.2 stored, which let a fifth of sites miss."""
         privacy, sites = self.terms.privacy, len(self.terms.sites)
         present = max(privacy.min_sites, sites - max(1, sites // 5))
         return call.noise / privacy.noise_shares(present) ** 0.5
 
-    def _work(self, call: Call, message: Message, work: Work) -> Message:
-        """Run the task, and keep its metrics here."""
+    def _run_task(self, call: Call, message: Message, run_task: RunTask) -> Message:
+        """Run the task, and keep its metrics at this site."""
         scalars = dict(message.scalars)
         order = scalars.pop(ORDER, {})
-        reply = work(Message(message.tensors, scalars), order)
+        reply = run_task(Message(message.tensors, scalars), order)
         if METRICS in reply.scalars:
-            moment, counts = (call.stage, call.round), reply.scalars[METRICS]
-            self._unsent = {moment: self._unsent.get(moment, {})}
-            self._unsent[moment][call.exchange] = counts
-            (tally := Tally()).add(counts)
-            own = tally.metrics().overall.items()
-            rows = [
-                {"stage": call.stage, "round": call.round, "name": n, "value": v} for n, v in own
-            ]
-            append_csv(client_folder(self.run_dir / FOLDER, self.name) / "metrics.csv", rows)
+            self._keep_metrics(call, reply.scalars[METRICS])
         return reply
 
-    def _tally(self, call: Call, order: Mapping[str, Any]) -> dict[str, Any]:
-        """Its metrics of the exchanges that the order names."""
-        unsent, tally = self._unsent.get((call.stage, call.round), {}), Tally()
-        for exchange in order["exchanges"]:
-            if exchange not in unsent:
+    def _keep_metrics(self, call: Call, counts: Counts) -> None:
+        """Hold an exchange's metrics for the round's sum, and write them to the site's own log."""
+        moment = call.stage, call.round
+        self._unsent_metrics = {moment: self._unsent_metrics.get(moment, {})}
+        self._unsent_metrics[moment][call.exchange] = counts
+        tally = Tally()
+        tally.add(counts)
+        rows = [
+            {"stage": call.stage, "round": call.round, "name": name, "value": value}
+            for name, value in tally.metrics().overall.items()
+        ]
+        append_csv(client_folder(self.run_dir / FOLDER, self.name) / "metrics.csv", rows)
+
+    def _unsent_totals(self, call: Call, exchanges: Sequence[int]) -> dict[str, Any]:
+        """Return the total and the count of each metric, over these exchanges of the round."""
+        by_exchange = self._unsent_metrics.get((call.stage, call.round), {})
+        tally = Tally()
+        for exchange in exchanges:
+            if exchange not in by_exchange:
                 raise Withheld("has restarted, and lost this round's metrics.")
-            tally.add(unsent[exchange])
-        return {n: {"total": total, "count": count} for n, (total, count) in tally.counts.items()}
+            tally.add(by_exchange[exchange])
+        return {
+            name: {"total": total, "count": count} for name, (total, count) in tally.counts.items()
+        }
+
+
+def _add_noise(tensor: torch.Tensor, deviation: float) -> torch.Tensor:
+    """Add Gaussian noise in float64, and round the result to float32."""
+    noised = tensor.cpu().double() + deviation * secret_normal(tensor.shape)
+    return noised.float().contiguous()
 
 
 def _ledger_key(call: Call, message: Message, deviation: float) -> str:
     return json.dumps([call.stage, call.exchange, call.task, deviation, message.scalars])
+
+
+def _hash_question(call: Call, message: Message) -> bytes:
+    """Return the SHA-256 of all that a site is asked, tensors included."""
+    tensors = sorted(message.tensors.items())
+    layout = [[name, str(tensor.dtype), list(tensor.shape)] for name, tensor in tensors]
+    digest = hashlib.sha256(json.dumps([asdict(call), message.scalars, layout]).encode())
+    for _, tensor in tensors:
+        if tensor.numel():
+            raw_bytes = tensor.detach().cpu().contiguous().flatten().view(torch.uint8)
+            digest.update(raw_bytes.numpy().data)
+    return digest.digest()

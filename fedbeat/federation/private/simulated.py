@@ -19,13 +19,15 @@ from fedbeat.seeding import derive
 
 
 def run_key(config: Mapping[str, Any], population: Population) -> str:
-    """Tells a run's entries in the ledger from those of another start in the same folder."""
+    """Return a key that sets this run's ledger entries apart from other starts in its folder."""
     parts = [config[key] for key in ("seed_everything", "method", "network")]
     parts += [config["trainer"]["privacy"], population.fingerprint["data.source"]]
     return f"{derive(json.dumps(parts, sort_keys=True)):x}"
 
 
 def simulated_guards(terms: Terms, run_dir: Path, run: str) -> Callable[[str], Guard]:
+    """Return a function that gives each client's guard. All of them share one ledger file."""
+
     @cache
     def guard_of(name: str) -> Guard:
         return Guard(name, terms, Ledger(run_dir / FOLDER / LEDGER, f"{run} {name}"), run_dir)
@@ -36,8 +38,9 @@ def simulated_guards(terms: Terms, run_dir: Path, run: str) -> Callable[[str], G
 def simulated_description(
     population: Population, terms: Terms, run_dir: Path, run: str
 ) -> Description:
+    """Describe the data as the coordinator of a private run would, from totals alone."""
     guard_of = simulated_guards(terms, run_dir, run)
     sums = Sums(terms, Opening(guard_of, population.classes, population))
     formats = dict.fromkeys(population.clients, format_of(population))
-    described = describe_privately(sums, formats, describe_shared(population))
-    return replace(described, has_truth=population.truth is not None)
+    description = describe_privately(sums, formats, describe_shared(population))
+    return replace(description, has_truth=population.truth is not None)

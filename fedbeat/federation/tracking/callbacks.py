@@ -20,27 +20,31 @@ HOOKS = (
 
 
 def checked(callback: Any) -> Any:
-    """The callback, built if it is given by class path. It must be able to do without a Trainer."""
+    """Return the callback, built if given by class path. Refuse one that fedbeat cannot call."""
     if isinstance(callback, str):
         callback = {"class_path": callback}
     blueprint = None
     if isinstance(callback, Mapping):
-        kind = getattr(trainer_callbacks, str(callback.get("class_path")), None)
-        blueprint = Blueprint(kind) if kind else Blueprint.of(callback)
-    kind = blueprint.target if blueprint else type(callback)
+        callback_class = getattr(trainer_callbacks, str(callback.get("class_path")), None)
+        blueprint = Blueprint(callback_class) if callback_class else Blueprint.of(callback)
+    callback_class = blueprint.target if blueprint else type(callback)
     remedy = "Give a Fabric callback: any class with hooks such as on_round_end(self, row)."
     require(
-        not (isinstance(kind, type) and issubclass(kind, trainer_callbacks.Callback)),
-        f"The callback {kind.__name__} needs a lightning.Trainer. {remedy}",
+        not (
+            isinstance(callback_class, type)
+            and issubclass(callback_class, trainer_callbacks.Callback)
+        ),
+        f"The callback {callback_class.__name__} needs a lightning.Trainer. {remedy}",
     )
     require(
-        any(hasattr(kind, hook) for hook in HOOKS),
-        f"The callback {kind.__name__} has no hook that fedbeat calls. {remedy}",
+        any(hasattr(callback_class, hook) for hook in HOOKS),
+        f"The callback {callback_class.__name__} has no hook that fedbeat calls. {remedy}",
     )
     return blueprint() if blueprint else callback
 
 
 def call(callbacks: Sequence[Any], hook: str, *args: Any, **kwargs: Any) -> None:
+    """Call the named hook of each callback that has it."""
     for callback in callbacks:
         if method := getattr(callback, hook, None):
             method(*args, **kwargs)

@@ -7,8 +7,8 @@ from fedbeat.runs.history import Row
 from fedbeat.runs.run import Run
 
 
-def by_stage(row: Row) -> dict[str, Any]:
-    """A row under the keys `<stage>/<metric>`. `<stage>/round` is that stage's step axis."""
+def prefix_with_stage(row: Row) -> dict[str, Any]:
+    """Return a row under the keys `<stage>/<metric>`. `<stage>/round` is that stage's step axis."""
     return {f"{row['stage']}/{name}": value for name, value in row.items() if name != "stage"}
 
 
@@ -27,7 +27,7 @@ class Tracker:
 
     def on_round_end(self, row: Row) -> None:
         self.step += 1
-        self.logger.log_metrics(by_stage(row), step=self.step)
+        self.logger.log_metrics(prefix_with_stage(row), step=self.step)
 
     def on_fit_end(self, run: Run) -> None:
         self._status = "success"

@@ -7,11 +7,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from fedbeat.runs.history import Row
 
-SHOWN = ("loss", "holdout_agreement", "test_accuracy", "extracted", "pseudo_label_accuracy")
+METRICS_SHOWN = ("loss", "holdout_agreement", "test_accuracy", "extracted", "pseudo_label_accuracy")
 
 
 class ProgressDisplay:
-    """A bar per stage. Where the output is no terminal, a line per round."""
+    """A callback that shows a bar per stage or, outside a terminal, a line per round."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
@@ -34,7 +34,7 @@ class ProgressDisplay:
 
     def on_round_end(self, row: Row) -> None:
         metrics = "  ".join(
-            f"{name.split('_')[0]} {row[name]:.4g}" for name in SHOWN if name in row
+            f"{name.split('_')[0]} {row[name]:.4g}" for name in METRICS_SHOWN if name in row
         )
         if self._bar:
             self._bar.update(self._task, completed=row["round"], metrics=metrics)

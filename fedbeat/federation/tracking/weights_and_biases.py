@@ -11,7 +11,7 @@ from typing import Any
 from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.errors import UserError
-from fedbeat.federation.tracking.loggers import by_stage
+from fedbeat.federation.tracking.loggers import prefix_with_stage
 from fedbeat.files import write_text
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.dashboard import is_logged_in
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 # Logged under their bare names too, against `round`, so that methods share a chart.
 SHARED_METRICS = ("test_accuracy", "holdout_agreement", "loss")
 # The arguments of `wandb.init` that fedbeat fills in, with the variables by which users set them.
-VARIABLES = {
+ENVIRONMENT_VARIABLES = {
     "name": "WANDB_NAME",
     "group": "WANDB_RUN_GROUP",
     "job_type": "WANDB_JOB_TYPE",
@@ -58,9 +58,9 @@ class WandbTracker:
         labels = {"group": summary["method"], "method": summary["method"], "setting": ""}
         labels |= _without_folders(summary["labels"])
         names = (labels["method"], labels["setting"], f"seed {summary['seed']}")
-        self._wandb_run = _start(
+        self._wandb_run = _start_run(
             self._logger,
-            is_alone=not summary["labels"],
+            may_take_id=not summary["labels"],
             dir=str(run.path),
             id=run.data["run_id"],
             name=", ".join(filter(None, names)) if summary["labels"] else run.path.absolute().name,
@@ -83,9 +83,9 @@ class WandbTracker:
         # Under names of their own: W&B would take a curve's last point for the result.
         results = {name: run.figure(name) for name in ("test_accuracy", "holdout_agreement")}
         results |= {name: run.figure(name) for name in ("seconds", "bytes")}
-        self._wandb_run.summary.update({f"result/{name}": each for name, each in results.items()})
+        self._wandb_run.summary.update({f"result/{name}": results[name] for name in results})
         self._wandb_run.summary.update({key: summary[key] for key in ("finished", "noise_rate")})
-        self._wandb_run.log(_media(run), commit=False)
+        self._wandb_run.log(_build_media(run), commit=False)
         for stage in run.finished if self._logger._log_model else ():
             name = f"{run.data['run_id']}-{stage}"
             self._wandb_run.log_artifact(run.checkpoint(stage), name, type="model")
@@ -95,46 +95,52 @@ class WandbTracker:
             self._wandb_run.finish(exit_code=self._exit_code)
 
     def _log(self, row: Row, send: bool = True) -> None:
-        stage, logged = row["stage"], by_stage(row)
+        """Count a round, and upload its row unless W&B has that from an earlier start."""
+        stage, logged = row["stage"], prefix_with_stage(row)
         if stage not in self._stages:
             self._stages.add(stage)
             self._wandb_run.define_metric(f"{stage}/*", step_metric=f"{stage}/round")
         if stage not in self._yardsticks:
             self._rounds += 1
-            logged |= {"round": self._rounds} | {n: row[n] for n in SHARED_METRICS if n in row}
+            logged |= {name: row[name] for name in SHARED_METRICS if name in row}
+            logged["round"] = self._rounds
         if send:
             self._wandb_run.log(logged)
 
 
 def log_comparison(logger: WandbLogger, comparison: Comparison) -> None:
-    """One more run in the comparison's group, which holds its table."""
+    """Log the comparison's table, as one more W&B run in the comparison's group."""
     name = comparison.name
-    identity = next((e.run.data["run_id"] for e in comparison.entries if e.is_started), None)
+    run_ids = (entry.run.data["run_id"] for entry in comparison.entries if entry.is_started)
+    identity = next(run_ids, None)
     if identity is not None:
         options = {"id": f"{identity}-table", "name": name, "group": name, "job_type": "comparison"}
-        with _start(logger, is_alone=False, dir=str(comparison.path), **options) as wandb_run:
-            wandb_run.log({"comparison": _table(_without_folders(comparison.rows()))})
+        with _start_run(
+            logger, may_take_id=False, dir=str(comparison.path), **options
+        ) as wandb_run:
+            wandb_run.log({"comparison": _build_table(_without_folders(comparison.rows()))})
 
 
-def _media(run: Run) -> dict[str, Any]:
+def _build_media(run: Run) -> dict[str, Any]:
+    """Return the table of the clients' scores and, if the run has a T, its plot."""
     import wandb
 
     from fedbeat.reports.plots.transition import transition_plot
 
     clients = [
-        {"client": client, "stage": stage, "figure": name, "value": own[name]}
+        {"client": client, "stage": stage, "figure": name, "value": client_metrics[name]}
         for stage, metrics in run.summary["stages"].items()
-        for client, own in metrics["clients"].items()
+        for client, client_metrics in metrics["clients"].items()
         for name in ("test_accuracy", "client_accuracy", "holdout_agreement")
-        if name in own
+        if name in client_metrics
     ]
-    media: dict[str, Any] = {"clients": _table(clients)}
+    media: dict[str, Any] = {"clients": _build_table(clients)}
     if plot := transition_plot(run):
         media["transition"] = wandb.Image(plot)
     return media
 
 
-def _table(rows: list[dict[str, Any]]) -> Any:
+def _build_table(rows: list[dict[str, Any]]) -> Any:
     import wandb
 
     columns: list[str | int] = list(rows[0]) if rows else []
@@ -152,29 +158,40 @@ def _without_folders(content: Any, key: str = "") -> Any:
     return Path(content).name if key in PATH_OPTIONS else FOLDERS.sub("", content)
 
 
-def _start(logger: WandbLogger, is_alone: bool, **ours: Any) -> Any:
-    """Start a W&B run. The logger's arguments come first, then W&B's variables, then `ours`.
+def _start_run(logger: WandbLogger, may_take_id: bool, **suggested: Any) -> Any:
+    """Start a W&B run. The logger's arguments come first, then W&B's variables, then `suggested`.
 
     Args:
-        is_alone: False in a comparison, whose runs cannot all take the id in WANDB_RUN_ID.
+        may_take_id: False within a comparison, whose runs cannot all take the id in WANDB_RUN_ID.
     """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
-    variables = VARIABLES | ({"id": "WANDB_RUN_ID"} if is_alone else {})
-    chosen: dict[str, Any] = {k: os.environ[n] for k, n in variables.items() if os.environ.get(n)}
+    variables = ENVIRONMENT_VARIABLES | ({"id": "WANDB_RUN_ID"} if may_take_id else {})
+    user_options: dict[str, Any] = {
+        name: os.environ[variable]
+        for name, variable in variables.items()
+        if os.environ.get(variable)
+    }
     # The logger has no public way to read its arguments without starting a run.
     defaults = {"project": "lightning_logs", "dir": ".", "resume": "allow"}
-    chosen |= {k: v for k, v in logger._wandb_init.items() if v not in (None, defaults.get(k))}
-    options = {"project": "fedbeat", "reinit": "create_new", **ours, **chosen}
-    options["dir"] = Path(options["dir"]).absolute()  # W&B's service has its own working directory.
-    settings = chosen.get("settings", {})
+    for name, value in logger._wandb_init.items():
+        if value not in (None, defaults.get(name)):
+            user_options[name] = value
+    options = {"project": "fedbeat", "reinit": "create_new", **suggested, **user_options}
+    # W&B's service has its own working directory.
+    options["dir"] = Path(options["dir"]).absolute()
+    settings = user_options.get("settings", {})
     settings = settings if isinstance(settings, dict) else settings.model_dump(exclude_unset=True)
     options["settings"] = PRIVATE_SETTINGS | settings
     mode = options.get("mode") or wandb.setup().settings.mode
     if mode == "online" and (logger._offline or not is_logged_in()):
         mode = "offline"
-    id_file = None if "id" in chosen else Path(ours["dir"], "wandb", f"replaces-{ours['id']}")
+    id_file = (
+        None
+        if "id" in user_options
+        else Path(suggested["dir"], "wandb", f"replaces-{suggested['id']}")
+    )
     if id_file and id_file.exists():
         options["id"] = id_file.read_text()
     # Offline, W&B cannot resume. The new record replaces the old, with all of its rounds.

@@ -40,9 +40,9 @@ PRECISIONS = {
     **dict.fromkeys(("bf16", "bf16-mixed"), "bf16-mixed"),
     **dict.fromkeys(("16", "16-mixed"), "16-mixed"),
 }
-UNUSABLE = "Cannot use the devices that --trainer asks for"
+UNUSABLE_DEVICES = "Cannot use the devices that --trainer asks for"
 # A worker may wait as long as the slowest client trains. A dead peer is noticed at once anyway.
-PATIENCE = timedelta(days=7)
+PEER_TIMEOUT = timedelta(days=7)
 
 
 class SrunTasks(SLURMEnvironment):
@@ -56,13 +56,13 @@ class SrunTasks(SLURMEnvironment):
         """Accept all, since `_require_one_task_per_process` has checked the counts."""
 
 
-class Workers(DDPStrategy):
-    """Processes joined by gloo, some to each device. No gradient is shared: nothing is wrapped."""
+class IndependentWorkers(DDPStrategy):
+    """Starts processes as DDP does, several to a device, but never synchronises gradients."""
 
     def __init__(self, per_device: int) -> None:
         self._per_device = per_device
         super().__init__(
-            cluster_environment=_cluster(), process_group_backend="gloo", timeout=PATIENCE
+            cluster_environment=_slurm_cluster(), process_group_backend="gloo", timeout=PEER_TIMEOUT
         )
 
     @property
@@ -80,14 +80,16 @@ class Workers(DDPStrategy):
         super().setup_environment()
 
     def _join_on_loopback(self, port: int) -> None:
-        """Torch would listen on every interface, which one machine has no need of."""
+        """Form the process group on the loopback. Torch would listen on every interface."""
         if dist.is_initialized():
             return
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
         rank, size = self.local_rank, self.num_processes
         listener = socket.create_server(("127.0.0.1", port)).detach() if rank == 0 else None
         store = dist.TCPStore("127.0.0.1", port, size, rank == 0, master_listen_fd=listener)
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+        dist.init_process_group(
+            "gloo", store=store, rank=rank, world_size=size, timeout=PEER_TIMEOUT
+        )
 
 
 class Devices:
@@ -95,6 +97,7 @@ class Devices:
 
     Attributes:
         fabric: With forked workers, it is that of one device, and each fork has a copy.
+        forks: Whether further processes are forks of this one, and not started by Fabric.
         asked: How many processes the options ask for, on all machines. None leaves it open.
     """
 
@@ -116,64 +119,71 @@ class Devices:
         require_at_least("trainer.workers_per_device", workers_per_device, 1)
         require_at_least("trainer.threads", threads, 1)
         self.precision, self._threads = PRECISIONS[str(precision)], threads
-        accelerator = _resolved(accelerator)
+        accelerator = _resolve_accelerator(accelerator)
         count = 1 if devices == "auto" else devices
-        self._here = _device_count(accelerator, count) * workers_per_device
-        processes = self._here * num_nodes
+        self._processes_per_node = _device_count(accelerator, count) * workers_per_device
+        processes = self._processes_per_node * num_nodes
         self.asked = None if devices == "auto" and processes == 1 else processes
-        possible = accelerator == "cpu" and num_nodes == 1 and _can_fork()
+        can_fork = accelerator == "cpu" and num_nodes == 1 and _can_fork()
         require(
-            possible or strategy != "fork",
+            can_fork or strategy != "fork",
             "trainer.strategy fork needs Linux, one machine with no GPU, and no torchrun or srun.",
         )
         require(accelerator != "mps" or processes == 1, "Apple's GPU takes one process only.")
-        self.forks = possible and strategy != "ddp"
+        self.forks = can_fork and strategy != "ddp"
         options = {"accelerator": accelerator, "precision": self.precision}
         if self.forks or processes == 1:
             # Without the plugin, Lightning would hold this one process to a scheduler's settings.
             alone = LightningEnvironment()
-            self.fabric = _fabric(devices=1 if self.forks else count, plugins=alone, **options)
+            self.fabric = _create_fabric(
+                devices=1 if self.forks else count, plugins=alone, **options
+            )
         else:
-            _require_one_task_per_process(self._here, num_nodes)
-            workers = Workers(workers_per_device)
-            self.fabric = _fabric(devices=count, num_nodes=num_nodes, strategy=workers, **options)
+            _require_one_task_per_process(self._processes_per_node, num_nodes)
+            workers = IndependentWorkers(workers_per_device)
+            self.fabric = _create_fabric(
+                devices=count, num_nodes=num_nodes, strategy=workers, **options
+            )
         also_seed(self.fabric.device)
 
     def layout(self, clients: int) -> tuple[int, int]:
-        """The processes on this machine, and the threads of each."""
-        processes = self._here
+        """Return the number of processes on this machine, and of threads in each."""
+        processes = self._processes_per_node
         if self.forks and self.asked is None:
             processes = max(1, min(cores() // (self._threads or 1), clients))
         if self.forks and processes > 1 and not _forks_can_train():
             log.warning("Torch can no longer train in a fork of this process, so it works alone.")
             processes = 1
         # Under torchrun, OMP_NUM_THREADS is one process's share already.
-        is_share = "OMP_NUM_THREADS" in os.environ and not self.forks
-        return processes, self._threads or max(1, cores() // (1 if is_share else processes))
+        is_per_process = "OMP_NUM_THREADS" in os.environ and not self.forks
+        cores_per_process = cores() if is_per_process else cores() // processes
+        return processes, self._threads or max(1, cores_per_process)
 
     @property
     def is_first(self) -> bool:
+        """Whether this process is the first of the run, which is the server."""
         cluster = getattr(self.fabric.strategy, "cluster_environment", None)
         return cluster is None or cluster.node_rank() == cluster.local_rank() == 0
 
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
+    """Let torch use this many threads within the context."""
+    previous = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous)
 
 
 def cores() -> int:
-    """The cores that torch would use, within any limit that a container sets."""
+    """Return the number of cores that torch would use, within any limit that a container sets."""
     return min(torch.get_num_threads(), loky.cpu_count())
 
 
-def _resolved(accelerator: str) -> str:
-    """Unlike Lightning's, this `auto` takes a Mac's CPU, since its GPU is untried."""
+def _resolve_accelerator(accelerator: str) -> str:
+    """Return `cpu`, `cuda` or `mps`. On a Mac, `auto` takes the CPU, since its GPU is untried."""
     if accelerator == "auto":
         return "cuda" if CUDAAccelerator.is_available() else "cpu"
     if accelerator == "gpu":
@@ -184,12 +194,12 @@ def _resolved(accelerator: str) -> str:
 def _device_count(accelerator: str, devices: int | str | list[int]) -> int:
     kind = ACCELERATORS.get(accelerator)
     if kind is None or not kind.is_available():
-        usable = ", ".join(name for name, each in ACCELERATORS.items() if each.is_available())
-        raise UserError(f"{UNUSABLE}: this machine has {usable}, and no {accelerator}.")
+        usable = ", ".join(name for name, other in ACCELERATORS.items() if other.is_available())
+        raise UserError(f"{UNUSABLE_DEVICES}: this machine has {usable}, and no {accelerator}.")
     try:
         return len(kind.get_parallel_devices(kind.parse_devices(devices)))
     except Exception as error:  # Lightning refuses options with several unrelated types.
-        raise UserError(f"{UNUSABLE}: {error}") from error
+        raise UserError(f"{UNUSABLE_DEVICES}: {error}") from error
 
 
 def _srun_tasks() -> int:
@@ -201,7 +211,7 @@ def _srun_tasks() -> int:
     return tasks if tasks > 1 and SLURMEnvironment.detect() else 1
 
 
-def _cluster() -> ClusterEnvironment | None:
+def _slurm_cluster() -> ClusterEnvironment | None:
     """Return what starts a run's processes under SLURM. Elsewhere Lightning finds that out."""
     if TorchElasticEnvironment.detect() or "SLURM_NTASKS" not in os.environ:
         return None
@@ -210,7 +220,7 @@ def _cluster() -> ClusterEnvironment | None:
 
 def _require_one_task_per_process(per_node: int, nodes: int) -> None:
     """Refuse a SLURM job in which the run would wait for processes that never start."""
-    cluster = _cluster()
+    cluster = _slurm_cluster()
     if isinstance(cluster, SrunTasks) or (cluster and nodes > 1):
         started = _srun_tasks(), int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
         require(
@@ -222,17 +232,17 @@ def _require_one_task_per_process(per_node: int, nodes: int) -> None:
 
 
 def _is_job_step() -> bool:
-    """True if torchrun or SLURM has started this process as one of several."""
+    """Return whether torchrun or SLURM has started this process as one of several."""
     return TorchElasticEnvironment.detect() or _srun_tasks() > 1
 
 
 def _can_fork() -> bool:
-    """With a GPU in sight, autograd keeps threads that a fork would lack."""
+    """Return whether workers may be forks. With a GPU, autograd keeps threads that forks lack."""
     return sys.platform == "linux" and not torch.cuda.device_count() and not _is_job_step()
 
 
 def _forks_can_train() -> bool:
-    """Once autograd has started threads for other devices, it refuses to run in a fork."""
+    """Try a backward pass in a fork. It fails once autograd has threads for other devices."""
     child = os.fork()
     if child == 0:
         try:
@@ -243,10 +253,10 @@ def _forks_can_train() -> bool:
     return os.waitpid(child, 0)[1] == 0
 
 
-def _fabric(**options: Any) -> ClientFabric:
+def _create_fabric(**options: Any) -> ClientFabric:
     try:
         fabric = ClientFabric(**options)
     except Exception as error:  # Lightning refuses options with several unrelated types.
-        raise UserError(f"{UNUSABLE}: {error}") from error
+        raise UserError(f"{UNUSABLE_DEVICES}: {error}") from error
     fabric.logged = {}
     return fabric

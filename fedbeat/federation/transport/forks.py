@@ -14,25 +14,25 @@ import torch
 from torch import Tensor
 
 from fedbeat.federation.message import Message, pack, unpack
-from fedbeat.federation.transport.ranks import HEAD_START, Link, serve
+from fedbeat.federation.transport.ranks import MAX_IN_FLIGHT, Link, serve
 from fedbeat.federation.transport.watchdog import follow
 from fedbeat.federation.transport.worker import Worker
 
-_NOTE = struct.Struct("BQ")  # A slot, and the size of the body that waits in it.
+_ANNOUNCEMENT = struct.Struct("BQ")  # A slot, and the size of the body that waits in it.
 _MFD_CLOEXEC = 1
 
 
 @contextmanager
-def forked(worker: Worker, count: int) -> Iterator[list[Link]]:
-    """Links to `count` copies of the worker, which live no longer than this context."""
+def fork_workers(worker: Worker, count: int) -> Iterator[list[Link]]:
+    """Yield links to `count` copies of the worker, which live no longer than this context."""
     with ExitStack() as stack:
         links: list[Link] = []
         for _ in range(count):
-            down, up = _Lane(), _Lane()
+            down, up = _Channel(), _Channel()
             stack.callback(down.close)
             stack.callback(up.close)
             process = multiprocessing.get_context("fork").Process(
-                target=_work, args=(worker, SharedMemoryLink(up, down), os.getpid())
+                target=_serve_in_fork, args=(worker, SharedMemoryLink(up, down), os.getpid())
             )
             process.start()
             stack.callback(process.join)
@@ -44,15 +44,19 @@ def forked(worker: Worker, count: int) -> Iterator[list[Link]]:
         yield links
 
 
-class _Lane:
-    """One direction. Bodies wait in slots of shared memory. A pipe announces and frees them."""
+class _Channel:
+    """Carries messages in one direction.
+
+    A message's body waits in a slot of shared memory. A pipe carries its header and its slot to the
+    receiver, and carries the slot back once that is free again.
+    """
 
     def __init__(self) -> None:
         self.sender: Connection
         self.sender, self.receiver = multiprocessing.Pipe()
-        self._files = [_create_memory_file() for _ in range(HEAD_START)]
-        self._views = [torch.empty(0, dtype=torch.uint8)] * HEAD_START
-        self._free = set(range(HEAD_START))
+        self._files = [_create_memory_file() for _ in range(MAX_IN_FLIGHT)]
+        self._views = [torch.empty(0, dtype=torch.uint8)] * MAX_IN_FLIGHT
+        self._free = set(range(MAX_IN_FLIGHT))
 
     def put(self, message: Message) -> None:
         while not self._free or self.sender.poll():
@@ -60,12 +64,12 @@ class _Lane:
         slot = min(self._free)  # A slot that is never needed takes no memory.
         self._free.remove(slot)
         header, body = pack(message, lambda size: self._view(slot, size))
-        self.sender.send_bytes(_NOTE.pack(slot, len(body)) + header)
+        self.sender.send_bytes(_ANNOUNCEMENT.pack(slot, len(body)) + header)
 
     def get(self) -> Message:
-        note = self.receiver.recv_bytes()
-        slot, size = _NOTE.unpack_from(note)
-        message = unpack(note[_NOTE.size :], self._view(slot, size))
+        announcement = self.receiver.recv_bytes()
+        slot, size = _ANNOUNCEMENT.unpack_from(announcement)
+        message = unpack(announcement[_ANNOUNCEMENT.size :], self._view(slot, size))
         self.receiver.send_bytes(bytes([slot]))
         return message
 
@@ -76,6 +80,7 @@ class _Lane:
             os.close(file)
 
     def _view(self, slot: int, size: int) -> Tensor:
+        """Return the first `size` bytes of a slot, which grows as needed."""
         if len(self._views[slot]) < size:
             file = self._files[slot]
             if os.fstat(file).st_size < size:
@@ -85,7 +90,9 @@ class _Lane:
 
 
 class SharedMemoryLink:
-    def __init__(self, outgoing: _Lane, incoming: _Lane) -> None:
+    """The `Link` between the server and one of its forks."""
+
+    def __init__(self, outgoing: _Channel, incoming: _Channel) -> None:
         self._outgoing, self._incoming = outgoing, incoming
 
     def send(self, message: Message) -> None:
@@ -101,7 +108,7 @@ class SharedMemoryLink:
             raise ConnectionError from error
 
     def flush(self) -> None:
-        """A message that was sent is in shared memory already."""
+        """Do nothing, since a message that was sent is in shared memory already."""
 
 
 def _create_memory_file() -> int:
@@ -116,12 +123,12 @@ def _create_memory_file() -> int:
     return descriptor
 
 
-def _work(worker: Worker, link: Link, parent: int) -> None:
+def _serve_in_fork(worker: Worker, link: Link, parent: int) -> None:
     follow(parent)
     if torch.get_num_threads() == 1:
         serve(worker, link)
     else:
         # OpenMP's pool belongs to a thread, and this one's did not survive the fork.
-        fresh = threading.Thread(target=serve, args=(worker, link))
-        fresh.start()
-        fresh.join()
+        thread = threading.Thread(target=serve, args=(worker, link))
+        thread.start()
+        thread.join()

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from fedbeat.federation.message import Message, pack, unpack
-from fedbeat.federation.transport.ranks import HEAD_START
+from fedbeat.federation.transport.ranks import MAX_IN_FLIGHT
 
 
 class GlooLink:
@@ -22,16 +22,16 @@ class GlooLink:
         header, body = pack(message)
         sizes = torch.tensor([len(header), len(body)])
         parts = sizes, torch.frombuffer(bytearray(header), dtype=torch.uint8), body
-        with _connected():
+        with _as_connection_error():
             self._pending.append([dist.isend(part, self._rank) for part in parts if len(part)])
-        self._wait(HEAD_START)
+        self._wait(MAX_IN_FLIGHT)
 
     def receive(self) -> Message:
         sizes = torch.empty(2, dtype=torch.int64)
-        with _connected():
+        with _as_connection_error():
             dist.recv(sizes, self._rank)
         header, body = (torch.empty(size, dtype=torch.uint8) for size in sizes.tolist())
-        with _connected():
+        with _as_connection_error():
             for part in filter(len, (header, body)):
                 dist.recv(part, self._rank)
         return unpack(header.numpy().tobytes(), body.to(self._device))
@@ -39,15 +39,17 @@ class GlooLink:
     def flush(self) -> None:
         self._wait(0)
 
-    def _wait(self, until: int) -> None:
-        with _connected():
-            while len(self._pending) > until:
+    def _wait(self, max_pending: int) -> None:
+        """Wait for the oldest sends, so that at most `max_pending` remain."""
+        with _as_connection_error():
+            while len(self._pending) > max_pending:
                 for work in filter(None, self._pending.popleft()):
                     work.wait()
 
 
 @contextmanager
-def _connected() -> Iterator[None]:
+def _as_connection_error() -> Iterator[None]:
+    """Raise gloo's `RuntimeError` for a dead peer as the `ConnectionError` that a link promises."""
     try:
         yield
     except RuntimeError as error:

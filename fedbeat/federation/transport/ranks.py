@@ -13,11 +13,11 @@ from fedbeat.federation.protocol import Call, Visit
 from fedbeat.federation.transport.worker import Worker
 
 # How many messages may be on their way over a link before the sender waits. This bounds memory.
-HEAD_START = 4
+MAX_IN_FLIGHT = 4
 
 
 class Link(Protocol):
-    """Messages to and from one other process, in order. If that is gone, `ConnectionError`."""
+    """Carries messages in order to and from one process. Its death raises `ConnectionError`."""
 
     def send(self, message: Message) -> None: ...
 
@@ -34,23 +34,25 @@ class Ranks:
         self._worker, self._links = worker, dict(enumerate(links, 1))
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        owners = balance([visit.size for visit in visits], workers := 1 + len(self._links))
-        owners = [
-            at if v.home is None else v.home % workers for v, at in zip(visits, owners, strict=True)
+        num_ranks = 1 + len(self._links)
+        balanced = balance_load([visit.size for visit in visits], num_ranks)
+        ranks = [
+            rank if visit.home is None else visit.home % num_ranks
+            for visit, rank in zip(visits, balanced, strict=True)
         ]
-        shares: dict[int, list[Visit]] = {0: []}
-        for visit, owner in zip(visits, owners, strict=True):
-            shares.setdefault(owner, []).append(visit)
-        own = self._worker.deliver(call, shares.pop(0))
+        visits_by_rank: dict[int, list[Visit]] = {0: []}
+        for visit, rank in zip(visits, ranks, strict=True):
+            visits_by_rank.setdefault(rank, []).append(visit)
+        local_replies = self._worker.deliver(call, visits_by_rank.pop(0))
         ready: deque[Message] = deque()
         try:
-            for rank, share in shares.items():
-                _send_orders(call, share, self._links[rank])
-            for owner in owners:
+            for rank, remote_visits in visits_by_rank.items():
+                _send_orders(call, remote_visits, self._links[rank])
+            for rank in ranks:
                 # Stay one visit ahead, so as not to sit idle while another rank finishes.
-                if not ready and (reply := next(own, None)):
+                if not ready and (reply := next(local_replies, None)):
                     ready.append(reply)
-                yield ready.popleft() if owner == 0 else self._links[owner].receive()
+                yield ready.popleft() if rank == 0 else self._links[rank].receive()
         except ConnectionError as error:
             raise UserError(
                 "A worker process died, perhaps for lack of memory. Every finished round is kept: "
@@ -69,30 +71,32 @@ def serve(worker: Worker, link: Link) -> None:
     try:
         while orders := link.receive().scalars:
             messages = [link.receive() for _ in range(orders["messages"])]
+            call = Call(*orders["call"])
             for recipient, index in orders["visits"]:
-                link.send(worker.answer(Call(*orders["call"]), recipient, messages[index]))
+                link.send(worker.answer(call, recipient, messages[index]))
             link.flush()
     except ConnectionError:
         os._exit(0)  # The server is gone, and has told the user why. Tasks' errors never get here.
 
 
-def balance(sizes: Sequence[int], workers: int) -> list[int]:
-    """Give each job in turn to the worker with the least work so far.
+def balance_load(sizes: Sequence[int], num_ranks: int) -> list[int]:
+    """Return a rank for each job, by giving the jobs in turn to the rank with the least work.
 
-    In a tie, rank 0 comes last, since it has the server's work as well.
+    In a tie, rank 0 comes last, since it has the server's work as well. A lone job stays there.
     """
     if len(sizes) == 1:
         return [0]
-    loads, owners = [(0, turn) for turn in range(workers)], []
+    loads = [(0, turn) for turn in range(num_ranks)]
+    ranks = []
     for size in sizes:
         load, turn = loads[0]
         heapq.heapreplace(loads, (load + size, turn))
-        owners.append((turn + 1) % workers)
-    return owners
+        ranks.append((turn + 1) % num_ranks)
+    return ranks
 
 
 def _send_orders(call: Call, visits: Sequence[Visit], link: Link) -> None:
-    """A message that several clients share travels once."""
+    """Send a rank its list of visits, and then their messages. A shared message travels once."""
     messages = {id(visit.message): visit.message for visit in visits}
     position = {key: index for index, key in enumerate(messages)}
     listed = [[visit.recipient, position[id(visit.message)]] for visit in visits]

@@ -8,18 +8,18 @@ from typing import Any
 
 from fedbeat.errors import UserError
 from fedbeat.federation.client.cohort import Cohort
-from fedbeat.federation.client.outbox import released
-from fedbeat.federation.client.stack import Stacking, stacking_of, unstacked, with_metrics
+from fedbeat.federation.client.outbox import prepare_reply
+from fedbeat.federation.client.stack import Stacking, attach_metrics, stacking_of, unstack_replies
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.protocol import (
     FAILURE,
+    MEMBER_ROW_COUNT,
     MEMBERS,
     METRICS,
     MISTAKE,
-    ROWS_APART,
-    TEST_SHARD,
+    TEST_SHARD_SIZE,
     Call,
     Recipient,
     Visit,
@@ -29,7 +29,11 @@ from fedbeat.seeding import seeded
 
 
 class Worker:
-    """Runs tasks as any of the clients. On its own, it is the transport of a single process."""
+    """Runs tasks as any of the clients. It is also the transport of a run in a single process.
+
+    Args:
+        guard_of: In a private run, takes a client's name and returns its guard.
+    """
 
     def __init__(
         self,
@@ -40,71 +44,83 @@ class Worker:
         self._workplace, self._guard_of = workplace, guard_of
         self._stages = {stage.name: stage for stage in stages}
         self._current_stage = ""
-        described, is_plain = workplace.description, workplace.trains_plainly
-        self._stackings = {s.name: stacking_of(s, described) for s in stages if is_plain}
+        self._vectorized_by_stage: dict[str, Stacking | None] = {}
+        if workplace.trains_plainly:
+            for stage in stages:
+                self._vectorized_by_stage[stage.name] = stacking_of(stage, workplace.description)
 
-    def stack_size(self, call: Call) -> int:
-        """A stack leaves as it is, so with steps on the clients each of them goes alone."""
-        stacking = self._stacking(call)
-        return stacking.size if stacking and not self._workplace.aggregation.acts_on_clients else 1
+    def vectorized_size(self, call: Call) -> int:
+        """Return how many clients can run the call side by side."""
+        vectorized = self._find_vectorized(call)
+        # A stacked reply leaves as it is, with no step or compression for each client.
+        if vectorized is None or self._workplace.aggregation.acts_on_clients:
+            return 1
+        return vectorized.size
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         return (self.answer(call, visit.recipient, visit.message) for visit in visits)
 
     def answer(self, call: Call, recipient: Recipient, message: Message) -> Message:
-        """Run the task. An exception comes back as a message too."""
+        """Run the task, and return the reply. An exception comes back as a message too."""
         if call.stage != self._current_stage:
             self._workplace.modules.clear()
             self._workplace.cache.clear()
             self._current_stage = call.stage
         try:
             if isinstance(recipient, list):
-                return self._work_as_one(call, recipient, message)
+                return self._run_batch(call, recipient, message)
             if self._guard_of and isinstance(recipient, str):
-                work = partial(self._work, call, recipient)
-                return self._guard_of(recipient).answer(call, message, work)
-            return self._work(call, recipient, message, {})
+                run_task = partial(self._run_task, call, recipient)
+                return self._guard_of(recipient).answer(call, message, run_task)
+            return self._run_task(call, recipient, message, {})
         except UserError as error:
             return Message(scalars={MISTAKE: str(error)})
         except Exception:
             self._workplace.modules.clear()  # A working copy may hold half-made gradients.
             return Message(scalars={FAILURE: traceback.format_exc()})
 
-    def _work(
-        self, call: Call, recipient: str | int, message: Message, order: Mapping[str, Any]
+    def _run_task(
+        self, call: Call, recipient: str | int, message: Message, request: Mapping[str, Any]
     ) -> Message:
-        stage, client = self._stages[call.stage], self._client(call, recipient)
+        """Run the task as one client, or on one shard of the test set."""
+        stage, client = self._stages[call.stage], self._create_client(call, recipient)
         weights = dict(islice(message.tensors.items(), call.weights))
-        if stacking := self._stacking(call):
-            (reply,) = unstacked(stacking.stack(call, Cohort([client]), message), 1)
-            return released(reply, client, call, weights, self._workplace, order)
+        if vectorized := self._find_vectorized(call):
+            # A client alone runs the same code as in a batch, and so gets the same bits.
+            (reply,) = unstack_replies(vectorized.run(call, Cohort([client]), message), 1)
+            return prepare_reply(reply, client, call, weights, self._workplace, request)
         with seeded(client.seed, call.stage, call.round, call.exchange, recipient):
-            first = call.before and getattr(stage, call.before)(client, Message(weights))
+            first_reply = call.before and getattr(stage, call.before)(client, Message(weights))
             reply = getattr(stage, call.task)(client, message) or Message()
-            if first:
-                reply = Message(reply.tensors, {**first.scalars, **reply.scalars})
-            return released(reply, client, call, weights, self._workplace, order)
+            if first_reply:
+                reply = Message(reply.tensors, {**first_reply.scalars, **reply.scalars})
+            return prepare_reply(reply, client, call, weights, self._workplace, request)
 
-    def _work_as_one(self, call: Call, names: list[str], message: Message) -> Message:
-        stage, cohort = self._stages[call.stage], Cohort([self._client(call, n) for n in names])
-        if stacking := self._stacking(call):
-            return with_metrics(stacking.stack(call, cohort, message), cohort)
-        reply = getattr(stage, call.task).for_cohort(stage, cohort, message) or Message()
-        metrics = [{METRICS: member.leave()} for member in cohort.members]
-        return Message(reply.tensors, {MEMBERS: metrics, ROWS_APART: cohort.rows_apart})
+    def _run_batch(self, call: Call, names: list[str], message: Message) -> Message:
+        """Run a vectorised or an additive task for a batch of clients."""
+        stage = self._stages[call.stage]
+        batch = Cohort([self._create_client(call, name) for name in names])
+        if vectorized := self._find_vectorized(call):
+            return attach_metrics(vectorized.run(call, batch, message), batch)
+        reply = getattr(stage, call.task).run_batch(stage, batch, message) or Message()
+        metrics = [{METRICS: member.leave()} for member in batch.members]
+        return Message(reply.tensors, {MEMBERS: metrics, MEMBER_ROW_COUNT: batch.rows_apart})
 
-    def _stacking(self, call: Call) -> Stacking | None:
-        own = self._stackings.get(call.stage)
-        return own if own and own.covers(call) else None
+    def _find_vectorized(self, call: Call) -> Stacking | None:
+        vectorized = self._vectorized_by_stage.get(call.stage)
+        return vectorized if vectorized and vectorized.covers(call) else None
 
-    def _client(self, call: Call, recipient: str | int) -> Client:
+    def _create_client(self, call: Call, recipient: str | int) -> Client:
+        """Return the named client, or for a number, a client that has only that test shard."""
         population = self._workplace.population
         if isinstance(recipient, str):
-            own = population.clients[recipient]
-            samples = own.train, own.holdout, (call.is_test and population.test) or own.test
+            data = population.clients[recipient]
+            test = population.test if call.is_test and population.test else data.test
+            samples = data.train, data.holdout, test
         else:
             assert population.test is not None
-            shard = population.test[recipient * TEST_SHARD : (recipient + 1) * TEST_SHARD]
+            start = recipient * TEST_SHARD_SIZE
+            shard = population.test[start : start + TEST_SHARD_SIZE]
             samples = shard[:0], shard[:0], shard
         moment = call.round, call.exchange
         return Client(self._workplace, str(recipient), samples, call.stage, moment)
