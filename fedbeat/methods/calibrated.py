@@ -28,10 +28,12 @@ class Calibrated(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         stages = self.method.stages(description, network)
-        own = [s for s in stages if s.hands_over == "classifier" and not s.is_yardstick]
-        if not (own and isinstance(own[-1], Averaging)):
+        classifiers = [
+            stage for stage in stages if stage.hands_over == "classifier" and not stage.is_yardstick
+        ]
+        if not (classifiers and isinstance(classifiers[-1], Averaging)):
             raise UserError(
                 f"Calibrated takes a method that averages one classifier, which "
                 f"{type(self.method).__name__} does not. Auto calibrates by itself."
             )
-        return [*stages, Calibrate("calibrate", own[-1])]
+        return [*stages, Calibrate("calibrate", classifiers[-1])]

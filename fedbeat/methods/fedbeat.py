@@ -10,9 +10,8 @@ With `cycles`, the last three are played again from the corrected classifier: `e
 
 from dataclasses import dataclass, field, replace
 from string import ascii_lowercase
-from typing import Any, Self
+from typing import Any, Self, cast
 
-import torch
 from torch import nn
 
 from fedbeat.blueprint import Blueprint
@@ -27,14 +26,14 @@ from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.diagnostics import report_transition
-from fedbeat.methods.stages.extraction import Extract
+from fedbeat.methods.stages.extraction import Extract, extracted_samples
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.networks.heads import DenseHead, LowRankHead
 from fedbeat.noise.beliefs import with_trust
 
-MOST_CLASSES_FOR_DENSE_HEAD = 100
+MAX_CLASSES_FOR_DENSE_HEAD = 100
 
 
 @dataclass(frozen=True)
@@ -81,116 +80,130 @@ class FedBeat(Method):
         require_at_least("method.proximal", self.proximal, 0)
 
     def for_update(self) -> Self:
+        """Shorten the plans, unless a cycle would then be left without a round."""
         return super().for_update() if self.cycles <= self.correct.rounds // 3 else self
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        network, classes = network_for(description, network), description.num_classes
+        network = network_for(description, network)
+
+        # Step 1: a weak classifier, and the variance of its weights among the clients.
         noisy = Blueprint(NoisyClassifier, network=network, proximal=self.proximal)
-        warmup = Averaging("warmup", self.warmup, noisy, with_variance=True)
+        stages: list[Stage[Any]] = [Averaging("warmup", self.warmup, noisy, with_variance=True)]
         if self.identity:
             uncorrected = Blueprint(NoisyClassifier, network=network)
-            return [
-                warmup,
-                Averaging("correct", self.correct, uncorrected, "warmup", self.keep_best),
-            ]
+            control = Averaging("correct", self.correct, uncorrected, "warmup", self.keep_best)
+            return [*stages, control]
 
-        default_head = DenseHead if classes <= MOST_CLASSES_FOR_DENSE_HEAD else LowRankHead
-        head = Blueprint.of(self.head or default_head)
-        estimator = Blueprint(TransitionEstimator, network=network, num_classes=classes, head=head)
-        corrected = Blueprint(CorrectedClassifier, network=network)
         draws, spread = (1, 0.0) if self.mean_only else (self.ensemble, self.spread)
-        stages: list[Stage[Any]] = [warmup]
+        estimator = self._estimator(network, description.num_classes)
+        corrected = Blueprint(CorrectedClassifier, network=network)
         for cycle in range(1, self.cycles + 1):
-            suffix, after = str(cycle) * (cycle > 1), stages[-1].name
-            rounds = (self.correct.rounds + cycle - 1) // self.cycles
-            is_last = cycle == self.cycles
-            schedule = self.correct.schedule if is_last else "constant"
-            plan = replace(self.correct, rounds=rounds, schedule=schedule)
-            stages += [
-                Extract(f"extract{suffix}", noisy, draws, spread, self.threshold, after),
-                Estimate(
-                    f"estimate{suffix}", self.estimate, estimator, after, self.keep_best_estimator
-                ),
-                Correct(
-                    f"correct{suffix}",
-                    plan,
-                    corrected,
-                    after,
-                    self.keep_best,
-                    not is_last,
-                    estimator=estimator,
-                ),
-            ]
+            suffix = str(cycle) if cycle > 1 else ""
+            previous = stages[-1].name
+            # Step 2: pseudo-labels for the samples that an ensemble is confident of.
+            extract = Extract(f"extract{suffix}", noisy, draws, spread, self.threshold, previous)
+            # Step 3: T(x), from those pseudo-labels to the noisy labels.
+            estimate = Estimate(
+                f"estimate{suffix}",
+                self.estimate,
+                estimator,
+                after=previous,
+                keep_best=self.keep_best_estimator,
+            )
+            # Step 4: the classifier again, now on all samples and through T(x).
+            correct = Correct(
+                f"correct{suffix}",
+                self._correction_plan(cycle),
+                corrected,
+                after=previous,
+                keep_best=self.keep_best,
+                with_variance=cycle < self.cycles,  # The next cycle draws its ensemble from it.
+                estimator=estimator,
+            )
+            stages += [extract, estimate, correct]
         return stages
 
+    def _estimator(self, network: Blueprint, classes: int) -> Blueprint:
+        default_head = DenseHead if classes <= MAX_CLASSES_FOR_DENSE_HEAD else LowRankHead
+        head = Blueprint.of(self.head or default_head)
+        return Blueprint(TransitionEstimator, network=network, num_classes=classes, head=head)
 
-def of_cycle(name: str, stage: Stage[Any]) -> str:
-    """The name that a stage has in another's cycle."""
-    return name + stage.name.lstrip(ascii_lowercase)
-
-
-def extracted(client: Client, part: str, stage: str = "extract") -> Samples:
-    """The kept samples of `train` or `holdout`, with the targets (noisy label, pseudo-label)."""
-    samples: Samples = getattr(client, part)
-    saved = client.load(stage) or {}
-    pseudo = saved.get("pseudo_labels", {}).get(part, torch.full((len(samples),), -1))
-    return samples.with_targets(samples.labels, pseudo)[pseudo >= 0]
+    def _correction_plan(self, cycle: int) -> Plan:
+        """Return a cycle's share of `correct`. Only the last cycle follows the schedule."""
+        rounds = (self.correct.rounds + cycle - 1) // self.cycles
+        schedule = self.correct.schedule if cycle == self.cycles else "constant"
+        return replace(self.correct, rounds=rounds, schedule=schedule)
 
 
 @dataclass(frozen=True)
 class Estimate(Averaging):
-    def round(self, server: Server, state: GlobalModel) -> GlobalModel:
-        counts = server.result(of_cycle("extract", self)).counts
-        holders = [client for client in server.clients if not counts or counts.get(client)]
-        return self.average(server, state, server.choose(self.plan.participation, holders))
+    """Averages estimators of T(x) that clients train on their extracted samples: eq. 5 and 6."""
+
+    # On the server
 
     def evaluate(self, server: Server, state: GlobalModel) -> None:
         if server.round >= self.rounds:
             server.aggregate(self.test_own, Message(state.weights))
 
+    # On a client
+
     def samples(self, client: Client) -> Samples:
-        """Their number is the client's weight: equation 6."""
-        return extracted(client, "train", of_cycle("extract", self))
+        """Return the extracted samples. Their number is the client's weight: equation 6."""
+        return extracted_samples(client, "train", _name_in_cycle("extract", self))
 
     def validate(self, client: Client, message: Message) -> Message:
-        estimator = self._estimator(client, message)
-        samples = extracted(client, "holdout", of_cycle("extract", self))
-        rows = client.predict(estimator, samples, lambda x, _, true: estimator.log_rows(x, true))
-        loss = float(nn.functional.nll_loss(rows, samples.labels, reduction="sum"))
+        """Score the estimator by equation 5 on the held-out samples that were extracted."""
+        estimator = self._load_estimator(client, message)
+        samples = extracted_samples(client, "holdout", _name_in_cycle("extract", self))
+        log_rows = client.predict(
+            estimator, samples, lambda x, _, pseudo_label: estimator.log_rows(x, pseudo_label)
+        )
+        loss = float(nn.functional.nll_loss(log_rows, samples.labels, reduction="sum"))
         client.report("holdout_loss", loss, len(samples))
         return Message(scalars={"score": -loss, "held_out": len(samples)})
 
     def test_own(self, client: Client, message: Message) -> None:
-        report_transition(client, self._estimator(client, message), self.samples(client))
+        report_transition(client, self._load_estimator(client, message), self.samples(client))
 
-    def _estimator(self, client: Client, message: Message) -> TransitionEstimator:
-        return client.module(self.build, message.tensors)  # type: ignore[return-value]
+    def _load_estimator(self, client: Client, message: Message) -> TransitionEstimator:
+        return cast(TransitionEstimator, client.module(self.build, message.tensors))
 
 
 @dataclass(frozen=True)
 class Correct(Averaging):
+    """Averages classifiers that clients train through the frozen T(x): equations 7 and 8."""
+
     estimator: Blueprint = field(kw_only=True)
 
+    # On the server
+
     def round(self, server: Server, state: GlobalModel) -> GlobalModel:
-        """T is frozen, so each client is sent it once, and keeps the columns that it needs."""
-        chosen = server.choose(self.plan.participation)
-        if new := set(chosen) - set(state.members):
-            estimator = server.result(of_cycle("estimate", self)).weights
-            briefed = server.aggregate(self.brief, Message(estimator), new)
-            state = replace(state, members=[*state.members, *briefed.clients])
-        return self.average(server, state, sorted(set(chosen) & set(state.members)))
+        """Send the estimator to the chosen clients that lack it, and then average as usual."""
+        chosen = set(server.choose(self.plan.participation))
+        if newcomers := chosen - set(state.members):
+            estimator = Message(server.result(_name_in_cycle("estimate", self)).weights)
+            received = server.aggregate(self.brief, estimator, newcomers)
+            state = replace(state, members=[*state.members, *received.clients])
+        return self.average(server, state, sorted(chosen & set(state.members)))
+
+    # On a client
 
     def brief(self, client: Client, message: Message) -> None:
+        """Save each sample's column of T(x). T is frozen, so the estimator is needed only once."""
         estimator = client.module(self.estimator, message.tensors, key="estimator")
-        parts = {"log_columns": client.train, "holdout_log_columns": client.holdout}
-        client.save(
-            {k: client.predict(estimator, s, estimator.log_columns) for k, s in parts.items()}
-        )
+        train_columns = client.predict(estimator, client.train, estimator.log_columns)
+        holdout_columns = client.predict(estimator, client.holdout, estimator.log_columns)
+        client.save({"log_columns": train_columns, "holdout_log_columns": holdout_columns})
 
     def samples(self, client: Client) -> Samples:
+        """Return the training samples with the targets (noisy label, log T(x)[:, noisy label])."""
         saved = client.load()
         assert saved is not None
         labels = client.train.labels
-        return client.train.with_targets(
-            labels, with_trust(saved["log_columns"], labels, client.trusted)
-        )
+        log_columns = with_trust(saved["log_columns"], labels, client.trusted)
+        return client.train.with_targets(labels, log_columns)
+
+
+def _name_in_cycle(step: str, stage: Stage[Any]) -> str:
+    """Return the name of a step in the cycle of a stage, such as `extract2` for `correct2`."""
+    return step + stage.name.lstrip(ascii_lowercase)

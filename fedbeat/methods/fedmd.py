@@ -10,6 +10,7 @@ pooled       D: the networks of phase A train on all private data together, as a
 """
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from typing import Any
@@ -23,9 +24,9 @@ from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.building import network_for
-from fedbeat.methods.stages.collaborate import Collaborate, outputs_of
+from fedbeat.methods.stages.collaborate import Collaborate, count_outputs
 from fedbeat.methods.stages.consensus import Consensus
-from fedbeat.methods.stages.personal import Alone, Learner, Participant
+from fedbeat.methods.stages.personal import PLANS, Alone, ClientSetup, Participant
 from fedbeat.modules.distill_student import Criterion, DistillStudent
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,9 @@ class FedMD(Method):
             require(0 < self.alignment <= 1, "method.alignment as a share must be in (0, 1].")
         else:
             require_at_least("method.alignment", self.alignment, 1)
-        require(self.temperature > 0, f"temperature must be above 0, not {self.temperature}.")
+        require(
+            self.temperature > 0, f"method.temperature must be above 0, not {self.temperature}."
+        )
         require(
             self.consensus.scores == "logits" or self.criterion == "kl",
             "A consensus of probabilities has no logits to match. Set --method.criterion kl.",
@@ -111,84 +114,91 @@ class FedMD(Method):
             "the source.",
         )
         require(not self.augment or description.kind == "image", "method.augment needs images.")
-        participants = self._assign(description, network)
+        participants = self._assign_participants(description)
+        networks = _build_networks(participants, description, network)
         loss = Blueprint.of(self.loss or nn.CrossEntropyLoss)
+        plans = {phase: getattr(self, phase) for phase in PLANS}
+        plans["digest"] = replace(self.digest, rounds=self.collaborate.rounds)
+        if not description.public_labelled:  # Phase A then only makes the first weights.
+            plans["public"] = replace(self.public, rounds=1)
 
-        def learners(**steps: tuple[str, Plan]) -> dict[str, Learner]:
+        def setups(**phase_by_step: str) -> dict[str, ClientSetup]:
+            """Return each client's network, with its plan of the named phase for each step."""
             return {
-                client: Learner(net, {step: own.own(*phase) for step, phase in steps.items()}, True)
-                for client, (own, net) in participants.items()
+                client: ClientSetup(
+                    networks[client],
+                    {
+                        step: participant.adjust_plan(phase, plans[phase])
+                        for step, phase in phase_by_step.items()
+                    },
+                    own_start=True,
+                )
+                for client, participant in participants.items()
             }
 
-        def alone(name: str, phase: str, plan: Plan, **options: Any) -> Alone:
-            return Alone(name, plan, learners(train=(phase, plan)), **options)
+        # Phases A and B: transfer learning, from the public data to each client's private data.
+        public = Alone("public", plans["public"], setups(train="public"), data="public")
+        private = Alone("private", self.private, setups(train="private"), after="public", loss=loss)
 
-        public = self.public if description.public_labelled else replace(self.public, rounds=1)
-        digest = replace(self.digest, rounds=self.collaborate.rounds)
-        # Where sizes are hidden, each client weighs its own vote.
+        # Phase C: the clients teach each other through their scores on the public data.
+        student = Blueprint(DistillStudent, criterion=self.criterion, temperature=self.temperature)
+        collaborate = Collaborate(
+            "collaborate",
+            self.collaborate,
+            setups(train="collaborate", digest="digest"),
+            after="private",
+            loss=loss,
+            alignment=self._alignment_size(description),
+            augment=self.augment,
+            consensus=self.consensus,
+            weights=self._vote_weights(participants, description),
+            student=student,
+            revisit_first=self.revisit_first,
+            relabel=self.relabel,
+        )
+
+        # What phase C is measured against: its private steps alone, and phase D.
+        control = Alone(
+            "control",
+            self.collaborate,
+            setups(train="collaborate"),
+            after="private",
+            loss=loss,
+            role="yardstick" if self.with_control else "spare",
+            may_be_absent=True,
+        )
+        pooled = Alone(
+            "pooled",
+            self.pooled,
+            setups(train="pooled"),
+            data="pooled",
+            after="public",
+            loss=loss,
+            role="yardstick" if self.with_pooled else "spare",
+        )
+        return [public, private, collaborate, control, pooled]
+
+    def _assign_participants(self, description: Description) -> dict[str, Participant]:
+        """Return each client's participant: the one with its name, or else the next unnamed one."""
+        named = {str(p.name): p for p in self.participants if p.name is not None}
+        unknown = sorted(set(named) - set(description.sizes))
+        require(not unknown, f"The participants {unknown} are not clients of this data.")
+        unnamed = cycle([p for p in self.participants if p.name is None] or [Participant()])
+        return {client: named.get(client) or next(unnamed) for client in description.sizes}
+
+    def _vote_weights(
+        self, participants: Mapping[str, Participant], description: Description
+    ) -> dict[str, float]:
+        """Return each client's weight in the consensus."""
+        # Where sizes are hidden from the server, each client multiplies its vote by its size.
         by_size = self.consensus.weights == "samples" and not description.hides_sizes
-        sizes = description.sizes if by_size else {}
-        return [
-            alone("public", "public", public, data="public"),
-            alone("private", "private", self.private, after="public", loss=loss),
-            Collaborate(
-                "collaborate",
-                self.collaborate,
-                learners(train=("collaborate", self.collaborate), digest=("digest", digest)),
-                after="private",
-                loss=loss,
-                alignment=self._alignment(description),
-                augment=self.augment,
-                consensus=self.consensus,
-                weights={c: own.weight * sizes.get(c, 1) for c, (own, _) in participants.items()},
-                student=Blueprint(
-                    DistillStudent, criterion=self.criterion, temperature=self.temperature
-                ),
-                revisit_first=self.revisit_first,
-                relabel=self.relabel,
-            ),
-            alone(
-                "control",
-                "collaborate",
-                self.collaborate,
-                after="private",
-                loss=loss,
-                role="yardstick" if self.with_control else "spare",
-                may_be_absent=True,
-            ),
-            alone(
-                "pooled",
-                "pooled",
-                self.pooled,
-                data="pooled",
-                after="public",
-                loss=loss,
-                role="yardstick" if self.with_pooled else "spare",
-            ),
-        ]
+        return {
+            client: participant.weight * (description.sizes[client] if by_size else 1)
+            for client, participant in participants.items()
+        }
 
-    def _assign(
-        self, description: Description, default: Blueprint | None
-    ) -> dict[str, tuple[Participant, Blueprint]]:
-        """Each client's participant, and its network with one head over all classes."""
-        named = {str(each.name): each for each in self.participants if each.name is not None}
-        strangers = sorted(set(named) - set(description.sizes))
-        require(not strangers, f"The participants {strangers} are no clients of this data.")
-        others = cycle([each for each in self.participants if each.name is None] or [Participant()])
-        assigned, tried = {}, dict[int, Blueprint]()
-        for client in description.sizes:
-            own = named.get(client) or next(others)
-            try:
-                if id(own) not in tried:
-                    tried[id(own)] = network_for(
-                        description, own.network or default, outputs_of(description)
-                    )
-            except UserError as error:
-                raise UserError(f"Client {client}: {error}") from error
-            assigned[client] = own, tried[id(own)]
-        return assigned
-
-    def _alignment(self, description: Description) -> int:
+    def _alignment_size(self, description: Description) -> int:
+        """Return the number of public samples that are scored in each round."""
         size = self.alignment or min(DEFAULT_ALIGNMENT, description.public_size)
         if isinstance(size, float):
             size = max(1, round(size * description.public_size))
@@ -200,13 +210,30 @@ class FedMD(Method):
         if self.max_bytes is None:
             return size
         # Per sample and client: its row twice, the scores up and the consensus down, at 4 bytes.
-        clients, per_sample = len(description.sizes), 8 + 8 * outputs_of(description)
-        fitting = (self.max_bytes // clients - REPORT_BYTES) // per_sample
+        bytes_per_sample = 8 + 8 * count_outputs(description)
+        clients = len(description.sizes)
+        max_size = (self.max_bytes // clients - REPORT_BYTES) // bytes_per_sample
         require(
-            fitting >= 1,
+            max_size >= 1,
             f"max_bytes is {self.max_bytes:,}, but a round with one alignment sample needs "
-            f"{clients * (REPORT_BYTES + per_sample):,}.",
+            f"{clients * (REPORT_BYTES + bytes_per_sample):,}.",
         )
-        if fitting < size:
-            log.info("To stay within max_bytes, each round aligns on %d samples.", fitting)
-        return min(size, fitting)
+        if max_size < size:
+            log.info("To stay within max_bytes, each round aligns on %d samples.", max_size)
+        return min(size, max_size)
+
+
+def _build_networks(
+    participants: Mapping[str, Participant], description: Description, default: Blueprint | None
+) -> dict[str, Blueprint]:
+    """Return each client's network, with one head over the private and the public classes."""
+    outputs = count_outputs(description)
+    by_participant: dict[int, Blueprint] = {}  # Many clients may share one, which is tried once.
+    for client, participant in participants.items():
+        if id(participant) not in by_participant:
+            try:
+                network = network_for(description, participant.network or default, outputs)
+            except UserError as error:
+                raise UserError(f"Client {client}: {error}") from error
+            by_participant[id(participant)] = network
+    return {client: by_participant[id(participant)] for client, participant in participants.items()}

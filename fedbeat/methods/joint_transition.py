@@ -54,7 +54,8 @@ class JointTransition(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         network = network_for(description, network)
-        noisy, joint = (Blueprint(m, network=network) for m in (NoisyClassifier, JointClassifier))
+        noisy = Blueprint(NoisyClassifier, network=network)
+        joint = Blueprint(JointClassifier, network=network)
         return [
             GuardedWarmup("warmup", self.warmup, noisy),
             Balance("balance", noisy, self.tilt),
@@ -72,6 +73,7 @@ class JointTransition(Method):
     def private_stages(
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
-        network, loss = private_network(description, network), Blueprint(nn.CrossEntropyLoss)
+        network = private_network(description, network)
+        loss = Blueprint(nn.CrossEntropyLoss)
         rounds = self.warmup.rounds + self.joint.rounds
         return [PrivateNetwork("joint", rounds, self.warmup.rounds, "always", network, loss)]

@@ -21,6 +21,7 @@ def teach_parsers() -> None:
 
 
 def stored_method(options: Mapping[str, Any]) -> Method:
+    """Build a method from its `class_path` and `init_args`."""
     teach_parsers()
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(Method, "method")

@@ -1,4 +1,4 @@
-"""What the classifying modules have in common."""
+"""The base class of the modules that train a classifier."""
 
 from collections.abc import Sequence
 
@@ -6,22 +6,27 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torchmetrics.functional.classification import multiclass_accuracy
 
 from fedbeat.blueprint import Blueprint, Buildable, built
+from fedbeat.targets.classes import Classes
 
 DEFAULT_OPTIMIZER = Blueprint(torch.optim.SGD, lr=0.01, momentum=0.9)
 
 
-def optimizer_of(module: nn.Module, make: Blueprint) -> Optimizer:
-    """A part with an attribute `lr_factor` learns at that share of the rate."""
+def build_optimizer(module: nn.Module, make_optimizer: Blueprint) -> Optimizer:
+    """Return an optimiser in which a submodule with an `lr_factor` has that share of the rate."""
     # `hasattr` on a module raises an error inside for each miss, which a tiny client would feel.
-    parts = [p for p in module.modules() if "lr_factor" in vars(p) or hasattr(type(p), "lr_factor")]
-    apart = {id(each) for part in parts for each in part.parameters()}
-    optimizer = make([p for p in module.parameters() if p.requires_grad and id(p) not in apart])
-    for part in parts:
-        rate = optimizer.defaults["lr"] * part.lr_factor
-        optimizer.add_param_group({"params": list(part.parameters()), "lr": rate})
+    scaled_parts = [
+        part
+        for part in module.modules()
+        if "lr_factor" in vars(part) or hasattr(type(part), "lr_factor")
+    ]
+    scaled_ids = {id(parameter) for part in scaled_parts for parameter in part.parameters()}
+    unscaled = [p for p in module.parameters() if p.requires_grad and id(p) not in scaled_ids]
+    optimizer = make_optimizer(unscaled)
+    for part in scaled_parts:
+        learning_rate = optimizer.defaults["lr"] * part.lr_factor
+        optimizer.add_param_group({"params": list(part.parameters()), "lr": learning_rate})
     return optimizer
 
 
@@ -41,20 +46,20 @@ class Classifier(LightningModule):
         self.make_optimizer = Blueprint.of(optimizer)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Logits in float32, so that losses stay finite under half precision."""
+        """Return logits in float32, so that losses stay finite under half precision."""
         return self.network(x).float()
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
-        self._score("val", *batch[:2])
+        self._log_metrics("val", *batch[:2])
 
     def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
-        self._score("test", *batch[:2])
+        self._log_metrics("test", *batch[:2])
 
     def configure_optimizers(self) -> Optimizer:
-        return optimizer_of(self, self.make_optimizer)
+        return build_optimizer(self, self.make_optimizer)
 
-    def _score(self, part: str, x: Tensor, label: Tensor) -> None:
+    def _log_metrics(self, split: str, x: Tensor, labels: Tensor) -> None:
         logits = self(x)
-        accuracy = multiclass_accuracy(logits, label.long(), logits.shape[1], average="micro")
-        self.log(f"{part}_accuracy", accuracy)
-        self.log(f"{part}_loss", nn.functional.cross_entropy(logits, label.long()))
+        sums = Classes(logits.shape[1]).metric_sums(logits, labels.long(), "brief")
+        for name, (total, count) in sums.items():
+            self.log(name.replace("test", split), total / count)

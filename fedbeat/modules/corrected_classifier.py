@@ -7,19 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable
-from fedbeat.errors import require
+from fedbeat.errors import UserError
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
-
-
-def forward_corrected_loss(logits: Tensor, log_columns: Tensor) -> Tensor:
-    """Equation 7 of the FedBeat paper: the mean of −log Σᵢ f(x)ᵢ · T(x)[i, noisy], in log space.
-
-    Args:
-        logits: [N, C].
-        log_columns: log T(x)[:, noisy], [N, C].
-    """
-    return -(logits.float().log_softmax(1) + log_columns).logsumexp(1).mean()
+from fedbeat.noise.beliefs import forward_corrected_losses
 
 
 class CorrectedClassifier(Classifier):
@@ -49,15 +40,15 @@ class CorrectedClassifier(Classifier):
         return self
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
-        x, noisy_label, *given = batch
-        loss = forward_corrected_loss(self(x), given[0] if given else self._columns(x, noisy_label))
+        x, noisy_label, *precomputed = batch
+        logits = self(x)
+        log_columns = precomputed[0] if precomputed else self._estimate_log_columns(x, noisy_label)
+        loss = forward_corrected_losses(logits, log_columns).mean()
         self.log("loss", loss)
         return loss
 
     @torch.no_grad()
-    def _columns(self, x: Tensor, noisy_label: Tensor) -> Tensor:
-        require(
-            self.estimator, "CorrectedClassifier needs an estimator, or T's columns in batches."
-        )
-        assert self.estimator is not None
+    def _estimate_log_columns(self, x: Tensor, noisy_label: Tensor) -> Tensor:
+        if self.estimator is None:
+            raise UserError("CorrectedClassifier needs an estimator, or T's columns in batches.")
         return self.estimator.log_columns(x, noisy_label)

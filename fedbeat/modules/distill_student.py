@@ -15,14 +15,15 @@ Criterion = Literal["absolute", "kl"]
 def distillation_loss(
     logits: Tensor, consensus: Tensor, criterion: Criterion, temperature: float = 1.0
 ) -> Tensor:
-    """How far logits are from the consensus, which is logits too. Both are [N, C].
+    """Return the distance from the student's logits to the consensus' logits. Both are [N, C].
 
     `absolute` is their mean absolute difference. `kl` is KL(consensus ‖ student) between the
     softmaxes at a temperature, times its square, which keeps gradients of one size.
     """
     if criterion == "absolute":
         return nn.functional.l1_loss(logits, consensus)
-    student, teacher = ((each / temperature).log_softmax(1) for each in (logits, consensus))
+    student = (logits / temperature).log_softmax(1)
+    teacher = (consensus / temperature).log_softmax(1)
     divergence = nn.functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
     return divergence * temperature**2
 
@@ -45,7 +46,10 @@ class DistillStudent(Classifier):
         temperature: float = 1.0,
     ) -> None:
         super().__init__(network, optimizer)
-        require(criterion in ("absolute", "kl"), f"criterion is absolute or kl, not {criterion}.")
+        require(
+            criterion in ("absolute", "kl"),
+            f"The criterion must be absolute or kl, not {criterion}.",
+        )
         self.criterion, self.temperature = criterion, temperature
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Losses that bear wrong labels better than cross-entropy: from logits and labels to a mean."""
+"""Alternatives to cross-entropy. Each maps logits, [N, C], and labels, [N], to a mean loss."""
 
 from collections.abc import Sequence
 
@@ -20,9 +20,10 @@ class GeneralisedCrossEntropy(nn.Module):
         self.q = q
 
     def forward(self, logits: Tensor, label: Tensor) -> Tensor:
-        return self.of_each(logits, label).mean()
+        return self.per_sample(logits, label).mean()
 
-    def of_each(self, logits: Tensor, label: Tensor) -> Tensor:
+    def per_sample(self, logits: Tensor, label: Tensor) -> Tensor:
+        """Return each sample's loss, [N]."""
         log_p = -nn.functional.cross_entropy(logits, label, reduction="none")
         return -(self.q * log_p).expm1() / self.q
 
@@ -35,9 +36,10 @@ class SymmetricCrossEntropy(nn.Module):
         self.alpha, self.beta = alpha, beta
 
     def forward(self, logits: Tensor, label: Tensor) -> Tensor:
-        return self.of_each(logits, label).mean()
+        return self.per_sample(logits, label).mean()
 
-    def of_each(self, logits: Tensor, label: Tensor) -> Tensor:
+    def per_sample(self, logits: Tensor, label: Tensor) -> Tensor:
+        """Return each sample's loss, [N]."""
         log_p = -nn.functional.cross_entropy(logits, label, reduction="none")
         return -self.alpha * log_p + self.beta * LOG_ZERO * log_p.expm1()
 
@@ -49,7 +51,8 @@ class LogitAdjustedCrossEntropy(nn.Module):
     then predicts as if all classes were equally common.
 
     Args:
-        class_counts: FedMD fills in each client's own. Further logits are left as they are.
+        class_counts: The samples of each class. FedMD fills in each client's counts. Logits
+            beyond these classes are left as they are.
     """
 
     shift: Tensor

@@ -27,24 +27,27 @@ class MixupClassifier(Classifier):
         pull: float = 0.0,
     ) -> None:
         super().__init__(network, optimizer)
-        self.blend = torch.distributions.Beta(alpha, alpha)
+        self.share_distribution = torch.distributions.Beta(alpha, alpha)
         self.pull = pull
-        self._anchor: list[Tensor] = []
+        self._start_weights: list[Tensor] = []
 
     def on_train_start(self) -> None:
-        self._anchor = [each.detach().clone() for each in self.parameters()]
+        self._start_weights = [weight.detach().clone() for weight in self.parameters()]
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, label = batch[0], batch[1].long()
-        share, partner = 1.0, torch.randperm(len(x), device=x.device)
+        partner = torch.randperm(len(x), device=x.device)
+        share = 1.0
         if x.is_floating_point():
-            share = float(self.blend.sample())
+            share = float(self.share_distribution.sample())
             x = x[partner].lerp(x, share)
-        logits, cross_entropy = self(x), nn.functional.cross_entropy
-        own, other = cross_entropy(logits, label), cross_entropy(logits, label[partner])
-        loss = share * own + (1 - share) * other
+        logits = self(x)
+        sample_loss = nn.functional.cross_entropy(logits, label)
+        partner_loss = nn.functional.cross_entropy(logits, label[partner])
+        loss = share * sample_loss + (1 - share) * partner_loss
         self.log("loss", loss)
         if self.pull:
-            pairs = zip(self.parameters(), self._anchor, strict=True)
-            loss = loss + self.pull * torch.stack([(w - w0).norm() for w, w0 in pairs]).norm()
+            pairs = zip(self.parameters(), self._start_weights, strict=True)
+            distance = torch.stack([(weight - start).norm() for weight, start in pairs]).norm()
+            loss = loss + self.pull * distance
         return loss

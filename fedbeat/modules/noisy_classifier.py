@@ -28,17 +28,18 @@ class NoisyClassifier(Classifier):
         super().__init__(network, optimizer)
         self.proximal = proximal
         self.loss = built(loss, nn.Module)
-        self._anchor: list[Tensor] = []
+        self._start_weights: list[Tensor] = []
 
     def on_train_start(self) -> None:
         if self.proximal:
-            self._anchor = [each.detach().clone() for each in self.parameters()]
+            self._start_weights = [weight.detach().clone() for weight in self.parameters()]
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, noisy_label = batch
         loss = self.loss(self(x), noisy_label if noisy_label.ndim == 2 else noisy_label.long())
         self.log("loss", loss)
         if self.proximal:
-            pairs = zip(self.parameters(), self._anchor, strict=True)
-            loss = loss + self.proximal / 2 * sum((w - w0).square().sum() for w, w0 in pairs)
+            pairs = zip(self.parameters(), self._start_weights, strict=True)
+            squared_distance = sum((weight - start).square().sum() for weight, start in pairs)
+            loss = loss + self.proximal / 2 * squared_distance
         return loss

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
-from fedbeat.modules.corrected_classifier import forward_corrected_loss
+from fedbeat.noise.beliefs import forward_corrected_losses
 
 
 class RevisedClassifier(Classifier):
@@ -33,6 +33,6 @@ class RevisedClassifier(Classifier):
         x, noisy_label, transition = batch
         revised = nn.functional.normalize((transition + self.revision).abs(), p=1, dim=2)
         columns = revised[torch.arange(len(x), device=x.device), :, noisy_label.long()]
-        loss = forward_corrected_loss(self(x), columns.clamp(min=1e-12).log())
+        loss = forward_corrected_losses(self(x), columns.clamp(min=1e-12).log()).mean()
         self.log("loss", loss)
         return loss

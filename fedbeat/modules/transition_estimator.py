@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fedbeat.blueprint import Blueprint, Buildable, built
-from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, optimizer_of
-from fedbeat.networks.heads import DenseHead, cut_head
+from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, build_optimizer
+from fedbeat.networks.heads import DenseHead, remove_head
 
 # The diagonal of T while the head gives zeros. A row that no sample trains stays there.
 UNTRAINED_DIAGONAL = 0.9
 # The most matrix entries to hold at once.
-MATRIX_ENTRIES = 2**24
+MAX_MATRIX_ENTRIES = 2**24
 
 
 class TransitionEstimator(LightningModule):
@@ -41,31 +41,39 @@ class TransitionEstimator(LightningModule):
         self.network = built(network, nn.Module)
         self.num_classes = num_classes
         self.make_optimizer = Blueprint.of(optimizer)
-        width = cut_head(self.network, num_classes)
+        width = remove_head(self.network, num_classes)
         blueprint = Blueprint.of(head).given(in_features=width, num_classes=num_classes)
         self.head = built(blueprint, nn.Module)
         # A constant, not a bias, so that weight decay pulls T towards the identity.
-        self._diagonal = math.log(UNTRAINED_DIAGONAL / (1 - UNTRAINED_DIAGONAL) * (num_classes - 1))
+        self._diagonal_logit = math.log(
+            UNTRAINED_DIAGONAL / (1 - UNTRAINED_DIAGONAL) * (num_classes - 1)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        """T(x), [N, C, C]. Entry [i, j] is P(noisy = j | true = i, x)."""
+        """Return T(x), [N, C, C]. Entry [i, j] is P(noisy = j | true = i, x)."""
         return self._log_matrices(self.network(x)).exp()
 
     def log_rows(self, x: Tensor, true_label: Tensor) -> Tensor:
-        """log T(x)[true_label, :], [N, C]."""
-        features, true_label = self.network(x), true_label.long()
-        if callable(rows := getattr(self.head, "rows", None)):
-            logits = rows(features, true_label)
+        """Return log T(x)[true_label, :], [N, C]."""
+        features = self.network(x)
+        true_label = true_label.long()
+        if callable(compute_rows := getattr(self.head, "rows", None)):
+            logits = compute_rows(features, true_label)
         else:
-            logits = self.head(features)[_positions(x), true_label]
-        kept = nn.functional.one_hot(true_label, self.num_classes)
-        return (logits.float() + self._diagonal * kept).log_softmax(1)
+            logits = self.head(features)[_sample_indices(x), true_label]
+        is_diagonal = nn.functional.one_hot(true_label, self.num_classes)
+        return (logits.float() + self._diagonal_logit * is_diagonal).log_softmax(1)
 
     def log_columns(self, x: Tensor, noisy_label: Tensor) -> Tensor:
-        """log T(x)[:, noisy_label], [N, C]: all that forward correction needs of T."""
-        step = max(1, MATRIX_ENTRIES // self.num_classes**2)
-        parts = zip(self.network(x).split(step), noisy_label.long().split(step), strict=True)
-        return torch.cat([self._log_matrices(f)[_positions(f), :, j] for f, j in parts])
+        """Return log T(x)[:, noisy_label], [N, C], which is all that forward correction needs."""
+        chunk_size = max(1, MAX_MATRIX_ENTRIES // self.num_classes**2)
+        feature_chunks = self.network(x).split(chunk_size)
+        label_chunks = noisy_label.long().split(chunk_size)
+        columns = [
+            self._log_matrices(features)[_sample_indices(features), :, labels]
+            for features, labels in zip(feature_chunks, label_chunks, strict=True)
+        ]
+        return torch.cat(columns)
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, noisy_label, pseudo_label = batch
@@ -74,12 +82,12 @@ class TransitionEstimator(LightningModule):
         return loss
 
     def configure_optimizers(self) -> Optimizer:
-        return optimizer_of(self, self.make_optimizer)
+        return build_optimizer(self, self.make_optimizer)
 
     def _log_matrices(self, features: Tensor) -> Tensor:
         identity = torch.eye(self.num_classes, device=features.device)
-        return (self.head(features).float() + self._diagonal * identity).log_softmax(2)
+        return (self.head(features).float() + self._diagonal_logit * identity).log_softmax(2)
 
 
-def _positions(batch: Tensor) -> Tensor:
+def _sample_indices(batch: Tensor) -> Tensor:
     return torch.arange(len(batch), device=batch.device)

@@ -21,7 +21,7 @@ _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open
 
 
 def read_glove(path: Path, width: int, word_id: WordId) -> tuple[Tensor, Tensor]:
-    """The token ids that the file has a word for, [K], and their vectors, [K, width].
+    """Return the token ids that the file has a word for, [K], and their vectors, [K, width].
 
     GloVe lists words, not stems, so each of its words is put through the tokeniser. Where several
     become one token, the first wins, which is the most frequent.
@@ -30,7 +30,7 @@ def read_glove(path: Path, width: int, word_id: WordId) -> tuple[Tensor, Tensor]
     return _read(path, path.stat().st_mtime_ns, width, word_id)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=2)  # `modified` serves only as part of the cache's key.
 def _read(path: Path, modified: int, width: int, word_id: WordId) -> tuple[Tensor, Tensor]:
     vectors: dict[int, list[float]] = {}
     try:

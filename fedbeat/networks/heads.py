@@ -43,18 +43,25 @@ class LowRankHead(nn.Module):
         return self.table + (self.true_factors * self.mix(features)[:, None]) @ self.noisy_factors
 
     def rows(self, features: Tensor, classes: Tensor) -> Tensor:
+        """Return the logits, [N, C], of the row of each sample's class."""
         mixed = self.true_factors[classes] * self.mix(features)
         return self.table[classes] + mixed @ self.noisy_factors
 
 
-def cut_head(network: nn.Module, num_classes: int) -> int:
-    """Take the last linear layer out of a classifier, and return the width of what it then gives.
+def remove_head(network: nn.Module, num_classes: int) -> int:
+    """Remove a classifier's last linear layer, in place, and return the width of its features.
 
     A network that does not end in one is left whole, and its logits serve as features.
     """
-    linear = [(name, m) for name, m in network.named_modules() if isinstance(m, nn.Linear) and name]
-    if not linear or linear[-1][1].out_features != num_classes:
+    linear_layers = [
+        (name, layer)
+        for name, layer in network.named_modules()
+        if name and isinstance(layer, nn.Linear)
+    ]
+    if not linear_layers:
         return num_classes
-    name, head = linear[-1]
+    name, head = linear_layers[-1]
+    if head.out_features != num_classes:
+        return num_classes
     network.set_submodule(name, nn.Identity())
     return head.in_features

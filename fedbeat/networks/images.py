@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, ResNet
 
-LARGEST_MAP = 8
+# Wider or higher feature maps are pooled down to this before the dense layers.
+MAX_MAP_SIDE = 8
 
 
 class SmallCNN(nn.Module):
@@ -23,7 +24,7 @@ class SmallCNN(nn.Module):
         channels: The width of each block.
         hidden: The width of the dense layer before the last. 0 leaves it out.
         dropout: The dropout before each dense layer.
-        kernel_size: Of every convolution.
+        kernel_size: The side of every convolution's kernel.
         norm: With `group`, each image is normalised on its own, as differential privacy needs.
     """
 
@@ -40,16 +41,19 @@ class SmallCNN(nn.Module):
         super().__init__()
         width, *size = input_shape
         layers: list[nn.Module] = []
-        for block in channels:
+        for block_width in channels:
             layers += [
-                nn.Conv2d(width, block, kernel_size, padding=kernel_size // 2, bias=False),
+                nn.Conv2d(width, block_width, kernel_size, padding=kernel_size // 2, bias=False),
                 nn.MaxPool2d(2, ceil_mode=True),  # First, to leave a quarter of the work.
-                nn.BatchNorm2d(block) if norm == "batch" else nn.GroupNorm(gcd(block, 4), block),
+                nn.BatchNorm2d(block_width)
+                if norm == "batch"
+                else nn.GroupNorm(gcd(block_width, 4), block_width),
                 nn.ReLU(),
             ]
-            width, size = block, [(side + 1) // 2 for side in size]
-        if max(size) > LARGEST_MAP:
-            size = [min(side, LARGEST_MAP) for side in size]
+            width = block_width
+            size = [(side + 1) // 2 for side in size]
+        if max(size) > MAX_MAP_SIDE:
+            size = [min(side, MAX_MAP_SIDE) for side in size]
             layers.append(nn.AdaptiveAvgPool2d((size[0], size[1])))
         width *= size[0] * size[1]
         layers += [nn.Flatten(), nn.Dropout(dropout)]

@@ -1,4 +1,4 @@
-"""A pretrained encoder that is trained on, under a new linear head."""
+"""A pretrained encoder that is fine-tuned under a new linear head."""
 
 from collections.abc import Sequence
 

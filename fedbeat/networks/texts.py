@@ -108,26 +108,27 @@ class TextLSTM(nn.Module):
             words = self.conv(words.transpose(1, 2)).relu().transpose(1, 2)
         texts = torch.arange(len(tokens), device=tokens.device)
         last = _lengths(tokens) - 1
-        states = [self._read(self.directions[0], words)[texts, last]]
+        states = [self._run_lstm(self.directions[0], words)[texts, last]]
         if len(self.directions) == 2:
             backwards = last[:, None] - torch.arange(tokens.shape[1], device=tokens.device)
             reversed_words = words[texts[:, None], backwards.clamp(min=0)]
-            states.append(self._read(self.directions[1], reversed_words)[texts, last])
+            states.append(self._run_lstm(self.directions[1], reversed_words)[texts, last])
         return self.head(self.dropout(torch.cat(states, 1)))
 
-    def _read(self, lstm: nn.Module, words: Tensor) -> Tensor:
-        """The state after each word, [N, L, hidden]."""
+    def _run_lstm(self, lstm: nn.Module, words: Tensor) -> Tensor:
+        """Return the LSTM's state after each word, [N, L, hidden]."""
         if not (self.training and self.recurrent_dropout):
             return lstm(words)[0]
         # nn.LSTM's own dropout acts between layers, so the steps are taken one by one.
         input_weight, state_weight, input_bias, state_bias = lstm.parameters()
         state = cell = words.new_zeros(len(words), state_weight.shape[1])
-        keep = functional.dropout(torch.ones_like(state), self.recurrent_dropout)
+        mask = functional.dropout(torch.ones_like(state), self.recurrent_dropout)
         states = []
         for word in functional.linear(words, input_weight, input_bias + state_bias).unbind(1):
-            enter, forget, new, leave = (word + (state * keep) @ state_weight.T).chunk(4, 1)
-            cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
-            state = leave.sigmoid() * cell.tanh()
+            gates = word + (state * mask) @ state_weight.T
+            input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            state = output_gate.sigmoid() * cell.tanh()
             states.append(state)
         return torch.stack(states, 1)
 
@@ -155,7 +156,7 @@ class TextBag(nn.Module):
         super().__init__()
         self.vocabulary_size, self.pairs = vocabulary_size, pairs
         width = embedding_size or num_classes
-        # Zero, so that a word or a pair that was never seen has no say.
+        # Zero, so that a word or a pair that was never seen adds nothing.
         self.vectors = nn.Parameter(torch.zeros(vocabulary_size + pairs, width))
         self.bias = nn.Parameter(torch.zeros(width))
         self.dropout = nn.Dropout(dropout)
@@ -163,29 +164,29 @@ class TextBag(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         if torch.compiler.is_exporting() or tokens.device.type != "cpu":
-            return self._padded(tokens)
-        texts, places = tokens.nonzero(as_tuple=True)
-        ids = tokens[texts, places]
+            return self._forward_padded(tokens)
+        texts, positions = tokens.nonzero(as_tuple=True)
+        ids = tokens[texts, positions]
         if self.pairs:
-            before = functional.pad(tokens, (1, 0))[texts, places]  # The first word follows 0.
-            ids = torch.cat([ids, self._pair(before, ids)])
+            previous = functional.pad(tokens, (1, 0))[texts, positions]  # The first word follows 0.
+            ids = torch.cat([ids, self._pair_ids(previous, ids)])
             texts = texts.repeat(2)
         weights = self.dropout(_lengths(tokens).float().rsqrt()[texts])
         terms = self.vectors.index_select(0, ids) * weights[:, None]
         return self.head(self.bias.expand(len(tokens), -1).index_add(0, texts, terms))
 
-    def _padded(self, tokens: Tensor) -> Tensor:
-        """The same sum with no shape that depends on the words, which a GPU would wait for."""
+    def _forward_padded(self, tokens: Tensor) -> Tensor:
+        """Return the same logits through fixed shapes, which an export needs and a GPU prefers."""
         ids = tokens
         if self.pairs:
-            pairs = self._pair(functional.pad(tokens, (1, 0))[:, :-1], tokens)
+            pairs = self._pair_ids(functional.pad(tokens, (1, 0))[:, :-1], tokens)
             ids = torch.cat([tokens, pairs * (tokens > 0)], 1)
         weights = self.dropout((ids > 0).float())
         total = (functional.embedding(ids, self.vectors) * weights[..., None]).sum(1)
         return self.head(self.bias + total * _lengths(tokens).float().rsqrt()[:, None])
 
-    def _pair(self, before: Tensor, word: Tensor) -> Tensor:
-        hashed = (before * 1_000_003 + word) * 40_499 % 2_147_483_647
+    def _pair_ids(self, previous: Tensor, word: Tensor) -> Tensor:
+        hashed = (previous * 1_000_003 + word) * 40_499 % 2_147_483_647
         return self.vocabulary_size + hashed % self.pairs
 
 
@@ -195,7 +196,7 @@ class TextLinear(nn.Module):
     Args:
         vocabulary_size: It is taken from the data.
         num_classes: It is taken from the data.
-        terms: The number of token ids that have a say.
+        terms: The number of token ids that the model uses.
     """
 
     places: Tensor
@@ -203,7 +204,7 @@ class TextLinear(nn.Module):
 
     def __init__(self, vocabulary_size: int, num_classes: int, terms: int = 0) -> None:
         super().__init__()
-        # Each id's row in the other two. Row 0 is that of all ids without a say.
+        # Each id's row in `idf` and `vectors`. All unused ids share row 0.
         self.register_buffer("places", torch.zeros(vocabulary_size, dtype=torch.int32))
         self.register_buffer("idf", torch.zeros(1 + terms))
         self.vectors = nn.Parameter(torch.zeros(1 + terms, num_classes))

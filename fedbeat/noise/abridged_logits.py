@@ -1,27 +1,33 @@
-"""Logits in little room, so that a run's folder does not grow with rows × classes."""
+"""A compact form of logits, so that a run's folder does not grow with rows × classes."""
 
 import math
 
 import torch
 from torch import Tensor
 
-MOST_WHOLE, KEPT = 100, 20
+from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
+
+KEPT_CLASSES = 20
 
 
 def abridged(logits: Tensor, labels: Tensor) -> Tensor | dict[str, Tensor]:
-    """With many classes, a row keeps its label's logit, its highest others and the rest's level.
+    """Return the logits, [N, C], in the form in which they are stored.
 
-    The kept classes keep their probabilities. The rest share theirs evenly.
+    With too many classes for a full T, a row keeps the logits of its label and of its likeliest
+    other classes. Those keep their probabilities, and the remaining classes share theirs evenly.
     """
     classes = logits.shape[1]
-    if classes <= MOST_WHOLE:
+    if classes <= MAX_CLASSES_FOR_FULL_T:
         return logits.clone()
-    kept = logits.scatter(1, labels[:, None], math.inf).topk(KEPT).indices
-    rest = logits.scatter(1, kept, -math.inf).logsumexp(1, keepdim=True) - math.log(classes - KEPT)
-    return {"classes": kept.int(), "logits": logits.gather(1, kept), "rest": rest}
+    kept = logits.scatter(1, labels[:, None], math.inf).topk(KEPT_CLASSES).indices
+    rest_total = logits.scatter(1, kept, -math.inf).logsumexp(1, keepdim=True)
+    rest_logit = rest_total - math.log(classes - KEPT_CLASSES)
+    return {"classes": kept.int(), "logits": logits.gather(1, kept), "rest": rest_logit}
 
 
 def restored(stored: Tensor | dict[str, Tensor], classes: int) -> Tensor:
+    """Return the logits, [N, C], from their stored form."""
     if isinstance(stored, torch.Tensor):
         return stored
-    return stored["rest"].repeat(1, classes).scatter_(1, stored["classes"].long(), stored["logits"])
+    logits = stored["rest"].repeat(1, classes)
+    return logits.scatter_(1, stored["classes"].long(), stored["logits"])

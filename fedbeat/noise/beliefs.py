@@ -1,48 +1,99 @@
-"""What to believe of a sample's true class, given its label."""
+"""The likelihood of a noisy label: the loss through T, and the posterior of the true class.
+
+All that these need of T is each row's *column*, T[:, label]: the chance of the row's label under
+each true class. `log_columns`, [N, C], holds their logarithms. So the same functions serve one T
+for all rows, one for each client, and a T(x) that depends on the input.
+"""
+
+import math
 
 import torch
 from torch import Tensor, nn
 
-LOG_NEVER = -50.0
+from fedbeat.networks.tempered import Tempered as Tempered
+from fedbeat.noise.transition import even_transition as even_transition
+
+# It stands for log 0, and keeps losses finite.
+LOG_IMPOSSIBLE = -50.0
 
 
-def posterior(logits: Tensor, log_columns: Tensor) -> Tensor:
-    """P(true | x, noisy) ∝ f(x) · T(x)[:, noisy], [N, C]."""
-    return (logits.double() + log_columns).softmax(1)
+def select_log_columns(
+    transition: Tensor, labels: Tensor, is_checked: Tensor | None = None
+) -> Tensor:
+    """Return log T[:, label] for each row, [N, C].
+
+    Args:
+        transition: T, [C, C].
+        labels: [N].
+        is_checked: True for the labels that a person has checked, [N].
+    """
+    log_columns = transition.T[labels].log()
+    return log_columns if is_checked is None else with_trust(log_columns, labels, is_checked)
 
 
-def disputed_share(logits: Tensor, labels: Tensor) -> float:
-    return float((logits.argmax(1) != labels).float().mean())
+def with_trust(log_columns: Tensor, labels: Tensor, is_checked: Tensor) -> Tensor:
+    """Return `log_columns` with the identity's column for each label that a person has checked.
 
-
-def even_transition(classes: int, rate: float) -> Tensor:
-    return torch.full((classes, classes), rate / (classes - 1)).fill_diagonal_(1 - rate)
+    This is how checked labels enter the loss and the posterior: they bypass T.
+    """
+    is_other_class = torch.arange(log_columns.shape[1], device=labels.device) != labels[:, None]
+    return torch.where(is_checked[:, None], is_other_class * LOG_IMPOSSIBLE, log_columns)
 
 
 def even_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
-    """log T[:, noisy], [N, C], if labels go wrong evenly: at this rate, from 1% up to chance."""
+    """Return the log columns, [N, C], of uniform noise, without forming a C×C matrix.
+
+    The `rate` of wrong labels is held between 1% and that of labels drawn by chance.
+    """
     rate = min(max(rate, 0.01), 1 - 1 / classes)
     is_label = nn.functional.one_hot(labels, classes).bool()
     return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()
 
 
-def with_trust(log_columns: Tensor, labels: Tensor, is_trusted: Tensor) -> Tensor:
-    """log T[:, noisy], [N, C], but the identity's for the labels that are known to be right."""
-    is_other = torch.arange(log_columns.shape[1], device=labels.device) != labels[:, None]
-    return torch.where(is_trusted[:, None], is_other * LOG_NEVER, log_columns)
-
-
 def doubted_columns(columns: Tensor, labels: Tensor, doubt: float) -> Tensor:
-    """T[:, noisy], [N, C], moved towards the identity's: all the way at a doubt of 0."""
+    """Interpolate from the identity's columns, at a `doubt` of 0, to `columns`, at 1.
+
+    Both `columns` and the result are probabilities, [N, C], and not their logarithms.
+    """
     return nn.functional.one_hot(labels, columns.shape[1]).to(columns).lerp(columns, doubt)
 
 
-class Tempered(nn.Module):
-    """A network whose logits are divided by a temperature."""
+def forward_corrected_losses(logits: Tensor, log_columns: Tensor) -> Tensor:
+    """Return each row's loss through T, [N]: −log Σᵢ softmax(logits)ᵢ · T[i, label].
 
-    def __init__(self, network: nn.Module, temperature: float) -> None:
-        super().__init__()
-        self.network, self.temperature = network, temperature
+    This is forward correction (Patrini et al., 2017), and equation 7 of the FedBeat paper. Both
+    arguments are [N, C], and further leading axes broadcast. The sum is taken in log space and in
+    at least float32, so that it stays finite under half precision.
+    """
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    return -(logits.log_softmax(-1, dtype=dtype) + log_columns).logsumexp(-1)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.network(x) / self.temperature
+
+def forward_corrected_gradient(logits: Tensor, log_columns: Tensor) -> Tensor:
+    """Return the gradient of each row's loss through T by its logits. All shapes are [N, C]."""
+    return logits.softmax(1) - posterior(logits, log_columns).to(logits)
+
+
+def sharpened_loss(logits: Tensor, log_columns: Tensor, sharpness: float) -> Tensor:
+    """Return the batch's mean of −(1/β) · log Σᵢ (pᵢ · T[i, label])^β / (C · mᵢ)^(β − 1).
+
+    Here p is the softmax, and β the `sharpness`. The gradient is that of a cross-entropy towards
+    the posterior raised to the power β, so β = 1 gives forward correction. mᵢ is the batch's mean
+    of pᵢ, held constant. Without it, the power would also sharpen the classes' shares, until the
+    smaller classes vanish.
+    """
+    rows, classes = logits.shape
+    log_probabilities = logits.log_softmax(1)
+    log_shares = log_probabilities.detach().logsumexp(0) + math.log(classes / rows)
+    terms = sharpness * (log_probabilities + log_columns) - (sharpness - 1) * log_shares
+    return -terms.logsumexp(1).mean() / sharpness
+
+
+def posterior(logits: Tensor, log_columns: Tensor) -> Tensor:
+    """Return P(true class | input, label) in float64, by Bayes' rule. All shapes are [N, C]."""
+    return (logits.double() + log_columns).softmax(1)
+
+
+def disputed_share(logits: Tensor, labels: Tensor) -> float:
+    """Return the share of the labels, [N], that the logits, [N, C], do not predict."""
+    return float((logits.argmax(1) != labels).float().mean())

@@ -1,7 +1,7 @@
 """Label noise whose rate differs by client, as a likelihood with few parameters.
 
 All clients share the pattern of mistakes. A client adds its own *reliability* to the log-odds that
-a label is right. That is normal with the deviation `spread`, and is summed out on a grid.
+a label is right. Reliabilities are normal, with deviation `spread`, and are summed out on a grid.
 
 `noise` holds the logits of T, [C, C], or one logit for T's whole diagonal, [1].
 """
@@ -47,59 +47,72 @@ def shared_transition(noise: Tensor, classes: int) -> Tensor:
 
 
 def chance_of_right_label(noise: Tensor, classes: int) -> Tensor:
-    """Return the diagonal of `shared_transition`: [C], or [1] if it is all alike."""
+    """Return the diagonal of `shared_transition`: [C], or [1] if all entries are equal."""
     if noise.ndim == 2:
         return noise.softmax(1).diagonal()
     return (noise - math.log(classes - 1)).sigmoid()
 
 
 def log_likelihoods(
-    probabilities: Tensor, noise: Tensor, spread: Tensor, given: ClientLabels
+    probabilities: Tensor, noise: Tensor, spread: Tensor, rows: ClientLabels
 ) -> Tensor:
-    """Return log P(a client has a reliability on the grid, and gives its unchecked labels), [K, grid].
+    """Return log P(a client has each reliability, and gives its unchecked labels), [K, grid].
 
-    `probabilities` are those of the true classes, [N, C].
+    `probabilities` are those of the true classes, [N, C]. A row's term is the negative of
+    `forward_corrected_losses` under the T of that reliability. It is written out here, because
+    that function would need columns of [grid, N, C], and this form needs only [N, grid].
     """
-    labels, classes = given.labels[:, None], probabilities.shape[1]
+    labels = rows.labels[:, None]
+    classes = probabilities.shape[1]
     odds, row_sums = _odds_and_row_sums(noise, spread, classes)
     if noise.ndim == 2:
-        joint = probabilities * noise.softmax(1).T[given.labels]
+        joint = probabilities * noise.softmax(1).T[rows.labels]
         if_wrong = joint.scatter(1, labels, 0) @ (1 / row_sums).T
-        likelihood = if_wrong + joint.gather(1, labels) * (odds / row_sums).T[given.labels]
+        if_right = joint.gather(1, labels) * (odds / row_sums).T[rows.labels]
+        likelihood = if_wrong + if_right
     else:
-        right, of_label = chance_of_right_label(noise, classes), probabilities.gather(1, labels)
-        if_wrong = (1 - of_label) * (1 - right) / (classes - 1)
-        likelihood = (if_wrong + of_label * right * odds.T) / row_sums.T
-    by_row = likelihood.clamp(min=1e-30).log() * ~given.is_trusted[:, None]
-    return given.sum_by_client(by_row) + (-GRID.square() / 2).log_softmax(0)
+        diagonal = chance_of_right_label(noise, classes)
+        label_probability = probabilities.gather(1, labels)
+        if_wrong = (1 - label_probability) * (1 - diagonal) / (classes - 1)
+        if_right = label_probability * diagonal * odds.T
+        likelihood = (if_wrong + if_right) / row_sums.T
+    by_row = likelihood.clamp(min=1e-30).log() * ~rows.is_trusted[:, None]
+    log_prior = (-GRID.square() / 2).log_softmax(0)
+    return rows.sum_by_client(by_row) + log_prior
 
 
 def client_transitions(
-    probabilities: Tensor, noise: Tensor, spread: Tensor, given: ClientLabels
+    probabilities: Tensor, noise: Tensor, spread: Tensor, rows: ClientLabels
 ) -> Iterator[Tensor]:
-    """Yield the T to expect of each client, given its labels, [C, C] in float32."""
+    """Yield the posterior mean of each client's T, given its labels, [C, C] in float32."""
     classes = probabilities.shape[1]
     odds, row_sums = _odds_and_row_sums(noise, spread, classes)
     shared = shared_transition(noise, classes)
-    for chances in log_likelihoods(probabilities, noise, spread, given).softmax(1)[:, :, None]:
-        right = shared.diagonal() * (chances * odds / row_sums).sum(0)
-        yield (shared * (chances / row_sums).sum(0)[:, None]).diagonal_scatter(right).float()
+    grid_posteriors = log_likelihoods(probabilities, noise, spread, rows).softmax(1)
+    for weights in grid_posteriors[:, :, None]:
+        diagonal = shared.diagonal() * (weights * odds / row_sums).sum(0)
+        mistakes = shared * (weights / row_sums).sum(0)[:, None]
+        yield mistakes.diagonal_scatter(diagonal).float()
 
 
-def prior_cost(noise: Tensor, classes: int, labels: float, random_share: float) -> Tensor:
-    """Return the loss of so many made-up labels in each row of T, of which a share are random."""
-    each_wrong = random_share / classes
-    right = 1 - random_share + each_wrong
+def prior_cost(noise: Tensor, classes: int, prior_labels: float, random_share: float) -> Tensor:
+    """Return the loss of `prior_labels` made-up labels in each row of T.
+
+    A `random_share` of them are drawn at random, and the others are right.
+    """
+    off_diagonal = random_share / classes
+    diagonal = 1 - random_share + off_diagonal
     if noise.ndim == 1:  # All rows are alike, and count as one.
-        row = nn.functional.pad(noise, (0, classes - 1)).log_softmax(0)
-        return -labels * (right * row[0] + each_wrong * row[1:].sum())
-    expected = torch.full((classes, classes), each_wrong).fill_diagonal_(right)
-    return -labels * (expected * noise.log_softmax(1)).sum()
+        log_row = nn.functional.pad(noise, (0, classes - 1)).log_softmax(0)
+        return -prior_labels * (diagonal * log_row[0] + off_diagonal * log_row[1:].sum())
+    expected = torch.full((classes, classes), off_diagonal).fill_diagonal_(diagonal)
+    return -prior_labels * (expected * noise.log_softmax(1)).sum()
 
 
 def _odds_and_row_sums(noise: Tensor, spread: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """Return for each reliability the factor on T's diagonal, [grid, 1], and then the sums of
-    T's rows, [grid, C or 1].
+    """Return each reliability's factor on T's diagonal, and the row sums that T then has.
+
+    Their shapes are [grid, 1] and [grid, C or 1].
     """
     odds = (spread * GRID).clamp(-12, 12).exp()[:, None]
     return odds, 1 + (odds - 1) * chance_of_right_label(noise, classes)

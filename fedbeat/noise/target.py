@@ -2,23 +2,24 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from fedbeat.targets.classes import Classes
+from fedbeat.targets.classes import Classes, sum_over_classes
 from fedbeat.targets.target import Derivatives
 
 
 @dataclass(frozen=True)
 class NoisyClasses(Classes):
-    """A row's label is its column of T: P(the label given | each true class), [N, C].
+    """Classes whose `labels` are each row's column of T, [N, C], in place of a class number.
 
-    The loss is that through T, and its gradient is the model's belief less the posterior.
+    It gives what `forward_corrected_losses` and `forward_corrected_gradient` do, but for many
+    models at once, and with sums whose rounding does not depend on a row's place in the batch.
     """
 
     def derivatives(self, raw: Tensor, labels: Tensor) -> Derivatives:
         probabilities = self.probabilities(raw)
         joint = probabilities * labels.T[:, None]
-        likelihood = torch.from_numpy(joint.numpy().sum(0)).clamp_(min=1e-30)
-        modelled, posterior = probabilities[-self.outputs :], joint[-self.outputs :] / likelihood
-        return Derivatives(-likelihood.log(), modelled - posterior, modelled * (1 - modelled))
+        likelihood = sum_over_classes(joint).clamp_(min=1e-30)
+        predicted = probabilities[-self.outputs :]
+        posterior = joint[-self.outputs :] / likelihood
+        return Derivatives(-likelihood.log(), predicted - posterior, predicted * (1 - predicted))

@@ -1,6 +1,4 @@
-"""A classifier's metrics as totals and counts, which clients can add up."""
-
-from typing import Any
+"""A classifier's metrics as sums, which clients can add up. Logits are [N, C], and labels [N]."""
 
 import torch
 from torch import Tensor, nn
@@ -9,32 +7,31 @@ from torchmetrics.functional.classification import (
     multiclass_stat_scores,
 )
 
-from fedbeat.reports.standing import SCORE_RANGE
-
-# By name, a total and the count to divide it by, or None for a sum.
-Counts = dict[str, tuple[Any, Any]]
+from fedbeat.targets.ranking import SCORE_RANGE
+from fedbeat.targets.target import MetricSums
 
 CALIBRATION_BINS = 15
-SCORE_BINS = 400  # Over all classes.
-MOST_CLASSES_RANKED = 20
+SCORE_BINS = 400  # They are shared out among the classes.
+MAX_CLASSES_RANKED = 20
 
 
-def overall_counts(logits: Tensor, labels: Tensor) -> Counts:
+def overall_counts(logits: Tensor, labels: Tensor) -> MetricSums:
+    """Return the sums for accuracy and log loss."""
     loss = nn.functional.cross_entropy(logits, labels, reduction="sum")
     hits = (logits.argmax(1) == labels).sum()
     return {"test_accuracy": (hits, len(labels)), "test_loss": (loss, len(labels))}
 
 
-def class_counts(logits: Tensor, labels: Tensor) -> Counts:
-    """Those behind each class's recall and F1, and behind the calibration error."""
+def class_counts(logits: Tensor, labels: Tensor) -> MetricSums:
+    """Return the sums for each class's recall and F1, and for the calibration error."""
     confidence, predicted = logits.softmax(1).max(1)
-    right = predicted == labels
-    # Taken as one sample of many labels, since torchmetrics otherwise builds a C×C table.
+    is_hit = predicted == labels
+    # The rows pass for one sample of many labels, since torchmetrics otherwise builds a C×C table.
     hits, false_alarms, _, misses, support = multiclass_stat_scores(
         predicted[None], labels[None], logits.shape[1], None, 1, "samplewise", validate_args=False
     )[0].T
     bins = (confidence.nan_to_num() * CALIBRATION_BINS).long().clamp(max=CALIBRATION_BINS - 1)
-    gaps = torch.zeros(CALIBRATION_BINS).index_add_(0, bins, confidence - right.float())
+    gaps = torch.zeros(CALIBRATION_BINS).index_add_(0, bins, confidence - is_hit.float())
     return {
         "class_recall": (hits, support),
         "class_f1": (2 * hits, 2 * hits + false_alarms + misses),
@@ -42,31 +39,32 @@ def class_counts(logits: Tensor, labels: Tensor) -> Counts:
     }
 
 
-def ranking_counts(logits: Tensor, labels: Tensor) -> Counts:
-    """Those behind AUROC, average precision, the confusion matrix and the best guess."""
+def ranking_counts(logits: Tensor, labels: Tensor) -> MetricSums:
+    """Return the sums for the Brier score, class shares, confusion matrix, AUROC and precision."""
     classes = logits.shape[1]
-    is_class = nn.functional.one_hot(labels, classes)
+    one_hot = nn.functional.one_hot(labels, classes)
     # With two classes both terms are equal, and the conventional Brier score counts one.
-    squared_errors = (logits.softmax(1) - is_class).square().sum() / (2 if classes == 2 else 1)
-    counts: Counts = {
+    squared_errors = (logits.softmax(1) - one_hot).square().sum() / (2 if classes == 2 else 1)
+    sums: MetricSums = {
         "brier": (squared_errors, len(labels)),
-        "class_shares": (is_class.sum(0), len(labels)),
+        "class_shares": (one_hot.sum(0), len(labels)),
         "scored": (len(labels), None),
     }
-    if classes > MOST_CLASSES_RANKED:
-        return counts
+    if classes > MAX_CLASSES_RANKED:
+        return sums
     confusion = multiclass_confusion_matrix(logits.argmax(1), labels, classes, validate_args=False)
-    return counts | {
+    return sums | {
         "confusion": (confusion, None),
-        "score_counts": (_by_score(logits, is_class), None),
+        "score_counts": (_score_histograms(logits, one_hot), None),
     }
 
 
-def _by_score(logits: Tensor, is_class: Tensor) -> Tensor:
-    """[2, C, bins]: for each class, the samples of other classes and its own, by their log-odds."""
-    classes, log_beliefs = logits.shape[1], logits.log_softmax(1)
-    log_odds = (log_beliefs - (-log_beliefs.exp()).log1p()).nan_to_num()
-    width = SCORE_BINS // classes
-    bins = ((log_odds / SCORE_RANGE + 0.5) * width).clamp(0, width - 1).long()
-    cells = (is_class * classes + torch.arange(classes)) * width + bins
-    return cells.flatten().bincount(minlength=2 * classes * width).view(2, classes, -1)
+def _score_histograms(logits: Tensor, one_hot: Tensor) -> Tensor:
+    """Count each class's negative rows and its positive rows by their log-odds, [2, C, bins]."""
+    classes = logits.shape[1]
+    log_probabilities = logits.log_softmax(1)
+    log_odds = (log_probabilities - (-log_probabilities.exp()).log1p()).nan_to_num()
+    bin_count = SCORE_BINS // classes
+    bins = ((log_odds / SCORE_RANGE + 0.5) * bin_count).clamp(0, bin_count - 1).long()
+    cells = (one_hot * classes + torch.arange(classes)) * bin_count + bins
+    return cells.flatten().bincount(minlength=2 * classes * bin_count).view(2, classes, -1)

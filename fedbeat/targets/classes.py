@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedbeat.targets.class_metrics import class_counts, overall_counts, ranking_counts
-from fedbeat.targets.target import Derivatives, MetricSums
+from fedbeat.targets.target import Derivatives, Detail, MetricSums
 
 
 @dataclass(frozen=True)
@@ -31,21 +31,17 @@ class Classes:
 
     def derivatives(self, raw: Tensor, labels: Tensor) -> Derivatives:
         probabilities = self.probabilities(raw)
-        of_label = probabilities.gather(0, labels.expand(1, *raw.shape[1:]))[0]
+        label_probability = probabilities.gather(0, labels.expand(1, *raw.shape[1:]))[0]
         is_label = labels == torch.arange(self.count)[-self.outputs :, None, None]
-        modelled = probabilities[-self.outputs :]
-        loss = -of_label.clamp_(min=1e-30).log_()
-        return Derivatives(loss, modelled - is_label.float(), modelled * (1 - modelled))
+        predicted = probabilities[-self.outputs :]
+        loss = -label_probability.clamp_(min=1e-30).log_()
+        return Derivatives(loss, predicted - is_label.float(), predicted * (1 - predicted))
 
     def probabilities(self, raw: Tensor) -> Tensor:
-        """Return the softmax, [C, M, N], of raw predictions, [O, M, N].
-
-        A row's result must not depend on its place among the rows. NumPy sums the classes, since
-        torch adds up the last few rows of a tensor in another order than the rest.
-        """
+        """Return the softmax, [C, M, N], of raw predictions, [O, M, N]."""
         logits = torch.cat([-raw, raw]) / 2 if self.count == 2 else raw.contiguous()
         odds = (logits - logits.amax(0)).exp_()
-        return odds.div_(torch.from_numpy(odds.numpy().sum(0)))
+        return odds.div_(sum_over_classes(odds))
 
     def network_outputs(self, raw: Tensor) -> Tensor:
         return torch.cat([-raw, raw], -1) / 2 if self.count == 2 else raw
@@ -53,8 +49,19 @@ class Classes:
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs[:, : self.count].softmax(1)
 
-    def metric_sums(self, outputs: Tensor, labels: Tensor, in_full: bool) -> MetricSums:
-        sums = overall_counts(outputs, labels)
-        if in_full and len(labels):
-            sums |= class_counts(outputs, labels) | ranking_counts(outputs, labels)
+    def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
+        logits = outputs[:, : self.count]  # FedMD's networks also score the public data's classes.
+        sums = overall_counts(logits, labels)
+        if detail != "brief":
+            sums |= class_counts(logits, labels)
+        if detail == "full":
+            sums |= ranking_counts(logits, labels)
         return sums
+
+
+def sum_over_classes(values: Tensor) -> Tensor:
+    """Sum [C, M, N] to [M, N], so that a row's result does not depend on its place among the rows.
+
+    NumPy does the sum, since torch adds up a tensor's last few rows in another order than the rest.
+    """
+    return torch.from_numpy(values.numpy().sum(0))

@@ -1,4 +1,4 @@
-"""AUROC and average precision from counts in bins, and how sure a metric is."""
+"""AUROC and average precision from counts in bins, and confidence intervals."""
 
 import math
 from collections.abc import Mapping
@@ -9,34 +9,42 @@ import numpy as np
 
 Z = 1.96  # Intervals are of 95%.
 RARE_SHARE = 1 / 3
+# The width of the range of log-odds that the bins cover: from −10 to 10.
+SCORE_RANGE = 20
 
 
 def ranking_metrics(counts: np.ndarray, positive: int = 1) -> dict[str, float]:
-    """From [2, C, bins]: for each class, other samples and its own, by ascending score.
+    """Return AUROC, its standard error by DeLong, and average precision.
 
-    With two classes they are those of `positive`, and else means over the classes that occur.
-    Samples in one bin count as ties. `auroc_error` is DeLong's standard error.
+    With two classes they are those of the class `positive`. Otherwise they are means over the
+    classes that occur. Rows in one bin count as ties.
+
+    Args:
+        counts: For each class, its negative and its positive rows by rising score, [2, C, bins].
     """
-    others, own = counts[:, counts.sum(2).all(0)].astype(float)
-    if not len(own):
+    has_both_sides = counts.sum(2).all(0)
+    if not has_both_sides.any():
         return {}
-    if counts.shape[1] == 2:
-        others, own = (each[[positive]] for each in (others, own))
-    sizes = own.sum(1, keepdims=True), others.sum(1, keepdims=True)
-    # For a sample in each bin, the share of the other side that it is ranked rightly against.
-    beats = (others.cumsum(1) - others / 2) / sizes[1]
-    is_beaten = 1 - (own.cumsum(1) - own / 2) / sizes[0]
-    auroc = (own * beats).sum(1, keepdims=True) / sizes[0]
-    variance = sum(
-        (side * (shares - auroc) ** 2).sum(1) / size[:, 0] ** 2
-        for side, shares, size in zip((own, others), (beats, is_beaten), sizes, strict=True)
-    )
-    found, wrong = (each[:, ::-1].cumsum(1)[:, ::-1] for each in (own, others))
-    precision = (own * found / np.maximum(found + wrong, 1)).sum(1) / sizes[0][:, 0]
+    chosen = [positive] if counts.shape[1] == 2 else has_both_sides
+    negatives, positives = counts[:, chosen].astype(float)
+    negative_total = negatives.sum(1, keepdims=True)
+    positive_total = positives.sum(1, keepdims=True)
+
+    # For a row in each bin: the share of the other side that it is ranked rightly against.
+    negatives_below = (negatives.cumsum(1) - negatives / 2) / negative_total
+    positives_above = 1 - (positives.cumsum(1) - positives / 2) / positive_total
+    auroc = (positives * negatives_below).sum(1, keepdims=True) / positive_total
+    variance = (positives * (negatives_below - auroc) ** 2 / positive_total**2).sum(1)
+    variance += (negatives * (positives_above - auroc) ** 2 / negative_total**2).sum(1)
+
+    true_positives = positives[:, ::-1].cumsum(1)[:, ::-1]
+    false_positives = negatives[:, ::-1].cumsum(1)[:, ::-1]
+    flagged = np.maximum(true_positives + false_positives, 1)
+    average_precision = (positives * true_positives / flagged).sum(1) / positive_total[:, 0]
     return {
         "auroc": float(auroc.mean()),
         "auroc_error": float(np.sqrt(variance).mean()),  # An upper bound for a mean of several.
-        "average_precision": float(precision.mean()),
+        "average_precision": float(average_precision.mean()),
     }
 
 
@@ -52,6 +60,7 @@ def positive_class(arrays: Mapping[str, Any]) -> int:
 
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:
+    """Return the 95% interval of a share that was measured on `count` rows."""
     centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
     half = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
     return centre - half, centre + half
@@ -68,7 +77,8 @@ class Estimate:
 
     @classmethod
     def of_mean(cls, values: np.ndarray) -> "Estimate":
-        mean, error = float(values.mean()), float(values.std() / math.sqrt(max(len(values) - 1, 1)))
+        mean = float(values.mean())
+        error = float(values.std() / math.sqrt(max(len(values) - 1, 1)))
         return cls(mean, error, mean - Z * error, mean + Z * error)
 
     @classmethod
@@ -77,4 +87,5 @@ class Estimate:
         return cls(mean.value, mean.error, *wilson_interval(mean.value, len(hits)))
 
     def written(self, style: str) -> str:
+        """Return "value (low to high)", with each number in a format such as `.1%`."""
         return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"

@@ -1,12 +1,13 @@
 """What a learner needs to know about an outcome, whether that is a class, a number or a time."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from torch import Tensor
 
 # By the name of a metric: a total, and the count to divide it by, or None for a plain sum.
-MetricSums = Mapping[str, tuple[Any, Any]]
+MetricSums = dict[str, tuple[Any, Any]]
+# How many metrics to sum: `test_loss` and a headline, those of every round, or those of a report.
+Detail = Literal["brief", "standard", "full"]
 
 
 class Derivatives(NamedTuple):
@@ -49,5 +50,5 @@ class Target(Protocol):
     def predict(self, outputs: Tensor) -> Tensor:
         """Turn a network's outputs into what a user is told, such as probabilities."""
 
-    def metric_sums(self, outputs: Tensor, labels: Tensor, in_full: bool) -> MetricSums:
-        """Return the sums from which metrics follow: the few of every round, or all."""
+    def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
+        """Return the sums from which the metrics of a network's outputs, [N, ...], follow."""

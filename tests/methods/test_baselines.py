@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat.methods.baselines.fedcorr import mean_lid, upper_part
+from fedbeat.methods.baselines.fedcorr import in_upper_component, mean_lid
 from fedbeat.modules.revised_classifier import RevisedClassifier
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, killed, weights
@@ -45,8 +45,13 @@ def test_lid_finds_the_dimension_of_a_flat_cloud(dimension):
 
 
 def test_the_mixture_marks_the_higher_group_and_nothing_among_equals():
-    assert upper_part(torch.tensor([5.0, 1.1, 5.2, 0.9])).tolist() == [True, False, True, False]
-    assert not upper_part(torch.ones(3)).any()
+    assert in_upper_component(torch.tensor([5.0, 1.1, 5.2, 0.9])).tolist() == [
+        True,
+        False,
+        True,
+        False,
+    ]
+    assert not in_upper_component(torch.ones(3)).any()
 
 
 @pytest.mark.parametrize("method", [*(kind(SHORT) for kind in SIMPLE), *STAGED.values()], ids=type)
@@ -123,7 +128,7 @@ def test_fedcorr_finds_the_noisy_clients_and_beats_fedavg_under_noise_by_client(
 
 def test_fedcorr_falls_back_on_the_least_noisy_client_when_none_looks_clean(monkeypatch, caplog):
     monkeypatch.setattr(
-        "fedbeat.methods.baselines.fedcorr.upper_part", lambda v: np.ones(len(v), bool)
+        "fedbeat.methods.baselines.fedcorr.in_upper_component", lambda v: np.ones(len(v), bool)
     )
     run = fit(STAGED["fedcorr"], fb.FederatedData("digits", clients=3), "MLP")
     assert "No client looks clean" in caplog.text
@@ -151,7 +156,7 @@ def test_co_teachers_pick_samples_for_each_other():
     from fedbeat.methods.baselines.co_teaching import Pair
 
     pair = Pair(fb.Blueprint(torch.nn.Linear, in_features=2, out_features=2, bias=False))
-    pair.log, pair.kept = lambda *_: None, 0.5
+    pair.log, pair.kept_share = lambda *_: None, 0.5
     pair.network.weight.data = torch.tensor([[2.0, 0], [0, 0]])  # The first sample is its easiest.
     pair.peer.weight.data = torch.tensor([[0, 2.0], [0, 0]])
     pair.training_step((torch.eye(2), torch.zeros(2, dtype=torch.long)), 0).backward()

@@ -10,8 +10,7 @@ from torch import nn
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
-from fedbeat.methods.fedbeat import extracted
-from fedbeat.methods.stages.extraction import Extract, perturb, surer_half
+from fedbeat.methods.stages.extraction import Extract, extracted_samples, median_thresholds, perturb
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, small_fedbeat, weights, workplace_of
 
@@ -36,7 +35,7 @@ def extraction(x, draws, threshold, variance):
     client = fb.Client(workplace, "0", samples, "extract", (1, 1))
     reply = stage.label(client, message)
     client.leave()
-    return reply, extracted(fb.Client(workplace, "0", samples, "estimate", (1, 1)), "train")
+    return reply, extracted_samples(fb.Client(workplace, "0", samples, "estimate", (1, 1)), "train")
 
 
 def test_equation_3_averages_the_softmax_over_draws_of_deviation_root_variance():
@@ -188,7 +187,7 @@ def test_fedbeat_takes_text_with_instance_dependent_noise_and_three_classes(tmp_
 
 def test_without_a_threshold_each_predicted_class_keeps_its_surer_half():
     beliefs = torch.tensor([[0.9, 0.1, 0], [0.6, 0.4, 0], [0.7, 0.3, 0], [0.3, 0.36, 0.34]])
-    assert surer_half(beliefs).tolist() == pytest.approx([0.7, 0.36, float("inf")])
+    assert median_thresholds(beliefs).tolist() == pytest.approx([0.7, 0.36, float("inf")])
 
 
 def test_a_network_that_is_never_sure_still_extracts_and_cycles_share_the_rounds(sites):

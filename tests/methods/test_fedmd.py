@@ -118,8 +118,9 @@ def test_each_client_has_its_own_optimiser_and_each_step_its_own_state():
     ],
 )
 def test_the_consensus_can_be_weighted_and_sharpened(consensus, weight, expected):
-    votes = [(torch.tensor([[0.9, 0.1]]).log(), weight), (torch.tensor([[4.0, 4.0]]), 1)]
-    assert consensus(votes).softmax(1)[0].tolist() == pytest.approx(expected)
+    first, second = map(consensus.vote, (torch.tensor([[0.9, 0.1]]).log(), torch.full((1, 2), 4.0)))
+    mean = (weight * first + second) / (weight + 1)
+    assert consensus.to_logits(mean).softmax(1)[0].tolist() == pytest.approx(expected)
 
 
 def test_the_consensus_weights_clients_by_their_samples_and_their_own_weight(sites):
@@ -201,7 +202,7 @@ def test_text_models_learn_three_classes_and_load_without_glove(tmp_path):
             DIGITS,
             r"Client 1: The network MLP gives \[7\] scores a sample, but there are 10 classes",
         ),
-        ({"participants": [fb.Participant(name="x")]}, DIGITS, r"\['x'\] are no clients"),
+        ({"participants": [fb.Participant(name="x")]}, DIGITS, r"\['x'\] are not clients"),
         ({"participants": [fb.Participant(plan={"lr": -1})]}, DIGITS, "lr must be above 0"),
     ],
 )

@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import fedbeat as fb
-from fedbeat.modules.corrected_classifier import forward_corrected_loss
-from fedbeat.modules.joint_classifier import label_counts, sharpened_loss, transition_of, with_odds
+from fedbeat.noise.beliefs import forward_corrected_losses, sharpened_loss
+from fedbeat.noise.transition import label_counts, shift_diagonal_odds, transition_of
 from fedbeat.runs import checkpoints
 from tests.runs import Wiretap, assert_same_weights, fit, killed
 
@@ -42,13 +42,13 @@ def test_counts_have_predictions_in_rows_and_labels_in_columns():
 def test_shifting_the_odds_keeps_the_wrong_labels_in_proportion():
     transition = torch.tensor([[0.5, 0.4, 0.1], [0.1, 0.8, 0.1], [0.0, 0.0, 1.0]])
     torch.testing.assert_close(
-        with_odds(transition, math.log(3))[0], torch.tensor([0.75, 0.2, 0.05])
+        shift_diagonal_odds(transition, math.log(3))[0], torch.tensor([0.75, 0.2, 0.05])
     )
 
 
-@pytest.mark.parametrize(("least_lead", "expected"), [(1, [0.5, 0.5]), (3, [0.75, 0.6])])
-def test_the_odds_fall_to_a_floor_that_never_raises_them(least_lead, expected):
-    lowered = with_odds(torch.tensor([[0.9, 0.1], [0.4, 0.6]]), -10, least_lead)
+@pytest.mark.parametrize(("min_ratio", "expected"), [(1, [0.5, 0.5]), (3, [0.75, 0.6])])
+def test_the_odds_fall_to_a_floor_that_never_raises_them(min_ratio, expected):
+    lowered = shift_diagonal_odds(torch.tensor([[0.9, 0.1], [0.4, 0.6]]), -10, min_ratio)
     assert lowered.diagonal().tolist() == pytest.approx(expected)
 
 
@@ -68,7 +68,7 @@ def test_the_loss_pulls_towards_the_sharpened_posterior(sharpness):
     target /= target.sum(1, keepdim=True)
     expected = torch.autograd.grad(cross_entropy(logits, target), logits)
     torch.testing.assert_close(torch.autograd.grad(loss, logits), expected)
-    assert torch.isclose(loss, forward_corrected_loss(logits, columns)) == (sharpness == 1)
+    assert torch.isclose(loss, forward_corrected_losses(logits, columns).mean()) == (sharpness == 1)
 
 
 def test_it_settles_a_chain_of_ties_and_says_what_is_odd(caplog):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.modules import abridged_logits
+from fedbeat.noise import abridged_logits
 from fedbeat.noise.abridged_logits import abridged, restored
 from tests.own import read_rows
 
@@ -33,6 +33,6 @@ def test_with_many_classes_a_run_is_smaller_and_its_audit_is_the_same(cli, monke
         assert cli("audit", name, "--output", f"{name}.csv")[0] == 0
         sizes.append(sum(each.stat().st_size for each in run.path.glob("blend/clients/*/*")))
         audits.append([(row["row"], row["suggested"]) for row in read_rows(f"{name}.csv")])
-        monkeypatch.setattr(abridged_logits, "MOST_WHOLE", 120)
+        monkeypatch.setattr(abridged_logits, "MAX_CLASSES_FOR_FULL_T", 120)
     assert sizes[0] < sizes[1] / 2
     assert audits[0][:100] == audits[1][:100]

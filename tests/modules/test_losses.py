@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat.modules.corrected_classifier import forward_corrected_loss
+from fedbeat.noise.beliefs import forward_corrected_losses
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are trying to `self.log")
 
@@ -44,7 +44,7 @@ def test_equation_7_applies_t_to_probabilities_the_right_way_round():
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_correction_stays_finite_where_half_precision_probabilities_are_zero(dtype):
     logits = torch.tensor([[200.0, 0.0]], dtype=dtype, requires_grad=True)
-    loss = forward_corrected_loss(logits, torch.tensor([[0.0, 1.0]]).log())
+    loss = forward_corrected_losses(logits, torch.tensor([[0.0, 1.0]]).log())
     loss.backward()
     assert (loss.item(), logits.grad.tolist()) == (200, [[1, -1]])
 

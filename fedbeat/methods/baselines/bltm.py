@@ -14,12 +14,12 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, NoState, Stage
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.diagnostics import report_extraction, report_transition
-from fedbeat.methods.stages.personal import Alone, Learner, OwnNetwork
+from fedbeat.methods.stages.personal import Alone, ClientSetup, PersonalNetwork
 from fedbeat.modules.revised_classifier import RevisedClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
 
 # Each client keeps a whole C×C matrix for each of its samples.
-MOST_CLASSES = 100
+MAX_CLASSES = 100
 
 
 @dataclass(frozen=True)
@@ -44,24 +44,27 @@ class BLTM(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(
-            description.num_classes <= MOST_CLASSES, f"BLTM takes {MOST_CLASSES} classes at most."
+            description.num_classes <= MAX_CLASSES, f"BLTM takes {MAX_CLASSES} classes at most."
         )
         network = network_for(description, network)
 
-        def learners(plan: Plan) -> dict[str, Learner]:
-            return dict.fromkeys(description.sizes, Learner(network, {"train": plan}))
+        def setups(plan: Plan) -> dict[str, ClientSetup]:
+            return dict.fromkeys(description.sizes, ClientSetup(network, {"train": plan}))
 
         threshold = (1 + self.max_rate) / 2
         return [
-            Alone("warmup", self.warmup, learners(self.warmup)),
+            Alone("warmup", self.warmup, setups(self.warmup)),
             EstimateAlone("estimate", self.estimate, network, threshold),
-            CorrectAlone("correct", self.correct, learners(self.correct), after="warmup"),
+            CorrectAlone("correct", self.correct, setups(self.correct), after="warmup"),
         ]
 
 
 @dataclass(frozen=True)
 class EstimateAlone(Stage[NoState]):
-    """A client that keeps no sample is left with the untrained T, which is near the identity."""
+    """Each client trains an estimator of T(x) on the samples that its warm-up is confident of.
+
+    A client that keeps no sample is left with the untrained T, which is near the identity.
+    """
 
     name: str
     plan: Plan
@@ -78,36 +81,43 @@ class EstimateAlone(Stage[NoState]):
 
     def train(self, client: Client, message: Message) -> None:
         saved = client.load() or {}
-        network = OwnNetwork(client, Learner(self.network, {}), "warmup", resume=False).network
+        setup = ClientSetup(self.network, {})
+        network = PersonalNetwork(client, setup, after="warmup", resume=False).network
         if not saved:
             saved["best"] = tuple(client.predict(network, client.train).softmax(1).max(1))
         confidence, pseudo_label = saved["best"]
-        kept = client.train.with_targets(client.train.labels, pseudo_label)
-        kept = kept[confidence >= self.threshold]
-        classes, optimizer = client.description.num_classes, self.plan.optimizer_blueprint()
-        estimator = TransitionEstimator(network, classes, optimizer)
-        estimator.load_state_dict(saved.get("state_dict", estimator.state_dict()))
-        client.fit(estimator, kept, self.plan)
+        samples = client.train.with_targets(client.train.labels, pseudo_label)
+        confident = samples[confidence >= self.threshold]
+
+        optimizer = self.plan.optimizer_blueprint()
+        estimator = TransitionEstimator(network, client.description.num_classes, optimizer)
+        if "state_dict" in saved:
+            estimator.load_state_dict(saved["state_dict"])
+        client.fit(estimator, confident, self.plan)
         saved["state_dict"] = weights_of(estimator)
         if client.round == self.rounds:
             saved["transitions"] = client.predict(estimator, client.train)
             report_extraction(client, confidence, pseudo_label, self.threshold)
-            report_transition(client, estimator, kept)
+            report_transition(client, estimator, confident)
         client.save(saved)
 
 
 class CorrectAlone(Alone):
+    """Each client trains its classifier through its T(x), and learns a revision of T."""
+
     @property
     def needs(self) -> tuple[str, ...]:
         return "warmup", "estimate"
 
     def train(self, client: Client, message: Message) -> None:
-        own, estimated = self.own(client), client.load("estimate")
-        assert estimated is not None
-        classes, optimizer = client.description.num_classes, self.plan.optimizer_blueprint()
-        module = RevisedClassifier(own.network, optimizer, num_classes=classes)
-        module.revision.data.copy_(own.notes.get("revision", 0))
-        samples = client.train.with_targets(client.train.labels, estimated["transitions"])
+        personal = self.load_network(client)
+        estimate = client.load("estimate")
+        assert estimate is not None
+        optimizer = self.plan.optimizer_blueprint()
+        classes = client.description.num_classes
+        module = RevisedClassifier(personal.network, optimizer, num_classes=classes)
+        module.revision.data.copy_(personal.notes.get("revision", 0))
+        samples = client.train.with_targets(client.train.labels, estimate["transitions"])
         client.fit(module, samples, self.plan)
-        own.notes["revision"] = module.revision.data
-        own.save()
+        personal.notes["revision"] = module.revision.data
+        personal.save()

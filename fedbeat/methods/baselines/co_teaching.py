@@ -36,32 +36,34 @@ class CoTeaching(fb.Method):
 
 
 class Pair(fb.Classifier):
-    """`kept` is the share of a batch that each network learns from."""
+    """Two networks. Each learns from the `kept_share` of a batch that the other finds easiest."""
 
     def __init__(self, network: Any, **options: Any) -> None:
         super().__init__(network, **options)
         self.peer = fb.Classifier(network).network
-        self.kept = 1.0
+        self.kept_share = 1.0
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, noisy_label = batch
-        own, peers = (
-            nn.functional.cross_entropy(logits, noisy_label, reduction="none")
-            for logits in (self(x), self.peer(x).float())
-        )
-        count = max(1, round(self.kept * len(x)))
-        loss = own[peers.argsort()[:count]].mean()
+        losses = nn.functional.cross_entropy(self(x), noisy_label, reduction="none")
+        peer_logits = self.peer(x).float()
+        peer_losses = nn.functional.cross_entropy(peer_logits, noisy_label, reduction="none")
+        kept_count = max(1, round(self.kept_share * len(x)))
+        loss = losses[peer_losses.argsort()[:kept_count]].mean()
         self.log("loss", loss)
-        return loss + peers[own.argsort()[:count]].mean()
+        return loss + peer_losses[losses.argsort()[:kept_count]].mean()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Forgetting(fb.Averaging):
+    """Averages `Pair`s, which leave out a growing share of each batch."""
+
     forget: float
     ramp: float
 
     def train(self, client: fb.Client, message: fb.Message) -> fb.Message:
         module = client.module(self.build, message.weights)
-        module.kept = 1 - self.forget * min(self.plan.progress(client.round) / self.ramp, 1)
+        ramp_progress = min(self.plan.progress(client.round) / self.ramp, 1)
+        module.kept_share = 1 - self.forget * ramp_progress
         client.fit(module, client.train, self.plan)
         return fb.Message(fb.weights_of(module), {"count": len(client.train)})

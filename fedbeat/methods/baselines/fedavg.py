@@ -31,11 +31,18 @@ class FedAvg(Method):
     keep_best: bool = False
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        module = Blueprint(NoisyClassifier, network=network_for(description, network))
-        return [Averaging("train", self.train, module, keep_best=self.keep_best)]
+        return fedavg_stages(self.train, self.keep_best, network_for(description, network))
 
     def private_stages(
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
         loss = Blueprint(nn.CrossEntropyLoss)
         return [PrivateNetwork.on_labels(self.train.rounds, description, network, loss)]
+
+
+def fedavg_stages(
+    plan: Plan, keep_best: bool, network: Blueprint, **options: Any
+) -> list[Stage[Any]]:
+    """Return the one stage of FedAvg or of a variant, whose `options` go to `NoisyClassifier`."""
+    module = Blueprint(NoisyClassifier, network=network, **options)
+    return [Averaging("train", plan, module, keep_best=keep_best)]

@@ -8,6 +8,7 @@ train     FedAvg on all.
 
 import logging
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,13 @@ class FedCorr(Method):
 
 @dataclass(frozen=True)
 class Suspicion(GlobalModel):
-    """Also each client's sum of LIDs, its estimated share of wrong labels, and rounds missed."""
+    """The weights, and what is known of each client.
+
+    Args:
+        lid: The sum of its LIDs over the rounds.
+        noise: Its estimated share of wrong labels.
+        missed: The number of rounds in which it did not train.
+    """
 
     lid: dict[str, float] = field(default_factory=dict)
     noise: dict[str, float] = field(default_factory=dict)
@@ -107,11 +114,15 @@ class Suspicion(GlobalModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Identify(Averaging):
+    """Passes the model from client to client, and has those with a high LID relabel samples."""
+
     pull: float
     share: float
     confidence: float
 
     state_type = Suspicion
+
+    # On the server
 
     def start(self, server: Server) -> Suspicion:
         zeros = dict.fromkeys(server.clients, 0.0)
@@ -119,39 +130,50 @@ class Identify(Averaging):
 
     def round(self, server: Server, state: Any) -> Suspicion:
         clients = server.choose(self.plan.participation)
-        weights, lid, failures = state.weights, dict(state.lid), []
+        state = self._train_in_turn(server, state, clients)
+        # Each sum as if over every round, or the clients that were visited most would look noisy.
+        lid_sums = [
+            state.lid[name] * server.round / max(server.round - state.missed[name], 1)
+            for name in clients
+        ]
+        noisy_clients = list(compress(clients, in_upper_component(torch.tensor(lid_sums))))
+        message = Message(state.weights)
+        replies = server.exchange(self.relabel, message, noisy_clients, {}, ["noise"])
+        noise = {**state.noise, **dict.fromkeys(clients, 0.0)}
+        noise |= {name: reply.scalars["noise"] for name, reply in replies.items()}
+        server.log("noisy_clients", len(noisy_clients))
+        return replace(state, noise=noise)
+
+    def _train_in_turn(self, server: Server, state: Suspicion, clients: list[str]) -> Suspicion:
+        """Visit the clients in a random order. Each starts from the weights of the one before."""
+        weights = state.weights
+        lid = dict(state.lid)
         missed = {name: state.missed.get(name, 0) + 1 for name in server.clients}
+        failures = []
         for turn in torch.randperm(len(clients), generator=server.random).tolist():
             name = clients[turn]
             message = Message(scalars={"noise": state.noise[name]})
             try:
-                own = server.aggregate(
+                reply = server.aggregate(
                     self.train, message, [name], weights=weights, numbers=["lid"]
                 )
             except TooFewReplies as error:
                 failures.append(error)
                 log.warning("%s", error)
                 continue
-            weights = own.weights
-            lid[name] += own.scalars["lid"]
-            missed[name] -= len(own.clients)  # A real site may have gone away.
+            weights = reply.weights
+            lid[name] += reply.scalars["lid"]
+            missed[name] -= len(reply.clients)  # A real site may have gone away.
         if clients and len(failures) == len(clients):
             raise failures[0]
-        # Each sum as if over every round, or the clients that were visited most would look noisy.
-        rounds = server.round
-        sums = [lid[name] * rounds / max(rounds - missed[name], 1) for name in clients]
-        flags = upper_part(torch.tensor(sums))
-        noisy = [name for name, flag in zip(clients, flags, strict=True) if flag]
-        replies = server.exchange(self.relabel, Message(weights), noisy, {}, ["noise"])
-        noise = {**state.noise, **dict.fromkeys(clients, 0.0)}
-        noise |= {name: reply.scalars["noise"] for name, reply in replies.items()}
-        server.log("noisy_clients", len(noisy))
-        return Suspicion(weights, lid=lid, noise=noise, missed=missed)
+        return replace(state, weights=weights, lid=lid, missed=missed)
+
+    # On a client
 
     def train(self, client: Client, message: Message) -> Message:
         module = client.module(self.build, message.tensors)
         module.pull = self.pull * message.scalars["noise"]
-        samples = relabelled(client, self.name)
+        samples = samples_with_new_labels(client, self.name)
         client.fit(module, samples, self.plan)
         logits = client.predict(module, samples)
         losses = nn.functional.cross_entropy(logits, samples.labels, reduction="none")
@@ -161,90 +183,102 @@ class Identify(Averaging):
         return Message(weights_of(module), {"lid": lid})
 
     def relabel(self, client: Client, message: Message) -> Message:
-        """Estimate the noise from the losses, and relabel the suspects with the largest."""
+        """Estimate the noise from the losses, and relabel the suspects whose losses are largest."""
         saved = client.load()
         if saved is None:
             return Message(scalars={"noise": 0.0})
-        suspects = int(upper_part(saved["losses"]).sum())
-        worst = saved["losses"].topk(int(self.share * suspects)).indices
+        suspect_count = int(in_upper_component(saved["losses"]).sum())
+        worst = saved["losses"].topk(int(self.share * suspect_count)).indices
         module = client.module(self.build, message.tensors)
         _relabel(client, module, saved["labels"], worst, self.confidence)
-        client.report("estimated_noise", suspects, len(client.train))
-        return Message(scalars={"noise": suspects / len(client.train)})
+        client.report("estimated_noise", suspect_count, len(client.train))
+        return Message(scalars={"noise": suspect_count / len(client.train)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finetune(Averaging):
+    """Averages the clients that look clean. The others then relabel their samples by that model."""
+
     clean_below: float
     confidence: float
+
+    # On the server
 
     def start(self, server: Server) -> GlobalModel:
         noise = server.result("identify").noise
         if min(noise.values()) > self.clean_below:
             log.warning("No client looks clean to FedCorr, so the least noisy one stands in.")
-        bar = max(self.clean_below, min(noise.values()))
-        clean = [client for client in server.clients if noise[client] <= bar]
-        return replace(super().start(server), members=clean)
+        max_noise = max(self.clean_below, min(noise.values()))
+        clean_clients = [client for client in server.clients if noise[client] <= max_noise]
+        return replace(super().start(server), members=clean_clients)
 
     def round(self, server: Server, state: GlobalModel) -> GlobalModel:
         return self.average(server, state, server.choose(self.plan.participation, state.members))
 
     def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
-        server.aggregate(
-            self.relabel, Message(state.weights), set(server.clients) - set(state.members)
-        )
+        noisy_clients = set(server.clients) - set(state.members)
+        server.aggregate(self.relabel, Message(state.weights), noisy_clients)
         server.log("clean_clients", len(state.members))
         return state
 
+    # On a client
+
     def samples(self, client: Client) -> Samples:
-        return relabelled(client, "identify")
+        return samples_with_new_labels(client, "identify")
 
     def relabel(self, client: Client, message: Message) -> None:
-        module, everything = (
-            client.module(self.build, message.tensors),
-            torch.arange(len(client.train)),
-        )
-        _relabel(client, module, self.samples(client).labels, everything, self.confidence)
+        module = client.module(self.build, message.tensors)
+        all_samples = torch.arange(len(client.train))
+        _relabel(client, module, self.samples(client).labels, all_samples, self.confidence)
 
 
 class OnRelabelled(Averaging):
+    """FedAvg on the labels as the earlier stages have left them."""
+
     def samples(self, client: Client) -> Samples:
-        return relabelled(client, "finetune", "identify")
+        return samples_with_new_labels(client, "finetune", "identify")
 
 
-def relabelled(client: Client, *stages: str) -> Samples:
-    """The training samples, with the labels from the first of the stages that saved any."""
-    saved = next(filter(None, map(client.load, stages)), None)
-    return client.train.with_targets(saved["labels"]) if saved else client.train
+def samples_with_new_labels(client: Client, *stages: str) -> Samples:
+    """Return the training samples, with the labels from the first of the stages that saved any."""
+    for stage in stages:
+        if saved := client.load(stage):
+            return client.train.with_targets(saved["labels"])
+    return client.train
 
 
 def _relabel(
-    client: Client, module: nn.Module, labels: Tensor, which: Tensor, needed: float
+    client: Client, module: nn.Module, labels: Tensor, candidates: Tensor, min_confidence: float
 ) -> None:
-    confidence, predicted = client.predict(module, client.train[which]).softmax(1).max(1)
-    sure = confidence > needed
-    labels = labels.index_put((which[sure],), predicted[sure])
+    """Save the labels, with each candidate's replaced by the prediction if that is confident."""
+    confidence, predicted = client.predict(module, client.train[candidates]).softmax(1).max(1)
+    is_confident = confidence > min_confidence
+    labels = labels.index_put((candidates[is_confident],), predicted[is_confident])
     client.save({**(client.load() or {}), "labels": labels})
     if client.truth is not None:
-        right = labels == client.truth.labels[client.train.rows]
-        client.report("relabelled_accuracy", right.sum(), len(labels))
+        is_right = labels == client.truth.labels[client.train.rows]
+        client.report("relabelled_accuracy", is_right.sum(), len(labels))
 
 
 def mean_lid(points: Tensor) -> float:
-    """The mean over points of −1 / mean(log(rᵢ / rₖ)), with rᵢ the distances to the k nearest."""
+    """Return the mean local intrinsic dimension of the points, [N, D].
+
+    A point's LID is −1 / mean(log(rᵢ / rₖ)), with rᵢ the distances to its k nearest neighbours.
+    """
     k = min(NEIGHBOURS, len(points) - 1)
     if k < 2:
         return 0.0
     points = points.double()
     nearest = [
-        torch.cdist(part, points).topk(k + 1, largest=False)[0] for part in points.split(512)
+        torch.cdist(chunk, points).topk(k + 1, largest=False).values for chunk in points.split(512)
     ]
     distances = torch.cat(nearest)[:, 1:] + 1e-12  # The nearest of all is the point itself.
-    return float((-1 / (distances / distances[:, -1:]).log().mean(1).clamp(max=-1e-3)).mean())
+    mean_log_ratios = (distances / distances[:, -1:]).log().mean(1)
+    return float((-1 / mean_log_ratios.clamp(max=-1e-3)).mean())
 
 
-def upper_part(values: Tensor) -> np.ndarray:
-    """Which values belong to the higher of two Gaussians fitted to them. None, if all are equal."""
+def in_upper_component(values: Tensor) -> np.ndarray:
+    """Fit two Gaussians to the values, [N], and return whether each belongs to the higher one."""
     from sklearn.mixture import GaussianMixture
 
     if len(values.unique()) < 2:

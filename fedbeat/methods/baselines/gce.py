@@ -8,12 +8,10 @@ from fedbeat.data.description import Description
 from fedbeat.errors import require
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.baselines.fedavg import DEFAULT_PLAN
-from fedbeat.methods.stages.averaging import Averaging
+from fedbeat.methods.baselines.fedavg import DEFAULT_PLAN, fedavg_stages
 from fedbeat.methods.stages.building import network_for
 from fedbeat.methods.stages.private.network import PrivateNetwork
 from fedbeat.modules.losses import GeneralisedCrossEntropy
-from fedbeat.modules.noisy_classifier import NoisyClassifier
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,7 @@ class GCE(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         network = network_for(description, network)
-        module = Blueprint(NoisyClassifier, network=network, loss=self._loss)
-        return [Averaging("train", self.train, module, keep_best=self.keep_best)]
+        return fedavg_stages(self.train, self.keep_best, network, loss=self._loss)
 
     def private_stages(
         self, description: Description, network: Blueprint | None

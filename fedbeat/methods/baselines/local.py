@@ -9,7 +9,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.baselines.fedavg import DEFAULT_PLAN
 from fedbeat.methods.stages.building import network_for
-from fedbeat.methods.stages.personal import Alone, Learner
+from fedbeat.methods.stages.personal import Alone, ClientSetup
 
 
 @dataclass(frozen=True)
@@ -26,5 +26,5 @@ class Local(Method):
     personal_options = ()
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        learner = Learner(network_for(description, network), {"train": self.train})
-        return [Alone("train", self.train, dict.fromkeys(description.sizes, learner))]
+        setup = ClientSetup(network_for(description, network), {"train": self.train})
+        return [Alone("train", self.train, dict.fromkeys(description.sizes, setup))]

@@ -40,13 +40,16 @@ class Oracle(Method):
 
 
 class ThroughTrueTransition(Averaging):
+    """Gives each sample the column of its true T(x) as a second target."""
+
     def samples(self, client: Client) -> Samples:
         assert client.truth is not None
-        rows, noisy = client.train.rows, client.train.labels
+        rows, labels = client.train.rows, client.train.labels
         if (saved := client.load()) is None:
-            entries = [
-                client.truth.transition(rows, torch.full_like(rows, true)).gather(1, noisy[:, None])
-                for true in range(client.description.num_classes)
-            ]
-            client.save(saved := {"log_columns": torch.cat(entries, 1).log()})
-        return client.train.with_targets(noisy, saved["log_columns"])
+            entries = []
+            for true_class in range(client.description.num_classes):
+                transition_rows = client.truth.transition(rows, torch.full_like(rows, true_class))
+                entries.append(transition_rows.gather(1, labels[:, None]))
+            saved = {"log_columns": torch.cat(entries, 1).log()}
+            client.save(saved)
+        return client.train.with_targets(labels, saved["log_columns"])

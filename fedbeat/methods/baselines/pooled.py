@@ -38,6 +38,8 @@ class Pooled(Method):
 
 
 class OnPooled(Averaging):
+    """Has the first client train on all clients' samples."""
+
     def round(self, server: Server, state: GlobalModel) -> GlobalModel:
         return self.average(server, state, server.clients[:1])
 

@@ -30,29 +30,34 @@ class SCAFFOLD(fb.Method):
 
 
 class Steered(fb.NoisyClassifier):
-    """Adds `steer` to each gradient, through the loss, so that any loss scaling covers it too."""
+    """Adds `correction` to each gradient. It enters the loss, so that loss scaling covers it."""
 
-    steer: dict[str, Tensor]
-    steps: int
+    correction: dict[str, Tensor]
+    steps_taken: int
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
-        self.steps = batch_idx + 1
-        linear = sum((each * self.steer[name]).sum() for name, each in self.named_parameters())
-        return super().training_step(batch, batch_idx) + linear
+        self.steps_taken = batch_idx + 1
+        linear_term = sum(
+            (weight * self.correction[name]).sum() for name, weight in self.named_parameters()
+        )
+        return super().training_step(batch, batch_idx) + linear_term
 
 
 @dataclass(frozen=True)
 class WithControl(fb.GlobalModel):
-    """Also c: the clients' control variates, averaged by their sizes."""
+    """The weights, and the paper's c: the clients' control variates, averaged by their sizes."""
 
     control: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Controlled(fb.Averaging):
+    """Averages the weights, and sums the changes of the clients' control variates."""
+
     state_type = WithControl
 
     def start(self, server: fb.Server) -> WithControl:
-        control = {name: torch.zeros_like(p) for name, p in self.build().named_parameters()}
+        parameters = self.build().named_parameters()
+        control = {name: torch.zeros_like(weight) for name, weight in parameters}
         return WithControl(super().start(server).weights, control=control)
 
     def round(self, server: fb.Server, state: Any) -> WithControl:
@@ -60,19 +65,28 @@ class Controlled(fb.Averaging):
         clients = server.choose(self.plan.participation)
         state, totals = self.aggregate(server, state, clients, message, like=message.tensors)
         changes = totals.group("c")
-        return replace(state, control={n: c.cpu() + changes[n] for n, c in state.control.items()})
+        control = {name: value.cpu() + changes[name] for name, value in state.control.items()}
+        return replace(state, control=control)
 
     def train(self, client: fb.Client, message: fb.Message) -> fb.Message:
-        module, common = client.module(self.build, message.weights), message.group("c")
+        module = client.module(self.build, message.weights)
         before = fb.weights_of(module)
-        saved = client.load() or {n: torch.zeros_like(c) for n, c in common.items()}
-        own = {n: each.to(before[n].device) for n, each in saved.items()}
-        module.steer = steer = {n: c.to(own[n].device) - own[n] for n, c in common.items()}
-        lr = client.fit(module, client.train, self.plan).param_groups[0]["lr"]
+        shared = {name: value.to(before[name].device) for name, value in message.group("c").items()}
+        saved = client.load() or {name: torch.zeros_like(value) for name, value in shared.items()}
+        old_control = {name: value.to(before[name].device) for name, value in saved.items()}
+        correction = {name: shared[name] - old_control[name] for name in shared}
+
+        module.correction = correction
+        optimizer = client.fit(module, client.train, self.plan)
         after = fb.weights_of(module)
+
         # The mean step, without the correction, is the client's mean gradient.
-        new = {n: (before[n] - after[n]) / (lr * module.steps) - steer[n] for n in own}
-        client.save(new)
+        total_rate = optimizer.param_groups[0]["lr"] * module.steps_taken
+        new_control = {
+            name: (before[name] - after[name]) / total_rate - correction[name] for name in shared
+        }
+        client.save(new_control)
         share = len(client.train) / client.description.size
-        change = fb.Message.of_groups(c={n: share * (new[n] - own[n]) for n in own})
-        return fb.Message({**after, **change.tensors}, {"count": len(client.train)})
+        change = {name: share * (new_control[name] - old_control[name]) for name in shared}
+        tensors = {**after, **fb.Message.of_groups(c=change).tensors}
+        return fb.Message(tensors, {"count": len(client.train)})

@@ -36,6 +36,8 @@ class TrueLabels(Method):
 
 
 class OnTrueLabels(Averaging):
+    """Gives each sample the label that it had before noise was added."""
+
     def samples(self, client: Client) -> Samples:
         assert client.truth is not None
         return client.train.with_targets(client.truth.labels[client.train.rows])

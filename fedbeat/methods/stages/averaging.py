@@ -21,11 +21,11 @@ from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.building import initial, module_checkpoint
 from fedbeat.methods.stages.scoring import report_agreement, report_own, report_test
-from fedbeat.methods.stages.side_by_side import side_by_side
+from fedbeat.methods.stages.side_by_side import batched_tasks
 
 log = logging.getLogger(__name__)
 
-SCORE = ("score", "held_out")
+SCORE_NAMES = ("score", "held_out")
 # A stage's final scores come from as many clients as train in one of every so many of its rounds.
 ROUNDS_PER_FINAL_SCORE = 5
 
@@ -101,7 +101,7 @@ class Averaging(Stage[GlobalModel]):
         return self.average(server, state, server.choose(self.plan.participation))
 
     def average(self, server: Server, state: GlobalModel, clients: list[str]) -> GlobalModel:
-        """One round with the given clients: equations 2, 6 and 8 of the FedBeat paper."""
+        """Play one round with the given clients: equations 2, 6 and 8 of the FedBeat paper."""
         return self.aggregate(server, state, clients)[0]
 
     def aggregate(
@@ -113,45 +113,58 @@ class Averaging(Stage[GlobalModel]):
         like: Tensors | None = None,
         numbers: Sequence[str] = (),
     ) -> tuple[Model, Totals]:
-        """The same with more to send and to sum, as in `Server.aggregate`.
+        """Play one round that sends and sums more than weights, as `Server.aggregate` does.
 
-        The totals' scalar `holdout_score` is None if no held-out label was scored.
+        The totals gain the scalar `holdout_score`, which is None if no held-out label was scored.
         """
-        # Clients that sit rounds out score the weights that they are sent, and so need no others.
-        rides = self._scoring_share(server) < 1 and server.round < self.rounds
-        rides &= type(self).holdout_score is Averaging.holdout_score
+        # Where only some clients train, they score the weights that they are sent before they
+        # train. That saves sending the new weights to other clients, and lags by one round.
+        scores_before_training = (
+            self._scoring_share(server) < 1
+            and server.round < self.rounds
+            and type(self).holdout_score is Averaging.holdout_score
+        )
         totals = server.aggregate(
             self.train,
             message,
             clients,
             weights=state.weights,
             like=like,
-            numbers=["count", *numbers, *(SCORE if rides else ())],
+            numbers=["count", *numbers, *(SCORE_NAMES if scores_before_training else ())],
             with_variance=self.with_variance,
-            before=self.validate if rides else None,
+            before=self.validate if scores_before_training else None,
         )
-        new = replace(state, weights=totals.weights, variance=totals.variance or state.variance)
-        score = _mean_score(totals) if rides else self.holdout_score(server, new.weights)
-        scored, round = (state, server.round - 1) if rides else (new, server.round)
-        if self.keep_best and round and score is not None:
-            latest: dict[str, Any] = {"weights": scored.weights, "variance": scored.variance}
-            latest |= {"score": score, "round": round, "absent": server.absent_clients}
-            new = replace(new, best=self._choose_best(server, new.best, latest))
-        return new, replace(totals, scalars={**totals.scalars, "holdout_score": score})
+        variance = totals.variance or state.variance
+        new_state = replace(state, weights=totals.weights, variance=variance)
+        if scores_before_training:
+            score = _mean_score(totals)
+            scored_state, scored_round = state, server.round - 1
+        else:
+            score = self.holdout_score(server, new_state.weights)
+            scored_state, scored_round = new_state, server.round
+        if self.keep_best and scored_round and score is not None:
+            latest = {
+                "weights": scored_state.weights,
+                "variance": scored_state.variance,
+                "score": score,
+                "round": scored_round,
+                "absent": server.absent_clients,
+            }
+            new_state = replace(new_state, best=self._choose_best(server, state.best, latest))
+        return new_state, replace(totals, scalars={**totals.scalars, "holdout_score": score})
 
     def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
-        if not state.best:
+        if not (best := state.best):
             return state
-        server.log("chosen_round", state.best["round"])
-        self.holdout_score(server, state.best["weights"])
-        best = state.best
+        server.log("chosen_round", best["round"])
+        self.holdout_score(server, best["weights"])  # The logs then end on the chosen round.
         return replace(state, weights=best["weights"], variance=best["variance"], best={})
 
     def evaluate(self, server: Server, state: GlobalModel) -> None:
-        described = server.description
+        description = server.description
         server.test(self.test, Message(state.weights))
-        if server.round >= self.rounds and (described.client_tests or described.held_out):
-            share = 1 if described.client_tests else self._scoring_share(server)
+        if server.round >= self.rounds and (description.client_tests or description.held_out):
+            share = 1 if description.client_tests else self._scoring_share(server)
             clients = server.choose(share) if share < 1 else None
             server.aggregate(self.test_own, Message(state.weights), clients)
 
@@ -159,12 +172,12 @@ class Averaging(Stage[GlobalModel]):
         return module_checkpoint(self.module, state.weights)
 
     def holdout_score(self, server: Server, weights: Tensors) -> float | None:
+        """Return the mean of `validate`'s score over held-out samples, or None without any."""
         if not server.description.held_out:
             return None
         clients = server.choose(self._scoring_share(server))
-        return _mean_score(
-            server.aggregate(self.validate, Message(weights), clients, numbers=SCORE)
-        )
+        totals = server.aggregate(self.validate, Message(weights), clients, numbers=SCORE_NAMES)
+        return _mean_score(totals)
 
     def _choose_best(
         self, server: Server, best: dict[str, Any], latest: dict[str, Any]
@@ -176,7 +189,7 @@ class Averaging(Stage[GlobalModel]):
         return latest if best.get("score") is None or latest["score"] >= best["score"] else best
 
     def _scoring_share(self, server: Server) -> float:
-        """The share of clients that score held-out labels. At a long stage's end, more do."""
+        """Return the share of clients that score held-out labels. It rises at a stage's end."""
         if not server.description.held_out:
             return 1
         factor = max(1, self.rounds / ROUNDS_PER_FINAL_SCORE) if server.round >= self.rounds else 1
@@ -185,6 +198,7 @@ class Averaging(Stage[GlobalModel]):
     # On a client
 
     def build(self) -> LightningModule:
+        """Return a new module, with the plan's optimiser."""
         try:
             inspect.signature(self.module.target).bind_partial(optimizer=None)
         except TypeError:
@@ -195,16 +209,17 @@ class Averaging(Stage[GlobalModel]):
         return self.module(optimizer=self.plan.optimizer_blueprint())
 
     def samples(self, client: Client) -> Samples:
-        """What the client trains on."""
+        """Return the samples that the client trains on."""
         return client.train
 
     def train(self, client: Client, message: Message) -> Message:
-        module, samples = client.module(self.build, message.tensors), self.samples(client)
+        module = client.module(self.build, message.tensors)
+        samples = self.samples(client)
         client.fit(module, samples, self.plan)
         return Message(weights_of(module), {"count": len(samples)})
 
     def validate(self, client: Client, message: Message) -> Message:
-        """The sum of a score over the held-out samples, where more is better."""
+        """Sum a score over the held-out samples. A higher score is better."""
         module = client.module(self.build, message.tensors)
         agreed = report_agreement(client, "holdout_agreement", module, client.holdout)
         return Message(scalars={"score": agreed, "held_out": len(client.holdout)})
@@ -214,17 +229,19 @@ class Averaging(Stage[GlobalModel]):
         report_test(client, module, client.test, with_ranking=client.round >= self.rounds)
 
     def test_own(self, client: Client, message: Message) -> None:
+        """Score the finished model on the client's own test and held-out samples."""
         report_own(client, client.module(self.build, message.tensors), with_agreement=False)
 
 
 @stacking_of.register
 def _stacking(stage: Averaging, description: Description) -> Stacking | None:
-    work = ("build", "samples", "train", "validate")
-    if any(getattr(type(stage), name) is not getattr(Averaging, name) for name in work):
+    """Let small clients train in batched products, unless a subclass changes what they do."""
+    client_steps = ("build", "samples", "train", "validate")
+    if any(getattr(type(stage), name) is not getattr(Averaging, name) for name in client_steps):
         return None
-    return side_by_side(stage.module, stage.build, stage.plan, description)
+    return batched_tasks(stage.module, stage.build, stage.plan, description)
 
 
 def _mean_score(totals: Totals) -> float | None:
-    score, held_out = (totals.scalars[name] for name in SCORE)
+    score, held_out = (totals.scalars[name] for name in SCORE_NAMES)
     return score / held_out if held_out else None

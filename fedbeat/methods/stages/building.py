@@ -32,13 +32,17 @@ def network_for(
         outputs: The number of logits, if it is not the number of classes.
     """
     outputs = outputs or description.num_classes
-    facts: dict[str, Any] = {"input_shape": list(description.shape), "num_classes": outputs}
+    data_arguments: dict[str, Any] = {
+        "input_shape": list(description.shape),
+        "num_classes": outputs,
+    }
     if description.tokenizer is not None:
-        facts["vocabulary_size"] = description.tokenizer.size
+        data_arguments["vocabulary_size"] = description.tokenizer.size
     default: type = DEFAULT_NETWORKS[description.kind]
     if (encoder := description.encoder) and not encoder.digest:
-        facts["pretrained"], default = encoder.arguments, FineTuned
-    network = (network or Blueprint(default)).given(**facts)
+        data_arguments["pretrained"] = encoder.arguments
+        default = FineTuned
+    network = (network or Blueprint(default)).given(**data_arguments)
     name = network.target.__name__
     is_text = description.kind == "text"
     x = torch.ones(2, 3, dtype=torch.long) if is_text else torch.zeros(2, *description.shape)
@@ -61,7 +65,7 @@ def network_for(
 
 
 def initial(build: Callable[[], M], description: Description, *keys: str | int) -> M:
-    """Build a module with weights that depend on the keys alone, and on any word vectors."""
+    """Build a module with weights that depend only on the seed's `keys` and on any word vectors."""
     with seeded("initial weights", *keys):
         module = build()
     for part in module.modules():
@@ -71,5 +75,5 @@ def initial(build: Callable[[], M], description: Description, *keys: str | int) 
 
 
 def module_checkpoint(module: Blueprint, weights: Mapping[str, Tensor]) -> dict[str, Any]:
-    """What the module's `load_from_checkpoint` needs, and `Predictor` too."""
+    """Return what the module's `load_from_checkpoint` needs, and `Predictor` too."""
     return {"state_dict": weights, "hyper_parameters": plain(module.init_args)}

@@ -11,21 +11,24 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
+from fedbeat.learners.calibration import (
+    DOUBTS,
+    TEMPERATURES,
+    calibration_losses,
+    choose_temperature_and_doubt,
+)
 from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.scoring import class_logits, report_own, report_test
-from fedbeat.noise.beliefs import Tempered, doubted_columns
+from fedbeat.networks.tempered import Tempered
+from fedbeat.noise.beliefs import select_log_columns
 
 log = logging.getLogger(__name__)
-
-TEMPERATURES = 2 ** torch.linspace(-2, 4, 49)
-# How far labels went wrong: from not at all, to as far as T says or, with no T, to pure chance.
-DOUBTS = torch.linspace(0, 1, 21)
-# In nats over all held-out samples: what any doubt must gain.
-EVIDENCE = 3.0
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """The divisor of the logits, and how far labels go wrong: see `learners/calibration.py`."""
+
     temperature: float = 1.0
     doubt: float = 1.0
 
@@ -56,51 +59,44 @@ class Calibrate(Stage[Calibration]):
         message = Message(server.result(self.classifier.name).weights)
         like = {"losses": torch.zeros(len(TEMPERATURES), len(DOUBTS), dtype=torch.float64)}
         losses = server.aggregate(self.try_all, message, like=like).tensors["losses"]
-        # The pull towards 1 matters only where a handful of labels are all predicted right.
-        losses += TEMPERATURES.log().square()[:, None] / 2 + EVIDENCE * (DOUBTS > 0)
-        row, column = divmod(int(losses.argmin()), len(DOUBTS))
-        server.log("temperature", temperature := float(TEMPERATURES[row]))
-        server.log("doubt", doubt := float(DOUBTS[column]))
+        temperature, doubt = choose_temperature_and_doubt(losses)
+        server.log("temperature", temperature)
+        server.log("doubt", doubt)
         return Calibration(temperature, doubt)
 
     def evaluate(self, server: Server, state: Calibration) -> None:
-        weights, described = server.result(self.classifier.name).weights, server.description
+        weights = server.result(self.classifier.name).weights
         message = Message(weights, {"temperature": state.temperature})
         server.test(self.test, message)
-        if described.held_out or described.client_tests:
+        if server.description.held_out or server.description.client_tests:
             server.aggregate(self.test_own, message)
 
     def checkpoint(self, server: Server, state: Calibration) -> dict[str, Any]:
-        return {"state_dict": {name: torch.tensor(each) for name, each in vars(state).items()}}
+        return {"state_dict": {name: torch.tensor(value) for name, value in vars(state).items()}}
 
     # On a client
 
     def try_all(self, client: Client, message: Message) -> Message:
+        """Score the held-out labels at each temperature and doubt."""
         saved = client.load(self.classifier.name) or {}
         samples = client.holdout[:0] if saved.get("outvoted") else client.holdout
-        module, labels = client.module(self.classifier.build, message.tensors), samples.labels
+        module = client.module(self.classifier.build, message.tensors)
         logits = class_logits(client, module, samples)
-        if "transition" in saved:
-            columns = saved["transition"].T[labels]
-        elif "holdout_log_columns" in saved:
+        if "transition" in saved:  # As JointTransition leaves it.
+            columns = select_log_columns(saved["transition"], samples.labels).exp()
+        elif "holdout_log_columns" in saved:  # As FedBeat leaves them.
             columns = saved["holdout_log_columns"].exp()
-        else:
+        else:  # With no T, a doubt of 1 means labels that are drawn by chance.
             columns = torch.full_like(logits, 1 / logits.shape[1])
-        ends = torch.stack([doubted_columns(columns, labels, doubt) for doubt in (0, 1)])
-        losses = []
-        for temperature in TEMPERATURES:
-            trusting, doubting = ((logits / temperature).softmax(1) * ends).sum(2)
-            likelihood = trusting.lerp(doubting, DOUBTS[:, None])
-            losses.append(-likelihood.clamp(min=1e-30).log().double().sum(1))
-        return Message({"losses": torch.stack(losses)})
+        return Message({"losses": calibration_losses(logits, samples.labels, columns)})
 
     def test(self, client: Client, message: Message) -> None:
-        report_test(client, self._tempered(client, message), client.test)
+        report_test(client, self._load_tempered(client, message), client.test)
 
     def test_own(self, client: Client, message: Message) -> None:
         if not (client.load(self.classifier.name) or {}).get("outvoted"):
-            report_own(client, self._tempered(client, message))
+            report_own(client, self._load_tempered(client, message))
 
-    def _tempered(self, client: Client, message: Message) -> nn.Module:
+    def _load_tempered(self, client: Client, message: Message) -> nn.Module:
         module = client.module(self.classifier.build, message.tensors)
         return Tempered(module, message.scalars["temperature"])

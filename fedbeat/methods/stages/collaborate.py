@@ -16,19 +16,32 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState
 from fedbeat.methods.stages.consensus import Consensus
-from fedbeat.methods.stages.personal import Alone, OwnNetwork
+from fedbeat.methods.stages.personal import Alone, PersonalNetwork
 from fedbeat.methods.stages.scoring import class_logits
 from fedbeat.noise.beliefs import disputed_share, even_columns, posterior
 from fedbeat.seeding import generator
 
-QUALITY_POWER = 4
+# With `weights: quality`, a client's vote weighs its quality to this power.
+QUALITY_POWER, MIN_QUALITY = 4, 0.01
 # A network remembers about half of its wrong labels through a digest. So the noise rate is taken as
 # this multiple of the share that it disputes, and as at most this much of the way to chance.
-DOUBT, MOST_DOUBT = 2.0, 0.7
+RATE_PER_DISPUTED, MAX_SHARE_OF_CHANCE = 2.0, 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
 class Collaborate(Alone):
+    """Plays the paper's four steps in each round: communicate, aggregate, digest and revisit.
+
+    Args:
+        alignment: The number of public samples that are scored in each round.
+        augment: How those samples are varied.
+        consensus: How the scores are averaged.
+        weights: Each client's weight in that average.
+        student: The module that digests the consensus.
+        revisit_first: Revisit before scoring, and not after the digest.
+        relabel: Revisit soft labels, and not the labels as given.
+    """
+
     alignment: int
     augment: Augment
     consensus: Consensus
@@ -37,83 +50,102 @@ class Collaborate(Alone):
     revisit_first: bool
     relabel: bool
 
+    # On the server
+
     def round(self, server: Server, state: NoState) -> NoState:
         clients = server.choose(self.plan.participation)
         order = torch.randperm(server.description.public_size, generator=server.random)
         rows = order[: self.alignment].int()
-        like: dict[str, Tensor] = {
-            self.consensus.scores: torch.empty(len(rows), outputs_of(server.description))
-        }
-        numbers = ["worth"] * (self.consensus.weights == "quality")
-        mean = server.aggregate(
+        scores_name: str = self.consensus.scores
+        totals = server.aggregate(
             self.score,
             Message({"rows": rows}),
             clients,
-            like=like,
-            numbers=numbers,
+            like={scores_name: torch.empty(len(rows), count_outputs(server.description))},
+            numbers=["worth"] if self.consensus.weights == "quality" else [],
             average_by=self.weights,
-        ).tensors
-        if mean:
-            consensus = self.consensus.of_mean(mean[self.consensus.scores])
+        )
+        if totals.tensors:  # There are none if no client with any weight is present.
+            consensus = self.consensus.to_logits(totals.tensors[scores_name])
             server.aggregate(self.learn, Message({"rows": rows, "consensus": consensus}), clients)
         server.log("clients_present", len(clients))
         return state
 
+    # On a client
+
     def score(self, client: Client, message: Message) -> Message:
-        own = self.own(client)
+        """Communicate: send the network's class scores on the alignment samples."""
+        personal = self.load_network(client)
         if self.revisit_first:
-            self.supervise(own)
-            own.save()
-        logits = client.predict(own.network, self._aligned(client, message))
-        worth = min(max(own.notes.get("quality", 1.0), 0.01), 1) ** QUALITY_POWER
-        scalars = {"worth": worth} if self.consensus.weights == "quality" else {}
-        if self.consensus.weights == "samples" and client.description.hides_sizes:
-            scalars = {"count": len(client.train)}
+            self.train_on_labels(personal)
+            personal.save()
+        logits = client.predict(personal.network, self._alignment_samples(client, message))
+        scalars: dict[str, float] = {}
+        if self.consensus.weights == "quality":
+            quality = min(max(personal.notes.get("quality", 1.0), MIN_QUALITY), 1)
+            scalars["worth"] = quality**QUALITY_POWER
+        elif self.consensus.weights == "samples" and client.description.hides_sizes:
+            scalars["count"] = len(client.train)
         return Message({self.consensus.scores: self.consensus.vote(logits)}, scalars)
 
     def learn(self, client: Client, message: Message) -> None:
-        own, consensus = self.own(client), message.tensors["consensus"].cpu()
-        own.train("digest", self.student, self._aligned(client, message).with_targets(consensus))
+        """Digest the consensus, and then revisit the private data."""
+        personal = self.load_network(client)
+        consensus = message.tensors["consensus"].cpu()
+        samples = self._alignment_samples(client, message).with_targets(consensus)
+        personal.train("digest", self.student, samples)
         if self.relabel or self.consensus.weights == "quality":
-            self._doubt(own, consensus)
+            self._judge_labels(personal, consensus)
         if not self.revisit_first:
-            self.supervise(own)
-        own.save()
+            self.train_on_labels(personal)
+        personal.save()
 
-    def _doubt(self, own: OwnNetwork, consensus: Tensor) -> None:
-        """Right after a digest, a network speaks most for the others, and least for its labels."""
-        client, labels = own.client, own.client.train.labels
-        logits = class_logits(client, own.network, client.train)
+    def _judge_labels(self, personal: PersonalNetwork, consensus: Tensor) -> None:
+        """Note the quality of the client's labels, or soft labels to replace them.
+
+        This follows the digest, when a network owes most to the others and least to its labels.
+        """
+        client, notes = personal.client, personal.notes
+        labels = client.train.labels
+        logits = class_logits(client, personal.network, client.train)
         if self.consensus.weights == "quality":
-            own.notes["quality"] = float(logits.softmax(1).gather(1, labels[:, None]).mean())
-            client.report("quality", own.notes["quality"], 1)
+            notes["quality"] = float(logits.softmax(1).gather(1, labels[:, None]).mean())
+            client.report("quality", notes["quality"], 1)
         if self.relabel:
-            own.notes["soft_labels"] = soft = soft_labels(logits, labels, consensus)
-            client.report("relabelled", (soft.argmax(1) != labels).sum(), len(labels))
+            notes["soft_labels"] = soft_labels(logits, labels, consensus)
+            is_overruled = notes["soft_labels"].argmax(1) != labels
+            client.report("relabelled", is_overruled.sum(), len(labels))
 
-    def _aligned(self, client: Client, message: Message) -> Samples:
+    def _alignment_samples(self, client: Client, message: Message) -> Samples:
+        """Return the round's public samples, augmented in the same way at every client."""
         assert client.public is not None
-        sample = client.public[message.tensors["rows"].cpu().long()].with_targets()
+        samples = client.public[message.tensors["rows"].cpu().long()].with_targets()
         if not self.augment:
-            return sample
-        shared = generator(client.seed, "alignment", client.round)
-        images = self.augment(sample.inputs.take(sample.rows), shared)
+            return samples
+        shared_random = generator(client.seed, "alignment", client.round)
+        images = self.augment(samples.inputs.take(samples.rows), shared_random)
         return Samples(Arrays(images), torch.arange(len(images)))
 
 
-def outputs_of(description: Description) -> int:
-    """One head covers the clients' classes and those that only the public data has."""
+def count_outputs(description: Description) -> int:
+    """Return the width of one head over the clients' classes and those of the public data alone."""
     return description.num_classes + len(description.public_classes)
 
 
 def soft_labels(logits: Tensor, labels: Tensor, consensus: Tensor) -> Tensor:
-    """P(true | x, label) for a client's samples, over all outputs, after it digested a consensus.
+    """Return P(true class | input, label), [N, outputs], after a client has digested a consensus.
 
     The digest also teaches which classes the public samples happen to resemble. That bias is taken
     out first, or whole classes would be relabelled.
+
+    Args:
+        logits: Those of the client's samples, [N, C].
+        labels: [N].
+        consensus: The logits that were digested, [alignment, outputs].
     """
     classes = logits.shape[1]
     logits = logits - consensus[:, :classes].mean(0)
-    rate = min(DOUBT * disputed_share(logits, labels), MOST_DOUBT * (1 - 1 / classes))
-    belief = posterior(logits, even_columns(labels, classes, rate)).float()
-    return nn.functional.pad(belief, (0, consensus.shape[1] - classes))
+    max_rate = MAX_SHARE_OF_CHANCE * (1 - 1 / classes)
+    noise_rate = min(RATE_PER_DISPUTED * disputed_share(logits, labels), max_rate)
+    probabilities = posterior(logits, even_columns(labels, classes, noise_rate)).float()
+    return nn.functional.pad(probabilities, (0, consensus.shape[1] - classes))

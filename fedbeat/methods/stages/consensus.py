@@ -1,6 +1,5 @@
 """How FedMD's server turns the clients' class scores into one target."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +7,6 @@ import torch
 from torch import Tensor
 
 from fedbeat.errors import require
-from fedbeat.federation.aggregation.merging import Median, WeightedMean
 
 
 @dataclass(frozen=True)
@@ -28,27 +26,22 @@ class Consensus:
     sharpen: float = 1.0
 
     def __post_init__(self) -> None:
-        require(self.scores in ("logits", "probabilities"), "scores is logits or probabilities.")
         require(
-            self.weights in ("equal", "samples", "quality"), "weights is equal, samples or quality."
+            self.scores in ("logits", "probabilities"),
+            f"consensus.scores must be logits or probabilities, not {self.scores}.",
         )
-        require(self.sharpen > 0, f"sharpen must be above 0, not {self.sharpen}.")
-
-    def __call__(
-        self, votes: Iterable[tuple[Tensor, float]], mean: WeightedMean | Median | None = None
-    ) -> Tensor | None:
-        """The consensus as logits, [N, C], from `(logits, weight)` pairs. None without a vote."""
-        mean = mean or WeightedMean()
-        for logits, weight in votes:
-            mean.add({"scores": self.vote(logits)}, weight)
-        return self.of_mean(mean.mean()["scores"]) if mean.total else None
+        require(
+            self.weights in ("equal", "samples", "quality"),
+            f"consensus.weights must be equal, samples or quality, not {self.weights}.",
+        )
+        require(self.sharpen > 0, f"consensus.sharpen must be above 0, not {self.sharpen}.")
 
     def vote(self, logits: Tensor) -> Tensor:
-        """What one client sends to be averaged."""
+        """Return the scores, [N, C], that one client sends to be averaged."""
         return logits if self.scores == "logits" else logits.softmax(1)
 
-    def of_mean(self, scores: Tensor) -> Tensor:
-        """The consensus as logits, from the mean of the votes."""
+    def to_logits(self, mean_scores: Tensor) -> Tensor:
+        """Return the consensus as logits, [N, C], from the mean of the votes."""
         if self.scores == "probabilities":
-            scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
-        return scores * self.sharpen
+            mean_scores = mean_scores.clamp(min=torch.finfo(mean_scores.dtype).tiny).log()
+        return mean_scores * self.sharpen

@@ -6,28 +6,29 @@ from torch import Tensor
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
 from fedbeat.modules.transition_estimator import TransitionEstimator
+from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
 
 # The arrays `*_by_threshold` have an entry for each of 0, 0.05, ..., 0.95.
 THRESHOLDS = torch.arange(20) / 20
-MOST_CLASSES_FOR_MATRICES = 100
 
 
 def report_extraction(
     client: Client, confidence: Tensor, pseudo_label: Tensor, threshold: Tensor | float
 ) -> None:
-    """How many training samples pass the threshold, and how many of those are labelled right."""
-    kept, kept_by_threshold = confidence >= threshold, confidence >= THRESHOLDS[:, None]
-    client.report("extracted", kept.sum())
-    client.report("extracted_by_threshold", kept_by_threshold.sum(1))
+    """Report how many training samples pass the threshold, and how many of those are right."""
+    is_kept = confidence >= threshold
+    is_kept_by_threshold = confidence >= THRESHOLDS[:, None]
+    client.report("extracted", is_kept.sum())
+    client.report("extracted_by_threshold", is_kept_by_threshold.sum(1))
     if client.truth is not None:
-        right = pseudo_label == client.truth.labels[client.train.rows]
-        client.report("pseudo_label_accuracy", (kept & right).sum(), kept.sum())
-        right_by_threshold = (kept_by_threshold & right).sum(1)
-        client.report("accuracy_by_threshold", right_by_threshold, kept_by_threshold.sum(1))
+        is_right = pseudo_label == client.truth.labels[client.train.rows]
+        client.report("pseudo_label_accuracy", (is_kept & is_right).sum(), is_kept.sum())
+        right_by_threshold = (is_kept_by_threshold & is_right).sum(1)
+        client.report("accuracy_by_threshold", right_by_threshold, is_kept_by_threshold.sum(1))
 
 
 def report_transition(client: Client, estimator: TransitionEstimator, extracted: Samples) -> None:
-    """The mean estimated T and, where it is known, the true T and the distance between the two.
+    """Report the mean estimated T(x) and, in a simulation, the true T and their distance.
 
     Each training sample counts with the row of its true class. Without true labels, each extracted
     one counts with the row of its pseudo-label. The distance is the total variation, from 0 to 1.
@@ -40,7 +41,7 @@ def report_transition(client: Client, estimator: TransitionEstimator, extracted:
 
 
 def report_table(client: Client, transition: Tensor) -> None:
-    """The same for one T that serves all samples. Without true labels, the given ones pick rows."""
+    """Do as `report_transition` does for one T, [C, C]. A label stands in for its pseudo-label."""
     samples = client.train
     if client.truth is not None:
         samples = samples.with_targets(client.truth.labels[samples.rows])
@@ -55,8 +56,9 @@ def _report_rows(client: Client, estimated: Tensor, samples: Samples) -> None:
         client.report("transition_error", (estimated - true).abs().sum() / 2, len(samples))
 
 
-def _report_mean_rows(client: Client, name: str, rows: Tensor, classes: Tensor) -> None:
-    count = client.description.num_classes
-    if count <= MOST_CLASSES_FOR_MATRICES:
-        totals = torch.zeros(count, count).index_add_(0, classes, rows)
-        client.report(name, totals, classes.bincount(minlength=count)[:, None])
+def _report_mean_rows(client: Client, name: str, rows: Tensor, labels: Tensor) -> None:
+    """Report the mean of the samples' rows of T, [N, C], for each label, as one matrix."""
+    classes = client.description.num_classes
+    if classes <= MAX_CLASSES_FOR_FULL_T:
+        totals = torch.zeros(classes, classes).index_add_(0, labels, rows)
+        client.report(name, totals, labels.bincount(minlength=classes)[:, None])

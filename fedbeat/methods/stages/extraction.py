@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint
+from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.averaging import GlobalModel
-from fedbeat.methods.stages.balance import evening_bias, soft_counts
+from fedbeat.methods.stages.balance import fit_balancing_bias, soft_counts
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_extraction
 
@@ -24,12 +25,15 @@ log = logging.getLogger(__name__)
 
 # Without a threshold: the share of each predicted class that is kept, and how far a class's logit
 # may be raised or lowered first.
-KEPT, TILT = 0.5, 1.0
+KEPT_SHARE, MAX_BIAS = 0.5, 1.0
+NO_PSEUDO_LABEL = -1
+# A client sends its highest confidence as one mark among the percentages from 0 to 100.
+PERCENTAGES = torch.arange(101)
 
 
 @dataclass(frozen=True)
 class Extracted:
-    """How many samples were kept. Runs of format 1 have that by client, under `counts`."""
+    """The `total` of the samples that clients kept. Only old checkpoints fill `counts`."""
 
     total: int = 0
     counts: dict[str, int] = field(default_factory=dict)
@@ -37,7 +41,16 @@ class Extracted:
 
 @dataclass(frozen=True)
 class Extract(Stage[Extracted]):
-    """The paper's rule if there is a `threshold`. Otherwise, see `surer_half`."""
+    """Has each client give a pseudo-label to the samples that an ensemble is confident of.
+
+    Args:
+        name: The stage's name.
+        module: The classifier.
+        draws: The size of the ensemble, M.
+        spread: A factor on the deviation of the drawn weights.
+        threshold: The confidence, τ, that a sample needs. With None, see `median_thresholds`.
+        after: The stage whose mean and variance the ensemble is drawn from.
+    """
 
     name: str
     module: Blueprint
@@ -51,106 +64,104 @@ class Extract(Stage[Extracted]):
     # On the server
 
     def round(self, server: Server, state: Extracted) -> Extracted:
-        warm: GlobalModel = server.result(self.after)
-        message = Message.of_groups(
-            mean=warm.weights, variance=warm.variance if self.spread else {}
-        )
-        like = {"classes": torch.zeros(server.description.num_classes), "highest": torch.zeros(101)}
-        if self.threshold is None:
-            totals = self._with_even_classes(server, message, like)
+        model: GlobalModel = server.result(self.after)
+        variance = model.variance if self.spread else {}
+        ensemble = Message.of_groups(mean=model.weights, variance=variance)
+        like = {
+            "classes": torch.zeros(server.description.num_classes),
+            "highest": torch.zeros(len(PERCENTAGES)),
+        }
+        if self.threshold is not None:
+            totals = server.aggregate(self.label, ensemble, like=like, numbers=["count"])
         else:
-            totals = server.aggregate(self.label, message, like=like, numbers=["count"])
-        highest = int((torch.arange(101) * (totals.tensors["highest"] > 0)).max()) / 100
-        suggestion = math.floor(50 * (highest + 1 / server.description.num_classes)) / 100
-        require(
-            totals.scalars["count"],
-            f"No client extracted a sample: the highest confidence was {highest:.2f}, below the "
-            f"threshold {self.threshold}. Warm up for longer, or try --method.threshold "
-            f"{suggestion} in a new --run_dir, with --from_run to keep this warm-up.",
-        )
-        holders = zip(server.description.classes, totals.tensors["classes"], strict=True)
-        absent = [name for name, count in holders if not count]
-        if absent:
-            log.warning(
-                "No client extracted a sample of %d classes, so their rows of T stay near the "
-                "identity: %s.", len(absent), ", ".join(absent[:10]),
-            )  # fmt: skip
+            # Without a bias, a class whose label ties with another would never be predicted.
+            clients = server.aggregate(self.believe, ensemble).clients
+            bias = Message({"bias": fit_balancing_bias(server, self.share, clients, MAX_BIAS)})
+            totals = server.aggregate(self.keep_half, bias, clients, like=like, numbers=["count"])
+        self._check_totals(totals, server.description.classes)
         return Extracted(totals.scalars["count"])
 
     def checkpoint(self, server: Server, state: Extracted) -> dict[str, Any]:
         return module_checkpoint(self.module, server.result(self.after).weights)
 
-    def _with_even_classes(self, server: Server, message: Message, like: Tensors) -> Totals:
-        """Where a class's own label ties with another, it would otherwise never be predicted."""
-        clients = server.aggregate(self.believe, message).clients
-        bias = Message({"bias": evening_bias(server, self.share, clients, TILT)})
-        return server.aggregate(self.keep_half, bias, clients, like=like, numbers=["count"])
+    def _check_totals(self, totals: Totals, class_names: Sequence[str]) -> None:
+        """Stop if no sample was kept, and warn of each class of which none was."""
+        highest = int((PERCENTAGES * (totals.tensors["highest"] > 0)).max()) / 100
+        halfway_to_chance = math.floor(50 * (highest + 1 / len(class_names))) / 100
+        require(
+            totals.scalars["count"],
+            f"No client extracted a sample: the highest confidence was {highest:.2f}, below the "
+            f"threshold {self.threshold}. Warm up for longer, or try --method.threshold "
+            f"{halfway_to_chance} in a new --run_dir, with --from_run to keep this warm-up.",
+        )
+        clients_by_class = zip(class_names, totals.tensors["classes"], strict=True)
+        if missing := [name for name, clients in clients_by_class if not clients]:
+            log.warning(
+                "No client extracted a sample of %d classes, so their rows of T stay near the "
+                "identity: %s.",
+                len(missing),
+                ", ".join(missing[:10]),
+            )
 
-    # On a client
+    # On a client, with a threshold
 
     def label(self, client: Client, message: Message) -> Message:
-        """Equation 4."""
+        """Keep the samples whose confidence reaches the threshold: equation 4."""
         thresholds = torch.full([client.description.num_classes], cast(float, self.threshold))
-        return _keep(client, self._beliefs(client, message), thresholds)
+        return _keep_confident(client, self._predict_ensemble(client, message), thresholds)
 
-    def believe(self, client: Client, message: Message) -> None:
-        client.save(self._beliefs(client, message))
+    def _predict_ensemble(self, client: Client, message: Message) -> dict[str, Tensor]:
+        """Return the ensemble's mean probabilities, [N, C], for each split: equation 3.
 
-    def share(self, client: Client, message: Message) -> Message:
-        return Message({"counts": soft_counts(_tilted(client, message)["train"])})
-
-    def keep_half(self, client: Client, message: Message) -> Message:
-        beliefs = {part: each.softmax(1) for part, each in _tilted(client, message).items()}
-        return _keep(client, beliefs, surer_half(beliefs["train"]))
-
-    def _beliefs(self, client: Client, message: Message) -> dict[str, Tensor]:
-        """Equation 3. Held-out samples are labelled too, to judge the estimator by."""
+        Held-out samples are labelled too, to judge the estimator by.
+        """
         mean, variance = message.group("mean"), message.group("variance")
-        parts = {"train": client.train, "holdout": client.holdout}
-        totals = dict.fromkeys(parts, torch.zeros(()))
+        splits = {"train": client.train, "holdout": client.holdout}
+        totals = dict.fromkeys(splits, torch.zeros(()))
         for _ in range(self.draws):
             module = client.module(self.module, mean)
             perturb(module.named_parameters(), variance, self.spread, client.random)
-            for part, samples in parts.items():
-                totals[part] = totals[part] + client.predict(module, samples).softmax(1)
-        return {part: total / self.draws for part, total in totals.items()}
+            for split, samples in splits.items():
+                totals[split] = totals[split] + client.predict(module, samples).softmax(1)
+        return {split: total / self.draws for split, total in totals.items()}
+
+    # On a client, without a threshold
+
+    def believe(self, client: Client, message: Message) -> None:
+        """Save the ensemble's probabilities."""
+        client.save(self._predict_ensemble(client, message))
+
+    def share(self, client: Client, message: Message) -> Message:
+        """Sum the soft predictions of each class, under the bias that is being tried."""
+        return Message({"counts": soft_counts(_biased_logits(client, message)["train"])})
+
+    def keep_half(self, client: Client, message: Message) -> Message:
+        """Keep the more confident half of each predicted class, under the final bias."""
+        biased = _biased_logits(client, message)
+        probabilities = {split: logits.softmax(1) for split, logits in biased.items()}
+        return _keep_confident(client, probabilities, median_thresholds(probabilities["train"]))
 
 
-def surer_half(beliefs: Tensor) -> Tensor:
-    """A threshold for each predicted class, [C], that half of its samples reach.
+def extracted_samples(client: Client, split: str, stage: str = "extract") -> Samples:
+    """Return the kept samples of `train` or `holdout`, with (noisy label, pseudo-label) targets."""
+    samples: Samples = getattr(client, split)
+    by_split = (client.load(stage) or {}).get("pseudo_labels", {})
+    pseudo_labels = by_split.get(split, torch.full((len(samples),), NO_PSEUDO_LABEL))
+    return samples.with_targets(samples.labels, pseudo_labels)[pseudo_labels != NO_PSEUDO_LABEL]
 
-    No one number could do that. A calibrated network is at most 50% sure where half of the labels
-    are wrong.
+
+def median_thresholds(probabilities: Tensor) -> Tensor:
+    """Return for each predicted class the confidence that half of its samples reach, [C].
+
+    No fixed threshold could serve: a calibrated network is at most 50% sure where half of the
+    labels are wrong.
     """
-    confidence, predicted = beliefs.max(1)
-    thresholds = torch.full(beliefs.shape[1:], math.inf)
+    confidence, predicted = probabilities.max(1)
+    thresholds = torch.full(probabilities.shape[1:], math.inf)
     for label in predicted.unique():
-        own = confidence[predicted == label]
-        thresholds[label] = own.topk(math.ceil(KEPT * len(own))).values[-1]
+        in_class = confidence[predicted == label]
+        thresholds[label] = in_class.topk(math.ceil(KEPT_SHARE * len(in_class))).values[-1]
     return thresholds
-
-
-def _keep(client: Client, beliefs: Mapping[str, Tensor], thresholds: Tensor) -> Message:
-    """Save each sample's predicted class, or −1 if it is below that class's threshold."""
-    best = {part: each.max(1) for part, each in beliefs.items()}
-    pseudo = {
-        part: label.masked_fill(confidence < thresholds[label], -1)
-        for part, (confidence, label) in best.items()
-    }
-    client.save({"pseudo_labels": pseudo})
-    confidence, predicted = best["train"]
-    report_extraction(client, confidence, predicted, thresholds[predicted])
-    kept = pseudo["train"][pseudo["train"] >= 0]
-    marks = {  # Ones among zeros: their sums tell the server whether any client has them.
-        "classes": kept.bincount(minlength=len(thresholds)) > 0,
-        "highest": torch.arange(101) == (100 * confidence.max()).floor(),
-    }
-    return Message({name: each.float() for name, each in marks.items()}, {"count": len(kept)})
-
-
-def _tilted(client: Client, message: Message) -> dict[str, Tensor]:
-    beliefs = client.cached("beliefs", lambda: client.load() or {})
-    return {part: each.log() + message.tensors["bias"].cpu() for part, each in beliefs.items()}
 
 
 @torch.no_grad()
@@ -160,11 +171,37 @@ def perturb(
     spread: float,
     random: torch.Generator,
 ) -> None:
-    """Turn the mean into a draw from N(mean, spread² · variance), in place.
+    """Turn the mean weights into a draw from N(mean, spread² · variance), in place.
 
     Buffers keep their mean: a drawn batch-norm variance could be negative.
     """
     for name, parameter in parameters:
-        if (own := variance.get(name)) is not None:
+        if name in variance:
             noise = torch.randn(parameter.shape, generator=random).to(parameter.device)
-            parameter.addcmul_(noise, own.to(parameter.device).sqrt(), value=spread)
+            parameter.addcmul_(noise, variance[name].to(parameter.device).sqrt(), value=spread)
+
+
+def _keep_confident(
+    client: Client, probabilities: Mapping[str, Tensor], thresholds: Tensor
+) -> Message:
+    """Save as a pseudo-label each prediction that reaches its class's threshold, [C]."""
+    predictions = {split: values.max(1) for split, values in probabilities.items()}
+    pseudo_labels = {
+        split: predicted.masked_fill(confidence < thresholds[predicted], NO_PSEUDO_LABEL)
+        for split, (confidence, predicted) in predictions.items()
+    }
+    client.save({"pseudo_labels": pseudo_labels})
+    confidence, predicted = predictions["train"]
+    report_extraction(client, confidence, predicted, thresholds[predicted])
+    kept = predicted[pseudo_labels["train"] != NO_PSEUDO_LABEL]
+    # Ones among zeros: their sums tell the server whether any client has a class or a confidence.
+    has_class = kept.bincount(minlength=len(thresholds)) > 0
+    is_highest = (100 * confidence.max()).floor() == PERCENTAGES
+    marks = {"classes": has_class.float(), "highest": is_highest.float()}
+    return Message(marks, {"count": len(kept)})
+
+
+def _biased_logits(client: Client, message: Message) -> dict[str, Tensor]:
+    saved = client.cached("beliefs", lambda: client.load() or {})
+    bias = message.tensors["bias"].cpu()
+    return {split: probabilities.log() + bias for split, probabilities in saved.items()}

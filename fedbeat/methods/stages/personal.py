@@ -15,13 +15,16 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState, Stage
 from fedbeat.methods.stages.building import initial, module_checkpoint
-from fedbeat.methods.stages.scoring import report_agreement, report_own, report_test
+from fedbeat.methods.stages.scoring import report_agreement, report_metrics, report_own
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
 
 PLANS = ("public", "private", "collaborate", "digest", "pooled")
 # The options of a plan that are a client's to choose. The rest is the server's.
-OWN_OPTIONS = frozenset(each.name for each in fields(Plan)) - {"rounds", "participation"}
+PARTICIPANT_OPTIONS = frozenset(option.name for option in fields(Plan)) - {
+    "rounds",
+    "participation",
+}
 
 
 @dataclass(frozen=True)
@@ -49,26 +52,27 @@ class Participant:
         require_at_least("A participant's weight", self.weight, 0)
         unknown = set(self.phases) - set(PLANS)
         require(not unknown, f"There is no plan {sorted(unknown)}. There are: {', '.join(PLANS)}.")
-        unknown = set(self.plan).union(*self.phases.values()) - OWN_OPTIONS
+        unknown = set(self.plan).union(*self.phases.values()) - PARTICIPANT_OPTIONS
         require(
             not unknown,
             f"A participant cannot set {sorted(unknown)}. It can set: "
-            f"{', '.join(sorted(OWN_OPTIONS))}.",
+            f"{', '.join(sorted(PARTICIPANT_OPTIONS))}.",
         )
 
-    def own(self, phase: str, plan: Plan) -> Plan:
+    def adjust_plan(self, phase: str, plan: Plan) -> Plan:
+        """Return a phase's plan with this participant's options in place of the shared ones."""
         changes = {**self.plan, **self.phases.get(phase, {})}
         return replace(plan, **changes) if changes else plan
 
 
 @dataclass(frozen=True)
-class Learner:
-    """What one client does in one stage.
+class ClientSetup:
+    """What one client trains in one stage, and how.
 
     Args:
-        network: Its network.
-        plans: Its plan for each kind of step.
-        own_start: Draw its first weights by its name. Otherwise they are those of every method.
+        network: The client's network.
+        plans: The plan for each kind of step, such as `train` and `digest`.
+        own_start: Seed the first weights by the client's name too, so that clients start apart.
     """
 
     network: Blueprint
@@ -76,35 +80,40 @@ class Learner:
     own_start: bool = False
 
 
-class OwnNetwork:
-    """A client's network during one visit, with its optimisers and the stage's `notes`."""
+class PersonalNetwork:
+    """A client's network during one visit, with its optimisers' state and the stage's `notes`.
+
+    It is loaded from the current stage if `resume` finds it there, else from the stage `after`.
+    Failing both, it is new.
+    """
 
     def __init__(
-        self, client: Client, learner: Learner, after: str | None, resume: bool = True
+        self, client: Client, setup: ClientSetup, after: str | None, resume: bool = True
     ) -> None:
-        self.client, self.learner = client, learner
+        self.client = client
+        self.setup = setup
         current = client.load() if resume else None
         saved = current or (client.load(after) if after else None)
         self._optimizers = dict(current["optimizers"]) if current else {}
         self.notes: dict[str, Any] = current["notes"] if current else {}
         if saved is None:
-            keys = (client.seed, client.name) if learner.own_start else (client.seed,)
-            self.network = initial(self._build, client.description, *keys)
+            seed_keys = (client.seed, client.name) if setup.own_start else (client.seed,)
+            self.network = initial(self._build, client.description, *seed_keys)
             return
         with seeded("working copy"):
             self.network = self._build()
         NoisyClassifier(self.network).load_state_dict(saved["state_dict"])
 
     def train(self, step: str, module: Blueprint, samples: Samples) -> None:
-        """Train through a module. Each kind of step carries its own optimiser on."""
-        plan = self.learner.plans[step]
+        """Train the network inside a module. Each kind of step keeps its optimiser's state."""
+        plan = self.setup.plans[step]
         wrapped = module(self.network, plan.optimizer_blueprint())
         optimizer = self.client.fit(wrapped, samples, plan, self._optimizers.get(step))
         self._optimizers[step] = optimizer.state_dict()["state"]
 
     def save(self, is_final: bool = False) -> None:
-        """Saved as a checkpoint that `NoisyClassifier` and `DistillStudent` both load."""
-        module = Blueprint(NoisyClassifier, network=self.learner.network)
+        """Save a checkpoint that `NoisyClassifier` and `DistillStudent` can both load."""
+        module = Blueprint(NoisyClassifier, network=self.setup.network)
         self.client.save(
             {
                 **module_checkpoint(module, NoisyClassifier(self.network).state_dict()),
@@ -114,7 +123,7 @@ class OwnNetwork:
         )
 
     def _build(self) -> nn.Module:
-        return built(self.learner.network, nn.Module)
+        return built(self.setup.network, nn.Module)
 
 
 @dataclass(frozen=True)
@@ -124,7 +133,7 @@ class Alone(Stage[NoState]):
     Args:
         name: The stage's name.
         plan: The rounds, and the share of clients in each.
-        learners: By client. Each has a plan named `train`.
+        learners: Each client's setup, which must have a plan named `train`.
         data: Train on the client's own samples, on the public ones, or on all clients'.
         after: Start from the networks of this stage.
         loss: A module from logits and labels to a mean loss.
@@ -135,7 +144,7 @@ class Alone(Stage[NoState]):
 
     name: str
     plan: Plan
-    learners: Mapping[str, Learner]
+    learners: Mapping[str, ClientSetup]
     data: Literal["train", "public", "pooled"] = "train"
     after: str | None = None
     loss: Blueprint = field(default_factory=lambda: Blueprint(nn.CrossEntropyLoss))
@@ -174,37 +183,40 @@ class Alone(Stage[NoState]):
 
     # On a client
 
-    def own(self, client: Client) -> OwnNetwork:
-        return OwnNetwork(client, self.learners[client.name], self.after)
+    def load_network(self, client: Client) -> PersonalNetwork:
+        return PersonalNetwork(client, self.learners[client.name], self.after)
 
-    def supervise(self, own: OwnNetwork) -> None:
-        samples: Samples = getattr(own.client, self.data)
+    def train_on_labels(self, personal: PersonalNetwork) -> None:
+        """Train on the stage's labelled data, or on the soft labels that a digest has left."""
+        client = personal.client
+        samples: Samples = getattr(client, self.data)
         if not samples.targets:  # Public data may have no labels.
             return
-        counts = samples.labels.bincount(minlength=own.client.description.num_classes)
-        loss = self.loss.given(class_counts=counts.tolist())
-        if "soft_labels" in own.notes:
-            samples = samples.with_targets(own.notes["soft_labels"])
-        own.train("train", Blueprint(NoisyClassifier, loss=loss), samples)
+        class_counts = samples.labels.bincount(minlength=client.description.num_classes)
+        loss = self.loss.given(class_counts=class_counts.tolist())
+        if "soft_labels" in personal.notes:
+            samples = samples.with_targets(personal.notes["soft_labels"])
+        personal.train("train", Blueprint(NoisyClassifier, loss=loss), samples)
 
     def train(self, client: Client, message: Message) -> None:
-        own = self.own(client)
-        self.supervise(own)
-        own.save()
+        personal = self.load_network(client)
+        self.train_on_labels(personal)
+        personal.save()
 
     def test(self, client: Client, message: Message) -> None:
-        network = self.own(client).network
+        network = self.load_network(client).network
         if client.shared_test:
-            report_test(client, network, client.shared_test, by_class=client.round > self.rounds)
-        parts = {"holdout_agreement": client.holdout, "client_accuracy": client.test}
-        for name, samples in parts.items():
-            if samples:
-                report_agreement(client, name, network, samples)
+            is_finished = client.round > self.rounds
+            report_metrics(client, network, client.shared_test, "full" if is_finished else "brief")
+        if client.holdout:
+            report_agreement(client, "holdout_agreement", network, client.holdout)
+        if client.test:
+            report_agreement(client, "client_accuracy", network, client.test)
 
     def hand_over(self, client: Client, message: Message) -> None:
         """Give every client a checkpoint in this stage, even one that missed all its rounds."""
-        own = self.own(client)
-        own.save(is_final=True)
-        report_own(client, own.network)
+        personal = self.load_network(client)
+        personal.save(is_final=True)
+        report_own(client, personal.network)
         if client.shared_test:
-            report_test(client, own.network, client.shared_test)
+            report_metrics(client, personal.network, client.shared_test, "full")

@@ -4,27 +4,27 @@ from torch import Tensor, nn
 
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
-from fedbeat.targets.class_metrics import Counts, class_counts, overall_counts, ranking_counts
+from fedbeat.learners.learner import Problem
+from fedbeat.targets.target import Detail, MetricSums
 
 
 def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:
-    """The logits of the clients' classes, without those that only the public data has."""
+    """Return the logits, [N, C], without those of classes that only the public data has."""
     return client.predict(module, samples)[:, : client.description.num_classes]
 
 
 def report_test(
-    client: Client,
-    module: nn.Module,
-    samples: Samples,
-    by_class: bool = True,
-    with_ranking: bool = True,
+    client: Client, module: nn.Module, samples: Samples, with_ranking: bool = True
 ) -> None:
-    logits = class_logits(client, module, samples)
-    _report(client, overall_counts(logits, samples.labels))
-    if by_class and samples:
-        _report(client, class_counts(logits, samples.labels))
-        if with_ranking:
-            _report(client, ranking_counts(logits, samples.labels))
+    """Report the test metrics. `with_ranking` adds the larger sums, such as those for AUROC."""
+    report_metrics(client, module, samples, "full" if with_ranking else "standard")
+
+
+def report_metrics(client: Client, module: nn.Module, samples: Samples, detail: Detail) -> None:
+    """Report the module's test metrics on the samples, in so much detail."""
+    sums = _metric_sums(client, module, samples, detail if samples else "brief")
+    for name, (total, count) in sums.items():
+        client.report(name, total, count)
 
 
 def report_agreement(client: Client, name: str, module: nn.Module, samples: Samples) -> int:
@@ -37,19 +37,23 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
 def report_own(client: Client, module: nn.Module, with_agreement: bool = True) -> None:
     """Report all scores of a finished model on the client's own test and held-out samples.
 
-    Secure sums add up only what every client reports, so there one with no such samples does too.
+    Secure sums add up only what every client reports. So under them, a client reports even if it
+    has no such samples.
     """
-    described, samples = client.description, client.holdout
-    if client.test or (described.hides_sizes and described.client_tests):
+    description = client.description
+    if client.test or (description.hides_sizes and description.client_tests):
         report_agreement(client, "client_accuracy", module, client.test)
-    if samples or (described.hides_sizes and described.held_out):
-        logits = class_logits(client, module, samples)
-        agreement, loss = overall_counts(logits, samples.labels).values()
-        counts = class_counts(logits, samples.labels) | ranking_counts(logits, samples.labels)
-        counts |= {"loss": loss} | ({"agreement": agreement} if with_agreement else {})
-        _report(client, counts, "holdout_")
+    if client.holdout or (description.hides_sizes and description.held_out):
+        sums = _metric_sums(client, module, client.holdout, "full")
+        sums["loss"] = sums.pop("test_loss")
+        # Held-out labels may be wrong, so a match with them is called agreement, not accuracy.
+        agreement = sums.pop("test_accuracy")
+        if with_agreement:
+            sums["agreement"] = agreement
+        for name, (total, count) in sums.items():
+            client.report(f"holdout_{name}", total, count)
 
 
-def _report(client: Client, counts: Counts, prefix: str = "") -> None:
-    for name, (total, count) in counts.items():
-        client.report(prefix + name, total, count)
+def _metric_sums(client: Client, module: nn.Module, samples: Samples, detail: Detail) -> MetricSums:
+    target = Problem.of(client.description).target
+    return target.metric_sums(client.predict(module, samples), samples.labels, detail)

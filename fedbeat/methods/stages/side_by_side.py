@@ -28,79 +28,88 @@ from fedbeat.modules.losses import GeneralisedCrossEntropy, SymmetricCrossEntrop
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.mlp import MLP
 
-# It pays with at least so many clients, whose average has at most so many batches.
-LEAST_CLIENTS, MOST_BATCHES = 32, 4
+# Batching pays with at least so many clients, whose average has at most so many batches.
+LEAST_CLIENTS, MAX_MEAN_BATCHES = 32, 4
 # The weights of all clients in a stack together. Four times as many are a tenth faster, for 50 MB.
 MOST_WEIGHTS = 2**19
 # Batches, layers and biases are padded with zeros to multiples of these. A kernel rounds otherwise
 # on a matrix that starts off a cache line, and on the numbers left over after its last full vector.
-ROWS, UNITS, BIASES = 8, 16, 32
-# Each of these takes the weights one by one, and so mixes no clients.
-OPTIMIZERS = ("SGD", "Adam", "AdamW")
+ROW_MULTIPLE, UNIT_MULTIPLE, BIAS_MULTIPLE = 8, 16, 32
+# Each of these updates every weight on its own, and so mixes no clients.
+ELEMENTWISE_OPTIMIZERS = ("SGD", "Adam", "AdamW")
+
+# From logits, [N, C], and labels, [N], to each sample's loss, [N].
+SampleLosses = Callable[[Tensor, Tensor], Tensor]
 
 
-def side_by_side(
+def batched_tasks(
     module: Blueprint, build: Callable[[], Any], plan: Plan, description: Description
 ) -> Stacking | None:
-    """None unless the module, the plan and the clients allow it."""
+    """Return batched forms of `Averaging`'s tasks, or None where they would not fit or not pay."""
     if not (
         len(description.sizes) >= LEAST_CLIENTS
-        and fmean(description.sizes.values()) <= MOST_BATCHES * plan.batch_size
-        and plan.optimizer in OPTIMIZERS
+        and fmean(description.sizes.values()) <= MAX_MEAN_BATCHES * plan.batch_size
+        and plan.optimizer in ELEMENTWISE_OPTIMIZERS
         and module.target is NoisyClassifier
     ):
         return None
     with torch.device("meta"):
-        blank = build()
-    is_plain = (
-        type(blank.network) is MLP
-        and not any(each.p for each in blank.modules() if isinstance(each, nn.Dropout))
-        and not blank.proximal
-    )
-    size = MOST_WEIGHTS // sum(each.numel() for each in blank.parameters())
-    if not (is_plain and size > 1 and (losses := _of_each(blank.loss))):
+        classifier = build()
+    has_dropout = any(layer.p for layer in classifier.modules() if isinstance(layer, nn.Dropout))
+    if type(classifier.network) is not MLP or has_dropout or classifier.proximal:
         return None
-    own = _Tasks(build, plan, losses)
-    return Stacking({"train": own.train, "validate": own.validate}, size)
+    clients_per_stack = MOST_WEIGHTS // sum(weight.numel() for weight in classifier.parameters())
+    sample_losses = _per_sample_form(classifier.loss)
+    if clients_per_stack < 2 or sample_losses is None:
+        return None
+    tasks = _Tasks(build, plan, sample_losses)
+    return Stacking({"train": tasks.train, "validate": tasks.validate}, clients_per_stack)
 
 
 @dataclass(frozen=True)
 class _Tasks:
-    """Those of `Averaging`, for a cohort."""
+    """`Averaging.train` and `Averaging.validate` for a cohort of K clients at once."""
 
     build: Callable[[], Any]
     plan: Plan
-    losses: Callable[[Tensor, Tensor], Tensor]
+    sample_losses: SampleLosses
 
     def train(self, cohort: Cohort, message: Message) -> Message:
-        module = cohort.members[0].module(self.build, weights := message.weights)
-        stacks = _stacks(list(weights.values()), len(cohort.members))
-        epochs, start = self.plan.epochs_for(cohort.description), 0
+        weights = message.weights
+        module = cohort.members[0].module(self.build, weights)
+        stacks = _stack_weights(list(weights.values()), len(cohort.members))
+        epochs = self.plan.epochs_for(cohort.description)
         visits = [(client, self._batches(client, epochs)) for client in cohort.members]
-        for _, alike in groupby(visits, lambda visit: [_padded(len(b), ROWS) for b in visit[1]]):
-            clients, batches = zip(*alike, strict=True)
-            own = slice(start, start := start + len(clients))
-            self._fit(module, [each[own].requires_grad_() for each in stacks], clients, batches)
-        trained = {
-            name: stack[:, *map(slice, each.shape)].contiguous()
-            for (name, each), stack in zip(weights.items(), stacks, strict=True)
+        start = 0
+        # Neighbouring clients train together if their batches are padded to the same sizes.
+        for _, group in groupby(visits, lambda visit: [_padded_size(batch) for batch in visit[1]]):
+            clients, batches = zip(*group, strict=True)
+            end = start + len(clients)
+            parameters = [stack[start:end].requires_grad_() for stack in stacks]
+            self._fit(module, parameters, clients, batches)
+            start = end
+        unpadded = {
+            name: stack[:, *map(slice, weight.shape)].contiguous()
+            for (name, weight), stack in zip(weights.items(), stacks, strict=True)
         }
-        return Message(trained, {"count": [len(client.train) for client in cohort.members]})
+        return Message(unpadded, {"count": [len(client.train) for client in cohort.members]})
 
     def validate(self, cohort: Cohort, message: Message) -> Message:
-        first, parts = cohort.members[0], [client.holdout for client in cohort.members]
-        rows, labels = torch.cat([p.rows for p in parts]), torch.cat([p.labels for p in parts])
-        module, samples = first.module(self.build, message.weights), Samples(parts[0].inputs, rows)
-        is_right = first.predict(module, samples).argmax(1) == labels
-        sizes = [len(each) for each in parts]
-        owners = torch.repeat_interleave(torch.tensor(sizes))
-        agreed = owners[is_right].bincount(minlength=len(sizes)).tolist()
-        for client, own, size in zip(cohort.members, agreed, sizes, strict=True):
-            client.report("holdout_agreement", own, size)
-        return Message(scalars={"score": agreed, "held_out": sizes})
+        holdouts = [client.holdout for client in cohort.members]
+        samples = Samples(holdouts[0].inputs, torch.cat([holdout.rows for holdout in holdouts]))
+        labels = torch.cat([holdout.labels for holdout in holdouts])
+        first_client = cohort.members[0]
+        module = first_client.module(self.build, message.weights)
+        is_hit = first_client.predict(module, samples).argmax(1) == labels
+        sizes = [len(holdout) for holdout in holdouts]
+        client_of_row = torch.repeat_interleave(torch.tensor(sizes))
+        hits = client_of_row[is_hit].bincount(minlength=len(sizes)).tolist()
+        for client, client_hits, size in zip(cohort.members, hits, sizes, strict=True):
+            client.report("holdout_agreement", client_hits, size)
+        return Message(scalars={"score": hits, "held_out": sizes})
 
     def _batches(self, client: Client, epochs: int) -> list[Samples]:
-        """Those of `Client.fit`. Samples that fill only one need no shuffling."""
+        """Return the batches of `Client.fit`. Samples that fill only one need no shuffling."""
         samples, size = client.train, self.plan.batch_size
         passes = (
             [samples] if 1 < len(samples) <= size + 1 else samples.shuffled(size, client.random)
@@ -111,66 +120,86 @@ class _Tasks:
     def _fit(
         self,
         module: Any,
-        leaves: list[Tensor],
+        parameters: list[Tensor],
         clients: Sequence[Client],
-        batches: Sequence[list[Samples]],
+        batches_by_client: Sequence[list[Samples]],
     ) -> None:
-        """Train the leaves in place. All of these clients' batches are padded alike."""
-        optimizer, described = module.make_optimizer(leaves), clients[0].description
+        """Train stacked parameters, [K, ...], in place. The clients' batches are padded alike."""
+        description = clients[0].description
+        optimizer = module.make_optimizer(parameters)
         (options,) = optimizer.param_groups
         options["lr"] *= self.plan.lr_factor(clients[0].round)
-        if len(batches[0]) == 1 and options.get("momentum") and not options["nesterov"]:
-            options["momentum"] = 0  # It would be written, and never read.
-        for step in zip(*batches, strict=True):
-            rows, labels, is_real = _in_one(step)
-            x = described.prepare(step[0].inputs.take(rows.flatten())).view(*rows.shape, -1)
-            logits = _forward(x, leaves)[..., : module.network.head.out_features]
-            losses = self.losses(logits.flatten(0, 1), labels.flatten())
+        if len(batches_by_client[0]) == 1 and options.get("momentum") and not options["nesterov"]:
+            options["momentum"] = 0  # In a single step it would be written, and never read.
+        for batches in zip(*batches_by_client, strict=True):
+            rows, labels, is_real = _stack_batches(batches)
+            x = description.prepare(batches[0].inputs.take(rows.flatten())).view(*rows.shape, -1)
+            logits = _forward(x, parameters)[..., : module.network.head.out_features]
+            losses = self.sample_losses(logits.flatten(0, 1), labels.flatten())
             totals = (losses.view(labels.shape) * is_real).sum(1)
             (totals / is_real.sum(1)).sum().backward()
             optimizer.step()
             optimizer.zero_grad()
-            for client, total, own in zip(clients, totals.tolist(), step, strict=True):
-                client.report("loss", total, len(own))
+            for client, total, batch in zip(clients, totals.tolist(), batches, strict=True):
+                client.report("loss", total, len(batch))
 
 
-def _in_one(batches: Sequence[Samples]) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows, labels, and which are no padding, [K, rows]. A batch is padded with its last sample."""
-    sizes = np.array([len(each) for each in batches])[:, None]
-    places = np.arange(_padded(len(batches[0]), ROWS))
-    chosen = torch.from_numpy(sizes.cumsum(0) - sizes + np.minimum(places, sizes - 1))
-    rows, labels = torch.cat([b.rows for b in batches]), torch.cat([b.labels for b in batches])
-    return rows.take(chosen), labels.take(chosen).long(), torch.from_numpy(places < sizes)
+def _stack_batches(batches: Sequence[Samples]) -> tuple[Tensor, Tensor, Tensor]:
+    """Return row numbers, labels, and whether each is real and no padding. All are [K, rows].
+
+    A batch is padded with its last sample.
+    """
+    sizes = np.array([len(batch) for batch in batches])[:, None]
+    starts = sizes.cumsum(0) - sizes
+    positions = np.arange(_padded_size(batches[0]))
+    indices = torch.from_numpy(starts + np.minimum(positions, sizes - 1))
+    rows = torch.cat([batch.rows for batch in batches])
+    labels = torch.cat([batch.labels for batch in batches])
+    return rows.take(indices), labels.take(indices).long(), torch.from_numpy(positions < sizes)
 
 
-def _forward(x: Tensor, weights: list[Tensor]) -> Tensor:
-    """From [K, rows, inputs] to [K, rows, C]. With the rows last, no gradient is transposed."""
-    x = _widened(x, (*x.shape[:2], weights[0].shape[2])).mT
-    for layer, (weight, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
+def _forward(x: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Map inputs, [K, rows, inputs], to logits, [K, rows, padded C], through K MLPs."""
+    weights, biases = parameters[::2], parameters[1::2]
+    # With the rows last, no gradient is transposed.
+    x = _pad_to(x, (*x.shape[:2], weights[0].shape[2])).mT
+    for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         x = torch.baddbmm(bias[:, : weight.shape[1], None], weight, x.relu() if layer else x)
     return x.mT
 
 
-def _of_each(loss: nn.Module) -> Callable[[Tensor, Tensor], Tensor] | None:
-    """The loss of each sample, if this loss is known to be their mean."""
+def _per_sample_form(loss: nn.Module) -> SampleLosses | None:
+    """Return the function of which this loss is the mean over samples, if that is known."""
     if type(loss) is GeneralisedCrossEntropy or type(loss) is SymmetricCrossEntropy:
-        return loss.of_each
-    is_usual = type(loss) is nn.CrossEntropyLoss and vars(loss) == vars(nn.CrossEntropyLoss())
-    return partial(nn.functional.cross_entropy, reduction="none") if is_usual else None
+        return loss.per_sample
+    is_default = type(loss) is nn.CrossEntropyLoss and vars(loss) == vars(nn.CrossEntropyLoss())
+    return partial(nn.functional.cross_entropy, reduction="none") if is_default else None
 
 
-def _stacks(weights: list[Tensor], count: int) -> list[Tensor]:
-    """So many copies of each layer's weight and bias. The padding gets no gradient."""
-    widths = [_padded(each.shape[1], UNITS) for each in weights[::2]]
-    widths.append(_padded(len(weights[-1]), UNITS // ROWS))
-    shapes = [each for a, b in pairwise(widths) for each in ((b, a), (_padded(b, BIASES),))]
-    return [_widened(w, s).expand(count, *s).clone() for w, s in zip(weights, shapes, strict=True)]
+def _stack_weights(parameters: list[Tensor], copies: int) -> list[Tensor]:
+    """Return padded copies, [K, ...], of each layer's weight and bias. Padding gets no gradient."""
+    widths = [_round_up(weight.shape[1], UNIT_MULTIPLE) for weight in parameters[::2]]
+    widths.append(_round_up(len(parameters[-1]), UNIT_MULTIPLE // ROW_MULTIPLE))
+    shapes: list[tuple[int, ...]] = []
+    for inputs, outputs in pairwise(widths):
+        shapes += [(outputs, inputs), (_round_up(outputs, BIAS_MULTIPLE),)]
+    return [
+        _pad_to(parameter, shape).expand(copies, *shape).clone()
+        for parameter, shape in zip(parameters, shapes, strict=True)
+    ]
 
 
-def _widened(tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    spare = [n for size, own in zip(shape, tensor.shape, strict=True) for n in (size - own, 0)]
-    return nn.functional.pad(tensor, spare[::-1]) if any(spare) else tensor
+def _pad_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return the tensor with zeros after the end of each axis, up to the shape."""
+    padding: list[int] = []
+    for wanted, size in zip(reversed(shape), reversed(tensor.shape), strict=True):
+        padding += [0, wanted - size]
+    return nn.functional.pad(tensor, padding) if any(padding) else tensor
 
 
-def _padded(size: int, multiple: int) -> int:
+def _padded_size(batch: Samples) -> int:
+    return _round_up(len(batch), ROW_MULTIPLE)
+
+
+def _round_up(size: int, multiple: int) -> int:
     return multiple * math.ceil(size / multiple)

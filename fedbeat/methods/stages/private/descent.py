@@ -1,4 +1,7 @@
-"""What a private linear model and a private network share: steps, T and a temperature."""
+"""The private gradient descent that the linear model and the network share.
+
+Between rounds of steps it counts T. At the end it fits a temperature.
+"""
 
 import math
 from abc import abstractmethod
@@ -7,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client import Client
@@ -15,21 +18,30 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
-from fedbeat.methods.stages.blending import MIN_NOISE_RATE
+from fedbeat.learners.calibration import (
+    PRIVATE_TEMPERATURES,
+    choose_private_temperature,
+    confidence_gaps,
+)
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.scoring import report_test
-from fedbeat.modules.joint_classifier import transition_of
-from fedbeat.noise.beliefs import even_transition
+from fedbeat.noise.private_counts import (
+    CONFIDENCE_BINS,
+    count_by_class_and_confidence,
+    has_evidence_of_noise,
+    shrink_counts,
+)
+from fedbeat.noise.transition import MIN_NOISE_RATE, even_transition, transition_of
 from fedbeat.privacy.noise import Bounded, portions
 
-# Shares of the budget that the description has left. The rest is for gradients.
+# Shares of the privacy budget that describing the data has left. The rest is for gradients.
 COUNTS_SHARE, TEMPERATURE_SHARE = 0.05, 0.02
-COUNTINGS = 5
-TEMPERATURES = 2 ** torch.linspace(-2, 2, 9)
-# Labels are taken for noisy if the surest fifth of the samples disagree with this many of them.
-SUREST, DISPUTED = 0.2, 0.15
-CONFIDENCE_BINS = 20
+MAX_COUNTING_ROUNDS = 5
+# A row falls into one cell of each of two tables, so this is the norm of its counts.
+COUNTS_NORM = 2**0.5
+# The running mean of the weights reaches back over about one in so many of the steps so far.
+AVERAGING_DECAY = 6
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,7 @@ class Descended:
     Args:
         point: All weights as one vector.
         average: Their running mean, which has less of the noise, and is handed over.
-        memory: The optimiser's, and what else a subclass keeps.
+        memory: The optimiser's state, and whatever else a subclass keeps.
         transition: T, or empty while labels are taken as they are.
         temperature: What the logits of `average` are divided by.
     """
@@ -75,35 +87,34 @@ class Descent(Stage[Descended]):
 
     @abstractmethod
     def model(self, server: Server, state: Descended) -> Message:
-        """The weights to hand over, for `module_of`."""
+        """Return the weights to hand over, with any arguments of their network as scalars."""
 
     @abstractmethod
-    def module_of(self, model: Message) -> Blueprint: ...
+    def module_of(self, model: Message) -> Blueprint:
+        """Return the module that loads the weights of `model`."""
 
     @abstractmethod
-    def step(self, server: PrivateServer, state: Descended, number: int) -> Descended:
-        """Move `point` by one release. Steps are counted from 0."""
-
-    @abstractmethod
-    def logits(self, client: Client, model: Message) -> Tensor:
-        """For all of a client's training samples."""
+    def step(self, server: PrivateServer, state: Descended, index: int) -> Descended:
+        """Move `point` along one noised gradient. Steps are counted from 0."""
 
     # On the server
 
     def round(self, server: Server, state: Descended) -> Descended:
-        server, first = cast(PrivateServer, server), (server.round - 1) * self.steps_a_round
-        for number in range(first, first + self.steps_a_round):
-            state = self.step(server, state, number)
-            state = replace(state, average=state.average.lerp(state.point, 6 / (number + 6)))
-        if server.round in self._countings:
-            state = self._counted(server, state)
+        server = cast(PrivateServer, server)
+        first_step = (server.round - 1) * self.steps_a_round
+        for index in range(first_step, first_step + self.steps_a_round):
+            state = self.step(server, state, index)
+            newest_share = AVERAGING_DECAY / (index + AVERAGING_DECAY)
+            state = replace(state, average=state.average.lerp(state.point, newest_share))
+        if server.round in self._counting_rounds:
+            state = self._count_transition(server, state)
         # T's counts take the model's own errors for wrong labels, so they cannot calibrate it.
-        is_due = server.round == self.rounds and not len(state.transition)
-        return self._calibrated(server, state) if is_due else state
+        if server.round == self.rounds and not len(state.transition):
+            state = self._fit_temperature(server, state)
+        return state
 
     def finish(self, server: Server, state: Descended) -> Descended:
-        model = self.model(server, state)
-        server.aggregate(self.hand_over, self.with_transition(model, state))
+        server.aggregate(self.hand_over, attach_transition(self.model(server, state), state))
         return state
 
     def evaluate(self, server: Server, state: Descended) -> None:
@@ -114,98 +125,99 @@ class Descent(Stage[Descended]):
         return module_checkpoint(self.module_of(model), model.tensors)
 
     @property
-    def gradient_share(self) -> float:
-        return 1 - TEMPERATURE_SHARE - COUNTS_SHARE * bool(self._countings)
-
-    @staticmethod
-    def with_transition(message: Message, state: Descended) -> Message:
-        table = Message.of_groups(table={"values": state.transition}).tensors
-        return replace(message, tensors={**message.tensors, **table})
+    def total_steps(self) -> int:
+        return self.rounds * self.steps_a_round
 
     @property
-    def _countings(self) -> Sequence[int]:
-        """The rounds after which T is counted."""
-        later = range(self.warmup, self.rounds * (self.correct != "never"))
-        return later[:: math.ceil(len(later) / COUNTINGS) or 1]
+    def gradient_share(self) -> float:
+        """The share of the privacy budget that all steps together may spend."""
+        return 1 - TEMPERATURE_SHARE - (COUNTS_SHARE if self._counting_rounds else 0)
 
-    def _counted(self, server: PrivateServer, state: Descended) -> Descended:
+    @property
+    def _counting_rounds(self) -> Sequence[int]:
+        """The rounds after which T is counted, spread evenly over those after the warm-up."""
+        if self.correct == "never":
+            return ()
+        candidates = range(self.warmup, self.rounds)
+        stride = math.ceil(len(candidates) / MAX_COUNTING_ROUNDS) or 1
+        return candidates[::stride]
+
+    def _count_transition(self, server: PrivateServer, state: Descended) -> Descended:
+        """Return the state with a new T, unless T needs evidence of wrong labels and has none."""
         classes = server.description.num_classes
-        noise = server.noise_for(COUNTS_SHARE, len(self._countings))
-        model, shape = self.model(server, state), [classes**2 + 2 * CONFIDENCE_BINS]
-        total = server.release(self.count, model, shape, noise) * 2**0.5
-        counts, by_confidence = total[: classes**2].view(classes, -1), total[classes**2 :]
-        error = server.terms.total_noise(noise) * 2**0.5
-        is_noisy = len(state.transition) or _is_evident(by_confidence.view(-1, 2), error)
-        if not (is_noisy or self.correct == "always"):
-            return state
-        return replace(state, transition=transition_of(_shrunk(counts, error)))
+        noise = server.noise_for(COUNTS_SHARE, len(self._counting_rounds))
+        noise_std = server.terms.total_noise(noise) * COUNTS_NORM
+        sizes = [classes**2, 2 * CONFIDENCE_BINS]
+        totals = server.release(self.count, self.model(server, state), [sum(sizes)], noise)
+        by_class, by_confidence = (totals * COUNTS_NORM).split(sizes)
+        if (
+            self.correct == "always"
+            or len(state.transition)
+            or has_evidence_of_noise(by_confidence.view(-1, 2), noise_std)
+        ):
+            counts = shrink_counts(by_class.view(classes, classes), noise_std)
+            return replace(state, transition=transition_of(counts))
+        return state
 
-    def _calibrated(self, server: PrivateServer, state: Descended) -> Descended:
-        """With the temperature at which the model agrees with the labels as often as it expects."""
-        noise, size = server.noise_for(TEMPERATURE_SHARE), server.description.size
-        gaps = server.release(
-            self.try_temperatures, self.model(server, state), TEMPERATURES.shape, noise
-        )
-        fine = nn.functional.interpolate(gaps[None, None], 65, mode="linear", align_corners=True)
-        logs = torch.linspace(TEMPERATURES[0].log(), TEMPERATURES[-1].log(), 65)
-        variance = server.terms.total_noise(noise) ** 2 + size / (4 * len(TEMPERATURES))
-        temperature = float(logs[(fine[0, 0] ** 2 / variance + 2 * logs**2).argmin()].exp())
+    def _fit_temperature(self, server: PrivateServer, state: Descended) -> Descended:
+        noise = server.noise_for(TEMPERATURE_SHARE)
+        model = self.model(server, state)
+        gap_sums = server.release(self.try_temperatures, model, PRIVATE_TEMPERATURES.shape, noise)
+        sampling_variance = server.description.size / (4 * len(PRIVATE_TEMPERATURES))
+        variance = server.terms.total_noise(noise) ** 2 + sampling_variance
+        temperature = choose_private_temperature(gap_sums, variance)
         server.log("temperature", temperature)
         return replace(state, temperature=temperature)
 
     # On a client
 
     def count(self, client: Client, message: Message) -> Bounded:
-        """Predictions against labels, and agreement by confidence. A row is in one cell of each."""
-        labels, classes = client.train.labels, client.description.num_classes
-        beliefs = self.logits(client, message).softmax(1).nan_to_num()
-        confidence, predicted = beliefs.max(1)
-        bins = (confidence * CONFIDENCE_BINS).long().clamp(0, CONFIDENCE_BINS - 1)
-        cells = [predicted * classes + labels, classes**2 + 2 * bins + (predicted == labels)]
-        own, size = portions(client.units).double(), classes**2 + 2 * CONFIDENCE_BINS
-        return Bounded({"sum": torch.cat(cells).bincount(own.repeat(2), size) / 2**0.5})
+        """Count predictions against labels, and agreement by confidence."""
+        logits = self._train_logits(client, message)
+        weights = row_weights(client).double()
+        counts = count_by_class_and_confidence(logits, client.train.labels, weights)
+        return Bounded({"sum": counts / COUNTS_NORM})
 
     def try_temperatures(self, client: Client, message: Message) -> Bounded:
-        """For each, the expected agreement less the real one."""
-        logits = self.logits(client, message)
-        confidence = (logits / TEMPERATURES[:, None, None]).softmax(2).amax(2)
-        gaps = confidence - (logits.argmax(1) == client.train.labels).float()
-        total = gaps.nan_to_num().clamp(-1, 1).double() @ portions(client.units).double()
-        return Bounded({"sum": total / len(TEMPERATURES) ** 0.5})
+        """Sum the model's confidence less its hits, at each temperature."""
+        gaps = confidence_gaps(self._train_logits(client, message), client.train.labels)
+        gap_sums = gaps.double() @ row_weights(client).double()
+        return Bounded({"sum": gap_sums / len(PRIVATE_TEMPERATURES) ** 0.5})
 
     def hand_over(self, client: Client, message: Message) -> None:
-        """Each client keeps T to audit its labels by, and notes how the model does on them."""
-        logits, labels = self.logits(client, message), client.train.labels
+        """Keep T for the audit, and note how often the model agrees with the client's labels."""
+        logits = self._train_logits(client, message)
+        labels = client.train.labels
         client.report("train_agreement", (logits.argmax(1) == labels).sum(), len(labels))
-        if (transition := transition_in(message, client)) is not None:
+        if (transition := read_transition(message, client)) is not None:
             report_table(client, transition)
-        least = even_transition(logits.shape[1], MIN_NOISE_RATE)
-        client.save({"transition": least if transition is None else transition})
+        else:
+            transition = even_transition(logits.shape[1], MIN_NOISE_RATE)
+        client.save({"transition": transition})
 
     def test(self, client: Client, message: Message) -> None:
         module = client.module(self.module_of(message), message.weights)
         report_test(client, module, client.test, with_ranking=client.round >= self.rounds)
 
+    def _train_logits(self, client: Client, model: Message) -> Tensor:
+        """Return the logits of all of a client's training rows, [N, C]."""
+        logits = client.predict(client.module(self.module_of(model), model.weights), client.train)
+        return logits.view(len(logits), client.description.num_classes)
 
-def transition_in(message: Message, client: Client) -> Tensor | None:
-    values, classes = message.group("table")["values"].cpu(), client.description.num_classes
+
+def row_weights(client: Client) -> Tensor:
+    """Return the weight of each training row, [N], such that each protected unit weighs 1."""
+    return client.cached("row weights", lambda: portions(client.units))
+
+
+def attach_transition(message: Message, state: Descended) -> Message:
+    """Return the message with the state's T added."""
+    table = Message.of_groups(table={"values": state.transition}).tensors
+    return replace(message, tensors={**message.tensors, **table})
+
+
+def read_transition(message: Message, client: Client) -> Tensor | None:
+    """Return the T, [C, C], that `attach_transition` added, or None if there is none yet."""
+    values = message.group("table")["values"].cpu()
+    classes = client.description.num_classes
     return values.view(classes, classes) if len(values) else None
-
-
-def _is_evident(counts: Tensor, error: float) -> bool:
-    """From [confidence, disagrees or agrees]: whether even the surest samples are disputed."""
-    from_top = counts.flip(0).cumsum(0)
-    bins = int(
-        (from_top.sum(1) < SUREST * counts.sum()).cumprod(0).sum().clamp(max=len(counts) - 1)
-    )
-    disputed, agreed = from_top[bins].tolist()
-    return disputed - 2 * error * (bins + 1) ** 0.5 > DISPUTED * (disputed + agreed)
-
-
-def _shrunk(counts: Tensor, error: float) -> Tensor:
-    """Each row's wrong labels are pulled towards an even spread, as far as noise explains them."""
-    is_wrong = ~torch.eye(len(counts), dtype=torch.bool)
-    wrong = counts[is_wrong].view(len(counts), -1)
-    even = wrong.mean(1, keepdim=True)
-    trust = (1 - error**2 / (wrong - even).square().clamp(min=1e-9)).clamp(min=0)
-    return counts.masked_scatter(is_wrong, even + trust * (wrong - even)).clamp(min=0)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.optim.adam import adam
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
@@ -17,23 +18,36 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.building import initial, network_for
-from fedbeat.methods.stages.private.descent import Descended, Descent, transition_in
+from fedbeat.methods.stages.private.descent import (
+    Descended,
+    Descent,
+    attach_transition,
+    read_transition,
+    row_weights,
+)
 from fedbeat.methods.stages.private.gradients import Clipping
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.images import SmallCNN
 from fedbeat.networks.mlp import MLP
-from fedbeat.noise.beliefs import with_trust
-from fedbeat.privacy.noise import Bounded, portions, sampled, secret_row_draws
+from fedbeat.noise.beliefs import forward_corrected_losses, select_log_columns
+from fedbeat.privacy.noise import Bounded, sampled, secret_row_draws
 
-# A step takes about so many rows, but no smaller share of all.
-BATCH, LEAST_RATE = 2000, 1 / 30
-# Adam's learning rate times the root of the number of steps: about how far noise moves a weight.
-WANDER = 0.1
-BETAS = 0.9, 0.99
+# A step samples about so many rows, but no smaller share of all rows than this.
+BATCH_SIZE, MIN_SAMPLING_RATE = 2000, 1 / 30
+# It is divided by the root of the number of steps, and so is about how far noise moves a weight.
+BASE_LEARNING_RATE = 0.1
+ADAM_OPTIONS: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.99,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 def private_network(description: Description, network: Blueprint | None) -> Blueprint:
-    """The user's choice, without batch norm. By default one with few weights to noise."""
+    """Return the user's network without batch norm, or by default one with few weights."""
     require(
         description.kind != "text",
         "ε covers texts with --method Auto and no --network, or through a --data.encoder.",
@@ -52,7 +66,7 @@ def private_network(description: Description, network: Blueprint | None) -> Blue
 
 @dataclass(frozen=True)
 class PrivateNetwork(Descent):
-    """`loss` serves until there is a T."""
+    """DP-SGD of a network. It trains by `loss` until there is a T, and then through T."""
 
     network: Blueprint
     loss: Blueprint
@@ -63,76 +77,81 @@ class PrivateNetwork(Descent):
     def on_labels(
         cls, rounds: int, description: Description, network: Blueprint | None, loss: Blueprint
     ) -> "PrivateNetwork":
-        """With the labels as they are."""
+        """Return a stage that takes the labels as true, and never counts T."""
         return cls("train", rounds, rounds, "never", private_network(description, network), loss)
 
     # On the server
 
     def start(self, server: Server) -> Descended:
-        point = _flat(self._blank(server))
-        return Descended(point, point, dict.fromkeys(("mean", "power"), torch.zeros_like(point)))
+        parameters = self._initial_module(server).parameters()
+        point = parameters_to_vector(parameter.detach().contiguous() for parameter in parameters)
+        moments = {"mean": torch.zeros_like(point), "power": torch.zeros_like(point)}
+        return Descended(point, point, moments)
 
-    def step(self, server: PrivateServer, state: Descended, number: int) -> Descended:
-        steps, rate = self.rounds * self.steps_a_round, _rate(server.description)
-        noise = server.noise_for(self.gradient_share, steps, rate)
-        message = self.with_transition(Message({"point": state.point}), state)
-        total = server.release(self.slope, message, state.point.shape, noise, rate)
-        mean = state.memory["mean"].cpu().lerp(total, 1 - BETAS[0])
-        power = state.memory["power"].cpu().lerp(total.square(), 1 - BETAS[1])
-        first, second = (1 - beta ** (number + 1) for beta in BETAS)
-        direction = mean / first / ((power / second).sqrt() + 1e-8)
-        point = state.point.cpu() - WANDER / steps**0.5 * direction
-        return replace(state, point=point, memory={"mean": mean, "power": power})
+    def step(self, server: PrivateServer, state: Descended, index: int) -> Descended:
+        rate = _sampling_rate(server.description)
+        noise = server.noise_for(self.gradient_share, self.total_steps, rate)
+        message = attach_transition(Message({"point": state.point}), state)
+        gradient = server.release(self.slope, message, state.point.shape, noise, rate)
+        # Adam works in place, and the old state must stay whole in case the round is played again.
+        point = state.point.to("cpu", copy=True)
+        moments = {name: moment.to("cpu", copy=True) for name, moment in state.memory.items()}
+        adam(
+            params=[point],
+            grads=[gradient],
+            exp_avgs=[moments["mean"]],
+            exp_avg_sqs=[moments["power"]],
+            max_exp_avg_sqs=[],
+            state_steps=[torch.tensor(float(index))],
+            lr=BASE_LEARNING_RATE / self.total_steps**0.5,
+            **ADAM_OPTIONS,
+        )
+        return replace(state, point=point, memory=moments)
 
     def model(self, server: Server, state: Descended) -> Message:
-        module: Any = self._blank(server)
+        module: Any = self._initial_module(server)
         vector_to_parameters(state.average.cpu().clone(), module.parameters())
-        for each in module.network.head.parameters():
-            each.data /= state.temperature
+        for parameter in module.network.head.parameters():
+            parameter.data /= state.temperature
         return Message(weights_of(module))
 
     def module_of(self, model: Message) -> Blueprint:
         return Blueprint(NoisyClassifier, network=self.network)
 
-    def _blank(self, server: Server) -> nn.Module:
+    def _initial_module(self, server: Server) -> nn.Module:
         return initial(self.module_of(Message()), server.description, server.seed)
 
     # On a client
 
     def slope(self, client: Client, message: Message) -> Bounded:
-        units, rate = client.units, _rate(client.description)
-        samples = client.train.with_targets(client.train.labels, client.trusted, portions(units))
+        """Sum the clipped gradients of a Poisson sample of the client's rows or groups."""
+        rate = _sampling_rate(client.description)
+        rows = client.train.with_targets(client.train.labels, client.trusted, row_weights(client))
+        batch = rows[sampled(client.units, rate)]
         point = message.tensors["point"].to(client.device)
         clipping = Clipping(self.network(), point)
-        losses = partial(self._losses, transition_in(message, client))
-        total, chosen = torch.zeros_like(point), samples[sampled(units, rate)]
-        for start in range(0, len(chosen), clipping.piece_rows):
-            piece = chosen[start : start + clipping.piece_rows]
-            draw = partial(secret_row_draws, piece.rows)
-            raw = piece.inputs.take(piece.rows)
+        row_losses = partial(self._row_losses, read_transition(message, client))
+        total = torch.zeros_like(point)
+        for start in range(0, len(batch), clipping.chunk_rows):
+            chunk = batch[start : start + clipping.chunk_rows]
+            draw = partial(secret_row_draws, chunk.rows)
+            raw_inputs = chunk.inputs.take(chunk.rows)
             if client.augment:
-                raw = client.augment.apply_draws(raw, draw(3))
-            x = client.description.prepare(raw).to(client.device)
-            labels, is_trusted, row_portions = (each.to(client.device) for each in piece.targets)
-            total += clipping.sum_gradients(losses, draw, row_portions, x, labels, is_trusted)
+                raw_inputs = client.augment.apply_draws(raw_inputs, draw(3))
+            x = client.description.prepare(raw_inputs).to(client.device)
+            labels, is_checked, weights = (target.to(client.device) for target in chunk.targets)
+            total += clipping.sum_gradients(row_losses, draw, weights, x, labels, is_checked)
         return Bounded({"sum": total}, rate=rate)
 
-    def logits(self, client: Client, model: Message) -> Tensor:
-        return client.predict(client.module(self.module_of(model), model.weights), client.train)
-
-    def _losses(
-        self, transition: Tensor | None, logits: Tensor, labels: Tensor, is_trusted: Tensor
+    def _row_losses(
+        self, transition: Tensor | None, logits: Tensor, labels: Tensor, is_checked: Tensor
     ) -> Tensor:
-        """One for each row. Under `vmap`, a loss cannot see the other rows."""
+        """Return each row's loss, [N]. Under `vmap`, `loss` cannot see the other rows."""
         if transition is None:
             return torch.vmap(self.loss())(logits[:, None], labels[:, None])
-        log_columns = with_trust(transition.to(logits).T[labels].log(), labels, is_trusted)
-        return -(logits.log_softmax(1) + log_columns).logsumexp(1)
+        log_columns = select_log_columns(transition.to(logits), labels, is_checked)
+        return forward_corrected_losses(logits, log_columns)
 
 
-def _rate(description: Description) -> float:
-    return min(max(BATCH / description.size, LEAST_RATE), 1.0)
-
-
-def _flat(module: nn.Module) -> Tensor:
-    return parameters_to_vector(each.detach().contiguous() for each in module.parameters())
+def _sampling_rate(description: Description) -> float:
+    return min(max(BATCH_SIZE / description.size, MIN_SAMPLING_RATE), 1.0)
