@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from fedbeat.runs.run import Run
-from fedbeat.targets.ranking import Z, positive_class
+from fedbeat.targets.ranking import SCORE_RANGE, Z, positive_class
 
-# Each class's log-odds are counted from −10 to 10.
-SCORE_RANGE = 20
 TEST_ROWS, HOLDOUT_ROWS = "test rows", "held-out rows"
 # For held-out rows, a run stores these metrics with the prefix `holdout_`.
 SCALAR_METRICS = (
