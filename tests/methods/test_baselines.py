@@ -54,7 +54,10 @@ def test_the_mixture_marks_the_higher_group_and_nothing_among_equals():
     assert not in_upper_component(torch.ones(3)).any()
 
 
-@pytest.mark.parametrize("method", [*(kind(SHORT) for kind in SIMPLE), *STAGED.values()], ids=type)
+# With one epoch the texts are ranked rightly, but the head's random bias still decides the class.
+@pytest.mark.parametrize(
+    "method", [*(kind(replace(SHORT, epochs=3)) for kind in SIMPLE), *STAGED.values()], ids=type
+)
 def test_every_baseline_runs_on_text(method, tmp_path, caplog):
     path = write_sentiment140(tmp_path / "tweets.csv", count=600)
     data = fb.FederatedData(path, clients=3, test_share=0.2, noise=fb.InstanceDependent(0.1))
