@@ -11,7 +11,7 @@ import torch
 from scipy import stats
 
 import fedbeat as fb
-from fedbeat.data.description.sums import added
+from fedbeat.data.description.sums import sum_nested
 from fedbeat.federation.private.simulated import simulated_guards
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import AWAY, REFUSAL, Call, TooFewReplies
@@ -227,8 +227,7 @@ def test_dicts_with_different_keys_add_up(seed):
     }
     sites = Sites({name: fb.Message(scalars=own) for name, own in contents.items()})
     total = Sums(sites.terms, sites).sparse_total(CALL, fb.Message(), list("abcd"))
-    a, b, c, d = contents.values()
-    assert total == added(added(a, b), added(c, d))
+    assert total == sum_nested(contents.values())
     assert "long" not in json.dumps([reply.scalars for *_, reply in sites.seen])
 
 
