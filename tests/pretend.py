@@ -132,7 +132,7 @@ def pretend_gpu(monkeypatch):
     as_apple_silicon(monkeypatch)
     monkeypatch.setattr(fb.Client, "_step", watched_step)
     monkeypatch.setattr(torch, "save", watched_save)
-    monkeypatch.setattr(seeding, "_GPUS_IN_USE", set())
+    monkeypatch.setattr(seeding, "_GPU_BACKENDS", set())
     monkeypatch.setattr(torch.mps, "manual_seed", gpu.seeds.append)
     for name in ("get_rng_state", "set_rng_state"):
         monkeypatch.setattr(torch.mps, name, lambda *_: None)
