@@ -39,6 +39,7 @@ class Metrics:
     arrays: dict[str, list[Any]] = field(default_factory=dict)
 
     def updated(self, newer: "Metrics") -> "Metrics":
+        """Return both sets of metrics in one. Where both have a value, the newer one counts."""
         clients = {
             name: self.clients.get(name, {}) | newer.clients.get(name, {})
             for name in self.clients | newer.clients
@@ -46,12 +47,13 @@ class Metrics:
         return Metrics(self.overall | newer.overall, clients, self.arrays | newer.arrays)
 
     def with_traffic_of(self, other: "Metrics") -> "Metrics":
-        """The same, with the other's bytes added."""
-        return self.updated(Metrics({n: self.overall[n] + other.overall[n] for n in TRAFFIC}))
+        """Return these metrics with the other's byte counts added to their own."""
+        traffic = {name: self.overall[name] + other.overall[name] for name in TRAFFIC}
+        return self.updated(Metrics(traffic))
 
     def with_median(self, name: str) -> "Metrics":
         """Add `median_<name>` over the clients, if any of them reported that metric."""
-        values = [own[name] for own in self.clients.values() if name in own]
+        values = [metrics[name] for metrics in self.clients.values() if name in metrics]
         return self.updated(Metrics({f"median_{name}": median(values)})) if values else self
 
 
