@@ -46,12 +46,16 @@ def weigh_evidence(fits: Mapping[str, tuple[Stack, float]]) -> tuple[Stack, floa
     return {name: part for name, part in noisy.items() if name != "own_shares"}, evidence
 
 
-def rare_mistakes(transition: Tensor) -> Tensor:
-    """Return the part of T, [C, C], that predictions keep: the rows that are almost always right.
+def rare_mistakes(joint_counts: Tensor) -> Tensor:
+    """Return the part of T that predictions keep, [C, C]: the rows that are almost always right.
 
     A class that has another label now and then looks just like an outcome that is never quite
     certain. Taking that doubt out of a prediction gains little if the labels are wrong, and makes
     it overconfident if they are not.
+
+    Args:
+        joint_counts: The expected number of rows by true class and label, [C, C].
     """
+    transition = (joint_counts / joint_counts.sum(1, keepdim=True)).float()
     is_rare = transition.diagonal()[:, None] > 1 - MAX_RARE_RATE
-    return transition.where(is_rare, torch.eye(len(transition)).to(transition))
+    return transition.where(is_rare, torch.eye(len(transition)))

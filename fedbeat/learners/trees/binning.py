@@ -1,6 +1,7 @@
 """Cutting each feature into bins, from counts on a fixed grid that clients can add up."""
 
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from fedbeat.data.description import Description
 
 # Prepared numbers are counted in steps of 1/128, from −16 to 16.
 GRID_STEPS, GRID_SIZE = 128, 4097
+# A feature has at most so many bins, so that a row's bin is one byte.
+BINS = 256
 UNUSED_EDGE = 1e30
 
 
@@ -39,22 +42,21 @@ def count_on_grid(features: Tensor) -> Tensor:
     return counts.scatter_add_(1, cells, torch.ones_like(cells, dtype=torch.int32))
 
 
-def bin_edges(grid_counts: Tensor, bins: int) -> Tensor:
-    """Return each feature's cut points, [F, bins − 1], filled up with `UNUSED_EDGE`.
+def bin_edges(grid_counts: Tensor) -> Tensor:
+    """Return each feature's cut points, [F, BINS − 1], filled up with `UNUSED_EDGE`.
 
     Cuts follow the quantiles of the rows and those of the distinct values in equal parts, so a
     long tail gets bins too. Each lies midway between two cells of the grid that hold rows.
     """
-    edges = np.full((len(grid_counts), bins - 1), UNUSED_EDGE, np.float32)
+    edges = np.full((len(grid_counts), BINS - 1), UNUSED_EDGE, np.float32)
     for feature, counts in enumerate(grid_counts.numpy()):
         cells = np.flatnonzero(counts)
         before_cut = np.arange(max(len(cells) - 1, 0))
-        if len(cells) > bins:
-            rows = np.minimum(counts[cells], counts.sum() / bins)
+        if len(cells) > BINS:
+            rows = np.minimum(counts[cells], counts.sum() / BINS)
             mass = (rows / rows.sum() + 1 / len(cells)).cumsum() / 2
-            before_cut = np.unique(
-                mass.searchsorted(np.arange(1, bins) / bins).clip(0, len(cells) - 2)
-            )
+            quantiles = mass.searchsorted(np.arange(1, BINS) / BINS)
+            before_cut = np.unique(quantiles.clip(0, len(cells) - 2))
         middles = (cells[before_cut] + cells[before_cut + 1]) // 2 + 0.5
         edges[feature, : len(middles)] = (middles - GRID_SIZE // 2) / GRID_STEPS
     return torch.from_numpy(edges)
@@ -68,3 +70,40 @@ def bins_in_use(edges: Tensor) -> np.ndarray:
 def to_bins(features: Tensor, edges: Tensor) -> np.ndarray:
     """Return each row's bin of each feature, [F, N] as uint8, from [N, F]."""
     return torch.searchsorted(edges, features.T.contiguous()).to(torch.uint8).numpy()
+
+
+class Buckets(NamedTuple):
+    """The K features that one level of a tree tries, with neighbouring bins merged into buckets.
+
+    Histograms count buckets, to be small. Each level cuts them at other bins, so that the trees
+    together can still split between any two bins.
+
+    Args:
+        features: [K], with the categories last.
+        of_bin: Each bin's bucket, [K, BINS].
+        widths: The number of each feature's buckets, [K].
+        categories: How many of the features are categories. Their bins are not merged.
+    """
+
+    features: np.ndarray
+    of_bin: np.ndarray
+    widths: np.ndarray
+    categories: int
+
+    @classmethod
+    def draw(
+        cls,
+        random: np.random.Generator,
+        bins: np.ndarray,
+        is_category: np.ndarray,
+        features: int,
+        buckets: int,
+    ) -> "Buckets":
+        """Draw so many features, of so many buckets at most. `bins` and `is_category` are [F]."""
+        drawn = random.permutation(len(bins))[:features]
+        drawn = drawn[is_category[drawn].argsort(kind="stable")]
+        bins, is_category = bins[drawn, None], is_category[drawn, None]
+        bins_per_bucket = np.where(is_category | (bins <= buckets), 1, bins / (buckets - 1))
+        shift = random.random(bins.shape)
+        of_bin = (np.minimum(np.arange(BINS), bins - 1) / bins_per_bucket + shift).astype(np.intp)
+        return cls(drawn, of_bin, of_bin[:, -1] + 1, int(is_category.sum()))

@@ -3,7 +3,7 @@
 It is in NumPy, whose indexing is several times quicker than torch's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from fedbeat.federation.message import Tensors
 from fedbeat.learners.exact import sum_in_units
 from fedbeat.learners.rows import FOLDS, Rows
+from fedbeat.learners.trees.binning import BINS, Buckets
 from fedbeat.targets.target import Derivatives, Target
 
 
@@ -31,14 +32,14 @@ class Walk:
         self.nodes, self.level = folds + np.zeros_like(self._rows), 0
 
     def descend_to(self, level: int, features: np.ndarray, goes_right: np.ndarray) -> None:
-        """Follow the splits: `features`, [FOLDS, nodes], and their bins' bits, [FOLDS, nodes, B/8]."""
+        """Follow the splits, whose shapes are those of one tree in `Forests.trees`."""
         while self.level < level:
             parents = slice(2**self.level - 1, 2 ** (self.level + 1) - 1)
             self.level += 1
             starts = features[:, parents].astype(np.intp) * len(self._rows)
             bins = self._bins.take(starts.take(self.nodes) + self._rows)
             sides = np.unpackbits(goes_right[:, parents], axis=-1)
-            self.nodes = 2 * self.nodes + sides.take(self.nodes * sides.shape[2] + bins)
+            self.nodes = 2 * self.nodes + sides.take(self.nodes * BINS + bins)
 
     def leaf_values(
         self, features: np.ndarray, goes_right: np.ndarray, leaves: np.ndarray
@@ -104,26 +105,20 @@ class Booster:
         return self._walk(tree).nodes[:, slice(*self._ends[part : part + 2])]
 
     def histograms(
-        self,
-        packed: np.ndarray,
-        nodes: np.ndarray,
-        level: int,
-        widths: Mapping[int, int],
-        part: int,
+        self, packed: np.ndarray, nodes: np.ndarray, level: int, buckets: Buckets, part: int
     ) -> Tensor:
-        """Sum Hessians and gradients by node and bin, [O, FOLDS · 2^level, all bins, 2].
+        """Sum Hessians and gradients by node and bucket, [O, FOLDS · 2^level, all buckets, 2].
 
-        `widths` gives the number of bins of each feature to try. Their bins stand end to end.
+        The features' buckets stand end to end.
         """
-        rows, all_bins = slice(*self._ends[part : part + 2]), sum(widths.values())
-        sums = np.zeros((len(packed), FOLDS * 2**level * all_bins), np.int64)
-        node_starts, start = nodes * all_bins, 0
-        for feature, width in widths.items():
-            cells = (node_starts + self._bins[feature, rows].astype(np.intp)).ravel()
+        rows, all_buckets = slice(*self._ends[part : part + 2]), buckets.widths.sum()
+        sums = np.zeros((len(packed), FOLDS * 2**level * all_buckets), np.int64)
+        node_starts, starts = nodes * all_buckets, buckets.widths.cumsum() - buckets.widths
+        for feature, of_bin, start in zip(buckets.features, buckets.of_bin, starts, strict=True):
+            cells = (node_starts + of_bin.take(self._bins[feature, rows])).ravel()
             for output_sums, values in zip(sums, packed, strict=True):
                 np.add.at(output_sums[start:], cells, values)
-            start += width
-        return torch.from_numpy(sums.view(np.int32)).view(len(packed), -1, all_bins, 2)
+        return torch.from_numpy(sums.view(np.int32)).view(len(packed), -1, all_buckets, 2)
 
     def _walk(self, tree: int) -> Walk:
         if tree not in self._walks:

@@ -20,6 +20,7 @@ from fedbeat.learners.exact import UNIT
 from fedbeat.learners.learner import Learner, Problem, Query
 from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.learners.trees import binning
+from fedbeat.learners.trees.binning import BINS, Buckets
 from fedbeat.learners.trees.histograms import Booster, Walk
 from fedbeat.learners.trees.splits import best_splits
 from fedbeat.networks.blend import Blend
@@ -42,7 +43,7 @@ class Forests:
         seed: It decides which features each level of each tree tries.
         binning: The features' `coding` and `edges`, and the `baseline` score. Empty at first.
         trees: `features`, [T, FOLDS, nodes]; `goes_right`, a bit for each bin, [T, FOLDS, nodes,
-            B/8]; and `leaves`, [T, FOLDS, leaves, O]. Nodes stand level by level.
+            BINS/8]; and `leaves`, [T, FOLDS, leaves, O]. Nodes stand level by level.
         losses: The mean out-of-fold loss at each exchange so far.
     """
 
@@ -58,7 +59,7 @@ class Trees(Learner[Forests]):
 
     Args:
         depth: The levels of a tree.
-        bins: The most bins of a feature, a multiple of 8.
+        buckets: The most entries of a number's histogram in one node.
         trees_at_once: The trees that each exchange starts, and finishes.
         steps: The most exchanges that finish trees.
         learning_rate: Of the trees of one exchange together.
@@ -66,7 +67,7 @@ class Trees(Learner[Forests]):
     """
 
     depth: int
-    bins: int
+    buckets: int
     trees_at_once: int
     steps: int
     learning_rate: float
@@ -80,12 +81,11 @@ class Trees(Learner[Forests]):
         rows = problem.description.size
         depth = 4 if rows < 1000 else 6 if rows <= MAX_ROWS_AT_ONCE else 9
         steps = 41 if rows <= MAX_ROWS_AT_ONCE else 200
-        trees = cls(problem, depth, 32 if rows < 1000 else 64, 3, steps, 0.35, 0.5)
+        trees = cls(problem, depth, 32, 3, steps, 0.35, 0.5)
         while trees._most_numbers > MAX_NUMBERS:
             if trees.depth == 3:
                 return None
-            smaller = {"bins": 32} if trees.bins > 32 else {"depth": trees.depth - 1}
-            trees = replace(trees, **smaller)
+            trees = replace(trees, depth=trees.depth - 1)
         return trees
 
     # On the server
@@ -103,36 +103,30 @@ class Trees(Learner[Forests]):
             return None
         finished, has_history = step * self.trees_at_once, is_first or step == 0
         first = 0 if has_history else finished - self.trees_at_once
-        growing = self._growing(state.seed, step)
+        growing = self._growing(state.seed, step, binning.bins_in_use(state.binning["edges"]))
         message = Message.of_groups(
             binning=state.binning if has_history else {},
             finished={name: state.trees[name][first:finished] for name in TREE_PARTS},
             growing={name: state.trees[name][finished:][: len(growing)] for name in TREE_PARTS[:2]},
         )
-        widths, outputs = binning.bins_in_use(state.binning["edges"]), self.problem.target.outputs
         like = {"loss": torch.empty(2, dtype=torch.long)}
-        for tree, (level, tried) in growing.items():
-            shape = outputs, FOLDS * 2**level, int(widths[tried].sum()), 2
+        for tree, (level, buckets) in growing.items():
+            shape = self.problem.target.outputs, FOLDS * 2**level, int(buckets.widths.sum()), 2
             like[str(tree)] = torch.empty(shape, dtype=torch.int32)
         return Query(Message(message.tensors, {"seed": state.seed, "step": step}), like)
 
     def update(self, state: Forests, totals: Tensors) -> Forests:
         if not state.binning:
             return self._planted(state.seed, totals)
-        step, widths = len(state.losses), binning.bins_in_use(state.binning["edges"])
+        step, bins = len(state.losses), binning.bins_in_use(state.binning["edges"])
         trees = {name: part.clone() for name, part in state.trees.items()}
         features, goes_right, leaves = (trees[name].numpy() for name in TREE_PARTS)
-        for tree, (level, tried) in self._growing(state.seed, step).items():
-            categories, output = int(self._is_category[tried].sum()), tree % leaves.shape[3]
-            histograms = totals[str(tree)].numpy()
-            found = best_splits(
-                histograms, self._unit, widths[tried], categories, self.bins, output
-            )
-            nodes = slice(2**level - 1, 2 ** (level + 1) - 1)
-            features[tree, :, nodes] = tried[found.feature].reshape(FOLDS, -1)
-            goes_right[tree, :, nodes] = np.packbits(found.goes_right, -1).reshape(
-                FOLDS, 2**level, -1
-            )
+        for tree, (level, buckets) in self._growing(state.seed, step, bins).items():
+            output = tree % self.problem.target.outputs
+            found = best_splits(totals[str(tree)].numpy(), self._unit, buckets, output)
+            nodes, shape = slice(2**level - 1, 2 ** (level + 1) - 1), (FOLDS, 2**level, -1)
+            features[tree, :, nodes] = found.feature.reshape(FOLDS, -1)
+            goes_right[tree, :, nodes] = np.packbits(found.goes_right, -1).reshape(shape)
             if level == self.depth - 1:
                 rate = self.learning_rate / self.trees_at_once
                 leaves[tree] = rate * found.values.reshape(leaves[tree].shape)
@@ -153,14 +147,14 @@ class Trees(Learner[Forests]):
         sizes: dict[str, Any] = {"input_shape": [inputs], "num_classes": len(bias)}
         weights = {"linear.weight": torch.zeros(len(bias), inputs), "linear.bias": bias}
         if count := len(trees["leaves"]):
-            sizes |= {"trees": count, "depth": self.depth, "bins": self.bins}
+            sizes |= {"trees": count, "depth": self.depth, "bins": BINS, "is_packed": True}
             sizes["features"] = len(self._is_category)
             weights |= {name: state.binning[name] for name in ("coding", "edges")}
             weights["features"], weights["leaves"] = (
                 trees["features"].long(),
                 trees["leaves"] / FOLDS,
             )
-            weights["goes_right"] = torch.from_numpy(np.unpackbits(trees["goes_right"].numpy(), -1))
+            weights["goes_right"] = trees["goes_right"]
         return Blueprint(Blend, **sizes), weights
 
     def metrics(self, state: Forests) -> dict[str, Any]:
@@ -182,12 +176,12 @@ class Trees(Learner[Forests]):
             seed,
             {
                 "coding": self._coding[0],
-                "edges": binning.bin_edges(totals["grid"], self.bins),
+                "edges": binning.bin_edges(totals["grid"]),
                 "baseline": target.baseline(totals["labels"]),
             },
             {
                 "features": torch.zeros(count, FOLDS, nodes, dtype=torch.int32),
-                "goes_right": torch.zeros(count, FOLDS, nodes, self.bins // 8, dtype=torch.uint8),
+                "goes_right": torch.zeros(count, FOLDS, nodes, BINS // 8, dtype=torch.uint8),
                 "leaves": torch.zeros(count, FOLDS, nodes + 1, target.outputs),
             },
         )
@@ -207,15 +201,14 @@ class Trees(Learner[Forests]):
                 "labels": self.problem.target.label_sums(rows.labels[rows.is_counted]),
             }
         step, growing = query.scalars["step"], query.group("growing")
-        booster, widths = self._caught_up(rows, query), rows.memory["bins in use"]
+        booster, bins = self._caught_up(rows, query), rows.memory["bins in use"]
         derivatives, part = booster.derivatives(self.problem.target), step % self._parts
         packed = booster.packed(derivatives, part, self._unit)
         sums = {"loss": booster.validation_loss(derivatives)}
-        for tree, (level, tried) in self._growing(query.scalars["seed"], step).items():
+        for tree, (level, buckets) in self._growing(query.scalars["seed"], step, bins).items():
             splits = [growing[name][tree - booster.trees].numpy() for name in TREE_PARTS[:2]]
             nodes = booster.nodes(tree, level, splits, part)
-            tried_widths = dict(zip(tried.tolist(), widths[tried].tolist(), strict=True))
-            sums[str(tree)] = booster.histograms(packed, nodes, level, tried_widths, part)
+            sums[str(tree)] = booster.histograms(packed, nodes, level, buckets, part)
         return sums
 
     def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
@@ -244,17 +237,17 @@ class Trees(Learner[Forests]):
 
     # On both
 
-    def _growing(self, seed: int, step: int) -> dict[int, tuple[int, np.ndarray]]:
-        """Return for each growing tree its level, and the features that it tries, categories last.
+    def _growing(self, seed: int, step: int, bins: np.ndarray) -> dict[int, tuple[int, Buckets]]:
+        """Return for each growing tree its level, and what it tries there. `bins` is [F].
 
         The first trees start part of the way down, so that they finish at once and are shallow.
         """
-        random, features = numpy_generator(seed, "features", step), len(self._is_category)
+        random = numpy_generator(seed, "features", step)
         first, growing = step * self.trees_at_once, {}
         for tree in range(first, min(step + self.depth, self.steps) * self.trees_at_once):
-            tried = random.permutation(features)[: self._features_tried]
             level = self.depth - 1 - (tree - first) // self.trees_at_once
-            growing[tree] = level, tried[self._is_category[tried].argsort(kind="stable")]
+            sizes = self._features_tried, self.buckets
+            growing[tree] = level, Buckets.draw(random, bins, self._is_category, *sizes)
         return growing
 
     @cached_property
@@ -282,5 +275,5 @@ class Trees(Learner[Forests]):
     @property
     def _most_numbers(self) -> int:
         nodes = self.trees_at_once * FOLDS * 2**self.depth
-        per_node = self._features_tried * self.bins * 2 * self.problem.target.outputs
+        per_node = self._features_tried * self.buckets * 2 * self.problem.target.outputs
         return len(self.problem.description.sizes) * nodes * per_node

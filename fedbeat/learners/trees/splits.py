@@ -4,20 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-L2_PENALTY = 3.0
+from fedbeat.learners.trees.binning import Buckets
+
+L2_PENALTY = 1.0
 MIN_CHILD_HESSIAN = 0.1
+# Trees that grow at once take the same step several times, so a large one would overshoot.
+MAX_LEAF_VALUE = 3.0
 # A category's mean gradient is shrunk by this much Hessian, before categories are sorted by it.
 CATEGORY_PRIOR = 5.0
-FREE = 2
-CATEGORY_COST = JITTER = 0.0
+# Many categories can be cut in so many ways that one gains by chance. So a split pays this much
+# for each category in its node, beyond the first few.
+CATEGORY_COST, FREE_CATEGORIES = 0.5, 16
 
 
 class Splits(NamedTuple):
     """One split for each of M nodes. A node that no split improves sends all rows left.
 
     Args:
-        feature: A position among the features that were tried, [M].
-        goes_right: Whether each bin of that feature goes right, [M, B].
+        feature: [M].
+        goes_right: Whether each bin of that feature goes right, [M, BINS].
         values: The regularised Newton step of the left and the right child, [M, 2, O].
     """
 
@@ -26,62 +31,49 @@ class Splits(NamedTuple):
     values: np.ndarray
 
 
-def best_splits(
-    histograms: np.ndarray, unit: float, widths: np.ndarray, categories: int, bins: int, output: int
-) -> Splits:
+def best_splits(histograms: np.ndarray, unit: float, buckets: Buckets, output: int) -> Splits:
     """Find the split of each node that lowers the loss most.
 
     Args:
-        histograms: Sums of Hessians and gradients, [O, M, all bins, 2], in int32. The tried
-            features' bins stand end to end.
+        histograms: Sums of Hessians and gradients, [O, M, all buckets, 2], in int32.
         unit: What 1 stands for in those sums.
-        widths: The number of bins of each tried feature.
-        categories: So many of the last features are categories. Their bins are tried in the order
-            of their mean gradient.
-        bins: B, the most bins that a feature can have.
-        output: The output whose gradient gives that order.
+        buckets: What the histograms count.
+        output: Categories are cut in the order of their mean gradient by this output.
     """
+    widths, nodes = buckets.widths, np.arange(histograms.shape[1])
     starts = np.cumsum(widths) - widths
-    feature_of_bin = np.repeat(np.arange(len(widths)), widths)
-    nodes = np.arange(histograms.shape[1])
-    order = np.tile(np.arange(len(feature_of_bin)), (len(nodes), 1))
+    tried_of_bucket = np.repeat(np.arange(len(widths)), widths)
     pairs = histograms.view(np.int64)[..., 0]  # A gradient and its Hessian add up as one number.
-    if categories:
-        first = starts[-categories]
-        hessian, gradient = np.moveaxis(histograms[output, :, first:] * unit, -1, 0)
-        keys = np.arctan(gradient / (hessian + CATEGORY_PRIOR)) + 4 * feature_of_bin[first:]
-        order[:, first:] = first + keys.argsort(kind="stable")
+    order = np.tile(np.arange(len(tried_of_bucket)), (len(nodes), 1))
+    costs = np.zeros(order.shape, np.float32)
+    if buckets.categories:
+        first = starts[-buckets.categories]
+        gradient, hessian = _unpack(pairs[output, :, first:], unit)
+        by_feature_then_mean = 4 * tried_of_bucket[first:] + np.arctan(
+            gradient / (hessian + CATEGORY_PRIOR)
+        )
+        order[:, first:] = first + by_feature_then_mean.argsort(kind="stable")
         pairs = np.take_along_axis(pairs, order[None], 2)
+        present = np.add.reduceat(hessian > 0, starts[-buckets.categories :] - first, 1, int)
+        cost = CATEGORY_COST * (present - FREE_CATEGORIES).clip(0)
+        costs[:, first:] = cost.repeat(widths[-buckets.categories :], 1)
 
     running = pairs.cumsum(-1)
     whole = running[..., widths[0] - 1, None]
-    left = running - whole * feature_of_bin  # Every feature's bins add up to the whole node.
-    (left_g, left_h), (right_g, right_h) = _unpack(left, unit), _unpack(whole - left, unit)
-    scores = node_score(left_g, left_h) + node_score(right_g, right_h)
-    scores *= np.minimum(left_h.sum(0), right_h.sum(0)) >= MIN_CHILD_HESSIAN
-    unsplit = node_score(*_unpack(whole, unit))
-    if categories:
-        present = np.add.reduceat(hessian > 0, starts[-categories:] - first, 1, int)
-        scores[:, first:] -= CATEGORY_COST * (present - FREE).clip(0).repeat(
-            widths[-categories:], 1
-        )
-    if JITTER:
-        scores = (scores - unsplit).clip(0) * np.exp(
-            JITTER * np.random.default_rng(0).standard_normal(scores.shape, dtype=np.float32)
-        ) + unsplit
+    left_pairs = running - whole * tried_of_bucket  # Each feature's buckets add up to the whole.
+    left, right = _unpack(left_pairs, unit), _unpack(whole - left_pairs, unit)
+    scores = node_score(*left) + node_score(*right) - costs
+    scores *= np.minimum(left[1].sum(0), right[1].sum(0)) >= MIN_CHILD_HESSIAN
     cut = scores.argmax(1)
-    is_better = scores[nodes, cut] > unsplit[:, 0] + 1e-6
+    is_better = scores[nodes, cut] > node_score(*_unpack(whole, unit))[:, 0] + 1e-6
     cut = np.where(is_better, cut, widths[0] - 1)
 
-    feature = feature_of_bin[cut]
-    node, place = np.nonzero(
-        (feature_of_bin == feature[:, None]) & (cut[:, None] < np.arange(order.shape[1]))
-    )
-    goes_right = np.zeros((len(nodes), bins), bool)
-    goes_right[node, order[node, place] - starts[feature[node]]] = True
-    children = [(left_g, left_h), (right_g, right_h)]
-    values = [leaf_values(g[:, nodes, cut], h[:, nodes, cut]).T for g, h in children]
-    return Splits(feature, goes_right, np.stack(values, 1))
+    tried = tried_of_bucket[cut]
+    is_after_cut = np.zeros(order.shape, bool)
+    np.put_along_axis(is_after_cut, order, np.arange(order.shape[1]) > cut[:, None], 1)
+    goes_right = np.take_along_axis(is_after_cut, starts[tried, None] + buckets.of_bin[tried], 1)
+    values = [leaf_values(*(sums[:, nodes, cut] for sums in child)).T for child in (left, right)]
+    return Splits(buckets.features[tried], goes_right, np.stack(values, 1))
 
 
 def node_score(gradient_sum: np.ndarray, hessian_sum: np.ndarray) -> np.ndarray:
@@ -90,11 +82,12 @@ def node_score(gradient_sum: np.ndarray, hessian_sum: np.ndarray) -> np.ndarray:
 
 
 def leaf_values(gradient_sum: np.ndarray, hessian_sum: np.ndarray) -> np.ndarray:
-    """Return the regularised Newton step."""
-    return -gradient_sum / (hessian_sum + L2_PENALTY)
+    """Return the regularised Newton step for each leaf."""
+    return (-gradient_sum / (hessian_sum + L2_PENALTY)).clip(-MAX_LEAF_VALUE, MAX_LEAF_VALUE)
 
 
 def _unpack(pairs: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the sums of gradients and of Hessians that each int64 holds, as float32."""
     halves = np.ascontiguousarray(pairs)[..., None].view(np.int32)
-    return tuple(np.multiply(halves[..., half], unit, dtype=np.float32) for half in (1, 0))
+    gradient, hessian = (np.multiply(halves[..., half], unit, dtype=np.float32) for half in (1, 0))
+    return gradient, hessian

@@ -78,6 +78,7 @@ class Blended:
         linear: The fields of the linear model, once it has been fitted again through T.
         penalty: The linear model's in the next round, or None if there is to be none.
         fallback: While T is on trial, the fields of this state without it.
+        kept_mistakes: At the end, the part of T that predictions still go through, [C, C].
     """
 
     stack: Tensors
@@ -86,6 +87,7 @@ class Blended:
     linear: dict[str, Any] | None = None
     penalty: float | None = None
     fallback: dict[str, Any] | None = None
+    kept_mistakes: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,11 @@ class Blending(Stage[Blended]):
     def finish(self, server: Server, state: Blended) -> Blended:
         message = self._models(self._states(server, state), state.stack)
         like = {"wrong": torch.zeros(2, dtype=torch.float64)}
+        if _has_full_transition(state.stack):
+            like["joint"] = torch.zeros_like(state.stack["noise"], dtype=torch.float64, device="cpu")
         totals = server.aggregate(self.hand_over, message, like=like)
+        if "joint" in like:
+            state = replace(state, kept_mistakes=rare_mistakes(round_total(totals.tensors["joint"])))
         wrong, rows = round_total(totals.tensors["wrong"]).tolist()
         server.log("out_of_fold_loss", state.loss / server.description.size)
         if state.evidence is not None:
@@ -222,8 +228,8 @@ class Blending(Stage[Blended]):
             network, own = learner.network(states[learner.name])
             members.append(plain(network))
             weights |= {f"members.{index}.{name}": tensor for name, tensor in own.items()}
-        if (noise := state.stack.get("noise")) is not None and noise.ndim == 2:
-            weights["transition"] = rare_mistakes(noise.softmax(1)).float().cpu()
+        if state.kept_mistakes is not None:
+            weights["transition"] = state.kept_mistakes.cpu()
         arguments = {"members": members, "num_classes": server.description.num_classes}
         arguments["has_transition"] = "transition" in weights
         return Message({f"network.{name}": tensor for name, tensor in weights.items()}, arguments)
@@ -277,7 +283,9 @@ class Blending(Stage[Blended]):
         predictions, stack = self._renew_predictions(cohort, parts), parts["stack"].tensors
         transitions = predictions.transitions(stack) if "noise" in stack else repeat(None)
         by_client = predictions.logits(stack).float().split(cohort.sizes)
-        wrong = torch.zeros(2, dtype=torch.float64)
+        sums = {"wrong": torch.zeros(2, dtype=torch.float64)}
+        if _has_full_transition(stack):
+            sums["joint"] = torch.zeros_like(stack["noise"], dtype=torch.float64)
         for client, logits, transition in zip(cohort.members, by_client, transitions, strict=False):
             labels = client.train.labels
             if outvoted := is_outvoted(client, self.learning.name):
@@ -286,12 +294,16 @@ class Blending(Stage[Blended]):
                 transition = even_transition(logits.shape[1], MIN_NOISE_RATE)
             else:
                 belief = posterior(logits, transition.T[labels].log())
-                wrong[0] += belief.scatter(1, labels[:, None], 0)[~client.trusted].sum()
-                wrong[1] += len(labels)
+                belief = belief[~client.trusted].double()
+                unchecked = labels[~client.trusted]
+                wrong = belief.scatter(1, unchecked[:, None], 0).sum()
+                sums["wrong"] += torch.tensor([wrong, len(labels)], dtype=torch.float64)
+                if "joint" in sums:
+                    sums["joint"].index_add_(1, unchecked, belief.T)
                 report_table(client, transition)
             kept = abridged(logits, labels)
             client.save({"transition": transition, "out_of_fold": kept, "outvoted": outvoted})
-        return Message({"wrong": wrong})
+        return Message(sums)
 
     def test(self, client: Client, message: Message) -> None:
         module = client.module(_module(message), message.tensors)
@@ -320,6 +332,10 @@ class Blending(Stage[Blended]):
         given = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_trusted)
         rows.memory["predictions"] = Predictions(torch.stack(list(logits.values()), 1), given)
         return rows.memory["predictions"]
+
+
+def _has_full_transition(stack: Tensors) -> bool:
+    return "noise" in stack and stack["noise"].ndim == 2
 
 
 def _module(model: Message) -> Blueprint:
