@@ -46,13 +46,11 @@ class StackFit:
     Args:
         stack: The best so far, whose `loss` is the negative log-likelihood of all labels.
         search: The fields of the L-BFGS search, on all parameters as one vector.
-        evaluations: The exchanges so far.
     """
 
     stack: Tensors
     loss: float = math.inf
     search: dict[str, Any] = field(default_factory=dict)
-    evaluations: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,12 +58,10 @@ class Stacking(Fitter[StackFit]):
     """Fits a stack of any form by L-BFGS, with the Fisher information as its first Hessian."""
 
     rows: int
-    max_evaluations: int = 60
 
     def query(self, state: StackFit, is_first: bool) -> Query | None:
         search = self._search(state)
-        has_converged = search.expected_gain < TOLERANCE + TOLERANCE_PER_ROW * self.rows
-        if has_converged or state.evaluations >= self.max_evaluations:
+        if search.expected_gain < TOLERANCE + TOLERANCE_PER_ROW * self.rows:
             return None
         size = len(search.trial)
         shapes = {
@@ -91,7 +87,7 @@ class Stacking(Fitter[StackFit]):
         if is_better:
             state = replace(state, stack=_unflatten(search.trial, state.stack), loss=float(loss))
             search = lbfgs.plan_step(search, _no_penalty, partial(_solve, fisher), max_step=2.0)
-        return replace(state, search=vars(search), evaluations=state.evaluations + 1)
+        return replace(state, search=vars(search))
 
     @staticmethod
     def _search(state: StackFit) -> lbfgs.Search:

@@ -16,11 +16,12 @@ MIN_EVIDENCE = 2.0
 # With up to 30 classes, fit every entry of T. With up to 100, do so only if that beats even noise.
 MAX_CLASSES_ALWAYS_FULL, MAX_CLASSES_FOR_FULL_T = 30, 100
 START_RATE, START_SPREAD = 0.15, 0.5
-MAX_RARE_RATE = 0.06
+# A class whose labels are wrong less often than this keeps that doubt in predictions.
+MAX_RARE_RATE = 0.05
 
 
 def hypotheses(start: Stack) -> dict[str, Stack]:
-    """Return the stacks to fit: with true labels, with even noise, and with every entry of T free."""
+    """Return the stacks to fit: with true labels, even noise, and every entry of T free."""
     classes = len(start["bias"])
     true = {**start, "own_shares": torch.ones(1)}
     diagonal = torch.tensor([math.log((1 - START_RATE) / START_RATE * (classes - 1))])

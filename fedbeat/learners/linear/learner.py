@@ -1,7 +1,7 @@
 """A linear model with an L2 penalty, which reaches the pooled optimum whatever the clients' skew.
 
-The penalty falls step by step until the out-of-fold loss rises. Each step starts from the last one's
-weights and curvature, so it needs only a few gradients. All folds are one problem for L-BFGS.
+The penalty falls step by step until the out-of-fold loss rises. Each step starts from the last
+one's weights and curvature, so it needs only a few gradients. All folds are one problem for L-BFGS.
 """
 
 import math

@@ -117,7 +117,7 @@ class Trees(Learner[Forests]):
 
     def update(self, state: Forests, totals: Tensors) -> Forests:
         if not state.binning:
-            return self._planted(state.seed, totals)
+            return self._first_forests(state.seed, totals)
         step, bins = len(state.losses), binning.bins_in_use(state.binning["edges"])
         trees = {name: part.clone() for name, part in state.trees.items()}
         features, goes_right, leaves = (trees[name].numpy() for name in TREE_PARTS)
@@ -150,10 +150,8 @@ class Trees(Learner[Forests]):
             sizes |= {"trees": count, "depth": self.depth, "bins": BINS, "is_packed": True}
             sizes["features"] = len(self._is_category)
             weights |= {name: state.binning[name] for name in ("coding", "edges")}
-            weights["features"], weights["leaves"] = (
-                trees["features"].long(),
-                trees["leaves"] / FOLDS,
-            )
+            weights["features"] = trees["features"].long()
+            weights["leaves"] = trees["leaves"] / FOLDS
             weights["goes_right"] = trees["goes_right"]
         return Blueprint(Blend, **sizes), weights
 
@@ -165,13 +163,10 @@ class Trees(Learner[Forests]):
             "trees_loss": min(state.losses),
         }
 
-    def _planted(self, seed: int, totals: Tensors) -> Forests:
-        """Return the bins, and room for all trees. A node sends every row left until it is split."""
-        count, nodes, target = (
-            self.steps * self.trees_at_once,
-            2**self.depth - 1,
-            self.problem.target,
-        )
+    def _first_forests(self, seed: int, totals: Tensors) -> Forests:
+        """Return the bins, and room for all trees. A node that is not split sends all rows left."""
+        count, nodes = self.steps * self.trees_at_once, 2**self.depth - 1
+        target = self.problem.target
         return Forests(
             seed,
             {
@@ -201,7 +196,7 @@ class Trees(Learner[Forests]):
                 "labels": self.problem.target.label_sums(rows.labels[rows.is_counted]),
             }
         step, growing = query.scalars["step"], query.group("growing")
-        booster, bins = self._caught_up(rows, query), rows.memory["bins in use"]
+        booster, bins = self._booster(rows, query), rows.memory["bins in use"]
         derivatives, part = booster.derivatives(self.problem.target), step % self._parts
         packed = booster.packed(derivatives, part, self._unit)
         sums = {"loss": booster.validation_loss(derivatives)}
@@ -212,18 +207,18 @@ class Trees(Learner[Forests]):
         return sums
 
     def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
-        bins, trees = self._binned(rows, model.group("binning")), model.group("finished")
+        bins, trees = self._bin_rows(rows, model.group("binning")), model.group("finished")
         scores = model.group("binning")["baseline"][:, None].repeat(1, len(rows))
         for tree in zip(*(trees[name].numpy() for name in TREE_PARTS), strict=True):
             scores += Walk(bins, rows.folds.numpy()).leaf_values(*tree)
         return scores.T
 
-    def _caught_up(self, rows: Rows, query: Message) -> Booster:
+    def _booster(self, rows: Rows, query: Message) -> Booster:
         """Return the client's booster, with the scores of all finished trees."""
         finished, trees = query.scalars["step"] * self.trees_at_once, query.group("finished")
         booster = rows.memory.get("booster")
         if (sent := query.group("binning")) and (booster is None or booster.trees > finished):
-            booster = Booster(rows, self._binned(rows, sent), sent["baseline"], self._parts)
+            booster = Booster(rows, self._bin_rows(rows, sent), sent["baseline"], self._parts)
             rows.memory["booster"] = booster
             rows.memory["bins in use"] = binning.bins_in_use(sent["edges"])
         booster = rows.memory["booster"]
@@ -231,7 +226,7 @@ class Trees(Learner[Forests]):
         booster.add_trees({name: part[known:] for name, part in trees.items()})
         return booster
 
-    def _binned(self, rows: Rows, sent: Tensors) -> np.ndarray:
+    def _bin_rows(self, rows: Rows, sent: Tensors) -> np.ndarray:
         parts = [binning.to_bins(batch @ sent["coding"], sent["edges"]) for batch in rows.batches()]
         return np.concatenate(parts, 1)
 

@@ -14,7 +14,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import repeat
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -55,9 +55,6 @@ from fedbeat.settings import plain
 
 log = logging.getLogger(__name__)
 
-MAX_ROUNDS = 15
-# The exchanges in which the stacks with and without T are compared.
-TEST_EXCHANGES = 11
 # In nats a row: after a round that gains less, the next tries a lower penalty.
 MIN_PROGRESS = 0.003
 # In nats a row: what rounds on trial must gain, besides T's free numbers. A gain below this may
@@ -65,6 +62,22 @@ MIN_PROGRESS = 0.003
 MIN_TRIAL_GAIN = 0.03
 # Without evidence of noise, the audit still ranks labels, as if this share were wrong.
 MIN_NOISE_RATE = 0.005
+
+
+class Effort(NamedTuple):
+    """The most rounds, and the most exchanges of each fit in them."""
+
+    rounds: int
+    test: int
+    first_stack: int
+    linear: int
+    stack: int
+
+
+# A linear model on its own gains much from being fitted through T. Beside other learners it gains
+# little, so that a whole fit can keep within 80 exchanges.
+THOROUGH = Effort(rounds=15, test=60, first_stack=60, linear=300, stack=60)
+BRIEF = Effort(rounds=2, test=10, first_stack=1, linear=3, stack=3)
 
 
 @dataclass(frozen=True)
@@ -103,7 +116,11 @@ class Blending(Stage[Blended]):
 
     @property
     def rounds(self) -> int:
-        return MAX_ROUNDS
+        return self._effort.rounds
+
+    @property
+    def _effort(self) -> Effort:
+        return THOROUGH if len(self.learning.learners) == 1 else BRIEF
 
     # On the server
 
@@ -113,7 +130,7 @@ class Blending(Stage[Blended]):
         server.aggregate(self.predict, self._models(states))
         start = equal_weights(learners, classes)
         starts = {"plain": start} | (hypotheses(start) if self.correct else {})
-        fits = self._fit_stacks(server, starts, TEST_EXCHANGES if learners > 1 else None)
+        fits = self._fit_stacks(server, starts, self._effort.test)
         trusting = Blended(fits["plain"].stack, fits["plain"].loss)
         if not self.correct:
             return trusting
@@ -122,7 +139,7 @@ class Blending(Stage[Blended]):
         )
         trusting, penalty = replace(trusting, evidence=evidence), states[Linear.name].penalty
         if evidence > MIN_EVIDENCE:
-            fit = self._fit_stack(server, noisy)
+            fit = self._fit_stack(server, noisy, self._effort.first_stack)
             return Blended(fit.stack, fit.loss, evidence, penalty=penalty)
         if learners > 1 or classes > MAX_CLASSES_FOR_FULL_T:
             return trusting
@@ -142,30 +159,28 @@ class Blending(Stage[Blended]):
             return state
         gain = state.fallback["loss"] - state.loss - state.stack["noise"].numel()
         if gain > max(MIN_TRIAL_GAIN * server.description.size, MIN_EVIDENCE):
-            fit = self._fit_stack(server, {**state.stack, "spread": torch.tensor([START_SPREAD])})
+            by_client = {**state.stack, "spread": torch.tensor([START_SPREAD])}
+            fit = self._fit_stack(server, by_client, self._effort.stack)
             return replace(state, stack=fit.stack, loss=fit.loss, evidence=gain, fallback=None)
         return Blended(**state.fallback) if is_stalled or server.round == self.rounds else state
 
     def finish(self, server: Server, state: Blended) -> Blended:
         message = self._models(self._states(server, state), state.stack)
-        like = {"wrong": torch.zeros(2, dtype=torch.float64)}
-        if _has_full_transition(state.stack):
-            like["joint"] = torch.zeros_like(state.stack["noise"], dtype=torch.float64, device="cpu")
-        totals = server.aggregate(self.hand_over, message, like=like)
-        if "joint" in like:
-            state = replace(state, kept_mistakes=rare_mistakes(round_total(totals.tensors["joint"])))
-        wrong, rows = round_total(totals.tensors["wrong"]).tolist()
+        totals = server.aggregate(self.hand_over, message, like=_zero_counts(state.stack)).tensors
         server.log("out_of_fold_loss", state.loss / server.description.size)
         if state.evidence is not None:
             server.log("noise_evidence", state.evidence)
-        noise = " They show no evidence of wrong labels." * self.correct
+        finding = " They show no evidence of wrong labels." if self.correct else ""
         if "noise" in state.stack:
-            server.log("estimated_noise", rate := wrong / max(rows, 1))
-            noise = f" They show that about {rate:.0%} of all are wrong, which is corrected for."
+            wrong, rows = round_total(totals["wrong"]).tolist()
+            rate = wrong / max(rows, 1)
+            server.log("estimated_noise", rate)
+            finding = f" They show that about {rate:.0%} of all are wrong, which is corrected for."
         weights = zip(state.stack["weights"].tolist(), self.learning.learners, strict=True)
         blend = " + ".join(f"{weight:.2f} × {learner.title}" for weight, learner in weights)
-        log.info("Labels left out of training are best explained by %s.%s", blend, noise)
-        return replace(state)  # A copy: the loop evaluates a state only if it is a new object.
+        log.info("Labels left out of training are best explained by %s.%s", blend, finding)
+        kept_mistakes = rare_mistakes(round_total(totals["joint"])) if "joint" in totals else None
+        return replace(state, kept_mistakes=kept_mistakes)
 
     def evaluate(self, server: Server, state: Blended) -> None:
         model, description = self._network(server, state), server.description
@@ -185,7 +200,7 @@ class Blending(Stage[Blended]):
         start = {Linear.name: self._through_transition.restart(states[Linear.name], state.penalty)}
         refitted = fit_together(server, self.sum_up, learner, start)
         server.aggregate(self.predict, self._models(refitted))
-        fit = self._fit_stack(server, state.stack)
+        fit = self._fit_stack(server, state.stack, self._effort.stack)
         server.log("out_of_fold_loss", fit.loss / server.description.size)
         is_stalled = state.loss - fit.loss <= MIN_PROGRESS * server.description.size
         is_lowered = state.penalty < states[Linear.name].penalty
@@ -199,14 +214,14 @@ class Blending(Stage[Blended]):
         return state, is_stalled
 
     def _fit_stacks(
-        self, server: Server, starts: Mapping[str, Tensors], max_exchanges: int | None = None
+        self, server: Server, starts: Mapping[str, Tensors], max_exchanges: int
     ) -> dict[str, StackFit]:
         fitters = dict.fromkeys(starts, Stacking(server.description.size))
         states = {name: StackFit(start) for name, start in starts.items()}
         return fit_together(server, self.weigh, fitters, states, max_exchanges)
 
-    def _fit_stack(self, server: Server, start: Tensors) -> StackFit:
-        return self._fit_stacks(server, {"stack": start})["stack"]
+    def _fit_stack(self, server: Server, start: Tensors, max_exchanges: int) -> StackFit:
+        return self._fit_stacks(server, {"stack": start}, max_exchanges)["stack"]
 
     def _states(self, server: Server, state: Blended | None = None) -> dict[str, Any]:
         """Return each learner's state, with the linear model as this stage has refitted it."""
@@ -241,7 +256,8 @@ class Blending(Stage[Blended]):
         return replace(
             linear,
             problem=replace(linear.problem, target=target),
-            max_per_penalty=linear.max_evaluations,
+            max_evaluations=self._effort.linear,
+            max_per_penalty=self._effort.linear,
         )
 
     # On a client. The first exchange of each round is `predict`, which fills its memory.
@@ -283,9 +299,7 @@ class Blending(Stage[Blended]):
         predictions, stack = self._renew_predictions(cohort, parts), parts["stack"].tensors
         transitions = predictions.transitions(stack) if "noise" in stack else repeat(None)
         by_client = predictions.logits(stack).float().split(cohort.sizes)
-        sums = {"wrong": torch.zeros(2, dtype=torch.float64)}
-        if _has_full_transition(stack):
-            sums["joint"] = torch.zeros_like(stack["noise"], dtype=torch.float64)
+        sums = _zero_counts(stack)
         for client, logits, transition in zip(cohort.members, by_client, transitions, strict=False):
             labels = client.train.labels
             if outvoted := is_outvoted(client, self.learning.name):
@@ -293,13 +307,12 @@ class Blending(Stage[Blended]):
             if outvoted or transition is None:
                 transition = even_transition(logits.shape[1], MIN_NOISE_RATE)
             else:
-                belief = posterior(logits, transition.T[labels].log())
-                belief = belief[~client.trusted].double()
-                unchecked = labels[~client.trusted]
-                wrong = belief.scatter(1, unchecked[:, None], 0).sum()
-                sums["wrong"] += torch.tensor([wrong, len(labels)], dtype=torch.float64)
+                is_unchecked = ~client.trusted
+                belief = posterior(logits, transition.T[labels].log())[is_unchecked].double()
+                sums["wrong"][0] += belief.scatter(1, labels[is_unchecked, None], 0).sum()
+                sums["wrong"][1] += len(labels)
                 if "joint" in sums:
-                    sums["joint"].index_add_(1, unchecked, belief.T)
+                    sums["joint"].index_add_(1, labels[is_unchecked], belief.T)
                 report_table(client, transition)
             kept = abridged(logits, labels)
             client.save({"transition": transition, "out_of_fold": kept, "outvoted": outvoted})
@@ -334,8 +347,12 @@ class Blending(Stage[Blended]):
         return rows.memory["predictions"]
 
 
-def _has_full_transition(stack: Tensors) -> bool:
-    return "noise" in stack and stack["noise"].ndim == 2
+def _zero_counts(stack: Tensors) -> dict[str, Tensor]:
+    """Return room for the wrong and all labels and, with a full T, for true classes by labels."""
+    counts = {"wrong": torch.zeros(2, dtype=torch.float64)}
+    if "noise" in stack and stack["noise"].ndim == 2:
+        counts["joint"] = torch.zeros(stack["noise"].shape, dtype=torch.float64)
+    return counts
 
 
 def _module(model: Message) -> Blueprint:
