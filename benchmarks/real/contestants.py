@@ -4,6 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,13 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
 
 import fedbeat as fb
 from benchmarks.real.sets import Parts
 from fedbeat.data.inputs.feature_cache import Encoder, encoded
 from fedbeat.data.inputs.text import Tokenizer
+from fedbeat.federation.server import Server
 
 GROUP = "patient_id"
 NON_FEATURES = ["label", "client", "id", GROUP]
@@ -32,14 +35,29 @@ LEAST_LABELS = 30
 Scores = dict[str, float]
 
 
+def measured_fit(method: Any, data: Any, seed: int, run_dir: Path) -> tuple[Any, Scores]:
+    """Return a run in one process, with its processor time, its stages' round trips and bytes."""
+    trainer, aggregate, trips = fb.FederatedTrainer("cpu", 1, progress=False), Server.aggregate, 0
+
+    def count_and_aggregate(*args: Any, **options: Any) -> Any:
+        nonlocal trips
+        trips += 1
+        return aggregate(*args, **options)
+
+    with mock.patch.object(Server, "aggregate", count_and_aggregate), threadpool_limits(1):
+        began = time.process_time()
+        run = trainer.fit(method, data, seed=seed, run_dir=run_dir)
+        seconds = time.process_time() - began
+    bytes_up = sum(stage["bytes_up"] for stage in run.summary["stages"].values())
+    return run, {"seconds": seconds, "round_trips": trips, "megabytes_up": bytes_up / 1e6}
+
+
 def federated(method: str, parts: Parts, seed: int, encoder: str | None) -> Scores:
     with tempfile.TemporaryDirectory() as folder:
         source, inputs = parts.written(Path(folder))
         group = GROUP if GROUP in parts.train else None
         data = fb.FederatedData(source, clients=CLIENTS, group_column=group, encoder=encoder)
-        trainer, began = fb.FederatedTrainer("cpu", 1, progress=False), time.process_time()
-        run = trainer.fit(fb.Blueprint(method)(), data, seed=seed, run_dir=Path(folder, "run"))
-        found = {"seconds": time.process_time() - began}
+        run, found = measured_fit(fb.Blueprint(method)(), data, seed, Path(folder, "run"))
         predictor = fb.Predictor(run)
         found |= scores(predictor.probabilities(inputs), predictor.classes, parts.test.label)
         audit = pd.DataFrame(fb.audit(run).rows)
@@ -67,12 +85,8 @@ def catboost(parts: Parts, seed: int, encoder: str | None) -> Scores:
 
     train = parts.train.drop(columns=NON_FEATURES, errors="ignore")
     categories = list(train.select_dtypes(exclude="number"))
-    train, test = (
-        rows[train.columns]
-        .fillna(dict.fromkeys(categories, ""))
-        .astype(dict.fromkeys(categories, str))
-        for rows in (train, parts.test)
-    )
+    as_text, gaps = dict.fromkeys(categories, str), dict.fromkeys(categories, "")
+    train, test = (rows[train.columns].fillna(gaps).astype(as_text) for rows in (train, parts.test))
     quiet = {"verbose": False, "allow_writing_files": False}
     model = CatBoostClassifier(cat_features=categories, random_seed=seed, thread_count=1, **quiet)
     began = time.process_time()
