@@ -61,9 +61,8 @@ def main() -> None:
     trees = next((count for count, each in enumerate(losses, 1) if each <= loss), RIVAL_TREES)
     rival_seconds = seconds * trees / RIVAL_TREES
     print(f"scikit-learn: log loss {losses[-1]:.4f} and {seconds:.0f} s with all trees")
-    print(
-        f"At {trees} trees: {losses[trees - 1]:.4f}. Ratio of time: {costs['seconds'] / rival_seconds:.2f}"
-    )
+    print(f"With {trees} trees it has {losses[trees - 1]:.4f}, after {rival_seconds:.0f} s")
+    print(f"Ratio of time: {costs['seconds'] / rival_seconds:.2f}")
 
 
 if __name__ == "__main__":

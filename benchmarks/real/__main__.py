@@ -84,7 +84,7 @@ def _set_min_count(count: int) -> None:
 
 
 def _measured(path: Path, given: argparse.Namespace) -> pd.DataFrame:
-    """A row for each seed. For each metric, scikit-learn's is the pooled model with the better mean."""
+    """Return a row for each seed. In each metric, the better of scikit-learn's models counts."""
     name = path.name.partition(".")[0] + f"+{Path(given.encoder or '').name}".rstrip("+")
 
     def result(contestant: Callable[..., Any], key: str, seed: int) -> Any:

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.learners.rows import Rows
+from fedbeat.networks.blend import Blend
 from fedbeat.targets.classes import Classes
 from fedbeat.targets.target import Target
 
@@ -96,8 +96,13 @@ class Learner(Fitter[State]):
         """Return each row's raw prediction by the model that never saw it, [N, O]."""
 
     @abstractmethod
-    def network(self, state: State) -> tuple[Blueprint, Tensors]:
-        """Return the finished model as an `nn.Module` and its weights: from inputs to logits."""
+    def network(self, state: State) -> tuple[dict[str, Any], Tensors]:
+        """Return the finished model as arguments of `network_class`, and its `state_dict`."""
+
+    @property
+    def network_class(self) -> type[nn.Module]:
+        """The module that maps inputs to logits. It is never sent, so a site runs its own code."""
+        return Blend
 
     def metrics(self, state: State) -> dict[str, Any]:
         """Return numbers for the logs."""

@@ -103,7 +103,7 @@ class Predictions:
     """
 
     out_of_fold: Tensor
-    given: ClientLabels
+    labelled: ClientLabels
 
     def logits(self, stack: Tensors) -> Tensor:
         """Return the stack's logits, [N, C]."""
@@ -114,14 +114,16 @@ class Predictions:
     def statistics(self, stack: Tensors) -> Tensors:
         """Return the loss of all counted labels, its gradient, and the Fisher information."""
         stack = {name: part.double().clone().requires_grad_() for name, part in stack.items()}
-        logits, given = self.logits(stack), self.given
+        logits, labelled = self.logits(stack), self.labelled
         log_probabilities = logits.log_softmax(1)
-        is_exact = given.is_counted & (given.is_trusted if "noise" in stack else True)
-        loss = -(log_probabilities.gather(1, given.labels[:, None])[:, 0] * is_exact).sum()
+        is_exact = labelled.is_counted & (labelled.is_trusted if "noise" in stack else True)
+        loss = -(log_probabilities.gather(1, labelled.labels[:, None])[:, 0] * is_exact).sum()
         if "noise" in stack:
             noise = stack["noise"], stack.get("spread", torch.zeros(1))
             loss -= (
-                by_client.log_likelihoods(log_probabilities.exp(), *noise, given).logsumexp(1).sum()
+                by_client.log_likelihoods(log_probabilities.exp(), *noise, labelled)
+                .logsumexp(1)
+                .sum()
             )
         errors, *gradients = torch.autograd.grad(loss, [logits, *stack.values()])
         with torch.no_grad():
@@ -132,7 +134,7 @@ class Predictions:
     def transitions(self, stack: Tensors) -> Iterator[Tensor]:
         """Yield each client's T under a stack that has noise."""
         noise = stack["noise"].double(), stack.get("spread", torch.zeros(1)).double()
-        return by_client.client_transitions(self.logits(stack).softmax(1), *noise, self.given)
+        return by_client.client_transitions(self.logits(stack).softmax(1), *noise, self.labelled)
 
     def _fisher(self, stack: Tensors, errors: Tensor, posterior: Tensor) -> Tensor:
         """Sum the outer products of the rows' gradients, or only their squares if they are long.
@@ -141,7 +143,7 @@ class Predictions:
             errors: The gradient by the logits, [N, C].
             posterior: P(true class | input, label), [N, C].
         """
-        given, classes = self.given, errors.shape[1]
+        labelled, classes = self.labelled, errors.shape[1]
         is_full = sum(part.numel() for part in stack.values()) <= MAX_FULL_FISHER
         by_row = {"weights": (self.out_of_fold * errors[:, None]).sum(2), "bias": errors}
         if "own_shares" in stack:
@@ -150,21 +152,21 @@ class Predictions:
             by_row["spread"] = errors.new_zeros(len(errors), 1)
         squares = {}
         if (noise := stack.get("noise")) is not None:
-            is_noisy = (given.is_counted & ~given.is_trusted)[:, None]
+            is_noisy = (labelled.is_counted & ~labelled.is_trusted)[:, None]
             if noise.ndim == 1:
-                is_right = posterior.gather(1, given.labels[:, None])
+                is_right = posterior.gather(1, labelled.labels[:, None])
                 by_row["noise"] = (
                     by_client.chance_of_right_label(noise, classes) - is_right
                 ) * is_noisy
             elif is_full:
-                misses = noise.softmax(1) - nn.functional.one_hot(given.labels, classes)[:, None]
+                misses = noise.softmax(1) - nn.functional.one_hot(labelled.labels, classes)[:, None]
                 by_row["noise"] = ((posterior * is_noisy)[:, :, None] * misses).flatten(1)
             else:
                 transition, mass = noise.softmax(1), (posterior * is_noisy).square().sum(0)
                 squares["noise"] = (mass[:, None] * transition * (1 - transition)).flatten()
         of_clients = torch.cat(
             [
-                torch.full((part.numel(),), given.client_count * (name == "spread"))
+                torch.full((part.numel(),), labelled.client_count * (name == "spread"))
                 for name, part in stack.items()
             ]
         )
@@ -177,14 +179,16 @@ class Predictions:
     @cached_property
     def _shifts(self) -> Tensor:
         """What to add to the logits, [N, C], for the beliefs to add up to each client's counts."""
-        given, logits = self.given, self.out_of_fold.mean(1)
-        counts = given.sum_by_client(nn.functional.one_hot(given.labels, logits.shape[1]).double())
-        steps = 2 * (2 + given.clients.bincount(minlength=given.client_count)).log2().ceil()
+        labelled, logits = self.labelled, self.out_of_fold.mean(1)
+        counts = labelled.sum_by_client(
+            nn.functional.one_hot(labelled.labels, logits.shape[1]).double()
+        )
+        steps = 2 * (2 + labelled.clients.bincount(minlength=labelled.client_count)).log2().ceil()
         shifts = torch.zeros_like(counts)
         for step in range(int(steps.max())):
-            expected = given.sum_by_client((logits + shifts[given.clients]).softmax(1))
+            expected = labelled.sum_by_client((logits + shifts[labelled.clients]).softmax(1))
             shifts += ((counts + 1) / (expected + shifts.exp())).log() * (step < steps)[:, None]
-        return shifts[given.clients]
+        return shifts[labelled.clients]
 
 
 def _unflatten(point: Tensor, like: Tensors) -> dict[str, Tensor]:

@@ -63,7 +63,7 @@ class Auto(Method):
         """Return the models to stack, the linear one first. Override it to add your own."""
         description = problem.description
         is_wanted = self.trees and description.kind == "vector" and not description.encoder
-        if is_wanted and (trees := Trees.suiting(problem)):
+        if is_wanted and (trees := Trees.for_problem(problem)):
             # The linear model then takes no more exchanges than the trees do.
             return [Linear(problem, max_evaluations=trees.steps, max_per_penalty=5), trees]
         return [Linear(problem)]

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from fedbeat.methods.stages.blend import blending, likelihood
-from fedbeat.methods.stages.blend.growing import L2, best_splits, leaves_of
-from fedbeat.methods.stages.blend.terms import LENGTH
 from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import fedbeat as fb
-from fedbeat.cli.experiment import Experiment
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
+from fedbeat.learners.linear.terms import LENGTH
+from fedbeat.methods.stages import blending
 from fedbeat.methods.stages.outvoting import lead_over_chance
+from fedbeat.noise import by_client
+from fedbeat.noise.evidence import rare_mistakes, weigh_evidence
 from fedbeat.targets.ranking import ranking_metrics, wilson_interval
 from tests.own import read_rows
 from tests.runs import assert_same_weights, fit, killed
@@ -53,19 +53,10 @@ def test_the_linear_model_is_the_pooled_optimum_on_skewed_clients():
     described = fb.Description.from_plain(run.data["description"])
     ((x, y),) = load(data, 0).as_described(described).pooled.batches(999)
     x = described.prepare(x)
-    # Two softmax outputs share the penalty that one logit bears.
-    pooled = LogisticRegression(C=2 / run.figure("linear/penalty"), tol=1e-8).fit(x, y)
-    weights = torch.load(run.checkpoint("linear"))["state"]["best"]["weights"][:, -1, 0] * 2**0.5
+    pooled = LogisticRegression(C=1 / run.figure("learners/penalty"), tol=1e-8).fit(x, y)
+    fits = torch.load(run.checkpoint("learners"))["state"]["fields"]
+    weights = fits["linear"]["weights"][:, -1, 0]
     np.testing.assert_allclose(weights, [*pooled.intercept_, *pooled.coef_[0]], atol=0.02)
-
-
-def test_a_split_is_the_one_worked_out_by_hand():
-    gradients = torch.tensor([[-4.0, 4, -2, 2], [-1, -1, 1, 1]])
-    histograms = torch.stack([gradients, torch.ones(2, 4)])[:, None, None]
-    for is_category, right, gradient in ((True, [0, 1, 0, 1], 6), (False, [0, 1, 1, 1], 4)):
-        feature, goes_right, sums = best_splits(histograms, torch.tensor([4 * is_category, 0]), 0)
-        assert (feature.item(), goes_right[0].tolist()) == (0, list(map(bool, right)))
-        assert leaves_of(sums)[0, 0, 1].item() == pytest.approx(-gradient / (sum(right) + L2))
 
 
 def test_overlapping_classes_are_no_wrong_labels_and_the_metrics_are_sklearns(cli):
@@ -103,7 +94,7 @@ def test_flipped_labels_are_found_and_corrected_and_the_trees_export():
 def test_boosted_trees_alone_learn_what_no_linear_model_can():
     table("d.csv", 300, crossed)
     run = fit(fb.BoostedTrees(), fb.FederatedData("d.csv", "d.csv"))
-    assert run.finished == ["trees", "blend"] and run.test_accuracy > 0.95
+    assert run.finished == ["learners", "blend"] and run.test_accuracy > 0.95
     with pytest.raises(fb.UserError, match="tables and vectors"):
         fit(fb.BoostedTrees(), fb.FederatedData("digits"))
 
@@ -115,7 +106,7 @@ def test_sicker_patients_at_one_client_are_no_wrong_labels():
     table("d.csv", 1500, sicker_at_z)[0].drop(columns="a").to_csv("d.csv", index=False)
     run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv"))
     audit = fb.audit(run)
-    assert run.figure("estimated_noise") is None and run.figure("vote/rounds") == 0
+    assert run.figure("estimated_noise") is None and run.figure("outvoted") is None
     assert not audit.worth_checking and audit.clients["z"].low < 0.01 < audit.clients["z"].high
 
 
@@ -137,7 +128,8 @@ def test_a_client_that_really_has_one_class_is_let_back_in():
     rows, _ = table("d.csv", 300, lambda rows, random: rows.b > 0)
     rows[(rows.client != "y") | (rows.label == "yes")].to_csv("d.csv", index=False)
     run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv"))
-    assert run.figure("vote/rounds") and run.figure("outvoted") is None
+    fitted_twice = [row["round"] for row in run.metrics if row["stage"] == "learners"]
+    assert len(fitted_twice) >= 2 and run.figure("outvoted") is None
 
 
 def test_shuffled_labels_lead_chance_by_a_standard_normal_amount():
@@ -165,19 +157,25 @@ def test_each_clients_noise_is_found_with_its_direction(cli):
 
 @pytest.mark.parametrize("shape", [(3, 3), (1,)])
 def test_each_clients_likelihood_and_matrix_match_their_definitions(shape):
-    mixture = {"bias": torch.zeros(3), "noise": torch.randn(shape), "spread": torch.tensor([0.7])}
-    logits, given, grid = torch.randn(13, 3), torch.randint(3, (13,)), likelihood.GRID
-    everyone = torch.ones(13, dtype=torch.bool)
-    labels = likelihood.Labels(given, [8, 5], is_counted=everyone, is_trusted=~everyone)
-    own = likelihood.for_each(mixture, labels)
-    found = (f(own, logits, labels) for f in (likelihood.losses_of, likelihood.transitions_of))
-    common = mixture["noise"] * (torch.eye(3) if shape == (1,) else 1)
+    noise, spread = torch.randn(shape).double(), torch.tensor([0.7]).double()
+    beliefs, given = torch.randn(13, 3).softmax(1).double(), torch.randint(3, (13,))
+    everyone, clients = torch.ones(13, dtype=torch.bool), (torch.arange(13) >= 8).long()
+    arguments = (
+        beliefs,
+        noise,
+        spread,
+        by_client.ClientLabels(given, clients, 2, everyone, ~everyone),
+    )
+    losses = -by_client.log_likelihoods(*arguments).logsumexp(1)
+    found, grid = (losses, by_client.client_transitions(*arguments)), by_client.GRID
+    common = noise * (torch.eye(3) if shape == (1,) else 1)
     each = (common + 0.7 * grid[:, None, None] * torch.eye(3)).softmax(2)
-    chances = (logits.softmax(1) @ each)[:, range(13), given].split(8, 1)
+    chances = (beliefs @ each)[:, range(13), given].split(8, 1)
     for loss, transition, part in zip(*found, chances, strict=True):
         joint = part.prod(1) * (-(grid**2) / 2).softmax(0)
         assert loss.item() == pytest.approx(-math.log(joint.sum()), rel=1e-5)
-        torch.testing.assert_close(transition, torch.tensordot(joint / joint.sum(), each, 1))
+        expected = torch.tensordot(joint / joint.sum(), each, 1)
+        torch.testing.assert_close(transition, expected.float())
 
 
 def test_texts_get_sklearns_tf_idf_regression_and_share_the_pieces_of_words():
@@ -187,8 +185,8 @@ def test_texts_get_sklearns_tf_idf_regression_and_share_the_pieces_of_words():
     texts = [" ".join(random.choice(words[label], 3)) for label in labels]
     pd.DataFrame({"text": texts, "label": labels}).to_csv("d.csv", index=False)
     run = fit(fb.Auto(correct=False), fb.FederatedData("d.csv", clients=3, holdout=0))
-    bags = TfidfVectorizer(analyzer=Tokenizer(fb.Text(), ngrams=True).ids, min_df=2)
-    pooled = LogisticRegression(C=2 / run.figure("linear/penalty"), tol=1e-8)
+    bags = TfidfVectorizer(analyzer=Tokenizer(fb.Text(), ngrams=True).ids, min_df=10)
+    pooled = LogisticRegression(C=1 / run.figure("learners/penalty"), tol=1e-8)
     pooled.fit(LENGTH * bags.fit_transform(texts), labels)
     new = ["wonderfully delighted", "horribly", "a film", "film dreadful"]
     ours = np.diff(np.log(fb.Predictor(run).probabilities(new)))[:, 0]
@@ -198,41 +196,23 @@ def test_texts_get_sklearns_tf_idf_regression_and_share_the_pieces_of_words():
     assert "two neighbouring words" in Path("m.json").read_text()
 
 
-@pytest.mark.parametrize(
-    ("flags", "method"),
-    [
-        ("--method.trees false --trainer.merge mean", "Auto"),
-        ("--method.joint.rounds 1", "JointTransition"),
-        ("--method.init_args.tilt=0", "JointTransition"),
-        ("--config own.yaml", "JointTransition"),
-        ("--trainer.compress int8", "JointTransition"),
-    ],
-)
-def test_options_that_only_joint_transition_takes_choose_it(flags, method):
-    Path("own.yaml").write_text("method: {init_args: {warmup: {rounds: 1}}}")
-    chosen = Experiment(["--data.source", "d.csv", *flags.split()]).parts[0]
-    assert type(chosen).__name__ == method
-
-
-def test_the_same_command_resumes_a_run_of_the_earlier_default(cli):
+def test_the_same_command_resumes_a_run_of_another_method(cli):
     table("d.csv", 60, crossed)
     assert cli("fit --data.source d.csv --run_dir r --method JointTransition")[0] == 0
     assert "JointTransition trained" in cli("fit --data.source d.csv --run_dir r")[1]
-    status, _, error = cli("fit --data.source d.csv --method Auto --trainer.clip 1")
-    assert status == 2 and "--trainer.clip cannot apply" in error
+    status, _, error = cli("fit --data.source d.csv --trainer.clip 1")
+    assert status == 2 and "--trainer.clip cannot apply" in error and "JointTransition" in error
 
 
 def test_it_is_the_same_after_a_kill_and_on_two_workers(monkeypatch):
     table("d.csv", 150, crossed)
-    monkeypatch.setattr(blending, "EVIDENCE", -math.inf)
-    monkeypatch.setattr(blending, "PROGRESS", -math.inf)
-    monkeypatch.setattr(blending, "MOST_ROUNDS", 2)
+    monkeypatch.setattr(blending, "MIN_EVIDENCE", -math.inf)
+    monkeypatch.setattr(blending, "MIN_PROGRESS", -math.inf)
     run = partial(fit, fb.Auto(), fb.FederatedData("d.csv"), None)
     whole = run(trainer={"devices": 2, "threads": 1}, run_dir="whole")
-    for stage, task in (("linear", "slope"), ("trees", "sum_up"), ("blend", "weigh")):
+    for stage, task in (("learners", "sum_up"), ("blend", "weigh")):
         killed(lambda callbacks: run(callbacks, run_dir="cut"), stage, 2, task)
     assert_same_weights(whole, run(run_dir="cut"))
-    assert whole.figure("linear/rounds") < 13
 
 
 def test_a_model_that_does_not_beat_guessing_is_warned_of(cli):
@@ -258,7 +238,7 @@ def test_ranking_metrics_and_intervals_match_their_definitions():
 
 @pytest.mark.parametrize("rate", [0.0, 0.35])
 def test_rounds_on_trial_count_only_if_a_mistake_had_been_learnt(rate, monkeypatch):
-    monkeypatch.setattr(blending.Blending, "_tested", without_evidence)
+    monkeypatch.setattr(blending, "weigh_evidence", lambda fits: (weigh_evidence(fits)[0], 0.0))
     random = np.random.default_rng(0)
     y = random.integers(8, size=2000)
     x = random.normal(size=(8, 40))[y] / 2 + random.normal(size=(2000, 40))
@@ -269,5 +249,20 @@ def test_rounds_on_trial_count_only_if_a_mistake_had_been_learnt(rate, monkeypat
     assert (run.figure("estimated_noise") or 0) == pytest.approx(rate, abs=0.05)
 
 
-def without_evidence(stage, *arguments, tested=blending.Blending._tested):
-    return tested(stage, *arguments)[0], 0.0
+def test_a_table_takes_at_most_80_round_trips_also_with_wrong_labels():
+    table("d.csv", 1500, crossed, flipped=0.15)
+    trips = Trips()
+    run = fit(fb.Auto(), fb.FederatedData("d.csv"), callbacks=[trips])
+    assert run.figure("estimated_noise") and 20 < trips.count <= 80
+
+
+class Trips:
+    count = 0
+
+    def on_message(self, stage, task, client, sent, reply):
+        self.count += client == "x"
+
+
+def test_predictions_keep_the_doubt_of_rare_mistakes_alone():
+    kept = rare_mistakes(torch.tensor([[98.0, 2], [30, 70]]))
+    torch.testing.assert_close(kept, torch.tensor([[0.98, 0.02], [0, 1]]))

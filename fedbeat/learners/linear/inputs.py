@@ -15,8 +15,9 @@ from fedbeat.learners.rows import Rows
 
 @dataclass(frozen=True)
 class Vectors:
-    """A matrix of rows by inputs, in parts. Each client's part is multiplied on its own, since the
-    rounding of a product depends on its shape.
+    """A matrix of rows by inputs, in parts.
+
+    Each client's part is multiplied on its own, since a product's rounding depends on its shape.
     """
 
     parts: Sequence[Tensor]
@@ -46,7 +47,10 @@ class Vectors:
 
     def _gradients(self, errors: Tensor) -> Iterator[Tensor]:
         by_part = errors.split([len(part) for part in self.parts], 1)
-        return (own.contiguous() @ part for own, part in zip(by_part, self.parts, strict=True))
+        return (
+            part_errors.contiguous() @ part
+            for part_errors, part in zip(by_part, self.parts, strict=True)
+        )
 
 
 def input_blocks(rows: Rows, terms: Tensors) -> list[tuple[slice, Vectors | Bags]]:

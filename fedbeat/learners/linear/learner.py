@@ -25,6 +25,7 @@ from fedbeat.learners.linear.inputs import Vectors, input_blocks
 from fedbeat.learners.linear.terms import Bags, choose_terms, text_network
 from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.networks.blend import Blend
+from fedbeat.networks.texts import TextLinear
 
 # The λ of (λ/2)·‖W‖², beside a loss that is summed over rows, falls by this factor at each step.
 PENALTY_FACTOR, MIN_PENALTY, BIAS_PENALTY = 10**0.5, 5e-4, 1e-3
@@ -125,10 +126,15 @@ class Linear(Learner[LinearFit]):
         assert state.weights is not None
         return Message({"weights": state.weights, **Message.of_groups(terms=state.terms).tensors})
 
-    def network(self, state: LinearFit) -> tuple[Blueprint, Tensors]:
+    def network(self, state: LinearFit) -> tuple[dict[str, Any], Tensors]:
         assert state.weights is not None
         table = self.problem.target.network_outputs(state.weights[:, -1])
-        return linear_network(table, state.terms, self.problem.description)
+        network, weights = linear_network(table, state.terms, self.problem.description)
+        return network.init_args, weights
+
+    @property
+    def network_class(self) -> type[nn.Module]:
+        return TextLinear if self.problem.description.kind == "text" else Blend
 
     def metrics(self, state: LinearFit) -> dict[str, Any]:
         return {"penalty": state.penalty, "linear_loss": min(state.losses)} if state.losses else {}
@@ -206,15 +212,17 @@ class Linear(Learner[LinearFit]):
         blocks = input_blocks(rows, query.group("terms"))
         gradient, sums = None, torch.zeros(4, dtype=torch.long)
         for span, inputs in blocks:
-            found = self.problem.target.derivatives(_scores(inputs, weights), rows.labels[span])
+            derivatives = self.problem.target.derivatives(
+                _scores(inputs, weights), rows.labels[span]
+            )
             is_training, is_counted = rows.is_training[:, span], rows.is_counted[span]
-            errors = (found.gradient * is_training).transpose(0, 1).flatten(0, 1)
-            own = inputs.gradient_in_units(errors)
-            gradient = own if gradient is None else gradient.add_(own)
-            losses = found.loss * is_training, found.loss * rows.is_validation[:, span]
+            errors = (derivatives.gradient * is_training).transpose(0, 1).flatten(0, 1)
+            of_block = inputs.gradient_in_units(errors)
+            gradient = of_block if gradient is None else gradient.add_(of_block)
+            losses = derivatives.loss * is_training, derivatives.loss * rows.is_validation[:, span]
             parts = (
                 *losses,
-                found.hessian[:, -1] * is_counted / len(found.hessian),
+                derivatives.hessian[:, -1] * is_counted / len(derivatives.hessian),
                 is_counted.float(),
             )
             sums += torch.stack([sum_in_units(part.flatten()) for part in parts])
@@ -273,9 +281,9 @@ def _count_terms(rows: Rows) -> Tensors:
     counts, rows.memory["rows apart"] = Counter[int](), 0
     for texts, groups in zip(rows.samples, rows.groups.split(rows.sizes), strict=True):
         has_groups = len(groups.unique()) < len(groups)
-        own = count_token_holders(texts, groups.numpy() if has_groups else None)
-        counts.update(own)
-        rows.memory["rows apart"] += len(own)
+        holders = count_token_holders(texts, groups.numpy() if has_groups else None)
+        counts.update(holders)
+        rows.memory["rows apart"] += len(holders)
     return some_rows(
         "texts", torch.tensor(list(counts)), torch.tensor(list(counts.values())).float()
     )

@@ -29,7 +29,7 @@ class Walk:
 
     def __init__(self, bins: np.ndarray, folds: np.ndarray) -> None:
         self._bins, self._rows = bins, np.arange(bins.shape[1])
-        self.nodes, self.level = folds + np.zeros_like(self._rows), 0
+        self.nodes, self.level = (folds + np.zeros_like(self._rows)).astype(np.int16), 0
 
     def descend_to(self, level: int, features: np.ndarray, goes_right: np.ndarray) -> None:
         """Follow the splits, whose shapes are those of one tree in `Forests.trees`."""
@@ -37,9 +37,13 @@ class Walk:
             parents = slice(2**self.level - 1, 2 ** (self.level + 1) - 1)
             self.level += 1
             starts = features[:, parents].astype(np.intp) * len(self._rows)
-            bins = self._bins.take(starts.take(self.nodes) + self._rows)
             sides = np.unpackbits(goes_right[:, parents], axis=-1)
-            self.nodes = 2 * self.nodes + sides.take(self.nodes * BINS + bins)
+            places = self.nodes.astype(np.intp)
+            cells = starts.take(places)
+            cells += self._rows
+            places *= BINS
+            places += self._bins.take(cells)
+            self.nodes = 2 * self.nodes + sides.take(places)
 
     def leaf_values(
         self, features: np.ndarray, goes_right: np.ndarray, leaves: np.ndarray
@@ -85,7 +89,7 @@ class Booster:
     def derivatives(self, target: Target) -> Derivatives:
         return target.derivatives(self._scores, self._labels)
 
-    def packed(self, derivatives: Derivatives, part: int, unit: float) -> np.ndarray:
+    def pack(self, derivatives: Derivatives, part: int, unit: float) -> np.ndarray:
         """Return each row's Hessian and gradient in one int64, [O, FOLDS · rows of the part].
 
         Both are in whole units, and zero where a fold must not see the row. One addition sums
@@ -113,7 +117,8 @@ class Booster:
         """
         rows, all_buckets = slice(*self._ends[part : part + 2]), buckets.widths.sum()
         sums = np.zeros((len(packed), FOLDS * 2**level * all_buckets), np.int64)
-        node_starts, starts = nodes * all_buckets, buckets.widths.cumsum() - buckets.widths
+        node_starts = nodes.astype(np.intp) * all_buckets
+        starts = buckets.widths.cumsum() - buckets.widths
         for feature, of_bin, start in zip(buckets.features, buckets.of_bin, starts, strict=True):
             cells = (node_starts + of_bin.take(self._bins[feature, rows])).ravel()
             for output_sums, values in zip(sums, packed, strict=True):

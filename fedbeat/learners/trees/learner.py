@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbeat.blueprint import Blueprint
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.learners.exact import UNIT
 from fedbeat.learners.learner import Learner, Problem, Query
@@ -23,7 +22,6 @@ from fedbeat.learners.trees import binning
 from fedbeat.learners.trees.binning import BINS, Buckets
 from fedbeat.learners.trees.histograms import Booster, Walk
 from fedbeat.learners.trees.splits import best_splits
-from fedbeat.networks.blend import Blend
 from fedbeat.seeding import numpy_generator
 
 TREE_PARTS = ("features", "goes_right", "leaves")
@@ -59,30 +57,34 @@ class Trees(Learner[Forests]):
 
     Args:
         depth: The levels of a tree.
-        buckets: The most entries of a number's histogram in one node.
         trees_at_once: The trees that each exchange starts, and finishes.
         steps: The most exchanges that finish trees.
+        buckets: The most entries of a numeric feature's histogram in one node.
         learning_rate: Of the trees of one exchange together.
         feature_share: The share of the features that each level of a tree tries.
     """
 
     depth: int
-    buckets: int
     trees_at_once: int
     steps: int
-    learning_rate: float
-    feature_share: float
+    buckets: int = 32
+    learning_rate: float = 0.35
+    feature_share: float = 0.5
 
     name, title, state_type = "trees", "boosted trees", Forests
 
     @classmethod
-    def suiting(cls, problem: Problem) -> "Trees | None":
+    def for_problem(cls, problem: Problem) -> "Trees | None":
         """Return trees of a size that suits the rows, or None if their sums would be too large."""
         rows = problem.description.size
-        depth = 4 if rows < 1000 else 6 if rows <= MAX_ROWS_AT_ONCE else 9
-        steps = 41 if rows <= MAX_ROWS_AT_ONCE else 200
-        trees = cls(problem, depth, 32, 3, steps, 0.35, 0.5)
-        while trees._most_numbers > MAX_NUMBERS:
+        parts = math.ceil(rows / MAX_ROWS_AT_ONCE)
+        trees = cls(
+            problem,
+            depth=4 if rows < 1000 else min(6 + round(math.log2(parts)), 9),
+            trees_at_once=3 if parts == 1 else 2,
+            steps=min(41 + 16 * (parts - 1), 300),
+        )
+        while trees._numbers_per_exchange > MAX_NUMBERS:
             if trees.depth == 3:
                 return None
             trees = replace(trees, depth=trees.depth - 1)
@@ -123,13 +125,13 @@ class Trees(Learner[Forests]):
         features, goes_right, leaves = (trees[name].numpy() for name in TREE_PARTS)
         for tree, (level, buckets) in self._growing(state.seed, step, bins).items():
             output = tree % self.problem.target.outputs
-            found = best_splits(totals[str(tree)].numpy(), self._unit, buckets, output)
+            splits = best_splits(totals[str(tree)].numpy(), self._unit, buckets, output)
             nodes, shape = slice(2**level - 1, 2 ** (level + 1) - 1), (FOLDS, 2**level, -1)
-            features[tree, :, nodes] = found.feature.reshape(FOLDS, -1)
-            goes_right[tree, :, nodes] = np.packbits(found.goes_right, -1).reshape(shape)
+            features[tree, :, nodes] = splits.feature.reshape(FOLDS, -1)
+            goes_right[tree, :, nodes] = np.packbits(splits.goes_right, -1).reshape(shape)
             if level == self.depth - 1:
                 rate = self.learning_rate / self.trees_at_once
-                leaves[tree] = rate * found.values.reshape(leaves[tree].shape)
+                leaves[tree] = rate * splits.values.reshape(leaves[tree].shape)
         loss, rows = totals["loss"].tolist()
         return replace(state, trees=trees, losses=[*state.losses, loss * UNIT / max(rows, 1)])
 
@@ -138,7 +140,7 @@ class Trees(Learner[Forests]):
         finished = {name: state.trees[name][:count].clone() for name in TREE_PARTS}
         return Message.of_groups(binning=state.binning, finished=finished)
 
-    def network(self, state: Forests) -> tuple[Blueprint, Tensors]:
+    def network(self, state: Forests) -> tuple[dict[str, Any], Tensors]:
         target, inputs = self.problem.target, self.problem.description.shape[0]
         trees = {
             name: part.flatten(0, 1) for name, part in self.model(state).group("finished").items()
@@ -153,7 +155,7 @@ class Trees(Learner[Forests]):
             weights["features"] = trees["features"].long()
             weights["leaves"] = trees["leaves"] / FOLDS
             weights["goes_right"] = trees["goes_right"]
-        return Blueprint(Blend, **sizes), weights
+        return sizes, weights
 
     def metrics(self, state: Forests) -> dict[str, Any]:
         if not state.losses:
@@ -198,7 +200,7 @@ class Trees(Learner[Forests]):
         step, growing = query.scalars["step"], query.group("growing")
         booster, bins = self._booster(rows, query), rows.memory["bins in use"]
         derivatives, part = booster.derivatives(self.problem.target), step % self._parts
-        packed = booster.packed(derivatives, part, self._unit)
+        packed = booster.pack(derivatives, part, self._unit)
         sums = {"loss": booster.validation_loss(derivatives)}
         for tree, (level, buckets) in self._growing(query.scalars["seed"], step, bins).items():
             splits = [growing[name][tree - booster.trees].numpy() for name in TREE_PARTS[:2]]
@@ -268,7 +270,8 @@ class Trees(Learner[Forests]):
         return 2.0 ** (math.ceil(math.log2(self.problem.description.size + 1)) - 30)
 
     @property
-    def _most_numbers(self) -> int:
+    def _numbers_per_exchange(self) -> int:
+        """About how many numbers all clients' histograms have together."""
         nodes = self.trees_at_once * FOLDS * 2**self.depth
         per_node = self._features_tried * self.buckets * 2 * self.problem.target.outputs
         return len(self.problem.description.sizes) * nodes * per_node

@@ -20,7 +20,7 @@ class BoostedTrees(Method):
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(network is None, "BoostedTrees grows its own network. Leave out --network.")
         require(description.kind == "vector", "BoostedTrees takes tables and vectors.")
-        if (trees := Trees.suiting(Problem.of(description))) is None:
+        if (trees := Trees.for_problem(Problem.of(description))) is None:
             raise UserError(
                 "With so many clients, features and classes, the trees' histograms would be too "
                 "large to send. Use --method Auto."

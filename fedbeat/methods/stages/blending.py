@@ -35,11 +35,10 @@ from fedbeat.methods.stages.fitting import answer_each, bundle, fit_together, un
 from fedbeat.methods.stages.learning import Learning
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_own, report_test
-from fedbeat.modules.joint_classifier import label_counts, transition_of
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.stack import Stack
 from fedbeat.noise.abridged_logits import abridged
-from fedbeat.noise.beliefs import even_transition, posterior, with_trust
+from fedbeat.noise.beliefs import posterior, select_log_columns
 from fedbeat.noise.by_client import ClientLabels
 from fedbeat.noise.evidence import (
     MAX_CLASSES_FOR_FULL_T,
@@ -50,6 +49,7 @@ from fedbeat.noise.evidence import (
     weigh_evidence,
 )
 from fedbeat.noise.target import NoisyClasses
+from fedbeat.noise.transition import MIN_NOISE_RATE, even_transition, label_counts, transition_of
 from fedbeat.runs import checkpoints
 from fedbeat.settings import plain
 
@@ -60,8 +60,6 @@ MIN_PROGRESS = 0.003
 # In nats a row: what rounds on trial must gain, besides T's free numbers. A gain below this may
 # only show that the classes are not quite linear.
 MIN_TRIAL_GAIN = 0.03
-# Without evidence of noise, the audit still ranks labels, as if this share were wrong.
-MIN_NOISE_RATE = 0.005
 
 
 class Effort(NamedTuple):
@@ -190,7 +188,7 @@ class Blending(Stage[Blended]):
 
     def checkpoint(self, server: Server, state: Blended) -> dict[str, Any]:
         model = self._network(server, state)
-        return module_checkpoint(_module(model), model.tensors)
+        return module_checkpoint(self._module(model), model.tensors)
 
     def _refit(self, server: Server, state: Blended) -> tuple[Blended, bool]:
         """Fit the linear model through T, and then the stack. Also tell if that gained little."""
@@ -236,18 +234,29 @@ class Blending(Stage[Blended]):
         return bundle(models | ({"stack": Message(stack)} if stack else {}))
 
     def _network(self, server: Server, state: Blended) -> Message:
-        """Return the weights of a `Stack`, with its arguments as scalars."""
+        """Return the weights of the final `Stack`, and as scalars its members' arguments."""
         states, members = self._states(server, state), []
         weights = {name: state.stack[name].float().cpu() for name in ("weights", "bias")}
-        for index, learner in enumerate(self.learning.learners):
-            network, own = learner.network(states[learner.name])
-            members.append(plain(network))
-            weights |= {f"members.{index}.{name}": tensor for name, tensor in own.items()}
         if state.kept_mistakes is not None:
             weights["transition"] = state.kept_mistakes.cpu()
-        arguments = {"members": members, "num_classes": server.description.num_classes}
-        arguments["has_transition"] = "transition" in weights
-        return Message({f"network.{name}": tensor for name, tensor in weights.items()}, arguments)
+        for index, learner in enumerate(self.learning.learners):
+            arguments, member = learner.network(states[learner.name])
+            members.append(arguments)
+            weights |= {f"members.{index}.{name}": tensor for name, tensor in member.items()}
+        weights = {f"network.{name}": tensor for name, tensor in weights.items()}
+        return Message(weights, {"members": members})
+
+    def _module(self, model: Message) -> Blueprint:
+        """Return how to build the module whose weights `_network` gave."""
+        pairs = zip(self.learning.learners, model.scalars["members"], strict=True)
+        members = [Blueprint(learner.network_class, **arguments) for learner, arguments in pairs]
+        stack = Blueprint(
+            Stack,
+            members=plain(members),
+            num_classes=len(model.tensors["network.bias"]),
+            has_transition="network.transition" in model.tensors,
+        )
+        return Blueprint(NoisyClassifier, network=stack)
 
     @property
     def _through_transition(self) -> Linear:
@@ -268,11 +277,12 @@ class Blending(Stage[Blended]):
         rows, parts = self._rows(cohort), unbundle(message)
         predictions = self._renew_predictions(cohort, parts)
         if "stack" in parts:
-            transitions, given = predictions.transitions(parts["stack"].tensors), predictions.given
-            pairs = zip(transitions, rows.labels.split(rows.sizes), strict=True)
-            log_columns = torch.cat([transition.T[labels] for transition, labels in pairs]).log()
-            columns = with_trust(log_columns, given.labels, given.is_trusted).exp()
-            rows.memory["noisy rows"] = rows.with_labels(columns)
+            transitions = predictions.transitions(parts["stack"].tensors)
+            log_columns = [
+                select_log_columns(transition, client.train.labels, client.trusted)
+                for transition, client in zip(transitions, cohort.members, strict=True)
+            ]
+            rows.memory["noisy rows"] = rows.with_labels(torch.cat(log_columns).exp())
 
     @additive
     def weigh(self, cohort: Cohort, message: Message) -> Message:
@@ -308,7 +318,7 @@ class Blending(Stage[Blended]):
                 transition = even_transition(logits.shape[1], MIN_NOISE_RATE)
             else:
                 is_unchecked = ~client.trusted
-                belief = posterior(logits, transition.T[labels].log())[is_unchecked].double()
+                belief = posterior(logits, select_log_columns(transition, labels))[is_unchecked]
                 sums["wrong"][0] += belief.scatter(1, labels[is_unchecked, None], 0).sum()
                 sums["wrong"][1] += len(labels)
                 if "joint" in sums:
@@ -319,12 +329,12 @@ class Blending(Stage[Blended]):
         return Message(sums)
 
     def test(self, client: Client, message: Message) -> None:
-        module = client.module(_module(message), message.tensors)
+        module = client.module(self._module(message), message.tensors)
         report_test(client, module, client.test, with_ranking=client.round > self.rounds)
 
     def test_own(self, client: Client, message: Message) -> None:
         if not is_outvoted(client, self.learning.name):
-            report_own(client, client.module(_module(message), message.tensors))
+            report_own(client, client.module(self._module(message), message.tensors))
 
     def _rows(self, cohort: Cohort) -> Rows:
         def is_counted(client: Client) -> bool:
@@ -342,8 +352,8 @@ class Blending(Stage[Blended]):
                 logits[learner.name] = learner.problem.target.network_outputs(raw).double()
         clients = torch.repeat_interleave(torch.tensor(rows.sizes))
         is_trusted = cohort.joined(lambda client: client.trusted)
-        given = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_trusted)
-        rows.memory["predictions"] = Predictions(torch.stack(list(logits.values()), 1), given)
+        labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_trusted)
+        rows.memory["predictions"] = Predictions(torch.stack(list(logits.values()), 1), labels)
         return rows.memory["predictions"]
 
 
@@ -353,7 +363,3 @@ def _zero_counts(stack: Tensors) -> dict[str, Tensor]:
     if "noise" in stack and stack["noise"].ndim == 2:
         counts["joint"] = torch.zeros(stack["noise"].shape, dtype=torch.float64)
     return counts
-
-
-def _module(model: Message) -> Blueprint:
-    return Blueprint(NoisyClassifier, network=Blueprint(Stack, **model.scalars))

@@ -45,6 +45,7 @@ def answer_each(message: Message, statistics: Callable[[str, Message], Tensors])
 
 
 def bundle(parts: Mapping[str, Message], **scalars: Any) -> Message:
+    """Return one message that holds several by name, and further scalars."""
     tensors = Message.of_groups(**{name: part.tensors for name, part in parts.items()}).tensors
     return Message(
         tensors, {"parts": {name: part.scalars for name, part in parts.items()}, **scalars}
@@ -55,5 +56,6 @@ def unbundle(message: Message) -> dict[str, Message]:
     """Return the messages that `bundle` was given, on the CPU."""
     on_cpu = Message({name: tensor.cpu() for name, tensor in message.tensors.items()})
     return {
-        name: Message(on_cpu.group(name), own) for name, own in message.scalars["parts"].items()
+        name: Message(on_cpu.group(name), scalars)
+        for name, scalars in message.scalars["parts"].items()
     }

@@ -79,7 +79,7 @@ class Learning(outvoting.Doubting, Stage[Fits]):
         for name, learner in learners.items():
             for metric, value in learner.metrics(states[name]).items():
                 server.log(metric, value)
-        state = replace(state, fields={name: vars(own) for name, own in states.items()})
+        state = replace(state, fields={name: vars(fit) for name, fit in states.items()})
         if self.may_outvote and not state.has_voted and self._are_fitted(state):
             has_changed = self._hold_vote(server, states[self.learners[0].name])
             return replace(self._unfitted(server.seed) if has_changed else state, has_voted=True)
@@ -121,9 +121,9 @@ class Learning(outvoting.Doubting, Stage[Fits]):
         judge, changed = self.learners[0], 0
         raw = judge.out_of_fold(self._rows(cohort, False), unbundle(message)["model"])
         logits = judge.problem.target.network_outputs(raw).split(cohort.sizes)
-        for client, own in zip(cohort.members, logits, strict=True):
+        for client, client_logits in zip(cohort.members, logits, strict=True):
             was_doubted = outvoting.is_doubted(client, self.name)
-            is_outvoted = outvoting.judge(client, own, was_doubted, FOLDS)
+            is_outvoted = outvoting.judge(client, client_logits, was_doubted, FOLDS)
             if (is_outvoted or was_doubted) and not outvoting.keeps_everyone(client.description):
                 client.save({"outvoted": is_outvoted})
             changed += is_outvoted != was_doubted

@@ -35,7 +35,7 @@ STAYS_IN = (
 
 
 class Doubting:
-    """For the stage that trains the first model."""
+    """A mixin for the stage that trains the first model: it finds the clients of one label."""
 
     def raise_doubts(self, server: Server) -> None:
         if keeps_everyone(server.description):
@@ -55,6 +55,8 @@ class Doubting:
 
 
 class GuardedWarmup(Doubting, Averaging):
+    """FedAvg in which a doubted client's weights count for nothing."""
+
     def start(self, server: Server) -> GlobalModel:
         self.raise_doubts(server)
         return super().start(server)
@@ -70,7 +72,7 @@ def is_doubted(client: Client, stage: str) -> bool:
 
 
 def is_outvoted(client: Client, stage: str) -> bool:
-    """As the stage of that name found, which saves `judge`'s answer as `outvoted`."""
+    """Return whether that stage has left the client out. It saves `judge`'s answer for this."""
     return client.cached("outvoted", lambda: (client.load(stage) or {}).get("outvoted", False))
 
 
@@ -114,7 +116,7 @@ def warn_of_contradictions(server: Server, clients: int) -> None:
 
 
 def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
-    """How far the beliefs in the labels exceed those in shuffled labels, in standard deviations.
+    """Return a z-score: how far beliefs, [N, C], favour the labels over shuffled labels.
 
     Labels are shuffled within their group. So the classes' shares play no part.
     """
