@@ -250,7 +250,8 @@ def test_rounds_on_trial_count_only_if_a_mistake_had_been_learnt(rate, monkeypat
 
 
 def test_a_table_takes_at_most_80_round_trips_also_with_wrong_labels():
-    table("d.csv", 1500, crossed, flipped=0.15)
+    rows, _ = table("d.csv", 1500, crossed, flipped=0.15)
+    rows.assign(client=list("xyz") * 500).to_csv("d.csv", index=False)
     trips = Trips()
     run = fit(fb.Auto(), fb.FederatedData("d.csv"), callbacks=[trips])
     assert run.figure("estimated_noise") and 20 < trips.count <= 80
