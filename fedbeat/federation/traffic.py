@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from fedbeat.federation.aggregation.some_rows import unbatched_nbytes
+from fedbeat.federation.aggregation.some_rows import row_indices, unbatched_nbytes
 from fedbeat.federation.message import Message
 from fedbeat.federation.protocol import MEMBER_ROW_COUNT, MEMBERS
 
@@ -31,6 +31,8 @@ class Traffic:
         self._holders = set(memory.get("holders", ()))
         # Many clients get the same message, so its form without weights is sized only once.
         self._last_sent, self._last_cached = Message(), CachedWeightsMessage()
+        # By batch of clients, the rows that its members' last row-sparse replies had in all.
+        self._rows_in_use: dict[tuple[str, ...], int] = {}
 
     def add(self, client: str, sent: Message, reply: Message) -> Message:
         """Count one client's visit, and return the message as it travelled."""
@@ -47,7 +49,10 @@ class Traffic:
         """Count a batch of clients that sent one sum, as if each client had sent its own reply."""
         count = len(clients)
         num_rows = total.scalars.get(MEMBER_ROW_COUNT, 0)
-        self.down += unbatched_nbytes(sent, count, num_rows)
+        # The message was cut to the rows of an earlier reply. This reply may have none.
+        self.down += unbatched_nbytes(sent, count, self._rows_in_use.get(tuple(clients), 0))
+        if row_indices(total.tensors):
+            self._rows_in_use[tuple(clients)] = num_rows
         self.down -= self._register_holders(clients, sent) * sent.weight_bytes
         self.up += unbatched_nbytes(Message(total.tensors), count, num_rows)
         self.up -= count * Message().nbytes
