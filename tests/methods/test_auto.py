@@ -249,12 +249,15 @@ def test_rounds_on_trial_count_only_if_a_mistake_had_been_learnt(rate, monkeypat
     assert (run.figure("estimated_noise") or 0) == pytest.approx(rate, abs=0.05)
 
 
-def test_a_table_takes_at_most_80_round_trips_also_with_wrong_labels():
-    rows, _ = table("d.csv", 1500, crossed, flipped=0.15)
-    rows.assign(client=list("xyz") * 500).to_csv("d.csv", index=False)
+def test_a_table_takes_at_most_80_round_trips_although_no_fit_ends_early(monkeypatch):
+    monkeypatch.setattr(blending, "MIN_EVIDENCE", -math.inf)
+    monkeypatch.setattr(blending, "MIN_PROGRESS", -math.inf)
+    monkeypatch.setattr("fedbeat.learners.trees.learner.PATIENCE", math.inf)
+    monkeypatch.setattr("fedbeat.learners.stacking.TOLERANCE", -math.inf)
+    table("d.csv", 300, overlapping)
     trips = Trips()
-    run = fit(fb.Auto(), fb.FederatedData("d.csv"), callbacks=[trips])
-    assert run.figure("estimated_noise") and 20 < trips.count <= 80
+    fit(fb.Auto(), fb.FederatedData("d.csv"), callbacks=[trips])
+    assert 70 < trips.count <= 80
 
 
 class Trips:
