@@ -15,7 +15,9 @@ Stack = Mapping[str, Tensor]
 MIN_EVIDENCE = 2.0
 # With up to 30 classes, fit every entry of T. With up to 100, do so only if that beats even noise.
 MAX_CLASSES_ALWAYS_FULL, MAX_CLASSES_FOR_FULL_T = 30, 100
-START_RATE, START_SPREAD = 0.15, 0.5
+START_RATE, START_SPREAD = 0.2, 0.5
+# Logits that were fitted to noisy labels are too flat. Left so, the search would remove the noise.
+START_SHARPNESS = 3.0
 # A class whose labels are wrong less often than this keeps that doubt in predictions.
 MAX_RARE_RATE = 0.05
 
@@ -26,6 +28,7 @@ def hypotheses(start: Stack) -> dict[str, Stack]:
     true = {**start, "own_shares": torch.ones(1)}
     diagonal = torch.tensor([math.log((1 - START_RATE) / START_RATE * (classes - 1))])
     even = {**true, "noise": diagonal, "spread": torch.tensor([START_SPREAD])}
+    even["weights"] = START_SHARPNESS * start["weights"]
     if classes > MAX_CLASSES_FOR_FULL_T:
         return {"true": true, "even": even}
     return {"true": true, "even": even, "full": {**even, "noise": diagonal * torch.eye(classes)}}

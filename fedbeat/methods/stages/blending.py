@@ -32,7 +32,7 @@ from fedbeat.learners.stacking import Predictions, StackFit, Stacking, equal_wei
 from fedbeat.methods.stages.building import module_checkpoint
 from fedbeat.methods.stages.diagnostics import report_table
 from fedbeat.methods.stages.fitting import answer_each, bundle, fit_together, unbundle
-from fedbeat.methods.stages.learning import Learning
+from fedbeat.methods.stages.learning import EXCHANGES_PER_ROUND, Learning
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_own, report_test
 from fedbeat.modules.noisy_classifier import NoisyClassifier
@@ -76,6 +76,8 @@ class Effort(NamedTuple):
 # little, so that a whole fit can keep within 80 exchanges.
 THOROUGH = Effort(rounds=15, test=60, first_stack=60, linear=300, stack=60)
 BRIEF = Effort(rounds=2, test=10, first_stack=1, linear=3, stack=3)
+# What the learners leave of so many exchanges, as they do on noisy labels, goes to the test.
+LEARNING_BUDGET = 45
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,8 @@ class Blending(Stage[Blended]):
         server.aggregate(self.predict, self._models(states))
         start = equal_weights(learners, classes)
         starts = {"plain": start} | (hypotheses(start) if self.correct else {})
-        fits = self._fit_stacks(server, starts, self._effort.test)
+        used = EXCHANGES_PER_ROUND * server.result(self.learning.name).rounds
+        fits = self._fit_stacks(server, starts, self._effort.test + max(LEARNING_BUDGET - used, 0))
         trusting = Blended(fits["plain"].stack, fits["plain"].loss)
         if not self.correct:
             return trusting

@@ -26,10 +26,12 @@ class Fits:
     Args:
         fields: By learner, the fields of its state.
         has_voted: Whether the clients have checked their labels against the first learner.
+        rounds: Those that the learners have taken since they last started.
     """
 
     fields: dict[str, dict[str, Any]]
     has_voted: bool = False
+    rounds: int = 0
 
     def states_of(self, learners: Sequence[Learner[Any]]) -> dict[str, Any]:
         """Return each learner's state, on the CPU."""
@@ -79,7 +81,8 @@ class Learning(outvoting.Doubting, Stage[Fits]):
         for name, learner in learners.items():
             for metric, value in learner.metrics(states[name]).items():
                 server.log(metric, value)
-        state = replace(state, fields={name: vars(fit) for name, fit in states.items()})
+        fields = {name: vars(fit) for name, fit in states.items()}
+        state = replace(state, fields=fields, rounds=state.rounds + 1)
         if self.may_outvote and not state.has_voted and self._are_fitted(state):
             has_changed = self._hold_vote(server, states[self.learners[0].name])
             return replace(self._unfitted(server.seed) if has_changed else state, has_voted=True)
