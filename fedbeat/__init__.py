@@ -1,5 +1,6 @@
 """Federated learning with noisy labels and different networks, on PyTorch Lightning."""
 
+import pkgutil
 from importlib import import_module
 from typing import Any
 
@@ -23,6 +24,7 @@ _EXPORTS = {
         "PairFlip",
         "Symmetric",
     ],
+    "data.schema": ["Schema"],
     "data.samples": ["Samples"],
     "data.simulation.splits": [
         *["BalancedIID", "ByField", "ByWorker", "Dirichlet", "IID", "LongTail"],
@@ -35,7 +37,7 @@ _EXPORTS = {
     "privacy.options": ["Privacy"],
     "federation.server": ["Server"],
     "federation.stage": ["Method", "Stage"],
-    "federation.trainer": ["FederatedTrainer"],
+    "inference.trainer": ["FederatedTrainer"],
     "federation.aggregation.merging": ["WeightedMean", "weights_of"],
     "methods.stages.averaging": ["Averaging", "GlobalModel"],
     "methods.auto": ["Auto"],
@@ -88,6 +90,8 @@ _EXPORTS = {
     "inference.predictor": ["Predictor"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+# Where a class that is not public may be, if a stored run names it.
+_STORED_PACKAGES = ("networks", "modules", "methods")
 
 __all__ = sorted([*_HOMES, "plots"])
 
@@ -95,9 +99,22 @@ __all__ = sorted([*_HOMES, "plots"])
 def __getattr__(name: str) -> Any:
     if name == "plots":
         return import_module("fedbeat.plots")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fedbeat' has no attribute '{name}'")
-    return getattr(import_module(f"fedbeat.{_HOMES[name]}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"fedbeat.{_HOMES[name]}"), name)
+    if name[:1].isupper() and (stored_class := _find_stored_class(name)):
+        return stored_class
+    raise AttributeError(f"module 'fedbeat' has no attribute '{name}'")
+
+
+def _find_stored_class(name: str) -> type | None:
+    """Return the class that a run stores as `fedbeat.<name>`, whichever module now defines it."""
+    for package_name in _STORED_PACKAGES:
+        package = import_module(f"fedbeat.{package_name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            candidate = getattr(import_module(module.name), name, None)
+            if isinstance(candidate, type) and candidate.__module__ == module.name:
+                return candidate
+    return None
 
 
 def __dir__() -> list[str]:

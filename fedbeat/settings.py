@@ -52,8 +52,9 @@ def plain(value: Any) -> Any:
 
 
 def class_path(target: Any) -> str:
-    """The public path of fedbeat's own classes, so that stored files outlive a moved file."""
-    if target.__module__.startswith("fedbeat.") and target.__name__ in fedbeat.__all__:
+    """Return a class's path. Fedbeat's have no module, so that stored runs outlive a moved file."""
+    is_ours = target.__module__.startswith("fedbeat.")
+    if is_ours and (isinstance(target, type) or target.__name__ in fedbeat.__all__):
         return f"fedbeat.{target.__name__}"
     return f"{target.__module__}.{target.__qualname__}"
 
@@ -83,7 +84,7 @@ def differences(stored: Any, given: Any, name: str = "") -> Iterator[str]:
         yield f"{name}: was {_brief(stored)}, now {_brief(given)}"
     else:
         if set(stored.get("init_args", ())) < set(given.get("init_args", ())):
-            stored = _with_defaults(stored, given["init_args"])
+            stored = _fill_defaults(stored, given["init_args"])
         for key in stored | given:
             before, now = stored.get(key), given.get(key)
             if isinstance(before, str) and isinstance(now, str) and _are_paths(key, before, now):
@@ -92,8 +93,8 @@ def differences(stored: Any, given: Any, name: str = "") -> Iterator[str]:
             yield from differences(before, now, inner)
 
 
-def _with_defaults(stored: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Options that a class has gained since it was stored were at their defaults."""
+def _fill_defaults(stored: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Return a class's options with the named ones that they leave out at their defaults."""
     try:
         defaults = plain(Blueprint(stored["class_path"]).with_defaults().init_args)
     except UserError:  # A class that was defined in a function cannot be found.

@@ -18,6 +18,6 @@ def main(command: str, arguments: list[str]) -> None:
     from fedbeat.reports.tables import warn_outside_guarantee
 
     print_choices(adapt(given.run, moved_data(given.run, given.source)))
-    if given.run.data["description"].get("releases"):
+    if given.run.has_epsilon:
         print("The joint model did train on them, but ε keeps it from learning much of any row.")
     warn_outside_guarantee(given.run, "A model that is adapted or trained alone")

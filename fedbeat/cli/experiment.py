@@ -4,6 +4,7 @@ import logging
 import re
 from argparse import SUPPRESS, ArgumentError
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any, NoReturn
 
 from jsonargparse import Namespace
@@ -12,19 +13,21 @@ from torch import nn
 
 import fedbeat
 from fedbeat.blueprint import FROM_DATA, Blueprint
-from fedbeat.cli.arguments import resolved
-from fedbeat.cli.default_method import default_method
+from fedbeat.cli.arguments import resolved, stored_method_name
 from fedbeat.cli.help import GroupHelp, short_help
 from fedbeat.data.options import FederatedData
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
 from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
-from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.inference.trainer import FederatedTrainer
+from fedbeat.methods.auto import Auto
+from fedbeat.methods.joint_transition import JointTransition
 from fedbeat.methods.stored import teach_parsers
 from fedbeat.networks.mlp import MLP
 from fedbeat.runs.run import FORMAT_VERSION, require_known_format
 
+DEFAULT_METHOD = "Auto"
 NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
 CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
@@ -65,7 +68,7 @@ class Experiment(LightningCLI):
 
     def __init__(self, arguments: Sequence[str], method: str | None = None, **about: str) -> None:
         self._arguments = resolved(arguments)
-        self._default_method = method or default_method(arguments)
+        self._default_method = method or stored_method_name(arguments) or DEFAULT_METHOD
         try:
             super().__init__(
                 trainer_class=FederatedTrainer,  # type: ignore[arg-type]
@@ -103,7 +106,8 @@ class Experiment(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        method = {"class_path": f"fedbeat.{self._default_method}"}
+        name = self._default_method
+        method = {"class_path": name if "." in name else f"fedbeat.{name}"}
         parser.add_subclass_arguments(Method, "method", default=method)
         parser.add_subclass_arguments(
             (MLP, nn.Module),  # Ours first, since torchvision has an MLP too.
@@ -121,8 +125,6 @@ class Experiment(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(self._arguments)
         require_known_format(self.config, "The config")
-        if self.config.format_version == 1:
-            self.config.data.edition = self.config.data.edition or 1
 
     def instantiate_classes(self) -> None:
         built = self.parser.instantiate(self.config)
@@ -173,6 +175,10 @@ def _explain(error: BaseException) -> str:
         if f'key "{option}"' in message and "import path" in message:
             name = message.rpartition(": ")[2].strip()
             return f"--{option} takes {_names_of(kind)} or a class path, not {name}."
+    joint_options = {option.name for option in fields(JointTransition)}
+    refused = re.search(r"Auto.*?'(\w+)[.']", message, re.DOTALL)
+    if refused and refused[1] in joint_options - {option.name for option in fields(Auto)}:
+        return f"Auto has no option --method.{refused[1]}. Give --method JointTransition too."
     return (
         f"{message}\nSee `fedbeat fit --help`, and `fedbeat fit --method.help NAME` for a method."
     )

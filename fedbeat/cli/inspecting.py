@@ -52,7 +52,7 @@ def _as_for_fit(arguments: list[str]) -> tuple[FederatedData, int, torch.device,
     )
     config, data = experiment.config, experiment.parts[1]
     return (
-        data.as_begun_in(config.run_dir),
+        data,
         config.seed_everything,
         experiment.trainer.fabric.device,
         History.of(config.run_dir, config.from_run, init_from=config.init_from),

@@ -125,7 +125,7 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
 
 
 def _join(given: argparse.Namespace, rest: list[str]) -> None:
-    from fedbeat.cli.experiment import Experiment, make_trainer
+    from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
     from fedbeat.cli.updating import finish_site_update
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.runs.lock import locked
@@ -140,10 +140,11 @@ def _join(given: argparse.Namespace, rest: list[str]) -> None:
 
     is_dry_run = given.dry_run == "true"
     route = None if is_dry_run else Route.of(given.address, given.keys, given.insecure)
-    experiment = Experiment([*rest, "--trainer.devices", "1"])
+    # The method in a site's folder is the coordinator's, and must not pass for the site's own.
+    experiment = Experiment([*rest, "--trainer.devices", "1"], DEFAULT_METHOD)
     method, data, network = experiment.parts
     limits, options = experiment.trainer.privacy, experiment.trainer_options
-    name, classes = introduce(data.as_begun_in(experiment.config.run_dir), given.name, limits)
+    name, classes = introduce(data, given.name, limits)
 
     def site_of(folder: SiteFolder, consent: Consent) -> Site:
         own = plain({"method": method, "network": network})

@@ -8,7 +8,6 @@ from fedbeat.cli.arguments import split
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.main import COMMANDS, STAGES
 from fedbeat.cli.updating import print_update
-from fedbeat.data.edition import EDITION
 from fedbeat.errors import require
 from fedbeat.federation.trainer import new_run_dir
 from fedbeat.inference.trained import Trained
@@ -72,9 +71,7 @@ def stored_config(arguments: list[str]) -> list[str]:
         base = None if given.has_config else given.init_from
     else:
         base = given.run_dir if is_stored else given.from_run or given.init_from
-    # A new run reads its data by today's rules, whichever the earlier one had.
-    rules = ["--data.edition", str(EDITION)] * (base == given.init_from)
-    return [*_config_of(base), *rules] if base else []
+    return _config_of(base) if base else []
 
 
 def _config_of(run_dir: str) -> list[str]:

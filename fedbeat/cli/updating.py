@@ -38,5 +38,5 @@ def print_update(new: str | Path, old: str | Path) -> None:
         f"labels, and that of {old} with {update.old:.1%}. The new one is {verdict}: "
         f"{gain.written('+.1%')}."
     )
-    if not update.is_fair:
-        log.warning("The old model may have trained on some of those rows, which favours it.")
+    if update.left_out:
+        print(f"That leaves out {update.left_out:,} held-out rows which the old model trained on.")

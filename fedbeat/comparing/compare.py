@@ -2,8 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from lightning.pytorch.loggers import WandbLogger
@@ -138,11 +136,9 @@ def _make_trials(
                 f"The names '{other}' and '{name}' are too alike. They would share a folder.",
             )
     group = path.absolute().name
-    checkpoints = islice(path.glob("**/seed-*/*/*.ckpt"), 1)
-    begun_runs = [checkpoint.parents[1] for checkpoint in checkpoints]
     return [
         Trial(
-            replace(cell, data=cell.data.as_begun_in(*begun_runs)),
+            cell,
             seed,
             path / slug(setting) / slug(method) / f"seed-{seed}",
             {"group": group, "method": method, "setting": setting},

@@ -10,13 +10,13 @@ from fedbeat.overwriting import Outputs
 from fedbeat.reports.comparison import MANIFEST, Comparison
 from fedbeat.reports.exports import TABLE_FILES, write_tables
 from fedbeat.reports.sections import PLOT_FORMATS, SECTION_NOTES, plot_files
+from fedbeat.runs.migration import has_receipts
 from fedbeat.runs.run import read_stamped
 
 log = logging.getLogger(__name__)
 
 PLOTS_FOLDER = "plots"
 BACKUP_FOLDER = "earlier-tables"
-FIRST_FORMAT_WITH_RECEIPTS = 3
 
 
 def prepare_folder(folder: Path, overwrite: bool) -> None:
@@ -27,7 +27,7 @@ def prepare_folder(folder: Path, overwrite: bool) -> None:
     existing = _existing_outputs(folder)
     manifest_path = folder / MANIFEST
     manifest = read_stamped(manifest_path, json.loads) if manifest_path.exists() else None
-    if manifest is None or manifest["format_version"] >= FIRST_FORMAT_WITH_RECEIPTS:
+    if manifest is None or has_receipts(manifest):
         Outputs("compare", overwrite, folder).require_replaceable(*existing)
     elif existing:
         backup = folder / BACKUP_FOLDER

@@ -13,9 +13,10 @@ from fedbeat.data.description.accounts import describe
 from fedbeat.data.inputs.feature_cache import stored_encoder
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
+from fedbeat.data.rules import ReadingRules
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError
-from fedbeat.federation.job import Job, as_stored
+from fedbeat.federation.job import Job, with_stored_schema
 from fedbeat.federation.private.coverage import as_covered
 from fedbeat.federation.trainer import FederatedTrainer
 from fedbeat.runs.folder import RunFolder
@@ -49,7 +50,7 @@ class Schedule:
         stages, waiting = {}, []
         for trial, folder in _check_folders(trainers):
             stages[trial] = _stage_keys(folder)
-            if not all(map(folder.is_finished, stages[trial].values())):
+            if not (folder.is_complete() or all(map(folder.is_finished, stages[trial].values()))):
                 waiting.append(trial)
         return cls(stages, waiting)
 
@@ -105,7 +106,7 @@ def _check_folders(trainers: Mapping[Trial, FederatedTrainer]) -> Iterator[tuple
                 method, network = trial.cell.method, trial.cell.network
                 options = trainer.recorded
                 # A private run makes its own description of the data.
-                known = None if options["privacy"] else as_stored(description, trial.path)
+                known = None if options["privacy"] else with_stored_schema(description, trial.path)
                 job = Job.prepare(method, data, network, trial.seed, options, population, known)
                 folder = RunFolder(trial.path, job.config, job.facts(), job.stages)
                 require_same_run(folder)
@@ -118,9 +119,11 @@ def _group_by_data(trainers: Mapping[Trial, FederatedTrainer]) -> list[list[_Pre
     for trial, trainer in trainers.items():
         with _name_errors(trial):
             data = as_covered(trial.cell.data, trainer.privacy, {})
-            # A run that has begun keeps the revision and the pooling of its encoder.
-            encoder = data.encoder and stored_encoder(data.encoder, History.of(trial.path).run)
-        key = trial.seed, json.dumps(plain([data, encoder]))
+            # A run that has begun keeps its rules for reading, and its encoder's revision.
+            history = History.of(trial.path)
+            encoder = data.encoder and stored_encoder(data.encoder, history.run)
+            rules = ReadingRules.of(data, history.schema.rules if history.schema else None)
+        key = trial.seed, json.dumps(plain([data, encoder, rules]))
         groups[key].append(_Prepared(trial, trainer, data))
     return list(groups.values())
 

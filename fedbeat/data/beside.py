@@ -20,6 +20,7 @@ from fedbeat.data.readers.checks import (
 from fedbeat.data.readers.dispatch import other_parts, read
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.parts import Part
+from fedbeat.data.rules import ReadingRules
 from fedbeat.data.source import Source, likeness
 from fedbeat.errors import require
 from fedbeat.seeding import numpy_generator
@@ -33,21 +34,20 @@ Selection = tuple[Source, np.ndarray]
 def read_part(data: FederatedData, place: object, layout: Layout, part: Part = "train") -> Source:
     """Without the rows that are marked as having no label."""
     source = read(place, data.root, layout, part)
-    has_markers = data.rules > 1 and source.labels is not None
-    return without_markers(source, data.classes) if has_markers else source
+    return source if source.labels is None else without_markers(source, data.classes)
 
 
-def read_test(data: FederatedData, source: Source) -> Selection | None:
+def read_test(data: FederatedData, rules: ReadingRules, source: Source) -> Selection | None:
     """`--data.test`, else the source's test part, else its validation part, if it has labels."""
     if data.test is not None:
-        return aligned(data, _read_like(data, source, data.test, "test"), source.classes)
+        return aligned(data, _read_like(data, rules, source, data.test, "test"), source.classes)
     found = None
-    for part in other_parts(data.source, source, data.layout):
+    for part in other_parts(data.source, source):
         if found:
             log.warning(
                 "The %s part of %s is not used. --data.test can name it.", part, source.name
             )
-        elif _has_labels(test := _read_like(data, source, data.source, part), source):
+        elif _has_labels(test := _read_like(data, rules, source, data.source, part), source):
             found = aligned(data, test, source.classes)
             if part != "test":
                 log.warning("The %s part of %s serves as the test data.", part, source.name)
@@ -58,8 +58,7 @@ def read_test(data: FederatedData, source: Source) -> Selection | None:
 
 def aligned(data: FederatedData, test: Source, classes: Sequence[str]) -> Selection:
     """The test data with the training data's classes."""
-    if data.edition != 1:
-        test = _respelled(test, classes)
+    test = _respelled(test, classes)
     relabelled = test.labelled_as(classes)
     rows = np.flatnonzero(relabelled.y >= 0)
     strangers = [test.classes[label] for label in np.unique(test.y[relabelled.y < 0]) if label >= 0]
@@ -76,11 +75,13 @@ def aligned(data: FederatedData, test: Source, classes: Sequence[str]) -> Select
     return relabelled, rows
 
 
-def read_public(data: FederatedData, source: Source) -> tuple[Selection | None, tuple[str, ...]]:
+def read_public(
+    data: FederatedData, rules: ReadingRules, source: Source
+) -> tuple[Selection | None, tuple[str, ...]]:
     """The public data, labelled for one head over both sets of classes, and its own classes."""
     if data.public is None:
         return None, ()
-    public = _read_like(data, source, data.public, "train")
+    public = _read_like(data, rules, source, data.public, "train")
     rows = np.arange(len(public)) if public.labels is None else np.flatnonzero(public.y >= 0)
     if public.labels is None or not data.public_labels:
         return (public, rows), ()
@@ -96,16 +97,18 @@ def at_most(part: Selection, limit: int | None, seed: int) -> Selection:
     return source, np.sort(numpy_generator(seed, "limit").permutation(rows)[:limit])
 
 
-def _read_like(data: FederatedData, source: Source, place: object, part: Part) -> Source:
+def _read_like(
+    data: FederatedData, rules: ReadingRules, source: Source, place: object, part: Part
+) -> Source:
     """Other data, with the source's columns or at the size of its images."""
     columns = source.records.columns if source.records else ()
-    other = read_part(data, place, data.layout.expecting(columns, source.is_text), part)
+    other = read_part(data, place, rules.layout_for(data).expecting(columns, source.is_text), part)
     is_resized = isinstance(other.x, Pictures) or data.image_size
     shape = inputs_of(source, None).shape if is_resized and not source.is_text else None
     if place is data.source and not other.classes:
         return other  # Its images need not be decoded.
     news = tuple(each for each in other.notices if each not in source.notices)
-    other, unreadable = decoded(replace(other, notices=news), shape, data.rules)
+    other, unreadable = decoded(replace(other, notices=news), shape, rules.resampling)
     require(
         other.labels is not None or not unreadable,
         f"{' '.join(other.notices[-1:])} Data without labels must be readable throughout.",

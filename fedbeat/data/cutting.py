@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Holdings
+from fedbeat.data.rules import Holdout
 from fedbeat.data.samples import Samples
 from fedbeat.data.sides import Sides, content_hashes
 from fedbeat.data.simulation.noise import Clean
@@ -45,11 +46,15 @@ def carve(
 def share_out(
     data: FederatedData, source: Source, rows: np.ndarray, groups: np.ndarray | None, seed: int
 ) -> dict[str, Tensor]:
-    """Each client's rows in the source's order, the order in which its own file would hold them."""
+    """Return each client's rows in the source's order, in which its own file would hold them.
+
+    Args:
+        groups: A hash of each row's group, if clients that are drawn by chance get whole groups.
+    """
     pool = Pool(source, rows, data.clients, data.samples_per_client, numpy_generator(seed, "split"))
     split = data.split or _default_split(source)
     is_by_chance = data.split is None and split == IID() and not data.samples_per_client
-    if is_by_chance and data.find_groups and groups is not None:
+    if is_by_chance and groups is not None:
         shares = _share_whole_groups(pool, groups)
     else:
         shares = split.share(pool)
@@ -58,10 +63,10 @@ def share_out(
 
 
 def holdings(
-    data: FederatedData, clean: Clean, noisy: Tensor, sides: Sides | None
+    rule: Holdout, clean: Clean, noisy: Tensor, sides: Sides | None
 ) -> dict[str, Holdings]:
     """Cut each client's rows into three. At least one is left to train on."""
-    cuts = _cut_by_key(data, clean.shares, sides) if sides else _cut_by_chance(data, clean)
+    cuts = _cut_by_key(rule, clean.shares, sides) if sides else _cut_by_chance(rule, clean)
     clients = {}
     for name, parts in cuts.items():
         test, holdout, train = (part[noisy[part] >= 0].sort().values for part in parts)
@@ -80,14 +85,14 @@ def fold_draws(source: Source, seed: int, sides: Sides | None) -> Tensor:
 
 
 def _cut_by_key(
-    data: FederatedData, shares: Mapping[str, Tensor], sides: Sides
+    rule: Holdout, shares: Mapping[str, Tensor], sides: Sides
 ) -> dict[str, list[Tensor]]:
-    ends = np.cumsum([data.client_test_share, data.holdout])
+    ends = np.cumsum([rule.test_share, rule.share])
     draws = sides.draws("holdout")
     places = np.searchsorted(ends, draws, "right")
     # A client that has drawn nothing to test on, or to train on, gives one key to that. So do all
     # others that hold the key.
-    for wanted, pick in [(0, np.argmin)] * (data.client_test_share > 0) + [(2, np.argmax)]:
+    for wanted, pick in [(0, np.argmin)] * (rule.test_share > 0) + [(2, np.argmax)]:
         rows = (each.numpy() for each in shares.values())
         lacking = [own for own in rows if len(own) and wanted not in places[own]]
         places[np.isin(sides.keys, [sides.keys[own[pick(draws[own])]] for own in lacking])] = wanted
@@ -95,11 +100,11 @@ def _cut_by_key(
     return {name: [own[place[own] == each] for each in range(3)] for name, own in shares.items()}
 
 
-def _cut_by_chance(data: FederatedData, clean: Clean) -> dict[str, list[Tensor]]:
+def _cut_by_chance(rule: Holdout, clean: Clean) -> dict[str, list[Tensor]]:
     cuts = {}
     for name, rows in clean.shares.items():
-        tested = min(int(np.ceil(data.client_test_share * len(rows) - 1e-9)), len(rows) - 1)
-        held = min(round(data.holdout * len(rows)), len(rows) - tested - 1)
+        tested = min(int(np.ceil(rule.test_share * len(rows) - 1e-9)), len(rows) - 1)
+        held = min(round(rule.share * len(rows)), len(rows) - tested - 1)
         order = torch.randperm(len(rows), generator=generator(clean.seed, "holdout", name))
         cuts[name] = list(rows[order].tensor_split([tested, tested + held]))
     return cuts

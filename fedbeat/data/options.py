@@ -1,12 +1,11 @@
 """The options under `--data`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from fedbeat.blueprint import built
-from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.text import Text
 from fedbeat.data.readers.layout import Layout
@@ -14,7 +13,6 @@ from fedbeat.data.simulation.availability import Absence, Availability
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
 from fedbeat.errors import require, require_at_least, require_between
-from fedbeat.runs.run import begun_runs
 
 MAX_IMAGE_SIZE = 2048
 
@@ -78,14 +76,11 @@ class FederatedData:
         encoder: A pretrained model of timm or Hugging Face, by name or folder, for images or texts.
         finetune: Train the encoder too. Otherwise it is frozen, and its features are cached.
         corrections: An audit file with your verdicts in the column `corrected`.
-        edition: With 1, data is read, held out and scored as in fedbeat 0.1. By default it is the
-            newest edition, or the one that a stored run began with.
         group_column: A column such as `patient_id`. Rows with one value in it are held out together
             or not at all. By default it is a column that is found to identify a person.
         find_groups: With false, no column is taken for `group_column` unasked, clients that
-            are drawn by chance share out single rows, and a repeated id joins groups.
-        old_readers: Read Spark's shards, Excel's formats and formulas, and Parquet's categories as
-            fedbeat 0.2 did. By default only a stored run of that version or an earlier one does.
+            are drawn by chance share out single rows, and a repeated id joins groups. By
+            default it is true, or as it was when a stored run began.
         sheet: The worksheet of an Excel file that holds the data.
         header: With false, a table has no header. Its columns are then named 1, 2 and so on, and
             the last is the label unless `label_column` names another.
@@ -127,13 +122,11 @@ class FederatedData:
     encoder: str | None = None
     finetune: bool = False
     corrections: str | Path | None = None
-    edition: int | None = None
     group_column: str | None = None
     sheet: str | None = None
     header: bool | None = None
     date_order: Literal["day_first", "month_first"] | None = None
     find_groups: bool | None = None
-    old_readers: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
@@ -151,8 +144,6 @@ class FederatedData:
             "data.date_order is day_first or month_first.",
         )
         require(self.encoder or not self.finetune, "data.finetune needs --data.encoder.")
-        if self.edition is not None:
-            require_between("data.edition", self.edition, 1, EDITION)
         if self.image_size is not None:
             require_between("data.image_size", self.image_size, 1, MAX_IMAGE_SIZE)
 
@@ -169,22 +160,6 @@ class FederatedData:
             "availability": Availability(**{**availability, "absences": absences}),
         }
         return cls(**{**options, **parts})
-
-    def as_begun_in(self, *run_dirs: str | Path | None) -> "FederatedData":
-        """Settle the rules for holding rows out: as given, else as in the first stored run."""
-        configs = (run.config.get("data", {}) for run in begun_runs(*run_dirs))
-        begun: dict[str, Any] = next(configs, {})
-        edition = self.edition or begun.get("edition") or EDITION
-        find_groups = begun.get("find_groups", edition > 1)
-        if self.find_groups is not None:
-            find_groups = self.find_groups
-        old_readers = begun.get("old_readers") if self.old_readers is None else self.old_readers
-        return replace(self, edition=edition, find_groups=find_groups, old_readers=old_readers)
-
-    @property
-    def rules(self) -> int:
-        """The edition that applies."""
-        return self.edition or EDITION
 
     @property
     def layout(self) -> Layout:

@@ -1,6 +1,7 @@
 """From the options under `--data` to a population of clients."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
@@ -13,7 +14,7 @@ from fedbeat.data.description import Description
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.feature_cache import Encoder, encoded
 from fedbeat.data.inputs.tabular import Records
-from fedbeat.data.inputs.text import Tokenizer
+from fedbeat.data.inputs.text import CELL_END, Tokenizer
 from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.population import Population, Truth
 from fedbeat.data.preparing import (
@@ -29,8 +30,11 @@ from fedbeat.data.readers.checks import (
     with_label_notices,
     without_ownerless,
 )
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import NAMES
+from fedbeat.data.rules import ReadingRules
 from fedbeat.data.samples import Samples
+from fedbeat.data.schema import Schema
 from fedbeat.data.sides import Sides, content_hashes, group_hashes
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import Clean
@@ -57,25 +61,29 @@ def load(
     """Read the data, set the test and public parts aside, share the rest out and add noise.
 
     At a real `site`, all of the rest is one client's, of that name. A frozen encoder runs on
-    `device`. `history` names the stored run whose verdicts and encoder apply too.
+    `device`. `history` names the stored run whose schema, verdicts and encoder apply.
     """
-    data = data.as_begun_in()
-    source = read_labelled(data)
-    fingerprinter = Fingerprinter(source, data.layout)
+    history = history or History()
+    schema = history.schema
+    rules = ReadingRules.of(data, schema.rules if schema else None)
+    layout = rules.layout_for(data)
+    source = read_labelled(data, layout)
+    if schema:
+        source = _conform(source, schema, data, layout)
+    fingerprinter = Fingerprinter(source, layout)
     source = without_ownerless(source.labelled_as(_chosen_classes(source, data.classes, site)))
-    earlier = history.run if history else None
-    encoder = Encoder.find(data.encoder, source.is_text, earlier) if data.encoder else None
+    encoder = Encoder.find(data.encoder, source.is_text, history.run) if data.encoder else None
     size = _encoder_size(encoder, data, source)
-    source = decoded(source, image_shape(source, data.image_size, size), data.rules)[0]
+    source = decoded(source, image_shape(source, data.image_size, size), rules.resampling)[0]
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
     source = announced(source if is_named else with_label_notices(source))
     group = data.group_column or source.found_group
     groups = group_hashes(source, group) if group else None
-    is_cut_by_chance = is_named or data.edition == 1
-    sides = None if is_cut_by_chance else Sides(source, group, seed, bool(data.find_groups))
-    test = read_test(data, source)
-    public, public_classes = read_public(data, source)
+    is_cut_by_chance = is_named or rules.holdout.draw == "chance"
+    sides = None if is_cut_by_chance else Sides(source, group, seed, rules.holdout.find_groups)
+    test = read_test(data, rules, source)
+    public, public_classes = read_public(data, rules, source)
     if sides:
         _announce_repeats(sides, test)
     public_rows, private_rows, test_rows = carve(data, source, seed, sides, with_test=test is None)
@@ -102,17 +110,19 @@ def load(
     shares = (
         {site: torch.from_numpy(private_rows)}
         if site
-        else share_out(data, source, private_rows, groups, seed)
+        else share_out(
+            data, source, private_rows, groups if rules.holdout.find_groups else None, seed
+        )
     )
     clean = Clean(source, inputs, shares, seed)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
-    is_checked, verdicts, history = None, None, history or History()
+    is_checked, verdicts = None, None
     if history.applies_to(data):
         corrector = Corrector(source, noisy, fingerprinter)
         is_data_of = cache(partial(_is_data_of, source=data.source, device=device))
         corrections, verdicts, review_name = history.gather(data, corrector, is_data_of)
         noisy, is_checked = corrector.apply(corrections, review_name)
-    clients = holdings(data, clean, noisy, sides)
+    clients = holdings(rules.holdout, clean, noisy, sides)
     strangers = {str(each.client) for each in data.availability.absences} - set(clients)
     require(not strangers, f"data.availability names unknown clients: {sorted(strangers)}.")
     own_test_rows = torch.cat([each.test.rows for each in clients.values()]).numpy()
@@ -130,7 +140,8 @@ def load(
         fingerprinter=fingerprinter,
         verdicts=verdicts,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
-        edition=data.rules,
+        rules=rules,
+        contents=sides.contents if sides else None,
         is_checked=is_checked,
         groups=None if groups is None else torch.from_numpy(groups),
         fold_draws=fold_draws(source, seed, sides),
@@ -142,7 +153,7 @@ def load(
 def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
     """Tell whether a source, read with a stored run's options, has that run's digest."""
     data = replace(FederatedData.from_plain(run.config["data"]), source=source)
-    data, facts = data.as_begun_in(run.path), run.data
+    facts = run.data
     history = History(run, is_resumed=True, is_taken_as_unchanged=True)
     try:
         with collected():
@@ -150,33 +161,54 @@ def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
                 data, run.config["seed_everything"], facts.get("site"), device, history
             )
             population = population.as_described(Description.from_plain(facts["description"]))
-    except (UserError, KeyError):  # It lacks a row, a class or a column that the run had.
+    except UserError:  # It lacks a row, a class or a column that the run had.
         return False
     return population.fingerprint["data.source"] == facts["fingerprint"]["data.source"]
 
 
-def read_labelled(data: FederatedData) -> Source:
-    """The clients' own data."""
-    source = read_part(data, data.source, data.layout)
-    if data.rules > 1 and source.labels is not None and not data.classes:
+def read_labelled(data: FederatedData, layout: Layout | None = None) -> Source:
+    """Read the clients' own data."""
+    source = read_part(data, data.source, layout or data.layout)
+    if source.labels is not None and not data.classes:
         require_classes(source)
     return source
 
 
-def load_test(
-    data: FederatedData, description: Description, seed: int, device: torch.device
-) -> Population:
+def _conform(source: Source, schema: Schema, data: FederatedData, layout: Layout) -> Source:
+    """Return the source with a stored schema's columns, if inference has found other ones."""
+    if source.beside_text and schema.tokenizer and not schema.beside_text:
+        texts = (text.rpartition(CELL_END)[2] for text in source.texts)
+        return replace(source, x=np.fromiter(texts, object, len(source)), beside_text=None)
+    if isinstance(source.x, Records) and not schema.fits(source.x):
+        with suppress(UserError):  # It is other data, as the comparison with the run will say.
+            return read_labelled(data, replace(layout, expected=schema.columns))
+    return source
+
+
+def load_test(data: FederatedData, schema: Schema, seed: int, device: torch.device) -> Population:
     """What the coordinator of real sites holds: no clients, and at most the test data."""
     source, test = Source("", np.empty(0), None, ()), None
     if data.test is not None:
-        layout = description.layout_like(data.layout)
+        layout = schema.layout_like(schema.rules.layout_for(data))
         source = read_part(data, data.test, layout, "test")
-        labels = aligned(data, source, description.classes)[0].y
+        labels = aligned(data, source, schema.classes)[0].y
         rows = at_most((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
-        test = as_trained(source, description, data.root, rows, device)
+        test = as_trained(source, schema, data.root, rows, device)
         test = test.with_targets(torch.from_numpy(labels)[test.rows])
-    classes = tuple(description.classes)
-    return Population(source, classes, {}, test, None, (), None, None, Augment(), Availability())
+    classes = tuple(schema.classes)
+    return Population(
+        source,
+        classes,
+        {},
+        test,
+        None,
+        (),
+        None,
+        None,
+        Augment(),
+        Availability(),
+        rules=schema.rules,
+    )
 
 
 def _encoder_size(encoder: Encoder | None, data: FederatedData, source: Source) -> int | None:
@@ -194,7 +226,7 @@ def _with_encoder(
 ) -> Population:
     inputs, name = population.parts[0].inputs, population.source.name
     require(
-        inputs.kind == "text" or inputs.take(torch.tensor([0])).dtype == torch.uint8,
+        inputs.kind == "text" or population.has_bytes,
         f"data.encoder takes texts, or images from 0 to 255 as uint8. {name} has neither.",
     )
     encoder = encoder.for_inputs(inputs.shape, size, not data.finetune)

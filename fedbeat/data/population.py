@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbeat.data.description import Description
-from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.batches import Inputs, Tokens
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
+from fedbeat.data.rules import ReadingRules
 from fedbeat.data.samples import Samples
+from fedbeat.data.schema import Schema
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import TransitionRows
 from fedbeat.data.source import Source
@@ -67,7 +67,8 @@ class Population:
     fingerprinter: Fingerprinter | None = None
     verdicts: Verdicts | None = None  # For the run to keep.
     dropped: Sequence[int] = ()  # By corrections.
-    edition: int = EDITION
+    rules: ReadingRules = field(default_factory=ReadingRules)
+    contents: np.ndarray | None = None  # For each row of the source, a hash of its input.
     fold_draws: Tensor | None = None  # In [0, 1), for each row of the source.
     test_source: Source | None = None  # If the test data is a table of its own.
     is_checked: Tensor | None = None  # By corrections, for each row of the source.
@@ -83,7 +84,7 @@ class Population:
 
     def trusted(self, rows: Tensor) -> Tensor:
         """Whether each of these rows has a label that a person has checked, and training trusts."""
-        if self.is_checked is None or self.edition == 1:
+        if self.is_checked is None:
             return torch.zeros(len(rows), dtype=torch.bool)
         return self.is_checked[rows]
 
@@ -91,6 +92,13 @@ class Population:
     def parts(self) -> list[Samples]:
         held = [part for each in self.clients.values() for part in vars(each).values()]
         return [*held, *filter(None, (self.test, self.public))]
+
+    @cached_property
+    def has_bytes(self) -> bool:
+        """Whether the inputs are images from 0 to 255, as uint8, before any encoder."""
+        samples = self.parts[0]
+        raw_inputs = getattr(samples.inputs, "raw", samples.inputs)
+        return raw_inputs.take(samples.rows[:1]).dtype == torch.uint8
 
     def with_inputs(self, change: Callable[[Inputs, Tensor], Inputs]) -> "Population":
         """Replace each source's inputs by `change(inputs, the rows in use)`."""
@@ -103,21 +111,21 @@ class Population:
         }
         return self._mapped(lambda part: replace(part, inputs=new[id(part.inputs)]))
 
-    def as_described(self, description: Description) -> "Population":
-        """The same data with the classes, categories and tokens that all clients agreed on."""
-        agreed, columns = self._relabelled(tuple(description.classes)), description.columns
-        if (
-            (tokenizer := description.tokenizer)
-            and tokenizer.ngrams
-            and tokenizer != self.tokenizer
-        ):
-            agreed = agreed.with_inputs(lambda own, _: tokenizer(cast(Tokens, own).texts))
+    def as_described(self, schema: Schema) -> "Population":
+        """Return the same data with the classes, categories and tokens of the schema."""
+        agreed, tokenizer = self._relabelled(tuple(schema.classes)), schema.tokenizer
+        if tokenizer and tokenizer.ngrams and tokenizer != self.tokenizer:
+            agreed = agreed.with_inputs(lambda inputs, _: tokenizer(cast(Tokens, inputs).texts))
             return replace(agreed, tokenizer=tokenizer)
-        if not columns:
+        if not schema.columns:
             return agreed
-        return agreed.with_inputs(
-            lambda own, _: cast(Records, own).laid_out_as(columns, description.edition)
-        )
+        return agreed.with_inputs(lambda inputs, _: self._lay_out(inputs, schema))
+
+    def _lay_out(self, inputs: Inputs, schema: Schema) -> Records:
+        present = {column.name for column in inputs.columns} if isinstance(inputs, Records) else ()
+        missing = [column.name for column in schema.columns if column.name not in present]
+        require(not missing, f"{self.source.name} lacks features that the run has: {missing}.")
+        return cast(Records, inputs).laid_out_as(schema.columns)
 
     def _relabelled(self, classes: tuple[str, ...]) -> "Population":
         if classes == self.classes:

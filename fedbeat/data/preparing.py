@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fedbeat.data.description import Description
 from fedbeat.data.description.oddities import announce_new_values
 from fedbeat.data.inputs.batches import Arrays, Inputs
 from fedbeat.data.inputs.feature_cache import encoded
-from fedbeat.data.inputs.images import Pictures, Shape, as_pixels
+from fedbeat.data.inputs.images import Pictures, Resampling, Shape, as_pixels
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.samples import Samples
+from fedbeat.data.schema import Schema
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
@@ -45,13 +45,15 @@ def image_shape(source: Source, size: int | None, encoder_size: int | None) -> S
     return channels, side, side
 
 
-def decoded(source: Source, shape: Sequence[int] | None, edition: int) -> tuple[Source, list[int]]:
+def decoded(
+    source: Source, shape: Sequence[int] | None, resampling: Resampling
+) -> tuple[Source, list[int]]:
     """The source with its images at this shape, and the rows that are left out as unreadable."""
     x = source.x
     if shape is None or len(shape) != 3:
         return source, []
     if isinstance(x, Pictures):
-        pixels, unreadable = x.decoded(tuple(shape), edition)
+        pixels, unreadable = x.decoded(tuple(shape), resampling)
         reported = replace(source, x=pixels, locate=x.where).without("unreadable", unreadable)
         return replace(reported, locate=source.locate, is_decoded=True), unreadable
     is_resizable = isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.shape[3:] in ((1,), (3,))
@@ -76,26 +78,25 @@ def inputs_of(source: Source, tokenizer: Tokenizer | None) -> Inputs:
 
 def as_trained(
     source: Source,
-    described: Description,
+    schema: Schema,
     root: str | Path | None,
     rows: np.ndarray | None = None,
     device: torch.device | None = None,
 ) -> Samples:
     """New data, or some of its rows, as a finished run's network takes it. Notices are logged."""
-    encoder = described.encoder
-    shape = [len(described.mean)] if described.columns else (encoder or described).shape
-    source, unreadable = decoded(source, shape, described.edition)
-    inputs = inputs_of(announced(source), described.tokenizer)
-    announce_new_values(source, described)
-    if isinstance(inputs, Records) and described.columns:
-        inputs = inputs.laid_out_as(described.columns, described.edition)
+    encoder, shape = schema.encoder, schema.raw_shape
+    source, unreadable = decoded(source, shape, schema.rules.resampling)
+    inputs = inputs_of(announced(source), schema.tokenizer)
+    announce_new_values(source, schema)
+    if isinstance(inputs, Records) and schema.columns:
+        inputs = inputs.laid_out_as(schema.columns)
     require_alike(inputs, source.name, {0: "text", 1: "vector", 3: "image"}[len(shape)], shape)
-    if isinstance(inputs, Arrays) and described.columns:
-        origins = [column.origin for column in described.columns for _ in range(column.width)]
+    if isinstance(inputs, Arrays) and schema.columns:
+        origins = [column.origin for column in schema.columns for _ in range(column.width)]
         inputs = Arrays((inputs.values - torch.tensor(origins, dtype=torch.float64)).float())
     require(
-        (inputs.take(torch.tensor([0])).dtype == torch.uint8) == described.has_bytes,
-        f"The model takes images as {'uint8' if described.has_bytes else 'floats'}, scaled as in "
+        (inputs.take(torch.tensor([0])).dtype == torch.uint8) == schema.has_bytes,
+        f"The model takes images as {'uint8' if schema.has_bytes else 'floats'}, scaled as in "
         f"training, and {source.name} holds others.",
     )
     wanted = np.arange(len(source)) if rows is None else rows

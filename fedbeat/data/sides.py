@@ -74,7 +74,7 @@ class Sides:
         content = self._without_common(self.contents)
         group, id_column = self.group_column, self.source.id_column
         if group and self.keeps_groups_apart:
-            groups = _of_cells(self.source.column(group), content)
+            groups = hash_cells(self.source.column(group), content)
             return {group: groups, "content": _without_long_chains(content, groups)}
         cells = {group: self.source.column(group)} if group else {}
         cells |= (
@@ -82,20 +82,21 @@ class Sides:
             if id_column and id_column in self.source.keys
             else {}
         )
-        return {name: _of_cells(each, content) for name, each in cells.items()} | {
+        return {name: hash_cells(each, content) for name, each in cells.items()} | {
             "content": content
         }
 
     def _without_common(self, hashes: np.ndarray) -> np.ndarray:
         distinct, counts = np.unique(hashes, return_counts=True)
         hashes = hashes.copy()
-        for common in distinct[_is_common(counts)]:
+        for common in distinct[is_common(counts)]:
             rows = np.flatnonzero(hashes == common)
             hashes[rows] = _mixed(common + np.arange(len(rows), dtype=np.uint64))
         return hashes
 
 
-def _is_common(counts: np.ndarray) -> np.ndarray:
+def is_common(counts: np.ndarray) -> np.ndarray:
+    """Return for each count of rows with equal content whether they are too many to be copies."""
     return counts > max(COMMON_COUNT, COMMON_SHARE * counts.sum())
 
 
@@ -118,12 +119,12 @@ def _joined(*links: np.ndarray) -> np.ndarray:
 def _without_long_chains(contents: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return hashes of content that differ by group wherever equal rows would join many groups."""
     _, chains, sizes = np.unique(_joined(groups, contents), return_inverse=True, return_counts=True)
-    return np.where(_is_common(sizes)[chains], _mixed(_mixed(contents) ^ groups), contents)
+    return np.where(is_common(sizes)[chains], _mixed(_mixed(contents) ^ groups), contents)
 
 
 def group_hashes(source: Source, column: str) -> np.ndarray:
     """As int64. A row with an empty cell is a group of its own."""
-    return _of_cells(source.column(column), np.arange(len(source), dtype=np.uint64)).view(np.int64)
+    return hash_cells(source.column(column), np.arange(len(source), dtype=np.uint64)).view(np.int64)
 
 
 def content_hashes(source: Source) -> np.ndarray:
@@ -153,8 +154,8 @@ def _of_records(records: Records) -> np.ndarray:
     return total
 
 
-def _of_cells(cells: np.ndarray | pa.ChunkedArray, otherwise: np.ndarray) -> np.ndarray:
-    """Of short cells, byte by byte and all at once. 7.0 is 7, and empty cells link no rows."""
+def hash_cells(cells: np.ndarray | pa.ChunkedArray, otherwise: np.ndarray) -> np.ndarray:
+    """Return a uint64 hash of each short cell, and `otherwise` for an empty one. 7.0 is 7."""
     column = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else pa.array(cells)
     column = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     column = pc.if_else(pc.ends_with(column, ".0"), pc.utf8_slice_codeunits(column, 0, -2), column)

@@ -1,6 +1,7 @@
 """A run with its data loaded and its stages laid out, before anything is written."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +12,7 @@ from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
-from fedbeat.errors import require
+from fedbeat.errors import UserError, require
 from fedbeat.federation.private.coverage import require_covered_data, require_whole_cohort
 from fedbeat.federation.private.simulated import run_key, simulated_description
 from fedbeat.federation.stage import Method, Stage, require_private_stages
@@ -20,7 +21,10 @@ from fedbeat.privacy.terms import Terms
 from fedbeat.runs.run import FORMAT_VERSION, begun_runs
 from fedbeat.settings import plain
 
-INPUT_LAYOUT = ("shape", "columns", "withheld", "mean", "deviation", "common_tokens")
+# The fields of a schema that are measured on the training rows.
+MEASURED_FIELDS = (
+    *("shape", "columns", "withheld", "mean", "deviation", "linear_range", "common_tokens"),
+)
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,10 @@ class Job:
         A noised description is kept in `run_dir`, so that a run which resumes gets the same one.
         """
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
-        method = method.in_edition(data.rules)
         config = config_of(method, data, blueprint, seed, trainer, init_from)
         description = description or _described(method, data, config, population, run_dir)
-        description = as_stored(description, run_dir, from_run)
+        description = with_stored_schema(description, run_dir, from_run)
+        description = replace(description, rules=population.rules)
         description = method.reading(description, blueprint)
         stages = stages_of(method, description, blueprint, is_update=bool(init_from))
         return cls(seed, config, population.as_described(description), description, stages)
@@ -89,26 +93,31 @@ def _described(
         require_private_stages(method)
         require_covered_data(data, population)
         for begun in begun_runs(run_dir):  # Its releases were planned under its own description.
-            is_same_privacy = Privacy.of(begun.config["trainer"].get("privacy")) == privacy
-            if is_same_privacy and begun.data["fingerprint"] == population.fingerprint:
-                stored = Description.from_plain(begun.data["description"])
-                return stored.with_encoder_at(data.encoder)
+            stored = Description.from_plain(begun.data["description"])
+            is_same_privacy = Privacy.of(begun.config["trainer"]["privacy"]) == privacy
+            with suppress(UserError):  # The data lacks a column or has another class.
+                fingerprint = population.as_described(stored).fingerprint
+                if is_same_privacy and begun.data["fingerprint"] == fingerprint:
+                    return stored.with_encoder_at(data.encoder)
     terms, run = Terms(privacy, list(population.clients)), run_key(config, population)
     with TemporaryDirectory() as scratch:
         folder = run_dir if run_dir and privacy.epsilon else Path(scratch)
         return simulated_description(population, terms, folder, run)
 
 
-def as_stored(description: Description, *run_dirs: str | Path | None) -> Description:
-    """Take the inputs' layout from the first of these runs that has trained on the same columns.
+def with_stored_schema(description: Description, *run_dirs: str | Path | None) -> Description:
+    """Return the description with the schema of the first of these runs that the data can serve.
 
-    Its weights are for those inputs. If its data was another, its fingerprint will not match.
+    That run's weights are for those inputs. If its data was another, its fingerprint will differ.
     """
     for run in begun_runs(*run_dirs):
         stored = Description.from_plain(run.data["description"])
-        is_same = (stored.kind, stored.columns_read) == (description.kind, description.columns_read)
-        if is_same and (stored.columns or list(stored.shape) == list(description.shape)):
-            return replace(description, **{name: getattr(stored, name) for name in INPUT_LAYOUT})
+        if stored.columns:
+            is_alike = {column.name for column in stored.columns} <= description.columns_read
+        else:
+            is_alike = not description.columns and list(stored.shape) == list(description.shape)
+        if is_alike and stored.kind == description.kind:
+            return replace(description, **{name: getattr(stored, name) for name in MEASURED_FIELDS})
     return description
 
 

@@ -10,12 +10,12 @@ from typing import Any
 from fedbeat.errors import UserError
 from fedbeat.federation.absences import Absences, record_absences
 from fedbeat.federation.exchanges import Federation
-from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.private_server import create_server
 from fedbeat.federation.protocol import AWAY, TooFewReplies
 from fedbeat.federation.server import Server, collect_faults, collect_metrics
 from fedbeat.federation.stage import Stage
 from fedbeat.runs.folder import Progress, RunFolder
+from fedbeat.runs.metrics import Metrics
 from fedbeat.seeding import seeded
 
 # With more clients than this, the log of each round leaves out the metrics of single clients.

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class, ranking_metrics
-
-TRAFFIC = ("bytes_down", "bytes_up")
 
 # By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
 Counts = Mapping[str, tuple[Any, Any]]
@@ -22,39 +20,6 @@ SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
     "calibration_gaps": ("calibration_error", lambda gaps: sum(map(abs, gaps))),
     "class_shares": ("guess_accuracy", max),
 }
-
-
-@dataclass(frozen=True)
-class Metrics:
-    """The measurements of one round, or of a finished stage.
-
-    Args:
-        overall: Numbers over all clients.
-        clients: Each client's own numbers.
-        arrays: Lists and matrices over all clients, such as the recall of each class.
-    """
-
-    overall: dict[str, float] = field(default_factory=dict)
-    clients: dict[str, dict[str, float]] = field(default_factory=dict)
-    arrays: dict[str, list[Any]] = field(default_factory=dict)
-
-    def updated(self, newer: "Metrics") -> "Metrics":
-        """Return both sets of metrics in one. Where both have a value, the newer one counts."""
-        clients = {
-            name: self.clients.get(name, {}) | newer.clients.get(name, {})
-            for name in self.clients | newer.clients
-        }
-        return Metrics(self.overall | newer.overall, clients, self.arrays | newer.arrays)
-
-    def with_traffic_of(self, other: "Metrics") -> "Metrics":
-        """Return these metrics with the other's byte counts added to their own."""
-        traffic = {name: self.overall[name] + other.overall[name] for name in TRAFFIC}
-        return self.updated(Metrics(traffic))
-
-    def with_median(self, name: str) -> "Metrics":
-        """Add `median_<name>` over the clients, if any of them reported that metric."""
-        values = [metrics[name] for metrics in self.clients.values() if name in metrics]
-        return self.updated(Metrics({f"median_{name}": median(values)})) if values else self
 
 
 class Tally:

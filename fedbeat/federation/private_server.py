@@ -12,12 +12,12 @@ from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.updates import WeightAggregator
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.private.encoding import AggregateRequest, SumEncoding
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import ORDER, TALLY, Call
 from fedbeat.federation.server import Server, Task, Totals
 from fedbeat.privacy.accountant import epsilon_of
+from fedbeat.runs.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,6 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.client.cohort import is_additive
 from fedbeat.federation.exchanges import Exchanges, Federation
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.metrics import TRAFFIC, Metrics
 from fedbeat.federation.protocol import (
     FAILURE,
     METRICS,
@@ -26,6 +25,7 @@ from fedbeat.federation.protocol import (
     Visit,
 )
 from fedbeat.federation.traffic import Traffic
+from fedbeat.runs.metrics import TRAFFIC, Metrics
 from fedbeat.seeding import generator
 
 # A method of a stage that runs on a client.

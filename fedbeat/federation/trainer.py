@@ -1,5 +1,6 @@
 """The one loop that runs every method."""
 
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from fedbeat.data.description.oddities import announce_new_values, announce_oddi
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
+from fedbeat.data.trained_rows import save_trained_rows
 from fedbeat.data.verdicts.history import History, keep_verdicts
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.aggregation.compression import Compression
@@ -24,10 +26,10 @@ from fedbeat.federation.aggregation.options import Aggregation, Merge
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.earlier import require_earlier_run
+from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import conduct, follow, imports_uncollected, lead
 from fedbeat.federation.loop import score_stages
-from fedbeat.federation.metrics import Metrics
 from fedbeat.federation.private.coverage import (
     as_covered,
     require_covered_options,
@@ -38,9 +40,12 @@ from fedbeat.federation.transport.devices import Devices, Launch
 from fedbeat.privacy.options import Privacy
 from fedbeat.runs.folder import RunFolder, verify
 from fedbeat.runs.lock import locked
+from fedbeat.runs.metrics import Metrics
 from fedbeat.runs.run import Run
 from fedbeat.runs.sameness import require_same_run, reusable_stages
 from fedbeat.settings import RESULT_OPTIONS, plain
+
+log = logging.getLogger(__name__)
 
 
 class FederatedTrainer:
@@ -161,7 +166,7 @@ class FederatedTrainer:
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
         earlier = {"from_run": from_run, "init_from": init_from}
-        data = as_covered(data.as_begun_in(run_dir, from_run), self.privacy, earlier)
+        data = as_covered(data, self.privacy, earlier)
         require_earlier_run(init_from, run_dir)
         history = History.of(run_dir, from_run, init_from=init_from)
         population = load(data, seed, device=self.fabric.device, history=history)
@@ -182,17 +187,22 @@ class FederatedTrainer:
         todo = _to_run(folder, stage, taken)
         with locked(path):
             require_same_run(folder)
-            announce_oddities(job.population, job.description)
-            if self.progress:
-                print(overview(job.population, job.description), flush=True)
-            folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
-            keep_verdicts(population.verdicts, path)
-            conduct(self, folder, todo, partial(lead, self, job, folder))
-        if (path / "adapted").exists():
-            # Adapting trains with this class, so it can be imported only now.
-            from fedbeat.inference.adapting.pending import adapt_pending
-
-            adapt_pending(folder.run, data, method)
+            if folder.is_complete(stage):
+                log.info("The run in %s is finished already.", path)
+                folder.record_moved_data()
+                folder.publish_logs()
+                todo = []
+            else:
+                announce_oddities(job.population, job.description)
+                if self.progress:
+                    print(overview(job.population, job.description), flush=True)
+                folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
+                keep_verdicts(population.verdicts, path)
+                if not job.description.has_epsilon:
+                    save_trained_rows(population, path)
+            if todo or self.fabric.world_size > 1:  # Other processes wait to be dismissed.
+                conduct(self, folder, todo, partial(lead, self, job, folder))
+        self._after_fit(folder.run, data, method)
         return folder.run
 
     def test(
@@ -213,14 +223,14 @@ class FederatedTrainer:
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         described = Description.from_plain(run.data["description"])
-        privacy = Privacy.of(run.config["trainer"].get("privacy"))
-        seed, data = run.summary["seed"], as_covered(data.as_begun_in(run_dir), privacy, {})
+        privacy = Privacy.of(run.config["trainer"]["privacy"])
+        seed, data = run.summary["seed"], as_covered(data, privacy, {})
         if run.data["role"] == "coordinator":
             described = replace(described, held_out=0, client_tests=False)  # No site is here.
             population = load_test(data, described, seed, self.fabric.device)
         else:
             population = load(data, seed, device=self.fabric.device, history=History.of(run_dir))
-        personal = run.config["trainer"].get("personal")
+        personal = run.config["trainer"]["personal"]
         require(
             self.personal == personal, f"{run_dir} was trained with trainer.personal {personal}."
         )
@@ -239,7 +249,17 @@ class FederatedTrainer:
             verify(run.path / name)
         stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
         with lead(self, job, folder, partial(call, [])) as federation:
-            return score_stages(stages, federation)
+            return self._score(stages, job, folder, federation)
+
+    # `inference/trainer.py` overrides these two with what needs a finished model.
+
+    def _after_fit(self, run: Run, data: FederatedData, method: Method) -> None:
+        """Do nothing. It is called once the run's folder is unlocked."""
+
+    def _score(
+        self, stages: Sequence[Stage[Any]], job: Job, folder: RunFolder, federation: Federation
+    ) -> Metrics:
+        return score_stages(stages, federation)
 
 
 def new_run_dir(method: Method) -> Path:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedbeat.data.description import Description
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.data.inputs.text import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR_MARK, Tokenizer
+from fedbeat.data.schema import Schema
 from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
 from fedbeat.files import whole, write_json, write_text
@@ -22,6 +22,7 @@ from fedbeat.overwriting import Outputs
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
 from fedbeat.settings import plain
+from fedbeat.targets.target import Target
 
 # The batch size and, for text, the length of each check.
 CHECKS = ((1, 1), (2, 9), (7, 4))
@@ -37,17 +38,16 @@ NGRAM_STEPS = (
 class EndToEnd(nn.Module):
     """From unscaled inputs to probabilities, through any frozen encoder."""
 
-    def __init__(self, network: nn.Module, description: Description) -> None:
+    def __init__(self, network: nn.Module, schema: Schema, target: Target) -> None:
         super().__init__()
-        self.network, self.description = network, description
-        encoder = description.encoder
+        self.network, self.schema, self.target = network, schema, target
+        encoder = schema.encoder
         self.encoder = encoder.module.cpu() if encoder and encoder.digest else None
 
     def forward(self, raw: Tensor) -> Tensor:
-        if self.encoder is not None and self.description.encoder is not None:
-            raw = self.encoder(self.description.encoder.prepare(raw))
-        logits = self.network(self.description.prepare(raw))
-        return logits[:, : self.description.num_classes].softmax(1)
+        if self.encoder is not None and self.schema.encoder is not None:
+            raw = self.encoder(self.schema.encoder.prepare(raw))
+        return self.target.predict(self.network(self.schema.prepare(raw)))
 
 
 def export(
@@ -66,18 +66,19 @@ def export(
     output, trained = Path(output), Trained.of(run)
     require(output.suffix.lower() == ".onnx", f"The output must end in .onnx, unlike {output}.")
     about, tokenizer_file = output.with_suffix(".json"), output.with_suffix(".tokenizer.json")
-    tokenizer = trained.description.tokenizer
+    schema = trained.description.schema
+    tokenizer = schema.tokenizer
     tokenizer_json = tokenizer.of_model.as_json() if tokenizer and tokenizer.pretrained else None
     paths = [output, about, *([tokenizer_file] if tokenizer_json else [])]
     for path in paths:
         require_harmless(path, trained.run)
     outputs = Outputs("export", overwrite)
     outputs.require_replaceable(*paths)
-    model = EndToEnd(serving(trained, client), trained.description).eval()
+    model = EndToEnd(serving(trained, client), schema, trained.target).eval()
     announce_model(trained, client)
     content = _converted(model)
     _check(model, content)
-    notes = _about(trained.description)
+    notes = _about(schema)
     if tokenizer is not None:
         notes["examples"] = [_worked(model, tokenizer, text) for text in EXAMPLE_TEXTS]
     with outputs.replacing(*paths):
@@ -97,8 +98,8 @@ def _converted(model: EndToEnd) -> bytes:
         from onnx_ir.passes.common import ClearMetadataAndDocStringPass
     except ModuleNotFoundError as error:
         raise UserError(f"Exporting needs {error.name}: {install_command('onnx')}") from error
-    example = _example(model.description, 3, 5)
-    is_text = model.description.tokenizer is not None
+    example = _example(model.schema, 3, 5)
+    is_text = model.schema.tokenizer is not None
     model(example)  # Anything that is made at first use must exist before tracing.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -125,7 +126,7 @@ def _check(model: EndToEnd, content: bytes) -> None:
 
     onnxruntime.disable_telemetry_events()
     for size, length in CHECKS:
-        example = _example(model.description, size, length)
+        example = _example(model.schema, size, length)
         try:
             session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
             (theirs,) = session.run(None, {"input": example.numpy()})
@@ -135,20 +136,19 @@ def _check(model: EndToEnd, content: bytes) -> None:
         require(gap < TOLERANCE, f"On a batch of {size}, ONNX Runtime is off by {gap:.2g}.")
 
 
-def _example(described: Description, size: int, length: int) -> Tensor:
+def _example(schema: Schema, size: int, length: int) -> Tensor:
     """Inputs like the data's, with padding or gaps where the data may have them."""
     random = generator("export", size)
-    if described.tokenizer is not None:
-        tokens = torch.randint(1, described.tokenizer.size, (size, length), generator=random)
+    if schema.tokenizer is not None:
+        tokens = torch.randint(1, schema.tokenizer.size, (size, length), generator=random)
         tokens[1:, 2:] = PADDING
         return tokens
-    shape = [len(described.mean)] if described.columns else (described.encoder or described).shape
-    channels, *sides = shape
-    if described.has_bytes:
+    channels, *sides = schema.raw_shape
+    if schema.has_bytes:
         return torch.randint(256, (size, *sides, channels), generator=random, dtype=torch.uint8)
     values = torch.randn(size, *sides, channels, generator=random)
-    values = values * torch.tensor(described.deviation) + torch.tensor(described.mean)
-    if described.columns:
+    values = values * torch.tensor(schema.deviation) + torch.tensor(schema.mean)
+    if schema.columns:
         values[1:, 0] = torch.nan
     return values
 
@@ -160,20 +160,20 @@ def _worked(model: EndToEnd, tokenizer: Tokenizer, text: str) -> dict[str, Any]:
     return {"text": text, "input": ids, "probabilities": model(torch.tensor([ids]))[0].tolist()}
 
 
-def _about(described: Description) -> dict[str, Any]:
-    example = _example(described, 1, 1)
-    shape = ["batch", *(["length"] if described.tokenizer else example.shape[1:])]
+def _about(schema: Schema) -> dict[str, Any]:
+    example = _example(schema, 1, 1)
+    shape = ["batch", *(["length"] if schema.tokenizer else example.shape[1:])]
     return {
         "format_version": FORMAT_VERSION,
-        "classes": list(described.classes),
+        "classes": list(schema.classes),
         "input": {"name": "input", "dtype": str(example.numpy().dtype), "shape": shape},
-        "output": {"name": "probabilities", "shape": ["batch", described.num_classes]},
-        "preprocessing": _preprocessing(described, example.ndim == 4) | _beside_text(described),
+        "output": {"name": "probabilities", "shape": ["batch", schema.num_classes]},
+        "preprocessing": _preprocessing(schema, example.ndim == 4) | _beside_text(schema),
     }
 
 
-def _beside_text(described: Description) -> dict[str, Any]:
-    if not described.beside_text:
+def _beside_text(schema: Schema) -> dict[str, Any]:
+    if not schema.beside_text:
         return {}
     steps = (
         "Before the text, write each of these columns that is not missing as `name: value`, and "
@@ -181,12 +181,12 @@ def _beside_text(described: Description) -> dict[str, Any]:
         "with a space before a unit, dates as ISO 8601, and yes or no. `fedbeat.Text.words` makes "
         "one word of each, or three of a number or a date."
     )
-    return {"beside_text": {"steps": steps, "columns": plain(described.beside_text)}}
+    return {"beside_text": {"steps": steps, "columns": plain(schema.beside_text)}}
 
 
-def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
-    if (tokenizer := described.tokenizer) is None:
-        if described.columns:
+def _preprocessing(schema: Schema, is_image: bool) -> dict[str, Any]:
+    if (tokenizer := schema.tokenizer) is None:
+        if schema.columns:
             return {
                 "steps": "The columns in this order. A number takes one slot: its value minus its "
                 "`origin`, unscaled, and NaN if it is missing. An amount is its number, yes is 1 "
@@ -196,9 +196,9 @@ def _preprocessing(described: Description, is_image: bool) -> dict[str, Any]:
                 "category. Where its `detail` is `hashed`, its slot is the "
                 "CRC-32 of its name modulo their number. That name is in NFKC, lower case and "
                 "UTF-8, with single spaces and no leading zeros, and `yes` or `no` for such words.",
-                "columns": plain(described.columns),
+                "columns": plain(schema.columns),
             }
-        if is_image and described.has_bytes:
+        if is_image and schema.has_bytes:
             return {
                 "steps": "Turn the image upright by its EXIF tag, lay it on white, convert it to "
                 "RGB or to grey for one channel, and stretch it to the input's height and width "

@@ -77,7 +77,7 @@ def judged(
         parts = vars(holdings).values()
         labels = torch.cat([part.labels for part in parts])
         samples = Samples(holdings.train.inputs, torch.cat([p.rows for p in parts]), (labels,))
-        network, estimator = models(trained.owner(client))
+        network, estimator = models(client if trained.is_personal else None)
         logits = trained.outputs(network, samples.with_targets())
         private = trained.load(trained.stage, client)
         is_unseen = torch.arange(len(labels)) >= len(holdings.train)

@@ -21,7 +21,6 @@ def moved_data(run: Run, source: str | None) -> FederatedData:
 def own_data(trained: Trained, data: FederatedData | None = None) -> Population:
     """All clients' in a simulation, and one site's own at that site."""
     data = data or FederatedData.from_plain(trained.run.config["data"])
-    data = data.as_begun_in(trained.run.path)
     require(
         is_at_hand(data.source) or str(data.source).startswith("<"),  # `load` explains that one.
         f"The run's data is not at {data.source}. Say where it is now with --data.source.",
@@ -30,8 +29,9 @@ def own_data(trained: Trained, data: FederatedData | None = None) -> Population:
     population = load(data, seed, site, history=History(trained.run, is_resumed=True))
     population = population.as_described(trained.description)
     require(
-        set(population.clients) <= set(trained.clients),
-        f"{population.source.name} has other clients than those of {trained.run.path}.",
+        set(population.clients) <= set(trained.clients) or not trained.is_personal,
+        f"{population.source.name} has other clients than those of {trained.run.path}, whose "
+        "models are each one client's own.",
     )
     return population
 

@@ -12,6 +12,7 @@ RUN_FILES = (
     "site.json",
     "sites.json",
     "verdicts.json",
+    "trained-rows.npy",
     "public-data.*",
     "*/figures.json",
     "privacy/**/*",

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from fedbeat.data.preparing import as_trained
-from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode, listed
@@ -45,10 +44,10 @@ class Predictor:
         self._client = None if client is None else str(client)
         self._network = cache(partial(serving, trained))
         self.classes = list(trained.description.classes)
-        data = trained.run.config["data"]
-        self._root = data["root"]
-        layout = Layout.of({**data, "features": None}, is_new_input=True)
-        self._layout = replace(trained.description.layout_like(layout), **options)
+        self._root = trained.run.config["data"]["root"]
+        self._schema = trained.description.schema
+        layout = self._schema.layout_like(self._schema.rules.layout_for_new_inputs())
+        self._layout = replace(layout, **options)
         if self._client or not trained.is_personal:
             self._network(self._client)
         announce_model(trained, self._client)
@@ -90,12 +89,12 @@ class Predictor:
         return replace(read_objects(inputs, self._root, self._layout), labels=None)
 
     def _probabilities(self, source: Source) -> np.ndarray:
-        samples = as_trained(source, self._trained.description, self._root)
+        samples = as_trained(source, self._schema, self._root)
         probabilities = np.full((len(source), len(self.classes)), np.nan, np.float32)
         for client, own in self._by_client(source, samples).items():
             if len(own):
                 logits = self._trained.outputs(self._network(client), own)
-                probabilities[own.rows.numpy()] = logits.softmax(1).numpy()
+                probabilities[own.rows.numpy()] = self._trained.target.predict(logits).numpy()
         return probabilities
 
     def _by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:

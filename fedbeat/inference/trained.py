@@ -17,10 +17,12 @@ from fedbeat.data.source import listed
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import personal_names
 from fedbeat.federation.protocol import Product
-from fedbeat.noise.beliefs import Tempered
+from fedbeat.learners.learner import Problem
+from fedbeat.networks.tempered import Tempered
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import FINAL, PrivateState, stages_to_search, with_personal
 from fedbeat.runs.run import Run
+from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,11 @@ class Trained:
     @cached_property
     def description(self) -> Description:
         return Description.from_plain(self.run.data["description"])
+
+    @cached_property
+    def target(self) -> Target:
+        """The kind of outcome that the run predicts."""
+        return Problem.of(self.description).target
 
     @cached_property
     def stage(self) -> str:
@@ -83,7 +90,7 @@ class Trained:
 
     @cached_property
     def _personal_patterns(self) -> list[str]:
-        return self.run.config["trainer"].get("personal") or []
+        return self.run.config["trainer"]["personal"] or []
 
     def load(self, stage: str, client: str | None = None) -> dict[str, Any]:
         path = self.run.checkpoint(stage, client)

@@ -1,6 +1,7 @@
 """How a new model compares with the one that it replaces, on the same held-out rows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +10,16 @@ import torch
 from fedbeat.data.population import Population
 from fedbeat.data.preparing import as_trained
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source, listed
-from fedbeat.errors import require
-from fedbeat.inference.loading import own_data
+from fedbeat.data.source import listed
+from fedbeat.data.trained_rows import find_trained_rows, hash_trained_rows, load_trained_rows
+from fedbeat.errors import UserError, require
+from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import collected
 from fedbeat.settings import differences
 from fedbeat.targets.ranking import Estimate
+
+UNKNOWN_ROWS = "it may have trained on rows that are now held out, and which ones is not known."
 
 
 @dataclass(frozen=True)
@@ -23,18 +27,19 @@ class Update:
     """Agreement with the new data's held-out labels. A class that it lacks counts against the old.
 
     Args:
-        is_fair: Whether both runs held rows out by one rule, so that neither trained on these.
+        rows: The number of held-out rows that both models were scored on.
+        left_out: The number of other held-out rows, which the old model had trained on.
     """
 
     rows: int
     old: float
     new: float
     gain: Estimate
-    is_fair: bool
+    left_out: int
 
 
 def compared(new: Trained, old: Trained) -> Update | None:
-    """None if no rows are held out here."""
+    """Score both models on rows that neither trained on. Return None if no rows are held out."""
     with collected():  # `fit` has just given the data's warnings.
         population = own_data(new)
         if not any(own.holdout for own in population.clients.values()):
@@ -43,11 +48,13 @@ def compared(new: Trained, old: Trained) -> Update | None:
         present = {column.name for column in records.columns} if records else None
         lost = [name for name in _names(old)["columns"] if present and name not in present]
         require(not lost, f"it needs the columns {listed(lost, len(lost))}.")
-        before, after = (_hits(each, population) for each in (old, new))
+        rows = torch.cat([own.holdout.rows for own in population.clients.values()]).numpy()
+        is_unseen = ~_find_seen_rows(old, new, population)[rows]
+        require(is_unseen.any(), "it has trained on all the rows that are now held out.")
+        before, after = (_hits(trained, population)[is_unseen] for trained in (old, new))
     gain = Estimate.of_mean(after.astype(float) - before)
-    source = population.source
-    is_fair = _holding_out(new, source) == _holding_out(old, source) and population.edition > 1
-    return Update(len(after), float(before.mean()), float(after.mean()), gain, is_fair)
+    left_out = len(rows) - len(after)
+    return Update(len(after), float(before.mean()), float(after.mean()), gain, left_out)
 
 
 def changes(new: Trained, old: Trained) -> Iterator[str]:
@@ -93,11 +100,27 @@ def _hits(trained: Trained, population: Population) -> np.ndarray:
     return np.concatenate(hits)
 
 
-def _holding_out(trained: Trained, source: Source) -> list[object]:
-    """What a row's side depends on. Without ids, that is also its content."""
-    config = trained.run.config
-    rules = ["holdout", "client_test_share", "group_column", "id_column", "edition"]
-    rules += ["find_groups"] if source.found_group else []
-    has_ids = source.found_group or source.id_column in source.keys
-    columns = None if has_ids else trained.description.columns_read
-    return [config["seed_everything"], columns, *(config["data"].get(name) for name in rules)]
+def _find_seen_rows(old: Trained, new: Trained, population: Population) -> np.ndarray:
+    """Return for each row of the new run's source whether the old run trained on it, [N]."""
+    hashes = load_trained_rows(old.run)
+    if hashes is None:
+        hashes = _hash_trained_rows_again(old)
+    is_seen = find_trained_rows(population, hashes, old.description)
+    # If every row was edited, as by a change of unit, only an equal rule has kept the sides.
+    require(is_seen.any() or _split_rule(old) == _split_rule(new), UNKNOWN_ROWS)
+    return is_seen
+
+
+def _hash_trained_rows_again(trained: Trained) -> np.ndarray:
+    """Return the hashes for a run that has stored none, if its data is still as it was."""
+    with suppress(UserError):
+        population = own_data(trained)
+        if is_unchanged(trained, population):
+            return hash_trained_rows(population)
+    raise UserError(UNKNOWN_ROWS)
+
+
+def _split_rule(trained: Trained) -> tuple[object, ...]:
+    rules = trained.description.rules
+    key_columns = rules.roles.group_column, rules.roles.id_column
+    return trained.run.config["seed_everything"], rules.holdout, key_columns

@@ -15,7 +15,7 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.readers.layout import key
 from fedbeat.data.readers.tables.groups import PERSON_ID
 from fedbeat.data.readers.tables.non_features import ID
-from fedbeat.data.sides import content_hashes, group_hashes
+from fedbeat.data.sides import content_hashes, hash_cells
 from fedbeat.data.source import Source
 from fedbeat.seeding import derive
 
@@ -130,14 +130,14 @@ def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
         ids |= _read_columns(data, ignored)
     if person := group_column or source.found_group:
         ids[person] = source.column(person)
-    id_hashes = {name: _hash_ids(source, cells) for name, cells in ids.items()}
+    id_hashes = {name: _hash_ids(cells) for name, cells in ids.items()}
     groups = id_hashes.get(group_column, np.empty(0))
     salt = np.uint64(derive(site))
     return Marks(
         path=str(Path(str(data.source)).expanduser().resolve()),
         rows=np.unique(content_hashes(source)),
         ids={name: np.unique(hashes ^ salt) for name, hashes in id_hashes.items()},
-        cells=_hash_cells(source),
+        cells=_hash_features(source),
         group_column=group_column,
         largest_group=int(np.unique(groups, return_counts=True)[1].max(initial=1)),
     )
@@ -150,13 +150,13 @@ def _read_columns(data: FederatedData, names: list[str]) -> dict[str, np.ndarray
     return {name: fields[name] for name in names if name in fields}
 
 
-def _hash_ids(source: Source, cells: np.ndarray) -> np.ndarray:
+def _hash_ids(cells: np.ndarray) -> np.ndarray:
     """Return a hash of each cell that is not empty."""
-    hashes = group_hashes(replace(source, fields={"id": cells}), "id").view(np.uint64)
-    return hashes[hashes != np.arange(len(hashes), dtype=np.uint64)]
+    hashes = hash_cells(cells, otherwise=np.zeros(len(cells), np.uint64))
+    return hashes[hashes != 0]
 
 
-def _hash_cells(source: Source) -> dict[str, np.ndarray]:
+def _hash_features(source: Source) -> dict[str, np.ndarray]:
     """Hash each feature's cells. A column of numbers never matches one of categories."""
     if (records := source.records) is None:
         return {}

@@ -6,11 +6,12 @@ import numpy as np
 
 from fedbeat.data.beside import read_part
 from fedbeat.data.options import FederatedData
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
 
-def require_declared_decimal(data: FederatedData, source: Source) -> None:
+def require_declared_decimal(data: FederatedData, source: Source, layout: Layout) -> None:
     """Refuse a table whose cells have decided that the comma is its decimal mark.
 
     One cell such as 1,5 would otherwise turn every 1.234 in the file into 1234.
@@ -18,7 +19,7 @@ def require_declared_decimal(data: FederatedData, source: Source) -> None:
     if data.decimal or source.records is None:
         return
     try:
-        with_points = read_part(data, data.source, replace(data.layout, decimal=".")).records
+        with_points = read_part(data, data.source, replace(layout, decimal=".")).records
     except UserError:
         with_points = None
     require(

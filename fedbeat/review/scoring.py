@@ -12,16 +12,16 @@ from fedbeat.data.description.overview import column_table
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
 from fedbeat.errors import require
-from fedbeat.federation.metrics import Metrics, Tally, as_lists
 from fedbeat.inference.judging import judged
 from fedbeat.inference.loading import is_unchanged, own_data
+from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.serving import serving
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import collected
 from fedbeat.reports.standing import Scores, Standing
 from fedbeat.review.findings import ClientFinding
 from fedbeat.runs.choices import kept_model
-from fedbeat.targets.class_metrics import class_counts, overall_counts, ranking_counts
+from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class
 
 UNSEEN = "rows that were left out of training"
@@ -52,12 +52,12 @@ def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing
         elif own.is_unseen.any():
             parts.append((own.logits[own.is_unseen], own.labels[own.is_unseen]))
             clients[client], noise = (
-                _scores(parts[-1:], rows, positive),
+                _scores(trained, parts[-1:], rows, positive),
                 ClientFinding.of(own, population.classes),
             )
             kept = kept_model(trained.run, client)
             notes[client] = f"{noise.low:.0%} to {noise.high:.0%}", kept
-    overall = _scores(parts, rows, positive) if parts else None
+    overall = _scores(trained, parts, rows, positive) if parts else None
     return Standing(overall, clients, notes, warnings, columns)
 
 
@@ -72,28 +72,21 @@ def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:
         holdings = own_data(trained, data).clients[site]
         samples = holdings.test or holdings.holdout
     else:
-        data = data.as_begun_in(trained.run.path)
         samples = load_test(data, trained.description, seed, torch.device("cpu")).test  # type: ignore[assignment]
     require(samples, "There is no test data, and none is held out. Give some with --data.test.")
     if (kept := kept_model(trained.run, site)) != "joint" and data.test is not None:
         networks[kept] = serving(trained, site)
     inputs, positive = samples.with_targets(), positive_class(trained.run.arrays)
     found = {
-        n: _metrics([(trained.outputs(net, inputs), samples.labels)], positive)
+        n: score_outputs(trained.target, [(trained.outputs(net, inputs), samples.labels)], positive)
         for n, net in networks.items()
     }
     last = found[list(found)[-1]]
     return Metrics(last.overall, {name: own.overall for name, own in found.items()}, last.arrays)
 
 
-def _scores(parts: Iterable[tuple[Tensor, Tensor]], rows: str, positive: int) -> Scores:
-    metrics = _metrics(parts, positive)
+def _scores(
+    trained: Trained, parts: Iterable[tuple[Tensor, Tensor]], rows: str, positive: int
+) -> Scores:
+    metrics = score_outputs(trained.target, parts, positive)
     return Scores(rows, {**metrics.overall, **metrics.arrays}, positive)
-
-
-def _metrics(parts: Iterable[tuple[Tensor, Tensor]], positive: int) -> Metrics:
-    tally = Tally()
-    for logits, labels in parts:
-        for count in (overall_counts, class_counts, ranking_counts):
-            tally.add(as_lists(count(logits, labels)))
-    return tally.metrics(positive)

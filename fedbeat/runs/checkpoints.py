@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from fedbeat.errors import UserError
 from fedbeat.files import whole
+from fedbeat.runs.migration import migrate_checkpoint
 from fedbeat.runs.run import FORMAT_VERSION, require_known_format
 
 STAMPS = {"format_version": FORMAT_VERSION, "pytorch-lightning_version": version("lightning")}
@@ -53,7 +54,7 @@ def load(path: Path, device: torch.device | None = None) -> dict[str, Any]:
     if not isinstance(content, dict) or "format_version" not in content:
         raise _damaged(path)
     require_known_format(content, path)
-    content = tree_map(_unpacked, content, is_leaf=_is_packed)
+    content = migrate_checkpoint(tree_map(_unpacked, content, is_leaf=_is_packed))
     return on_device(content, device) if device and device.type != "cpu" else content
 
 

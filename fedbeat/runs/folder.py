@@ -1,27 +1,50 @@
 """Committing a run's rounds and stages to its folder."""
 
+import logging
+import math
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import yaml
 
-from fedbeat.runs import checkpoints
 from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
-from fedbeat.runs.client_state import PrivateState
-from fedbeat.federation.metrics import TRAFFIC, Metrics
-from fedbeat.federation.stage import Stage
-from fedbeat.runs.history import History
-from fedbeat.runs.writer import Writer
 from fedbeat.files import publish_log, write_json, write_log, write_text
+from fedbeat.runs import checkpoints
 from fedbeat.runs.choices import inherit_choices
+from fedbeat.runs.client_state import PrivateState
+from fedbeat.runs.history import History
+from fedbeat.runs.metrics import TRAFFIC, Metrics
+from fedbeat.runs.migration import migrate_metrics
 from fedbeat.runs.run import FORMAT_VERSION, Run
-from fedbeat.runs.migration import upgraded_figures
+from fedbeat.runs.writer import Writer
 from fedbeat.settings import plain, with_absolute_paths
+
+log = logging.getLogger(__name__)
+
+
+class StoredStage(Protocol):
+    """What a folder needs to know of a `Stage`."""
+
+    state_type: ClassVar[type]
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def rounds(self) -> int: ...
+    @property
+    def needs(self) -> tuple[str, ...] | None: ...
+    @property
+    def is_yardstick(self) -> bool: ...
+    @property
+    def is_wanted(self) -> bool: ...
+    @property
+    def hands_over(self) -> str | None: ...
+    def settings(self) -> dict[str, Any]: ...
 
 
 class Progress(NamedTuple):
@@ -45,17 +68,29 @@ class RunFolder:
         path: Path,
         config: Mapping[str, Any],
         data: Mapping[str, Any],
-        stages: Sequence[Stage[Any]],
+        stages: Sequence[StoredStage],
     ) -> None:
         self.path, self.config, self.data = path, config, data
         self.stages = {stage.name: stage for stage in stages}
         self.run, self.writer = Run(path), Writer()
+        self._retired: list[str] = []
         require(len(self.stages) == len(stages), "The method has two stages of the same name.")
 
     def is_finished(self, stage: str) -> bool:
         return (self.path / stage / "final.ckpt").exists()
 
-    def needs(self, stage: Stage[Any]) -> list[str]:
+    def is_complete(self, stage: str | None = None) -> bool:
+        """Return whether the stored run is finished, and has the named stage too if one is named.
+
+        Its stages need not be those that the method has today.
+        """
+        if not (self.has_checkpoints and (self.path / "summary.json").exists()):
+            return False
+        summary = self.run.summary
+        stages = [*summary["stages"], *([stage] if stage else [])]
+        return summary["finished"] and all(map(self.is_finished, stages))
+
+    def needs(self, stage: StoredStage) -> list[str]:
         if stage.needs is not None:
             return list(stage.needs)
         before = list(self.stages)[: list(self.stages).index(stage.name)]
@@ -83,7 +118,12 @@ class RunFolder:
         if donor is not None:
             inherit_choices(self.run, donor)
         copies = [name for name in taken if not self.is_finished(name)]
-        counted = {name: self._rounds_counted(name) for name in self.stages if name not in copies}
+        counted: dict[str, float] = {
+            name: self._rounds_counted(name) for name in self.stages if name not in copies
+        }
+        if resumed:
+            self._retire_stages()
+            counted |= dict.fromkeys(self._retired, math.inf)
         rows = [row for row in rows if row["round"] <= counted.get(row["stage"], 0)]
         if donor is not None:
             rows += [row for row in donor.metrics if row["stage"] in copies]
@@ -95,20 +135,22 @@ class RunFolder:
             self._copy(donor.path / name, self.path / name)
         self._tidy()
 
-    def progress(self, stage: Stage[Any], device: Any) -> Progress | None:
-        """An unfinished stage after its last counted round."""
+    def progress(self, stage: StoredStage, device: Any) -> Progress | None:
+        """Return an unfinished stage after its last counted round, or None if it must start."""
         path = self.path / stage.name / "last.ckpt"
         if not path.exists():
             return None
         saved = checkpoints.load(path, device)
-        num_classes = len(self.data["description"]["classes"])
-        figures = upgraded_figures(saved["figures"], saved["format_version"], num_classes)
+        if saved["state"] is None:
+            return None
+        figures = migrate_metrics(saved["figures"], saved, len(self.data["description"]["classes"]))
         state, metrics = stage.state_type(**saved["state"]), Metrics(**figures)
-        return Progress(saved["round"], state, metrics, saved.get("steps", {}))
+        return Progress(saved["round"], state, metrics, saved["steps"])
 
     def result(self, stage: str, device: Any) -> Any:
-        saved = checkpoints.load(self.path / stage / "final.ckpt", device)
-        return self.stages[stage].state_type(**saved["state"])
+        """Return a finished stage's state, or None if it is of a form that no stage has today."""
+        state = checkpoints.load(self.path / stage / "final.ckpt", device)["state"]
+        return None if state is None else self.stages[stage].state_type(**state)
 
     def commit_round(self, row: Mapping[str, Any], progress: Progress) -> None:
         """Hand the round to the writer. The round before it is on disk when this returns."""
@@ -128,7 +170,7 @@ class RunFolder:
         self.writer.start(write)
 
     def commit_stage(
-        self, stage: Stage[Any], state: Any, module: Mapping[str, Any], metrics: Metrics
+        self, stage: StoredStage, state: Any, module: Mapping[str, Any], metrics: Metrics
     ) -> None:
         """`metrics` are the last round's, but for its bytes and all else measured after it."""
         self.writer.wait()
@@ -151,11 +193,37 @@ class RunFolder:
         checkpoints.save(self.path / stage.name / "final.ckpt", {**content, "state": vars(state)})
         self._tidy()
 
+    def record_moved_data(self) -> None:
+        """Write the data's new paths into a finished run's config, if the same data has moved."""
+        stored = with_absolute_paths(self.run.config)
+        options = with_absolute_paths(self.config["data"])
+        has_moved = any(stored["data"].get(name) != value for name, value in options.items())
+        if has_moved and self.run.data["fingerprint"] == self.data["fingerprint"]:
+            config = yaml.safe_dump({**stored, "data": options}, sort_keys=False)
+            write_text(self.path / "config.yaml", config)
+
+    def publish_logs(self) -> None:
+        """Put in place the rows that had to wait because a spreadsheet had locked their file."""
+        for path in (self.path / "metrics.csv", *self.path.glob("privacy/clients/*/metrics.csv")):
+            publish_log(path)
+
+    def _retire_stages(self) -> None:
+        """Keep the finished stages that the method no longer has, and say what starts again."""
+        finished = self.run.finished if (self.path / "summary.json").exists() else []
+        self._retired = [name for name in finished if name not in self.stages]
+        begun = {path.parent.name for path in self.path.glob("*/*.ckpt")}
+        obsolete = sorted(name for name in begun - self.stages.keys() if name[0] != ".")
+        if obsolete and next(iter(self.stages)) not in begun:
+            log.warning(
+                "%s began with stages that the method no longer has: %s. Their files are kept, "
+                "and their work starts again in the stages %s.",
+                self.path, ", ".join(obsolete), ", ".join(self.stages),
+            )  # fmt: skip
+
     def _tidy(self) -> None:
         """Bring the rest of the folder in line with the finished stages."""
-        for log in (self.path / "metrics.csv", *self.path.glob("privacy/clients/*/metrics.csv")):
-            publish_log(log)
-        finished = [name for name in self.stages if self.is_finished(name)]
+        self.publish_logs()
+        finished = [*self._retired, *filter(self.is_finished, self.stages)]
         stages: dict[str, dict[str, Any]] = {}
         accuracy = None
         for name in finished:
@@ -165,7 +233,7 @@ class RunFolder:
             details = self.run.details(name)
             stages[name] = {"test_accuracy": None, **details["overall"]}
             stages[name]["clients"] = details["clients"]
-            if not self.stages[name].is_yardstick:
+            if name in self.stages and not self.stages[name].is_yardstick:
                 accuracy = details["overall"].get("test_accuracy", accuracy)
         summary = {
             "format_version": FORMAT_VERSION,

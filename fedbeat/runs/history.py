@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
-from fedbeat.federation.metrics import TRAFFIC
+from fedbeat.runs.metrics import TRAFFIC
 
 Row = Mapping[str, Any]
 

@@ -13,7 +13,7 @@ import yaml
 
 from fedbeat.errors import UserError, require
 from fedbeat.files import read_log
-from fedbeat.runs.migration import upgraded_config, upgraded_details, upgraded_figures
+from fedbeat.runs import migration
 
 FORMAT_VERSION = 3
 
@@ -29,23 +29,31 @@ class Run:
 
     @property
     def config(self) -> dict[str, Any]:
-        return upgraded_config(self._stamped("config.yaml", yaml.safe_load))
+        return migration.migrate_config(self._stamped("config.yaml", yaml.safe_load))
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self._figures("summary.json")
+        summary = self._stamped("summary.json", json.loads)
+        if not migration.is_old(summary):
+            return summary
+        return migration.migrate_summary(summary, self._num_classes)
 
     @property
     def data(self) -> dict[str, Any]:
         """The description of the data, and each client's class counts and noise rate."""
-        return self._stamped("data.json", json.loads)
+        return self.read_described("data.json")
+
+    @property
+    def has_epsilon(self) -> bool:
+        """Whether the run is under differential privacy."""
+        return bool(self.data["description"]["releases"])
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A dict for each round, without the figures that the round lacks."""
         rows, facts = _read(self.path / "metrics.csv", _rows, read_log), self.data
-        version, classes = facts["format_version"], facts["description"]["classes"]
-        return [upgraded_figures(row, version, len(classes)) for row in rows]
+        num_classes = len(facts["description"]["classes"])
+        return [migration.migrate_metrics(row, facts, num_classes) for row in rows]
 
     @property
     def test_accuracy(self) -> float | None:
@@ -89,18 +97,27 @@ class Run:
 
     def details(self, stage: str) -> dict[str, Any]:
         """A finished stage's `settings`, and its figures: `overall`, `clients` and `arrays`."""
-        return upgraded_details(self._figures(f"{stage}/figures.json"))
+        details = self._stamped(f"{stage}/figures.json", json.loads)
+        if not migration.is_old(details):
+            return details
+        method = self.config["method"]["class_path"].rpartition(".")[2]
+        return migration.migrate_details(details, self._num_classes, method)
 
     def checkpoint(self, stage: str, client: str | None = None) -> Path:
         """The `final.ckpt` of a stage, or of one client in it."""
         folder = self.path / stage
         return (folder if client is None else client_folder(folder, client)) / "final.ckpt"
 
-    def _figures(self, name: str) -> dict[str, Any]:
-        figures = self._stamped(name, json.loads)
-        if (version := figures["format_version"]) == FORMAT_VERSION:
-            return figures
-        return upgraded_figures(figures, version, len(self.data["description"]["classes"]))
+    def read_described(self, name: str) -> dict[str, Any]:
+        """Read one of the run's JSON files that hold a `description`."""
+        content = self._stamped(name, json.loads)
+        if not migration.is_old(content):
+            return content
+        return migration.migrate_data(content, self.config["data"])
+
+    @property
+    def _num_classes(self) -> int:
+        return len(self._stamped("data.json", json.loads)["description"]["classes"])
 
     def _stamped(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         return read_stamped(self.path / name, parse)

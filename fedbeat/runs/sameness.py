@@ -1,19 +1,25 @@
 """Whether a stored run is the one at hand, or has stages that the one at hand can take over."""
 
 import json
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.runs.folder import RunFolder, verify
+from fedbeat.runs.migration import with_todays_defaults
 from fedbeat.runs.run import Run, read_stamped
 from fedbeat.settings import RESULT_OPTIONS, differences
+
+log = logging.getLogger(__name__)
 
 RUN_FILES = (
     "data.json",
     "metrics.csv",
     "summary.json",
     "verdicts.json",
+    "trained-rows.npy",
     "absences.csv",
     "config.given.yaml",
 )
@@ -41,8 +47,18 @@ def require_same_run(folder: RunFolder) -> None:
     require(not (path / "site.json").exists(), f"{path} is a site's folder.")
     if not (ours and folder.has_checkpoints):
         return  # No round has counted yet, so there is nothing to contradict.
+    stored = folder.run.config
+    changes = list(_option_changes(stored, folder.config, ["method"]))
+    if not any(_option_changes(with_todays_defaults(stored), folder.config, ["method"])):
+        changes = []
+    if not changes and (changes := _data_changes(folder, folder.run)) and _may_go_on(folder):
+        log.warning(
+            "The data is not read as it was when %s began: the files or fedbeat's readers have "
+            "changed. Other rows may be held out now.", path,
+        )  # fmt: skip
+        changes = []
     _refuse(
-        _changes(folder, folder.run, "method"),
+        changes,
         f"{path} holds a run with other settings",
         "Undo the change, or give a new --run_dir. "
         f"With --from_run {path}, it keeps the stages that the change leaves alone.",
@@ -57,7 +73,8 @@ def reusable_stages(folder: RunFolder, donor: Run, before: str | None) -> list[s
     With `before`, those that this stage needs, and it is an error if they differ.
     """
     hint = f"Use the settings in {donor.path / 'config.yaml'}, or leave out --from_run."
-    _refuse(_changes(folder, donor), f"{donor.path} differs", hint)
+    changes = list(_option_changes(donor.config, folder.config, [])) or _data_changes(folder, donor)
+    _refuse(changes, f"{donor.path} differs", hint)
     needed = _all_needs(folder, before) if before else list(folder.stages)
     taken: list[str] = []
     for stage in (each for name, each in folder.stages.items() if name in needed):
@@ -78,17 +95,27 @@ def _all_needs(folder: RunFolder, name: str) -> list[str]:
     return [*direct, *(far for each in direct for far in _all_needs(folder, each))]
 
 
-def _changes(folder: RunFolder, other: Run, *also: str) -> list[str]:
-    """The options that differ or, if none does, the data."""
-    return list(_option_changes(folder, other, also)) or [
+def _may_go_on(folder: RunFolder) -> bool:
+    """Return whether a run whose reading of rows cannot be repeated can do with today's."""
+    stored, today = folder.run.data, folder.data
+    if not stored.get("may_read_otherwise"):
+        return False
+    has_same_classes = stored["description"]["classes"] == today["description"]["classes"]
+    has_same_clients = stored["clients"].keys() == today["clients"].keys()
+    return folder.is_complete() or (has_same_classes and has_same_clients)
+
+
+def _data_changes(folder: RunFolder, other: Run) -> list[str]:
+    return [
         f"{key}: its samples or labels are not the same"
         for key, digest in folder.data["fingerprint"].items()
         if other.data["fingerprint"].get(key) != digest
     ]
 
 
-def _option_changes(folder: RunFolder, other: Run, also: Sequence[str]) -> Iterator[str]:
-    before, now = other.config, folder.config
+def _option_changes(
+    before: Mapping[str, Any], now: Mapping[str, Any], also: Sequence[str]
+) -> Iterator[str]:
     for key in ("seed_everything", *also, "network", "data"):
         yield from differences(before.get(key), now[key], key)
     was, given = ({"init_from": each.get("init_from")} for each in (before, now))

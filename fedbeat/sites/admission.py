@@ -27,7 +27,7 @@ from fedbeat.federation.protocol import Call, Visit
 from fedbeat.files import write_json
 from fedbeat.privacy.options import Privacy
 from fedbeat.privacy.terms import Terms
-from fedbeat.runs.run import FORMAT_VERSION, read_stamped
+from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import derive
 from fedbeat.settings import plain
 from fedbeat.sites.link import Refused, Silence
@@ -124,7 +124,7 @@ class Admission:
         return iter(replies.values())
 
     def restore(self, folder: Path) -> None:
-        self.record = read_stamped(folder / FILE, json.loads)
+        self.record = Run(folder).read_described(FILE)
         names = list(self.record["sites"])
         require(self._count == len(names), f"{folder} is a run of the sites {names}. Fix --sites.")
 
@@ -161,6 +161,7 @@ class Admission:
     def _describe(self, member: Member, classes: list[str]) -> Mapping[str, Any]:
         options = {name: self._config["data"][name] for name in SHARED_DATA_OPTIONS}
         terms = {"seed": self._config["seed_everything"], "data": {**options, "classes": classes}}
+        terms["id"] = self.record.get("id", "")  # A new run has none yet.
         terms["has_groups"] = bool(self._data.group_column)
         terms["has_encoder"], tensors = bool(self._data.encoder), {}
         if self._data.public and not member.has_public:

@@ -71,7 +71,7 @@ def require_affordable(guard: Guard, data: FederatedData, population: Population
     require_covered_data(data, population)
     ledger, run = guard.ledger, Run(guard.run_dir)
     ledger.register(mark_data(guard.name, data, population.source))
-    has_begun = (run.path / "data.json").exists() and run.data["description"].get("releases")
+    has_begun = (run.path / "data.json").exists() and run.has_epsilon
     require(
         ledger.releases()[0] or not has_begun,
         f"{ledger.path} lacks what the run in {run.path} has spent. Give the --ledger that the "

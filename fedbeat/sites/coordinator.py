@@ -13,6 +13,7 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
+from fedbeat.data.rules import ReadingRules
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.earlier import require_earlier_run
@@ -81,7 +82,7 @@ class Coordinator:
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
         privacy = trainer.privacy
-        data = _without_simulation(data).as_begun_in(path)
+        data = _without_simulation(data)
         data = as_covered(data, privacy, {"init_from": init_from})
         if privacy:
             privacy.require_sites(self.sites)
@@ -90,7 +91,6 @@ class Coordinator:
             if privacy.epsilon:
                 require_private_stages(method)
         require_earlier_run(init_from, path)
-        method = method.in_edition(data.rules)
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded, init_from)
         resumed = (path / FILE).exists() and any(path.glob("*/*.ckpt"))
@@ -113,7 +113,7 @@ class Coordinator:
             admission.open(path)
             tester = launch(trainer, job, path)[0] if job.population.test else None
             sites = Sites(roster, names, tester, self.timeout)
-            if not (resumed and Run(path).summary["finished"]):
+            if not folder.is_complete():
                 roster.wait_for(names, len(names), self.timeout)
                 folder.open(None, [], {"labels": None, "is_bound": method.is_bound})
                 with torch_threads(trainer.devices.layout(1)[1]):
@@ -122,7 +122,7 @@ class Coordinator:
             for _ in range(2):  # A site may turn out to have restarted.
                 rest = [name for name in names if name not in served]
                 all_came = roster.wait_for(rest, len(rest), self.timeout)
-                served += _hand_over(sites, Run(path), rest)
+                served += _hand_over(sites, folder, rest)
                 if not all_came:
                     break
             admission.open(path)
@@ -155,10 +155,10 @@ def _lead(
     yield replace(federation, attendance=sites)
 
 
-def _hand_over(sites: Sites, run: Run, names: list[str]) -> list[str]:
+def _hand_over(sites: Sites, folder: RunFolder, names: list[str]) -> list[str]:
     """Send the finished stages to those of these sites that are there. Returns who has them."""
     members = [member for name in names if (member := sites.roster.present.get(name))]
-    for message in _results(run):
+    for message in _results(folder):
         if not members:
             break
         seconds = FAREWELL_SECONDS if "summary" in message.scalars else sites.seconds
@@ -170,9 +170,10 @@ def _hand_over(sites: Sites, run: Run, names: list[str]) -> list[str]:
     return [member.name for member in members]
 
 
-def _results(run: Run) -> Iterator[Message]:
+def _results(folder: RunFolder) -> Iterator[Message]:
     """The models and the metrics over all sites, without any single site's."""
-    for stage in run.finished:
+    run = folder.run
+    for stage in (name for name in run.finished if name in folder.stages):
         saved = checkpoints.load(run.checkpoint(stage))
         scalars = {"verb": "result", "stage": stage, "arguments": saved.get("hyper_parameters")}
         details = {**run.details(stage), "clients": {}}
@@ -216,6 +217,7 @@ def _job(
     record: dict[str, Any],
 ) -> Job:
     description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)
+    description = replace(description, rules=ReadingRules.of(data, description.rules))
     description, seed = method.reading(description, network), config["seed_everything"]
     stages = stages_of(method, description, network, is_update="init_from" in config)
     population = load_test(data, description, seed, trainer.fabric.device)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from fedbeat.blueprint import Blueprint
@@ -15,6 +15,7 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
 from fedbeat.data.source import encode, listed
+from fedbeat.data.trained_rows import save_trained_rows
 from fedbeat.data.verdicts.history import History, keep_verdicts
 from fedbeat.errors import UserError, require
 from fedbeat.federation.job import Job, config_of, stages_of
@@ -101,7 +102,7 @@ class Site:
         init_from: str | None = None,
     ) -> None:
         self._folder, self._classes, self._own = folder, classes, own
-        self._own_data = data.as_begun_in(folder.path)
+        self._own_data = data
         self._trainer, self._build, self._consent = trainer, build, consent
         self._history = History.of(folder.path, init_from=init_from)
         self._allowed = {*allowed, *mentioned(own)}
@@ -209,6 +210,8 @@ class Site:
         if self._has_epsilon:
             require_own_terms(self._own_data, terms["data"], terms["has_groups"])
         if self._loaded is None or self._loaded[:2] != (data, seed):
+            is_resumed = self._folder.is_of(str(terms["id"]))
+            self._history = replace(self._history, keeps_schema=is_resumed)
             population = self._load(data, seed)
             if self._guard and self._has_epsilon:
                 require_affordable(self._guard, data, population)
@@ -236,6 +239,7 @@ class Site:
         data, seed, population = self._loaded
         method, network = self._chosen(terms["method"], terms["network"])
         own = {"tokenizer": plain(population.tokenizer), "encoder": plain(population.encoder)}
+        own["rules"] = plain(population.rules)
         description = Description.from_plain({**terms["description"], **own})
         if self._guard and self._has_epsilon:
             require_own_format(description, population)
@@ -256,6 +260,8 @@ class Site:
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
         keep_verdicts(population.verdicts, self._folder.path)
+        if not self._has_epsilon:
+            save_trained_rows(population, self._folder.path)
         self.record.columns = description.columns
         oddities = announce_oddities(job.population, description) if self._job is None else []
         if self._job is None:

@@ -15,7 +15,7 @@ from fedbeat.settings import PATH_OPTIONS, class_path
 # The options under `data` that are the same at every site. All others are a site's own affair.
 SHARED_DATA_OPTIONS = (
     *("classes", "holdout", "client_test_share", "augment", "text", "image_size", "finetune"),
-    *("public_samples", "public_labels", "shared_classes", "edition"),
+    *("public_samples", "public_labels", "shared_classes"),
 )
 # The coordinator's options under `trainer` that a site follows.
 SHARED_TRAINER_OPTIONS = ("precision", "compress", "top_share", "personal", "steps", "clip")

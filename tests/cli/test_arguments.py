@@ -29,3 +29,14 @@ def test_another_network_starts_from_its_own_defaults():
 def test_a_second_config_with_another_method_starts_from_its_defaults(tmp_path):
     (tmp_path / "own.yaml").write_text("method: FedProx")
     assert Experiment(["--config", "demo", "--config", "own.yaml"]).parts[0] == fb.FedProx()
+
+
+def test_a_callbacks_arguments_are_flags():
+    flags = "--trainer.callbacks tests.releases.commands.Stop --trainer.callbacks.after 3"
+    (callback,) = Experiment(["--data.source", "digits", *flags.split()]).trainer.callbacks
+    assert callback.left == 3
+
+
+def test_options_never_choose_the_method():
+    flags = "--data.source digits --method.joint.rounds 1 --trainer.compress int8"
+    assert type(Experiment(flags.split()).parts[0]) is fb.Auto

@@ -18,6 +18,7 @@ import fedbeat as fb
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.encoders import hub
 from fedbeat.encoders.frozen import frozen_encoder
+from fedbeat.runs.migration import migrate_data
 from tests.pretrained import bert, bertweet, resnet, sentence_model
 from tests.runs import finish, fit, start
 
@@ -129,7 +130,9 @@ def encoder_as_stored_by_version_0_2():
     module = frozen_encoder("model", True, None, False)
     tensors = (each.numpy().tobytes() for each in (*module.parameters(), *module.buffers()))
     digest = hashlib.sha256(b"".join(tensors)).hexdigest()[:24]
-    return {"name": str(Path("model").absolute()), "shape": [], "size": None, "digest": digest}
+    encoder = {"name": str(Path("model").absolute()), "shape": [], "size": None, "digest": digest}
+    facts = {"format_version": 2, "description": {"edition": 2, "encoder": encoder}}
+    return migrate_data(facts, {"holdout": 0.1, "client_test_share": 0})["description"]["encoder"]
 
 
 def test_an_earlier_digest_over_random_layers_does_not_lock_a_run_to_its_processor(

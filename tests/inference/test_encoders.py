@@ -76,7 +76,7 @@ def test_a_fine_tuned_encoder_starts_pretrained_and_learns_at_a_twentieth(make, 
 def test_an_encoder_for_another_kind_of_input_is_explained():
     bert()
     write_photos("photos")
-    with pytest.raises(fb.UserError, match="Cannot load the encoder model for this kind of input"):
+    with pytest.raises(fb.UserError, match=r"the encoder \S*model for this kind of input"):
         load(fb.FederatedData("photos", encoder="model"), 0)
 
 

@@ -141,11 +141,11 @@ def test_an_update_starts_where_the_old_model_ended_despite_a_new_class_and_cate
         beliefs = start(described.prepare(inputs.take(torch.arange(3, 243))))[:, 1:].softmax(1)
     np.testing.assert_allclose(beliefs, fb.Predictor(old).probabilities("old.csv"), atol=0.05)
 
-    status, output, error = cli("fit --init_from old --data.source new.csv --run_dir again")
-    assert status == 0 and "not clearly different" in output and "favours" not in error
+    status, output, _ = cli("fit --init_from old --data.source new.csv --run_dir again")
+    assert status == 0 and "not clearly different" in output and "leaves out" not in output
     assert fb.Run("again").config["method"] == old.config["method"]
     assert cli("fit --run_dir again")[0] == 0
-    assert "favours it" in cli("fit --init_from old --seed_everything 4")[2]
+    assert "which the old model trained on" in cli("fit --init_from old --seed_everything 4")[1]
     assert "another network" in cli("fit --init_from old --network MLP --network.hidden [3]")[2]
     assert "new --run_dir" in cli("fit --init_from old --run_dir old")[2]
 

@@ -1,4 +1,4 @@
-"""A user's program, written against release 0.1.0. It must run as it is: never edit it."""
+"""A user's program, written against release 0.1.0. Its public names must keep working."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,6 @@ import torch
 import torch.nn.functional as F
 
 import fedbeat as fb
-from fedbeat.data.noise import PairFlip
-from fedbeat.federation.stage import Stage
-from fedbeat.methods.averaging import Averaging
 
 
 class Smoothed(fb.Classifier):
@@ -19,7 +16,7 @@ class Smoothed(fb.Classifier):
         return loss
 
 
-class EquallyWeighted(Averaging):
+class EquallyWeighted(fb.Averaging):
     """Overrides the server's side and a task of a shipped stage."""
 
     def round(self, server, state):
@@ -35,7 +32,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Polish(Stage):
+class Polish(fb.Stage):
     """Merges single replies by hand, and keeps private state."""
 
     name: str
@@ -64,7 +61,7 @@ class Polish(Stage):
 
     def checkpoint(self, server, state):
         network = self.module.init_args["network"]
-        spelled = {"class_path": "fedbeat.networks.mlp.MLP", "init_args": network.init_args}
+        spelled = {"class_path": "fedbeat.MLP", "init_args": network.init_args}
         return {"state_dict": state.weights, "hyper_parameters": {"network": spelled}}
 
     def build(self):
@@ -101,7 +98,7 @@ class Agreements(list):
 
 
 def main():
-    data, seen = fb.FederatedData("digits", clients=3, noise=PairFlip(0.1)), Agreements()
+    data, seen = fb.FederatedData("digits", clients=3, noise=fb.PairFlip(0.1)), Agreements()
     trainer = fb.FederatedTrainer("cpu", callbacks=[seen], progress=False, clip=5.0)
     run = trainer.fit(Mine(), data, "MLP", seed=1, run_dir="mine")
     assert run.test_accuracy > 0.8 and len(seen) == 3

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import fedbeat as fb
-from tests.own import read_rows
+from tests.own import read_rows, write_rows
 from tests.releases import archives, program, record
 from tests.releases.archives import RUNS_BY_RELEASE, stored_runs, unpack
 from tests.releases.commands import ONE_THREAD, audited, federate, run
@@ -18,6 +18,10 @@ FINISHED = (SIMULATED - set(record.STOPS)) | {"north", "spent-north", "spent-sou
 # An export takes seconds. The quick tests try each kind of model, and the slow ones each of input.
 KINDS_OF_MODEL = {"table", "text", "image", "fedmd", "north", "terms", "epsilon"}
 KINDS_OF_INPUT = {"excel", "json", "jpeg", "parts", "many-classes", "visits", "page-by-row"}
+# Today's readers take these shards for one table, and no longer for three clients.
+READ_OTHERWISE = {"shards"}
+# These were stopped in a stage of Auto or BoostedTrees that no longer exists.
+RESTARTED = {("0.2.0", name) for name in record.STOPS if name not in ("steps", "secure")}
 AFTER_LOADING = 1e-5
 # Training rounds differently by processor, which has moved Auto's probabilities by up to 0.0024.
 AFTER_TRAINING = 1e-2
@@ -39,6 +43,12 @@ def assert_audits(run_dir, expected, tolerance=AFTER_LOADING):
     np.testing.assert_allclose(found["score"], recorded["score"], atol=tolerance)
 
 
+def assert_predicts_alike(run_dir, expected):
+    """For a model that today's rules have trained on the same data as the recorded one."""
+    probabilities = fb.Predictor(run_dir).probabilities(expected["input"])
+    assert np.corrcoef(probabilities[:, 1], np.array(expected["gives"])[:, 1])[0, 1] > 0.8
+
+
 def test_every_archive_is_listed():
     assert set(archives.HERE.glob("*.tar.xz")) == set(map(archives.archive_of, RUNS_BY_RELEASE))
 
@@ -53,12 +63,20 @@ def test_a_program_written_against_the_first_release_runs():
     program.main()
 
 
-@pytest.mark.parametrize(("release", "name"), stored_runs(FINISHED))
+@pytest.mark.parametrize(("release", "name"), stored_runs(FINISHED - READ_OTHERWISE))
 def test_a_finished_run_predicts_and_audits_as_it_did(release, name, caplog):
     expected, before = unpack(release)["runs"][name], contents(name)
     assert_predicts(name, expected)
     assert_audits(name, expected)
     assert "no longer" not in caplog.text and contents(name) == before
+
+
+@pytest.mark.parametrize(("release", "name"), stored_runs(READ_OTHERWISE))
+def test_rows_that_are_read_otherwise_today_are_audited_as_changed_data(release, name, caplog):
+    expected = unpack(release)["runs"][name]
+    assert_predicts(name, expected)
+    assert audited(name)["label"] == expected["audit"]["label"]
+    assert "no longer quite that" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -79,17 +97,53 @@ def test_a_finished_run_writes_its_audit_report_and_export(release, name, cli):
     assert contents(name) == before
 
 
-@pytest.mark.parametrize(("release", "name"), stored_runs(SIMULATED))
+@pytest.mark.parametrize(("release", "name"), stored_runs(SIMULATED & FINISHED))
+def test_a_finished_run_says_so_and_stays_as_it_is(release, name, cli):
+    expected, before = unpack(release)["runs"][name], contents(name)
+    for flags in ([], [expected["flags"]]):
+        status, _, error = cli("fit", *flags, ONE_THREAD, "--run_dir", name)
+        assert (status, "finished already" in error) == (0, True), error
+        assert ("not read as it was" in error) == (name in READ_OTHERWISE)
+    assert contents(name) == before
+
+
+@pytest.mark.parametrize(("release", "name"), stored_runs(record.STOPS))
 @pytest.mark.parametrize("by", ["its folder", "the same command"])
-def test_a_run_resumes_as_it_began(release, name, by, cli):
-    expected, method = unpack(release)["runs"][name], fb.Run(name).summary["method"]
+def test_a_stopped_run_goes_on_and_keeps_its_finished_stages(release, name, by, cli, caplog):
+    expected, stopped = unpack(release)["runs"][name], fb.Run(name)
+    method, finished = stopped.summary["method"], stopped.finished
+    files = [contents(Path(name, stage)) for stage in finished]
+    rows = [row for row in stopped.metrics if row["stage"] in finished]
+
     flags = [expected["flags"]] * (by == "the same command")
     status, _, error = cli("fit", *flags, ONE_THREAD, "--run_dir", name)
-    assert status == 0, error
-    assert fb.Run(name).summary["finished"] and fb.Run(name).summary["method"] == method
-    tolerance = AFTER_TRAINING if name in record.STOPS else AFTER_LOADING
-    assert_predicts(name, expected, tolerance)
-    assert_audits(name, expected, tolerance)
+    assert (status, "not read as it was" in error) == (0, False), error
+    run = fb.Run(name)
+    assert run.summary["finished"] and run.summary["method"] == method
+    assert run.finished[: len(finished)] == finished and run.metrics[: len(rows)] == rows
+    assert [contents(Path(name, stage)) for stage in finished] == files
+    assert ("starts again" in error) == ((release, name) in RESTARTED)
+    if (release, name) in RESTARTED:
+        assert_predicts_alike(name, expected)
+        assert audited(name)["row"] == expected["audit"]["row"]
+    else:
+        assert_predicts(name, expected, AFTER_TRAINING)
+        assert_audits(name, expected, AFTER_TRAINING)
+    assert "no longer quite" not in caplog.text
+
+
+def test_a_stopped_run_refuses_data_with_other_clients(stored, cli):
+    rows = read_rows("patients.csv")
+    write_rows("patients.csv", [row for row in rows if row["client"] != "east"])
+    status, _, error = cli("fit --run_dir stopped", ONE_THREAD)
+    assert (status, "are not the same" in error) == (2, True), error
+
+
+def test_a_finished_run_is_adapted_and_updated(stored, cli):
+    assert cli("adapt table")[0] == 0
+    status, output, error = cli("fit --init_from table --run_dir next", ONE_THREAD)
+    assert (status, "Adapted again" in error) == (0, True), error
+    assert "The new one is" in output or "has trained on all the rows" in error
 
 
 @pytest.mark.parametrize(("release", "name"), stored_runs({"adapted"}))
@@ -99,10 +153,11 @@ def test_an_adapted_client_keeps_its_model(release, name):
     assert_audits(name, expected)
 
 
-def test_a_stored_config_gives_its_run_again(stored, cli):
+def test_a_stored_config_starts_a_new_run_by_todays_rules(stored, cli):
     status, _, error = cli("fit --config table/config.yaml --run_dir again", ONE_THREAD)
     assert status == 0, error
-    assert_predicts("again", stored["runs"]["table"], AFTER_TRAINING)
+    assert fb.Run("again").config["method"] == fb.Run("table").config["method"]
+    assert_predicts_alike("again", stored["runs"]["table"])
 
 
 def test_a_coordinators_folder_predicts_tests_and_reports(stored, cli):
@@ -119,8 +174,11 @@ def test_a_stopped_federation_resumes(release, name):
         "visits-north": ("visits-", record.VISIT_SITES),
     }[name]
     federate(prefix, sites)
-    assert_predicts(f"{prefix}north", expected, AFTER_TRAINING)
-    assert_audits(f"{prefix}north", expected, AFTER_TRAINING)
+    if "learners" in fb.Run(f"{prefix}north").finished:
+        assert_predicts_alike(f"{prefix}north", expected)
+    else:
+        assert_predicts(f"{prefix}north", expected, AFTER_TRAINING)
+        assert_audits(f"{prefix}north", expected, AFTER_TRAINING)
 
 
 def test_a_comparison_opens_and_finds_its_runs_finished(stored, cli):

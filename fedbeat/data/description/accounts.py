@@ -6,17 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from fedbeat.data.description.agreed import Description, moments
+from fedbeat.data.description.agreed import Description
 from fedbeat.data.description.columns import (
     PERSON,
     agreed_columns,
-    describe_columns,
-    scaled_by_moments,
+    column_types,
     scaled_by_quantiles,
     with_common_categories,
 )
+from fedbeat.data.description.moments import moments
 from fedbeat.data.description.questions import answer
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask
 from fedbeat.data.description.sums import sum_nested
@@ -37,7 +36,7 @@ def describe(population: Population) -> Description:
         return sum_nested(answer(population, name, question) for name in population.clients)
 
     accounts = {name: describe_own(population, name) for name in population.clients}
-    return agree(accounts, describe_shared(population), ask)
+    return replace(agree(accounts, describe_shared(population), ask), rules=population.rules)
 
 
 def describe_own(population: Population, client: str) -> dict[str, Any]:
@@ -50,7 +49,7 @@ def describe_own(population: Population, client: str) -> dict[str, Any]:
     sums: dict[str, Any] = {"held_out": len(holdings.holdout), "tested": len(holdings.test)}
     account = format_of(population)
     if records:
-        account |= describe_columns(records, rows.numpy(), population.edition)
+        account["types"] = column_types(records, rows.numpy())
         if person := population.source.found_group:
             account["types"][person] = PERSON
     is_scaled = not (isinstance(inputs, Records) or _is_finetuned(population))
@@ -71,8 +70,7 @@ def format_of(population: Population) -> dict[str, Any]:
     return {
         "kind": inputs.kind,
         "shape": None if isinstance(inputs, Records) else list(inputs.shape),
-        "has_bytes": getattr(inputs, "raw", inputs).take(population.parts[0].rows[:1]).dtype
-        == torch.uint8,
+        "has_bytes": population.has_bytes,
         "classes": list(population.classes),
         "types": {
             each.name: [each.type, each.detail] for each in (records.columns if records else ())
@@ -87,7 +85,6 @@ def describe_shared(population: Population, anywhere: bool = False) -> dict[str,
     """
     public, tokenizer, encoder = population.public, population.tokenizer, population.encoder
     shared = {
-        "edition": population.edition,
         "public_size": len(public or ()),
         "public_labelled": bool(public and public.targets),
         "public_classes": list(population.public_classes),
@@ -120,11 +117,7 @@ def agree(
         inputs = {"shape": first["shape"], "columns": [], "beside_text": plain(columns)}
         inputs["common_tokens"] = _common_tokens(shared, ask)
     else:
-        common = with_common_categories(columns, ask)
-        if shared["edition"] == 1:
-            scaled = scaled_by_moments(common, [each["moments"] for each in own])
-        else:
-            scaled = scaled_by_quantiles(common, ask)
+        scaled = scaled_by_quantiles(with_common_categories(columns, ask), ask)
         require(
             scaled,
             f"No column is left to learn from. What fewer than {MIN_COUNT} training rows or groups "
@@ -140,7 +133,7 @@ def agree(
         {
             **{key: first[key] for key in ("kind", "classes", "has_bytes")},
             **{key: shared[key] for key in ("public_size", "public_labelled", "public_classes")},
-            **{key: shared[key] for key in ("tokenizer", "encoder", "edition")},
+            **{key: shared[key] for key in ("tokenizer", "encoder")},
             **inputs,
             "sizes": {client: each["count"] for client, each in accounts.items()},
             "held_out": total["held_out"],
@@ -203,7 +196,7 @@ def _digest_public(population: Population) -> str:
     """Return a digest that is the same whichever order a site reads a table's columns in."""
     if population.public and isinstance(records := population.public.inputs, Records):
         columns = sorted(records.columns, key=lambda column: column.name)
-        public = replace(population.public, inputs=records.laid_out_as(columns, population.edition))
+        public = replace(population.public, inputs=records.laid_out_as(columns))
         population = replace(population, clients={}, test=None, public=public)
     return population.fingerprint["data.public"]
 

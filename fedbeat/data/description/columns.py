@@ -3,12 +3,10 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import sqrt
 from typing import Any
 
 import numpy as np
 
-from fedbeat.data.description.agreed import pooled_moments
 from fedbeat.data.description.quantiles import MOST_COUNTINGS, Histogram
 from fedbeat.data.description.questions import commonest
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask, is_small
@@ -30,16 +28,12 @@ class Scaled:
     spread: float = 1.0
 
 
-def describe_columns(records: Records, rows: np.ndarray, edition: int) -> dict[str, Any]:
-    """Give each column's type, or None if these rows have only gaps in it."""
-    types, moments = {}, {}
-    for column, values in zip(records.columns, records.values.T, strict=True):
-        known = (own := values[rows])[~np.isnan(own)]
-        types[column.name] = [column.type, column.detail] if len(known) or edition == 1 else None
-        if column.categories is None and edition == 1:
-            mean, variance = (known.mean(), known.var()) if len(known) else (0, 0)
-            moments[column.name] = [len(known), [float(mean)], [float(variance)]]
-    return {"types": types, "moments": moments}
+def column_types(records: Records, rows: np.ndarray) -> dict[str, Any]:
+    """Return each column's type and detail, or None if these rows have only gaps in it."""
+    return {
+        column.name: None if np.isnan(values[rows]).all() else [column.type, column.detail]
+        for column, values in zip(records.columns, records.values.T, strict=True)
+    }
 
 
 def agreed_columns(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
@@ -119,18 +113,6 @@ def _scaled(column: Column, histogram: Histogram | None) -> Scaled:
     has_gaps = histogram.gaps >= MIN_COUNT  # The flag of a few gaps would single their rows out.
     column = replace(column, origin=origin, span=histogram.span, has_gaps=has_gaps)
     return Scaled(column, median - origin, spread)
-
-
-def scaled_by_moments(
-    columns: Sequence[Column], tables: Sequence[Mapping[str, Any]]
-) -> list[Scaled]:
-    """As in edition 1, from each client's count, mean and variance."""
-
-    def scaled(column: Column) -> Scaled:
-        (mean,), (variance,) = pooled_moments([table[column.name] for table in tables])
-        return Scaled(column, mean, sqrt(variance) if variance > 1e-20 else 1.0)
-
-    return [scaled(each) if each.categories is None else Scaled(each) for each in columns]
 
 
 def _agreed(name: str, types: Mapping[str, Mapping[str, Any]]) -> Column:

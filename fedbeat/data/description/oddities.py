@@ -12,6 +12,7 @@ from fedbeat.data.description.quantiles import Histogram, count_in_bins
 from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.population import Population
+from fedbeat.data.schema import Schema
 from fedbeat.data.source import Source, listed
 
 log = logging.getLogger(__name__)
@@ -63,10 +64,10 @@ def client_oddities(population: Population, description: Description) -> Iterato
                 yield Oddity(client, text, distance > OTHER_UNIT and column.type != "date")
 
 
-def announce_new_values(source: Source, description: Description) -> None:
+def announce_new_values(source: Source, schema: Schema) -> None:
     """For test data and new rows: categories that training never saw, and values far outside."""
     present = {each.name: each for each in (source.records.columns if source.records else ())}
-    for column in description.columns if present else ():
+    for column in schema.columns if present else ():
         names = np.array(present[column.name].categories or (), object)
         if len(new := names[np.isnan(column.positions(names.tolist()))]):
             shown = listed(map(repr, new), len(new))
@@ -74,14 +75,14 @@ def announce_new_values(source: Source, description: Description) -> None:
                 "In the column '%s', these are new or were rare, and count as %s: %s.",
                 column.name, _stand_in(column), shown,
             )  # fmt: skip
-    missing = [each.name for each in description.beside_text if each.name not in present]
+    missing = [each.name for each in schema.beside_text if each.name not in present]
     if missing and source.is_table:
         log.warning("%s lacks the columns %s, which count as gaps.", source.name, missing)
-    announce_far_values(source, description, np.arange(len(source)))
+    announce_far_values(source, schema, np.arange(len(source)))
 
 
-def announce_far_values(source: Source, description: Description, rows: np.ndarray) -> None:
-    for column, _, spread in description.scales:
+def announce_far_values(source: Source, schema: Schema, rows: np.ndarray) -> None:
+    for column, _, spread in schema.scales:
         if column.span and source.records is not None:
             values, (low, high) = source.records.column(column.name)[1], column.span
             margin = max(high - low, 2 * spread)

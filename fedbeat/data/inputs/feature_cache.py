@@ -53,7 +53,7 @@ class Encoder:
     size: int | None = None
     digest: str | None = None
     as_sentence_model: bool = False
-    digest_version: int = 1
+    digest_version: int = DIGEST_VERSION
 
     @classmethod
     def find(cls, name: str, is_text: bool, earlier: Run | None = None) -> "Encoder":
@@ -112,7 +112,7 @@ class Encoder:
         if cannot_tell:
             log.warning(
                 "Cannot tell whether %s still has the weights that the run was trained on: the "
-                "checksum of version 0.2.0 differs between processors. It is used as it is.",
+                "checksum that it stored differs between processors. It is used as it is.",
                 self.name,
             )
         return cannot_tell

@@ -29,9 +29,22 @@ UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
 WORTH_A_THREAD = 20_000
 # Decoding takes up to 20 bytes a pixel, which each thread then keeps. Larger images take turns.
 THREADS, MOST_PIXELS_IN_A_THREAD = 8, 4_000_000
-MOST_PIXELS_THINNED = 16_000_000
 
 Shape = tuple[int, ...]  # Channels, height and width.
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """The shortcuts that are taken before an image is stretched to its size. None turns one off.
+
+    Args:
+        jpeg_oversampling: A JPEG is decoded at a fraction of its size, but at no less than so many
+            times the side that is wanted.
+        max_pixels: A larger image is first thinned out to so many pixels.
+    """
+
+    jpeg_oversampling: int | None = 2
+    max_pixels: int | None = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -58,59 +71,62 @@ class Pictures:
         require(shapes, f"None of the images can be read. The first is {self.where(0)}.")
         return shapes
 
-    def decoded(self, shape: Shape, edition: int) -> tuple[np.ndarray | Fetched, list[int]]:
+    def decoded(
+        self, shape: Shape, resampling: Resampling
+    ) -> tuple[np.ndarray | Fetched, list[int]]:
         """The pixels, in memory if they fit, and the rows that cannot be read, which are black."""
         channels, *size = shape
         kept = fits_in_memory(len(self) * int(np.prod(shape)))
         pixels = np.zeros((len(self) * kept, *size, channels), np.uint8)
 
         def decode(row: int) -> bool:
-            image = self._pixels(shape, edition, row)
+            image = self._pixels(shape, resampling, row)
             if kept and image is not None:
                 pixels[row] = image
             return image is not None
 
         rows = range(len(self))
         small = (
-            [r for r in rows if self._fits_a_thread(shape, edition, r)] if self._is_large() else []
+            [r for r in rows if self._fits_a_thread(shape, resampling, r)]
+            if self._is_large()
+            else []
         )
         rest = sorted(set(rows) - set(small))
         with ThreadPoolExecutor(THREADS) as threads:
             work = chain(threads.map(decode, small), map(decode, rest))
             done = zip(small + rest, with_progress(work, len(rows), "Reading images"), strict=True)
             unreadable = sorted(row for row, is_read in done if not is_read)
-        fetch = partial(self._fetch, shape, edition, frozenset(unreadable))
+        fetch = partial(self._fetch, shape, resampling, frozenset(unreadable))
         return pixels if kept else Fetched(fetch, len(self), "image", shape), unreadable
 
     def _fetch(
-        self, shape: Shape, edition: int, unreadable: frozenset[int], row: int
+        self, shape: Shape, resampling: Resampling, unreadable: frozenset[int], row: int
     ) -> np.ndarray:
         if row in unreadable:
             return np.zeros((*shape[1:], shape[0]), np.uint8)
-        if (pixels := self._pixels(shape, edition, row)) is None:
+        if (pixels := self._pixels(shape, resampling, row)) is None:
             raise UserError(f"The image {self.where(row)} can no longer be read.")
         return pixels
 
-    def _pixels(self, shape: Shape, edition: int, row: int) -> np.ndarray | None:
+    def _pixels(self, shape: Shape, resampling: Resampling, row: int) -> np.ndarray | None:
         try:
-            with closing(self._drafted(shape, edition, row)) as image:
-                is_huge = edition > 1 and image.width * image.height > MOST_PIXELS_THINNED
-                return as_pixels(_thinned(image) if is_huge else image, shape)
+            with closing(self._drafted(shape, resampling, row)) as image:
+                return as_pixels(_thin_out(image, resampling.max_pixels), shape)
         except UserError:
             raise
         except UNREADABLE:
             return None
 
-    def _fits_a_thread(self, shape: Shape, edition: int, row: int) -> bool:
-        with suppress(*UNREADABLE), self._drafted(shape, edition, row) as image:
+    def _fits_a_thread(self, shape: Shape, resampling: Resampling, row: int) -> bool:
+        with suppress(*UNREADABLE), self._drafted(shape, resampling, row) as image:
             return image.width * image.height <= MOST_PIXELS_IN_A_THREAD
         return False
 
-    def _drafted(self, shape: Shape, edition: int, row: int) -> Image.Image:
+    def _drafted(self, shape: Shape, resampling: Resampling, row: int) -> Image.Image:
         """A JPEG can be decoded straight to a fraction of its size."""
         image = self._open(row)
-        if edition > 1:
-            image.draft(None, (2 * max(shape[1:]),) * 2)
+        if resampling.jpeg_oversampling:
+            image.draft(None, (resampling.jpeg_oversampling * max(shape[1:]),) * 2)
         return image
 
     def _open(self, row: int) -> Image.Image:
@@ -141,9 +157,11 @@ def as_pixels(image: Image.Image, shape: Shape) -> np.ndarray:
     return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
 
 
-def _thinned(image: Image.Image) -> Image.Image:
-    """Every so many of a large image's pixels. Unlike filtering, that makes no full-size copy."""
-    step = math.ceil(math.sqrt(image.width * image.height / MOST_PIXELS_THINNED))
+def _thin_out(image: Image.Image, max_pixels: int | None) -> Image.Image:
+    """Keep every so many of a large image's pixels. Unlike filtering, that makes no full copy."""
+    if max_pixels is None or image.width * image.height <= max_pixels:
+        return image
+    step = math.ceil(math.sqrt(image.width * image.height / max_pixels))
     image.load()  # Loading may turn a TIFF upright, and so change its size.
     size = math.ceil(image.width / step), math.ceil(image.height / step)
     return image.resize(size, Image.Resampling.NEAREST)

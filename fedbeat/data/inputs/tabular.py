@@ -16,6 +16,8 @@ from fedbeat.data.inputs.batches import Kind
 MOST_CATEGORIES = 1000
 # Under differential privacy no name may leave, so a category is one of so many slots, by its hash.
 HASHED, HASHED_SLOTS = "hashed", 128
+# A category normally matches in any case and spacing. With this detail, only as it is spelt.
+EXACT = "exact"
 YES = ("yes", "y", "true", "t", "ja", "wahr", "oui", "vrai", "si", "sí", "sim", "1")
 NO = ("no", "n", "false", "f", "nein", "falsch", "non", "faux", "não", "nee", "0")
 
@@ -26,7 +28,8 @@ class Column:
 
     Args:
         type: category or, by how a number is written: number, amount, yes/no, date or time.
-        detail: An amount's unit, whether a date has the day or the month first, or `hashed`.
+        detail: An amount's unit, whether a date has the day or the month first, or how a category
+            is matched: `hashed` or `exact`.
         origin: What is subtracted from a number before it is rounded to float32.
         span: Its least and greatest value in training, roughly, and without outliers.
         has_gaps: Whether training saw gaps, so that the network is told where one is.
@@ -68,7 +71,7 @@ class Column:
             return np.array([zlib.crc32(_loosely(name).encode()) % len(own) for name in names])
         exact = {name: code for code, name in enumerate(own)}
         loose: dict[str, float] = {}
-        for code, name in enumerate(map(_loosely, own)):
+        for code, name in enumerate(map(_loosely, () if self.detail == EXACT else own)):
             loose[name] = np.nan if name in loose else code
         return np.array([exact.get(name, loose.get(_loosely(name), np.nan)) for name in names])
 
@@ -116,18 +119,15 @@ class Records:
         values = torch.from_numpy(self.values[rows.numpy()]).float()[:, column]
         return torch.where(category < 0, values, values == category)
 
-    def laid_out_as(self, columns: Sequence[Column], edition: int) -> "Records":
+    def laid_out_as(self, columns: Sequence[Column]) -> "Records":
         """The same rows with these columns, whose categories may be other ones."""
         values = np.empty((len(self), len(columns)), np.float32)
         for index, column in enumerate(columns):
             old, own = self.column(column.name)
             if column.categories is None:
                 values[:, index] = own + (old.origin - column.origin)
-                continue
-            if edition == 1:
-                listed = np.flatnonzero(np.isin(old.categories or (), column.categories))
-                own = np.where(np.isin(own, listed), own, np.nan)
-            values[:, index] = column.positions_of(old, own)
+            else:
+                values[:, index] = column.positions_of(old, own)
         return Records(columns, values)
 
     def column(self, name: str) -> tuple[Column, np.ndarray]:

@@ -82,8 +82,6 @@ class Contents:
     @cached_property
     def _files(self) -> list[Path]:
         """All files but the bookkeeping and the empty shards of programs such as Spark."""
-        if self.layout.old_readers:
-            return files_under(self.folder)
         require(
             not any("_delta_log" in path.parts for path in self._paths),
             f"{self.folder} holds a Delta table, whose files include deleted rows. Write it out "
@@ -105,12 +103,12 @@ class Contents:
         return {path.parent for path in self._paths if is_bookkeeping(path)}
 
     def _partition_cells(self, file: Path) -> dict[str, str]:
-        return {} if self.layout.old_readers else partition_cells(file.relative_to(self.folder))
+        return partition_cells(file.relative_to(self.folder))
 
     def _table_of(self, file: Path) -> str | None:
         """Return the name of the table that a file is a shard of, or None if it is no shard."""
         is_table = DATA_FILE.fullmatch(file.name) or LOOSE_FILE.fullmatch(file.name)
-        if self.layout.old_readers or not is_table:
+        if not is_table:
             return None
         return table_of_shard(file.relative_to(self.folder), self._written_folders)
 

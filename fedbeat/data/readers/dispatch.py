@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from fedbeat.data.inputs.images import SUFFIXES
-from fedbeat.data.readers import first_edition
 from fedbeat.data.readers.contents import Contents
 from fedbeat.data.readers.datasets import has_test_loader, read_dataset
 from fedbeat.data.readers.files import DATA_FILE, FORMATS, LOOSE_FILE, read_files
@@ -43,14 +42,11 @@ def is_at_hand(place: object) -> bool:
     return _known_name(place) in NAMES or Path(place).expanduser().exists()
 
 
-def other_parts(place: object, source: Source, layout: Layout) -> list[Part]:
+def other_parts(place: object, source: Source) -> list[Part]:
     """The parts that a source has beside the one for training, the test part first."""
     if not isinstance(place, str | os.PathLike):
         return ["test"] if has_test_loader(place) else []
-    path = Path(place).expanduser()
-    if _known_name(place) in NAMES or (layout.edition == 1 and first_edition.has_test_part(path)):
-        return ["test"]
-    return list(source.other_parts)
+    return ["test"] if _known_name(place) in NAMES else list(source.other_parts)
 
 
 def _known_name(place: str | os.PathLike[str]) -> str:
@@ -75,8 +71,6 @@ def _read_path(path: Path, layout: Layout, part: Part) -> Source:
         f"There is no file or folder {path}, and it is none of the named sets: {', '.join(NAMES)}.",
     )
     if path.is_dir():
-        if layout.edition == 1:
-            return first_edition.read_folder(path, layout, part == "train")
         contents = Contents(path, layout)
         source = contents.read(part if contents.files_of(part) else "train")
         return replace(source, other_parts=tuple(filter(contents.files_of, OTHER_PARTS)))

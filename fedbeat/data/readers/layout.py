@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedbeat.data.edition import EDITION
 from fedbeat.data.inputs.tabular import Column
 
 # For each role, the names that a column is found by, in any letter case.
@@ -15,6 +14,10 @@ USUAL_NAMES = {
     "image": ("image", "img"),
     "id": ("id",),
 }
+# In lower case. In a column of categories, each of these is a name like any other.
+GAP_CODES = ("", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", ".")
+# A per cent sign that is not quoted, escaped, a padding character or within brackets.
+PERCENT_FORMATS = r'(?:"[^"]*"|[\\_*].|\[[^\]]*\]|[^"\\_*\[%])*%'
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Layout:
     """The options of `FederatedData` that readers need. See there.
 
     Args:
+        gap_codes: The cells that stand for a missing number.
+        percent_formats: A regular expression that matches the start of the Excel formats which
+            show 0.125 as 12.5%. With None, cells are read as they are stored, in any format.
         fields: Columns that a split or a noise model reads, and that are no features.
         expected: The features that a model was trained on. The table must have them.
         expects_text: Whether those features stood beside a text.
@@ -45,8 +51,8 @@ class Layout:
     header: bool = True
     date_order: str | None = None
     classes: Sequence[int | str] | None = None
-    edition: int = EDITION
-    old_readers: bool = False
+    gap_codes: Sequence[str] = GAP_CODES
+    percent_formats: str | None = PERCENT_FORMATS
     fields: Sequence[str] = ()
     expected: Sequence[Column] = ()
     expects_text: bool = False

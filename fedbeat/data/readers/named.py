@@ -1,6 +1,7 @@
 """Public image sets by name: scikit-learn's digits, and those that torchvision fetches."""
 
 import gzip
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,10 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
         if name in ("mnist", "fashion_mnist") and images.exists():
             labels = _idx(folder / f"{part}-labels-idx1-ubyte.gz").astype(np.int64)
             return Source(name, _idx(images)[..., None], labels, classes)
-        kind, split = TORCHVISION[name]
-        options = {"train": train, **({"split": split} if split else {})}
-        options = {"split": "train" if train else "test"} if name == "svhn" else options
-        dataset = getattr(datasets, kind)(root=folder, download=True, **options)
+        class_name, split = TORCHVISION[name]
+        dataset_class = getattr(datasets, class_name)
+        options = _choose_part(dataset_class, split, train)
+        dataset = dataset_class(root=folder, download=True, **options)
     except (OSError, EOFError, RuntimeError) as error:
         raise UserError(
             f"Cannot read {name} from {folder} or download it: {str(error).strip()}\n"
@@ -58,14 +59,19 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
     return _from_torchvision(name, dataset, classes)
 
 
+def _choose_part(dataset_class: type, split: str | None, train: bool) -> dict[str, Any]:
+    """Return the arguments for the training or the test part. SVHN calls the parts splits."""
+    if split is None and "split" in inspect.signature(dataset_class).parameters:
+        return {"split": "train" if train else "test"}
+    return {"train": train, **({"split": split} if split else {})}
+
+
 def _from_torchvision(name: str, dataset: Any, classes: tuple[str, ...]) -> Source:
     x = np.asarray(dataset.data)
+    labels = np.asarray(dataset.labels if name == "svhn" else dataset.targets).astype(np.int64)
     if name == "svhn":
-        return Source(
-            name, x.transpose(0, 2, 3, 1).copy(), dataset.labels.astype(np.int64), classes
-        )
-    labels = np.asarray(dataset.targets).astype(np.int64)
-    if name.startswith("cifar"):
+        x = x.transpose(0, 2, 3, 1)  # SVHN is stored with its channels first.
+    elif name.startswith("cifar"):
         classes = tuple(dataset.classes)
     elif name.startswith("emnist"):
         x, classes = x.transpose(0, 2, 1), tuple(dataset.classes)  # EMNIST is stored mirrored.

@@ -22,8 +22,8 @@ import pyarrow.compute as pc
 from fedbeat.data.inputs.batches import Fetched
 from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.inputs.tabular import Column
-from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.tables.cells import GAPS, Cells, floats, groups, matches
+from fedbeat.data.readers.layout import GAP_CODES, Layout
+from fedbeat.data.readers.tables.cells import Cells, floats, groups, matches
 from fedbeat.data.readers.tables.column_types import TYPES
 from fedbeat.data.readers.tables.formats import read_sheet
 from fedbeat.data.readers.tables.nesting import spread_out
@@ -267,7 +267,9 @@ def _hash_cells(sheet: Sheet, name: str, layout: Layout) -> np.ndarray:
     hashes = np.where(np.isnan(values), 0, values.view(np.uint64) + np.uint64(1))
     if is_text.any():
         texts = [" ".join(text.split()) for text in cells.distinct.to_pylist()]
-        text_hashes = np.array([0 if text in GAPS else _hash_text(text) for text in texts], "u8")
+        text_hashes = np.array(
+            [0 if text in GAP_CODES else _hash_text(text) for text in texts], "u8"
+        )
         hashes[is_text] = text_hashes[distinct_of(cells.written)[1][is_text]]
     return hashes
 

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedbeat.data.description import Description
 from fedbeat.data.options import FederatedData
+from fedbeat.data.schema import Schema
 from fedbeat.data.verdicts.corrections import Correction, Corrector
 from fedbeat.data.verdicts.lines import COLUMNS, Line, read_lines
 from fedbeat.errors import UserError
@@ -45,16 +47,18 @@ def keep_verdicts(verdicts: Verdicts | None, run_dir: Path) -> None:
 
 @dataclass(frozen=True)
 class History:
-    """The stored run whose verdicts apply, if there is one.
+    """The stored run whose verdicts apply, if there is one. A resumed run's schema applies too.
 
     Args:
         is_resumed: Whether it is the very run at hand, and not one that is being updated.
         is_taken_as_unchanged: True while the run's data is loaded to find that out.
+        keeps_schema: False if a site's folder is used again, for another run.
     """
 
     run: Run | None = None
     is_resumed: bool = False
     is_taken_as_unchanged: bool = False
+    keeps_schema: bool = True
 
     @classmethod
     def of(cls, *run_dirs: str | Path | None, init_from: str | Path | None = None) -> "History":
@@ -62,6 +66,13 @@ class History:
         if begun := begun_runs(*run_dirs):
             return cls(begun[0], is_resumed=True)
         return cls(Run(init_from) if init_from else None)
+
+    @property
+    def schema(self) -> Schema | None:
+        """The schema by which the data must be read, or None if it is yet to be inferred."""
+        if self.run is None or not (self.is_resumed and self.keeps_schema):
+            return None
+        return Description.from_plain(self.run.data["description"]).schema
 
     def applies_to(self, data: FederatedData) -> bool:
         """Tell whether there are any reviews. An empty `corrections` starts without the earlier."""
@@ -90,7 +101,7 @@ class History:
             file = file if file and self._adds_to(kept, file) else None
             kept = replace(kept, unused=kept.unused + len(lines) - len(corrections))
         elif self._earlier_file and not (file and (self.is_resumed or self._is_earlier(file))):
-            # A run of fedbeat 0.2 or earlier has only the path of its file.
+            # The run has no copy of its verdicts, only the path of their file.
             try:
                 lines = read_lines(self._earlier_file, corrector.source)
                 corrections, _ = corrector.read(lines, is_unchanged)

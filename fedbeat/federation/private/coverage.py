@@ -79,10 +79,7 @@ def as_covered(
     data: FederatedData, privacy: Privacy | None, builds_on: Mapping[str, Any]
 ) -> FederatedData:
     """The options to read the data with. `builds_on` has the flags that name earlier runs."""
-    if not privacy:
-        return data
-    require(data.rules > 1, "--trainer.privacy needs today's rules for data, not --data.edition 1.")
-    if not privacy.epsilon:
+    if not (privacy and privacy.epsilon):
         return data
     for flag, run in builds_on.items():
         require(not run, f"ε would not cover what {run} has learnt. Leave out --{flag}.")
@@ -128,10 +125,10 @@ def require_covered_data(data: FederatedData, population: Population) -> None:
     """What a row is read as must follow from the options, and not from the other rows."""
     source, inputs = population.source, population.parts[0].inputs
     _require_declared_columns(data, source)
-    require_declared_decimal(data, source)
+    require_declared_decimal(data, source, population.rules.layout_for(data))
     if inputs.kind == "image":
         require(
-            inputs.take(torch.tensor([0])).dtype == torch.uint8,
+            population.has_bytes,
             "ε covers images from 0 to 255 as uint8, whose scale is known without looking.",
         )
         require(

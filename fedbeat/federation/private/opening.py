@@ -175,7 +175,7 @@ def _from_releases(
             "deviation": found.spreads.tolist(),
         }
         inputs |= _of_table(columns, found) if is_table else {}
-    known = ("public_size", "public_labelled", "public_classes", "tokenizer", "encoder", "edition")
+    known = ("public_size", "public_labelled", "public_classes", "tokenizer", "encoder")
     content = {key: first[key] for key in FACTS} | {key: shared[key] for key in known}
     return size, Description.from_plain({**content, **inputs, "sizes": {}, "releases": releases})
 

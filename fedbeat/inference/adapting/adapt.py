@@ -108,7 +108,7 @@ def adapt_clients(
         alone = replace(population, clients={client: population.clients[client]}, test=None)
         choices[client] = _choice(joint, method, alone, own)
         # An update follows the run's method, unless the user has chosen another for this.
-        options = plain(method.in_edition(population.edition))
+        options = plain(method)
         chosen = options if any(differences(run_method, options)) else None
         write_choice(joint.run, client, {**asdict(choices[client]), "method": chosen})
     return choices

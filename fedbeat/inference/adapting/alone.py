@@ -39,6 +39,7 @@ def trained_alone(joint: Trained, method: Method, own: Population) -> Trained:
     create_private_folder(path)  # A model of one client's rows may give them away.
     with locked(path), collected():
         require_same_run(folder)
-        folder.open(None, [], {"labels": None, "is_bound": False})
-        conduct(trainer, folder, wanted, partial(lead, trainer, job, folder))
+        if not folder.is_complete():
+            folder.open(None, [], {"labels": None, "is_bound": False})
+            conduct(trainer, folder, wanted, partial(lead, trainer, job, folder))
     return Trained(folder.run)

@@ -3,6 +3,7 @@ import pytest
 from torchvision import datasets
 
 import fedbeat as fb
+from fedbeat.data.inputs.images import Resampling
 from fedbeat.data.preparing import decoded, image_shape
 from fedbeat.data.readers.dispatch import read
 from tests.published import images, write_idx, write_parquet, write_set
@@ -55,7 +56,9 @@ def test_parquet_gives_pixels_class_names_and_fields(tmp_path):
     write_parquet(tmp_path / "train-0.parquet", x[:2], [2, 0], list("xyz"), Client=["a", "b"])
     write_parquet(tmp_path / "train-1.parquet", x[2:], [1], list("xyz"), Client=["a"])
     source = read(str(tmp_path))
-    np.testing.assert_array_equal(decoded(source, image_shape(source, None, None), 2)[0].x, x)
+    np.testing.assert_array_equal(
+        decoded(source, image_shape(source, None, None), Resampling())[0].x, x
+    )
     assert [source.classes[label] for label in source.y] == ["z", "x", "y"]
     assert source.fields["client"].tolist() == ["a", "b", "a"]
     assert not read(str(tmp_path)).other_parts

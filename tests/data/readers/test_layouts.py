@@ -100,14 +100,6 @@ def test_a_table_beside_images_with_another_label_column_is_pointed_to():
     assert loaded(label_column="breed").classes == ("dark", "light")
 
 
-def test_the_first_edition_keeps_its_reading_of_a_folder():
-    for path in ("north/train.csv", "north/test.csv"):
-        table(path, "x,label", "{number}%,{name}")
-    population = loaded(edition=1)
-    assert list(population.clients) == ["north/test", "north/train"]
-    assert population.source.x.columns[0].type == "category"
-
-
 def test_a_test_table_may_lack_labels_or_spell_them_otherwise(caplog):
     table("train.csv", "x,label", "{number}.5,{name}")
     table("test.csv", "x", "{number}.5")
@@ -172,13 +164,13 @@ def test_a_file_that_expands_too_far_or_is_too_wide_is_refused(monkeypatch):
 @pytest.mark.parametrize(("kind", "largest"), [("JPEG", 100 * 75), ("PNG", 40_000)])
 def test_a_large_image_is_decoded_small_and_looks_the_same(monkeypatch, kind, largest):
     monkeypatch.setattr(images, "MOST_PIXELS_IN_A_THREAD", 10_000)
-    monkeypatch.setattr(images, "MOST_PIXELS_THINNED", 40_000)
     exif, file, sizes, convert = Image.Exif(), io.BytesIO(), [], images.as_pixels
     exif[0x0112] = 6
     Image.linear_gradient("L").resize((800, 600)).convert("RGB").save(file, kind, exif=exif)
     monkeypatch.setattr(images, "as_pixels", lambda i, s: sizes.append(i.size) or convert(i, s))
     whole, small = (
-        images.Pictures([file.getvalue()], str).decoded((3, 16, 16), each)[0] for each in (1, 2)
+        images.Pictures([file.getvalue()], str).decoded((3, 16, 16), resampling)[0]
+        for resampling in (images.Resampling(None, None), images.Resampling(max_pixels=40_000))
     )
     assert sizes[0] == (800, 600) and np.prod(sizes[1]) <= largest
     np.testing.assert_allclose(small.astype(int), whole, atol=3)

@@ -1,11 +1,9 @@
 import gzip
-import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import fedbeat as fb
 from fedbeat.data.description.accounts import describe
@@ -173,20 +171,6 @@ def test_each_oddity_is_reported_with_its_line(caplog):
         "The only sample of its class ('A'): line 43 of d.csv",
     ):
         assert notice in caplog.text
-
-
-def test_the_first_edition_scales_a_file_for_each_client_by_its_moments():
-    Path("sites").mkdir()
-    Path("sites/north.csv").write_text("label,size,town\na,1,Aix\nb,3,Aix\n")
-    south = [{"town": "Bern", "Label": "a", "size": 8}, {"label": "b", "town": "Aix"}]
-    Path("sites/south.jsonl").write_text("\n".join(map(json.dumps, south)))
-    population = load(fb.FederatedData("sites", holdout=0, edition=1), 0)
-    described = describe(population)
-    assert described.sizes == {"north": 2, "south": 2}
-    assert ([c.name for c in described.columns], described.withheld) == (["size"], ["town"])
-    ((x, _),) = population.as_described(described).clients["south"].train.batches(2)
-    expected = [[(8 - 4) / np.std([1, 3, 8])], [0]]
-    torch.testing.assert_close(described.prepare(x), torch.tensor(expected, dtype=torch.float32))
 
 
 def test_a_column_that_a_noise_model_or_a_split_reads_is_no_feature():

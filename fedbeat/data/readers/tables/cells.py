@@ -13,8 +13,6 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.source import distinct_of
 
-# Cells that stand for a missing value. In a column of categories, each is a name like any other.
-GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", "."]
 SAMPLE, CHUNKS_SAMPLED = 300, 8
 
 
@@ -51,8 +49,8 @@ class Cells:
         chunks = self.written.chunks[:: self.written.num_chunks // CHUNKS_SAMPLED + 1]
         step = max(1, sum(map(len, chunks)) // SAMPLE)
         parts = [each.take(np.arange(0, len(each), step)) for each in chunks]
-        some = _filled(self._tidied(pa.concat_arrays(parts)))
-        return some if len(some) else _filled(self.distinct)[:SAMPLE]
+        some = self._without_gaps(self._tidied(pa.concat_arrays(parts)))
+        return some if len(some) else self._without_gaps(self.distinct)[:SAMPLE]
 
     @cached_property
     def distinct(self) -> pa.Array:
@@ -61,7 +59,7 @@ class Cells:
 
     def reading(self, values: np.ndarray, detail: str | None = None) -> Reading:
         """From a value for each of `distinct`."""
-        is_gap = pc.is_in(self.distinct, pa.array(GAPS)).to_numpy(zero_copy_only=False)
+        is_gap = self._is_gap(self.distinct).to_numpy(zero_copy_only=False)
         codes = self._encoded[1]
         return Reading(values[codes], (np.isnan(values) & ~is_gap)[codes], detail)
 
@@ -70,10 +68,14 @@ class Cells:
         where = self.sheet.where(int(np.argmax(self._encoded[1] == index)))
         return f"'{self._encoded[0][index]}' in column '{self.name}', {where},"
 
+    def _is_gap(self, cells: pa.Array) -> pa.Array:
+        return pc.is_in(cells, pa.array(self.layout.gap_codes, pa.string()))
+
+    def _without_gaps(self, cells: pa.Array) -> pa.Array:
+        return cells.filter(pc.invert(self._is_gap(cells)))
+
     def _tidied(self, cells: pa.Array) -> pa.Array:
         """Accountants write a negative number in brackets, or with the sign behind it."""
-        if self.layout.edition == 1:
-            return tidied(cells)
         cells = tidied(pc.utf8_normalize(cells, "NFKC"))
         return pc.replace_substring_regex(cells, r"^\((.*\d.*)\)$|^([\d.,]*\d)-$", r"-\1\2")
 
@@ -100,7 +102,3 @@ def floats(cells: pa.Array) -> np.ndarray:
     """Of plain numerals, and NaN for ""."""
     numerals = pc.if_else(pc.equal(cells, ""), None, cells)
     return numerals.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def _filled(cells: pa.Array) -> pa.Array:
-    return cells.filter(pc.invert(pc.is_in(cells, pa.array(GAPS))))

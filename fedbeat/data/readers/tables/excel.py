@@ -46,7 +46,7 @@ class Page:
         known = len(layout.marks & set(map(key, self.top[self.at])))
         widths = [sum(map(bool, row)) for row in self.top[: self.at + 1]]
         is_topmost = all(width < widths[-1] for width in widths[:-1])
-        return layout.edition > 1 and is_topmost and known > 0, known
+        return is_topmost and known > 0, known
 
 
 def read_excel(path: Path, layout: Layout) -> Sheet:
@@ -61,8 +61,7 @@ def read_excel(path: Path, layout: Layout) -> Sheet:
         if any(map(any, top := list(islice(rows, TITLE_LINES)))):
             pages.append(Page(each.title, top, rows, header_position(top, layout.marks)))
     page = _chosen(pages, path, layout)
-    if not layout.old_readers:
-        _require_computed_formulas(book, page, layout, path)
+    _require_computed_formulas(book, page, layout, path)
     header, first = page.top[page.at], page.at + layout.header
     header = header if layout.header else [str(index + 1) for index in range(len(header))]
     padded = (row + [""] * (len(header) - len(row)) for row in chain(page.top[first:], page.rest))
@@ -85,7 +84,7 @@ def _chosen(pages: list[Page], path: Path, layout: Layout) -> Page:
     most = max(page.promise(layout) for page in pages)
     best = named or [page for page in pages if page.promise(layout) == most]
     require(
-        len(best) == 1 or layout.edition == 1,
+        len(best) == 1,
         f"Several worksheets of {path} may hold the data: {titles}. Name one with --data.sheet.",
     )
     return best[0]
@@ -94,9 +93,8 @@ def _chosen(pages: list[Page], path: Path, layout: Layout) -> Page:
 def _seen(cell: Any, layout: Layout) -> str:
     """Return a cell as its reader sees it. Excel stores 12.5% as 0.125, and 01067 as 1067."""
     value = cell.value
-    if layout.edition > 1 and type(value) in (int, float):
-        parse = _parse_format_as_0_2 if layout.old_readers else _parse_format
-        shown = parse(cell.number_format or "")
+    if layout.percent_formats is not None and type(value) in (int, float):
+        shown = _parse_format(cell.number_format or "", layout.percent_formats)
         if shown.percent_factor:
             return f"{shown.percent_factor * value:.15g}%"
         if shown.padded_digits:
@@ -105,21 +103,15 @@ def _seen(cell: Any, layout: Layout) -> str:
 
 
 @cache
-def _parse_format(code: str) -> NumberFormat:
+def _parse_format(code: str, percent_formats: str) -> NumberFormat:
     """Read a format such as `0.0%_);(0.0%)`. Only a bare % scales: a quoted one is just text."""
     literals = "".join(LITERAL.findall(code))
     symbols = LITERAL.sub("", code)
     positive = symbols.partition(";")[0].strip()
     return NumberFormat(
-        percent_factor=100 if "%" in symbols else 1 if "%" in literals else None,
+        percent_factor=100 if re.match(percent_formats, code) else 1 if "%" in literals else None,
         padded_digits=len(positive) if re.fullmatch("00+", positive) and not literals else None,
     )
-
-
-def _parse_format_as_0_2(code: str) -> NumberFormat:
-    """Read a format wrongly, as the runs of fedbeat 0.2 were trained on it."""
-    digits = len(code) if re.fullmatch("00+", code) else None
-    return NumberFormat(100 if code.endswith("%") else None, digits)
 
 
 def _require_computed_formulas(book: Any, page: Page, layout: Layout, path: Path) -> None:

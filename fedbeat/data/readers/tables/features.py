@@ -58,11 +58,10 @@ def read_features(
                 raise
             unused[name] = f"cannot be read. {str(error).removesuffix('.')}"
             continue
-        if take != "all" and not known and (reason := reason_against(column, own, layout.edition)):
+        if take != "all" and not known and (reason := reason_against(column, own)):
             unused[name] = reason
             continue
-        # The first edition rounded before it centred.
-        values[:, len(columns)] = own.astype(np.float32) if layout.edition == 1 else own
+        values[:, len(columns)] = own
         columns.append(column)
         notices += [] if expected else _notices(table, column, own, is_guessed=not known)
     return Features(Records(columns, values[:, : len(columns)]), unused, notices)
@@ -100,7 +99,7 @@ def _type_of(cells: Sequence[Cells], known: Column | None) -> str | None:
     """The first type that most cells look like. None stands for categories."""
     stored = [each.sheet.columns[each.name].type for each in cells]
     is_stored_so = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in stored)
-    kinds = list(TYPES) if cells[0].layout.edition > 1 else ["number"]
+    kinds = list(TYPES)
     if known:
         if known.categories is not None:
             return None
@@ -108,9 +107,7 @@ def _type_of(cells: Sequence[Cells], known: Column | None) -> str | None:
         kinds = [each for each in kinds if replace(known, type=each).is_like(known)]
         if known.type == "amount":
             return "amount"
-    elif len(kinds) > 1 and any(
-        is_text(c.sheet.columns[c.name]) and has_leading_zeros(c) for c in cells
-    ):
+    elif any(is_text(c.sheet.columns[c.name]) and has_leading_zeros(c) for c in cells):
         return None
     if is_stored_so and "number" in kinds:
         return "number"

@@ -50,10 +50,7 @@ def _parquet(path: Path, layout: Layout) -> Sheet:
     coded = [chunk for name in texts for chunk in table[name].chunks]
     sizes = (pc.sum(pc.binary_length(c.dictionary).take(c.indices)).as_py() or 0 for c in coded)
     require_modest(path, sum(sizes))
-    columns = [
-        column if layout.old_readers and pa.types.is_dictionary(kind) else as_plain_type(column)
-        for column, kind in zip(table.columns, schema.types, strict=True)
-    ]
+    columns = [as_plain_type(column) for column in table.columns]
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
     names = {key(column): own["names"] for column, own in features.items() if "names" in own}

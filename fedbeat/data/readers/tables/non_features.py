@@ -18,7 +18,6 @@ _WORDS_IN_ID = (
 ID = re.compile(rf"(.*[\W_])?(uu|gu)?id|(?!.*({_WORDS_IN_ID}|[rn]oid|void)$).*id")
 GROUP_ID = re.compile(r"(.*[\W_]|patient|user|subject|customer|person|member|case|session)?id")
 INDEX = re.compile(r"(.*[\W_])?(index|idx)")
-FIRST_EDITION_ID = re.compile(r"(.*[\W_])?(uuid|index|idx)|.*id")
 # With fewer rows, distinct values say little about a column.
 ROWS_TO_JUDGE = 30
 FIRST_ROWS = 1000
@@ -26,10 +25,10 @@ TO_USE = "To use it, list it in --data.features"
 IS_ID = f"looks like an id. {TO_USE}"
 
 
-def reason_against(column: Column, values: np.ndarray, edition: int) -> str | None:
+def reason_against(column: Column, values: np.ndarray) -> str | None:
     """The rest of a sentence about the column, if it is no feature."""
     name, categories = column.name, column.categories or ()
-    if edition > 1 and categories:
+    if categories:
         some = categories[:: len(categories) // 100 + 1]
         if all(each.startswith(("[", "{")) for each in some):
             return "holds lists that are not numbers of one length"
@@ -38,16 +37,16 @@ def reason_against(column: Column, values: np.ndarray, edition: int) -> str | No
         is_varied = len(categories) > max(ROWS_TO_JUDGE, len(values) / 4)
         if is_varied and fmean(len(each.split()) for each in some) >= 3:
             return f"looks like free text. To learn from it, give --data.text_column {name}"
-    is_in_a_list = edition > 1 and name.endswith("]")
+    is_in_a_list = name.endswith("]")
     if is_in_a_list or column.type not in ("category", "number") or _is_plainly_no_id(name, values):
         return None
     known = values[~np.isnan(values)]
     distinct = count_distinct(known)
     if np.any(known != np.floor(known)) or distinct < 2:
         return None
-    if _has_id_name(name, edition) and distinct > 0.9 * len(known):
+    if _has_id_name(name) and distinct > 0.9 * len(known):
         return IS_ID
-    if edition > 1 and GROUP_ID.fullmatch(name):
+    if GROUP_ID.fullmatch(name):
         return (
             "looks like an id that repeats. If its rows belong together, as a patient's do, give "
             f"--data.group_column {name}, so that none is held out while another is trained on"
@@ -61,9 +60,9 @@ def reason_against(column: Column, values: np.ndarray, edition: int) -> str | No
     return IS_ID if counts_rows or is_shuffled else None
 
 
-def is_named_id(table: Table, name: str, edition: int) -> bool:
+def is_named_id(table: Table, name: str) -> bool:
     """Whether a column has an id's name, and no value twice. A model may still use it."""
-    if not _has_id_name(name, edition) or table.is_nested(name):
+    if not _has_id_name(name) or table.is_nested(name):
         return False
     cells = table.written(name)
     has_marks = pc.any(pc.match_substring_regex(cells, "[.,]")).as_py()
@@ -79,7 +78,5 @@ def _is_plainly_no_id(name: str, values: np.ndarray) -> bool:
     return bool(repeats or np.any(first % 1))
 
 
-def _has_id_name(name: str, edition: int) -> bool:
-    return any(
-        each.fullmatch(name) for each in ((ID, INDEX) if edition > 1 else [FIRST_EDITION_ID])
-    )
+def _has_id_name(name: str) -> bool:
+    return bool(ID.fullmatch(name) or INDEX.fullmatch(name))

@@ -1,12 +1,13 @@
 """Numbers with either decimal mark, and amounts with a currency, a per cent sign or a unit."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedbeat.data.readers.tables.cells import GAPS, Cells, Reading, floats, groups, matches, tidied
+from fedbeat.data.readers.tables.cells import Cells, Reading, floats, groups, matches, tidied
 from fedbeat.data.readers.tables.sheet import is_text
 from fedbeat.errors import UserError
 
@@ -29,7 +30,6 @@ _PARTS = (
     rf"(?P<number>{NUMBER}){_SPACE}(?P<after>{_UNIT})?"
 )
 AMOUNT = rf"-?(?:(?:{_CURRENCY}){_SPACE}(?:{NUMBER})|(?:{NUMBER}){_SPACE}(?:{_UNIT}))"
-_USUAL_GAPS = sorted({*GAPS, *map(str.upper, GAPS), "NaN", "None"})
 # Of each column, so many cells are searched for the file's decimal mark.
 _SEARCHED = 10_000
 
@@ -75,19 +75,20 @@ def _read_quickly(cells: Cells) -> np.ndarray | None:
         return None
     column = pc.replace_substring(column, ",", ".") if mark == "," else column
     with suppress(pa.ArrowInvalid):
-        values = _as_floats(column)
+        values = _as_floats(column, cells.layout.gap_codes)
         return None if np.isinf(values).any() else values
     return None
 
 
-def _as_floats(column: pa.ChunkedArray) -> np.ndarray:
+def _as_floats(column: pa.ChunkedArray, gap_codes: Sequence[str]) -> np.ndarray:
     """Looking for gaps takes as long as parsing, so it starts only once one is met."""
     parts: list[pa.Array] = []
     with suppress(pa.ArrowInvalid):
         for chunk in column.chunks:
             parts.append(chunk.cast(pa.float64()))
     rest = column[sum(map(len, parts)) :]
-    is_gap = pc.is_in(rest, pa.array(_USUAL_GAPS, column.type))
+    spellings = [spell(code) for code in gap_codes for spell in (str, str.upper, str.title)]
+    is_gap = pc.is_in(rest, pa.array([*spellings, "NaN"], column.type))
     parts += pc.if_else(is_gap, None, rest).cast(pa.float64()).chunks
     return pa.chunked_array(parts).to_numpy()
 

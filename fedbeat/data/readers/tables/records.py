@@ -36,11 +36,11 @@ def sheet_of_records(
     path: Path, given: Mapping[int, Mapping[str, object]], layout: Layout, keep_empty: bool = False
 ) -> Sheet:
     """From a dict for each line."""
-    depth, labels = DEEPEST * (layout.edition > 1), layout.names("label")
-    records = {at: dict(_cells(own, "", depth, labels)) for at, own in given.items()}
+    labels = layout.names("label")
+    records = {at: dict(_cells(own, "", DEEPEST, labels)) for at, own in given.items()}
     header = list(dict.fromkeys(chain.from_iterable(records.values())))
     # An object that is null in some rows has left a column of its own name, with nothing in it.
-    objects = {name.rpartition(".")[0] for name in header} if depth else set()
+    objects = {name.rpartition(".")[0] for name in header}
     header = [n for n in header if n not in objects or any(own.get(n) for own in records.values())]
     require_modest_table(path, len(records), len(header))
     rows = ((number, [own.get(name, "") for name in header]) for number, own in records.items())

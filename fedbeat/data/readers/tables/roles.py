@@ -25,8 +25,7 @@ SET_ASIDE = ": not used"
 def source_of(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
     """`has_images` says that the table lies among images, which it may name by their ids."""
     named = {role: found for role in USUAL_NAMES if (found := _find(table, layout, role))}
-    if layout.edition > 1:
-        table = Table([spread_out(sheet, but=named.values()) for sheet in table.sheets])
+    table = Table([spread_out(sheet, but=named.values()) for sheet in table.sheets])
     table.require((layout.is_private and layout.ignore) or (), "--data.ignore names")
     roles, inputs = _roles_and_inputs(table, layout, named, has_images)
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
@@ -97,7 +96,7 @@ class Roles:
             image: str | None = self.named["image"]
         else:
             # Ids name images if the table lies among some, or has no other input.
-            by_id = layout.edition > 1 and (has_images or set(self._others) <= set(self._keys))
+            by_id = has_images or set(self._others) <= set(self._keys)
             usual = [self.named["image"]] if "image" in self.named else self._others
             tried = [(each, False) for each in usual]
             tried += [(each, True) for each in (*self._keys, *usual) if by_id]
@@ -114,11 +113,11 @@ class Roles:
         layout, table, text = self.layout, self.table, self.named.get("text")
         listed = table.named(layout.features or ())
         require(text or not layout.expects_text, f"{table.sheets[0].path} has no column of texts.")
-        is_wanted = layout.expects_text or (layout.edition > 1 and text in listed)
+        is_wanted = layout.expects_text or text in listed
         if text is None or ((listed or layout.expected) and not is_wanted):
             return None
         unused = {}
-        if layout.edition == 1 or not layout.is_private:
+        if not layout.is_private:
             names = [each.name for each in layout.expected if each.name in table.sheets[0].columns]
         elif listed:
             table.require(
@@ -198,7 +197,7 @@ class Roles:
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        ids = (each for each in self._others if is_named_id(self.table, each, self.layout.edition))
+        ids = (each for each in self._others if is_named_id(self.table, each))
         name = self.named.get("id") or next(ids, None)
         return {name: name} if name else {}
 
@@ -235,7 +234,7 @@ def _labelled(source: Source, table: Table, name: str | None, layout: Layout) ->
         f"The column '{name}' holds lists: several labels in a row. Keep one label in each.",
     )
     cells, names = table.written(name), table.sheets[0].class_names.get(name, ())
-    if names and layout.edition > 1:
+    if names:
         cells = pc.if_else(pc.equal(cells, "-1"), "", cells)  # Hugging Face's mark for no label.
     source, known = source.with_labels(cells), {str(n): each for n, each in enumerate(names)}
     return replace(source, classes=tuple(known.get(each, each) for each in source.classes))

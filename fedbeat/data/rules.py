@@ -1,0 +1,104 @@
+"""The part of a schema that says how files are read, and which rows are held out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal
+
+from fedbeat.data.inputs.images import Resampling
+from fedbeat.data.options import FederatedData
+from fedbeat.data.readers.layout import GAP_CODES, PERCENT_FORMATS, Layout
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """The columns that are no features. With None, a role's column has its usual name."""
+
+    label_column: str | None = None
+    client_column: str | None = None
+    text_column: str | None = None
+    image_column: str | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    ignore: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    """How a table is written. `Layout` explains each field."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    gap_codes: Sequence[str] = GAP_CODES
+    percent_formats: str | None = PERCENT_FORMATS
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The rule that keeps some of each client's rows out of training.
+
+    Args:
+        share: The share of the rows that is held out for validation.
+        test_share: The share that the client tests on.
+        draw: With `key`, a hash of a row's group, id or content decides its side, so the row keeps
+            that side when others are added. With `chance`, exact shares are drawn from the seed.
+        find_groups: Whether a column that identifies a person groups rows without being named.
+    """
+
+    share: float = 0.0
+    test_share: float = 0.0
+    draw: Literal["key", "chance"] = "key"
+    find_groups: bool = True
+
+
+@dataclass(frozen=True)
+class ReadingRules:
+    """How one party reads its files. Unlike the rest of a schema, this may differ between sites."""
+
+    roles: ColumnRoles = field(default_factory=ColumnRoles)
+    table_format: TableFormat = field(default_factory=TableFormat)
+    resampling: Resampling = field(default_factory=Resampling)
+    holdout: Holdout = field(default_factory=Holdout)
+
+    @classmethod
+    def from_plain(cls, content: Mapping[str, Any]) -> "ReadingRules":
+        return cls(
+            ColumnRoles(**content["roles"]),
+            TableFormat(**content["table_format"]),
+            Resampling(**content["resampling"]),
+            Holdout(**content["holdout"]),
+        )
+
+    @classmethod
+    def of(cls, data: FederatedData, stored: "ReadingRules | None" = None) -> "ReadingRules":
+        """Return the rules that the options give. What they leave open is as in a stored run."""
+        stored = stored or cls()
+        find_groups = stored.holdout.find_groups if data.find_groups is None else data.find_groups
+        return cls(
+            ColumnRoles(**_options_for(ColumnRoles, data)),
+            replace(stored.table_format, **_options_for(TableFormat, data)),
+            stored.resampling,
+            Holdout(data.holdout, data.client_test_share, stored.holdout.draw, find_groups),
+        )
+
+    def layout_for(self, data: FederatedData) -> Layout:
+        """Return what the readers need for the data that these options name."""
+        layout = replace(data, find_groups=self.holdout.find_groups).layout
+        return replace(
+            layout,
+            gap_codes=self.table_format.gap_codes,
+            percent_formats=self.table_format.percent_formats,
+        )
+
+    def layout_for_new_inputs(self) -> Layout:
+        """Return what the readers need for rows to predict on."""
+        layout = Layout.of(asdict(self.roles) | asdict(self.table_format), is_new_input=True)
+        return replace(layout, percent_formats=self.table_format.percent_formats)
+
+
+def _options_for(part: type, data: FederatedData) -> dict[str, Any]:
+    """Return the options that have the same names as fields of this dataclass."""
+    names = (part_field.name for part_field in fields(part))
+    return {name: getattr(data, name) for name in names if hasattr(data, name)}

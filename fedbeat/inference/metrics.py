@@ -1,0 +1,23 @@
+"""Metrics of a finished model, computed where the data is."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from fedbeat.federation.metrics import Tally, as_lists
+from fedbeat.runs.metrics import Metrics
+from fedbeat.targets.target import Target
+
+
+def score_outputs(
+    target: Target, batches: Iterable[tuple[Tensor, Tensor]], positive: int | None = None
+) -> Metrics:
+    """Return all metrics over batches of a network's outputs and their labels.
+
+    Args:
+        positive: The run's positive class, if these are only some of its rows.
+    """
+    tally = Tally()
+    for outputs, labels in batches:
+        tally.add(as_lists(target.metric_sums(outputs, labels, "full")))
+    return tally.metrics(positive)
