@@ -10,12 +10,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from fedbeat.methods.stages.blend import trees
-from fedbeat.methods.stages.blend.linear import Linear
 
 import fedbeat as fb
 from fedbeat.cli.sites import _built
 from fedbeat.federation.protocol import Call
+from fedbeat.methods.stages import blending
+from fedbeat.methods.stages.learning import Learning
 from fedbeat.privacy.masks import MASKED
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
@@ -45,18 +45,6 @@ def _tables():
         rows = patients(60 + 11 * at, np.random.default_rng(at))
         for path in (f"{name}.csv", f"all/{name}.csv"):
             rows.to_csv(path, index=False)
-
-
-@pytest.fixture
-def _short_stages(monkeypatch):
-    """Two rounds of `linear`, of `trees` and of `blend`, whatever the evidence of noise."""
-    blend = "fedbeat.methods.stages.blend"
-    monkeypatch.setattr(f"{blend}.linear.PENALTIES", (10.0, 3.0))
-    monkeypatch.setattr(f"{blend}.blending.EVIDENCE", -1e9)
-    for name in ("regression.STEPS", "mixture.STEPS", "blending.MOST_ROUNDS"):
-        monkeypatch.setattr(f"{blend}.{name}", 2)
-    for name in ("TREES_A_ROUND", "MOST_ROUNDS"):
-        monkeypatch.setattr(trees, name, 2)
 
 
 @dataclass
@@ -149,27 +137,23 @@ def scores_of(run):
     }
 
 
-IN_EVERY_STAGE = [
-    *[("linear", 0, "gram"), ("linear", 1, "slope"), ("linear", 2, "slope"), ("vote", 0, "vote")],
-    *[("trees", 0, "count"), ("trees", 1, "sum_up"), ("trees", 2, "catch_up")],
-    *[("blend", 0, "weigh"), ("blend", 1, "slope"), ("blend", 3, "hand_over")],
-]
-
-
-@pytest.mark.usefixtures("_short_stages")
 @pytest.mark.parametrize("privacy", [None, SECURE], ids=["open", "secure"])
-def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, caplog):
-    unnoticed = ("linear", 2, "slope"), ("trees", 2, "catch_up"), ("blend", 0, "weigh")
-    network = Network(list(IN_EVERY_STAGE), unnoticed)
-    run = network.serve(fb.Auto(), privacy=privacy)
-    assert not network.kills
+def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, caplog, monkeypatch):
+    monkeypatch.setattr(blending, "MIN_EVIDENCE", -1e9)  # So that `blend` has rounds.
     undisturbed = fit(
         fb.Auto(), fb.FederatedData("all"), trainer={"privacy": privacy, "devices": 1}
     )
+    last_round = undisturbed.figure("learners/rounds")
+    kills = [("learners", 1, "sum_up"), ("learners", 2, "sum_up"), ("learners", last_round, "vote")]
+    kills += [("blend", 0, "weigh"), ("blend", 1, "sum_up")]
+    kills += [("blend", blending.BRIEF.rounds + 1, "hand_over")]
+    network = Network(list(kills), unnoticed=(("learners", 2, "sum_up"), ("blend", 0, "weigh")))
+    run = network.serve(fb.Auto(), privacy=privacy)
+    assert not network.kills
     assert_same_weights(run, undisturbed)
     assert_same_weights("east", undisturbed)
     assert scores_of(run) == scores_of(undisturbed)
-    assert absences() == [(stage, round, False) for stage, round, _ in IN_EVERY_STAGE]
+    assert absences() == [(stage, round, False) for stage, round, _ in kills]
     assert "for east to come back" in caplog.text and "The run is waiting for east" in caplog.text
     assert "Traceback" not in caplog.text and "left out of round" not in caplog.text
 
@@ -218,34 +202,34 @@ def test_the_others_are_not_asked_alone_and_the_run_resumes_later(method, option
 
 
 def test_a_site_that_drops_out_of_a_round_again_and_again_stops_the_run():
-    network = Network([("linear", 0, "gram")] * 9)
+    network = Network([("learners", 0, "count_labels")] * 9)
     with pytest.raises(fb.UserError, match="failed 5 times for want of east"):
         network.serve(fb.Auto())
     assert len(network.kills) == 4
 
 
 def test_a_clients_error_stops_auto_at_once(monkeypatch, caplog):
-    def gram(self, client, message, original=Linear.gram):
+    def count_labels(self, client, message, original=Learning.count_labels):
         assert client.name != "east", "a private word"
         return original(self, client, message)
 
-    monkeypatch.setattr(Linear, "gram", gram)
+    monkeypatch.setattr(Learning, "count_labels", count_labels)
     with pytest.raises(fb.UserError, match=r"(?s)Client east raised an error.*a private word"):
         fit(fb.Auto(), fb.FederatedData("all"), trainer={"devices": 1})
     with pytest.raises(fb.UserError, match="Client east failed: its own output has the error"):
         (network := Network()).serve(fb.Auto())
-    assert network.asked.count(("east", "linear", 0, "gram")) == 1
+    assert network.asked.count(("east", "learners", 0, "count_labels")) == 1
     assert "Client east failed" in str(network.sites["north"].outcome)
 
 
-# A site that gets SIGKILL in the middle of a stage's third exchange, or of its only one.
+# A site that gets SIGKILL in the middle of a stage's third exchange.
 DYING = """
 import os, signal, fedbeat.cli.main as cli
 from fedbeat.federation.transport.worker import Worker
 answer = Worker.answer
 def dying(self, call, *rest):
     reply = answer(self, call, *rest)
-    if call.stage == {stage!r} and call.exchange == (1 if call.stage == "vote" else 3):
+    if call.stage == {stage!r} and call.exchange == 3:
         os.kill(os.getpid(), signal.SIGKILL)
     return reply
 Worker.answer = dying
@@ -255,7 +239,7 @@ cli.main()
 
 @pytest.mark.slow
 def test_auto_outlives_a_process_that_is_killed_in_each_stage(federation):
-    stages = ["linear", "vote", "trees", "blend"]
+    stages = ["learners", "blend"]
     federation.serve(config_of(fb.Auto()), "--sites", 3)
 
     def join(name, **options):
