@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedbeat.data.description import Description
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.learners.rows import Rows
+from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.networks.blend import Blend
 from fedbeat.targets.classes import Classes
 from fedbeat.targets.target import Target
@@ -75,6 +75,8 @@ class Learner(Fitter[State]):
     name: ClassVar[str]
     title: ClassVar[str]
     state_type: ClassVar[type]
+    # One without each fold, and last one of all rows.
+    models: ClassVar[int] = FOLDS + 1
 
     @abstractmethod
     def start(self, seed: int) -> State:
@@ -93,7 +95,7 @@ class Learner(Fitter[State]):
 
     @abstractmethod
     def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
-        """Return each row's raw prediction by the model that never saw it, [N, O]."""
+        """Return each row's logits, [N, C], by the model that never saw the row."""
 
     @abstractmethod
     def network(self, state: State) -> tuple[dict[str, Any], Tensors]:

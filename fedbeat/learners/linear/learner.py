@@ -152,7 +152,7 @@ class Linear(Learner[LinearFit]):
         rows, outputs = self.problem.description.size, self.problem.target.outputs
         if "texts" in totals:
             terms, squares = choose_terms(
-                totals["texts"], rows, MAX_WEIGHTS // (FOLDS + 1) // outputs
+                totals["texts"], rows, MAX_WEIGHTS // self.models // outputs
             )
             means = (squares * totals["texts"][terms["ids"]]).sqrt() / rows
             scales = nn.functional.pad(squares - rows * means**2, (1, 0), value=rows)
@@ -166,7 +166,7 @@ class Linear(Learner[LinearFit]):
         highest = max(100, 10 * float(inputs["scales"].sum()) / rows)
         exponents = range(min(8, round(math.log(highest, PENALTY_FACTOR))), -8, -1)
         penalties = [PENALTY_FACTOR**k for k in exponents if PENALTY_FACTOR**k >= MIN_PENALTY]
-        weights = torch.zeros(len(inputs["scales"]), FOLDS + 1, outputs)
+        weights = torch.zeros(len(inputs["scales"]), self.models, outputs)
         return LinearFit(inputs, vars(lbfgs.Search(weights)), penalties=penalties)
 
     def _with_next_trial(self, state: LinearFit) -> LinearFit:
@@ -241,7 +241,7 @@ class Linear(Learner[LinearFit]):
         for span, inputs in input_blocks(rows, model.group("terms")):
             folds = rows.folds[span].expand(weights.shape[2], 1, -1)
             parts.append(_scores(inputs, weights).gather(1, folds)[:, 0].T)
-        return torch.cat(parts)
+        return self.problem.target.network_outputs(torch.cat(parts))
 
 
 def linear_network(

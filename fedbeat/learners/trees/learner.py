@@ -213,7 +213,7 @@ class Trees(Learner[Forests]):
         scores = model.group("binning")["baseline"][:, None].repeat(1, len(rows))
         for tree in zip(*(trees[name].numpy() for name in TREE_PARTS), strict=True):
             scores += Walk(bins, rows.folds.numpy()).leaf_values(*tree)
-        return scores.T
+        return self.problem.target.network_outputs(scores.T)
 
     def _booster(self, rows: Rows, query: Message) -> Booster:
         """Return the client's booster, with the scores of all finished trees."""

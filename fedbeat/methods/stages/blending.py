@@ -351,8 +351,7 @@ class Blending(Stage[Blended]):
         logits: dict[str, Tensor] = rows.remember("logits", dict)
         for learner in self.learning.learners:
             if learner.name == Linear.name or learner.name not in logits:
-                raw = learner.out_of_fold(rows, models[learner.name])
-                logits[learner.name] = learner.problem.target.network_outputs(raw).double()
+                logits[learner.name] = learner.out_of_fold(rows, models[learner.name]).double()
         clients = torch.repeat_interleave(torch.tensor(rows.sizes))
         is_trusted = cohort.joined(lambda client: client.trusted)
         labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_trusted)

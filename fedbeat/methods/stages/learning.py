@@ -122,9 +122,8 @@ class Learning(outvoting.Doubting, Stage[Fits]):
     @additive
     def vote(self, cohort: Cohort, message: Message) -> Message:
         judge, changed = self.learners[0], 0
-        raw = judge.out_of_fold(self._rows(cohort, False), unbundle(message)["model"])
-        logits = judge.problem.target.network_outputs(raw).split(cohort.sizes)
-        for client, client_logits in zip(cohort.members, logits, strict=True):
+        logits = judge.out_of_fold(self._rows(cohort, False), unbundle(message)["model"])
+        for client, client_logits in zip(cohort.members, logits.split(cohort.sizes), strict=True):
             was_doubted = outvoting.is_doubted(client, self.name)
             is_outvoted = outvoting.judge(client, client_logits, was_doubted, FOLDS)
             if (is_outvoted or was_doubted) and not outvoting.keeps_everyone(client.description):
