@@ -11,7 +11,7 @@ from fedbeat.errors import UserError, require
 T = TypeVar("T")
 
 # The arguments of a network that are filled in from the data.
-FROM_DATA = ("input_shape", "num_classes", "vocabulary_size", "pretrained")
+ARGUMENTS_FROM_DATA = ("input_shape", "num_classes", "vocabulary_size", "pretrained")
 
 
 class Blueprint:
@@ -57,7 +57,7 @@ class Blueprint:
         arguments = "".join(f", {name}={value!r}" for name, value in self.init_args.items())
         return f"Blueprint({self.target.__name__}{arguments})"
 
-    def given(self, **arguments: Any) -> "Blueprint":
+    def with_arguments(self, **arguments: Any) -> "Blueprint":
         """Return a copy with more arguments.
 
         An argument is ignored if the target does not take it, or if the blueprint has it already.
@@ -72,16 +72,16 @@ class Blueprint:
         defaults = {
             name: parameter.default
             for name, parameter in parameters.items()
-            if name not in FROM_DATA
+            if name not in ARGUMENTS_FROM_DATA
             and isinstance(parameter.default, int | float | str | tuple | None)
         }
-        return self.given(**defaults)
+        return self.with_arguments(**defaults)
 
 
 Buildable = Blueprint | Callable[..., Any] | Mapping[str, Any] | str
 
 
-def built(value: T | Buildable, kind: type[T]) -> T:
+def instantiate(value: T | Buildable, kind: type[T]) -> T:
     """Return the value if it is an instance of `kind`, and otherwise build one from the value.
 
     Blueprints also come out of checkpoints, so the target is checked before it is called.

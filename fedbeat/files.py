@@ -24,7 +24,7 @@ _FORMULA = re.compile(r"(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\
 
 
 @contextmanager
-def whole(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete and on disk.
 
     A `private` file is readable by its owner alone, from its first byte on.
@@ -59,7 +59,7 @@ def create_private_folder(path: Path) -> None:
 
 def write_text(path: Path, text: str, *, private: bool = False) -> None:
     """Write a UTF-8 text file atomically."""
-    with whole(path, private=private) as file:
+    with atomic_write(path, private=private) as file:
         file.write(text.encode())
 
 

@@ -7,7 +7,7 @@ from logging.handlers import BufferingHandler
 
 
 @contextmanager
-def collected() -> Iterator[list[str]]:
+def capture_warnings() -> Iterator[list[str]]:
     """Silence fedbeat's log in a block. The yielded list gets the warnings when the block ends."""
     handler = BufferingHandler(capacity=10_000)
     handler.setLevel(logging.WARNING)

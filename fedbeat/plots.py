@@ -8,8 +8,8 @@ method that has such a plot.
 from matplotlib.figure import Figure
 
 from fedbeat.errors import require
+from fedbeat.reports.combine import Results, gather
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.gathering import Results, gather
 from fedbeat.reports.plots.clients import phases_plot, shares_plot
 from fedbeat.reports.plots.cost import cost_plot
 from fedbeat.reports.plots.curves import curves_plot

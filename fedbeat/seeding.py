@@ -12,7 +12,7 @@ import torch
 _GPU_BACKENDS: set[Any] = set()
 
 
-def derive(*keys: str | int) -> int:
+def derive_seed(*keys: str | int) -> int:
     """Return a 63-bit seed that depends only on the keys, on any platform and in any process."""
     digest = hashlib.blake2b(repr(keys).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
@@ -20,15 +20,15 @@ def derive(*keys: str | int) -> int:
 
 def generator(*keys: str | int) -> torch.Generator:
     """Return a torch generator on the CPU, seeded by the keys."""
-    return torch.Generator().manual_seed(derive(*keys))
+    return torch.Generator().manual_seed(derive_seed(*keys))
 
 
 def numpy_generator(*keys: str | int) -> np.random.Generator:
     """Return a NumPy generator, seeded by the keys."""
-    return np.random.default_rng(derive(*keys))
+    return np.random.default_rng(derive_seed(*keys))
 
 
-def also_seed(device: torch.device) -> None:
+def register_device(device: torch.device) -> None:
     """Make `seeded` cover this device if it is Apple's GPU, whose use torch does not report."""
     if device.type == "mps":
         _GPU_BACKENDS.add(torch.mps)
@@ -42,7 +42,7 @@ def seeded(*keys: str | int) -> Iterator[None]:
         gpus.append(torch.cuda)
     cpu_state = torch.get_rng_state()
     gpu_states = [gpu.get_rng_state() for gpu in gpus]
-    seed = derive(*keys)
+    seed = derive_seed(*keys)
     torch.default_generator.manual_seed(seed)
     for gpu in gpus:
         gpu.manual_seed(seed)

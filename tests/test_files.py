@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fedbeat as fb
-from fedbeat.files import append_csv, whole, write_csv
+from fedbeat.files import append_csv, atomic_write, write_csv
 from fedbeat.sites.site_folder import SiteFolder
 from tests.own import write_patients
 from tests.runs import fit
@@ -30,7 +30,7 @@ def mode(path):
 def test_a_private_file_is_private_while_it_is_written_even_over_a_leftover_draft():
     for name in ("rows.csv", ".rows.csv.partial"):
         Path(name).write_text("readable by all")
-    with whole(Path("rows.csv"), private=True) as file:
+    with atomic_write(Path("rows.csv"), private=True) as file:
         assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == 0o600
     assert mode("rows.csv") == 0o600
 

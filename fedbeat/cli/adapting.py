@@ -15,7 +15,7 @@ def main(command: str, arguments: list[str]) -> None:
     from fedbeat.inference.adapting.adapt import adapt
     from fedbeat.inference.adapting.table import print_choices
     from fedbeat.inference.loading import moved_data
-    from fedbeat.reports.tables import warn_outside_guarantee
+    from fedbeat.reports.terminal import warn_outside_guarantee
 
     print_choices(adapt(given.run, moved_data(given.run, given.source)))
     if given.run.has_epsilon:

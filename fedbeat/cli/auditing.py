@@ -5,15 +5,15 @@ from collections import Counter
 
 from fedbeat.errors import require_between
 from fedbeat.inference.loading import moved_data
-from fedbeat.reports.exports import MOST_CLIENTS_SHOWN
-from fedbeat.reports.gallery import MOST_SUSPECTS
-from fedbeat.reports.tables import MOST_CLASSES_SHOWN, print_table, warn_outside_guarantee
+from fedbeat.reports.gallery import MAX_SUSPECTS
+from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
+from fedbeat.reports.terminal import MAX_CLASSES_SHOWN, print_table, warn_outside_guarantee
 from fedbeat.review.audit import Audit, audit
 from fedbeat.review.findings import ClientFinding
 
 
 def run_audit(given: argparse.Namespace) -> None:
-    require_between("--count", given.count, 1, MOST_SUSPECTS)
+    require_between("--count", given.count, 1, MAX_SUSPECTS)
     found = audit(given.run, moved_data(given.run, given.source))
     if given.output.suffix.lower() == ".html":
         found.write_page(given.output, given.count, given.overwrite)
@@ -35,12 +35,12 @@ def _print_findings(found: Audit) -> None:
         ["client", "labels", "to check", "estimated noise rate", "range", "commonest mistake"],
         (
             _client_row(name, found.noise_rates[name], found.clients[name])
-            for name in noisiest[:MOST_CLIENTS_SHOWN]
+            for name in noisiest[:MAX_CLIENTS_SHOWN]
         ),
     )
     labels, to_check = Counter(row["label"] for row in found.rows), Counter(found.worth_checking)
     if total := to_check.total():
-        rows = to_check.most_common(MOST_CLASSES_SHOWN)
+        rows = to_check.most_common(MAX_CLASSES_SHOWN)
         print_table(
             ["label", "labels", "to check"], ([c, f"{labels[c]:,}", f"{n:,}"] for c, n in rows)
         )

@@ -14,7 +14,7 @@ from fedbeat.cli.configs import find_config
 from fedbeat.cli.main import COMMANDS, FAILED, OVERWRITE_HELP
 from fedbeat.errors import UserError, require
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.tables import print_comparison
+from fedbeat.reports.terminal import print_comparison
 
 
 def main(command: str, arguments: list[str]) -> None:

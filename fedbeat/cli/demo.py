@@ -7,7 +7,7 @@ from fedbeat.cli.compare import run_file
 from fedbeat.cli.configs import SHIPPED
 from fedbeat.cli.main import COMMANDS, OVERWRITE_HELP
 from fedbeat.overwriting import Outputs
-from fedbeat.reports.tables import print_comparison
+from fedbeat.reports.terminal import print_comparison
 
 
 def main(command: str, arguments: list[str]) -> None:

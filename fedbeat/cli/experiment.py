@@ -12,7 +12,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import nn
 
 import fedbeat
-from fedbeat.blueprint import FROM_DATA, Blueprint
+from fedbeat.blueprint import ARGUMENTS_FROM_DATA, Blueprint
 from fedbeat.cli.arguments import resolved, stored_method_name
 from fedbeat.cli.help import GroupHelp, short_help
 from fedbeat.data.options import FederatedData
@@ -23,7 +23,7 @@ from fedbeat.federation.stage import Method
 from fedbeat.inference.trainer import FederatedTrainer
 from fedbeat.methods.auto import Auto
 from fedbeat.methods.joint_transition import JointTransition
-from fedbeat.methods.stored import teach_parsers
+from fedbeat.methods.stored import register_blueprint_type
 from fedbeat.networks.mlp import MLP
 from fedbeat.runs.run import FORMAT_VERSION, require_known_format
 
@@ -31,7 +31,7 @@ DEFAULT_METHOD = "Auto"
 NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
 CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
-teach_parsers()
+register_blueprint_type()
 # A class must be imported for its bare name to be found.
 _PUBLIC = {name: getattr(fedbeat, name) for name in fedbeat.__all__ if name[0].isupper()}
 logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
@@ -112,7 +112,7 @@ class Experiment(LightningCLI):
         parser.add_subclass_arguments(
             (MLP, nn.Module),  # Ours first, since torchvision has an MLP too.
             "network",
-            skip=set(FROM_DATA),
+            skip=set(ARGUMENTS_FROM_DATA),
             instantiate=False,
             fail_untyped=False,
             help=f"{NETWORKS} or a class path. By default it is picked by the kind of input.",

@@ -14,7 +14,7 @@ from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
 from fedbeat.data.verdicts.history import History
-from fedbeat.reports.tables import print_table
+from fedbeat.reports.terminal import print_table
 
 
 def main(command: str, arguments: list[str]) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 import fedbeat
 from fedbeat.cli.main import COMMANDS, OVERWRITE_HELP
 from fedbeat.errors import UserError, require
-from fedbeat.reports.gallery import MOST_SUSPECTS, Suspect
-from fedbeat.reports.gathering import gather
-from fedbeat.reports.standing import Standing
+from fedbeat.reports.combine import gather
+from fedbeat.reports.evaluation import Evaluation
+from fedbeat.reports.gallery import MAX_SUSPECTS, Suspect
 from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -31,18 +31,16 @@ def main(command: str, arguments: list[str]) -> None:
     parser.add_argument("--data.source", dest="source", help="One run's data, if it has moved.")
     parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     given = parser.parse_args(arguments)
-    require(
-        0 <= given.gallery <= MOST_SUSPECTS, f"--gallery shows up to {MOST_SUSPECTS:,} samples."
-    )
+    require(0 <= given.gallery <= MAX_SUSPECTS, f"--gallery shows up to {MAX_SUSPECTS:,} samples.")
     require(not given.gallery or len(given.runs) == 1, "--gallery needs exactly one run.")
     # Only now, so that help need not wait for matplotlib.
-    from fedbeat.reports.report import own_run, require_free_page, write_report
+    from fedbeat.reports.report import require_writable_page, single_real_run, write_report
 
-    require_free_page(given.output, given.overwrite)
+    require_writable_page(given.output, given.overwrite)
     gallery = _gallery(Run(given.runs[0]), given.source, given.gallery) if given.gallery else []
     comparison = gather(given.runs)
-    standing = _standing(own_run(comparison), given.source)
-    write_report(comparison, given.output, gallery, standing, given.overwrite)
+    evaluation = _evaluate(single_real_run(comparison), given.source)
+    write_report(comparison, given.output, gallery, evaluation, given.overwrite)
     print(f"Wrote {given.output}")
 
 
@@ -52,10 +50,10 @@ def _gallery(run: Run, source: str | None, count: int) -> list[Suspect]:
     return fedbeat.audit(run, moved_data(run, source)).gallery(count)
 
 
-def _standing(run: Run | None, source: str | None) -> Standing:
+def _evaluate(run: Run | None, source: str | None) -> Evaluation:
     """What the data adds to a run's own metrics, where it is at hand."""
     if run is None or run.data["role"] == "coordinator":
-        return Standing()
+        return Evaluation()
     from fedbeat.inference.loading import moved_data
     from fedbeat.inference.trained import Trained
     from fedbeat.review.scoring import standing_of
@@ -64,4 +62,4 @@ def _standing(run: Run | None, source: str | None) -> Standing:
         return standing_of(Trained(run), moved_data(run, source))
     except UserError as error:
         log.warning("The page has only what the run folder holds. %s", error)
-        return Standing()
+        return Evaluation()

@@ -99,7 +99,7 @@ def _serve(given: argparse.Namespace, rest: list[str]) -> None:
     from fedbeat.cli.experiment import Experiment
     from fedbeat.cli.training import stored_config
     from fedbeat.federation.trainer import new_run_dir
-    from fedbeat.reports.tables import print_run
+    from fedbeat.reports.terminal import print_run
     from fedbeat.sites import keys
     from fedbeat.sites.coordinator import AT_SITES, Coordinator
     from fedbeat.sites.link import listening

@@ -11,7 +11,7 @@ from fedbeat.cli.updating import print_update
 from fedbeat.errors import require
 from fedbeat.federation.trainer import new_run_dir
 from fedbeat.inference.trained import Trained
-from fedbeat.reports.tables import SCORED, print_figures, print_rows, print_run
+from fedbeat.reports.terminal import TEST_METRICS, print_metric_rows, print_metrics, print_run
 from fedbeat.review.scoring import scored_at_site
 from fedbeat.runs.run import Run
 
@@ -95,8 +95,8 @@ def _test(arguments: list[str]) -> None:
         require(not given.stage, "A site scores the model that was handed over. Leave out --stage.")
         data = experiment.parts[1]
         print("On the test data:" if data.test else "On the site's held-out rows:")
-        print_rows("model", scored_at_site(Trained(run), data).clients, SCORED)
+        print_metric_rows("model", scored_at_site(Trained(run), data).clients, TEST_METRICS)
         return
     figures = experiment.trainer.test(*experiment.parts, run_dir=given.run, stage=given.stage)
     if experiment.trainer.fabric.is_global_zero:
-        print_figures(figures.overall, figures.clients)
+        print_metrics(figures.overall, figures.clients)

@@ -36,7 +36,7 @@ def print_update(new: str | Path, old: str | Path) -> None:
     print(
         f"On {update.rows:,} held-out rows, the new model agrees with {update.new:.1%} of the "
         f"labels, and that of {old} with {update.old:.1%}. The new one is {verdict}: "
-        f"{gain.written('+.1%')}."
+        f"{gain.format('+.1%')}."
     )
     if update.left_out:
         print(f"That leaves out {update.left_out:,} held-out rows which the old model trained on.")

@@ -92,7 +92,7 @@ def _export(given: argparse.Namespace) -> None:
     path = fedbeat.export(given.run, given.output, given.client, given.overwrite)
     print(f"Wrote {path}, checked against ONNX Runtime, and {path.with_suffix('.json')}")
     if given.client:
-        from fedbeat.reports.tables import warn_outside_guarantee
+        from fedbeat.reports.terminal import warn_outside_guarantee
 
         if kept_model(given.run, given.client) != "joint":
             warn_outside_guarantee(given.run, "This client's own model")

@@ -15,7 +15,7 @@ from fedbeat.data.options import FederatedData
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.stage import Method
 from fedbeat.federation.tracking.weights_and_biases import log_comparison
-from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.trainer import StageTrainer
 from fedbeat.files import slug
 from fedbeat.reports.comparison import Comparison
 from fedbeat.runs.lock import locked
@@ -36,7 +36,7 @@ def compare(
     run_dir: str | Path,
     seeds: Iterable[int] = (1, 2, 3),
     figures: Sequence[str] = (),
-    trainer: Callable[[], FederatedTrainer] = FederatedTrainer,
+    trainer: Callable[[], StageTrainer] = StageTrainer,
     workers: int | None = None,
     overwrite: bool = False,
 ) -> Comparison:

@@ -5,11 +5,11 @@ import logging
 from pathlib import Path
 
 from fedbeat.errors import require
-from fedbeat.files import slug, whole
+from fedbeat.files import atomic_write, slug
 from fedbeat.overwriting import Outputs
 from fedbeat.reports.comparison import MANIFEST, Comparison
-from fedbeat.reports.exports import TABLE_FILES, write_tables
 from fedbeat.reports.sections import PLOT_FORMATS, SECTION_NOTES, plot_files
+from fedbeat.reports.table_formats import TABLE_FILES, write_tables
 from fedbeat.runs.migration import has_receipts
 from fedbeat.runs.run import read_stamped
 
@@ -50,7 +50,7 @@ def write_outputs(comparison: Comparison, folder: Path, overwrite: bool) -> None
         write_tables(comparison, folder)
     for name, content in plot_files(comparison):
         path = folder / PLOTS_FOLDER / name
-        with outputs.replacing(path), whole(path) as file:
+        with outputs.replacing(path), atomic_write(path) as file:
             file.write(content)
 
 

@@ -14,8 +14,8 @@ from fedbeat.comparing.schedule import Schedule
 from fedbeat.comparing.trial import Trial
 from fedbeat.errors import UserError
 from fedbeat.federation.transport.devices import cores
-from fedbeat.federation.transport.watchdog import follow
-from fedbeat.notices import collected
+from fedbeat.federation.transport.watchdog import exit_with_parent
+from fedbeat.notices import capture_warnings
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class _Slot:
 
     def submit(self, trial: Trial, from_run: Path | None) -> Future[Outcome]:
         self._executor = self._executor or loky.ProcessPoolExecutor(
-            1, initializer=follow, initargs=(os.getpid(),), env=self._environment
+            1, initializer=exit_with_parent, initargs=(os.getpid(),), env=self._environment
         )
         return self._executor.submit(_run_trial, trial, from_run)
 
@@ -94,7 +94,7 @@ class _Slot:
 def _run_trial(trial: Trial, from_run: Path | None) -> Outcome:
     """Run a trial, and return its warnings and its error instead of showing or raising them."""
     error = None
-    with collected() as warnings:
+    with capture_warnings() as warnings:
         try:
             trial.run(from_run)
         except UserError as mistake:

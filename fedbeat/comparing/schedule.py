@@ -18,11 +18,11 @@ from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError
 from fedbeat.federation.job import Job, with_stored_schema
 from fedbeat.federation.private.coverage import as_covered
-from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.trainer import StageTrainer
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.run import Run
 from fedbeat.runs.sameness import require_same_run
-from fedbeat.seeding import derive
+from fedbeat.seeding import derive_seed
 from fedbeat.settings import RESULT_OPTIONS, plain
 
 
@@ -41,7 +41,7 @@ class Schedule:
     running: set[Trial] = field(default_factory=set)
 
     @classmethod
-    def of(cls, trainers: Mapping[Trial, FederatedTrainer]) -> "Schedule":
+    def of(cls, trainers: Mapping[Trial, StageTrainer]) -> "Schedule":
         """Check every trial's data, options and folder, without training or writing anything.
 
         Args:
@@ -89,11 +89,11 @@ class _Prepared(NamedTuple):
     """A trial with its trainer, and its data options as that trainer's privacy changes them."""
 
     trial: Trial
-    trainer: FederatedTrainer
+    trainer: StageTrainer
     data: FederatedData
 
 
-def _check_folders(trainers: Mapping[Trial, FederatedTrainer]) -> Iterator[tuple[Trial, RunFolder]]:
+def _check_folders(trainers: Mapping[Trial, StageTrainer]) -> Iterator[tuple[Trial, RunFolder]]:
     """Yield each trial's folder, and raise if the folder holds a run with other options or data."""
     for group in _group_by_data(trainers):
         trial, trainer, data = group[0]
@@ -113,7 +113,7 @@ def _check_folders(trainers: Mapping[Trial, FederatedTrainer]) -> Iterator[tuple
             yield trial, folder
 
 
-def _group_by_data(trainers: Mapping[Trial, FederatedTrainer]) -> list[list[_Prepared]]:
+def _group_by_data(trainers: Mapping[Trial, StageTrainer]) -> list[list[_Prepared]]:
     """Group the trials that read the same data with the same seed, so that it is loaded once."""
     groups = defaultdict(list)
     for trial, trainer in trainers.items():
@@ -148,5 +148,5 @@ def _stage_keys(folder: RunFolder) -> dict[str, str]:
     for name, stage in folder.stages.items():
         predecessors = [keys[predecessor] for predecessor in folder.needs(stage)]
         inputs = [run_options, predecessors, stage.settings()]
-        keys[name] = str(derive(json.dumps(inputs, sort_keys=True)))
+        keys[name] = str(derive_seed(json.dumps(inputs, sort_keys=True)))
     return {key: name for name, key in keys.items() if folder.stages[name].is_wanted}

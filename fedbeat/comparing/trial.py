@@ -7,7 +7,7 @@ from pathlib import Path
 from fedbeat.blueprint import Buildable
 from fedbeat.data.options import FederatedData
 from fedbeat.federation.stage import Method
-from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.trainer import StageTrainer
 from fedbeat.reports.scores import Entry
 from fedbeat.runs.run import Run
 
@@ -22,7 +22,7 @@ class Cell:
     method: Method
     data: FederatedData
     network: Buildable | None
-    trainer: Callable[[], FederatedTrainer]
+    trainer: Callable[[], StageTrainer]
 
 
 @dataclass(frozen=True, eq=False)

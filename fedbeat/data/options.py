@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from fedbeat.blueprint import built
+from fedbeat.blueprint import instantiate
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.text import Text
 from fedbeat.data.readers.layout import Layout
@@ -153,8 +153,8 @@ class FederatedData:
         availability = options["availability"]
         absences = [Absence(**each) for each in availability["absences"]]
         parts = {
-            "split": options["split"] and built(options["split"], Split),
-            "noise": options["noise"] and built(options["noise"], Noise),
+            "split": options["split"] and instantiate(options["split"], Split),
+            "noise": options["noise"] and instantiate(options["noise"], Noise),
             "augment": Augment(**options["augment"]),
             "text": Text(**options["text"]),
             "availability": Availability(**{**availability, "absences": absences}),

@@ -43,7 +43,7 @@ from fedbeat.data.verdicts.corrections import Corrector
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError, require
-from fedbeat.notices import collected
+from fedbeat.notices import capture_warnings
 from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -156,7 +156,7 @@ def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
     facts = run.data
     history = History(run, is_resumed=True, is_taken_as_unchanged=True)
     try:
-        with collected():
+        with capture_warnings():
             population = load(
                 data, run.config["seed_everything"], facts.get("site"), device, history
             )

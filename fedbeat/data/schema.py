@@ -17,7 +17,7 @@ from fedbeat.data.inputs.text import UNKNOWN, Text, Tokenizer
 from fedbeat.data.inputs.transfer import moved
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.rules import ReadingRules
-from fedbeat.encoders import located
+from fedbeat.encoders import resolve_model_name
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Schema:
         """Return a copy that names this party's own copy of the encoder."""
         if self.encoder is None or name is None:
             return self
-        name, is_sentence_model = located(name), self.encoder.as_sentence_model
+        name, is_sentence_model = resolve_model_name(name), self.encoder.as_sentence_model
         tokenizer = self.tokenizer and replace(
             self.tokenizer, pretrained=name, as_sentence_model=is_sentence_model
         )

@@ -18,7 +18,7 @@ from fedbeat.data.inputs.batches import Fetched
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
 from fedbeat.data.source import Source, count_distinct
-from fedbeat.seeding import derive
+from fedbeat.seeding import derive_seed
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Sides:
 
     def draws(self, purpose: str) -> np.ndarray:
         """A number in [0, 1) for each row of the source. Rows that belong together share it."""
-        return (_mixed(self.keys ^ np.uint64(derive(self.seed, purpose))) >> 11) / 2.0**53
+        return (_mixed(self.keys ^ np.uint64(derive_seed(self.seed, purpose))) >> 11) / 2.0**53
 
     def announce(self) -> None:
         rows = self.source.y >= 0
@@ -150,7 +150,7 @@ def _of_records(records: Records) -> np.ndarray:
             bits = names[np.where(gaps, 0, values).astype(int)]
         else:
             bits = (values + 0.0).view(np.uint64)  # Adding zero turns -0 into 0.
-        total += np.where(gaps, 0, _mixed(bits ^ np.uint64(derive(column.name))))
+        total += np.where(gaps, 0, _mixed(bits ^ np.uint64(derive_seed(column.name))))
     return total
 
 

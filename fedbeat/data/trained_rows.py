@@ -14,7 +14,7 @@ from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.population import Population
 from fedbeat.data.schema import Schema
 from fedbeat.data.sides import content_hashes, is_common
-from fedbeat.files import whole
+from fedbeat.files import atomic_write
 from fedbeat.runs.run import Run
 
 FILE = "trained-rows.npy"
@@ -41,7 +41,7 @@ def save_trained_rows(population: Population, run_dir: Path) -> None:
         return
     content = io.BytesIO()
     np.save(content, hash_trained_rows(population))
-    with whole(run_dir / FILE, private=True) as file:
+    with atomic_write(run_dir / FILE, private=True) as file:
         file.write(content.getvalue())
 
 

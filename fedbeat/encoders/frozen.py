@@ -24,7 +24,7 @@ def frozen_encoder(
 
 
 @cache
-def digest_of(encoder: ImageEncoder | TextEncoder, version: int = DIGEST_VERSION) -> str:
+def weights_digest(encoder: ImageEncoder | TextEncoder, version: int = DIGEST_VERSION) -> str:
     """Return a hash of what was read from the model's files, which is the same on any machine.
 
     Version 1 also covers the tensors that were computed while loading. Their last digits depend

@@ -52,7 +52,7 @@ def guard_loading(name: str, purpose: str = "this kind of input") -> Iterator[No
         raise UserError(f"Cannot load the encoder {name} for {purpose}: {reason}") from error
 
 
-def located(name: str) -> str:
+def resolve_model_name(name: str) -> str:
     """Return a name that always means the same model: an absolute path, or `name@commit`."""
     if _is_folder(name):
         return str(Path(name).expanduser().absolute())
@@ -71,7 +71,7 @@ def located(name: str) -> str:
 def split_revision(name: str) -> tuple[str, str | None]:
     """Return the folder or the model that a name stands for, and its revision if it has one."""
     if _is_folder(name):
-        return located(name), None
+        return resolve_model_name(name), None
     model, _, revision = name.partition("@")
     return model, revision or None
 

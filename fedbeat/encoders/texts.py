@@ -14,7 +14,7 @@ from fedbeat.encoders.sentences import (
     load_layer,
     read_settings,
 )
-from fedbeat.encoders.tokenizing import pretrained_tokenizer
+from fedbeat.encoders.tokenizer import pretrained_tokenizer
 
 
 class TextEncoder(nn.Module):

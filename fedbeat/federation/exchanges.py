@@ -13,9 +13,9 @@ from fedbeat.data.simulation.availability import Availability
 from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.checks import ReplySpec
 from fedbeat.federation.aggregation.options import Aggregation
-from fedbeat.federation.aggregation.some_rows import restrict_to_rows, row_indices
-from fedbeat.federation.client.cohort import MAX_MEMBERS, batch_clients
-from fedbeat.federation.client.stack import unstack_replies
+from fedbeat.federation.aggregation.sparse_rows import restrict_to_rows, row_indices
+from fedbeat.federation.client.batching import MAX_MEMBERS, batch_clients
+from fedbeat.federation.client.vectorized import unstack_replies
 from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Tally
@@ -23,7 +23,7 @@ from fedbeat.federation.protocol import (
     AWAY,
     MEMBERS,
     METRICS,
-    MISTAKE,
+    USER_ERROR,
     Attendance,
     Call,
     TooFewReplies,
@@ -31,7 +31,7 @@ from fedbeat.federation.protocol import (
     Visit,
 )
 from fedbeat.federation.traffic import Traffic
-from fedbeat.privacy.terms import Terms
+from fedbeat.privacy.agreement import PrivacyAgreement
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Federation:
     aggregation: Aggregation = field(default_factory=Aggregation)
     attendance: Attendance = field(default_factory=Attendance)
     earlier: Earlier | None = None
-    terms: Terms | None = None
+    terms: PrivacyAgreement | None = None
     may_batch_clients: bool = False
     vectorized_size: Callable[[Call], int] = lambda call: 1
     needs_every_client: bool = False
@@ -140,8 +140,8 @@ class Exchanges:
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         """Yield the unchecked reply to each visit. A `UserError` on a client is raised here."""
         for reply in self._federation.transport.deliver(call, visits):
-            if MISTAKE in reply.scalars:
-                raise UserError(reply.scalars[MISTAKE])
+            if USER_ERROR in reply.scalars:
+                raise UserError(reply.scalars[USER_ERROR])
             yield reply
 
     def record(self, call: Call, client: str, sent: Message, reply: Message) -> None:

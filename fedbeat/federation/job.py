@@ -14,10 +14,10 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
 from fedbeat.federation.private.coverage import require_covered_data, require_whole_cohort
-from fedbeat.federation.private.simulated import run_key, simulated_description
+from fedbeat.federation.private.simulated import describe_simulation, run_key
 from fedbeat.federation.stage import Method, Stage, require_private_stages
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
-from fedbeat.privacy.terms import Terms
 from fedbeat.runs.run import FORMAT_VERSION, begun_runs
 from fedbeat.settings import plain
 
@@ -63,10 +63,10 @@ class Job:
         return cls(seed, config, population.as_described(description), description, stages)
 
     @property
-    def terms(self) -> Terms | None:
+    def terms(self) -> PrivacyAgreement | None:
         """Those of a private run."""
         privacy = Privacy.of(self.config["trainer"].get("privacy"))
-        return Terms(privacy, list(self.description.sizes)) if privacy else None
+        return PrivacyAgreement(privacy, list(self.description.sizes)) if privacy else None
 
     def facts(self) -> dict[str, Any]:
         """The content of `data.json`."""
@@ -99,10 +99,10 @@ def _described(
                 fingerprint = population.as_described(stored).fingerprint
                 if is_same_privacy and begun.data["fingerprint"] == fingerprint:
                     return stored.with_encoder_at(data.encoder)
-    terms, run = Terms(privacy, list(population.clients)), run_key(config, population)
+    terms, run = PrivacyAgreement(privacy, list(population.clients)), run_key(config, population)
     with TemporaryDirectory() as scratch:
         folder = run_dir if run_dir and privacy.epsilon else Path(scratch)
-        return simulated_description(population, terms, folder, run)
+        return describe_simulation(population, terms, folder, run)
 
 
 def with_stored_schema(description: Description, *run_dirs: str | Path | None) -> Description:

@@ -23,10 +23,10 @@ from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
 from fedbeat.federation.private.coverage import require_every_reply
 from fedbeat.federation.private.guard import Guard
-from fedbeat.federation.private.simulated import run_key, simulated_guards
+from fedbeat.federation.private.simulated import create_guards, run_key
 from fedbeat.federation.protocol import Transport
 from fedbeat.federation.stage import Stage
-from fedbeat.federation.tracking.callbacks import call
+from fedbeat.federation.tracking.callbacks import call_hook
 from fedbeat.federation.tracking.loggers import Tracker
 from fedbeat.federation.tracking.progress import ProgressDisplay
 from fedbeat.federation.tracking.weights_and_biases import WandbTracker
@@ -55,7 +55,7 @@ class Trainer(Protocol):
     min_replies: int
 
 
-def conduct(
+def run_stages(
     trainer: Trainer,
     folder: RunFolder,
     stages: Sequence[Stage[Any]],
@@ -70,7 +70,7 @@ def conduct(
     callbacks = [*trainer.callbacks, *map(_create_tracker, trainer.loggers)]
     # A callback that is told of a round may count on that round's files being written.
     folder.writer.waits = any(hasattr(callback, "on_round_end") for callback in callbacks)
-    notify = partial(call, [*callbacks, *displays])
+    notify = partial(call_hook, [*callbacks, *displays])
     with open_federation(notify) as federation, ExitStack() as stack:
         stack.callback(notify, "teardown")
         stack.callback(folder.writer.close)
@@ -82,7 +82,9 @@ def conduct(
 
 
 @contextmanager
-def lead(trainer: Trainer, job: Job, folder: RunFolder, notify: Notify) -> Iterator[Federation]:
+def open_simulation(
+    trainer: Trainer, job: Job, folder: RunFolder, notify: Notify
+) -> Iterator[Federation]:
     """Start a simulation's workers, and yield its federation. Only the first process calls it."""
     if terms := job.terms:
         require_every_reply(terms.privacy, trainer.min_replies, len(terms.sites))
@@ -96,14 +98,14 @@ def lead(trainer: Trainer, job: Job, folder: RunFolder, notify: Notify) -> Itera
         transport: Transport = ranks if fork_links or gloo_links else worker
         wants_replies = any(hasattr(callback, "on_message") for callback in trainer.callbacks)
         yield replace(
-            federation_of(trainer, job, folder, transport, notify),
+            create_federation(trainer, job, folder, transport, notify),
             may_batch_clients=not wants_replies,
             vectorized_size=worker.vectorized_size,
         )
         ranks.dismiss()
 
 
-def follow(trainer: Trainer, job: Job) -> Path:
+def serve_simulation(trainer: Trainer, job: Job) -> Path:
     """Answer the server's calls until the run ends, and return the run folder.
 
     Every process of a simulation but the first calls it.
@@ -140,11 +142,11 @@ def launch(
     if guard:
         return Worker(workplace, job.stages, lambda _: guard), run_dir
     terms = job.terms
-    guards = simulated_guards(terms, run_dir, run_key(job.config, population)) if terms else None
+    guards = create_guards(terms, run_dir, run_key(job.config, population)) if terms else None
     return Worker(workplace, job.stages, guards), run_dir
 
 
-def federation_of(
+def create_federation(
     trainer: Trainer, job: Job, folder: RunFolder, transport: Transport, notify: Notify
 ) -> Federation:
     """Return what the server needs to run the job over this transport."""
@@ -169,7 +171,7 @@ def _create_tracker(logger: Logger) -> Tracker | WandbTracker:
 
 
 @contextmanager
-def imports_uncollected() -> Iterator[None]:
+def freeze_imports() -> Iterator[None]:
     """Hide all existing objects from the garbage collector for the length of the context.
 
     A full collection walks the million objects that torch imports, and in a fork copies them.

@@ -93,7 +93,7 @@ def _play_stage(
         result = stage.finish(server, state)
         if result is not state:
             stage.evaluate(server, result)
-        metrics = metrics.updated(collect_metrics(server)).with_median("client_accuracy")
+        metrics = metrics.merge(collect_metrics(server)).with_median("client_accuracy")
     folder.commit_stage(stage, result, stage.checkpoint(server, result), metrics)
     notify("on_stage_end", stage=stage.name, figures=metrics)
 

@@ -66,7 +66,9 @@ class Plan:
         path = self.optimizer if "." in self.optimizer else f"torch.optim.{self.optimizer}"
         blueprint = Blueprint(path, **{"lr": self.lr, **self.optimizer_args})
         fused = not {"foreach", "differentiable"} & self.optimizer_args.keys()
-        return blueprint.given(momentum=self.momentum, weight_decay=self.weight_decay, fused=fused)
+        return blueprint.with_arguments(
+            momentum=self.momentum, weight_decay=self.weight_decay, fused=fused
+        )
 
     def epochs_for(self, description: Description) -> int:
         """Return a client's passes over its samples in one round."""

@@ -14,7 +14,7 @@ from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.private.encoding import AggregateRequest, SumEncoding
 from fedbeat.federation.private.sums import Sums
-from fedbeat.federation.protocol import ORDER, TALLY, Call
+from fedbeat.federation.protocol import SUM_REQUEST, TALLY, Call
 from fedbeat.federation.server import Server, Task, Totals
 from fedbeat.privacy.accountant import epsilon_of
 from fedbeat.runs.metrics import Metrics
@@ -68,7 +68,7 @@ class PrivateServer(Server):
         layout = {name: (str(tensor.dtype), tensor.shape) for name, tensor in like.items()}
         request = AggregateRequest(layout, numbers, with_variance, average_by)
         encoding = SumEncoding(request, aggregator.update, self.description)
-        scalars = {**message.scalars, ORDER: asdict(request)}
+        scalars = {**message.scalars, SUM_REQUEST: asdict(request)}
         message = Message({**weights, **message.tensors}, scalars)
         total, counted = self._sum_replies(call, message, clients, encoding.like)
         step_memory = self._memory.setdefault(call.task, {})

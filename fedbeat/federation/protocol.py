@@ -17,7 +17,7 @@ Product = Literal["classifier", "estimator", "calibration"]
 # The names of scalars that the loop adds to a reply, and takes off again.
 METRICS = "_figures"  # What the task passed to `Client.report`.
 FAILURE = "_failure"  # The traceback of an exception in the task.
-MISTAKE = "_mistake"  # The text of a `UserError` in the task. It ends the run.
+USER_ERROR = "_mistake"  # The text of a `UserError` in the task. It ends the run.
 REFUSAL = "_refusal"  # Why there is no reply, as the rest of a sentence about the client.
 MEMBERS = "_members"  # From a batch of clients: a list with the scalars of each.
 MEMBER_ROW_COUNT = "_rows_apart"  # From a batch of clients: its attribute `rows_apart`.
@@ -25,8 +25,8 @@ MEMBER_ROW_COUNT = "_rows_apart"  # From a batch of clients: its attribute `rows
 AWAY = "is away."
 
 # In a private run:
-ORDER = "_order"  # The scalar of a message that says how the reply is to be summed.
-OPENING = "(description)"  # The stage name under which the data is described.
+SUM_REQUEST = "_order"  # The scalar of a message that says how the reply is to be summed.
+DESCRIPTION_STAGE = "(description)"  # The stage name under which the data is described.
 TALLY = "(metrics)"  # The task name under which a round's metrics are summed.
 
 MAX_ERRORS_SHOWN = 3
@@ -73,7 +73,11 @@ class Call:
     @property
     def moment(self) -> str:
         """The round and the stage in words. Sites sign this text along with their keys."""
-        return f"round {self.round} of {self.stage}" if self.stage != OPENING else "the description"
+        return (
+            f"round {self.round} of {self.stage}"
+            if self.stage != DESCRIPTION_STAGE
+            else "the description"
+        )
 
 
 # A client by name, a batch of clients by their names, or a shard of the test set by number.

@@ -10,10 +10,10 @@ import torch
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.checks import ReplySpec, select_summed_tensors
 from fedbeat.federation.aggregation.merging import Median, WeightedMean, clip_change, create_merger
-from fedbeat.federation.aggregation.some_rows import add_in_place, densify
+from fedbeat.federation.aggregation.sparse_rows import add_in_place, densify
 from fedbeat.federation.aggregation.updates import WeightAggregator
 from fedbeat.federation.client import Client
-from fedbeat.federation.client.cohort import is_additive
+from fedbeat.federation.client.batching import is_additive
 from fedbeat.federation.exchanges import Exchanges, Federation
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.protocol import (
@@ -276,7 +276,7 @@ class Server:
     def _collect_metrics(self) -> Metrics:
         traffic = self._exchanges.traffic
         byte_counts = dict[str, float](zip(TRAFFIC, (traffic.down, traffic.up), strict=True))
-        return self._exchanges.tally.metrics().updated(Metrics(byte_counts | self._logged))
+        return self._exchanges.tally.metrics().merge(Metrics(byte_counts | self._logged))
 
     def _next_call(self, task: Task, **options: Any) -> Call:
         self._num_calls += 1

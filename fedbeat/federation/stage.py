@@ -122,10 +122,6 @@ class Method(Choice, ABC):
         """The reason why the method cannot run between real sites, or None if it can."""
         return None
 
-    def in_edition(self, edition: int) -> Self:
-        """The same, with the defaults that it had in that edition, where they have changed."""
-        return self
-
     def for_update(self) -> Self:
         """Return the method for updating an earlier model, which takes fewer rounds.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from fedbeat.federation.aggregation.some_rows import row_indices, unbatched_nbytes
+from fedbeat.federation.aggregation.sparse_rows import row_indices, unbatched_nbytes
 from fedbeat.federation.message import Message
 from fedbeat.federation.protocol import MEMBER_ROW_COUNT, MEMBERS
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
-from fedbeat.blueprint import Buildable, built
+from fedbeat.blueprint import Buildable, instantiate
 from fedbeat.data.description import Description
 from fedbeat.data.description.oddities import announce_new_values, announce_oddities
 from fedbeat.data.description.overview import overview
@@ -28,14 +28,19 @@ from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.earlier import require_earlier_run
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
-from fedbeat.federation.launching import conduct, follow, imports_uncollected, lead
+from fedbeat.federation.launching import (
+    freeze_imports,
+    open_simulation,
+    run_stages,
+    serve_simulation,
+)
 from fedbeat.federation.loop import score_stages
 from fedbeat.federation.private.coverage import (
     as_covered,
     require_covered_options,
 )
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.tracking.callbacks import call, checked
+from fedbeat.federation.tracking.callbacks import build_callback, call_hook
 from fedbeat.federation.transport.devices import Devices, Launch
 from fedbeat.privacy.options import Privacy
 from fedbeat.runs.folder import RunFolder, verify
@@ -48,7 +53,7 @@ from fedbeat.settings import RESULT_OPTIONS, plain
 log = logging.getLogger(__name__)
 
 
-class FederatedTrainer:
+class StageTrainer:
     """Runs a method's stages over clients, on one device or many.
 
     Args:
@@ -114,7 +119,7 @@ class FederatedTrainer:
         self.server_optimizer, self.server_lr = server_optimizer, server_lr
         self.compress, self.top_share = compress, top_share
         self.personal = _as_list(personal) or None
-        self.steps = [built(each, Step) for each in _as_list(steps)] or None
+        self.steps = [instantiate(each, Step) for each in _as_list(steps)] or None
         self.privacy, aggregation = Privacy.of(privacy), Aggregation.of(self)
         require_at_least("trainer.evaluate_every", evaluate_every, 1)
         require_at_least("trainer.min_replies", min_replies, 1)
@@ -126,7 +131,7 @@ class FederatedTrainer:
             require_covered_options(self.privacy, aggregation, self.precision)
         self.compile = compile if isinstance(compile, dict) else {} if compile else None
         self.loggers = [WandbLogger()] if logger is True else _as_list(logger)
-        self.callbacks = [checked(callback) for callback in _as_list(callbacks)]
+        self.callbacks = [build_callback(callback) for callback in _as_list(callbacks)]
         self.data_on_device, self.progress = data_on_device, progress
         self.evaluate_every, self.min_replies = evaluate_every, min_replies
 
@@ -135,7 +140,7 @@ class FederatedTrainer:
         """The options that a run's config keeps."""
         return {name: plain(getattr(self, name)) for name in ("evaluate_every", *RESULT_OPTIONS)}
 
-    @imports_uncollected()
+    @freeze_imports()
     def fit(
         self,
         method: Method,
@@ -179,7 +184,7 @@ class FederatedTrainer:
             method, data, network, seed, self.recorded, population, None, init_from, path, from_run
         )
         if not self.devices.is_first:
-            return Run(follow(self, job))
+            return Run(serve_simulation(self, job))
         # Mistakes are found here, before anything is written or another process starts.
         folder = RunFolder(path, job.config, job.facts(), job.stages)
         donor = Run(from_run) if from_run else None
@@ -201,7 +206,7 @@ class FederatedTrainer:
                 if not job.description.has_epsilon:
                     save_trained_rows(population, path)
             if todo or self.fabric.world_size > 1:  # Other processes wait to be dismissed.
-                conduct(self, folder, todo, partial(lead, self, job, folder))
+                run_stages(self, folder, todo, partial(open_simulation, self, job, folder))
         self._after_fit(folder.run, data, method)
         return folder.run
 
@@ -240,7 +245,7 @@ class FederatedTrainer:
         job = Job.prepare(method, data, network, seed, {}, population, described)
         require(job.population.test, "There is no test data. Give some with --data.test.")
         if not self.devices.is_first:
-            follow(self, job)
+            serve_simulation(self, job)
             return Metrics()
         if population.test_source is not None:
             announce_new_values(population.test_source, described)
@@ -248,7 +253,7 @@ class FederatedTrainer:
         for name in finished:
             verify(run.path / name)
         stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
-        with lead(self, job, folder, partial(call, [])) as federation:
+        with open_simulation(self, job, folder, partial(call_hook, [])) as federation:
             return self._score(stages, job, folder, federation)
 
     # `inference/trainer.py` overrides these two with what needs a finished model.
@@ -269,8 +274,9 @@ def new_run_dir(method: Method) -> Path:
 
 
 def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[Stage[Any]]:
+    stages = cast(dict[str, Stage[Any]], folder.stages)
     if name is None:
-        return [stage for stage in folder.stages.values() if stage.is_wanted]
+        return [stage for stage in stages.values() if stage.is_wanted]
     require(
         name in folder.stages,
         f"This method has no stage '{name}'. Its stages: {', '.join(folder.stages)}.",
@@ -282,7 +288,7 @@ def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[S
         f"The stage {name} comes after {' and '.join(missing)}, which {folder.path} has not "
         "finished. Run that first with the same --run_dir, or name a run that has with --from_run.",
     )
-    return [folder.stages[name]]
+    return [stages[name]]
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from fedbeat.data.inputs.text import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR
 from fedbeat.data.schema import Schema
 from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
-from fedbeat.files import whole, write_json, write_text
+from fedbeat.files import atomic_write, write_json, write_text
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.serving import announce_model, serving
 from fedbeat.inference.trained import Trained
@@ -85,7 +85,7 @@ def export(
         if tokenizer_json:
             write_text(tokenizer_file, tokenizer_json)
             notes["preprocessing"]["tokenizer_file"] = tokenizer_file.name
-        with whole(output) as file:
+        with atomic_write(output) as file:
             file.write(content)
         write_json(about, notes)
     return output

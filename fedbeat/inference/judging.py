@@ -13,13 +13,13 @@ from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.inference.trained import Trained
 from fedbeat.modules.transition_estimator import TransitionEstimator
-from fedbeat.noise.abridged_logits import restored
-from fedbeat.noise.beliefs import (
+from fedbeat.noise.compact_logits import expand_logits
+from fedbeat.noise.likelihood import (
+    apply_checked_labels,
     disputed_share,
-    doubted_columns,
-    even_columns,
+    interpolate_columns,
     posterior,
-    with_trust,
+    uniform_log_columns,
 )
 
 # Where calibration finds no wrong labels, they are still ranked, as at this doubt.
@@ -84,7 +84,7 @@ def judged(
         if trained.description.has_epsilon:  # No row has left a mark.
             is_unseen[:] = True
         elif "out_of_fold" in private and is_unchanged:
-            logits[~is_unseen] = restored(private["out_of_fold"], logits.shape[1])
+            logits[~is_unseen] = expand_logits(private["out_of_fold"], logits.shape[1])
             is_unseen[:] = True
         checked = population.is_checked
         is_checked = torch.zeros_like(is_unseen) if checked is None else checked[samples.rows]
@@ -93,7 +93,7 @@ def judged(
             rows=samples.rows,
             labels=labels,
             logits=logits,
-            log_columns=with_trust(log_columns, labels, is_checked),
+            log_columns=apply_checked_labels(log_columns, labels, is_checked),
             has_transition="transition" in private or estimator is not None,
             is_unseen=is_unseen,
             is_checked=is_checked,
@@ -117,11 +117,13 @@ def _log_columns(
     elif estimator is not None:
         log_columns = trained.outputs(estimator.log_columns, samples)
     else:
-        return even_columns(samples.labels, logits.shape[1], disputed_share(logits, samples.labels))
+        return uniform_log_columns(
+            samples.labels, logits.shape[1], disputed_share(logits, samples.labels)
+        )
     if not trained.calibration:
         return log_columns
     doubt = max(trained.calibration["doubt"], LEAST_DOUBT)
-    return doubted_columns(log_columns.exp(), samples.labels, doubt).log()
+    return interpolate_columns(log_columns.exp(), samples.labels, doubt).log()
 
 
 def _estimator(trained: Trained, client: str | None) -> TransitionEstimator | None:

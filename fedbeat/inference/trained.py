@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedbeat.blueprint import Blueprint, built
+from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import listed
@@ -131,7 +131,7 @@ class Trained:
         if (module := self._own_module(saved)) is not None:
             module.load_state_dict(saved["state_dict"])
             return module.eval()
-        network = built(saved["hyper_parameters"]["network"], nn.Module)
+        network = instantiate(saved["hyper_parameters"]["network"], nn.Module)
         weights = saved["state_dict"].items()
         prefix = "network."
         network.load_state_dict(
@@ -155,7 +155,11 @@ class Trained:
         from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 
         is_plain = getattr(blueprint.target, "forward", Classifier.forward) is Classifier.forward
-        return None if is_plain else built(blueprint.given(optimizer=DEFAULT_OPTIMIZER), nn.Module)
+        return (
+            None
+            if is_plain
+            else instantiate(blueprint.with_arguments(optimizer=DEFAULT_OPTIMIZER), nn.Module)
+        )
 
     @torch.no_grad()
     def outputs(self, step: Callable[..., Tensor], samples: Samples) -> Tensor:

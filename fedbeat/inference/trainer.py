@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedbeat.data.options import FederatedData
-from fedbeat.federation import trainer
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
 from fedbeat.federation.stage import Method, Stage
+from fedbeat.federation.trainer import StageTrainer
 from fedbeat.inference.adapting.pending import adapt_pending
 from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.trained import Trained
@@ -16,8 +16,8 @@ from fedbeat.runs.metrics import Metrics
 from fedbeat.runs.run import Run
 
 
-class FederatedTrainer(trainer.FederatedTrainer):
-    __doc__ = trainer.FederatedTrainer.__doc__
+class FederatedTrainer(StageTrainer):
+    __doc__ = StageTrainer.__doc__
 
     def _after_fit(self, run: Run, data: FederatedData, method: Method) -> None:
         """Adapt again the clients that an earlier run had adapted."""

@@ -15,7 +15,7 @@ from fedbeat.data.trained_rows import find_trained_rows, hash_trained_rows, load
 from fedbeat.errors import UserError, require
 from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.trained import Trained
-from fedbeat.notices import collected
+from fedbeat.notices import capture_warnings
 from fedbeat.settings import differences
 from fedbeat.targets.ranking import Estimate
 
@@ -40,7 +40,7 @@ class Update:
 
 def compared(new: Trained, old: Trained) -> Update | None:
     """Score both models on rows that neither trained on. Return None if no rows are held out."""
-    with collected():  # `fit` has just given the data's warnings.
+    with capture_warnings():  # `fit` has just given the data's warnings.
         population = own_data(new)
         if not any(own.holdout for own in population.clients.values()):
             return None

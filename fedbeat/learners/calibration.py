@@ -8,8 +8,8 @@ Auto's learners need neither: their stacking weights are their inverse temperatu
 import torch
 from torch import Tensor, nn
 
-from fedbeat.noise.beliefs import doubted_columns, forward_corrected_losses
 from fedbeat.noise.evidence import MIN_EVIDENCE
+from fedbeat.noise.likelihood import forward_corrected_losses, interpolate_columns
 
 TEMPERATURES = 2 ** torch.linspace(-2, 4, 49)
 # The *doubt* is how far labels go wrong: from 0, not at all, to 1, as far as T says.
@@ -28,7 +28,7 @@ def calibration_losses(logits: Tensor, labels: Tensor, columns: Tensor) -> Tenso
         columns: T[:, label] at a doubt of 1, [N, C].
     """
     # A label's probability is linear in the doubt, so its two ends suffice.
-    log_ends = torch.stack([doubted_columns(columns, labels, doubt) for doubt in (0, 1)]).log()
+    log_ends = torch.stack([interpolate_columns(columns, labels, doubt) for doubt in (0, 1)]).log()
     losses = []
     for temperature in TEMPERATURES:
         if_trusted, if_doubted = (-forward_corrected_losses(logits / temperature, log_ends)).exp()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
-from fedbeat.federation.client.cohort import Cohort, most_rows
+from fedbeat.federation.client.batching import ClientBatch, max_batch_rows
 
 T = TypeVar("T")
 
@@ -41,16 +41,16 @@ class Rows:
     memory: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, cohort: Cohort, is_counted: Tensor) -> "Rows":
-        starts = accumulate(cohort.sizes, initial=0)
+    def of(cls, clients: ClientBatch, is_counted: Tensor) -> "Rows":
+        starts = accumulate(clients.sizes, initial=0)
         groups = [
-            client.units + start for client, start in zip(cohort.members, starts, strict=False)
+            client.units + start for client, start in zip(clients.members, starts, strict=False)
         ]
         return cls(
-            cohort.description,
-            [client.train for client in cohort.members],
-            cohort.joined(lambda client: client.train.labels),
-            cohort.joined(lambda client: client.draws),
+            clients.description,
+            [client.train for client in clients.members],
+            clients.concatenate(lambda client: client.train.labels),
+            clients.concatenate(lambda client: client.draws),
             torch.cat(groups),
             is_counted,
         )
@@ -80,7 +80,7 @@ class Rows:
     def batches(self) -> Iterator[Tensor]:
         """Yield all inputs as a network takes them, in order. No batch spans two clients."""
         for samples in self.samples:
-            for raw, *_ in samples.batches(most_rows(self.description)):
+            for raw, *_ in samples.batches(max_batch_rows(self.description)):
                 x = self.description.prepare(raw)
                 is_float = x.is_floating_point()
                 yield x.nan_to_num_().clamp_(-LARGEST_INPUT, LARGEST_INPUT) if is_float else x

@@ -116,7 +116,7 @@ class Predictions:
         stack = {name: part.double().clone().requires_grad_() for name, part in stack.items()}
         logits, labelled = self.logits(stack), self.labelled
         log_probabilities = logits.log_softmax(1)
-        is_exact = labelled.is_counted & (labelled.is_trusted if "noise" in stack else True)
+        is_exact = labelled.is_counted & (labelled.is_checked if "noise" in stack else True)
         loss = -(log_probabilities.gather(1, labelled.labels[:, None])[:, 0] * is_exact).sum()
         if "noise" in stack:
             noise = stack["noise"], stack.get("spread", torch.zeros(1))
@@ -152,7 +152,7 @@ class Predictions:
             by_row["spread"] = errors.new_zeros(len(errors), 1)
         squares = {}
         if (noise := stack.get("noise")) is not None:
-            is_noisy = (labelled.is_counted & ~labelled.is_trusted)[:, None]
+            is_noisy = (labelled.is_counted & ~labelled.is_checked)[:, None]
             if noise.ndim == 1:
                 is_right = posterior.gather(1, labelled.labels[:, None])
                 by_row["noise"] = (

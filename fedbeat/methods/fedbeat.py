@@ -31,7 +31,7 @@ from fedbeat.modules.corrected_classifier import CorrectedClassifier
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.networks.heads import DenseHead, LowRankHead
-from fedbeat.noise.beliefs import with_trust
+from fedbeat.noise.likelihood import apply_checked_labels
 
 MAX_CLASSES_FOR_DENSE_HEAD = 100
 
@@ -200,7 +200,7 @@ class Correct(Averaging):
         saved = client.load()
         assert saved is not None
         labels = client.train.labels
-        log_columns = with_trust(saved["log_columns"], labels, client.trusted)
+        log_columns = apply_checked_labels(saved["log_columns"], labels, client.trusted)
         return client.train.with_targets(labels, log_columns)
 
 

@@ -14,15 +14,15 @@ from fedbeat.settings import plain
 
 
 @cache
-def teach_parsers() -> None:
+def register_blueprint_type() -> None:
     """Let jsonargparse read a `Blueprint`, and leave it unbuilt."""
     set_parsing_settings(instantiate_subclass_spec_in_any=False)
     register_type(Blueprint, serializer=plain, deserializer=Blueprint.of)
 
 
-def stored_method(options: Mapping[str, Any]) -> Method:
+def build_stored_method(options: Mapping[str, Any]) -> Method:
     """Build a method from its `class_path` and `init_args`."""
-    teach_parsers()
+    register_blueprint_type()
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(Method, "method")
     try:

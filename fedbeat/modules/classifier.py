@@ -7,7 +7,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fedbeat.blueprint import Blueprint, Buildable, built
+from fedbeat.blueprint import Blueprint, Buildable, instantiate
 from fedbeat.targets.classes import Classes
 
 DEFAULT_OPTIMIZER = Blueprint(torch.optim.SGD, lr=0.01, momentum=0.9)
@@ -42,7 +42,7 @@ class Classifier(LightningModule):
         self, network: nn.Module | Buildable, optimizer: Buildable = DEFAULT_OPTIMIZER
     ) -> None:
         super().__init__()
-        self.network = built(network, nn.Module)
+        self.network = instantiate(network, nn.Module)
         self.make_optimizer = Blueprint.of(optimizer)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from fedbeat.blueprint import Buildable
 from fedbeat.errors import UserError
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
-from fedbeat.noise.beliefs import forward_corrected_losses
+from fedbeat.noise.likelihood import forward_corrected_losses
 
 
 class CorrectedClassifier(Classifier):

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
-from fedbeat.noise.beliefs import select_log_columns, sharpened_loss
-from fedbeat.noise.transition import label_counts, transition_of
+from fedbeat.noise.likelihood import select_log_columns, sharpened_loss
+from fedbeat.noise.transition import confusion_counts, estimate_transition
 
 
 class JointClassifier(Classifier):
@@ -25,7 +25,7 @@ class JointClassifier(Classifier):
         transition: T, [C, C], or None for the identity.
         sharpness: β in `sharpened_loss`.
         samples_to_count: How many more samples to count.
-        counts: The `label_counts` so far, [C, C].
+        counts: The `confusion_counts` so far, [C, C].
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class JointClassifier(Classifier):
         logits = self(batch[0])
         noisy_label = batch[1].long()
         if self.samples_to_count > 0:
-            self.counts = label_counts(logits, noisy_label, self.counts)
+            self.counts = confusion_counts(logits, noisy_label, self.counts)
             self.samples_to_count -= len(logits)
         if self.transition is None:
             loss = nn.functional.cross_entropy(logits, noisy_label)
@@ -57,5 +57,5 @@ class JointClassifier(Classifier):
 
     def on_train_epoch_end(self) -> None:
         if self.counts is not None:
-            self.transition = transition_of(self.counts)
+            self.transition = estimate_transition(self.counts)
             self.counts = None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from fedbeat.blueprint import Buildable, built
+from fedbeat.blueprint import Buildable, instantiate
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 
 
@@ -27,7 +27,7 @@ class NoisyClassifier(Classifier):
     ) -> None:
         super().__init__(network, optimizer)
         self.proximal = proximal
-        self.loss = built(loss, nn.Module)
+        self.loss = instantiate(loss, nn.Module)
         self._start_weights: list[Tensor] = []
 
     def on_train_start(self) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
-from fedbeat.noise.beliefs import forward_corrected_losses
+from fedbeat.noise.likelihood import forward_corrected_losses
 
 
 class RevisedClassifier(Classifier):

@@ -8,7 +8,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fedbeat.blueprint import Blueprint, Buildable, built
+from fedbeat.blueprint import Blueprint, Buildable, instantiate
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, build_optimizer
 from fedbeat.networks.heads import DenseHead, remove_head
 
@@ -38,12 +38,12 @@ class TransitionEstimator(LightningModule):
         head: Buildable = DenseHead,
     ) -> None:
         super().__init__()
-        self.network = built(network, nn.Module)
+        self.network = instantiate(network, nn.Module)
         self.num_classes = num_classes
         self.make_optimizer = Blueprint.of(optimizer)
         width = remove_head(self.network, num_classes)
-        blueprint = Blueprint.of(head).given(in_features=width, num_classes=num_classes)
-        self.head = built(blueprint, nn.Module)
+        blueprint = Blueprint.of(head).with_arguments(in_features=width, num_classes=num_classes)
+        self.head = instantiate(blueprint, nn.Module)
         # A constant, not a bias, so that weight decay pulls T towards the identity.
         self._diagonal_logit = math.log(
             UNTRAINED_DIAGONAL / (1 - UNTRAINED_DIAGONAL) * (num_classes - 1)

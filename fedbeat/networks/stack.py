@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedbeat.blueprint import built
+from fedbeat.blueprint import instantiate
 
 
 class Stack(nn.Module):
@@ -24,7 +24,7 @@ class Stack(nn.Module):
         self, members: Sequence[Mapping[str, Any]], num_classes: int, has_transition: bool = False
     ) -> None:
         super().__init__()
-        self.members = nn.ModuleList(built(member, nn.Module) for member in members)
+        self.members = nn.ModuleList(instantiate(member, nn.Module) for member in members)
         self.weights = nn.Parameter(torch.full((len(members),), 1 / len(members)))
         self.bias = nn.Parameter(torch.zeros(num_classes))
         self.register_buffer("transition", torch.eye(num_classes) if has_transition else None)

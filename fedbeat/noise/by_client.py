@@ -26,14 +26,14 @@ class ClientLabels:
         clients: Each row's client, from 0 to K − 1, [N].
         client_count: K.
         is_counted: False for the rows of a client whose labels are left out, [N].
-        is_trusted: True for labels that a person has checked, which do not go through T, [N].
+        is_checked: True for labels that a person has checked, which do not go through T, [N].
     """
 
     labels: Tensor
     clients: Tensor
     client_count: int
     is_counted: Tensor
-    is_trusted: Tensor
+    is_checked: Tensor
 
     def sum_by_client(self, values: Tensor) -> Tensor:
         """Sum [N, M] over each client's counted rows, to [K, M]."""
@@ -76,7 +76,7 @@ def log_likelihoods(
         if_wrong = (1 - label_probability) * (1 - diagonal) / (classes - 1)
         if_right = label_probability * diagonal * odds.T
         likelihood = (if_wrong + if_right) / row_sums.T
-    by_row = likelihood.clamp(min=1e-30).log() * ~rows.is_trusted[:, None]
+    by_row = likelihood.clamp(min=1e-30).log() * ~rows.is_checked[:, None]
     log_prior = (-GRID.square() / 2).log_softmax(0)
     return rows.sum_by_client(by_row) + log_prior
 

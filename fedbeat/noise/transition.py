@@ -12,12 +12,12 @@ MIN_TRUST = 0.45
 MIN_NOISE_RATE = 0.005
 
 
-def even_transition(classes: int, rate: float) -> Tensor:
+def uniform_transition(classes: int, rate: float) -> Tensor:
     """Return the T, [C, C], in which a share `rate` of labels go to the other classes evenly."""
     return torch.full((classes, classes), rate / (classes - 1)).fill_diagonal_(1 - rate)
 
 
-def label_counts(logits: Tensor, labels: Tensor, out: Tensor | None = None) -> Tensor:
+def confusion_counts(logits: Tensor, labels: Tensor, out: Tensor | None = None) -> Tensor:
     """Return a table, [C, C], whose entry [i, j] counts the rows predicted as i and labelled j.
 
     Args:
@@ -31,12 +31,12 @@ def label_counts(logits: Tensor, labels: Tensor, out: Tensor | None = None) -> T
 
 
 def agreement_rate(counts: Tensor) -> float:
-    """Return the share of the rows in `label_counts` whose prediction is their label."""
+    """Return the share of the rows in `confusion_counts` whose prediction is their label."""
     return float(counts.trace() / counts.sum().clamp(min=1e-6))
 
 
-def transition_of(counts: Tensor) -> Tensor:
-    """Estimate T, [C, C], from `label_counts`, taking each prediction for the true class.
+def estimate_transition(counts: Tensor) -> Tensor:
+    """Estimate T, [C, C], from `confusion_counts`, taking each prediction for the true class.
 
     Each row gets one made-up right label, which keeps an empty row near the identity.
     """

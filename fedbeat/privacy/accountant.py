@@ -56,7 +56,7 @@ class Budget:
 
 
 @cache
-def opacus() -> ModuleType:
+def import_opacus() -> ModuleType:
     """Import Opacus, which is slow to load, without letting it configure the root logger."""
     handler = logging.NullHandler()  # Opacus leaves a root logger with a handler alone.
     logging.root.addHandler(handler)
@@ -83,13 +83,13 @@ def _total_divergence(releases: Iterable[Release], order: int) -> float:
 
 @cache
 def _divergence(noise: float, rate: float, order: int) -> float:
-    compute_rdp = opacus().accountants.analysis.rdp.compute_rdp
+    compute_rdp = import_opacus().accountants.analysis.rdp.compute_rdp
     return float(compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=float(order)))
 
 
 @cache
 def _epsilon_offset(order: int, delta: float) -> float:
     """Return what is added to a Rényi divergence to make it an ε."""
-    get_privacy_spent = opacus().accountants.analysis.rdp.get_privacy_spent
+    get_privacy_spent = import_opacus().accountants.analysis.rdp.get_privacy_spent
     with warnings.catch_warnings(action="ignore"):  # Opacus warns when given a single order.
         return float(get_privacy_spent(orders=order, rdp=0.0, delta=delta)[0])

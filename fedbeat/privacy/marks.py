@@ -17,7 +17,7 @@ from fedbeat.data.readers.tables.groups import PERSON_ID
 from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.sides import content_hashes, hash_cells
 from fedbeat.data.source import Source
-from fedbeat.seeding import derive
+from fedbeat.seeding import derive_seed
 
 # Two data sets count as the same if this share of the smaller one is in both.
 OVERLAP = 0.1
@@ -132,7 +132,7 @@ def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
         ids[person] = source.column(person)
     id_hashes = {name: _hash_ids(cells) for name, cells in ids.items()}
     groups = id_hashes.get(group_column, np.empty(0))
-    salt = np.uint64(derive(site))
+    salt = np.uint64(derive_seed(site))
     return Marks(
         path=str(Path(str(data.source)).expanduser().resolve()),
         rows=np.unique(content_hashes(source)),
@@ -169,7 +169,7 @@ def _hash_features(source: Source) -> dict[str, np.ndarray]:
 
 
 def _hash_rows(cells: Mapping[str, np.ndarray], names: list[str]) -> np.ndarray:
-    terms = (cells[name].astype(np.uint64) * np.uint64(derive(name) | 1) for name in names)
+    terms = (cells[name].astype(np.uint64) * np.uint64(derive_seed(name) | 1) for name in names)
     return reduce(np.add, terms)
 
 

@@ -21,9 +21,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.fixed_point import FixedPoint
 from fedbeat.privacy.options import Withheld
-from fedbeat.privacy.terms import Terms
 
 OFFER, AGREE, MASKED = STEPS = "offer", "agree", "masked"
 # The name of a zero among each site's summands. Its total is zero only if the masks have cancelled.
@@ -52,7 +52,9 @@ class Party:
         identity: Signs this site's offer and checks those of the others. None does neither.
     """
 
-    def __init__(self, name: str, terms: Terms, moment: str, identity: Identity | None) -> None:
+    def __init__(
+        self, name: str, terms: PrivacyAgreement, moment: str, identity: Identity | None
+    ) -> None:
         self._name, self._terms, self._moment, self._identity = name, terms, moment, identity
         self._key = X25519PrivateKey.generate()
         self._public_key = self._key.public_key().public_bytes_raw().hex()

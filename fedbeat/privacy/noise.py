@@ -27,12 +27,12 @@ class Bounded(Message):
     rate: float = 1.0
 
 
-def portions(units: Tensor) -> Tensor:
+def unit_weights(units: Tensor) -> Tensor:
     """Return each row's weight, [N], such that the rows of every unit weigh 1 together."""
     return 1 / units.bincount()[units]
 
 
-def sampled(units: Tensor, rate: float) -> Tensor:
+def poisson_sample(units: Tensor, rate: float) -> Tensor:
     """Take each unit with probability `rate`, and return whether each row's unit is taken, [N]."""
     return secret_uniform(len(units))[units] < rate
 

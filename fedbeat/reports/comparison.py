@@ -7,9 +7,9 @@ from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.files import write_json
-from fedbeat.reports.exports import to_markdown
 from fedbeat.reports.metric_names import is_score, qualified_title
 from fedbeat.reports.scores import Entry, Score, Spread, default_metric
+from fedbeat.reports.table_formats import to_markdown
 from fedbeat.runs.run import FORMAT_VERSION, read_stamped
 
 MANIFEST = "comparison.json"

@@ -9,7 +9,7 @@ from PIL import Image
 
 from fedbeat.reports.pages import data_url
 
-MOST_SUSPECTS = 10_000  # On one page.
+MAX_SUSPECTS = 10_000  # On one page.
 MAX_TEXT_LENGTH = 400
 THUMBNAIL_SIZE = (160, 160)
 MAX_PNG_SIDE = 64  # JPEG would blur images as small as this.

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 
-def rendered(template: str, **values: Any) -> str:
+def render_template(template: str, **values: Any) -> str:
     """Return a template filled with the values. All are escaped, so no user's text becomes HTML."""
     loader = jinja2.PackageLoader("fedbeat.reports", "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)

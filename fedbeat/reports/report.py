@@ -7,15 +7,15 @@ import fedbeat
 from fedbeat.errors import require
 from fedbeat.files import write_text
 from fedbeat.overwriting import Outputs
+from fedbeat.reports.combine import Results, gather
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.exports import metric_tables
+from fedbeat.reports.evaluation import Evaluation
 from fedbeat.reports.gallery import Suspect
-from fedbeat.reports.gathering import Results, gather
-from fedbeat.reports.pages import data_url, rendered
-from fedbeat.reports.plots.style import drawn
+from fedbeat.reports.pages import data_url, render_template
+from fedbeat.reports.plots.style import render_figure
 from fedbeat.reports.sections import plot_sections
 from fedbeat.reports.single_run import single_run_sections
-from fedbeat.reports.standing import Standing
+from fedbeat.reports.table_formats import metric_tables
 from fedbeat.runs.run import Run
 
 
@@ -34,12 +34,12 @@ def report(
         overwrite: Replace an existing file even if it is not an unchanged report.
     """
     output = Path(output)
-    require_free_page(output, overwrite)
-    write_report(gather(sources), output, gallery, Standing(), overwrite)
+    require_writable_page(output, overwrite)
+    write_report(gather(sources), output, gallery, Evaluation(), overwrite)
     return output
 
 
-def require_free_page(output: Path, overwrite: bool) -> None:
+def require_writable_page(output: Path, overwrite: bool) -> None:
     """Raise unless the page may be written. Requiring `.html` protects data and run files."""
     require(
         output.suffix.lower() in (".html", ".htm"),
@@ -48,7 +48,7 @@ def require_free_page(output: Path, overwrite: bool) -> None:
     Outputs("report", overwrite).require_replaceable(output)
 
 
-def own_run(comparison: Comparison) -> Run | None:
+def single_real_run(comparison: Comparison) -> Run | None:
     """Return the comparison's run if it has only one, finished and without simulated noise."""
     entry, *others = comparison.entries
     if others or not entry.is_finished:
@@ -60,16 +60,16 @@ def write_report(
     comparison: Comparison,
     output: Path,
     gallery: Sequence[Suspect],
-    standing: Standing,
+    evaluation: Evaluation,
     overwrite: bool,
 ) -> None:
     """Write the page. A single run on real data gets its own sections in place of the tables."""
-    run = own_run(comparison)
-    leading_sections = list(single_run_sections(run, standing)) if run else []
+    run = single_real_run(comparison)
+    leading_sections = list(single_run_sections(run, evaluation)) if run else []
     tables = (
         [] if leading_sections else [table for table in metric_tables(comparison) if table.rows]
     )
-    page = rendered(
+    page = render_template(
         "report.html.jinja",
         comparison=comparison,
         leading_sections=leading_sections,
@@ -77,9 +77,9 @@ def write_report(
         unfinished=[entry for entry in comparison.entries if not entry.is_finished],
         sections=plot_sections(comparison),
         gallery=gallery,
-        plot_url=lambda plot: data_url("svg+xml", drawn(plot, "svg")),
+        plot_url=lambda plot: data_url("svg+xml", render_figure(plot, "svg")),
         version=fedbeat.__version__,
     )
     with Outputs("report", overwrite).replacing(output):
         # Warnings about the data may quote cells.
-        write_text(output, page, private=bool(gallery or standing.warnings))
+        write_text(output, page, private=bool(gallery or evaluation.warnings))

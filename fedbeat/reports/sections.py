@@ -7,15 +7,15 @@ from matplotlib.figure import Figure
 
 from fedbeat.files import slug
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.exports import Table, client_table
 from fedbeat.reports.metric_names import join_names
 from fedbeat.reports.plots.clients import phases_plot, shares_plot
 from fedbeat.reports.plots.cost import cost_plot
 from fedbeat.reports.plots.curves import curves_plot
-from fedbeat.reports.plots.style import drawn
-from fedbeat.reports.plots.sweep import sweep_plot, sweeps
+from fedbeat.reports.plots.style import render_figure
+from fedbeat.reports.plots.sweep import find_sweeps, sweep_plot
 from fedbeat.reports.plots.threshold import threshold_plot
 from fedbeat.reports.plots.transition import transition_plot
+from fedbeat.reports.table_formats import Table, client_table
 
 MAX_SETTINGS_AS_FILES = 12
 PLOT_FORMATS = ("pdf", "png")
@@ -68,14 +68,14 @@ def plot_files(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
         for caption, plot in section.panels:
             stem = slug(f"{section.title} {caption}")
             for file_format in PLOT_FORMATS:
-                yield f"{stem}.{file_format}", drawn(plot, file_format)
+                yield f"{stem}.{file_format}", render_figure(plot, file_format)
 
 
 def plot_sections(comparison: Comparison, max_settings: int | None = None) -> list[Section]:
     """Return the sections that have a plot. Only the first `max_settings` get their own plots."""
     sections = [Section(title, note) for title, note in SECTION_NOTES.items()]
     across_settings, curves, transitions, thresholds, phases, shares, costs = sections
-    for name, settings in sweeps(comparison).items():
+    for name, settings in find_sweeps(comparison).items():
         across_settings.add(sweep_plot(comparison, name, settings), name)
     for setting in comparison.settings[:max_settings]:
         curves.add(curves_plot(comparison, setting), setting)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedbeat.reports.exports import MISSING, Table
+from fedbeat.reports.evaluation import TEST_ROWS, Evaluation, Scores
 from fedbeat.reports.plots import quality
 from fedbeat.reports.sections import Section
-from fedbeat.reports.standing import TEST_ROWS, Scores, Standing
+from fedbeat.reports.table_formats import MISSING, Table
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import wilson_interval
 
@@ -17,26 +17,26 @@ METRIC_HEADINGS = ("rows", "accuracy", "guessing", "AUROC", "log loss")
 CLIENTS_TITLE = "Each client's own result"
 
 
-def single_run_sections(run: Run, standing: Standing) -> Iterator[Section]:
+def single_run_sections(run: Run, evaluation: Evaluation) -> Iterator[Section]:
     """Yield the sections for which the run folder or the data has anything to show."""
-    if scores := _choose_scores(run, standing):
+    if scores := _choose_scores(run, evaluation):
         yield _quality_section(scores, run.data["description"]["classes"])
-    if standing.clients:
-        yield _clients_section(standing)
+    if evaluation.clients:
+        yield _clients_section(evaluation)
     elif section := _stored_clients_section(run):
         yield section
-    if standing.warnings or standing.columns:
-        yield _findings_section(standing)
+    if evaluation.warnings or evaluation.columns:
+        yield _findings_section(evaluation)
 
 
-def _choose_scores(run: Run, standing: Standing) -> Scores | None:
+def _choose_scores(run: Run, evaluation: Evaluation) -> Scores | None:
     """Prefer test rows to the data's other unseen rows. A site's report prefers its own rows."""
     if run.by_client:  # The stored metrics then pool the models of all clients.
-        return standing.overall
+        return evaluation.overall
     on_test_rows = Scores.read(run, is_test=True)
     if on_test_rows and run.data["role"] != "site":
         return on_test_rows
-    return standing.overall or on_test_rows or Scores.read(run, is_test=False)
+    return evaluation.overall or on_test_rows or Scores.read(run, is_test=False)
 
 
 def _quality_section(scores: Scores, classes: Sequence[str]) -> Section:
@@ -105,13 +105,13 @@ def _threshold_table(scores: Scores, classes: Sequence[str]) -> Table:
     return Table(f"Thresholds for '{classes[label]}'", header, rows)
 
 
-def _clients_section(standing: Standing) -> Section:
+def _clients_section(evaluation: Evaluation) -> Section:
     """Return each client's metrics as they were computed from the data."""
     rows = [
-        [client, *_metric_cells(scores), *standing.notes[client]]
-        for client, scores in standing.clients.items()
+        [client, *_metric_cells(scores), *evaluation.notes[client]]
+        for client, scores in evaluation.clients.items()
     ]
-    rows_name = next(iter(standing.clients.values())).rows_name
+    rows_name = next(iter(evaluation.clients.values())).rows_name
     note = (
         f"The joint model is scored on each client's {rows_name}. The command adapt tells whether "
         "another model would suit a client better, and audit tells which labels to check."
@@ -141,14 +141,14 @@ def _stored_clients_section(run: Run) -> Section | None:
     return Section(CLIENTS_TITLE, note, tables=[table])
 
 
-def _findings_section(standing: Standing) -> Section:
+def _findings_section(evaluation: Evaluation) -> Section:
     note = "These findings may quote single cells of the data."
-    if not standing.warnings:
+    if not evaluation.warnings:
         note = "The checks found nothing odd in the data."
-    section = Section("Findings about the data", note, bullet_points=standing.warnings)
-    if standing.columns:
+    section = Section("Findings about the data", note, bullet_points=evaluation.warnings)
+    if evaluation.columns:
         header = ["column", "type", "gaps", "use"]
-        section.tables.append(_truncated_table("Columns", header, standing.columns))
+        section.tables.append(_truncated_table("Columns", header, evaluation.columns))
     return section
 
 

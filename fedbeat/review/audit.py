@@ -21,7 +21,7 @@ from fedbeat.inference.judging import Judged, judged
 from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.trained import Trained
-from fedbeat.notices import collected
+from fedbeat.notices import capture_warnings
 from fedbeat.overwriting import Outputs
 from fedbeat.reports.gallery import Suspect
 from fedbeat.review.findings import WORTH_CHECKING, ClientFinding
@@ -147,7 +147,7 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         data: The run's data, if it has moved or was a Python object.
     """
     trained = Trained.of(run)
-    with collected() as warnings:
+    with capture_warnings() as warnings:
         population = own_data(trained, data)
     if not (is_same := is_unchanged(trained, population)):  # Otherwise `fit` has given them.
         for each in (*warnings, "The data is no longer quite that which the run was trained on."):

@@ -7,7 +7,7 @@ from typing import Any
 from fedbeat.errors import require
 from fedbeat.files import csv_line, write_text
 from fedbeat.reports.gallery import Suspect
-from fedbeat.reports.pages import rendered
+from fedbeat.reports.pages import render_template
 
 
 def write_review(
@@ -50,4 +50,4 @@ def write_review(
             for each in suspects
         ],
     }
-    write_text(path, rendered("review.html.jinja", content=content), private=True)
+    write_text(path, render_template("review.html.jinja", content=content), private=True)

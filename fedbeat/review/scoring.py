@@ -17,8 +17,8 @@ from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.serving import serving
 from fedbeat.inference.trained import Trained
-from fedbeat.notices import collected
-from fedbeat.reports.standing import Scores, Standing
+from fedbeat.notices import capture_warnings
+from fedbeat.reports.evaluation import Evaluation, Scores
 from fedbeat.review.findings import ClientFinding
 from fedbeat.runs.choices import kept_model
 from fedbeat.runs.metrics import Metrics
@@ -28,9 +28,9 @@ UNSEEN = "rows that were left out of training"
 UNDER_EPSILON = "rows that it trained on under differential privacy, which may flatter it a little"
 
 
-def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing:
+def standing_of(trained: Trained, data: FederatedData | None = None) -> Evaluation:
     """Rows are scored only if the data is unchanged, so that it is known which the run saw."""
-    with collected() as warnings:
+    with capture_warnings() as warnings:
         population = own_data(trained, data)
         announce_oddities(population, trained.description)
     folder = f"{Path(population.source.name).parent}{os.sep}"  # It is no reader's concern.
@@ -40,7 +40,7 @@ def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing
         for name, kind, gaps, role in column_table(population.source)
     ]
     if not is_unchanged(trained, population):
-        return Standing(
+        return Evaluation(
             warnings=["The data has changed since the run.", *warnings], columns=columns
         )
     parts, clients, notes = [], {}, {}
@@ -58,7 +58,7 @@ def standing_of(trained: Trained, data: FederatedData | None = None) -> Standing
             kept = kept_model(trained.run, client)
             notes[client] = f"{noise.low:.0%} to {noise.high:.0%}", kept
     overall = _scores(trained, parts, rows, positive) if parts else None
-    return Standing(overall, clients, notes, warnings, columns)
+    return Evaluation(overall, clients, notes, warnings, columns)
 
 
 def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:

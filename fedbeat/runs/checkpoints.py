@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
 from fedbeat.errors import UserError
-from fedbeat.files import whole
+from fedbeat.files import atomic_write
 from fedbeat.runs.migration import migrate_checkpoint
 from fedbeat.runs.run import FORMAT_VERSION, require_known_format
 
@@ -28,7 +28,7 @@ def save(path: Path, content: Mapping[str, Any], *, private: bool = False) -> No
     stored = {
         name: each if name == "state_dict" else _packed(each) for name, each in content.items()
     }
-    with whole(path, private=private) as file:
+    with atomic_write(path, private=private) as file:
         try:
             torch.save(stored, file)
         except RuntimeError as error:  # Torch hides a failed write behind an error of its own.

@@ -181,7 +181,7 @@ class RunFolder:
             "format_version": FORMAT_VERSION,
             "settings": stage.settings(),
             "hands_over": stage.hands_over,
-            **asdict(metrics.updated(whole)),
+            **asdict(metrics.merge(whole)),
         }
         write_json(self.path / stage.name / "figures.json", details)
         content = dict(module)

@@ -25,10 +25,10 @@ from fedbeat.federation.private.opening import describe_privately, holders_of_cl
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import Call, Visit
 from fedbeat.files import write_json
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
-from fedbeat.privacy.terms import Terms
 from fedbeat.runs.run import FORMAT_VERSION, Run
-from fedbeat.seeding import derive
+from fedbeat.seeding import derive_seed
 from fedbeat.settings import plain
 from fedbeat.sites.link import Refused, Silence
 from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
@@ -105,7 +105,7 @@ class Admission:
         assert self._privacy is not None
         tokens = {name: member.token for name, member in members.items()}
         self._of_all(members, partial(_enlist, tokens))
-        sums = Sums(Terms(self._privacy, list(members)), self)
+        sums = Sums(PrivacyAgreement(self._privacy, list(members)), self)
         classes = list(map(str, self._data.classes or counted_classes(holders_of_classes(sums))))
         replies = self._of_all(members, partial(self._describe, classes=classes))
         shared = {name: reply["shared"] for name, reply in replies.items()}
@@ -214,7 +214,7 @@ def _agreed(replies: Mapping[str, Mapping[str, Any]], count: Ask) -> Description
 
 def _enlist(tokens: Mapping[str, str], member: Member) -> None:
     """Tell a site who takes part. The others' tokens admit them, so it gets only a digest."""
-    terms = {"sites": list(tokens), "folders": f"{derive(*tokens.values()):x}"}
+    terms = {"sites": list(tokens), "folders": f"{derive_seed(*tokens.values()):x}"}
     ask(member.node, "enlist", Message(scalars=terms))
 
 

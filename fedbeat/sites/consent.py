@@ -13,10 +13,10 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.private.coverage import require_covered_data, require_covered_site
 from fedbeat.federation.private.guard import Guard
 from fedbeat.privacy.accountant import Budget
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.ledger import Ledger
 from fedbeat.privacy.marks import mark_data
 from fedbeat.privacy.options import Privacy
-from fedbeat.privacy.terms import Terms
 from fedbeat.runs.run import Run
 from fedbeat.sites.keys import Signer
 from fedbeat.sites.site_folder import SiteFolder
@@ -61,7 +61,7 @@ class Consent:
         limit = Budget(limits.epsilon, limits.delta) if limits and limits.epsilon else None
         ledger = Ledger(self.ledger, folder.token)
         shares_noise = limits is None or limits.secure
-        terms = Terms(privacy, sites)
+        terms = PrivacyAgreement(privacy, sites)
         return Guard(folder.name, terms, ledger, folder.path, signer, limit, shares_noise)
 
 

@@ -19,7 +19,7 @@ from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.earlier import require_earlier_run
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job, config_of, stages_of
-from fedbeat.federation.launching import conduct, federation_of, launch
+from fedbeat.federation.launching import create_federation, launch, run_stages
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.coverage import (
     as_covered,
@@ -28,7 +28,7 @@ from fedbeat.federation.private.coverage import (
 )
 from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.federation.stage import Method, require_private_stages
-from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.devices import torch_threads
 from fedbeat.runs import checkpoints
 from fedbeat.runs.folder import RunFolder
@@ -67,7 +67,7 @@ class Coordinator:
 
     def serve(
         self,
-        trainer: FederatedTrainer,
+        trainer: StageTrainer,
         method: Method,
         data: FederatedData,
         network: Blueprint | None,
@@ -131,11 +131,11 @@ class Coordinator:
         return Run(path)
 
 
-def _train(trainer: FederatedTrainer, job: Job, folder: RunFolder, sites: Sites) -> None:
+def _train(trainer: StageTrainer, job: Job, folder: RunFolder, sites: Sites) -> None:
     """Run the stages. An error sends the sites away, unless resuming needs only an absent one."""
     wanted = [stage for stage in job.stages if stage.is_wanted]
     try:
-        conduct(trainer, folder, wanted, partial(_lead, trainer, job, folder, sites))
+        run_stages(trainer, folder, wanted, partial(_lead, trainer, job, folder, sites))
     except UserError as error:
         if not (isinstance(error, TooFewReplies) and sites.absent_clients()):
             nodes = [member.node for member in dict(sites.roster.present).values()]
@@ -145,13 +145,13 @@ def _train(trainer: FederatedTrainer, job: Job, folder: RunFolder, sites: Sites)
 
 @contextmanager
 def _lead(
-    trainer: FederatedTrainer,
+    trainer: StageTrainer,
     job: Job,
     folder: RunFolder,
     sites: Sites,
     notify: Callable[..., None],
 ) -> Iterator[Federation]:
-    federation = federation_of(trainer, job, folder, sites, notify)
+    federation = create_federation(trainer, job, folder, sites, notify)
     yield replace(federation, attendance=sites)
 
 
@@ -192,7 +192,7 @@ def _is_taken(reply: Future[bytes], seconds: float) -> bool:
         return False
 
 
-def _for_sites(config: dict[str, Any], trainer: FederatedTrainer) -> dict[str, Any]:
+def _for_sites(config: dict[str, Any], trainer: StageTrainer) -> dict[str, Any]:
     """A site need not have, or trust, a step that acts on the server alone."""
     steps = Aggregation.of(trainer).steps_with("on_client")
     return {**config, "trainer": {**config["trainer"], "steps": plain(steps)}}
@@ -213,7 +213,7 @@ def _job(
     data: FederatedData,
     network: Blueprint | None,
     config: dict[str, Any],
-    trainer: FederatedTrainer,
+    trainer: StageTrainer,
     record: dict[str, Any],
 ) -> Job:
     description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)

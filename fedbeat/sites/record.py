@@ -16,7 +16,7 @@ from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.tabular import HASHED, Column
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import FOLDER, Guard
-from fedbeat.federation.protocol import METRICS, ORDER, Call
+from fedbeat.federation.protocol import METRICS, SUM_REQUEST, Call
 from fedbeat.files import append_csv, publish_log, read_log, write_text
 from fedbeat.privacy.accountant import epsilon_of
 from fedbeat.privacy.masks import MASKED
@@ -179,7 +179,7 @@ def _contents(order: Message, call: Call | None, reply: Message) -> Iterator[str
     else:
         for name, each in tensors.items():
             yield f"{name}: {str(each.dtype).removeprefix('torch.')} {list(each.shape)}"
-    if tensors and call and isinstance(asked := order.scalars["own"].get(ORDER), dict):
+    if tensors and call and isinstance(asked := order.scalars["own"].get(SUM_REQUEST), dict):
         names = ["the weights' change"] * bool(call.weights)
         names += [*list(asked.get("like", ()))[:MOST_LISTED], *asked.get("numbers", ())]
         yield f"which encode {', '.join(names) or 'names and their totals'}"

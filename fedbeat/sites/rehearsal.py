@@ -14,8 +14,8 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.options import FederatedData
 from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
-from fedbeat.federation.trainer import FederatedTrainer
-from fedbeat.notices import collected
+from fedbeat.federation.trainer import StageTrainer
+from fedbeat.notices import capture_warnings
 from fedbeat.sites.address import DEFAULT_ADDRESS, Address
 from fedbeat.sites.coordinator import Coordinator
 from fedbeat.sites.site import Site
@@ -44,14 +44,14 @@ class StandIn:
 def rehearsed(
     name: str,
     site_in: Callable[[Path, str], Site],
-    trainer: FederatedTrainer,
+    trainer: StageTrainer,
     parts: tuple[Method, FederatedData, Blueprint | None],
     seed: int,
 ) -> str:
     """The record that the site would have. `site_in` makes one of that name in an empty folder."""
     others = trainer.privacy.min_sites - 1 if trainer.privacy else 0
     names = [name, *(f"{name}, copy {number + 1}" for number in range(others))]
-    with TemporaryDirectory() as folder, collected():  # Each copy would say all again.
+    with TemporaryDirectory() as folder, capture_warnings():  # Each copy would say all again.
         sites = [site_in(Path(folder, str(at)), each) for at, each in enumerate(names)]
         address, listen = Address.parse(DEFAULT_ADDRESS), partial(greeting, sites)
         coordinator = Coordinator(address, len(sites), None, SECONDS, MOST_MB, listen)

@@ -24,9 +24,9 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.private.coverage import as_covered, require_covered_site
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.private.opening import Opening
-from fedbeat.federation.protocol import FAILURE, MISTAKE, OPENING, Call
+from fedbeat.federation.protocol import DESCRIPTION_STAGE, FAILURE, USER_ERROR, Call
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.privacy.options import Privacy
@@ -94,7 +94,7 @@ class Site:
         folder: SiteFolder,
         classes: list[str],
         data: FederatedData,
-        trainer: Callable[..., FederatedTrainer],
+        trainer: Callable[..., StageTrainer],
         own: Mapping[str, Any],
         allowed: Collection[str],
         build: Build,
@@ -132,7 +132,7 @@ class Site:
 
     def _reply(self, message: Message, call: Call | None) -> Message:
         is_admitted = self._is_greeted and (self._guard or not self._privacy)
-        is_opening = call is not None and call.stage == OPENING
+        is_opening = call is not None and call.stage == DESCRIPTION_STAGE
         # What answers each verb, and what must have happened before.
         steps: dict[str, tuple[Callable[[Message], Message | None], object]] = {
             "hello": (self._hello, True),
@@ -296,7 +296,7 @@ class Site:
         self._catch_up(stage.needs or ())
         own = Message(message.tensors, message.scalars["own"])
         reply = self._worker.answer(call, self._folder.name, own)
-        if error := reply.scalars.get(FAILURE) or reply.scalars.get(MISTAKE):
+        if error := reply.scalars.get(FAILURE) or reply.scalars.get(USER_ERROR):
             log.warning("%s failed:\n%s", call.task, error)  # It may quote the data, so stays here.
             return Message(scalars={FAILURE: "its own output has the error."})
         return reply

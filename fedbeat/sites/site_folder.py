@@ -13,7 +13,7 @@ from fedbeat.data.readers.files import DATA_FILE, LOOSE_FILE
 from fedbeat.errors import require
 from fedbeat.federation.job import Job
 from fedbeat.federation.message import Tensors
-from fedbeat.files import publish_log, whole, write_json, write_log, write_text
+from fedbeat.files import atomic_write, publish_log, write_json, write_log, write_text
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import PrivateState
 from fedbeat.runs.history import History
@@ -83,7 +83,7 @@ class SiteFolder:
         format = DATA_FILE.fullmatch(str(name)) or LOOSE_FILE.fullmatch(str(name))
         require(format, f"The coordinator's public data, {name!r}, is of no known format.")
         path = self.path / f"public-data.{format[1].lower() if format else ''}"
-        with whole(path) as file:
+        with atomic_write(path) as file:
             file.write(content.numpy().data)
         return path
 

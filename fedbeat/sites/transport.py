@@ -10,8 +10,8 @@ from fedbeat.federation.protocol import (
     AWAY,
     FAILURE,
     METRICS,
-    MISTAKE,
     REFUSAL,
+    USER_ERROR,
     Attendance,
     Call,
     Visit,
@@ -80,7 +80,7 @@ class Sites(Attendance):
             if isinstance(reason, Silence) or not member.node.is_open:
                 self.roster.drop(member)
             return _refusal(str(reason))
-        for name in (FAILURE, MISTAKE, REFUSAL, "mistake"):
+        for name in (FAILURE, USER_ERROR, REFUSAL, "mistake"):
             if name in reply.scalars:
                 return _refusal(f"failed: {printable(reply.scalars[name])}")
         if not are_counts(reply.scalars.get(METRICS)):

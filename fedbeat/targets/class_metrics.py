@@ -2,10 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torchmetrics.functional.classification import (
-    multiclass_confusion_matrix,
-    multiclass_stat_scores,
-)
 
 from fedbeat.targets.ranking import SCORE_RANGE
 from fedbeat.targets.target import MetricSums
@@ -24,6 +20,9 @@ def overall_counts(logits: Tensor, labels: Tensor) -> MetricSums:
 
 def class_counts(logits: Tensor, labels: Tensor) -> MetricSums:
     """Return the sums for each class's recall and F1, and for the calibration error."""
+    # torchmetrics is slow to import, and `predict` needs none of it.
+    from torchmetrics.functional.classification import multiclass_stat_scores
+
     confidence, predicted = logits.softmax(1).max(1)
     is_hit = predicted == labels
     # The rows pass for one sample of many labels, since torchmetrics otherwise builds a C×C table.
@@ -41,6 +40,8 @@ def class_counts(logits: Tensor, labels: Tensor) -> MetricSums:
 
 def ranking_counts(logits: Tensor, labels: Tensor) -> MetricSums:
     """Return the sums for the Brier score, class shares, confusion matrix, AUROC and precision."""
+    from torchmetrics.functional.classification import multiclass_confusion_matrix
+
     classes = logits.shape[1]
     one_hot = nn.functional.one_hot(labels, classes)
     # With two classes both terms are equal, and the conventional Brier score counts one.

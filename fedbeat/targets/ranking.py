@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-Z = 1.96  # Intervals are of 95%.
+Z_95 = 1.96  # Intervals are of 95%.
 RARE_SHARE = 1 / 3
 # The width of the range of log-odds that the bins cover: from −10 to 10.
 SCORE_RANGE = 20
@@ -61,8 +61,12 @@ def positive_class(arrays: Mapping[str, Any]) -> int:
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:
     """Return the 95% interval of a share that was measured on `count` rows."""
-    centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
-    half = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
+    centre = (share + Z_95**2 / (2 * count)) / (1 + Z_95**2 / count)
+    half = (
+        Z_95
+        * math.sqrt(share * (1 - share) / count + Z_95**2 / (4 * count**2))
+        / (1 + Z_95**2 / count)
+    )
     return centre - half, centre + half
 
 
@@ -79,13 +83,13 @@ class Estimate:
     def of_mean(cls, values: np.ndarray) -> "Estimate":
         mean = float(values.mean())
         error = float(values.std() / math.sqrt(max(len(values) - 1, 1)))
-        return cls(mean, error, mean - Z * error, mean + Z * error)
+        return cls(mean, error, mean - Z_95 * error, mean + Z_95 * error)
 
     @classmethod
     def of_share(cls, hits: np.ndarray) -> "Estimate":
         mean = cls.of_mean(hits)
         return cls(mean.value, mean.error, *wilson_interval(mean.value, len(hits)))
 
-    def written(self, style: str) -> str:
+    def format(self, style: str) -> str:
         """Return "value (low to high)", with each number in a format such as `.1%`."""
         return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"

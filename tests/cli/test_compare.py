@@ -4,7 +4,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.cli.comparison_file import ComparisonFile
-from fedbeat.reports.plots.sweep import sweep_plot, sweeps
+from fedbeat.reports.plots.sweep import find_sweeps, sweep_plot
 
 DATA = (
     "data: {source: digits, clients: 2, samples_per_client: 40, noise: Symmetric}\nnetwork: MLP\n"
@@ -108,7 +108,7 @@ def test_a_grid_over_one_methods_option_leaves_baselines_alone_and_is_one_curve(
     assert cli("compare --config mine.yaml --workers 1 --method.train.rounds 1")[0] == 0
     assert fb.Run("runs/mine/q-0.3/q-loss/seed-1").config["method"]["init_args"]["q"] == 0.3
     comparison = fb.Comparison.open("runs/mine")
-    ((name, settings),) = sweeps(comparison).items()
+    ((name, settings),) = find_sweeps(comparison).items()
     plot = sweep_plot(comparison, name, settings)
     curve = plot.axes[0].containers[1].lines[0].get_xydata().tolist()
     assert curve == [

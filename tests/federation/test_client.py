@@ -148,5 +148,5 @@ def test_a_client_builds_the_module_that_is_asked_for_and_loads_what_it_saved():
     assert later.module(torch.nn.ReLU, {}) is relu
     assert isinstance(later.module(torch.nn.Tanh, {}), torch.nn.Tanh)
     first.save({"visits": 1})
-    first.leave()
+    first.end_visit()
     assert later.load() == {"visits": 1}

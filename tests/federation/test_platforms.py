@@ -30,7 +30,7 @@ def test_without_fork_the_default_trains_in_this_process(sites, monkeypatch, sys
 
 def test_apples_gpu_is_taken_when_asked_for_and_by_one_process(monkeypatch):
     as_apple_silicon(monkeypatch)
-    monkeypatch.setattr(devices, "also_seed", lambda device: None)
+    monkeypatch.setattr(devices, "register_device", lambda device: None)
     assert fb.FederatedTrainer("gpu").fabric.device.type == "mps"
     with pytest.raises(fb.UserError, match="one process"):
         fb.FederatedTrainer("mps", workers_per_device=2)

@@ -3,7 +3,7 @@ import torch
 
 import fedbeat as fb
 from fedbeat.federation.aggregation.checks import ReplySpec
-from fedbeat.federation.aggregation.some_rows import densify, some_rows
+from fedbeat.federation.aggregation.sparse_rows import densify, sparse_rows
 from tests import toys
 from tests.runs import Wiretap, fit, weights
 
@@ -77,7 +77,10 @@ def test_a_round_in_which_everyone_is_away_changes_nothing(sites):
     ],
 )
 def test_a_reply_may_hold_only_some_rows_of_a_tensor(rows, shape, is_sound):
-    like, tensors = {"x": torch.zeros(4, 3)}, some_rows("x", torch.tensor(rows), torch.ones(shape))
+    like, tensors = (
+        {"x": torch.zeros(4, 3)},
+        sparse_rows("x", torch.tensor(rows), torch.ones(shape)),
+    )
     assert (ReplySpec(like, ()).find_fault(fb.Message(tensors), 1, 0) is None) == is_sound
     if is_sound:
         assert densify(tensors, like)["x"].tolist() == [

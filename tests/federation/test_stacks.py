@@ -6,7 +6,7 @@ import torch
 
 import fedbeat as fb
 from fedbeat.federation.transport.worker import Worker
-from fedbeat.methods.stages import side_by_side
+from fedbeat.methods.stages import batched_mlps
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit, weights
 
 ONE = {"devices": 1, "threads": 1}
@@ -31,13 +31,13 @@ def crowd(columns=11, classes=3):
 @pytest.fixture
 def stacks(monkeypatch):
     """The sizes of the stacks that this process has trained."""
-    sizes, train = [], side_by_side._Tasks.train
+    sizes, train = [], batched_mlps._BatchedTasks.train
 
-    def counted(self, cohort, message):
-        sizes.append(len(cohort.members))
-        return train(self, cohort, message)
+    def counted(self, batch, message):
+        sizes.append(len(batch.members))
+        return train(self, batch, message)
 
-    monkeypatch.setattr(side_by_side._Tasks, "train", counted)
+    monkeypatch.setattr(batched_mlps._BatchedTasks, "train", counted)
     return sizes
 
 
@@ -52,7 +52,7 @@ def test_a_stack_trains_as_the_module_does_and_not_by_who_is_in_it(case, stacks,
 
     stacked = run("stacked")
     assert max(stacks) > 20
-    monkeypatch.setattr(side_by_side, "MOST_WEIGHTS", 500)
+    monkeypatch.setattr(batched_mlps, "MAX_STACK_WEIGHTS", 500)
     spread = run("spread", devices=2)
     monkeypatch.setattr(Worker, "vectorized_size", lambda self, call: 1)
     as_at_sites = run("alone")
@@ -61,7 +61,7 @@ def test_a_stack_trains_as_the_module_does_and_not_by_who_is_in_it(case, stacks,
         assert_same_weights(stacked, other)
         assert figures_by_round(stacked) == figures_by_round(other)
 
-    monkeypatch.setattr(side_by_side, "LEAST_CLIENTS", 41)
+    monkeypatch.setattr(batched_mlps, "MIN_CLIENTS", 41)
     usual = run("usual")
     assert not stacks
     torch.testing.assert_close(weights(stacked), weights(usual), rtol=0, atol=1e-5)
@@ -95,14 +95,14 @@ def test_a_callback_sees_each_clients_reply(stacks):
 
 
 def test_a_member_that_diverges_is_named_and_the_others_count(caplog, monkeypatch):
-    train = side_by_side._Tasks.train
+    train = batched_mlps._BatchedTasks.train
 
-    def spoilt(self, cohort, message):
-        stack, names = train(self, cohort, message), [each.name for each in cohort.members]
+    def spoilt(self, batch, message):
+        stack, names = train(self, batch, message), [each.name for each in batch.members]
         stack.tensors["network.head.bias"][names.index("7")] = torch.nan
         return stack
 
-    monkeypatch.setattr(side_by_side._Tasks, "train", spoilt)
+    monkeypatch.setattr(batched_mlps._BatchedTasks, "train", spoilt)
     run = fit(fb.FedAvg(fb.Plan(1)), crowd(), "MLP", trainer=ONE)
     assert caplog.text.count("is left out") == 1 and "Client 7 is left out" in caplog.text
     assert all(each.isfinite().all() for each in weights(run).values())

@@ -159,7 +159,7 @@ def compare(run_dir, **options):
 
 
 def test_a_comparison_keeps_edited_tables_and_plots_and_may_be_moved(monkeypatch):
-    monkeypatch.setattr("fedbeat.reports.sections.drawn", lambda plot, kind: kind.encode())
+    monkeypatch.setattr("fedbeat.reports.sections.render_figure", lambda plot, kind: kind.encode())
     write_patients("d.csv", count=60)
     for name in ("table.csv", "runs.csv", "comparison.json", "plots/time-and-bytes.png"):
         write_text(Path("mine", name), "notes")

@@ -35,7 +35,9 @@ class TwoStages(fb.Method):
         first, second = fb.Blueprint(fb.NoisyClassifier, network=network), self.second
         return [
             fb.Averaging("warmup", fb.Plan(rounds=1, max_steps=1), first),
-            fb.Averaging("main", fb.Plan(rounds=4, lr=0.05), second.given(network=network)),
+            fb.Averaging(
+                "main", fb.Plan(rounds=4, lr=0.05), second.with_arguments(network=network)
+            ),
         ]
 
 

@@ -12,7 +12,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
-from fedbeat.noise.beliefs import posterior
+from fedbeat.noise.likelihood import posterior
 from tests.own import read_rows, write_patients, write_photos, write_reviews, write_rows
 from tests.runs import fit, small_fedbeat, small_fedmd
 

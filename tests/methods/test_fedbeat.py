@@ -34,7 +34,7 @@ def extraction(x, draws, threshold, variance):
     )
     client = fb.Client(workplace, "0", samples, "extract", (1, 1))
     reply = stage.label(client, message)
-    client.leave()
+    client.end_visit()
     return reply, extracted_samples(fb.Client(workplace, "0", samples, "estimate", (1, 1)), "train")
 
 

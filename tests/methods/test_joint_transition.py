@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import fedbeat as fb
-from fedbeat.noise.beliefs import forward_corrected_losses, sharpened_loss
-from fedbeat.noise.transition import label_counts, shift_diagonal_odds, transition_of
+from fedbeat.noise.likelihood import forward_corrected_losses, sharpened_loss
+from fedbeat.noise.transition import confusion_counts, estimate_transition, shift_diagonal_odds
 from fedbeat.runs import checkpoints
 from tests.runs import Wiretap, assert_same_weights, fit, killed
 
@@ -32,11 +32,11 @@ def blobs(transition, shares=None, count=1200, clean_client=False):
 
 
 def test_counts_have_predictions_in_rows_and_labels_in_columns():
-    counts = label_counts(50 * torch.eye(2)[[0, 0, 0, 1]], torch.tensor([0, 1, 1, 1]))
+    counts = confusion_counts(50 * torch.eye(2)[[0, 0, 0, 1]], torch.tensor([0, 1, 1, 1]))
     assert counts.tolist() == [[1, 2], [0, 1]]
     # The first row stops at 0.45 of the way from chance to certainty.
     expected = torch.tensor([[0.725, 0.275], [0.01 / 2.01, 2 / 2.01]])
-    torch.testing.assert_close(transition_of(counts), expected)
+    torch.testing.assert_close(estimate_transition(counts), expected)
 
 
 def test_shifting_the_odds_keeps_the_wrong_labels_in_proportion():

@@ -8,20 +8,20 @@ from torch.testing import assert_close
 
 from fedbeat.learners import calibration
 from fedbeat.noise import by_client
-from fedbeat.noise.beliefs import (
-    even_columns,
+from fedbeat.noise.likelihood import (
     forward_corrected_gradient,
     forward_corrected_losses,
     posterior,
     select_log_columns,
+    uniform_log_columns,
 )
+from fedbeat.noise.noisy_classes import NoisyClasses
 from fedbeat.noise.private_counts import (
     count_by_class_and_confidence,
     has_evidence_of_noise,
     shrink_counts,
 )
-from fedbeat.noise.target import NoisyClasses
-from fedbeat.noise.transition import even_transition, label_counts
+from fedbeat.noise.transition import confusion_counts, uniform_transition
 from fedbeat.targets.classes import Classes
 
 
@@ -51,7 +51,9 @@ def test_the_gradient_through_t_is_that_of_the_loss():
 
 def test_even_columns_are_those_of_the_even_matrix():
     labels = torch.tensor([2, 0])
-    assert_close(even_columns(labels, 3, 0.2), select_log_columns(even_transition(3, 0.2), labels))
+    assert_close(
+        uniform_log_columns(labels, 3, 0.2), select_log_columns(uniform_transition(3, 0.2), labels)
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -87,7 +89,7 @@ def test_each_clients_likelihood_is_the_plain_loss_under_each_reliability(is_ful
 def test_private_counts_begin_with_the_plain_ones_and_hold_each_row_twice():
     logits, labels, _ = random_rows(3)
     counts = count_by_class_and_confidence(logits, labels, torch.ones(40))
-    assert_close(counts[:9].view(3, 3), label_counts(logits, labels))
+    assert_close(counts[:9].view(3, 3), confusion_counts(logits, labels))
     assert counts[9:].view(-1, 2).sum(0)[1] == (logits.argmax(1) == labels).sum()
     assert counts.sum() == 80
 

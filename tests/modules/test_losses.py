@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat.noise.beliefs import forward_corrected_losses
+from fedbeat.noise.likelihood import forward_corrected_losses
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are trying to `self.log")
 

@@ -20,14 +20,14 @@ from fedbeat.federation.job import Job
 from fedbeat.federation.launching import launch
 from fedbeat.federation.private import guard as guards
 from fedbeat.federation.private.opening import Opening
-from fedbeat.federation.private.simulated import simulated_guards
+from fedbeat.federation.private.simulated import create_guards
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import REFUSAL, Call
 from fedbeat.methods.stages.private import network
 from fedbeat.privacy import noise, scaling
 from fedbeat.privacy.accountant import Budget, epsilon_of
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.noise import Bounded
-from fedbeat.privacy.terms import Terms
 from tests.hospitals import patients
 from tests.own import write_patients, write_reviews
 from tests.published import images, write_parquet
@@ -68,9 +68,11 @@ class Releasing:
     """A transport to sites whose task releases this vector."""
 
     def __init__(self, values, sites=1, run="run", **privacy):
-        self.terms = Terms(fb.Privacy(**{"epsilon": 3, **privacy}), list("abcdefghij"[:sites]))
+        self.terms = PrivacyAgreement(
+            fb.Privacy(**{"epsilon": 3, **privacy}), list("abcdefghij"[:sites])
+        )
         self.guard_of, self.reply = (
-            simulated_guards(self.terms, Path(), run),
+            create_guards(self.terms, Path(), run),
             Bounded({"sum": values}),
         )
 
@@ -143,7 +145,7 @@ def test_images_inside_a_table_need_their_size_declared(tmp_path):
 
 def test_units_are_sampled_whole_and_independently():
     units = torch.arange(2000).repeat_interleave(2)
-    draws = torch.stack([noise.sampled(units, 0.25) for _ in range(300)])
+    draws = torch.stack([noise.poisson_sample(units, 0.25) for _ in range(300)])
     assert torch.equal(draws[:, ::2], draws[:, 1::2])
     sizes = draws[:, ::2].sum(1).float()
     assert sizes.mean() == pytest.approx(500, abs=7)

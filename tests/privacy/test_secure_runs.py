@@ -11,8 +11,8 @@ import torch
 import fedbeat as fb
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.pipeline import load
-from fedbeat.federation.private.simulated import simulated_description
-from fedbeat.privacy.terms import Terms
+from fedbeat.federation.private.simulated import describe_simulation
+from fedbeat.privacy.agreement import PrivacyAgreement
 from tests.own import read_rows, write_patients, write_reviews, write_rows
 from tests.runs import (
     Wiretap,
@@ -72,8 +72,8 @@ def test_the_description_is_the_open_one_but_for_the_sizes(write, sites):
     source = "own.csv" if write else sites["source"]
     write and write(source)
     population = load(fb.FederatedData(source, clients=3), 0)
-    terms = Terms(SECURE["privacy"], list(population.clients))
-    secure, opened = simulated_description(population, terms, Path(), ""), describe(population)
+    terms = PrivacyAgreement(SECURE["privacy"], list(population.clients))
+    secure, opened = describe_simulation(population, terms, Path(), ""), describe(population)
     assert secure.size == opened.size
     assert [*secure.mean, *secure.deviation] == pytest.approx([*opened.mean, *opened.deviation])
     blank = {"sizes": {}, "mean": (), "deviation": (), "hides_sizes": True}
@@ -145,7 +145,6 @@ def test_a_client_that_diverges_stops_the_run(sites):
         (fb.FedAvg(), {}, {"clients": 2}, "need from 3 to 500 clients, and there are 2"),
         (fb.FedAvg(), {"privacy": {"secure": True, "colluding": 2}}, {}, "need from 4"),
         (fb.FedAvg(), {"privacy": {"colluding": 2}}, {}, "do nothing without"),
-        (fb.FedAvg(), {}, {"edition": 1}, "not --data.edition 1"),
     ],
 )
 def test_what_needs_single_replies_is_refused(method, options, data, reason):

@@ -12,14 +12,14 @@ from scipy import stats
 
 import fedbeat as fb
 from fedbeat.data.description.sums import sum_nested
-from fedbeat.federation.private.simulated import simulated_guards
+from fedbeat.federation.private.simulated import create_guards
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import AWAY, REFUSAL, Call, TooFewReplies
 from fedbeat.privacy import sparse
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.masks import AGREE, MASKED, OFFER, STEPS, Party
 from fedbeat.privacy.noise import Bounded
 from fedbeat.privacy.options import Withheld
-from fedbeat.privacy.terms import Terms
 from fedbeat.sites.keys import Signer, make_keys
 
 CALL = Call("train", "task", 1, 1)
@@ -30,12 +30,12 @@ class Sites:
 
     def __init__(self, replies, gone=None, **privacy):
         self.replies, self.gone, self.seen = replies, gone or {}, []
-        self.terms = Terms(fb.Privacy(secure=True, **privacy), list(replies))
+        self.terms = PrivacyAgreement(fb.Privacy(secure=True, **privacy), list(replies))
         self.restart()
         self.sums = Sums(self.terms, self)
 
     def restart(self):
-        self.guard_of = simulated_guards(self.terms, Path(), "run")
+        self.guard_of = create_guards(self.terms, Path(), "run")
 
     def deliver(self, call, visits):
         for name, message in ((each.recipient, each.message) for each in visits):
@@ -168,7 +168,7 @@ def test_with_keys_the_coordinator_cannot_stand_in_for_a_site(forged):
     make_keys(Path("own"), list("abc"), ["localhost"])
 
     def party(name, folder="keys", moment="round 1", colluding=1):
-        terms = Terms(fb.Privacy(secure=True, colluding=colluding), list("abc"))
+        terms = PrivacyAgreement(fb.Privacy(secure=True, colluding=colluding), list("abc"))
         return Party(name, terms, moment, folder and Signer.of(Path(folder, name), "abc"))
 
     first, second = party("a"), party("b")

@@ -19,7 +19,7 @@ from fedbeat.federation.job import Job
 from fedbeat.federation.launching import launch
 from fedbeat.federation.protocol import Call
 from fedbeat.methods.stages.private import network as private_network
-from fedbeat.methods.stages.private.gradients import Clipping
+from fedbeat.methods.stages.private.gradients import GradientClipper
 from fedbeat.privacy import noise
 from fedbeat.seeding import generator
 from tests.privacy.test_differential import ONE, Recording, private
@@ -135,7 +135,9 @@ def test_every_bit_of_a_draw_comes_from_the_operating_system(monkeypatch):
 @pytest.mark.parametrize("network", NETWORKS)
 def test_a_step_draws_nothing_from_torchs_generator(network):
     module = private_network.private_network(DESCRIPTION, NETWORKS[network])()
-    clipping = Clipping(module, torch.ones(sum(each.numel() for each in module.parameters())))
+    clipping = GradientClipper(
+        module, torch.ones(sum(each.numel() for each in module.parameters()))
+    )
     state = torch.get_rng_state()
     draw = partial(noise.secret_row_draws, torch.arange(4))
     clipping.sum_gradients(lambda logits: logits[:, 0], draw, torch.ones(4), torch.ones(4, 1, 6, 6))
@@ -144,7 +146,7 @@ def test_a_step_draws_nothing_from_torchs_generator(network):
 
 def test_dropout_keeps_the_stated_share_and_scales_it_up():
     network = nn.Sequential(nn.Dropout(0.75), nn.Linear(4, 1, bias=False))
-    clipping, draws = Clipping(network, torch.zeros(4)), torch.tensor([[0.1, 0.7, 0.8, 0.9]])
+    clipping, draws = GradientClipper(network, torch.zeros(4)), torch.tensor([[0.1, 0.7, 0.8, 0.9]])
     x = torch.full((1, 4), 0.01)  # Its gradient is shorter than the clip of 0.1.
     total = clipping.sum_gradients(lambda logits: logits, lambda _: draws, torch.ones(1), x)
     assert total.tolist() == pytest.approx([0, 0, 0.4, 0.4])

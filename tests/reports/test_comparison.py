@@ -6,8 +6,8 @@ import pytest
 
 from fedbeat.files import write_csv
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.exports import to_latex, to_markdown, write_tables
 from fedbeat.reports.scores import Entry
+from fedbeat.reports.table_formats import to_latex, to_markdown, write_tables
 
 
 def comparison(accuracies):

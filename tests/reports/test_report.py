@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedbeat as fb
-from fedbeat.reports.tables import print_run
+from fedbeat.reports.terminal import print_run
 from tests.own import write_patients
 from tests.runs import fit, small_fedbeat, small_fedmd
 

@@ -14,7 +14,7 @@ from sklearn import metrics
 import fedbeat as fb
 from fedbeat.data.pipeline import load
 from fedbeat.inference.trained import Trained
-from fedbeat.reports.tables import print_run
+from fedbeat.reports.terminal import print_run
 from fedbeat.review.scoring import standing_of
 from fedbeat.targets.class_metrics import ranking_counts
 from tests.own import read_rows, write_rows

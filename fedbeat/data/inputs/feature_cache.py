@@ -22,8 +22,8 @@ from fedbeat.data.inputs.text import Text, Tokenizer
 from fedbeat.data.readers.named import DEFAULT_ROOT
 from fedbeat.data.samples import Samples
 from fedbeat.encoders import ImageEncoder, TextEncoder
-from fedbeat.encoders.frozen import DIGEST_VERSION, digest_of, frozen_encoder
-from fedbeat.encoders.hub import located, split_revision
+from fedbeat.encoders.frozen import DIGEST_VERSION, frozen_encoder, weights_digest
+from fedbeat.encoders.hub import resolve_model_name, split_revision
 from fedbeat.encoders.sentences import is_sentence_model
 from fedbeat.errors import UserError, require
 from fedbeat.files import create_private_file
@@ -45,7 +45,7 @@ class Encoder:
         size: The side that it stretches images to.
         digest: Of its weights, if it is frozen. None if it is fine-tuned, as part of the network.
         as_sentence_model: Whether it reads and pools texts as its own files say.
-        digest_version: See `digest_of`.
+        digest_version: See `weights_digest`.
     """
 
     name: str
@@ -63,7 +63,7 @@ class Encoder:
         """
         if stored := stored_encoder(name, earlier):
             return stored
-        name = located(name)
+        name = resolve_model_name(name)
         return cls(name, as_sentence_model=is_text and is_sentence_model(name))
 
     def for_inputs(self, shape: Sequence[int], size: int | None, frozen: bool) -> "Encoder":
@@ -71,7 +71,7 @@ class Encoder:
         encoder = replace(self, shape=list(shape), size=size)
         if frozen and encoder.digest and encoder._has_its_weights:
             return encoder
-        digest = digest_of(encoder._load()) if frozen else None
+        digest = weights_digest(encoder._load()) if frozen else None
         return replace(encoder, digest=digest, digest_version=DIGEST_VERSION)
 
     @property
@@ -106,7 +106,7 @@ class Encoder:
     def _has_its_weights(self) -> bool:
         """Whether the model's files still match the digest, as far as that can tell."""
         module = self._load()
-        if digest_of(module, self.digest_version) == self.digest:
+        if weights_digest(module, self.digest_version) == self.digest:
             return True
         cannot_tell = self.digest_version == 1 and bool(module.computed)
         if cannot_tell:

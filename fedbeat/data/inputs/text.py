@@ -16,7 +16,7 @@ import torch
 
 from fedbeat.data.inputs.batches import Tokens
 from fedbeat.data.inputs.tabular import Records
-from fedbeat.encoders.tokenizing import PretrainedTokenizer, pretrained_tokenizer
+from fedbeat.encoders.tokenizer import PretrainedTokenizer, pretrained_tokenizer
 from fedbeat.errors import require_at_least
 
 UNKNOWN = 1

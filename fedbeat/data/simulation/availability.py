@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from fedbeat.errors import require, require_between
-from fedbeat.seeding import derive
+from fedbeat.seeding import derive_seed
 
 
 @dataclass(frozen=True)
@@ -55,5 +55,6 @@ class Availability:
         if any(absence.covers(client, stage, round) for absence in self.absences):
             return False
         return (
-            not self.dropout or derive(seed, "away", stage, round, client) >= self.dropout * 2**63
+            not self.dropout
+            or derive_seed(seed, "away", stage, round, client) >= self.dropout * 2**63
         )

@@ -7,7 +7,7 @@ from numbers import Real
 
 import torch
 
-from fedbeat.federation.aggregation.some_rows import substitute_dense
+from fedbeat.federation.aggregation.sparse_rows import substitute_dense
 from fedbeat.federation.message import ROWS, Message, Tensors
 from fedbeat.federation.protocol import FAILURE, REFUSAL
 

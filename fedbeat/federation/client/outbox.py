@@ -33,7 +33,7 @@ def prepare_reply(
     if sent_weights and workplace.aggregation.acts_on_clients:
         others = {name: tensor for name, tensor in tensors.items() if name not in sent_weights}
         tensors = {**_encode_weights(reply, client, call, sent_weights, workplace), **others}
-    metrics = client.leave()
+    metrics = client.end_visit()
     reply = replace(reply, tensors=tensors, scalars={**reply.scalars, METRICS: metrics})
     if "numbers" not in request:
         return reply

@@ -243,7 +243,7 @@ class Client:
         state, before = self._private_state(stage or self._stage)
         return state.load(before)
 
-    def leave(self) -> dict[str, list[Any]]:
+    def end_visit(self) -> dict[str, list[Any]]:
         """Write the saved state to disk, and return the reported metrics. The loop calls this."""
         if self._unsaved is not None:
             state = PrivateState.of(self._workplace.run_dir, self._stage, self.name)

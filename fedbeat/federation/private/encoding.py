@@ -21,7 +21,7 @@ from torch import Tensor
 from fedbeat.data.description import Description
 from fedbeat.federation.aggregation.checks import ReplySpec, select_summed_tensors
 from fedbeat.federation.aggregation.merging import clip_change
-from fedbeat.federation.aggregation.some_rows import densify
+from fedbeat.federation.aggregation.sparse_rows import densify
 from fedbeat.federation.aggregation.updates import Update
 from fedbeat.federation.message import DTYPES, Message, Tensors
 from fedbeat.privacy.fixed_point import CHANGE, MAX_CHANGE

@@ -13,16 +13,16 @@ import torch
 
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Counts, Tally
-from fedbeat.federation.protocol import METRICS, ORDER, REFUSAL, TALLY, Call
+from fedbeat.federation.protocol import METRICS, REFUSAL, SUM_REQUEST, TALLY, Call
 from fedbeat.files import append_csv
 from fedbeat.privacy import sparse
 from fedbeat.privacy.accountant import Budget
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.fixed_point import FixedPoint
 from fedbeat.privacy.ledger import Ledger
 from fedbeat.privacy.masks import AGREE, CHECK, MASKED, OFFER, Identity, Party
 from fedbeat.privacy.noise import Bounded, secret_normal
 from fedbeat.privacy.options import Withheld
-from fedbeat.privacy.terms import Terms
 from fedbeat.runs.run import client_folder
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Guard:
     """
 
     name: str
-    terms: Terms
+    terms: PrivacyAgreement
     ledger: Ledger
     run_dir: Path
     identity: Identity | None = None
@@ -102,13 +102,13 @@ class Guard:
         """Return this client's part of a secure sum, before it is masked."""
         if self.terms.privacy.epsilon:
             return self._noised(call, message, run_task)
-        if "sparse" in message.scalars.get(ORDER, {}):
+        if "sparse" in message.scalars.get(SUM_REQUEST, {}):
             return self._sparse_summands(call, message, run_task)
         return self._run_task(call, message, run_task).tensors
 
     def _sparse_summands(self, call: Call, message: Message, run_task: RunTask) -> Tensors:
         """Answer one question of a sparse sum: `size`, `table`, `holders` or `values`."""
-        order = message.scalars[ORDER]
+        order = message.scalars[SUM_REQUEST]
         part = order["sparse"]
         exchange = f"{call.stage} {call.round}.{call.exchange}"
         if part == "size" or self._sparse_exchange != exchange:
@@ -159,7 +159,7 @@ class Guard:
     def _run_task(self, call: Call, message: Message, run_task: RunTask) -> Message:
         """Run the task, and keep its metrics at this site."""
         scalars = dict(message.scalars)
-        order = scalars.pop(ORDER, {})
+        order = scalars.pop(SUM_REQUEST, {})
         reply = run_task(Message(message.tensors, scalars), order)
         if METRICS in reply.scalars:
             self._keep_metrics(call, reply.scalars[METRICS])

@@ -19,10 +19,10 @@ from fedbeat.errors import require
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.private.sums import Sums
-from fedbeat.federation.protocol import OPENING, Call, Visit
+from fedbeat.federation.protocol import DESCRIPTION_STAGE, Call, Visit
 from fedbeat.privacy import scaling
 from fedbeat.privacy.accountant import Release
-from fedbeat.privacy.noise import Bounded, portions
+from fedbeat.privacy.noise import Bounded, unit_weights
 from fedbeat.privacy.options import Withheld
 from fedbeat.settings import plain
 
@@ -60,7 +60,7 @@ class Opening:
         samples, asked = population.clients[name].train, message.scalars
         if "columns" in asked:
             samples = scaling.select_columns(samples, asked["columns"])
-        own = portions(population.units(samples.rows))
+        own = unit_weights(population.units(samples.rows))
         if task == "size":
             return Bounded({"sum": own.double().sum()})
         if task == "magnitudes":
@@ -72,7 +72,7 @@ class Opening:
 
 def holders_of_classes(sums: Sums) -> dict[str, int]:
     """How many sites have each class."""
-    return sums.sparse_total(Call(OPENING, "classes", 0, 0), Message(), sums.terms.sites)
+    return sums.sparse_total(Call(DESCRIPTION_STAGE, "classes", 0, 0), Message(), sums.terms.sites)
 
 
 def describe_privately(
@@ -103,7 +103,7 @@ def _from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, Descriptio
     exchanges, names = count(1), sums.terms.sites
 
     def total_of(task: str, **scalars: Any) -> dict[str, Any]:
-        call = Call(OPENING, task, 0, next(exchanges))
+        call = Call(DESCRIPTION_STAGE, task, 0, next(exchanges))
         return sums.sparse_total(call, Message(scalars=scalars), names)
 
     total = total_of("account")
@@ -148,7 +148,7 @@ def _from_releases(
         share: float, task: str, scalars: dict[str, Any], shape: Sequence[int]
     ) -> tuple[torch.Tensor, float]:
         releases.append([noise := terms.budget.noise_for(share), 1.0])
-        call = Call(OPENING, task, 0, len(releases), noise=noise)
+        call = Call(DESCRIPTION_STAGE, task, 0, len(releases), noise=noise)
         like = {"sum": torch.empty(tuple(shape))}
         total = sums.total(call, Message(scalars=scalars | order), terms.sites, like)[0]
         return total["sum"].double(), terms.total_noise(noise)

@@ -13,19 +13,19 @@ from fedbeat.data.population import Population
 from fedbeat.federation.private.guard import FOLDER, LEDGER, Guard
 from fedbeat.federation.private.opening import Opening, describe_privately
 from fedbeat.federation.private.sums import Sums
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.ledger import Ledger
-from fedbeat.privacy.terms import Terms
-from fedbeat.seeding import derive
+from fedbeat.seeding import derive_seed
 
 
 def run_key(config: Mapping[str, Any], population: Population) -> str:
     """Return a key that sets this run's ledger entries apart from other starts in its folder."""
     parts = [config[key] for key in ("seed_everything", "method", "network")]
     parts += [config["trainer"]["privacy"], population.fingerprint["data.source"]]
-    return f"{derive(json.dumps(parts, sort_keys=True)):x}"
+    return f"{derive_seed(json.dumps(parts, sort_keys=True)):x}"
 
 
-def simulated_guards(terms: Terms, run_dir: Path, run: str) -> Callable[[str], Guard]:
+def create_guards(terms: PrivacyAgreement, run_dir: Path, run: str) -> Callable[[str], Guard]:
     """Return a function that gives each client's guard. All of them share one ledger file."""
 
     @cache
@@ -35,11 +35,11 @@ def simulated_guards(terms: Terms, run_dir: Path, run: str) -> Callable[[str], G
     return guard_of
 
 
-def simulated_description(
-    population: Population, terms: Terms, run_dir: Path, run: str
+def describe_simulation(
+    population: Population, terms: PrivacyAgreement, run_dir: Path, run: str
 ) -> Description:
     """Describe the data as the coordinator of a private run would, from totals alone."""
-    guard_of = simulated_guards(terms, run_dir, run)
+    guard_of = create_guards(terms, run_dir, run)
     sums = Sums(terms, Opening(guard_of, population.classes, population))
     formats = dict.fromkeys(population.clients, format_of(population))
     description = describe_privately(sums, formats, describe_shared(population))

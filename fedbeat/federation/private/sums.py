@@ -8,13 +8,20 @@ import torch
 
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.checks import ReplySpec
-from fedbeat.federation.aggregation.some_rows import add_in_place
+from fedbeat.federation.aggregation.sparse_rows import add_in_place
 from fedbeat.federation.message import Message, Tensors
-from fedbeat.federation.protocol import MISTAKE, ORDER, Call, TooFewReplies, Transport, Visit
+from fedbeat.federation.protocol import (
+    SUM_REQUEST,
+    USER_ERROR,
+    Call,
+    TooFewReplies,
+    Transport,
+    Visit,
+)
 from fedbeat.privacy import sparse
+from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.fixed_point import FixedPoint
 from fedbeat.privacy.masks import AGREE, CHECK, MASKED, OFFER
-from fedbeat.privacy.terms import Terms
 
 MAX_TABLE_CELLS = 2**22
 
@@ -30,7 +37,7 @@ class Sums:
         faults: By client, why its reply to the last question did not count.
     """
 
-    terms: Terms
+    terms: PrivacyAgreement
     transport: Transport
     on_message: Callable[[Call, str, Message, Message], None] = lambda *_: None
     faults: dict[str, str] = field(default_factory=dict)
@@ -115,7 +122,7 @@ class Sums:
         self, call: Call, message: Message, part: str, like: torch.Tensor, order: dict[str, Any]
     ) -> torch.Tensor:
         """Ask every site one question of a sparse sum, and return the total of the answers."""
-        scalars = {**message.scalars, ORDER: {"sparse": part, **order}}
+        scalars = {**message.scalars, SUM_REQUEST: {"sparse": part, **order}}
         question = replace(message, scalars=scalars)
         total, _ = self.total(call, question, self.terms.sites, {part: like})
         return total[part]
@@ -157,7 +164,7 @@ class Sums:
         mistake = None
         for name, reply in zip(names, self.transport.deliver(call, visits), strict=True):
             self.on_message(call, name, message, reply)
-            mistake = mistake or reply.scalars.get(MISTAKE)
+            mistake = mistake or reply.scalars.get(USER_ERROR)
             if fault := spec.find_fault(reply, num_samples=0, held_out=0):
                 self.faults[name] = fault
             elif not mistake:

@@ -19,7 +19,7 @@ HOOKS = (
 )
 
 
-def checked(callback: Any) -> Any:
+def build_callback(callback: Any) -> Any:
     """Return the callback, built if given by class path. Refuse one that fedbeat cannot call."""
     if isinstance(callback, str):
         callback = {"class_path": callback}
@@ -43,7 +43,7 @@ def checked(callback: Any) -> Any:
     return blueprint() if blueprint else callback
 
 
-def call(callbacks: Sequence[Any], hook: str, *args: Any, **kwargs: Any) -> None:
+def call_hook(callbacks: Sequence[Any], hook: str, *args: Any, **kwargs: Any) -> None:
     """Call the named hook of each callback that has it."""
     for callback in callbacks:
         if method := getattr(callback, hook, None):

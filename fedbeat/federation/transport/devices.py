@@ -24,7 +24,7 @@ from lightning.fabric.strategies import DDPStrategy
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import start_autograd
-from fedbeat.seeding import also_seed
+from fedbeat.seeding import register_device
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ class Devices:
             self.fabric = _create_fabric(
                 devices=count, num_nodes=num_nodes, strategy=workers, **options
             )
-        also_seed(self.fabric.device)
+        register_device(self.fabric.device)
 
     def layout(self, clients: int) -> tuple[int, int]:
         """Return the number of processes on this machine, and of threads in each."""

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fedbeat.federation.message import Message, pack, unpack
 from fedbeat.federation.transport.ranks import MAX_IN_FLIGHT, Link, serve
-from fedbeat.federation.transport.watchdog import follow
+from fedbeat.federation.transport.watchdog import exit_with_parent
 from fedbeat.federation.transport.worker import Worker
 
 _ANNOUNCEMENT = struct.Struct("BQ")  # A slot, and the size of the body that waits in it.
@@ -124,7 +124,7 @@ def _create_memory_file() -> int:
 
 
 def _serve_in_fork(worker: Worker, link: Link, parent: int) -> None:
-    follow(parent)
+    exit_with_parent(parent)
     if torch.get_num_threads() == 1:
         serve(worker, link)
     else:

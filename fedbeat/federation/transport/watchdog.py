@@ -8,7 +8,7 @@ import time
 import psutil
 
 
-def follow(parent: int) -> None:
+def exit_with_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent process, and exit once that has gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

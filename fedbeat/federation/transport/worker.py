@@ -7,9 +7,14 @@ from itertools import islice
 from typing import Any
 
 from fedbeat.errors import UserError
-from fedbeat.federation.client.cohort import Cohort
+from fedbeat.federation.client.batching import ClientBatch
 from fedbeat.federation.client.outbox import prepare_reply
-from fedbeat.federation.client.stack import Stacking, attach_metrics, stacking_of, unstack_replies
+from fedbeat.federation.client.vectorized import (
+    VectorizedTasks,
+    attach_metrics,
+    unstack_replies,
+    vectorized_tasks,
+)
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import Guard
@@ -18,8 +23,8 @@ from fedbeat.federation.protocol import (
     MEMBER_ROW_COUNT,
     MEMBERS,
     METRICS,
-    MISTAKE,
     TEST_SHARD_SIZE,
+    USER_ERROR,
     Call,
     Recipient,
     Visit,
@@ -44,10 +49,12 @@ class Worker:
         self._workplace, self._guard_of = workplace, guard_of
         self._stages = {stage.name: stage for stage in stages}
         self._current_stage = ""
-        self._vectorized_by_stage: dict[str, Stacking | None] = {}
+        self._vectorized_by_stage: dict[str, VectorizedTasks | None] = {}
         if workplace.trains_plainly:
             for stage in stages:
-                self._vectorized_by_stage[stage.name] = stacking_of(stage, workplace.description)
+                self._vectorized_by_stage[stage.name] = vectorized_tasks(
+                    stage, workplace.description
+                )
 
     def vectorized_size(self, call: Call) -> int:
         """Return how many clients can run the call side by side."""
@@ -74,7 +81,7 @@ class Worker:
                 return self._guard_of(recipient).answer(call, message, run_task)
             return self._run_task(call, recipient, message, {})
         except UserError as error:
-            return Message(scalars={MISTAKE: str(error)})
+            return Message(scalars={USER_ERROR: str(error)})
         except Exception:
             self._workplace.modules.clear()  # A working copy may hold half-made gradients.
             return Message(scalars={FAILURE: traceback.format_exc()})
@@ -87,7 +94,7 @@ class Worker:
         weights = dict(islice(message.tensors.items(), call.weights))
         if vectorized := self._find_vectorized(call):
             # A client alone runs the same code as in a batch, and so gets the same bits.
-            (reply,) = unstack_replies(vectorized.run(call, Cohort([client]), message), 1)
+            (reply,) = unstack_replies(vectorized.run(call, ClientBatch([client]), message), 1)
             return prepare_reply(reply, client, call, weights, self._workplace, request)
         with seeded(client.seed, call.stage, call.round, call.exchange, recipient):
             first_reply = call.before and getattr(stage, call.before)(client, Message(weights))
@@ -99,14 +106,14 @@ class Worker:
     def _run_batch(self, call: Call, names: list[str], message: Message) -> Message:
         """Run a vectorised or an additive task for a batch of clients."""
         stage = self._stages[call.stage]
-        batch = Cohort([self._create_client(call, name) for name in names])
+        batch = ClientBatch([self._create_client(call, name) for name in names])
         if vectorized := self._find_vectorized(call):
             return attach_metrics(vectorized.run(call, batch, message), batch)
         reply = getattr(stage, call.task).run_batch(stage, batch, message) or Message()
-        metrics = [{METRICS: member.leave()} for member in batch.members]
-        return Message(reply.tensors, {MEMBERS: metrics, MEMBER_ROW_COUNT: batch.rows_apart})
+        metrics = [{METRICS: member.end_visit()} for member in batch.members]
+        return Message(reply.tensors, {MEMBERS: metrics, MEMBER_ROW_COUNT: batch.member_row_count})
 
-    def _find_vectorized(self, call: Call) -> Stacking | None:
+    def _find_vectorized(self, call: Call) -> VectorizedTasks | None:
         vectorized = self._vectorized_by_stage.get(call.stage)
         return vectorized if vectorized and vectorized.covers(call) else None
 

@@ -18,8 +18,8 @@ from fedbeat.inference.adapting.stacking import cross_validated, fitted_weights,
 from fedbeat.inference.judging import Judged, judged
 from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.trained import Trained
-from fedbeat.methods.stored import stored_method
-from fedbeat.notices import collected
+from fedbeat.methods.stored import build_stored_method
+from fedbeat.notices import capture_warnings
 from fedbeat.runs.choices import write_choice
 from fedbeat.runs.run import Run
 from fedbeat.settings import differences, plain
@@ -83,7 +83,7 @@ def adapt_clients(
     """Adapt the clients in `methods`. Each trains alone by its method, or else by the run's."""
     require(joint.run.data["role"] != "coordinator", "Each site adapts in its own run folder.")
     require(joint.run.summary["finished"], f"{joint.run.path} is not finished. Go on with `fit`.")
-    with collected():  # `fit` has given the data's warnings.
+    with capture_warnings():  # `fit` has given the data's warnings.
         population = own_data(joint, data)
     run_method = joint.run.config["method"]
     require(
@@ -104,7 +104,7 @@ def adapt_clients(
     ):
         if client not in methods:
             continue
-        method = methods[client] or stored_method(run_method)
+        method = methods[client] or build_stored_method(run_method)
         alone = replace(population, clients={client: population.clients[client]}, test=None)
         choices[client] = _choice(joint, method, alone, own)
         # An update follows the run's method, unless the user has chosen another for this.

@@ -6,12 +6,12 @@ from functools import partial
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.federation.job import Job
-from fedbeat.federation.launching import conduct, lead
+from fedbeat.federation.launching import open_simulation, run_stages
 from fedbeat.federation.stage import Method
-from fedbeat.federation.trainer import FederatedTrainer
+from fedbeat.federation.trainer import StageTrainer
 from fedbeat.files import create_private_folder
 from fedbeat.inference.trained import Trained
-from fedbeat.notices import collected
+from fedbeat.notices import capture_warnings
 from fedbeat.runs.choices import adapted_folder
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.lock import locked
@@ -30,16 +30,16 @@ def trained_alone(joint: Trained, method: Method, own: Population) -> Trained:
         hides_sizes=False,
         releases=(),
     )
-    config, trainer = joint.run.config, FederatedTrainer(devices=1, progress=False)
+    config, trainer = joint.run.config, StageTrainer(devices=1, progress=False)
     data, seed = FederatedData.from_plain(config["data"]), config["seed_everything"]
     job = Job.prepare(method, data, config["network"], seed, trainer.recorded, own, description)
     path = adapted_folder(joint.run, client) / "alone"
     folder = RunFolder(path, job.config, job.facts(), job.stages)
     wanted = [stage for stage in job.stages if stage.is_wanted and not stage.is_yardstick]
     create_private_folder(path)  # A model of one client's rows may give them away.
-    with locked(path), collected():
+    with locked(path), capture_warnings():
         require_same_run(folder)
         if not folder.is_complete():
             folder.open(None, [], {"labels": None, "is_bound": False})
-            conduct(trainer, folder, wanted, partial(lead, trainer, job, folder))
+            run_stages(trainer, folder, wanted, partial(open_simulation, trainer, job, folder))
     return Trained(folder.run)

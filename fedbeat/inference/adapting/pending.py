@@ -8,8 +8,8 @@ from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
 from fedbeat.inference.adapting.adapt import adapt_clients
 from fedbeat.inference.trained import Trained
-from fedbeat.methods.stored import stored_method
-from fedbeat.reports.exports import MOST_CLIENTS_SHOWN
+from fedbeat.methods.stored import build_stored_method
+from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
 from fedbeat.runs.choices import PENDING, choices_of
 from fedbeat.runs.run import Run
 
@@ -29,7 +29,7 @@ def adapt_pending(
     log.info("The earlier run was adapted to its clients. Adapting this one too.")
     try:
         methods = {
-            client: stored_method(choice["method"]) if choice["method"] else method
+            client: build_stored_method(choice["method"]) if choice["method"] else method
             for client, choice in pending.items()
         }
         choices = adapt_clients(Trained(run), data, methods)
@@ -37,6 +37,6 @@ def adapt_pending(
         log.warning("Cannot adapt the clients again: %s Then run `fedbeat adapt`.", error)
         return
     kept = (f"{choice.kept} for {client}" for client, choice in choices.items())
-    rest = len(choices) - MOST_CLIENTS_SHOWN
+    rest = len(choices) - MAX_CLIENTS_SHOWN
     more = f", and a choice for {rest:,} more" if rest > 0 else ""
-    log.info("Adapted again. Kept: %s%s.", ", ".join(islice(kept, MOST_CLIENTS_SHOWN)), more)
+    log.info("Adapted again. Kept: %s%s.", ", ".join(islice(kept, MAX_CLIENTS_SHOWN)), more)

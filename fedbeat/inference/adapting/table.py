@@ -6,14 +6,14 @@ from itertools import islice
 
 from fedbeat.data.source import listed
 from fedbeat.inference.adapting.adapt import LEAST_ROWS, Choice
-from fedbeat.reports.exports import MOST_CLIENTS_SHOWN
-from fedbeat.reports.tables import print_table
+from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
+from fedbeat.reports.terminal import print_table
 
 
 def print_choices(choices: Mapping[str, Choice]) -> None:
     compared = {client: own for client, own in choices.items() if own.gain}
     if compared:
-        shown = islice(compared.items(), MOST_CLIENTS_SHOWN)
+        shown = islice(compared.items(), MAX_CLIENTS_SHOWN)
         print_table(
             ["client", "model", "accuracy", "log loss", "gain over joint", ""],
             (row for client, own in shown for row in _rows(client, own)),
@@ -43,8 +43,8 @@ def _rows(client: str, own: Choice) -> Iterator[list[str]]:
         yield [
             f"{client} ({own.rows:,} rows)" * (model == "joint"),
             model,
-            accuracy.written(".0%"),
+            accuracy.format(".0%"),
             f"{own.log_loss[model].value:.3f}",
-            own.gain[model].written("+.3f") if model in own.gain else "",
+            own.gain[model].format("+.3f") if model in own.gain else "",
             "kept" * (model == own.kept),
         ]

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.description.small_counts import count_token_holders
-from fedbeat.federation.aggregation.some_rows import rows_of, some_rows, up_to_last_row
+from fedbeat.federation.aggregation.sparse_rows import densify_to_last_row, select_rows, sparse_rows
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.learners import lbfgs
 from fedbeat.learners.exact import UNIT, round_total, sum_in_units
@@ -208,7 +208,7 @@ class Linear(Learner[LinearFit]):
     def statistics(self, rows: Rows, query: Message) -> Tensors:
         if "weights" not in query.tensors:
             return _count_terms(rows) if rows.description.kind == "text" else _second_moments(rows)
-        weights = up_to_last_row(query.tensors, "weights")
+        weights = densify_to_last_row(query.tensors, "weights")
         blocks = input_blocks(rows, query.group("terms"))
         gradient, sums = None, torch.zeros(4, dtype=torch.long)
         for span, inputs in blocks:
@@ -233,11 +233,11 @@ class Linear(Learner[LinearFit]):
         in_use = rows.remember("terms in use", lambda: _terms_in_use([bags for _, bags in blocks]))
         # Were each client to answer alone, it would send the rows of its own terms and the bias.
         used_apart = (sum(cast(Bags, bags).used_apart) for _, bags in blocks)
-        rows.memory["rows apart"] = len(rows.samples) + sum(used_apart)
-        return {**rows_of("weights", in_use, gradient), "sums": sums}
+        rows.memory["member rows"] = len(rows.samples) + sum(used_apart)
+        return {**select_rows("weights", in_use, gradient), "sums": sums}
 
     def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
-        weights, parts = up_to_last_row(model.tensors, "weights"), []
+        weights, parts = densify_to_last_row(model.tensors, "weights"), []
         for span, inputs in input_blocks(rows, model.group("terms")):
             folds = rows.folds[span].expand(weights.shape[2], 1, -1)
             parts.append(_scores(inputs, weights).gather(1, folds)[:, 0].T)
@@ -278,13 +278,13 @@ def _second_moments(rows: Rows) -> Tensors:
 
 
 def _count_terms(rows: Rows) -> Tensors:
-    counts, rows.memory["rows apart"] = Counter[int](), 0
+    counts, rows.memory["member rows"] = Counter[int](), 0
     for texts, groups in zip(rows.samples, rows.groups.split(rows.sizes), strict=True):
         has_groups = len(groups.unique()) < len(groups)
         holders = count_token_holders(texts, groups.numpy() if has_groups else None)
         counts.update(holders)
-        rows.memory["rows apart"] += len(holders)
-    return some_rows(
+        rows.memory["member rows"] += len(holders)
+    return sparse_rows(
         "texts", torch.tensor(list(counts)), torch.tensor(list(counts.values())).float()
     )
 

@@ -14,14 +14,14 @@ from fedbeat.data.samples import Samples
 from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
-from fedbeat.federation.client.stack import Stacking, stacking_of
+from fedbeat.federation.client.vectorized import VectorizedTasks, vectorized_tasks
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Product, Stage
-from fedbeat.methods.stages.building import initial, module_checkpoint
-from fedbeat.methods.stages.scoring import report_agreement, report_own, report_test
-from fedbeat.methods.stages.side_by_side import batched_tasks
+from fedbeat.methods.stages.batched_mlps import batched_tasks
+from fedbeat.methods.stages.building import build_seeded, module_checkpoint
+from fedbeat.methods.stages.scoring import report_agreement, report_client_scores, report_test
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Averaging(Stage[GlobalModel]):
     def start(self, server: Server) -> GlobalModel:
         if self.keep_best and not server.description.held_out:
             log.warning("No labels are held out, so %s hands over its last round.", self.name)
-        weights = weights_of(initial(self.build, server.description, server.seed))
+        weights = weights_of(build_seeded(self.build, server.description, server.seed))
         earlier = server.result(self.after).weights if self.after else server.first_weights(weights)
         for name in weights.keys() & earlier.keys():
             weights[name] = earlier[name]
@@ -230,11 +230,13 @@ class Averaging(Stage[GlobalModel]):
 
     def test_own(self, client: Client, message: Message) -> None:
         """Score the finished model on the client's own test and held-out samples."""
-        report_own(client, client.module(self.build, message.tensors), with_agreement=False)
+        report_client_scores(
+            client, client.module(self.build, message.tensors), with_agreement=False
+        )
 
 
-@stacking_of.register
-def _stacking(stage: Averaging, description: Description) -> Stacking | None:
+@vectorized_tasks.register
+def _stacking(stage: Averaging, description: Description) -> VectorizedTasks | None:
     """Let small clients train in batched products, unless a subclass changes what they do."""
     client_steps = ("build", "samples", "train", "validate")
     if any(getattr(type(stage), name) is not getattr(Averaging, name) for name in client_steps):

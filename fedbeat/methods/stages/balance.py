@@ -19,7 +19,7 @@ from fedbeat.methods.stages.outvoting import (
     keeps_everyone,
     warn_of_contradictions,
 )
-from fedbeat.noise.transition import label_counts
+from fedbeat.noise.transition import confusion_counts
 
 MAX_SINKHORN_STEPS, SINKHORN_TOLERANCE = 20, 0.01
 # Shares are taken at this inverse temperature: nearly by the top class, but smoothly.
@@ -28,7 +28,7 @@ BALANCE_SHARPNESS = 4.0
 
 @dataclass(frozen=True)
 class Balanced:
-    """The `label_counts` of all clients, [C, C]."""
+    """The `confusion_counts` of all clients, [C, C]."""
 
     counts: Tensor = field(default_factory=lambda: torch.empty(0))
 
@@ -81,7 +81,7 @@ class Balance(Stage[Balanced]):
 
     def count(self, client: Client, message: Message) -> Message:
         """Count predictions against labels, under the final bias."""
-        counts = label_counts(_biased_logits(client, message), client.train.labels)
+        counts = confusion_counts(_biased_logits(client, message), client.train.labels)
         outvoted = is_outvoted(client, self.name)
         client.save({"outvoted": outvoted})  # This drops the logits, which are no longer needed.
         return Message({"counts": torch.zeros_like(counts) if outvoted else counts})

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client import Client
-from fedbeat.federation.client.cohort import Cohort, additive
+from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
@@ -30,16 +30,15 @@ from fedbeat.learners.linear.learner import PENALTY_FACTOR, Linear, LinearFit
 from fedbeat.learners.rows import Rows
 from fedbeat.learners.stacking import Predictions, StackFit, Stacking, equal_weights
 from fedbeat.methods.stages.building import module_checkpoint
-from fedbeat.methods.stages.diagnostics import report_table
+from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.methods.stages.fitting import answer_each, bundle, fit_together, unbundle
 from fedbeat.methods.stages.learning import EXCHANGES_PER_ROUND, Learning
 from fedbeat.methods.stages.outvoting import is_outvoted
-from fedbeat.methods.stages.scoring import report_own, report_test
+from fedbeat.methods.stages.scoring import report_client_scores, report_test
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.stack import Stack
-from fedbeat.noise.abridged_logits import abridged
-from fedbeat.noise.beliefs import posterior, select_log_columns
 from fedbeat.noise.by_client import ClientLabels
+from fedbeat.noise.compact_logits import compress_logits
 from fedbeat.noise.evidence import (
     MAX_CLASSES_FOR_FULL_T,
     MIN_EVIDENCE,
@@ -48,8 +47,14 @@ from fedbeat.noise.evidence import (
     rare_mistakes,
     weigh_evidence,
 )
-from fedbeat.noise.target import NoisyClasses
-from fedbeat.noise.transition import MIN_NOISE_RATE, even_transition, label_counts, transition_of
+from fedbeat.noise.likelihood import posterior, select_log_columns
+from fedbeat.noise.noisy_classes import NoisyClasses
+from fedbeat.noise.transition import (
+    MIN_NOISE_RATE,
+    confusion_counts,
+    estimate_transition,
+    uniform_transition,
+)
 from fedbeat.runs import checkpoints
 from fedbeat.settings import plain
 
@@ -146,7 +151,7 @@ class Blending(Stage[Blended]):
             return trusting
         like = {"counts": torch.zeros(classes, classes, dtype=torch.long)}
         counts = server.aggregate(self.count, like=like).tensors["counts"]
-        on_trial = {**trusting.stack, "noise": transition_of(counts.float()).log()}
+        on_trial = {**trusting.stack, "noise": estimate_transition(counts.float()).log()}
         return Blended(on_trial, math.inf, evidence, penalty=penalty, fallback=vars(trusting))
 
     def is_done(self, state: Blended) -> bool:
@@ -275,50 +280,50 @@ class Blending(Stage[Blended]):
     # On a client. The first exchange of each round is `predict`, which fills its memory.
 
     @additive
-    def predict(self, cohort: Cohort, message: Message) -> None:
+    def predict(self, batch: ClientBatch, message: Message) -> None:
         """Work out the out-of-fold logits and, given a stack, each row's column of T."""
-        rows, parts = self._rows(cohort), unbundle(message)
-        predictions = self._renew_predictions(cohort, parts)
+        rows, parts = self._rows(batch), unbundle(message)
+        predictions = self._renew_predictions(batch, parts)
         if "stack" in parts:
             transitions = predictions.transitions(parts["stack"].tensors)
             log_columns = [
                 select_log_columns(transition, client.train.labels, client.trusted)
-                for transition, client in zip(transitions, cohort.members, strict=True)
+                for transition, client in zip(transitions, batch.members, strict=True)
             ]
             rows.memory["noisy rows"] = rows.with_labels(torch.cat(log_columns).exp())
 
     @additive
-    def weigh(self, cohort: Cohort, message: Message) -> Message:
-        predictions: Predictions = self._rows(cohort).memory["predictions"]
+    def weigh(self, batch: ClientBatch, message: Message) -> Message:
+        predictions: Predictions = self._rows(batch).memory["predictions"]
         return answer_each(message, lambda _, stack: predictions.statistics(stack.tensors))
 
     @additive
-    def sum_up(self, cohort: Cohort, message: Message) -> Message:
-        rows, linear = self._rows(cohort).memory["noisy rows"], self._through_transition
+    def sum_up(self, batch: ClientBatch, message: Message) -> Message:
+        rows, linear = self._rows(batch).memory["noisy rows"], self._through_transition
         reply = answer_each(message, lambda _, query: linear.statistics(rows, query))
-        cohort.rows_apart = rows.memory.get("rows apart", 0)
+        batch.member_row_count = rows.memory.get("member rows", 0)
         return reply
 
     @additive
-    def count(self, cohort: Cohort, message: Message) -> Message:
-        rows = self._rows(cohort)
+    def count(self, batch: ClientBatch, message: Message) -> Message:
+        rows = self._rows(batch)
         logits = rows.memory["predictions"].out_of_fold[rows.is_counted, 0]
-        return Message({"counts": label_counts(logits, rows.labels[rows.is_counted]).long()})
+        return Message({"counts": confusion_counts(logits, rows.labels[rows.is_counted]).long()})
 
     @additive
-    def hand_over(self, cohort: Cohort, message: Message) -> Message:
+    def hand_over(self, batch: ClientBatch, message: Message) -> Message:
         """Have each client keep its T and its out-of-fold logits, to audit its labels by."""
         parts = unbundle(message)
-        predictions, stack = self._renew_predictions(cohort, parts), parts["stack"].tensors
+        predictions, stack = self._renew_predictions(batch, parts), parts["stack"].tensors
         transitions = predictions.transitions(stack) if "noise" in stack else repeat(None)
-        by_client = predictions.logits(stack).float().split(cohort.sizes)
+        by_client = predictions.logits(stack).float().split(batch.sizes)
         sums = _zero_counts(stack)
-        for client, logits, transition in zip(cohort.members, by_client, transitions, strict=False):
+        for client, logits, transition in zip(batch.members, by_client, transitions, strict=False):
             labels = client.train.labels
             if outvoted := is_outvoted(client, self.learning.name):
                 client.report("outvoted", 1)
             if outvoted or transition is None:
-                transition = even_transition(logits.shape[1], MIN_NOISE_RATE)
+                transition = uniform_transition(logits.shape[1], MIN_NOISE_RATE)
             else:
                 is_unchecked = ~client.trusted
                 belief = posterior(logits, select_log_columns(transition, labels))[is_unchecked]
@@ -326,8 +331,8 @@ class Blending(Stage[Blended]):
                 sums["wrong"][1] += len(labels)
                 if "joint" in sums:
                     sums["joint"].index_add_(1, labels[is_unchecked], belief.T)
-                report_table(client, transition)
-            kept = abridged(logits, labels)
+                report_shared_transition(client, transition)
+            kept = compress_logits(logits, labels)
             client.save({"transition": transition, "out_of_fold": kept, "outvoted": outvoted})
         return Message(sums)
 
@@ -337,23 +342,23 @@ class Blending(Stage[Blended]):
 
     def test_own(self, client: Client, message: Message) -> None:
         if not is_outvoted(client, self.learning.name):
-            report_own(client, client.module(self._module(message), message.tensors))
+            report_client_scores(client, client.module(self._module(message), message.tensors))
 
-    def _rows(self, cohort: Cohort) -> Rows:
+    def _rows(self, batch: ClientBatch) -> Rows:
         def is_counted(client: Client) -> bool:
             return not is_outvoted(client, self.learning.name)
 
-        return cohort.cached("rows", lambda: Rows.of(cohort, cohort.by_row(is_counted)))
+        return batch.cached("rows", lambda: Rows.of(batch, batch.repeat_per_row(is_counted)))
 
-    def _renew_predictions(self, cohort: Cohort, models: Mapping[str, Message]) -> Predictions:
+    def _renew_predictions(self, batch: ClientBatch, models: Mapping[str, Message]) -> Predictions:
         """Only the linear model changes in this stage, so each other learner predicts once."""
-        rows = self._rows(cohort)
+        rows = self._rows(batch)
         logits: dict[str, Tensor] = rows.remember("logits", dict)
         for learner in self.learning.learners:
             if learner.name == Linear.name or learner.name not in logits:
                 logits[learner.name] = learner.out_of_fold(rows, models[learner.name]).double()
         clients = torch.repeat_interleave(torch.tensor(rows.sizes))
-        is_trusted = cohort.joined(lambda client: client.trusted)
+        is_trusted = batch.concatenate(lambda client: client.trusted)
         labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_trusted)
         rows.memory["predictions"] = Predictions(torch.stack(list(logits.values()), 1), labels)
         return rows.memory["predictions"]

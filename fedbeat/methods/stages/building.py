@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from fedbeat.blueprint import Blueprint, built
+from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.description import Description
 from fedbeat.errors import UserError, require
 from fedbeat.networks.images import SmallCNN
@@ -42,13 +42,15 @@ def network_for(
     if (encoder := description.encoder) and not encoder.digest:
         data_arguments["pretrained"] = encoder.arguments
         default = FineTuned
-    network = (network or Blueprint(default)).given(**data_arguments)
+    network = (network or Blueprint(default)).with_arguments(**data_arguments)
     name = network.target.__name__
     is_text = description.kind == "text"
     x = torch.ones(2, 3, dtype=torch.long) if is_text else torch.zeros(2, *description.shape)
     try:
         with torch.no_grad():
-            shape = initial(lambda: built(network, nn.Module), description).eval()(x).shape
+            shape = (
+                build_seeded(lambda: instantiate(network, nn.Module), description).eval()(x).shape
+            )
     except UserError:
         raise
     except Exception as error:  # A user's network may fail in any way.
@@ -64,7 +66,7 @@ def network_for(
     return network
 
 
-def initial(build: Callable[[], M], description: Description, *keys: str | int) -> M:
+def build_seeded(build: Callable[[], M], description: Description, *keys: str | int) -> M:
     """Build a module with weights that depend only on the seed's `keys` and on any word vectors."""
     with seeded("initial weights", *keys):
         module = build()

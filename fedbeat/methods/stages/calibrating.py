@@ -18,9 +18,9 @@ from fedbeat.learners.calibration import (
     choose_temperature_and_doubt,
 )
 from fedbeat.methods.stages.averaging import Averaging
-from fedbeat.methods.stages.scoring import class_logits, report_own, report_test
+from fedbeat.methods.stages.scoring import class_logits, report_client_scores, report_test
 from fedbeat.networks.tempered import Tempered
-from fedbeat.noise.beliefs import select_log_columns
+from fedbeat.noise.likelihood import select_log_columns
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class Calibrate(Stage[Calibration]):
 
     def test_own(self, client: Client, message: Message) -> None:
         if not (client.load(self.classifier.name) or {}).get("outvoted"):
-            report_own(client, self._load_tempered(client, message))
+            report_client_scores(client, self._load_tempered(client, message))
 
     def _load_tempered(self, client: Client, message: Message) -> nn.Module:
         module = client.module(self.classifier.build, message.tensors)

@@ -18,7 +18,7 @@ from fedbeat.federation.stage import NoState
 from fedbeat.methods.stages.consensus import Consensus
 from fedbeat.methods.stages.personal import Alone, PersonalNetwork
 from fedbeat.methods.stages.scoring import class_logits
-from fedbeat.noise.beliefs import disputed_share, even_columns, posterior
+from fedbeat.noise.likelihood import disputed_share, posterior, uniform_log_columns
 from fedbeat.seeding import generator
 
 # With `weights: quality`, a client's vote weighs its quality to this power.
@@ -147,5 +147,5 @@ def soft_labels(logits: Tensor, labels: Tensor, consensus: Tensor) -> Tensor:
     logits = logits - consensus[:, :classes].mean(0)
     max_rate = MAX_SHARE_OF_CHANCE * (1 - 1 / classes)
     noise_rate = min(RATE_PER_DISPUTED * disputed_share(logits, labels), max_rate)
-    probabilities = posterior(logits, even_columns(labels, classes, noise_rate)).float()
+    probabilities = posterior(logits, uniform_log_columns(labels, classes, noise_rate)).float()
     return nn.functional.pad(probabilities, (0, consensus.shape[1] - classes))

@@ -40,7 +40,7 @@ def report_transition(client: Client, estimator: TransitionEstimator, extracted:
     _report_rows(client, client.predict(estimator, samples, estimator.log_rows).exp(), samples)
 
 
-def report_table(client: Client, transition: Tensor) -> None:
+def report_shared_transition(client: Client, transition: Tensor) -> None:
     """Do as `report_transition` does for one T, [C, C]. A label stands in for its pseudo-label."""
     samples = client.train
     if client.truth is not None:

@@ -33,10 +33,9 @@ PERCENTAGES = torch.arange(101)
 
 @dataclass(frozen=True)
 class Extracted:
-    """The `total` of the samples that clients kept. Only old checkpoints fill `counts`."""
+    """The `total` of the samples that clients kept."""
 
     total: int = 0
-    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

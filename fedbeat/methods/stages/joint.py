@@ -14,10 +14,10 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
-from fedbeat.methods.stages.diagnostics import report_table
+from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.modules.joint_classifier import JointClassifier
-from fedbeat.noise.transition import agreement_rate, shift_diagonal_odds, transition_of
+from fedbeat.noise.transition import agreement_rate, estimate_transition, shift_diagonal_odds
 
 log = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ class Joint(Averaging):
         """Keep the client's T for the audit."""
         transition = _client_transition(client, message)
         client.save({"transition": transition, "outvoted": is_outvoted(client, "balance")})
-        report_table(client, transition)
+        report_shared_transition(client, transition)
 
     def _sharpness(self, round: int, gap: float) -> float:
         """Return β. It starts low: taking sides early would lock in a weak classifier's errors."""
@@ -144,7 +144,7 @@ class Joint(Averaging):
 
 def _transition_message(state: Counted) -> Message:
     """Return the shared T, with the two numbers by which a client adjusts it."""
-    message = Message.of_groups(table={"values": transition_of(state.counts)})
+    message = Message.of_groups(table={"values": estimate_transition(state.counts)})
     return replace(message, scalars={"gap": state.gap, "agreement": agreement_rate(state.counts)})
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fedbeat.federation.client.cohort import Cohort, additive
+from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
@@ -111,19 +111,19 @@ class Learning(outvoting.Doubting, Stage[Fits]):
     # On a client
 
     @additive
-    def sum_up(self, cohort: Cohort, message: Message) -> Message:
-        rows = self._rows(cohort, message.scalars["has_voted"])
+    def sum_up(self, batch: ClientBatch, message: Message) -> Message:
+        rows = self._rows(batch, message.scalars["has_voted"])
         reply = answer_each(
             message, lambda name, query: self._by_name[name].statistics(rows, query)
         )
-        cohort.rows_apart = rows.memory.get("rows apart", 0)
+        batch.member_row_count = rows.memory.get("member rows", 0)
         return reply
 
     @additive
-    def vote(self, cohort: Cohort, message: Message) -> Message:
+    def vote(self, batch: ClientBatch, message: Message) -> Message:
         judge, changed = self.learners[0], 0
-        logits = judge.out_of_fold(self._rows(cohort, False), unbundle(message)["model"])
-        for client, client_logits in zip(cohort.members, logits.split(cohort.sizes), strict=True):
+        logits = judge.out_of_fold(self._rows(batch, False), unbundle(message)["model"])
+        for client, client_logits in zip(batch.members, logits.split(batch.sizes), strict=True):
             was_doubted = outvoting.is_doubted(client, self.name)
             is_outvoted = outvoting.judge(client, client_logits, was_doubted, FOLDS)
             if (is_outvoted or was_doubted) and not outvoting.keeps_everyone(client.description):
@@ -131,11 +131,13 @@ class Learning(outvoting.Doubting, Stage[Fits]):
             changed += is_outvoted != was_doubted
         return Message({"changed": torch.tensor(changed)})
 
-    def _rows(self, cohort: Cohort, has_voted: bool) -> Rows:
+    def _rows(self, batch: ClientBatch, has_voted: bool) -> Rows:
         sits_out = outvoting.is_outvoted if has_voted else outvoting.is_doubted
-        return cohort.cached(
+        return batch.cached(
             "rows",
-            lambda: Rows.of(cohort, cohort.by_row(lambda client: not sits_out(client, self.name))),
+            lambda: Rows.of(
+                batch, batch.repeat_per_row(lambda client: not sits_out(client, self.name))
+            ),
             version=has_voted,
         )
 

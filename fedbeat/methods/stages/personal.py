@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from torch import nn
 
-from fedbeat.blueprint import Blueprint, built
+from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.client import Client
@@ -14,8 +14,8 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState, Stage
-from fedbeat.methods.stages.building import initial, module_checkpoint
-from fedbeat.methods.stages.scoring import report_agreement, report_metrics, report_own
+from fedbeat.methods.stages.building import build_seeded, module_checkpoint
+from fedbeat.methods.stages.scoring import report_agreement, report_client_scores, report_metrics
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
 
@@ -98,7 +98,7 @@ class PersonalNetwork:
         self.notes: dict[str, Any] = current["notes"] if current else {}
         if saved is None:
             seed_keys = (client.seed, client.name) if setup.own_start else (client.seed,)
-            self.network = initial(self._build, client.description, *seed_keys)
+            self.network = build_seeded(self._build, client.description, *seed_keys)
             return
         with seeded("working copy"):
             self.network = self._build()
@@ -123,7 +123,7 @@ class PersonalNetwork:
         )
 
     def _build(self) -> nn.Module:
-        return built(self.setup.network, nn.Module)
+        return instantiate(self.setup.network, nn.Module)
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class Alone(Stage[NoState]):
         if not samples.targets:  # Public data may have no labels.
             return
         class_counts = samples.labels.bincount(minlength=client.description.num_classes)
-        loss = self.loss.given(class_counts=class_counts.tolist())
+        loss = self.loss.with_arguments(class_counts=class_counts.tolist())
         if "soft_labels" in personal.notes:
             samples = samples.with_targets(personal.notes["soft_labels"])
         personal.train("train", Blueprint(NoisyClassifier, loss=loss), samples)
@@ -217,6 +217,6 @@ class Alone(Stage[NoState]):
         """Give every client a checkpoint in this stage, even one that missed all its rounds."""
         personal = self.load_network(client)
         personal.save(is_final=True)
-        report_own(client, personal.network)
+        report_client_scores(client, personal.network)
         if client.shared_test:
             report_metrics(client, personal.network, client.shared_test, "full")

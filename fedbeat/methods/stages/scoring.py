@@ -34,7 +34,7 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
     return agreed
 
 
-def report_own(client: Client, module: nn.Module, with_agreement: bool = True) -> None:
+def report_client_scores(client: Client, module: nn.Module, with_agreement: bool = True) -> None:
     """Report all scores of a finished model on the client's own test and held-out samples.
 
     Secure sums add up only what every client reports. So under them, a client reports even if it

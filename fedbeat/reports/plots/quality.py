@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fedbeat.reports.evaluation import Histogram, Scores
 from fedbeat.reports.plots.style import COLOURS, add_legend, new_figure, shorten, with_style
-from fedbeat.reports.standing import Histogram, Scores
 
 # The x and the y of a curve's points.
 Curve = tuple[np.ndarray, np.ndarray]

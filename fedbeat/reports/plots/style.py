@@ -105,7 +105,7 @@ def _to_mathtext(name: str) -> str:
 
 
 @with_style
-def drawn(figure: Figure, file_format: str) -> bytes:
+def render_figure(figure: Figure, file_format: str) -> bytes:
     """Return the figure as `svg`, `pdf` or `png`. It has no date, so its bytes repeat."""
     buffer = io.BytesIO()
     without_date = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}

@@ -16,7 +16,7 @@ LOG_AXIS_RATIO = 30
 MAX_TICKS = 8
 
 
-def sweeps(comparison: Comparison) -> dict[str, dict[float, str]]:
+def find_sweeps(comparison: Comparison) -> dict[str, dict[float, str]]:
     """Group the settings whose names differ only in their last number.
 
     The settings `rate 0.2` and `rate 0.4` give `{"rate": {0.2: "rate 0.2", 0.4: "rate 0.4"}}`.

@@ -24,7 +24,7 @@ from fedbeat.learners.calibration import (
     confidence_gaps,
 )
 from fedbeat.methods.stages.building import module_checkpoint
-from fedbeat.methods.stages.diagnostics import report_table
+from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.methods.stages.scoring import report_test
 from fedbeat.noise.private_counts import (
     CONFIDENCE_BINS,
@@ -32,8 +32,8 @@ from fedbeat.noise.private_counts import (
     has_evidence_of_noise,
     shrink_counts,
 )
-from fedbeat.noise.transition import MIN_NOISE_RATE, even_transition, transition_of
-from fedbeat.privacy.noise import Bounded, portions
+from fedbeat.noise.transition import MIN_NOISE_RATE, estimate_transition, uniform_transition
+from fedbeat.privacy.noise import Bounded, unit_weights
 
 # Shares of the privacy budget that describing the data has left. The rest is for gradients.
 COUNTS_SHARE, TEMPERATURE_SHARE = 0.05, 0.02
@@ -79,7 +79,7 @@ class Descent(Stage[Descended]):
     correct: Literal["always", "never", "given evidence"]
 
     state_type = Descended
-    steps_a_round: ClassVar[int]
+    steps_per_round: ClassVar[int]
 
     @property
     def rounds(self) -> int:
@@ -101,8 +101,8 @@ class Descent(Stage[Descended]):
 
     def round(self, server: Server, state: Descended) -> Descended:
         server = cast(PrivateServer, server)
-        first_step = (server.round - 1) * self.steps_a_round
-        for index in range(first_step, first_step + self.steps_a_round):
+        first_step = (server.round - 1) * self.steps_per_round
+        for index in range(first_step, first_step + self.steps_per_round):
             state = self.step(server, state, index)
             newest_share = AVERAGING_DECAY / (index + AVERAGING_DECAY)
             state = replace(state, average=state.average.lerp(state.point, newest_share))
@@ -126,7 +126,7 @@ class Descent(Stage[Descended]):
 
     @property
     def total_steps(self) -> int:
-        return self.rounds * self.steps_a_round
+        return self.rounds * self.steps_per_round
 
     @property
     def gradient_share(self) -> float:
@@ -156,7 +156,7 @@ class Descent(Stage[Descended]):
             or has_evidence_of_noise(by_confidence.view(-1, 2), noise_std)
         ):
             counts = shrink_counts(by_class.view(classes, classes), noise_std)
-            return replace(state, transition=transition_of(counts))
+            return replace(state, transition=estimate_transition(counts))
         return state
 
     def _fit_temperature(self, server: PrivateServer, state: Descended) -> Descended:
@@ -190,9 +190,9 @@ class Descent(Stage[Descended]):
         labels = client.train.labels
         client.report("train_agreement", (logits.argmax(1) == labels).sum(), len(labels))
         if (transition := read_transition(message, client)) is not None:
-            report_table(client, transition)
+            report_shared_transition(client, transition)
         else:
-            transition = even_transition(logits.shape[1], MIN_NOISE_RATE)
+            transition = uniform_transition(logits.shape[1], MIN_NOISE_RATE)
         client.save({"transition": transition})
 
     def test(self, client: Client, message: Message) -> None:
@@ -207,7 +207,7 @@ class Descent(Stage[Descended]):
 
 def row_weights(client: Client) -> Tensor:
     """Return the weight of each training row, [N], such that each protected unit weighs 1."""
-    return client.cached("row weights", lambda: portions(client.units))
+    return client.cached("row weights", lambda: unit_weights(client.units))
 
 
 def attach_transition(message: Message, state: Descended) -> Message:

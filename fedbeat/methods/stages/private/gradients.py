@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from fedbeat.privacy.accountant import opacus
+from fedbeat.privacy.accountant import import_opacus
 
 # Nearly every gradient is longer, so nearly all count alike, whatever the loss's scale.
 CLIP_NORM = 0.1
@@ -17,7 +17,7 @@ MAX_CHUNK_ROWS, MAX_CHUNK_NUMBERS = 64, 2**23
 Draw = Callable[[int], Tensor]
 
 
-class Clipping:
+class GradientClipper:
     """Clips the per-row gradients of a network whose weights are the vector `point`, [P].
 
     Its dropout layers do not use torch's generator. That gives masks by a row's position, so one
@@ -31,7 +31,7 @@ class Clipping:
         for layer in network.modules():
             if isinstance(layer, nn.Dropout) and layer.p:
                 layer.eval().register_forward_hook(self._drop_out)
-        self._network = opacus().GradSampleModule(network, loss_reduction="sum")
+        self._network = import_opacus().GradSampleModule(network, loss_reduction="sum")
         self.chunk_rows = max(1, min(MAX_CHUNK_ROWS, MAX_CHUNK_NUMBERS // len(point)))
         parameters = list(network.parameters())
         parts = point.split([parameter.numel() for parameter in parameters])

@@ -8,7 +8,7 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.client import Client
-from fedbeat.federation.client.cohort import MOST_ROWS, Cohort
+from fedbeat.federation.client.batching import MAX_BATCH_ROWS, ClientBatch
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
@@ -26,7 +26,7 @@ from fedbeat.methods.stages.private.descent import (
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.blend import Blend
 from fedbeat.networks.texts import TextLinear
-from fedbeat.noise.beliefs import forward_corrected_gradient, select_log_columns
+from fedbeat.noise.likelihood import forward_corrected_gradient, select_log_columns
 from fedbeat.privacy.noise import Bounded
 
 # A row's gradient is clipped to this share of a typical input's norm.
@@ -108,7 +108,7 @@ class PrivateLinear(Descent):
         assert client.description.tokenizer is not None
         counts = torch.zeros(client.description.tokenizer.size, dtype=torch.float64)
         texts = client.train.with_targets(row_weights(client))
-        for tokens, text_weights in texts.batches(MOST_ROWS):
+        for tokens, text_weights in texts.batches(MAX_BATCH_ROWS):
             is_term = tokens != PADDING
             term_weights = text_weights.double() / is_term.sum(1).sqrt()
             token_weights = term_weights[:, None].expand_as(tokens)
@@ -126,7 +126,7 @@ class PrivateLinear(Descent):
         if (transition := read_transition(message, client)) is None:
             transition = torch.eye(classes)
         is_counted = torch.ones(len(client.train), dtype=torch.bool)
-        rows = client.cached("rows", lambda: Rows.of(Cohort([client]), is_counted))
+        rows = client.cached("rows", lambda: Rows.of(ClientBatch([client]), is_counted))
         is_checked = client.trusted
         clip_norm = CLIP_SHARE * _typical_input_norm(client.description)
         total = torch.zeros_like(weights)

@@ -17,7 +17,7 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
-from fedbeat.methods.stages.building import initial, network_for
+from fedbeat.methods.stages.building import build_seeded, network_for
 from fedbeat.methods.stages.private.descent import (
     Descended,
     Descent,
@@ -25,12 +25,12 @@ from fedbeat.methods.stages.private.descent import (
     read_transition,
     row_weights,
 )
-from fedbeat.methods.stages.private.gradients import Clipping
+from fedbeat.methods.stages.private.gradients import GradientClipper
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.images import SmallCNN
 from fedbeat.networks.mlp import MLP
-from fedbeat.noise.beliefs import forward_corrected_losses, select_log_columns
-from fedbeat.privacy.noise import Bounded, sampled, secret_row_draws
+from fedbeat.noise.likelihood import forward_corrected_losses, select_log_columns
+from fedbeat.privacy.noise import Bounded, poisson_sample, secret_row_draws
 
 # A step samples about so many rows, but no smaller share of all rows than this.
 BATCH_SIZE, MIN_SAMPLING_RATE = 2000, 1 / 30
@@ -119,7 +119,7 @@ class PrivateNetwork(Descent):
         return Blueprint(NoisyClassifier, network=self.network)
 
     def _initial_module(self, server: Server) -> nn.Module:
-        return initial(self.module_of(Message()), server.description, server.seed)
+        return build_seeded(self.module_of(Message()), server.description, server.seed)
 
     # On a client
 
@@ -127,9 +127,9 @@ class PrivateNetwork(Descent):
         """Sum the clipped gradients of a Poisson sample of the client's rows or groups."""
         rate = _sampling_rate(client.description)
         rows = client.train.with_targets(client.train.labels, client.trusted, row_weights(client))
-        batch = rows[sampled(client.units, rate)]
+        batch = rows[poisson_sample(client.units, rate)]
         point = message.tensors["point"].to(client.device)
-        clipping = Clipping(self.network(), point)
+        clipping = GradientClipper(self.network(), point)
         row_losses = partial(self._row_losses, read_transition(message, client))
         total = torch.zeros_like(point)
         for start in range(0, len(batch), clipping.chunk_rows):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedbeat.runs.run import Run
-from fedbeat.targets.ranking import SCORE_RANGE, Z, positive_class
+from fedbeat.targets.ranking import SCORE_RANGE, Z_95, positive_class
 
 TEST_ROWS, HOLDOUT_ROWS = "test rows", "held-out rows"
 # For held-out rows, a run stores these metrics with the prefix `holdout_`.
@@ -102,11 +102,11 @@ class Scores:
         auroc, standard_error = self.metrics.get("auroc"), self.metrics.get("auroc_error")
         if auroc is None or standard_error is None:
             return None
-        return max(auroc - Z * standard_error, 0), min(auroc + Z * standard_error, 1)
+        return max(auroc - Z_95 * standard_error, 0), min(auroc + Z_95 * standard_error, 1)
 
 
 @dataclass(frozen=True)
-class Standing:
+class Evaluation:
     """The part of a report that needs the data itself, and not only the run folder.
 
     Args:

@@ -20,8 +20,8 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
-from fedbeat.federation.client.cohort import Cohort
-from fedbeat.federation.client.stack import Stacking
+from fedbeat.federation.client.batching import ClientBatch
+from fedbeat.federation.client.vectorized import VectorizedTasks
 from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.modules.losses import GeneralisedCrossEntropy, SymmetricCrossEntropy
@@ -29,9 +29,9 @@ from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.mlp import MLP
 
 # Batching pays with at least so many clients, whose average has at most so many batches.
-LEAST_CLIENTS, MAX_MEAN_BATCHES = 32, 4
+MIN_CLIENTS, MAX_MEAN_BATCHES = 32, 4
 # The weights of all clients in a stack together. Four times as many are a tenth faster, for 50 MB.
-MOST_WEIGHTS = 2**19
+MAX_STACK_WEIGHTS = 2**19
 # Batches, layers and biases are padded with zeros to multiples of these. A kernel rounds otherwise
 # on a matrix that starts off a cache line, and on the numbers left over after its last full vector.
 ROW_MULTIPLE, UNIT_MULTIPLE, BIAS_MULTIPLE = 8, 16, 32
@@ -44,10 +44,10 @@ SampleLosses = Callable[[Tensor, Tensor], Tensor]
 
 def batched_tasks(
     module: Blueprint, build: Callable[[], Any], plan: Plan, description: Description
-) -> Stacking | None:
+) -> VectorizedTasks | None:
     """Return batched forms of `Averaging`'s tasks, or None where they would not fit or not pay."""
     if not (
-        len(description.sizes) >= LEAST_CLIENTS
+        len(description.sizes) >= MIN_CLIENTS
         and fmean(description.sizes.values()) <= MAX_MEAN_BATCHES * plan.batch_size
         and plan.optimizer in ELEMENTWISE_OPTIMIZERS
         and module.target is NoisyClassifier
@@ -58,28 +58,30 @@ def batched_tasks(
     has_dropout = any(layer.p for layer in classifier.modules() if isinstance(layer, nn.Dropout))
     if type(classifier.network) is not MLP or has_dropout or classifier.proximal:
         return None
-    clients_per_stack = MOST_WEIGHTS // sum(weight.numel() for weight in classifier.parameters())
+    clients_per_stack = MAX_STACK_WEIGHTS // sum(
+        weight.numel() for weight in classifier.parameters()
+    )
     sample_losses = _per_sample_form(classifier.loss)
     if clients_per_stack < 2 or sample_losses is None:
         return None
-    tasks = _Tasks(build, plan, sample_losses)
-    return Stacking({"train": tasks.train, "validate": tasks.validate}, clients_per_stack)
+    tasks = _BatchedTasks(build, plan, sample_losses)
+    return VectorizedTasks({"train": tasks.train, "validate": tasks.validate}, clients_per_stack)
 
 
 @dataclass(frozen=True)
-class _Tasks:
-    """`Averaging.train` and `Averaging.validate` for a cohort of K clients at once."""
+class _BatchedTasks:
+    """`Averaging.train` and `Averaging.validate` for a batch of K clients at once."""
 
     build: Callable[[], Any]
     plan: Plan
     sample_losses: SampleLosses
 
-    def train(self, cohort: Cohort, message: Message) -> Message:
+    def train(self, batch: ClientBatch, message: Message) -> Message:
         weights = message.weights
-        module = cohort.members[0].module(self.build, weights)
-        stacks = _stack_weights(list(weights.values()), len(cohort.members))
-        epochs = self.plan.epochs_for(cohort.description)
-        visits = [(client, self._batches(client, epochs)) for client in cohort.members]
+        module = batch.members[0].module(self.build, weights)
+        stacks = _stack_weights(list(weights.values()), len(batch.members))
+        epochs = self.plan.epochs_for(batch.description)
+        visits = [(client, self._batches(client, epochs)) for client in batch.members]
         start = 0
         # Neighbouring clients train together if their batches are padded to the same sizes.
         for _, group in groupby(visits, lambda visit: [_padded_size(batch) for batch in visit[1]]):
@@ -92,19 +94,19 @@ class _Tasks:
             name: stack[:, *map(slice, weight.shape)].contiguous()
             for (name, weight), stack in zip(weights.items(), stacks, strict=True)
         }
-        return Message(unpadded, {"count": [len(client.train) for client in cohort.members]})
+        return Message(unpadded, {"count": [len(client.train) for client in batch.members]})
 
-    def validate(self, cohort: Cohort, message: Message) -> Message:
-        holdouts = [client.holdout for client in cohort.members]
+    def validate(self, batch: ClientBatch, message: Message) -> Message:
+        holdouts = [client.holdout for client in batch.members]
         samples = Samples(holdouts[0].inputs, torch.cat([holdout.rows for holdout in holdouts]))
         labels = torch.cat([holdout.labels for holdout in holdouts])
-        first_client = cohort.members[0]
+        first_client = batch.members[0]
         module = first_client.module(self.build, message.weights)
         is_hit = first_client.predict(module, samples).argmax(1) == labels
         sizes = [len(holdout) for holdout in holdouts]
         client_of_row = torch.repeat_interleave(torch.tensor(sizes))
         hits = client_of_row[is_hit].bincount(minlength=len(sizes)).tolist()
-        for client, client_hits, size in zip(cohort.members, hits, sizes, strict=True):
+        for client, client_hits, size in zip(batch.members, hits, sizes, strict=True):
             client.report("holdout_agreement", client_hits, size)
         return Message(scalars={"score": hits, "held_out": sizes})
 

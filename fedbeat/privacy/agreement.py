@@ -9,7 +9,7 @@ from fedbeat.privacy.options import Privacy
 
 
 @dataclass(frozen=True)
-class Terms:
+class PrivacyAgreement:
     """The privacy options of a run, and the names of all of its sites."""
 
     privacy: Privacy

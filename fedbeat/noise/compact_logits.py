@@ -10,7 +10,7 @@ from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
 KEPT_CLASSES = 20
 
 
-def abridged(logits: Tensor, labels: Tensor) -> Tensor | dict[str, Tensor]:
+def compress_logits(logits: Tensor, labels: Tensor) -> Tensor | dict[str, Tensor]:
     """Return the logits, [N, C], in the form in which they are stored.
 
     With too many classes for a full T, a row keeps the logits of its label and of its likeliest
@@ -25,7 +25,7 @@ def abridged(logits: Tensor, labels: Tensor) -> Tensor | dict[str, Tensor]:
     return {"classes": kept.int(), "logits": logits.gather(1, kept), "rest": rest_logit}
 
 
-def restored(stored: Tensor | dict[str, Tensor], classes: int) -> Tensor:
+def expand_logits(stored: Tensor | dict[str, Tensor], classes: int) -> Tensor:
     """Return the logits, [N, C], from their stored form."""
     if isinstance(stored, torch.Tensor):
         return stored

@@ -10,15 +10,15 @@ from rich.table import Table
 from rich.text import Text
 
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.exports import MOST_CLIENTS_SHOWN, format_lead, format_score
+from fedbeat.reports.evaluation import Scores
 from fedbeat.reports.metric_names import format_metric, metric_title
-from fedbeat.reports.standing import Scores
+from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN, format_lead, format_score
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import wilson_interval
 
 log = logging.getLogger(__name__)
 
-MOST_CLASSES_SHOWN = 20
+MAX_CLASSES_SHOWN = 20
 STAGE_METRICS = (
     "test_accuracy",
     "median_client_accuracy",
@@ -28,7 +28,7 @@ STAGE_METRICS = (
     "transition_error",
 )
 QUALITY_METRICS = ("auroc", "macro_f1", "calibration_error", "test_loss")
-SCORED = ("test_accuracy", *QUALITY_METRICS)
+TEST_METRICS = ("test_accuracy", *QUALITY_METRICS)
 
 
 def print_table(
@@ -47,7 +47,9 @@ def print_table(
     Console().print(table)
 
 
-def print_rows(heading: str, rows: Mapping[str, Mapping[str, Any]], metrics: Sequence[str]) -> None:
+def print_metric_rows(
+    heading: str, rows: Mapping[str, Mapping[str, Any]], metrics: Sequence[str]
+) -> None:
     """Print named rows of metrics, with a column for each of `metrics` that any row has."""
     columns = [name for name in metrics if any(row.get(name) is not None for row in rows.values())]
     cells = (
@@ -57,11 +59,11 @@ def print_rows(heading: str, rows: Mapping[str, Mapping[str, Any]], metrics: Seq
     print_table([heading, *map(metric_title, columns)], cells)
 
 
-def print_figures(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
+def print_metrics(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
     """Print the overall metrics, after those of each client if the clients are few."""
-    client_rows = clients if len(clients) <= MOST_CLIENTS_SHOWN else {}
+    client_rows = clients if len(clients) <= MAX_CLIENTS_SHOWN else {}
     metrics = (*STAGE_METRICS, "client_accuracy", *QUALITY_METRICS)
-    print_rows("client", {**client_rows, "(all)": overall}, metrics)
+    print_metric_rows("client", {**client_rows, "(all)": overall}, metrics)
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -90,9 +92,9 @@ def print_run(run: Run) -> None:
         for stage, metrics in stages.items()
         if any(metrics.get(name) is not None for name in STAGE_METRICS)
     }
-    print_rows("stage", stages_with_metrics or stages, STAGE_METRICS)
+    print_metric_rows("stage", stages_with_metrics or stages, STAGE_METRICS)
     accuracies = run.by_client
-    if 0 < len(accuracies) <= MOST_CLIENTS_SHOWN:
+    if 0 < len(accuracies) <= MAX_CLIENTS_SHOWN:
         rows = (
             [client, *(format_metric("accuracy", by_stage.get(stage)) for stage in stages)]
             for client, by_stage in accuracies.items()
@@ -153,7 +155,7 @@ def _print_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -> N
     """Print each class's recall, from the lowest up. A class without rows has None."""
     pairs = zip(classes, recalls, strict=True)
     by_class = {name: recall for name, recall in pairs if recall is not None}
-    lowest = sorted(by_class, key=by_class.__getitem__)[:MOST_CLASSES_SHOWN]
+    lowest = sorted(by_class, key=by_class.__getitem__)[:MAX_CLASSES_SHOWN]
     selection = f"the {len(lowest)} lowest" if len(lowest) < len(by_class) else "by class"
     print(f"  recall, {selection}:", ", ".join(f"{name} {by_class[name]:.1%}" for name in lowest))
 

@@ -11,15 +11,15 @@ from torch import Tensor
 from fedbeat.federation.message import ROWS, Message, Tensors
 
 
-def some_rows(name: str, rows: Tensor, values: Tensor) -> dict[str, Tensor]:
+def sparse_rows(name: str, rows: Tensor, values: Tensor) -> dict[str, Tensor]:
     """Return a row-sparse tensor for a message, from indices [k] and values [k, ...]."""
     return {name: values, name + ROWS: rows.int()}
 
 
-def rows_of(name: str, rows: Tensor, dense: Tensor) -> dict[str, Tensor]:
+def select_rows(name: str, rows: Tensor, dense: Tensor) -> dict[str, Tensor]:
     """Return these rows of a dense tensor, as a row-sparse tensor."""
     values = dense if _is_every_row(rows, dense) else dense.index_select(0, rows)
-    return some_rows(name, rows, values)
+    return sparse_rows(name, rows, values)
 
 
 def row_indices(tensors: Tensors) -> dict[str, Tensor]:
@@ -31,7 +31,7 @@ def restrict_to_rows(message: Message, rows: Tensors) -> Message:
     """Return the message with each tensor that `rows` names cut down to those rows."""
     tensors = dict(message.tensors)
     for name in rows.keys() & tensors.keys():
-        tensors |= rows_of(name, rows[name], tensors[name].cpu())
+        tensors |= select_rows(name, rows[name], tensors[name].cpu())
     return Message(tensors, message.scalars)
 
 
@@ -66,7 +66,7 @@ def densify(tensors: Tensors, like: Tensors) -> Tensors:
     return {name: dense.get(name, tensors[name]) for name in like}
 
 
-def up_to_last_row(tensors: Tensors, name: str) -> Tensor:
+def densify_to_last_row(tensors: Tensors, name: str) -> Tensor:
     """Return the named tensor in dense form. If it was row-sparse, it ends at its last row."""
     values, rows = tensors[name], tensors.get(name + ROWS)
     if rows is None or _is_every_row(rows, values):

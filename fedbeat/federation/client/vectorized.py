@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import singledispatch
 
 from fedbeat.data.description import Description
-from fedbeat.federation.client.cohort import Cohort
+from fedbeat.federation.client.batching import ClientBatch
 from fedbeat.federation.message import Message
 from fedbeat.federation.protocol import MEMBERS, METRICS, Call
 
 
 @dataclass(frozen=True)
-class Stacking:
+class VectorizedTasks:
     """Vectorised versions of some of a stage's tasks.
 
     Args:
@@ -24,14 +24,14 @@ class Stacking:
         size: How many clients to run at once.
     """
 
-    tasks: Mapping[str, Callable[[Cohort, Message], Message]]
+    tasks: Mapping[str, Callable[[ClientBatch, Message], Message]]
     size: int
 
     def covers(self, call: Call) -> bool:
         """Return whether every task of the call has a vectorised version."""
         return call.task in self.tasks and call.before in ("", *self.tasks)
 
-    def run(self, call: Call, batch: Cohort, message: Message) -> Message:
+    def run(self, call: Call, batch: ClientBatch, message: Message) -> Message:
         """Return the stacked reply, with a dict of scalars for each client under `MEMBERS`."""
         earlier_scalars = self.tasks[call.before](batch, message).scalars if call.before else {}
         reply = self.tasks[call.task](batch, message)
@@ -42,15 +42,15 @@ class Stacking:
 
 
 @singledispatch
-def stacking_of(stage: object, description: Description) -> Stacking | None:
+def vectorized_tasks(stage: object, description: Description) -> VectorizedTasks | None:
     """Return the stage's vectorised tasks, or None. A class of stage that has some registers."""
     return None
 
 
-def attach_metrics(stacked: Message, batch: Cohort) -> Message:
+def attach_metrics(stacked: Message, batch: ClientBatch) -> Message:
     """End each client's visit, and add the metrics that it reported to its scalars."""
     pairs = zip(stacked.scalars[MEMBERS], batch.members, strict=True)
-    members = [{**scalars, METRICS: client.leave()} for scalars, client in pairs]
+    members = [{**scalars, METRICS: client.end_visit()} for scalars, client in pairs]
     return Message(stacked.tensors, {MEMBERS: members})
 
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.noise import abridged_logits
-from fedbeat.noise.abridged_logits import abridged, restored
+from fedbeat.noise import compact_logits
+from fedbeat.noise.compact_logits import compress_logits, expand_logits
 from tests.own import read_rows
 
 
@@ -13,7 +13,10 @@ def test_the_label_and_the_likeliest_class_keep_their_probabilities(classes):
     random = torch.Generator().manual_seed(classes)
     logits = 5 * torch.randn(50, classes, generator=random)
     labels = torch.randint(classes, (50,), generator=random)
-    before, after = logits.softmax(1), restored(abridged(logits, labels), classes).softmax(1)
+    before, after = (
+        logits.softmax(1),
+        expand_logits(compress_logits(logits, labels), classes).softmax(1),
+    )
     assert torch.equal(before.argmax(1), after.argmax(1))
     for chosen in labels[:, None], before.argmax(1, keepdim=True):
         torch.testing.assert_close(
@@ -33,6 +36,6 @@ def test_with_many_classes_a_run_is_smaller_and_its_audit_is_the_same(cli, monke
         assert cli("audit", name, "--output", f"{name}.csv")[0] == 0
         sizes.append(sum(each.stat().st_size for each in run.path.glob("blend/clients/*/*")))
         audits.append([(row["row"], row["suggested"]) for row in read_rows(f"{name}.csv")])
-        monkeypatch.setattr(abridged_logits, "MAX_CLASSES_FOR_FULL_T", 120)
+        monkeypatch.setattr(compact_logits, "MAX_CLASSES_FOR_FULL_T", 120)
     assert sizes[0] < sizes[1] / 2
     assert audits[0][:100] == audits[1][:100]

@@ -10,9 +10,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fedbeat.networks.tempered import Tempered as Tempered
-from fedbeat.noise.transition import even_transition as even_transition
-
 # It stands for log 0, and keeps losses finite.
 LOG_IMPOSSIBLE = -50.0
 
@@ -28,10 +25,12 @@ def select_log_columns(
         is_checked: True for the labels that a person has checked, [N].
     """
     log_columns = transition.T[labels].log()
-    return log_columns if is_checked is None else with_trust(log_columns, labels, is_checked)
+    return (
+        log_columns if is_checked is None else apply_checked_labels(log_columns, labels, is_checked)
+    )
 
 
-def with_trust(log_columns: Tensor, labels: Tensor, is_checked: Tensor) -> Tensor:
+def apply_checked_labels(log_columns: Tensor, labels: Tensor, is_checked: Tensor) -> Tensor:
     """Return `log_columns` with the identity's column for each label that a person has checked.
 
     This is how checked labels enter the loss and the posterior: they bypass T.
@@ -40,7 +39,7 @@ def with_trust(log_columns: Tensor, labels: Tensor, is_checked: Tensor) -> Tenso
     return torch.where(is_checked[:, None], is_other_class * LOG_IMPOSSIBLE, log_columns)
 
 
-def even_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
+def uniform_log_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
     """Return the log columns, [N, C], of uniform noise, without forming a C×C matrix.
 
     The `rate` of wrong labels is held between 1% and that of labels drawn by chance.
@@ -50,7 +49,7 @@ def even_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
     return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()
 
 
-def doubted_columns(columns: Tensor, labels: Tensor, doubt: float) -> Tensor:
+def interpolate_columns(columns: Tensor, labels: Tensor, doubt: float) -> Tensor:
     """Interpolate from the identity's columns, at a `doubt` of 0, to `columns`, at 1.
 
     Both `columns` and the result are probabilities, [N, C], and not their logarithms.

@@ -20,22 +20,22 @@ T = TypeVar("T")
 
 # The limits of a batch: its clients, their training samples, and those samples times the classes.
 MAX_MEMBERS = 256
-MOST_ROWS = 16_384
+MAX_BATCH_ROWS = 16_384
 MAX_LOGITS = 2**20
 
 
 @dataclass
-class Cohort:
+class ClientBatch:
     """A batch of clients whose training samples are concatenated. A real site is a batch of one.
 
     Attributes:
         members: The clients, in the order of their samples.
-        rows_apart: If the reply is row-sparse, the rows that the members' separate replies would
+        member_row_count: In a row-sparse reply, the rows that the members' separate replies would
             have in all. The task sets it, and it serves only to count bytes.
     """
 
     members: Sequence[Client]
-    rows_apart: int = 0
+    member_row_count: int = 0
 
     @property
     def description(self) -> Description:
@@ -50,11 +50,11 @@ class Cohort:
         """Each member's number of training samples."""
         return self.cached("sizes", lambda: [len(member.train) for member in self.members])
 
-    def joined(self, tensor_of: Callable[[Client], Tensor]) -> Tensor:
+    def concatenate(self, tensor_of: Callable[[Client], Tensor]) -> Tensor:
         """Return the members' tensors, concatenated along the first axis."""
         return torch.cat([tensor_of(member) for member in self.members])
 
-    def by_row(self, value_of: Callable[[Client], Any]) -> Tensor:
+    def repeat_per_row(self, value_of: Callable[[Client], Any]) -> Tensor:
         """Return each member's value, repeated for each of its training samples: [rows]."""
         values = torch.tensor([value_of(member) for member in self.members])
         return values.repeat_interleave(torch.tensor(self.sizes))
@@ -65,7 +65,7 @@ class Cohort:
 
 
 def additive(
-    task: Callable[[Any, Cohort, Message], Message | None],
+    task: Callable[[Any, ClientBatch, Message], Message | None],
 ) -> Callable[[Any, Client, Message], Message | None]:
     """Decorate a task that takes a batch of clients, and returns the sum of their replies.
 
@@ -74,7 +74,7 @@ def additive(
 
     @wraps(task)
     def run_alone(stage: Any, client: Client, message: Message) -> Message | None:
-        return task(stage, Cohort([client]), message)
+        return task(stage, ClientBatch([client]), message)
 
     vars(run_alone)["run_batch"] = task
     return run_alone
@@ -84,9 +84,9 @@ def is_additive(task: Callable[..., Any]) -> bool:
     return hasattr(task, "run_batch")
 
 
-def most_rows(description: Description) -> int:
+def max_batch_rows(description: Description) -> int:
     """Return the largest number of samples to work on at once."""
-    return min(MOST_ROWS, MAX_LOGITS // description.num_classes)
+    return min(MAX_BATCH_ROWS, MAX_LOGITS // description.num_classes)
 
 
 def batch_clients(
@@ -100,7 +100,7 @@ def batch_clients(
         size = description.sizes[name]
         if not batches or size > free_rows or len(batches[-1]) == max_members:
             batches.append([])
-            free_rows = most_rows(description)
+            free_rows = max_batch_rows(description)
         batches[-1].append(name)
         free_rows -= size
     return batches

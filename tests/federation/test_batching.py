@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fedbeat as fb
-from fedbeat.federation.client import cohort
+from fedbeat.federation.client import batching
 from fedbeat.federation.message import ROWS
 from fedbeat.methods.stages import blending
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit
@@ -53,7 +53,7 @@ def test_weights_metrics_and_bytes_do_not_depend_on_cohorts(
     data = write_crowd(kind, classes, seed)
     apart = fit(fb.Auto(), data, callbacks=[Wiretap()], trainer=ONE, run_dir="apart")
     together = fit(fb.Auto(), data, trainer=ONE, run_dir="together")
-    monkeypatch.setattr(cohort, "MAX_MEMBERS", 5)
+    monkeypatch.setattr(batching, "MAX_MEMBERS", 5)
     spread = fit(fb.Auto(), data, trainer={"devices": 2, "threads": 1}, run_dir="spread")
     for run in (together, spread):
         assert_same_weights(apart, run)
@@ -89,4 +89,4 @@ def test_a_client_is_sent_only_its_own_terms_once_it_has_named_them(short):
 def test_a_cohort_is_limited_in_rows_and_a_large_client_is_alone():
     sizes = {"a": 20_000, "b": 9000, "c": 7000, "d": 400, "e": 3}
     described = SimpleNamespace(sizes=sizes, num_classes=2)
-    assert cohort.batch_clients(list(sizes), described, 9) == [["a"], ["b", "c"], ["d", "e"]]
+    assert batching.batch_clients(list(sizes), described, 9) == [["a"], ["b", "c"], ["d", "e"]]

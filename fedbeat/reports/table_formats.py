@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 TABLE_FILES = ("runs.csv", "table.csv", "table.md", "table.tex")
 MISSING = "–"
-MOST_CLIENTS_SHOWN = 32
+MAX_CLIENTS_SHOWN = 32
 _LATEX_ESCAPES = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # After \\, these would be read as its options.
@@ -95,7 +95,7 @@ def client_table(accuracy: Mapping[str, Mapping[str, Spread]], name: str) -> Tab
     num_seeds = max(spread.seeds for by_stage in accuracy.values() for spread in by_stage.values())
     rows = [
         [client, *(_format_spread("accuracy", by_stage.get(stage), num_seeds) for stage in stages)]
-        for client, by_stage in islice(accuracy.items(), MOST_CLIENTS_SHOWN)
+        for client, by_stage in islice(accuracy.items(), MAX_CLIENTS_SHOWN)
     ]
     caption = f"{name}: test accuracy in % by client"
     if len(rows) < len(accuracy):
