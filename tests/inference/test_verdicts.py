@@ -47,13 +47,13 @@ def saved(table, name="d.csv", **options):
     return name
 
 
-def loaded(source, corrections=None, **options):
+def load_population(source, corrections=None, **options):
     data = fb.FederatedData(source, corrections=corrections, holdout=0, clients=1, **options)
     return load(data, 0)
 
 
 def fingerprints(source, **options):
-    return list(map(str, loaded(source, **options).fingerprinter.current))
+    return list(map(str, load_population(source, **options).fingerprinter.current))
 
 
 def review(table, rows, name="c.csv", keep_others=True):
@@ -66,7 +66,7 @@ def review(table, rows, name="c.csv", keep_others=True):
 
 def outcome(table, corrections="c.csv", source=None, **options):
     """Return the patients whose label is checked, and those whose label has changed."""
-    population = loaded(source or saved(table), corrections, **options)
+    population = load_population(source or saved(table), corrections, **options)
     labels = np.array(population.classes)[
         population.pooled.labels[population.pooled.rows.argsort()]
     ]
@@ -206,13 +206,13 @@ def test_a_verdict_follows_a_text_an_array_and_an_image():
     np.savez("d.npz", x=x, y=y)
     saved(pd.DataFrame({"fingerprint": fingerprints("d.npz")[2:3], "corrected": "drop"}), "c.csv")
     np.savez("d.npz", x=x[:0:-1].astype("f4"), y=y[:0:-1])
-    assert loaded("d.npz", "c.csv").dropped == [6]
+    assert load_population("d.npz", "c.csv").dropped == [6]
 
     write_photos("photos")
     saved(pd.DataFrame({"fingerprint": fingerprints("photos")[2:3], "corrected": "drop"}), "c.csv")
     Path("photos/light/2.png").unlink()
     Path("photos/dark/2.png").rename("photos/light/2.png")
-    population = loaded("photos", "c.csv", image_size=8)
+    population = load_population("photos", "c.csv", image_size=8)
     assert list(population.source.keys["file"][population.dropped]) == ["light/2.png"]
 
 

@@ -10,93 +10,101 @@ from torch.utils.data import Dataset, IterableDataset
 
 from fedbeat.data.inputs.batches import Arrays, Fetched, fits_in_memory
 from fedbeat.data.inputs.images import as_pixels
-from fedbeat.data.readers.npz import checked_inputs
+from fedbeat.data.readers.npz import validate_inputs
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 from fedbeat.seeding import seeded
 
-KEYS = (("x", "image", "img", "text"), ("y", "label"), ("client",))
+# The keys under which a dict may hold an item's input, its label and its client.
+ITEM_KEYS = (("x", "image", "img", "text"), ("y", "label"), ("client",))
 
 
-def read_dataset(given: object, train: bool) -> Source:
-    """Items are `x`, `(x, label)`, `(x, label, client)`, or dicts with such keys."""
-    dataset = _dataset(given, train)
+def read_dataset(data: object, train: bool) -> Source:
+    """Read a dataset of `x`, `(x, label)`, `(x, label, client)`, or dicts with such keys."""
+    dataset = _get_dataset(data, train)
     name = type(dataset).__name__
     require(
         isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset) and len(dataset),
         f"{name} must be a name, a path, or a Dataset that has a length and at least one item.",
     )
 
-    def item(row: int) -> list[Any]:
+    def get_item(row: int) -> list[Any]:
         with seeded("dataset", row):  # A random transform gives one result, on every worker.
-            return _parts(dataset[row])
+            return _unpack(dataset[row])
 
-    first = item(0)[0]
+    first = get_item(0)[0]
     is_text = isinstance(first, str)
-    example = np.array([first]) if is_text else checked_inputs(_array(first)[None], name)
-
-    def checked(x: Any, row: int) -> Any:
-        own = x if is_text else checked_inputs(_array(x)[None], f"item {row} of {name}")[0]
-        if not is_text and own.shape != example.shape[1:]:
-            raise UserError(f"Items 0 and {row} of {name} differ in shape. Resize them to one.")
-        return own
-
-    kept = is_text or fits_in_memory(example.nbytes * len(dataset))
-    x: Any = np.empty(
-        (len(dataset) * kept, *example.shape[1:]), object if is_text else example.dtype
+    example = (
+        np.array([first], object) if is_text else validate_inputs(_to_array(first)[None], name)
     )
+
+    def convert(sample: Any, row: int) -> Any:
+        if is_text:
+            return sample
+        array = validate_inputs(_to_array(sample)[None], f"item {row} of {name}")
+        if array.shape != example.shape:
+            raise UserError(f"Items 0 and {row} of {name} differ in shape. Resize them to one.")
+        return array[0]
+
+    in_memory = is_text or fits_in_memory(example.nbytes * len(dataset))
+    x: Any
+    if in_memory:
+        x = np.empty((len(dataset), *example.shape[1:]), example.dtype)
+    else:
+        like = Arrays(torch.from_numpy(example))
+        x = Fetched(lambda row: convert(get_item(row)[0], row), len(dataset), like.kind, like.shape)
     labels, clients = [], []
     for row in range(len(dataset)):
-        own, label, client = item(row)
-        if kept:
-            x[row] = checked(own, row)
-        labels.append(_cell(label))
-        clients.append(_cell(client))
-    if not kept:
-        like = Arrays(torch.from_numpy(example))
-        x = Fetched(lambda row: checked(item(row)[0], row), len(dataset), like.kind, like.shape)
+        sample, label, client = get_item(row)
+        if in_memory:
+            x[row] = convert(sample, row)
+        labels.append(_to_string(label))
+        clients.append(_to_string(client))
     source = Source(name, x, None, (), {"client": np.array(clients)} if any(clients) else {})
-    names = {str(n): str(each) for n, each in enumerate(getattr(dataset, "classes", ()))}
-    named = np.array(
-        [names.get(each, each) for each in labels] if set(labels) <= set(names) else labels
-    )
-    return source.with_labels(named) if any(labels) else source
+    if not any(labels):
+        return source
+    classes = getattr(dataset, "classes", ())
+    class_names = {str(index): str(class_name) for index, class_name in enumerate(classes)}
+    if set(labels) <= class_names.keys():
+        labels = [class_names[label] for label in labels]
+    return source.with_labels(np.array(labels))
 
 
-def has_test_loader(given: object) -> bool:
-    if not hasattr(given, "test_dataloader"):
+def has_test_loader(data: object) -> bool:
+    if not hasattr(data, "test_dataloader"):
         return False
     from lightning import LightningDataModule  # It is slow to import, and files do without it.
 
     return (
-        isinstance(given, LightningDataModule)
-        and type(given).test_dataloader is not LightningDataModule.test_dataloader
-    ) or "test_dataloader" in getattr(given, "__dict__", {})
+        isinstance(data, LightningDataModule)
+        and type(data).test_dataloader is not LightningDataModule.test_dataloader
+    ) or "test_dataloader" in getattr(data, "__dict__", {})
 
 
-def _dataset(given: object, train: bool) -> Any:
+def _get_dataset(data: object, train: bool) -> Any:
     from lightning import LightningDataModule
 
-    if not isinstance(given, LightningDataModule):
-        return given
-    given.prepare_data()
-    given.setup("fit" if train else "test")
-    loader = given.train_dataloader() if train else given.test_dataloader()
+    if not isinstance(data, LightningDataModule):
+        return data
+    data.prepare_data()
+    data.setup("fit" if train else "test")
+    loader = data.train_dataloader() if train else data.test_dataloader()
     require(
         isinstance(getattr(loader, "dataset", None), Dataset),
-        f"{type(given).__name__} must return one DataLoader, whose dataset fedbeat then reads.",
+        f"{type(data).__name__} must return one DataLoader, whose dataset fedbeat then reads.",
     )
     return loader.dataset
 
 
-def _parts(item: Any) -> list[Any]:
+def _unpack(item: Any) -> list[Any]:
+    """Return an item's input, label and client, with None for any that it lacks."""
     if isinstance(item, Mapping):
-        return [next((item[name] for name in names if name in item), None) for names in KEYS]
+        return [next((item[name] for name in names if name in item), None) for names in ITEM_KEYS]
     return [*item, None, None][:3] if isinstance(item, tuple | list) else [item, None, None]
 
 
-def _array(x: Any) -> np.ndarray:
-    """Channels last. A tensor has them first, as torchvision makes it."""
+def _to_array(x: Any) -> np.ndarray:
+    """Return a sample as an array. An image is [H, W, C], though torchvision gives [C, H, W]."""
     if isinstance(x, Image.Image):
         return as_pixels(x.copy(), (1 if x.mode == "L" else 3, x.height, x.width))
     if isinstance(x, torch.Tensor):
@@ -105,7 +113,7 @@ def _array(x: Any) -> np.ndarray:
     return np.asarray(x)
 
 
-def _cell(value: Any) -> str:
+def _to_string(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     if (values := np.asarray(value)).size != 1:

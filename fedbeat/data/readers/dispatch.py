@@ -1,4 +1,4 @@
-"""From a name, a path or a dataset to the reader that suits it."""
+"""The entry to the readers: it chooses one for a name, a path or a dataset."""
 
 import os
 from dataclasses import replace
@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from fedbeat.data.inputs.images import SUFFIXES
-from fedbeat.data.readers.contents import Contents
 from fedbeat.data.readers.datasets import has_test_loader, read_dataset
-from fedbeat.data.readers.files import DATA_FILE, FORMATS, LOOSE_FILE, read_files
-from fedbeat.data.readers.folders import read_images
+from fedbeat.data.readers.files import DATA_FILE, FORMATS, is_data_file, read_files
+from fedbeat.data.readers.folders import DataFolder
+from fedbeat.data.readers.image_folders import read_images
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import NAMES, read_named
 from fedbeat.data.readers.parts import Part
@@ -21,40 +21,44 @@ OTHER_PARTS: tuple[Part, ...] = ("test", "validation")
 
 
 def read(
-    place: object,
+    origin: object,
     root: str | Path | None = None,
     layout: Layout | None = None,
     part: Part = "train",
 ) -> Source:
-    """Read a named set, a file, a folder or a dataset. One that lacks the part is read whole."""
-    if not isinstance(place, str | os.PathLike):
-        source = read_dataset(place, part == "train")
-    elif _known_name(place) in NAMES:
-        source = read_named(_known_name(place), root, part == "train")
+    """Read a part of a named set, a file, a folder or a dataset.
+
+    Data that lacks the part is read whole. `root` is the folder that holds the named sets.
+    """
+    if not isinstance(origin, str | os.PathLike):
+        source = read_dataset(origin, part == "train")
+    elif _set_name(origin) in NAMES:
+        source = read_named(_set_name(origin), root, part == "train")
     else:
-        source = _read_path(Path(place).expanduser(), layout or Layout(), part)
-    return _checked_texts(source) if source.is_text else source
+        source = _read_path(Path(origin).expanduser(), layout or Layout(), part)
+    return _check_texts(source) if source.is_text else source
 
 
-def is_at_hand(place: object) -> bool:
-    if not isinstance(place, str | os.PathLike):
+def is_at_hand(origin: object) -> bool:
+    """Return whether the data is a Python object, a named set or a path that exists."""
+    if not isinstance(origin, str | os.PathLike):
         return True
-    return _known_name(place) in NAMES or Path(place).expanduser().exists()
+    return _set_name(origin) in NAMES or Path(origin).expanduser().exists()
 
 
-def other_parts(place: object, source: Source) -> list[Part]:
-    """The parts that a source has beside the one for training, the test part first."""
-    if not isinstance(place, str | os.PathLike):
-        return ["test"] if has_test_loader(place) else []
-    return ["test"] if _known_name(place) in NAMES else list(source.other_parts)
+def other_parts(origin: object, source: Source) -> list[Part]:
+    """Return the parts that the data has beside the training part, the test part first."""
+    if not isinstance(origin, str | os.PathLike):
+        return ["test"] if has_test_loader(origin) else []
+    return ["test"] if _set_name(origin) in NAMES else list(source.other_parts)
 
 
-def _known_name(place: str | os.PathLike[str]) -> str:
-    """A folder or file of a set's name is meant before the set, as long as it holds data."""
-    path = Path(place)
-    if path.is_dir() and any(_is_input(each) for each in path.rglob("*")):
+def _set_name(origin: str | os.PathLike[str]) -> str:
+    """Return the name as `NAMES` would spell it, or "" if a folder of that name holds data."""
+    path = Path(origin)
+    if path.is_dir() and any(_is_input(file) for file in path.rglob("*")):
         return ""
-    return str(place).lower().replace("-", "_").replace("cifar_", "cifar")
+    return str(origin).lower().replace("-", "_").replace("cifar_", "cifar")
 
 
 def _is_input(path: Path) -> bool:
@@ -71,19 +75,17 @@ def _read_path(path: Path, layout: Layout, part: Part) -> Source:
         f"There is no file or folder {path}, and it is none of the named sets: {', '.join(NAMES)}.",
     )
     if path.is_dir():
-        contents = Contents(path, layout)
-        source = contents.read(part if contents.files_of(part) else "train")
-        return replace(source, other_parts=tuple(filter(contents.files_of, OTHER_PARTS)))
+        folder = DataFolder(path, layout)
+        source = folder.read(part if folder.files_of(part) else "train")
+        return replace(source, other_parts=tuple(filter(folder.files_of, OTHER_PARTS)))
     if path.suffix.lower() in SUFFIXES:
         return read_images(path.parent, [path], labelled=False)
-    require(
-        DATA_FILE.fullmatch(path.name) or LOOSE_FILE.fullmatch(path.name),
-        f"Cannot read {path}: expected {FORMATS}.",
-    )
+    require(is_data_file(path), f"Cannot read {path}: expected {FORMATS}.")
     return read_files(str(path), [path], layout)
 
 
-def _checked_texts(source: Source) -> Source:
+def _check_texts(source: Source) -> Source:
+    """Refuse texts that are too long or all empty, and add a notice about empty ones."""
     lengths = np.array([len(text.strip()) for text in source.texts])
     if lengths.max() > MAX_TEXT_LENGTH:
         where = source.where(int(lengths.argmax()))

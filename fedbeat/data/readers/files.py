@@ -10,70 +10,73 @@ import numpy as np
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import read_npz
 from fedbeat.data.readers.tables.formats import read_sheet
-from fedbeat.data.readers.tables.roles import source_of
+from fedbeat.data.readers.tables.roles import table_to_source
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import Source, listed
+from fedbeat.data.source import Source
 from fedbeat.errors import require
 
 FORMATS = ".csv, .tsv, .txt, .data, .json, .jsonl, .xlsx, .parquet or .npz"
 DATA_FILE = re.compile(r".*\.((csv|tsv|jsonl|ndjson)(\.gz)?|xls[xm]|parquet|npz)", re.IGNORECASE)
-# These may as well be notes, so in a folder they count only if it holds nothing else.
+# Such files may also be notes, so they count as data only in a folder without other data.
 LOOSE_FILE = re.compile(r"(?!readme|licen[cs]e).*\.((txt|data|json)(\.gz)?)", re.IGNORECASE)
+
+
+def is_data_file(path: Path) -> bool:
+    return bool(DATA_FILE.fullmatch(path.name) or LOOSE_FILE.fullmatch(path.name))
 
 
 def read_files(
     name: str,
     paths: Sequence[Path],
     layout: Layout,
-    owners: Sequence[str] = (),
+    clients: Sequence[str] = (),
     has_images: bool = False,
     partitions: Mapping[Path, Mapping[str, str]] | None = None,
 ) -> Source:
     """Read several files as one source.
 
     Args:
-        owners: Each file belongs to the client of that name, unless a column says so.
+        name: The path of the only file, or of the folder that holds the files.
+        clients: Each file's client, which applies unless the files have a column of clients.
+        has_images: Whether the tables lie among images, which they may name by their ids.
         partitions: For each table, the cells that all of its rows have beside those in the file.
     """
-    archives = [path for path in paths if path.suffix.lower() == ".npz"]
-    if archives:
-        require(len(archives) == len(paths), f"{name} mixes .npz files with tables.")
-        parts = [read_npz(path, labelled=not layout.is_new_input) for path in paths]
-        source, sizes = parts[0] if len(parts) == 1 else _joined(name, parts), list(map(len, parts))
+    is_archive = [path.suffix.lower() == ".npz" for path in paths]
+    if any(is_archive):
+        require(all(is_archive), f"{name} mixes .npz files with tables.")
+        archives = [read_npz(path, labelled=not layout.is_new_input) for path in paths]
+        source = archives[0] if len(archives) == 1 else _concatenate(name, archives)
+        row_counts = list(map(len, archives))
     else:
-        sheets = (read_sheet(path, layout) for path in paths)
-        table = Table(
-            [sheet.with_cells((partitions or {}).get(sheet.path, {})) for sheet in sheets]
-        )
-        source, sizes = source_of(name, table, layout, has_images), list(map(len, table.sheets))
-    if len(set(owners)) < 2 or "client" in source.fields:
+        partitions = partitions or {}
+        sheets = [read_sheet(path, layout).with_cells(partitions.get(path, {})) for path in paths]
+        source = table_to_source(name, Table(sheets), layout, has_images)
+        row_counts = list(map(len, sheets))
+    if len(set(clients)) < 2 or "client" in source.fields:
         return source
     files = np.array([path.relative_to(name).as_posix() for path in paths], object)
-    fields = {**source.fields, "client": np.array(owners, object).repeat(sizes)}
-    return replace(source, fields=fields, keys={"file": files.repeat(sizes), **source.keys})
+    fields = {**source.fields, "client": np.array(clients, object).repeat(row_counts)}
+    return replace(source, fields=fields, keys={"file": files.repeat(row_counts), **source.keys})
 
 
-def without_format(path: Path) -> str:
-    return re.sub(r"\.\w+(\.gz)?$", "", path.as_posix())
+def _concatenate(name: str, archives: Sequence[Source]) -> Source:
+    def structure(archive: Source) -> tuple[object, ...]:
+        x = np.asarray(archive.x)
+        return x.shape[1:], x.dtype, archive.labels is None, set(archive.fields)
 
-
-def noting_strays(source: Source, paths: set[Path]) -> Source:
-    notice = f"Skipped, not part of the data: {listed(map(str, sorted(paths)), len(paths))}."
-    return replace(source, notices=(notice, *source.notices)) if paths else source
-
-
-def _joined(name: str, parts: Sequence[Source]) -> Source:
-    first, arrays = parts[0], [np.asarray(part.x) for part in parts]
-    for part, x in zip(parts, arrays, strict=True):
+    first = archives[0]
+    for archive in archives:
         require(
-            (x.shape[1:], x.dtype, part.labels is None, set(part.fields))
-            == (arrays[0].shape[1:], arrays[0].dtype, first.labels is None, set(first.fields)),
-            f"{part.name} and {first.name} differ in their arrays, or in x's shape or type.",
+            structure(archive) == structure(first),
+            f"{archive.name} and {first.name} differ in their arrays, or in x's shape or type.",
         )
-    fields = {n: np.concatenate([part.fields[n] for part in parts]) for n in first.fields}
-    source = Source(
-        name, np.concatenate(arrays), None, (), fields, {n: fields[n] for n in first.keys}
-    )
+    x = np.concatenate([np.asarray(archive.x) for archive in archives])
+    fields = {
+        field: np.concatenate([archive.fields[field] for archive in archives])
+        for field in first.fields
+    }
+    source = Source(name, x, None, (), fields, {field: fields[field] for field in first.keys})
     if first.labels is None:
         return source
-    return source.with_labels(np.concatenate([np.array([*p.classes, ""])[p.y] for p in parts]))
+    labels = [np.array([*archive.classes, ""])[archive.y] for archive in archives]
+    return source.with_labels(np.concatenate(labels))

@@ -11,7 +11,7 @@ from fedbeat.errors import UserError, require
 
 _RECONSTRUCT = np.empty(0).__reduce__()[0]
 # What a pickled dict of integer arrays refers to, under NumPy 1's name and NumPy 2's.
-_INTEGER_ARRAYS: list[Any] = [
+_SAFE_GLOBALS: list[Any] = [
     _RECONSTRUCT,
     (_RECONSTRUCT, "numpy.core.multiarray._reconstruct"),
     np.ndarray,
@@ -24,7 +24,7 @@ def read_label_sets(path: Path) -> dict[str, np.ndarray]:
     """Read a dict of integer arrays that `torch.save` wrote, without running any of its code."""
     require(path.is_file(), f"There is no file {path}.")
     try:
-        with torch.serialization.safe_globals(_INTEGER_ARRAYS):
+        with torch.serialization.safe_globals(_SAFE_GLOBALS):
             content = torch.load(path, weights_only=True)
         return {name: np.asarray(labels, dtype=np.int64) for name, labels in content.items()}
     except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError) as error:

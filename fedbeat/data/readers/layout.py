@@ -1,4 +1,4 @@
-"""What a user may say about the columns of a table."""
+"""The options that say how a table is laid out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ PERCENT_FORMATS = r'(?:"[^"]*"|[\\_*].|\[[^\]]*\]|[^"\\_*\[%])*%'
 
 @dataclass(frozen=True)
 class Layout:
-    """The options of `FederatedData` that readers need. See there.
+    """The options of `FederatedData` that readers need. That class explains the other fields.
 
     Args:
         gap_codes: The cells that stand for a missing number.
@@ -30,7 +30,7 @@ class Layout:
             show 0.125 as 12.5%. With None, cells are read as they are stored, in any format.
         fields: Columns that a split or a noise model reads, and that are no features.
         expected: The features that a model was trained on. The table must have them.
-        expects_text: Whether those features stood beside a text.
+        expects_text: Whether the expected features stood beside a text.
         is_private: Whether this is the clients' own data. Other data needs no clients or ids.
         is_new_input: Whether this is data to predict on. Its folders then mean nothing.
     """
@@ -61,26 +61,27 @@ class Layout:
 
     @classmethod
     def of(cls, options: Mapping[str, Any], **more: Any) -> "Layout":
-        """From the options under `data`, of which it takes its own."""
-        own = {name: options[name] for name in options.keys() & cls.__annotations__}
-        return cls(**{name: each for name, each in own.items() if each is not None}, **more)
+        """Build a layout from the options that are fields of this class and are not None."""
+        names = options.keys() & cls.__annotations__
+        return cls(**{name: options[name] for name in names if options[name] is not None}, **more)
 
     def expecting(self, columns: Sequence[Column], is_text: bool) -> "Layout":
-        """For test data, public data or new rows, which are read as the clients' own were."""
+        """Return the layout for test data, public data or new rows with a model's features."""
         expects_text = is_text and bool(columns or self.features)
         return replace(self, expected=columns, expects_text=expects_text, is_private=False)
 
     def names(self, role: str) -> tuple[str, ...]:
-        given = getattr(self, f"{role}_column")
-        return (key(given),) if given else USUAL_NAMES[role]
+        """Return the names that the column of a role, such as "label", may have."""
+        column = getattr(self, f"{role}_column")
+        return (key(column),) if column else USUAL_NAMES[role]
 
     @property
-    def marks(self) -> set[str]:
-        """The names by which a header row is told from a title."""
+    def known_names(self) -> set[str]:
+        """The column names by which a header row is told from a title."""
         features = [*(self.features or ()), *(column.name for column in self.expected)]
         return {name for role in USUAL_NAMES for name in self.names(role)} | set(map(key, features))
 
 
 def key(name: object) -> str:
-    """A column's name, as it is compared."""
+    """Return a column's name in the form in which names are compared."""
     return str(name).strip().lower()

@@ -1,37 +1,41 @@
-"""How large a file may turn out to be, so that a small one cannot take all memory."""
+"""Limits on what a file may expand to, so that a small file cannot take all memory."""
 
 import zipfile
 from pathlib import Path
 
 from fedbeat.errors import require
 
-MOST_COLUMNS = 100_000
-ALWAYS_ALLOWED, MOST_GROWTH = 2**29, 20
+MAX_COLUMNS = 100_000
+ALWAYS_ALLOWED_BYTES, MAX_EXPANSION = 2**29, 20
 BYTES_PER_CELL = 8
 
 
-def allowance(path: Path) -> int:
-    """The bytes that a file may expand to."""
-    return max(ALWAYS_ALLOWED, MOST_GROWTH * path.stat().st_size)
+def max_expanded_bytes(path: Path) -> int:
+    return max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size)
 
 
-def require_modest(path: Path, size: int) -> None:
+def check_expanded_size(path: Path, expanded_bytes: int) -> None:
     require(
-        not path.is_file() or size <= allowance(path),
-        f"{path} expands to more than {ALWAYS_ALLOWED >> 20} MiB, and to more than {MOST_GROWTH} "
-        "times its own size. If that is right, save it uncompressed, or in several files.",
+        not path.is_file() or expanded_bytes <= max_expanded_bytes(path),
+        f"{path} expands to more than {ALWAYS_ALLOWED_BYTES >> 20} MiB, and to more than "
+        f"{MAX_EXPANSION} times its own size. If that is right, save it uncompressed, or in "
+        "several files.",
     )
 
 
-def require_modest_table(path: Path, rows: int, columns: int) -> None:
+def check_column_count(path: Path, columns: int) -> None:
     require(
-        columns <= MOST_COLUMNS,
-        f"{path} has {columns:,} columns, and a table may have {MOST_COLUMNS:,}. Save wide vectors "
+        columns <= MAX_COLUMNS,
+        f"{path} has {columns:,} columns, and a table may have {MAX_COLUMNS:,}. Save wide vectors "
         "as an .npz.",
     )
-    require_modest(path, rows * columns * BYTES_PER_CELL)
 
 
-def require_modest_archive(path: Path) -> None:
+def check_table_size(path: Path, rows: int, columns: int) -> None:
+    check_column_count(path, columns)
+    check_expanded_size(path, rows * columns * BYTES_PER_CELL)
+
+
+def check_archive_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
-        require_modest(path, sum(each.file_size for each in archive.infolist()))
+        check_expanded_size(path, sum(member.file_size for member in archive.infolist()))

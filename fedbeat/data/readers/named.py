@@ -32,9 +32,9 @@ DIGIT_NAMES = tuple("0123456789")
 
 
 def read_named(name: str, root: str | Path | None, train: bool) -> Source:
-    """The training or the test part of a set, from `root` or else downloaded into it."""
+    """Read a set's training or test part from `root`. A missing set is downloaded first."""
     if name == "digits":
-        return _digits(train)
+        return _read_digits(train)
     from torchvision import datasets
 
     folder = Path(root or DEFAULT_ROOT).expanduser()
@@ -45,8 +45,8 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
     images = folder / f"{part}-images-idx3-ubyte.gz"
     try:
         if name in ("mnist", "fashion_mnist") and images.exists():
-            labels = _idx(folder / f"{part}-labels-idx1-ubyte.gz").astype(np.int64)
-            return Source(name, _idx(images)[..., None], labels, classes)
+            labels = _read_idx(folder / f"{part}-labels-idx1-ubyte.gz").astype(np.int64)
+            return Source(name, _read_idx(images)[..., None], labels, classes)
         class_name, split = TORCHVISION[name]
         dataset_class = getattr(datasets, class_name)
         options = _choose_part(dataset_class, split, train)
@@ -80,16 +80,16 @@ def _from_torchvision(name: str, dataset: Any, classes: tuple[str, ...]) -> Sour
     return Source(name, np.ascontiguousarray(x if x.ndim == 4 else x[..., None]), labels, classes)
 
 
-def _idx(path: Path) -> np.ndarray:
-    """An idx file: a magic number that ends in the rank, big-endian sizes, then the bytes."""
+def _read_idx(path: Path) -> np.ndarray:
+    """Read an idx file: a magic number that ends in the rank, big-endian sizes, then the bytes."""
     content = gzip.decompress(path.read_bytes())
     rank = content[3]
     shape = np.frombuffer(content, ">i4", count=rank, offset=4)
     return np.frombuffer(content, np.uint8, offset=4 + 4 * rank).reshape(shape).copy()
 
 
-def _digits(train: bool) -> Source:
-    """The 1,797 digits of 8×8 pixels. Every fifth is a test image."""
+def _read_digits(train: bool) -> Source:
+    """Read a part of the 1,797 digits of 8×8 pixels. Every fifth digit is a test image."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbeat.data.readers.limits import require_modest_archive
+from fedbeat.data.readers.limits import check_archive_size
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
@@ -13,7 +13,7 @@ from fedbeat.errors import UserError, require
 def read_npz(path: Path, labelled: bool = True) -> Source:
     require(zipfile.is_zipfile(path), f"{path} is not an .npz archive. Write it with numpy.savez.")
     try:
-        require_modest_archive(path)
+        check_archive_size(path)
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name.lower(): archive[name] for name in archive.files}
     except (ValueError, zipfile.BadZipFile) as error:
@@ -21,7 +21,7 @@ def read_npz(path: Path, labelled: bool = True) -> Source:
             f"Cannot read {path}: {error}. Save numbers or plain strings, not Python objects."
         ) from error
     require("x" in arrays, f"{path} needs an array named x. It has: {', '.join(arrays)}.")
-    x = checked_inputs(arrays.pop("x"), path)
+    x = validate_inputs(arrays.pop("x"), path)
     for name in arrays.keys() & {"y", "client"}:
         shape = arrays[name].shape
         require(
@@ -35,12 +35,14 @@ def read_npz(path: Path, labelled: bool = True) -> Source:
         for name, values in arrays.items()
         if values.shape in ((len(x),), (len(x), 1))
     }
-    labels, keys = columns.pop("y", None), {name: columns[name] for name in columns.keys() & {"id"}}
+    labels = columns.pop("y", None)
+    keys = {"id": columns["id"]} if "id" in columns else {}
     source = Source(str(path), x, None, (), columns, keys)
     return source if labels is None or not labelled else source.with_labels(labels)
 
 
-def checked_inputs(x: np.ndarray, path: Path | str) -> np.ndarray:
+def validate_inputs(x: np.ndarray, path: Path | str) -> np.ndarray:
+    """Return images [N, H, W, C], float32 vectors [N, D] or N strings, and refuse all else."""
     require(x.size > 0, f"x in {path} is empty.")
     if x.dtype.kind == "U" and x.ndim == 1:
         return x.astype(object)
@@ -62,9 +64,10 @@ def checked_inputs(x: np.ndarray, path: Path | str) -> np.ndarray:
     return np.ascontiguousarray(x)
 
 
-def _require_finite(values: np.ndarray, what: str) -> None:
-    bad = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
+def _require_finite(values: np.ndarray, description: str) -> None:
+    bad_rows = np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
     require(
-        len(bad) == 0,
-        f"{what} holds NaN or infinity in {len(bad)} rows, among them {bad[:5].tolist()}.",
+        len(bad_rows) == 0,
+        f"{description} holds NaN or infinity in {len(bad_rows)} rows, among them "
+        f"{bad_rows[:5].tolist()}.",
     )

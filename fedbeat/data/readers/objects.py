@@ -1,4 +1,4 @@
-"""Inputs as a Python program holds them."""
+"""Inputs that a Python program passes to `predict`."""
 
 import io
 from collections.abc import Mapping
@@ -12,9 +12,9 @@ from PIL import Image, ImageOps
 from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.npz import checked_inputs
-from fedbeat.data.readers.tables.records import sheet_of_records
-from fedbeat.data.readers.tables.roles import source_of
+from fedbeat.data.readers.npz import validate_inputs
+from fedbeat.data.readers.tables.json_records import records_to_sheet
+from fedbeat.data.readers.tables.roles import table_to_source
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
 from fedbeat.errors import require
@@ -22,41 +22,41 @@ from fedbeat.errors import require
 NAME = "the input"
 
 
-def read_objects(given: Any, root: str | None, layout: Layout) -> Source:
-    """An array, a DataFrame, a list of texts, images or dicts, or whatever `read` takes."""
-    if hasattr(given, "to_dict") and hasattr(given, "columns"):
-        given = given.astype(object).where(given.notna(), None).to_dict("records")
-    elif isinstance(given, torch.Tensor):
-        given = given.numpy(force=True)
-    elif hasattr(given, "to_list"):
-        given = given.to_list()
-    elif isinstance(given, Mapping | Image.Image):
-        given = [given]
-    if not isinstance(given, list | tuple | np.ndarray):
-        return read(given, root, layout)
-    require(len(given), "There is no input.")
-    if isinstance(given[0], Mapping):
-        sheet = sheet_of_records(Path(NAME), dict(enumerate(given, 1)), layout, keep_empty=True)
-        return source_of(NAME, Table([sheet]), layout)
-    if any(isinstance(each, str) for each in given):
-        return Source(
-            NAME, np.array([e if isinstance(e, str) else "" for e in given], object), None, ()
-        )
-    if isinstance(given[0], Image.Image | Path):
-        items = [each if isinstance(each, Path) else _encoded(each) for each in given]
+def read_objects(inputs: Any, root: str | None, layout: Layout) -> Source:
+    """Read an array, a DataFrame, a list of texts, images or dicts, or whatever `read` takes."""
+    if hasattr(inputs, "to_dict") and hasattr(inputs, "columns"):
+        inputs = inputs.astype(object).where(inputs.notna(), None).to_dict("records")
+    elif isinstance(inputs, torch.Tensor):
+        inputs = inputs.numpy(force=True)
+    elif hasattr(inputs, "to_list"):
+        inputs = inputs.to_list()
+    elif isinstance(inputs, Mapping | Image.Image):
+        inputs = [inputs]
+    if not isinstance(inputs, list | tuple | np.ndarray):
+        return read(inputs, root, layout)
+    require(len(inputs), "There is no input.")
+    if isinstance(inputs[0], Mapping):
+        sheet = records_to_sheet(Path(NAME), dict(enumerate(inputs, 1)), layout, keep_empty=True)
+        return table_to_source(NAME, Table([sheet]), layout)
+    if any(isinstance(item, str) for item in inputs):
+        texts = [item if isinstance(item, str) else "" for item in inputs]
+        return Source(NAME, np.array(texts, object), None, ())
+    if isinstance(inputs[0], Image.Image | Path):
+        items = [item if isinstance(item, Path) else _encode_image(item) for item in inputs]
         return Source(NAME, Pictures(items, lambda row: f"row {row} of {NAME}"), None, ())
     require(
-        len(set(map(np.shape, given))) == 1, "Arrays must be of one shape. Pillow images need not."
+        len(set(map(np.shape, inputs))) == 1,
+        "All arrays must have one shape. Only Pillow images may differ in size.",
     )
-    x = np.asarray(given)
+    x = np.asarray(inputs)
     require(
         not (x.ndim == 3 and x.shape[2] in (1, 3, 4) and x.shape[1] > 4),
         f"The input of shape {x.shape} looks like one image. Give a batch: x[None].",
     )
-    return Source(NAME, checked_inputs(x, NAME), None, ())
+    return Source(NAME, validate_inputs(x, NAME), None, ())
 
 
-def _encoded(image: Image.Image) -> bytes:
+def _encode_image(image: Image.Image) -> bytes:
     file = io.BytesIO()
     upright = ImageOps.exif_transpose(image)
     upright.save(file, "TIFF" if image.mode == "CMYK" else "PNG", compress_level=0)

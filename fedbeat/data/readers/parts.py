@@ -15,17 +15,19 @@ _SPLIT = "(split|subset|set)="
 # As Spark names the folders of a table that it has partitioned by such a column.
 SPLIT_FOLDER = re.compile(rf"{_SPLIT}({'|'.join(_WORDS.values())})", re.IGNORECASE)
 _PATTERNS = {
-    part: re.compile(rf"({_SPLIT}|(?P<owner>[^=]*)[-_ .])?({words}){_ENDING}", re.IGNORECASE)
+    part: re.compile(rf"({_SPLIT}|(?P<client>[^=]*)[-_ .])?({words}){_ENDING}", re.IGNORECASE)
     for part, words in _WORDS.items()
 }
 
 
 def part_of(name: str) -> Part | None:
-    """Of a name such as `training_set`, `north_test.csv` or `test-00000-of-00001.parquet`."""
+    """Return the part in a name such as `training_set` or `north_test.csv`, or None."""
     return next((part for part, pattern in _PATTERNS.items() if pattern.fullmatch(name)), None)
 
 
-def without_part(name: str) -> str:
-    """What is left of a name beside its part: `north` of `north_test.csv`."""
-    found = next(filter(None, (each.fullmatch(name) for each in _PATTERNS.values())), None)
-    return (found["owner"] or "") if found else name
+def strip_part(name: str) -> str:
+    """Return what stands before the part in a name, such as `north` in `north_test.csv`."""
+    for pattern in _PATTERNS.values():
+        if match := pattern.fullmatch(name):
+            return match["client"] or ""
+    return name

@@ -27,21 +27,21 @@ MISSING_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def is_bookkeeping(path: Path) -> bool:
-    """Return whether a relative path is such a program's note, checksum or unfinished file."""
+    """Return whether a relative path is a program's marker, checksum or unfinished file."""
     return any(map(BOOKKEEPING.fullmatch, path.parts))
 
 
-def table_of_shard(path: Path, written_folders: Collection[Path]) -> str | None:
-    """Return the table that a shard's name gives, which is mostly "", or None for other files.
+def table_of_shard(path: Path, bookkeeping_folders: Collection[Path]) -> str | None:
+    """Return the table's name in a shard's name, mostly "", or None if the file is no shard.
 
-    Args:
-        path: Relative to the data's folder.
-        written_folders: The folders that hold bookkeeping, likewise relative.
+    All paths are relative to the data's folder.
     """
     if shard := SHARD.fullmatch(path.name):
         return shard["table"] or ""
-    is_written = any(folder in written_folders or "=" in folder.name for folder in path.parents)
-    return "" if is_written and NUMBERED.fullmatch(path.name) else None
+    is_from_program = any(
+        folder in bookkeeping_folders or "=" in folder.name for folder in path.parents
+    )
+    return "" if is_from_program and NUMBERED.fullmatch(path.name) else None
 
 
 def partition_cells(path: Path) -> dict[str, str]:

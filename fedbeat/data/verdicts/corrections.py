@@ -1,4 +1,4 @@
-"""A review's lines, as changes to the labels."""
+"""Turning the lines of a review into changes to the labels."""
 
 import logging
 from collections import defaultdict
@@ -15,7 +15,7 @@ from fedbeat.data.source import Source, listed
 from fedbeat.data.verdicts.fingerprints import Fingerprint, Fingerprinter, hash_label
 from fedbeat.data.verdicts.lines import DROP, Line
 from fedbeat.data.verdicts.matching import Matcher
-from fedbeat.data.verdicts.references import find_rows
+from fedbeat.data.verdicts.without_fingerprints import find_rows
 from fedbeat.errors import UserError, require
 
 log = logging.getLogger(__name__)
@@ -39,56 +39,65 @@ class Corrector:
     def read(
         self, lines: Sequence[Line], is_unchanged: Callable[[], bool | None]
     ) -> tuple[dict[int, Correction], int]:
-        """Return the corrections by row, and how many match no row. A warning names those."""
+        """Return the corrections by row, and the number of verdicts that match no row.
+
+        `is_unchanged` tells whether the data is that of the earlier run, or None without one.
+        """
         fingerprints = _read_fingerprints(lines)
-        rows = self._match(lines, fingerprints)
-        if unmarked := [index for index, found in enumerate(fingerprints) if found is None]:
-            facts = self.source, self._names, self.fingerprinter.has_running_ids, is_unchanged
-            rows |= dict(
-                zip(unmarked, find_rows([lines[i] for i in unmarked], *facts), strict=True)
+        row_of_line = self._match_fingerprints(lines, fingerprints)
+        if indices := [index for index, parsed in enumerate(fingerprints) if parsed is None]:
+            bare_lines = [lines[index] for index in indices]
+            has_running_ids = self.fingerprinter.has_running_ids
+            rows = find_rows(
+                bare_lines, self.source, self._row_classes, has_running_ids, is_unchanged
             )
-        corrections, lost = dict[int, Correction](), []
+            row_of_line.update(zip(indices, rows, strict=True))
+        corrections, unmatched = dict[int, Correction](), []
         for index, (line, fingerprint) in enumerate(zip(lines, fingerprints, strict=True)):
-            row = rows.get(index)
-            if row is None or not self._names[row]:
-                lost += [line] * bool(line["corrected"] or self._is_edited(line, fingerprint))
-            elif new := self._correction(line, fingerprint, row):
+            row = row_of_line.get(index)
+            if row is None or not self._row_classes[row]:
+                if line["corrected"] or _is_label_edited(line, fingerprint):
+                    unmatched.append(line)
+            elif new := self._read_correction(line, fingerprint, row):
                 old = corrections.setdefault(row, new)
                 require(
                     old.label == new.label or old.is_checked != new.is_checked,
                     f"Row {row} gets a second, different label in {line.where}.",
                 )
                 corrections[row] = new if new.is_checked else old
-        if lost:
+        if unmatched:
             log.warning(
                 "Verdicts that match no row of %s, and are not used: %s. Their rows are gone, "
                 "changed or skipped, or cannot be told from equal rows. They are in %s.",
-                self.source.name, f"{len(lost):,}", listed(map(self._describe, lost), len(lost)),
+                self.source.name, f"{len(unmatched):,}", self._list_lines(unmatched),
             )  # fmt: skip
-        return corrections, len(lost)
+        return corrections, len(unmatched)
 
-    def without_lost_classes(self, lines: Sequence[Line]) -> list[Line]:
+    def drop_lost_classes(self, lines: Sequence[Line]) -> list[Line]:
         """Leave out, with a warning, the kept verdicts for a class that the data no longer has."""
         usable, lost = list[Line](), list[Line]()
         for line in lines:
-            label = line.find("corrected", self._classes) or line.find("label", self._classes)
+            label = line.find("corrected", self._class_indices) or line.find(
+                "label", self._class_indices
+            )
             (usable if label else lost).append(line)
         if lost:
             log.warning(
                 "Verdicts for a class that %s no longer has are not used: %s. They are in %s.",
-                self.source.name, f"{len(lost):,}", listed(map(self._describe, lost), len(lost)),
+                self.source.name, f"{len(lost):,}", self._list_lines(lost),
             )  # fmt: skip
         return usable
 
     def apply(self, corrections: Mapping[int, Correction], name: str) -> tuple[Tensor, Tensor]:
-        """Return each row's label, or -1 if it is dropped, and whether a person has checked it."""
+        """Return the labels [N], with -1 for a dropped row, and which of them were checked [N]."""
         labels, is_checked = self.labels.clone(), torch.zeros(len(self.labels), dtype=torch.bool)
         labels[list(corrections)] = labels.new_tensor(
-            [self._classes[c.label] for c in corrections.values()]
+            [self._class_indices[correction.label] for correction in corrections.values()]
         )
         is_checked[[row for row, correction in corrections.items() if correction.is_checked]] = True
         changed = labels != self.labels
-        dropped, confirmed = int((changed & (labels < 0)).sum()), int((is_checked & ~changed).sum())
+        dropped = int((changed & (labels < 0)).sum())
+        confirmed = int((is_checked & ~changed).sum())
         log.info(
             "%s changes %s labels, and drops %s rows. It confirms %s labels.",
             name, f"{changed.sum() - dropped:,}", f"{dropped:,}", f"{confirmed:,}",
@@ -100,11 +109,12 @@ class Corrector:
             )  # fmt: skip
         return labels, is_checked
 
-    def _match(
+    def _match_fingerprints(
         self, lines: Sequence[Line], fingerprints: Sequence[Fingerprint | None]
     ) -> dict[int, int | None]:
-        """Return the rows by line. Audits of different exports may cover different columns."""
-        by_columns, rows = defaultdict[int, dict[int, Fingerprint]](dict), dict[int, int | None]()
+        """Return the row for each line's index. Audits of two exports may cover other columns."""
+        by_columns: dict[int, dict[int, Fingerprint]] = defaultdict(dict)
+        rows: dict[int, int | None] = {}
         for index, fingerprint in enumerate(fingerprints):
             if fingerprint:
                 by_columns[fingerprint.columns][index] = fingerprint
@@ -116,53 +126,71 @@ class Corrector:
                     self.source.name, lines[min(reviewed)].where,
                 )  # fmt: skip
                 continue
-            wanted = {i: (then, lines[i].position(self.source)) for i, then in reviewed.items()}
-            matcher = Matcher(list(wanted.values()), current, self.fingerprinter.has_running_ids)
-            rows |= {index: matcher.find(*pair) for index, pair in wanted.items()}
+            with_positions = {
+                line_index: (recorded, lines[line_index].position(self.source))
+                for line_index, recorded in reviewed.items()
+            }
+            matcher = Matcher(
+                list(with_positions.values()), current, self.fingerprinter.has_running_ids
+            )
+            rows |= {index: matcher.find(*pair) for index, pair in with_positions.items()}
         return rows
 
-    def _correction(self, line: Line, then: Fingerprint | None, row: int) -> Correction | None:
-        """Return what a line asks for. It may merely be older than the source's label."""
+    def _read_correction(
+        self, line: Line, recorded: Fingerprint | None, row: int
+    ) -> Correction | None:
+        """Return the change that a line asks for, or None if its label is unchanged or stale."""
         column = "corrected" if line["corrected"] else "label"
         if column == "label":
-            is_mended = then and then.label != hash_label(self.source.classes[self.source.y[row]])
-            is_same = not line["label"] or line.find("label", {self._names[row]})
-            if is_same or (is_mended and not self._is_edited(line, then)):
+            source_label = self.source.classes[self.source.y[row]]
+            is_mended = recorded and recorded.label != hash_label(source_label)
+            is_same = not line["label"] or line.find("label", {self._row_classes[row]})
+            if is_same or (is_mended and not _is_label_edited(line, recorded)):
                 return None
-        if (label := line.find(column, self._classes)) is None:
+        if (label := line.find(column, self._class_indices)) is None:
             raise UserError(
                 f"'{line[column]}' in {line.where} is neither a class nor '{DROP}'. The classes "
                 f"are {listed(self.source.classes, len(self.source.classes))}."
             )
         return Correction(label, is_checked=column == "corrected")
 
-    @staticmethod
-    def _is_edited(line: Line, then: Fingerprint | None) -> bool:
-        if then is None:
-            return "corrected" not in line.cells
-        spellings = line["label"], line.cells.get("label", "")
-        return bool(line["label"]) and then.label not in map(hash_label, spellings)
+    def _list_lines(self, lines: Sequence[Line]) -> str:
+        """Name the first few lines, with their ids, for a message."""
 
-    def _describe(self, line: Line) -> str:
-        names = [f"{column} {line[column]}" for column in self.source.keys if line[column]]
-        return f"{line.where} ({', '.join(names)})" if names else line.where
+        def describe(line: Line) -> str:
+            ids = [f"{column} {line[column]}" for column in self.source.keys if line[column]]
+            return f"{line.where} ({', '.join(ids)})" if ids else line.where
+
+        return listed(map(describe, lines), len(lines))
 
     @cached_property
-    def _classes(self) -> dict[str, int]:
+    def _class_indices(self) -> dict[str, int]:
         return {DROP: -1} | {name: index for index, name in enumerate(self.source.classes)}
 
     @cached_property
-    def _names(self) -> list[str]:
+    def _row_classes(self) -> list[str]:
         """Each row's class, and "" for a row that is skipped."""
         return np.array([*self.source.classes, ""], object)[self.labels.numpy()].tolist()
 
 
+def _is_label_edited(line: Line, recorded: Fingerprint | None) -> bool:
+    """Return whether the reviewer has changed the line's `label`, as far as the line shows."""
+    if recorded is None:
+        return "corrected" not in line.cells
+    spellings = line["label"], line.cells.get("label", "")
+    return bool(line["label"]) and recorded.label not in map(hash_label, spellings)
+
+
 def _read_fingerprints(lines: Sequence[Line]) -> list[Fingerprint | None]:
-    """If no cell is one of ours, the column is the source's own, as of `audit --with_inputs`."""
+    """Parse each line's fingerprint, and refuse a damaged one.
+
+    If no cell parses, the column is the source's own, copied by `audit --with_inputs`.
+    """
     fingerprints = [Fingerprint.parse(line["fingerprint"]) for line in lines]
-    for line, fingerprint in zip(lines, fingerprints, strict=True) if any(fingerprints) else ():
-        require(
-            fingerprint or not line["fingerprint"],
-            f"The fingerprint in {line.where} is damaged. Copy it again from the audit.",
-        )
+    if any(fingerprints):
+        for line, fingerprint in zip(lines, fingerprints, strict=True):
+            require(
+                fingerprint or not line["fingerprint"],
+                f"The fingerprint in {line.where} is damaged. Copy it again from the audit.",
+            )
     return fingerprints

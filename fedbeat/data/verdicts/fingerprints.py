@@ -23,10 +23,10 @@ from fedbeat.data.inputs.batches import Fetched
 from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.readers.layout import GAP_CODES, Layout
-from fedbeat.data.readers.tables.cells import Cells, floats, groups, matches
+from fedbeat.data.readers.tables.cells import Cells, extract_groups, matches, to_floats
 from fedbeat.data.readers.tables.column_types import TYPES
 from fedbeat.data.readers.tables.formats import read_sheet
-from fedbeat.data.readers.tables.nesting import spread_out
+from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.readers.tables.table import Table
@@ -34,27 +34,27 @@ from fedbeat.data.source import Source, distinct_of, name_of, natural_order
 from fedbeat.errors import UserError
 
 # The letter in front keeps a spreadsheet from reading a number, a date or a formula.
-_WRITTEN = re.compile(
+_FINGERPRINT = re.compile(
     r"r([\da-f]{8})-([\da-f]{16})-([\da-f]{8})([\da-f]{4})([\da-f]{4})(?:-(\d+)-(\d+)-(\d+))?"
 )
-_NUMBERED = r"(?P<prefix>\D{0,12})(?P<number>\d{1,15})(?:\.0)?"
+_NUMBERED_ID = r"(?P<prefix>\D{0,12})(?P<number>\d{1,15})(?:\.0)?"
 # Enough for any 20 columns that were added to a table of 20, three to 180, or two to 1,400.
-MOST_COLUMN_SETS_TRIED = 2**20
+MAX_COLUMN_SETS = 2**20
 # Excel keeps 15 digits. A longer number is a code, and is hashed as text.
-LEAST_CODE = 1e15
+MIN_NUMBER_AS_TEXT = 1e15
 SECONDS_PER_UNIT = {"date": 86_400, "time": 3600}
 
 
 class Fingerprint(NamedTuple):
-    """Hashes of what a row holds. A missing id, client or label has the hash 0.
+    """Hashes of what a row holds. Rows with equal content are called twins.
 
     Args:
-        columns: Of the names of the columns that `content` covers.
-        content: Of the row's cells or its image, without its id, client and label.
-        label: Of the label that the source gives.
+        columns: The hash of the names of the columns that `content` covers.
+        content: The hash of the row's cells or its image, without its id, client and label.
+        id, client, label: The hashes of what the source gives, or 0 for what it lacks.
         rank: The row's position among its twins, ordered by id, client, label and row.
-        twins: The number of rows with this content, itself included.
-        copies: How many of those also have its client and its label.
+        twins: The number of rows with this content, the row itself included.
+        copies: The number of twins that also have the row's client and label.
     """
 
     columns: int
@@ -73,18 +73,18 @@ class Fingerprint(NamedTuple):
     @classmethod
     def parse(cls, cell: str) -> "Fingerprint | None":
         """Read what `str` wrote, or return None if the cell holds something else."""
-        if not (found := _WRITTEN.fullmatch(cell.strip().lower())):
+        if not (match := _FINGERPRINT.fullmatch(cell.strip().lower())):
             return None
-        hashes, counts = found.groups()[:5], filter(None, found.groups()[5:])
+        hashes, counts = match.groups()[:5], filter(None, match.groups()[5:])
         return cls(*(int(digits, 16) for digits in hashes), *map(int, counts))
 
 
 @dataclass(frozen=True)
 class Fingerprinter:
-    """Makes fingerprints once they are asked for. It reads a table again, for all its columns.
+    """Computes fingerprints on demand. For that it reads a table again, with all columns.
 
     Args:
-        source: As it was read, with all its classes and with its images still encoded.
+        source: The data as it was read, with all its classes and with its images still encoded.
     """
 
     source: Source
@@ -104,32 +104,35 @@ class Fingerprinter:
         difference = columns_hash ^ _hash_names(self._content_columns)
         if not difference:
             return self.current
-        names = {_hash_names([name]): name for name in self._columns}
-        subsets = chain.from_iterable(combinations(names, n + 1) for n in range(len(names)))
-        for subset in islice(subsets, MOST_COLUMN_SETS_TRIED):
+        name_by_hash = {_hash_names([name]): name for name in self._columns}
+        sizes = range(1, len(name_by_hash) + 1)
+        subsets = chain.from_iterable(combinations(name_by_hash, size) for size in sizes)
+        for subset in islice(subsets, MAX_COLUMN_SETS):
             if reduce(xor, subset) == difference:
-                return self._compute(self._content_columns ^ {names[key] for key in subset})
+                return self._compute(
+                    self._content_columns ^ {name_by_hash[name_hash] for name_hash in subset}
+                )
         return None
 
     @cached_property
     def has_running_ids(self) -> bool:
         """Whether the ids count rows from 0 or 1, so that another export may give them anew."""
-        return _count_start(self._ids(self._content_columns), self._clients) in (0, 1)
+        return _find_count_start(self._ids(self._content_columns), self._clients) in (0, 1)
 
     def _compute(self, columns: frozenset[str]) -> list[Fingerprint]:
         ids = [name_of(cell).lstrip("0") or cell for cell in self._ids(columns)]
         labels = np.array([hash_label(name) for name in (*self.source.classes, "")])[self.source.y]
         clients = [_hash_text(name, 2) for name in self._clients]
         contents = self._hash_contents(sorted(columns))
-        kinds = list(zip(contents, clients, labels.tolist(), strict=True))
-        twins, copies = Counter(contents), Counter(kinds)
-        ranks, seen = {}, Counter[int]()
-        repeated = (row for row, content in enumerate(contents) if twins[content] > 1)
-        for row in sorted(repeated, key=lambda row: (natural_order(ids[row]), kinds[row])):
-            ranks[row] = seen[contents[row]]
-            seen[contents[row]] += 1
+        row_hashes = list(zip(contents, clients, labels.tolist(), strict=True))
+        twins, copies = Counter(contents), Counter(row_hashes)
+        ranks, next_rank = {}, Counter[int]()
+        twin_rows = (row for row, content in enumerate(contents) if twins[content] > 1)
+        for row in sorted(twin_rows, key=lambda row: (natural_order(ids[row]), row_hashes[row])):
+            ranks[row] = next_rank[contents[row]]
+            next_rank[contents[row]] += 1
         columns_hash, fingerprints = _hash_names(columns), []
-        for row, (content, client, label) in enumerate(kinds):
+        for row, (content, client, label) in enumerate(row_hashes):
             counts = ranks.get(row, 0), twins[content], copies[content, client, label]
             id_hash = _hash_text(ids[row], 4)
             fingerprints.append(Fingerprint(columns_hash, content, id_hash, client, label, *counts))
@@ -146,6 +149,7 @@ class Fingerprinter:
         return [_hash_bytes(row.tobytes()) for row in hashes]
 
     def _hash_input(self, row: int) -> int:
+        """Return the hash of a row's image, text or vector."""
         inputs = self.source.x
         if isinstance(inputs, Pictures):
             item = inputs.items[row]
@@ -160,9 +164,9 @@ class Fingerprinter:
         """Return each row's id, or "". An image's is its file name, since its folder is a label."""
         keys = self.source.keys
         if self.source.paths:
-            others = (name for name in self._columns if name not in content_columns)
-            if name := next(chain(self._id_columns, others), None):
-                return self._table.written(name).to_pylist()
+            other_columns = (name for name in self._columns if name not in content_columns)
+            if name := next(chain(self._id_columns, other_columns), None):
+                return self._table.strings(name).to_pylist()
         if "id" in keys:
             return [name_of(cell) for cell in np.asarray(keys["id"])]
         if "file" in keys and isinstance(self.source.x, Pictures):
@@ -176,47 +180,59 @@ class Fingerprinter:
     @cached_property
     def _table(self) -> Table:
         sheets = (read_sheet(path, self.layout) for path in self.source.paths)
-        return Table([spread_out(sheet, but=self._other_roles) for sheet in sheets])
+        return Table([flatten_columns(sheet, except_for=self._role_columns) for sheet in sheets])
 
     @cached_property
-    def _other_roles(self) -> set[str]:
+    def _role_columns(self) -> set[str]:
         """The columns of the label, the client and the images."""
         has_images = isinstance(self.source.x, Pictures)
-        roles = {"is the label", "is the client", *["is the input"] * has_images}
+        roles = ["is the label", "is the client"] + (["is the input"] if has_images else [])
         return {name for name, role in self.source.roles.items() if role in roles}
 
     @cached_property
     def _columns(self) -> list[str]:
+        """The columns that a fingerprint may cover, sorted by name."""
         names = self._table.names if self.source.paths else []
         return sorted(
-            n for n in names if n not in self._other_roles and not self._table.is_nested(n)
+            name
+            for name in names
+            if name not in self._role_columns and not self._table.is_nested(name)
         )
 
     @cached_property
     def _id_columns(self) -> list[str]:
         """The column of ids, if there is one, and then any others that only number the rows."""
-        texts = self.layout.names("text")
+        text_columns = self.layout.names("text")
         numbering = [
-            name for name in self._columns if name not in texts and self._numbers_rows(name)
+            name
+            for name in self._columns
+            if name not in text_columns and self._is_row_counter(name)
         ]
         numbering.sort(key=lambda name: not ID.fullmatch(name))
         named = [name for name in self.layout.names("id") if name in self._columns]
-        distinct = (n for n in self._columns if ID.fullmatch(n) and self._is_distinct(n))
-        return [*named, *numbering] or list(islice(distinct, 1))
+        distinct_ids = (
+            name for name in self._columns if ID.fullmatch(name) and self._is_distinct(name)
+        )
+        return [*named, *numbering] or list(islice(distinct_ids, 1))
 
     @cached_property
     def _content_columns(self) -> frozenset[str]:
-        rest = frozenset(self._columns).difference(self._id_columns)
-        return rest if rest or isinstance(self.source.x, Pictures) else frozenset(self._columns)
+        without_ids = frozenset(self._columns).difference(self._id_columns)
+        return (
+            without_ids
+            if without_ids or isinstance(self.source.x, Pictures)
+            else frozenset(self._columns)
+        )
 
-    def _numbers_rows(self, name: str) -> bool:
-        cells = self._table.written(name)
+    def _is_row_counter(self, name: str) -> bool:
+        cells = self._table.strings(name)
         if len(cells.unique()) * len(set(self._clients)) < len(cells):
             return False
-        return _count_start(cells, self._clients) is not None
+        return _find_count_start(cells, self._clients) is not None
 
     def _is_distinct(self, name: str) -> bool:
-        cells = self._table.written(name)
+        """Return whether a column has no value twice, and no number with a fraction."""
+        cells = self._table.strings(name)
         return len(cells.unique()) == len(cells) and not matches(cells, r".*\d[.,]\d*[1-9]").any()
 
 
@@ -225,21 +241,21 @@ def hash_label(name: str) -> int:
     return _hash_text(name, 2)
 
 
-def _count_start(ids: Sequence[str] | pa.ChunkedArray, clients: Sequence[str]) -> int | None:
+def _find_count_start(ids: Sequence[str] | pa.ChunkedArray, clients: Sequence[str]) -> int | None:
     """Return where ids such as 1, 2, 3 or P1, P2, P3 start, if they count rows without a gap.
 
     They may stand in any order, and may start anew at each client.
     """
-    parts = groups(pc.utf8_trim_whitespace(pa.array(ids, pa.large_string())), _NUMBERED)
-    numbers = floats(parts["number"])
+    parts = extract_groups(pc.utf8_trim_whitespace(pa.array(ids, pa.large_string())), _NUMBERED_ID)
+    numbers = to_floats(parts["number"])
     if np.isnan(numbers).any():
         return None
     by_client = defaultdict(list)
     for client, number in zip(clients, numbers.tolist(), strict=True):
         by_client[client].append(number)
-    for series in ([numbers], list(by_client.values())):
-        if all((np.diff(np.sort(counted)) == 1).all() for counted in series):
-            return int(max(map(min, series)))
+    for sequences in ([numbers], list(by_client.values())):
+        if all((np.diff(np.sort(sequence)) == 1).all() for sequence in sequences):
+            return int(max(map(min, sequences)))
     return None
 
 
@@ -248,20 +264,20 @@ def _hash_cells(sheet: Sheet, name: str, layout: Layout) -> np.ndarray:
 
     So 1.50 is 1,5, and 31.12.2024 is 2024-12-31. Every kind of gap is 0.
     """
-    cells = Cells(sheet, name, layout, known=Column(name))
+    cells = Cells(sheet, name, layout, trained_column=Column(name))
     values, is_text = np.full(len(sheet), np.nan), np.ones(len(sheet), bool)
     for kind, column_type in TYPES.items():
-        if is_text.any() and (
-            kind == "number" or matches(cells.distinct, column_type.pattern).any()
-        ):
+        if not is_text.any():
+            break
+        if kind == "number" or matches(cells.distinct, column_type.pattern).any():
             with suppress(UserError):  # Cells that are ambiguous count as text.
-                reading = column_type.read(cells)
-                if kind == "amount" and reading.odd.any():
+                parsed = column_type.read(cells)
+                if kind == "amount" and parsed.is_invalid.any():
                     continue  # Its units differ, and so must be kept.
-                unit = SECONDS_PER_UNIT.get(kind)
-                read = np.round(reading.values * unit) if unit else reading.values
-                is_read = is_text & ~reading.odd & ~(np.abs(read) >= LEAST_CODE)
-                values[is_read], is_text[is_read] = read[is_read], False
+                seconds = SECONDS_PER_UNIT.get(kind)
+                numbers = np.round(parsed.values * seconds) if seconds else parsed.values
+                is_number = is_text & ~parsed.is_invalid & ~(np.abs(numbers) >= MIN_NUMBER_AS_TEXT)
+                values[is_number], is_text[is_number] = numbers[is_number], False
     # Formats keep different numbers of digits, and all keep those of a float32.
     values = np.where(values % 1, values.astype(np.float32), values) + 0.0  # And -0 is 0.
     hashes = np.where(np.isnan(values), 0, values.view(np.uint64) + np.uint64(1))
@@ -270,7 +286,7 @@ def _hash_cells(sheet: Sheet, name: str, layout: Layout) -> np.ndarray:
         text_hashes = np.array(
             [0 if text in GAP_CODES else _hash_text(text) for text in texts], "u8"
         )
-        hashes[is_text] = text_hashes[distinct_of(cells.written)[1][is_text]]
+        hashes[is_text] = text_hashes[distinct_of(cells.strings)[1][is_text]]
     return hashes
 
 
@@ -279,6 +295,7 @@ def _hash_names(names: Iterable[str]) -> int:
 
 
 def _hash_text(text: str, size: int = 8) -> int:
+    """Return a hash of `size` bytes, which is 0 for the empty text and for no other."""
     return (_hash_bytes(text.encode(), size) or 1) if text else 0
 
 

@@ -18,7 +18,7 @@ from fedbeat.runs.run import FORMAT_VERSION, Run, begun_runs, read_stamped
 
 log = logging.getLogger(__name__)
 
-KEPT_FILE = "verdicts.json"
+VERDICTS_FILE = "verdicts.json"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Verdicts:
 
     Args:
         lines: The cells of a line for each row that was reviewed.
-        file_digest: Of the last file of corrections that went into them.
+        file_digest: The SHA-256 of the last file of corrections that went into the lines.
         unused: How many verdicts have matched no row since that file was last read.
     """
 
@@ -37,12 +37,12 @@ class Verdicts:
 
 
 def keep_verdicts(verdicts: Verdicts | None, run_dir: Path) -> None:
-    """Write a run's own copy. Without verdicts, remove that of a start that came to nothing."""
+    """Write a run's copy of its verdicts. With None, remove any copy that a failed start left."""
     if verdicts is None:
-        (run_dir / KEPT_FILE).unlink(missing_ok=True)
+        (run_dir / VERDICTS_FILE).unlink(missing_ok=True)
     else:
         content = {"format_version": FORMAT_VERSION, **vars(verdicts)}
-        write_json(run_dir / KEPT_FILE, content, private=True)
+        write_json(run_dir / VERDICTS_FILE, content, private=True)
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class History:
     """The stored run whose verdicts apply, if there is one. A resumed run's schema applies too.
 
     Args:
-        is_resumed: Whether it is the very run at hand, and not one that is being updated.
-        is_taken_as_unchanged: True while the run's data is loaded to find that out.
+        is_resumed: True if `run` itself goes on, and False if a new run starts from it.
+        is_taken_as_unchanged: Skips the check that the data is the run's, during that very check.
         keeps_schema: False if a site's folder is used again, for another run.
     """
 
@@ -75,8 +75,8 @@ class History:
         return Description.from_plain(self.run.data["description"]).schema
 
     def applies_to(self, data: FederatedData) -> bool:
-        """Tell whether there are any reviews. An empty `corrections` starts without the earlier."""
-        has_earlier = self.run and ((self.run.path / KEPT_FILE).exists() or self._earlier_file)
+        """Return whether there is any review. An empty `corrections` discards earlier ones."""
+        has_earlier = self.run and ((self.run.path / VERDICTS_FILE).exists() or self._earlier_file)
         return bool(data.corrections or (has_earlier and data.corrections != ""))
 
     def gather(
@@ -90,47 +90,53 @@ class History:
         def is_unchanged() -> bool | None:
             return (self.is_taken_as_unchanged or is_data_of(self.run)) if self.run else None
 
-        file = Path(data.corrections).expanduser() if data.corrections else None
-        corrections, names, kept = dict[int, Correction](), [], Verdicts([])
-        if self.run and (path := self.run.path / KEPT_FILE).exists():
-            stored = read_stamped(path, json.loads)
-            kept = Verdicts(stored["lines"], stored["file_digest"], stored["unused"])
-            lines = [Line(f"row {cells['row']} of {self.run.path}", cells) for cells in kept.lines]
-            corrections, _ = corrector.read(corrector.without_lost_classes(lines), is_unchanged)
-            names.append(str(path))
-            file = file if file and self._adds_to(kept, file) else None
-            kept = replace(kept, unused=kept.unused + len(lines) - len(corrections))
-        elif self._earlier_file and not (file and (self.is_resumed or self._is_earlier(file))):
+        new_file = Path(data.corrections).expanduser() if data.corrections else None
+        corrections: dict[int, Correction] = {}
+        origins, verdicts = [], Verdicts([])
+        if self.run and (path := self.run.path / VERDICTS_FILE).exists():
+            content = read_stamped(path, json.loads)
+            verdicts = Verdicts(content["lines"], content["file_digest"], content["unused"])
+            lines = [
+                Line(f"row {cells['row']} of {self.run.path}", cells) for cells in verdicts.lines
+            ]
+            corrections, _ = corrector.read(corrector.drop_lost_classes(lines), is_unchanged)
+            origins.append(str(path))
+            if new_file and not self._must_read(new_file, verdicts):
+                new_file = None
+            verdicts = replace(verdicts, unused=verdicts.unused + len(lines) - len(corrections))
+        elif self._earlier_file and not (
+            new_file and (self.is_resumed or self._is_earlier_file(new_file))
+        ):
             # The run has no copy of its verdicts, only the path of their file.
             try:
                 lines = read_lines(self._earlier_file, corrector.source)
                 corrections, _ = corrector.read(lines, is_unchanged)
-                names.append(str(self._earlier_file))
+                origins.append(str(self._earlier_file))
             except UserError as error:
                 log.warning("The earlier run's verdicts are not carried over. %s", error)
-        if file:
+        if new_file:
             try:
-                newer, unused = corrector.read(read_lines(file, corrector.source), is_unchanged)
+                newer, unused = corrector.read(read_lines(new_file, corrector.source), is_unchanged)
             except UserError as error:
-                if not file.is_file() or _digest(file) != kept.file_digest:
+                if not new_file.is_file() or _hash_file(new_file) != verdicts.file_digest:
                     raise
                 log.warning("The verdicts that the earlier run left unused stay so. %s", error)
-                newer, unused = {}, kept.unused
+                newer, unused = {}, verdicts.unused
             for row, correction in newer.items():
                 if correction.is_checked or not corrections.get(row, correction).is_checked:
                     corrections[row] = correction
-            names.append(str(file))
-            kept = Verdicts([], _digest(file), unused)
-        verdicts = replace(kept, lines=_as_lines(corrections, corrector))
-        return corrections, verdicts, " with ".join(reversed(names)) or "The review"
+            origins.append(str(new_file))
+            verdicts = Verdicts([], _hash_file(new_file), unused)
+        updated = replace(verdicts, lines=_as_lines(corrections, corrector))
+        return corrections, updated, " with ".join(reversed(origins)) or "The review"
 
-    def _adds_to(self, kept: Verdicts, file: Path) -> bool:
-        """Tell whether a file has to be read beside the verdicts that the stored run keeps."""
+    def _must_read(self, file: Path, verdicts: Verdicts) -> bool:
+        """Return whether a file must be read beside the verdicts that the stored run keeps."""
         if not file.is_file():
-            return not self._is_earlier(file)
-        if _digest(file) == kept.file_digest:
-            return kept.unused > 0 and not self.is_resumed  # New data may have those rows.
-        if self.run and self.is_resumed and self._is_earlier(file):
+            return not self._is_earlier_file(file)
+        if _hash_file(file) == verdicts.file_digest:
+            return verdicts.unused > 0 and not self.is_resumed  # New data may have those rows.
+        if self.run and self.is_resumed and self._is_earlier_file(file):
             log.warning(
                 "%s has changed since %s began, which keeps the verdicts that it had. To train "
                 "with the new ones too, give --init_from %s and a new --run_dir.",
@@ -139,11 +145,12 @@ class History:
             return False
         return True
 
-    def _is_earlier(self, file: Path) -> bool:
+    def _is_earlier_file(self, file: Path) -> bool:
         return self._earlier_file is not None and file.resolve() == self._earlier_file.resolve()
 
     @property
     def _earlier_file(self) -> Path | None:
+        """The file of corrections that the stored run's config names."""
         path = self.run and self.run.config["data"].get("corrections")
         return Path(path) if path else None
 
@@ -160,5 +167,5 @@ def _as_lines(corrections: Mapping[int, Correction], corrector: Corrector) -> li
     ]
 
 
-def _digest(path: Path) -> str:
+def _hash_file(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()

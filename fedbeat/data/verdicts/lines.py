@@ -1,4 +1,4 @@
-"""The lines of a review, as its file holds them."""
+"""The file of a review, read line by line."""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ class Line:
     cells: Mapping[str, str]
 
     def __getitem__(self, column: str) -> str:
-        """Return a cell, without the apostrophe that keeps it from being a formula, or ""."""
+        """Return a cell or "", without the apostrophe that keeps it from being a formula."""
         return name_of(self.cells.get(column, "").removeprefix("'"))
 
     def find(self, column: str, names: Container[str]) -> str | None:
-        """Return the one of these names that a cell holds. A name may start with an apostrophe."""
-        written = name_of(self.cells.get(column, ""))
-        return next((name for name in (written, self[column]) if name in names), None)
+        """Return the name that a cell holds, or None. A name may start with an apostrophe."""
+        raw_cell = name_of(self.cells.get(column, ""))
+        return next((name for name in (raw_cell, self[column]) if name in names), None)
 
     def position(self, source: Source) -> int | None:
         """Return the number under `row`, if the source has such a row."""
@@ -51,8 +51,8 @@ def read_lines(path: Path, source: Source) -> list[Line]:
         sheet.columns.keys() & {"corrected", "label"},
         f"{path} needs the column corrected, as `fedbeat audit` writes it.",
     )
-    wanted = sheet.columns.keys() & {*COLUMNS, *source.keys}
-    columns = {name: sheet.texts(name) for name in wanted}
+    names = sheet.columns.keys() & {*COLUMNS, *source.keys}
+    columns = {name: sheet.strings(name).to_pylist() for name in names}
     lines = (
         Line(sheet.where(index), {name: cells[index] for name, cells in columns.items()})
         for index in range(len(sheet))

@@ -11,12 +11,12 @@ from typing import Literal
 
 from fedbeat.data.verdicts.fingerprints import Fingerprint
 
-# Ids still name their rows if at least this share of those that remain has the same content.
-LEAST_IDS_KEPT = 0.8
-# Rows were numbered anew, and not replaced by other rows, if over this share of them is found.
-LEAST_FOUND = 0.25
+# Ids are trusted if at least this share of the reviewed ids that remain has the same content.
+MIN_STABLE_ID_SHARE = 0.8
+# Rows were renumbered, and not replaced, if over this share of the reviewed rows is found.
+MIN_FOUND_SHARE = 0.25
 # A row has not moved up if so many reviewed rows after it are still in their places.
-LATER_WITNESSES = 3
+MIN_LATER_ROWS = 3
 
 
 class Matcher:
@@ -35,84 +35,116 @@ class Matcher:
         has_running_ids: bool,
     ) -> None:
         self._current, self._has_running_ids = current, has_running_ids
-        self._clients = {now.client for now in current} - {0}
-        self._exact, self._index = dict[Fingerprint, int](), defaultdict(list)
-        wanted = {then.content for then, _ in reviewed}
-        for row, now in enumerate(current):
-            if now.content in wanted:
-                self._exact[now] = row
+        self._clients = {candidate.client for candidate in current} - {0}
+        self._row_by_fingerprint: dict[Fingerprint, int] = {}
+        self._index = defaultdict(list)
+        reviewed_contents = {recorded.content for recorded, _ in reviewed}
+        for row, candidate in enumerate(current):
+            if candidate.content in reviewed_contents:
+                self._row_by_fingerprint[candidate] = row
                 for part in ("content", "id", "label"):
-                    for client in (now.client, None):
-                        self._index[part, getattr(now, part), now.content, client].append(row)
+                    for client in (candidate.client, None):
+                        self._index[
+                            part, getattr(candidate, part), candidate.content, client
+                        ].append(row)
 
-        ids = {(now.id, client) for now in current if now.id for client in (now.client, None)}
-        remaining = [then for then, _ in reviewed if (then.id, self._client(then)) in ids]
-        kept = sum(bool(self._rows_with_same("id", then)) for then in remaining)
-        self._ids_hold = kept >= LEAST_IDS_KEPT * len(remaining) > 0
-        self._has_reused_ids = kept < len(remaining)
+        # Do the reviewed ids still stand beside the same content?
+        ids = {
+            (candidate.id, client)
+            for candidate in current
+            if candidate.id
+            for client in (candidate.client, None)
+        }
+        with_known_id = [
+            recorded for recorded, _ in reviewed if (recorded.id, self._client(recorded)) in ids
+        ]
+        stable_count = sum(bool(self._rows_with_same("id", recorded)) for recorded in with_known_id)
+        self._trusts_ids = stable_count >= MIN_STABLE_ID_SHARE * len(with_known_id) > 0
+        self._has_reused_ids = stable_count < len(with_known_id)
 
-        twins = {now.content: now.twins for now in current}
-        found = sum(twins.get(then.content) == then.twins for then, _ in reviewed)
+        # Is more of the reviewed content found than chance would explain?
+        twins = {candidate.content: candidate.twins for candidate in current}
+        found_count = sum(twins.get(recorded.content) == recorded.twins for recorded, _ in reviewed)
         # The share of rows that have a twin estimates the chance that a stranger equals some row.
-        chance = sum(now.twins > 1 for now in current) / len(current)
-        self._content_holds = found > min(10 * chance, 0.75) * len(reviewed)
+        twin_share = sum(candidate.twins > 1 for candidate in current) / len(current)
+        self._trusts_content = found_count > min(10 * twin_share, 0.75) * len(reviewed)
         if has_running_ids:
-            self._is_renumbered = found > LEAST_FOUND * len(reviewed)
+            self._is_renumbered = found_count > MIN_FOUND_SHARE * len(reviewed)
         else:
-            self._is_renumbered = found - kept > max(1, len(reviewed) / 2)
+            self._is_renumbered = found_count - stable_count > max(1, len(reviewed) / 2)
 
-        placed = {row: then for then, row in reviewed if row is not None}
-        self._is_unmoved = all(current[row].content == then.content for row, then in placed.items())
-        self._witnesses = sorted(placed)[-LATER_WITNESSES:] if self._is_unmoved else []
+        # Do all reviewed rows still stand where they stood?
+        by_position = {row: recorded for recorded, row in reviewed if row is not None}
+        self._is_unmoved = all(
+            current[row].content == recorded.content for row, recorded in by_position.items()
+        )
+        self._last_unmoved_rows = sorted(by_position)[-MIN_LATER_ROWS:] if self._is_unmoved else []
 
-    def find(self, then: Fingerprint, position: int | None) -> int | None:
+    def find(self, recorded: Fingerprint, position: int | None) -> int | None:
         """Return the one row that the fingerprint can mean, or None."""
-        needs_id = then.id and then.twins > 1
-        if then in self._exact and (self._ids_hold or (self._content_holds and not needs_id)):
-            return self._exact[then]
-        if then.twins > 1 and then.client and self._clients and self._client(then) is None:
+        needs_id = recorded.id and recorded.twins > 1
+        is_trusted = self._trusts_ids or (self._trusts_content and not needs_id)
+        if is_trusted and recorded in self._row_by_fingerprint:
+            return self._row_by_fingerprint[recorded]
+        if (
+            recorded.twins > 1
+            and recorded.client
+            and self._clients
+            and self._client(recorded) is None
+        ):
             return None  # Its client has left, so a twin that remains is another client's.
-        row = self._find_by_id(then, position) if then.id else self._find_in_place(then, position)
-        return self._find_by_content(then) if row is None else row
+        row = (
+            self._find_by_id(recorded, position)
+            if recorded.id
+            else self._find_in_place(recorded, position)
+        )
+        return self._find_by_content(recorded) if row is None else row
 
-    def _find_by_id(self, then: Fingerprint, position: int | None) -> int | None:
-        rows = self._rows_with_same("id", then)
-        if len(rows) != 1 or not self._ids_hold:
+    def _find_by_id(self, recorded: Fingerprint, position: int | None) -> int | None:
+        rows = self._rows_with_same("id", recorded)
+        if len(rows) != 1 or not self._trusts_ids:
             return None
         # Where ids shift, a twin may inherit one. It then has another rank, or fewer twins.
-        now = self._current[rows[0]]
-        may_be_heir = now.rank != then.rank or now.twins < then.twins
+        candidate = self._current[rows[0]]
+        may_be_twin = candidate.rank != recorded.rank or candidate.twins < recorded.twins
         may_shift = self._has_reused_ids or (
             self._has_running_ids and self._may_have_moved(position)
         )
-        return None if may_shift and may_be_heir else rows[0]
+        return None if may_shift and may_be_twin else rows[0]
 
-    def _find_in_place(self, then: Fingerprint, position: int | None) -> int | None:
+    def _find_in_place(self, recorded: Fingerprint, position: int | None) -> int | None:
         if position is None or not self._is_unmoved:
             return None
-        now = self._current[position]
-        is_alike = now.twins >= then.twins and (now.client, now.label) == (then.client, then.label)
+        candidate = self._current[position]
+        is_alike = candidate.twins >= recorded.twins and (candidate.client, candidate.label) == (
+            recorded.client,
+            recorded.label,
+        )
         return position if is_alike or not self._may_have_moved(position) else None
 
-    def _find_by_content(self, then: Fingerprint) -> int | None:
-        rows = self._rows_with_same("content", then)
-        if then.twins > 1 or len(rows) > 1:
-            rows = self._rows_with_same("label", then) if then.copies == 1 else []
-        if len(rows) != 1 or not self._content_holds:
+    def _find_by_content(self, recorded: Fingerprint) -> int | None:
+        rows = self._rows_with_same("content", recorded)
+        if recorded.twins > 1 or len(rows) > 1:
+            rows = self._rows_with_same("label", recorded) if recorded.copies == 1 else []
+        if len(rows) != 1 or not self._trusts_content:
             return None
-        now = self._current[rows[0]]
-        has_other_id = then.id and now.id and then.id != now.id
+        candidate = self._current[rows[0]]
+        has_other_id = recorded.id and candidate.id and recorded.id != candidate.id
         return rows[0] if self._is_renumbered or not has_other_id else None
 
     def _may_have_moved(self, position: int | None) -> bool:
-        return position is None or sum(row > position for row in self._witnesses) < LATER_WITNESSES
+        if position is None:
+            return True
+        return sum(row > position for row in self._last_unmoved_rows) < MIN_LATER_ROWS
 
     def _rows_with_same(
-        self, part: Literal["content", "id", "label"], then: Fingerprint
+        self, part: Literal["content", "id", "label"], recorded: Fingerprint
     ) -> list[int]:
         """Return the rows that share a fingerprint's content, its client, and this part of it."""
-        return self._index.get((part, getattr(then, part), then.content, self._client(then)), [])
+        return self._index.get(
+            (part, getattr(recorded, part), recorded.content, self._client(recorded)), []
+        )
 
-    def _client(self, then: Fingerprint) -> int | None:
-        """Return None, which stands for any client, if the source does not know this one."""
-        return then.client if then.client in self._clients else None
+    def _client(self, recorded: Fingerprint) -> int | None:
+        """Return the fingerprint's client if the source has it, or else None for any client."""
+        return recorded.client if recorded.client in self._clients else None

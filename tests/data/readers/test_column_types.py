@@ -64,8 +64,8 @@ DATES = [
 def test_dates_read_back_the_same_in_every_spelling(spelling):
     minutes = np.random.default_rng(len(spelling)).integers(30_000_000, size=40)
     minutes -= minutes % 1440 * ("%M" not in spelling)
-    moments = [datetime(1970, 1, 1) + timedelta(minutes=each) for each in minutes.tolist()]
-    column, values = column_of([each.strftime(spelling) for each in moments])
+    moments = [datetime(1970, 1, 1) + timedelta(minutes=minute) for minute in minutes.tolist()]
+    column, values = column_of([moment.strftime(spelling) for moment in moments])
     assert column.type == "date"
     np.testing.assert_allclose(values, minutes / 1440, rtol=0, atol=1e-6)
 

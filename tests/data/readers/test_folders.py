@@ -26,7 +26,7 @@ def test_folders_give_clients_and_classes_and_every_stray_file_is_named(caplog):
     Image.new("L", (5, 5)).save("photos/cover.png")
     population = load(fb.FederatedData("photos", holdout=0), 0)
     assert population.classes == ("dark", "light")
-    assert {name: len(own.train) for name, own in population.clients.items()} == {
+    assert {name: len(client.train) for name, client in population.clients.items()} == {
         "north": 12,
         "south": 12,
     }

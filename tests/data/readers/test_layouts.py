@@ -21,20 +21,20 @@ SHADES = {"dark": 10, "light": 200}
 SAMPLES = [(name, number) for number, name in enumerate([*SHADES] * 2)]
 
 
-def pictures(pattern):
+def write_images(pattern):
     for name, number in SAMPLES:
         path = Path("set", pattern.format(name=name, number=number))
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (2, 2), SHADES[name] + number).save(path)
 
 
-def table(path, header, pattern):
+def write_table(path, header, pattern):
     Path("set", path).parent.mkdir(parents=True, exist_ok=True)
     rows = (pattern.format(name=name, number=number) for name, number in SAMPLES)
     Path("set", path).write_text("\n".join([header, *rows]))
 
 
-def loaded(source="set", **options):
+def load_population(source="set", **options):
     return load(fb.FederatedData(source, clients=1, holdout=0, **options), 0)
 
 
@@ -71,10 +71,10 @@ LAYOUTS = {
 def test_a_layout_of_images_gives_its_classes_clients_and_parts(layout):
     patterns, tables, clients, tested = LAYOUTS[layout]
     for pattern in patterns:
-        pictures(pattern)
-    for each in tables:
-        table(*each)
-    population = loaded()
+        write_images(pattern)
+    for arguments in tables:
+        write_table(*arguments)
+    population = load_population()
     assert (len(population.clients), len(population.test or ())) == (clients, tested)
     assert (population.classes, len(population.pooled)) == (("dark", "light"), 4 * clients)
     ((x, labels),) = population.pooled.batches(99)
@@ -85,67 +85,67 @@ def test_a_layout_of_images_gives_its_classes_clients_and_parts(layout):
 def test_each_sites_tables_are_in_parts(pattern, caplog):
     for site in ("north", "south"):
         for part in ("train", "valid", "test"):
-            table(pattern.format(site, part), "x,label", "{number}.5,{name}")
-    population = loaded()
+            write_table(pattern.format(site, part), "x,label", "{number}.5,{name}")
+    population = load_population()
     assert (list(population.clients), len(population.test)) == (["north", "south"], 8)
     assert "validation part of set is not used" in caplog.text
     assert "8 of 8 test samples are also in the training data" in caplog.text
 
 
 def test_a_table_beside_images_with_another_label_column_is_pointed_to():
-    pictures("train/{number}.png")
-    table("labels.csv", "id,breed", "{number},{name}")
+    write_images("train/{number}.png")
+    write_table("labels.csv", "id,breed", "{number},{name}")
     with pytest.raises(fb.UserError, match=r"--data\.label_column"):
-        loaded()
-    assert loaded(label_column="breed").classes == ("dark", "light")
+        load_population()
+    assert load_population(label_column="breed").classes == ("dark", "light")
 
 
 def test_a_test_table_may_lack_labels_or_spell_them_otherwise(caplog):
-    table("train.csv", "x,label", "{number}.5,{name}")
-    table("test.csv", "x", "{number}.5")
-    table("sample_submission.csv", "label", "{name}")
-    assert loaded().test is None and "has no labels" in caplog.text
-    table("test.csv", "x,label", "{number}.5,{name}.")
-    assert loaded().test.labels.tolist() == [0, 1, 0, 1]
+    write_table("train.csv", "x,label", "{number}.5,{name}")
+    write_table("test.csv", "x", "{number}.5")
+    write_table("sample_submission.csv", "label", "{name}")
+    assert load_population().test is None and "has no labels" in caplog.text
+    write_table("test.csv", "x,label", "{number}.5,{name}.")
+    assert load_population().test.labels.tolist() == [0, 1, 0, 1]
 
 
-def labelled(cells, **options):
+def load_labels(cells, **options):
     pd.DataFrame({"x": np.arange(len(cells)) + 0.5, "label": cells}).to_csv("d.csv", index=False)
-    return loaded("d.csv", **options)
+    return load_population("d.csv", **options)
 
 
 def test_markers_for_no_label_are_skipped_and_counted(caplog):
-    assert labelled(["0", "1", "NA", "NaN", "?"]).classes == ("0", "1")
+    assert load_labels(["0", "1", "NA", "NaN", "?"]).classes == ("0", "1")
     assert "3 rows whose label says that there is none" in caplog.text
-    assert labelled(["None", "mild", "Unlabeled"]).classes == ("None", "mild")
-    assert labelled(["a", "?"], classes=["a", "?"]).classes == ("a", "?")
+    assert load_labels(["None", "mild", "Unlabeled"]).classes == ("None", "mild")
+    assert load_labels(["a", "?"], classes=["a", "?"]).classes == ("a", "?")
     about = '{"info": {"features": {"label": {"names": ["bad", "good"]}}}}'
     columns = {"x": [0.5, 1.5, 2.5], "label": [0, -1, 1]}
     pq.write_table(pa.table(columns, metadata={"huggingface": about}), "d.parquet")
-    assert loaded("d.parquet").classes == ("bad", "good")
+    assert load_population("d.parquet").classes == ("bad", "good")
 
 
 def test_merged_spellings_are_named_among_fractions(caplog):
-    assert labelled(["250", "250.0", "250.01"]).classes == ("250", "250.01")
+    assert load_labels(["250", "250.0", "250.01"]).classes == ("250", "250.01")
     assert "one class, though others have fractions: line 2 of d.csv, line 3" in caplog.text
 
 
 @pytest.mark.parametrize("cell", ['{"choices": ["a", "b"]}', "['a', 'b']", "a|b", "b, a"])
 def test_several_labels_are_refused_and_the_advice_works(cell):
     with pytest.raises(fb.UserError, match=r"line 4 of d\.csv has several labels.*--data\.classes"):
-        labelled(["a", "b", cell])
-    assert len(labelled(["a", "b", cell], classes=["a", "b"]).pooled) == 2
+        load_labels(["a", "b", cell])
+    assert len(load_labels(["a", "b", cell], classes=["a", "b"]).pooled) == 2
 
 
 def test_a_quantity_is_refused_but_many_numbered_classes_are_not():
     for values in (np.arange(30) * 0.7, np.arange(30) ** 3, [f"${n**3:,}" for n in range(30)]):
         with pytest.raises(fb.UserError, match="looks like a quantity"):
-            labelled(values)
-    assert len(labelled(np.arange(30)).classes) == 30
+            load_labels(values)
+    assert len(load_labels(np.arange(30)).classes) == 30
 
 
 def test_a_file_that_expands_too_far_or_is_too_wide_is_refused(monkeypatch):
-    monkeypatch.setattr(limits, "ALWAYS_ALLOWED", 2**20)
+    monkeypatch.setattr(limits, "ALWAYS_ALLOWED_BYTES", 2**20)
     Path("d.csv.gz").write_bytes(gzip.compress(b"label,x\n" + b"a,1\n" * 2**19))
     np.savez_compressed("d.npz", x=np.zeros((2**18, 2)))
     pq.write_table(pa.table({"text": ["a" * 10_000] * 200}), "d.parquet")
@@ -153,7 +153,7 @@ def test_a_file_that_expands_too_far_or_is_too_wide_is_refused(monkeypatch):
     for name in ("d.csv.gz", "d.npz", "d.parquet", "d.xlsx"):
         with pytest.raises(fb.UserError, match="expands to more than"):
             read(name)
-    monkeypatch.setattr(limits, "MOST_COLUMNS", 10_000)
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 10_000)
     Path("d.csv").write_text(",".join(f"c{n}" for n in range(10_001)) + "\n1")
     Path("d.jsonl").write_text("\n".join(f'{{"c{n}": 1}}' for n in range(10_001)))
     for name in ("d.csv", "d.jsonl"):

@@ -16,7 +16,7 @@ ROWS = pd.DataFrame({"dose": [1.5, 2.5, 3.5], "label": ["a", "b", "a"]})
 
 
 def write(*paths, rows=ROWS):
-    for path in (Path("data", each) for each in paths):
+    for path in (Path("data", name) for name in paths):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".parquet":
             rows.to_parquet(path, index=False)
@@ -28,7 +28,7 @@ def write(*paths, rows=ROWS):
 
 def write_as_spark(folder, name=SPARK):
     shards = [name.format(number) for number in range(3)]
-    write(*(f"{folder}/{each}" for each in (*shards[1:], "_SUCCESS", "._SUCCESS.crc")))
+    write(*(f"{folder}/{file}" for file in (*shards[1:], "_SUCCESS", "._SUCCESS.crc")))
     write(*(f"{folder}/.{shard}.crc" for shard in shards), f"{folder}/_temporary/0/{shards[1]}")
     write(f"{folder}/{shards[0]}", rows=ROWS[:0])
 

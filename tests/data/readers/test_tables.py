@@ -20,7 +20,7 @@ def rows(source):
     return [(source.classes[y], source.shown(row)) for row, y in enumerate(source.y) if y >= 0]
 
 
-def table(content, name="d.csv", **layout):
+def read_table(content, name="d.csv", **layout):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return read(name, layout=Layout(**layout))
 
@@ -44,7 +44,7 @@ def test_sentiment140_loads_whole_as_published_and_gzipped(tmp_path):
     ],
 )
 def test_texts_as_people_save_them_read_like_clean_ones(content):
-    assert rows(table(content)) == [("1", "é, b"), ("NA", "c")]
+    assert rows(read_table(content)) == [("1", "é, b"), ("NA", "c")]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_texts_as_people_save_them_read_like_clean_ones(content):
     ],
 )
 def test_features_as_people_save_them_read_like_clean_ones(content):
-    assert rows(table(content)) == ROWS
+    assert rows(read_table(content)) == ROWS
 
 
 def test_every_format_gives_the_same_rows():
@@ -79,29 +79,32 @@ def test_numbers_survive_either_decimal_mark():
     values = np.random.default_rng(0).normal(size=50) * 10.0 ** np.arange(-3, 7).repeat(5)
     for separator, mark in ((",", "."), (";", ","), (";", ".")):
         frame = pd.DataFrame({"label": "a", "value": values})
-        source = table(frame.to_csv(sep=separator, decimal=mark))
+        source = read_table(frame.to_csv(sep=separator, decimal=mark))
         np.testing.assert_array_equal(source.x.values[:, 0], values)
 
 
 def test_an_ambiguous_comma_is_settled_by_other_columns_or_by_a_flag():
-    assert rows(table("label\ta\tb\nx\t1,234\t0,5\n")) == [("x", "a: 1.234, b: 0.5")]
-    assert rows(table("label\ta\nx\t1,234\n", decimal=".")) == [("x", "a: 1234")]
+    assert rows(read_table("label\ta\tb\nx\t1,234\t0,5\n")) == [("x", "a: 1.234, b: 0.5")]
+    assert rows(read_table("label\ta\nx\t1,234\n", decimal=".")) == [("x", "a: 1234")]
 
 
 def test_a_word_among_a_few_numbers_makes_categories_and_says_so():
-    source = table("label,rooms\na,1\nb,2\na,3+\n")
+    source = read_table("label,rooms\na,1\nb,2\na,3+\n")
     assert source.x.columns[0].categories == ["1", "2", "3+"]
     assert "'3+' among numbers" in source.notices[0]
 
 
 def test_quotes_in_an_unquoted_tsv_stay_text():
     texts = ['"Great" film', '"Never', 'again"']
-    assert table("text\tlabel\n" + "".join(f"{t}\t1\n" for t in texts), "d.tsv").x.tolist() == texts
-    assert table('text\tlabel\n"a ""b"""\t1\n', "d.tsv").x.tolist() == ['a "b"']
+    assert (
+        read_table("text\tlabel\n" + "".join(f"{t}\t1\n" for t in texts), "d.tsv").x.tolist()
+        == texts
+    )
+    assert read_table('text\tlabel\n"a ""b"""\t1\n', "d.tsv").x.tolist() == ['a "b"']
 
 
 def test_a_table_of_tweets_with_a_header_is_not_sentiment140():
-    source = table("label,TweetID,date,text\n0,1230,Mon Apr 06,café\n")
+    source = read_table("label,TweetID,date,text\n0,1230,Mon Apr 06,café\n")
     assert (rows(source), source.keys_of(0, ())) == (
         [("0", "date: Mon Apr 06; café")],
         {"tweetid": "1230"},
@@ -117,12 +120,12 @@ def test_stored_numbers_and_booleans_do_not_depend_on_how_text_is_read():
 
 
 def test_a_file_of_one_column_needs_no_quotes():
-    assert table("text\nwell, no; maybe\n").x.tolist() == ["well, no; maybe"]
+    assert read_table("text\nwell, no; maybe\n").x.tolist() == ["well, no; maybe"]
 
 
 def test_flags_name_other_columns():
     options = {"label_column": "Mood", "client_column": "Ward", "text_column": "note"}
-    source = table("WARD,mood,Note,key\nA,up,hi,k1\n", id_column="key", **options)
+    source = read_table("WARD,mood,Note,key\nA,up,hi,k1\n", id_column="key", **options)
     assert (rows(source), source.fields["client"][0]) == ([("up", "hi")], "A")
     assert source.keys_of(0, ()) == {"key": "k1"}
 
@@ -147,11 +150,11 @@ NUMBERS = "".join(f"a,{n}.5\n" for n in range(20))
         (f"label,size\n{NUMBERS}b,1e99\n", r"line 22 of d\.csv has '1e99'"),
         (f"label,text\n1,{'a' * 1_000_001}\n", r"1,?000,?000"),
     ],
-    ids=lambda each: str(each)[:30],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_faulty_table_is_explained(content, message):
     with pytest.raises(fb.UserError, match=message):
-        table(content)
+        read_table(content)
 
 
 def test_each_oddity_is_reported_with_its_line(caplog):
@@ -160,7 +163,7 @@ def test_each_oddity_is_reported_with_its_line(caplog):
     Path("d.csv").write_text("\n".join([",code,number,label,age", *lines]))
     population = load(fb.FederatedData("d.csv", clients=2), 0)
     assert [column.name for column in describe(population).columns] == ["age"]
-    assert sum(len(own.train) + len(own.holdout) for own in population.clients.values()) == 41
+    assert sum(len(data.train) + len(data.holdout) for data in population.clients.values()) == 41
     for notice in (
         "Column 1 of d.csv has no name",
         "'code' looks like an id",

@@ -1,4 +1,4 @@
-"""CSV and its kin, as people save them, and Sentiment140, which has no header."""
+"""Delimited text files such as CSV and TSV, and Sentiment140, which has no header."""
 
 import codecs
 import csv
@@ -15,9 +15,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fedbeat.data.readers.layout import Layout, key
-from fedbeat.data.readers.limits import allowance, require_modest, require_modest_table
-from fedbeat.data.readers.tables.sheet import TITLE_LINES, Sheet, header_position
+from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.limits import (
+    check_column_count,
+    check_expanded_size,
+    check_table_size,
+    max_expanded_bytes,
+)
+from fedbeat.data.readers.tables.sheet import (
+    MAX_HEADER_LINE,
+    Sheet,
+    count_known_names,
+    find_header_row,
+    numbered_header,
+)
 from fedbeat.data.source import MAX_TEXT_LENGTH
 from fedbeat.errors import UserError, require
 
@@ -34,11 +45,11 @@ BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 2**20, 2**13
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a file is laid out. `skipped` counts the lines above the first row."""
+    """How a file is laid out. `skipped_lines` counts the lines above the first row of data."""
 
     separator: str
     is_quoted: bool
-    skipped: int
+    skipped_lines: int
     header: list[str]
 
 
@@ -47,32 +58,33 @@ def read_delimited(path: Path, layout: Layout) -> Sheet:
     if encoding is None and SENTIMENT140_ROW.match(content[:80].decode("ascii", "ignore")):
         content, encoding = content.removeprefix(codecs.BOM_UTF8), SENTIMENT140_ENCODING
     if encoding or not content.isascii():
-        content = decoded(content, encoding, path).encode()
+        content = decode_text(content, encoding, path).encode()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_LENGTH))
-    if {".txt", ".data"} & set(path.suffixes) and _is_spaced(content):
+    if {".txt", ".data"} & set(path.suffixes) and _is_space_separated(content):
         content = re.sub(rb" +", b"\t", re.sub(rb"(?m)^ +| +(?=\r?$)", b"", content))
-    dialect = _dialect(content, path, layout)
-    require_modest_table(path, 0, len(dialect.header))
-    sheet = _read_by_column(content, path, dialect)
-    sheet = sheet or Sheet.of_rows(path, dialect.header, _rows(content, path, dialect))
+    dialect = _detect_dialect(content, path, layout)
+    check_column_count(path, len(dialect.header))
+    sheet = _read_with_arrow(content, path, dialect)
+    sheet = sheet or Sheet.of_rows(path, dialect.header, _parse_rows(content, path, dialect))
     if dialect.header is SENTIMENT140_COLUMNS:  # Its dates give the labels away.
         return replace(sheet, ignored=("date", "query"))
     if dialect.separator != ";":
         return sheet
     has_commas = b"," in content and re.search(rb"\d,\d", content)
-    return replace(sheet, decimal="," if has_commas else None, doubts_points=True)
+    return replace(sheet, decimal="," if has_commas else None, may_group_with_points=True)
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return a file's content, decompressed if it is a .gz."""
     if path.suffix.lower() != ".gz":
         return path.read_bytes()
     with gzip.open(path) as file:
-        content = file.read(allowance(path) + 1)
-    require_modest(path, len(content))
+        content = file.read(max_expanded_bytes(path) + 1)
+    check_expanded_size(path, len(content))
     return content
 
 
-def decoded(content: bytes, encoding: str | None, path: Path) -> str:
+def decode_text(content: bytes, encoding: str | None, path: Path) -> str:
     try:
         return content.decode(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeDecodeError, LookupError) as error:
@@ -84,18 +96,18 @@ def decoded(content: bytes, encoding: str | None, path: Path) -> str:
         ) from error
 
 
-def _read_by_column(content: bytes, path: Path, dialect: Dialect) -> Sheet | None:
-    """Arrow reads a regular file. None leaves any other to `_rows`, which can name its fault."""
+def _read_with_arrow(content: bytes, path: Path, dialect: Dialect) -> Sheet | None:
+    """Read a regular file quickly, or return None, so that `_parse_rows` can name its fault."""
     names = [str(index) for index in range(len(dialect.header))]
     has_quotes = dialect.is_quoted and b'"' in content
     if path.suffix.lower() == ".gz":
-        require_modest_table(path, content.count(b"\n"), len(names))
+        check_table_size(path, content.count(b"\n"), len(names))
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(
                 column_names=names,
-                skip_rows=dialect.skipped,
+                skip_rows=dialect.skipped_lines,
                 block_size=max(BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN * min(len(names), 8192)),
                 use_threads=False,  # Its threads would not survive a fork.
             ),
@@ -111,81 +123,84 @@ def _read_by_column(content: bytes, path: Path, dialect: Dialect) -> Sheet | Non
         )
     except pa.ArrowInvalid:
         return None
-    numbers = np.arange(len(table)) + dialect.skipped + 1
-    if has_quotes and (content.count(b'"') % 2 or _line_count(content) != numbers[-1:].sum()):
+    line_numbers = np.arange(len(table)) + dialect.skipped_lines + 1
+    if has_quotes and (content.count(b'"') % 2 or _line_count(content) != line_numbers[-1:].sum()):
         # Cells span lines, or a quote is never closed, which Arrow would let pass.
-        numbers = np.array([line for line, _ in _rows(content, path, dialect)])
-    if len(numbers) != len(table):
+        line_numbers = np.array([line for line, _ in _parse_rows(content, path, dialect)])
+    if len(line_numbers) != len(table):
         return None
-    return Sheet.of_columns(path, dialect.header, table.columns, numbers).without_empty_rows()
+    return Sheet.of_columns(path, dialect.header, table.columns, line_numbers).without_empty_rows()
 
 
 def _line_count(content: bytes) -> int:
     return content.count(b"\n") + (not content.endswith(b"\n"))
 
 
-def _rows(content: bytes, path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line and cells."""
-    reader = _reader(islice(_lines(content), dialect.skipped, None), dialect)
+def _parse_rows(content: bytes, path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's line number and cells."""
+    lines = islice(_lines(content), dialect.skipped_lines, None)
+    quoting: Any = csv.QUOTE_MINIMAL if dialect.is_quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=dialect.separator, quoting=quoting, strict=True)
     try:
-        yield from ((dialect.skipped + reader.line_num, row) for row in reader)
+        yield from ((dialect.skipped_lines + reader.line_num, row) for row in reader)
     except csv.Error as error:
-        raise UserError(f"Line {dialect.skipped + reader.line_num} of {path}: {error}.") from error
+        raise UserError(
+            f"Line {dialect.skipped_lines + reader.line_num} of {path}: {error}."
+        ) from error
 
 
 def _lines(content: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
 
 
-def _reader(lines: Iterator[str], dialect: Dialect) -> Any:
-    quoting: Any = csv.QUOTE_MINIMAL if dialect.is_quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=dialect.separator, quoting=quoting, strict=True)
-
-
-def _dialect(content: bytes, path: Path, layout: Layout) -> Dialect:
-    """The header is the row that has the most of the names that the layout knows."""
-    top = [line[:MAX_TEXT_LENGTH] for line in islice(_lines(content), TITLE_LINES)]
-    require("".join(top).strip(), f"{path} is empty.")
-    marks = layout.marks
-    for number, line in enumerate(top):
-        if row := SENTIMENT140_ROW.match(line[:80]):
-            return Dialect(row[1], True, number, SENTIMENT140_COLUMNS)
-        if marks & set(map(key, _split(line, marks)[0])):
+def _detect_dialect(content: bytes, path: Path, layout: Layout) -> Dialect:
+    """Find the separator, the quoting and the header, which is the row with most known names."""
+    top_lines = [line[:MAX_TEXT_LENGTH] for line in islice(_lines(content), MAX_HEADER_LINE)]
+    require("".join(top_lines).strip(), f"{path} is empty.")
+    known_names = layout.known_names
+    splits = [_split_line(line, known_names) for line in top_lines]
+    for index, line in enumerate(top_lines):
+        if match := SENTIMENT140_ROW.match(line[:80]):
+            return Dialect(match[1], True, index, SENTIMENT140_COLUMNS)
+        if count_known_names(splits[index][0], known_names):
             break
-    splits = [_split(line, marks) for line in top]
-    number = header_position([cells for cells, _ in splits], marks)
-    cells, separator = splits[number]
-    if not marks & set(map(key, cells)) and (steady := _steady_separator(top[number:])):
-        separator = steady
+    header_row = find_header_row([cells for cells, _ in splits], known_names)
+    cells, separator = splits[header_row]
+    is_recognised = count_known_names(cells, known_names) > 0
+    if not is_recognised and (consistent := _consistent_separator(top_lines[header_row:])):
+        separator = consistent
     elif len(cells) < 2:
         separator = NO_SEPARATOR
-    is_bare = separator == "\t" and b'"' in content and _has_bare_quotes(content, number)
-    dialect = Dialect(separator, not is_bare, number, [])
-    end, header = next(_rows(content, path, dialect))
+    is_unquoted = separator == "\t" and b'"' in content and _has_bare_quotes(content, header_row)
+    dialect = Dialect(separator, not is_unquoted, header_row, [])
+    last_header_line, header = next(_parse_rows(content, path, dialect))
     if not layout.header:
-        return replace(dialect, header=[str(index + 1) for index in range(len(header))])
-    return replace(dialect, skipped=end, header=header)
+        return replace(dialect, header=numbered_header(len(header)))
+    return replace(dialect, skipped_lines=last_header_line, header=header)
 
 
-def _is_spaced(content: bytes) -> bool:
-    """Whether spaces are the separator, as in UCI's files: they give every line as many cells."""
-    top = [line for line in islice(_lines(content), TITLE_LINES) if line.strip()]
-    widths = {len(line.split()) for line in top}
-    return len(top) > 1 and len(widths) == 1 and widths != {1} and not _steady_separator(top)
+def _is_space_separated(content: bytes) -> bool:
+    """Return whether spaces, and nothing else, split the first lines evenly, as in UCI's files."""
+    lines = [line for line in islice(_lines(content), MAX_HEADER_LINE) if line.strip()]
+    widths = {len(line.split()) for line in lines}
+    is_even = len(lines) > 1 and len(widths) == 1 and widths != {1}
+    return is_even and not _consistent_separator(lines)
 
 
-def _steady_separator(lines: list[str]) -> str | None:
-    """The separator that gives every line the same number of cells, and the most."""
-    filled = [line for line in lines if line.strip()]
-    widths = {each: set(map(len, csv.reader(filled, delimiter=each))) for each in SEPARATORS}
-    steady = {each: max(own) for each, own in widths.items() if len(own) == 1 and own != {1}}
-    return max(steady, key=steady.__getitem__, default=None)
+def _consistent_separator(lines: list[str]) -> str | None:
+    """Return the separator that gives all lines the same number of cells, and the most."""
+    best, max_width = None, 1
+    for separator in SEPARATORS:
+        widths = set(map(len, csv.reader(filter(str.strip, lines), delimiter=separator)))
+        if len(widths) == 1 and max(widths) > max_width:
+            best, max_width = separator, max(widths)
+    return best
 
 
-def _has_bare_quotes(content: bytes, skipped: int) -> bool:
-    """TSV is often written without any quoting. Each line is then a row, and quotes do not pair."""
+def _has_bare_quotes(content: bytes, skipped_lines: int) -> bool:
+    """Return whether a TSV's quotes are plain text: each line is a row, and they do not pair."""
     widths, is_paired = set(), True
-    for line in filter(str.strip, islice(_lines(content), skipped, None)):
+    for line in filter(str.strip, islice(_lines(content), skipped_lines, None)):
         widths.add(line.count("\t"))
         if is_paired and '"' in line:
             cells = line.rstrip("\r\n").split("\t")
@@ -193,7 +208,9 @@ def _has_bare_quotes(content: bytes, skipped: int) -> bool:
     return len(widths) == 1 and not is_paired
 
 
-def _split(line: str, marks: set[str]) -> tuple[list[str], str]:
-    """The cells under the separator that gives the most known names, or else the most cells."""
-    splits = [(next(csv.reader([line], delimiter=each), []), each) for each in SEPARATORS]
-    return max(splits, key=lambda each: (len(marks & set(map(key, each[0]))), len(each[0])))
+def _split_line(line: str, known_names: set[str]) -> tuple[list[str], str]:
+    """Return the cells and the separator that give the most known names, or else most cells."""
+    splits = [
+        (next(csv.reader([line], delimiter=separator), []), separator) for separator in SEPARATORS
+    ]
+    return max(splits, key=lambda split: (count_known_names(split[0], known_names), len(split[0])))

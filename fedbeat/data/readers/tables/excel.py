@@ -9,8 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedbeat.data.readers.layout import Layout, key
-from fedbeat.data.readers.limits import require_modest_archive
-from fedbeat.data.readers.tables.sheet import TITLE_LINES, Sheet, header_position
+from fedbeat.data.readers.limits import check_archive_size
+from fedbeat.data.readers.tables.sheet import (
+    MAX_HEADER_LINE,
+    Sheet,
+    count_known_names,
+    find_header_row,
+    numbered_header,
+)
 from fedbeat.errors import require
 
 XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
@@ -33,56 +39,76 @@ class NumberFormat(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Page:
-    """A worksheet whose first rows are read. `at` is the position of its header among them."""
+class Worksheet:
+    """A worksheet of which only `top_rows` are read so far. `header_row` is an index into them."""
 
     title: str
-    top: list[list[str]]
-    rest: Iterator[list[str]]
-    at: int
+    top_rows: list[list[str]]
+    other_rows: Iterator[list[str]]
+    header_row: int
 
-    def promise(self, layout: Layout) -> tuple[bool, int]:
-        """A data dictionary names the columns too, but below a header of its own."""
-        known = len(layout.marks & set(map(key, self.top[self.at])))
-        widths = [sum(map(bool, row)) for row in self.top[: self.at + 1]]
+    def score(self, layout: Layout) -> tuple[bool, int]:
+        """Return a sort key that is highest for the worksheet most likely to hold the data.
+
+        A data dictionary names the columns too, but below a header of its own.
+        """
+        known_count = count_known_names(self.top_rows[self.header_row], layout.known_names)
+        widths = [sum(map(bool, row)) for row in self.top_rows[: self.header_row + 1]]
         is_topmost = all(width < widths[-1] for width in widths[:-1])
-        return is_topmost and known > 0, known
+        return is_topmost and known_count > 0, known_count
 
 
 def read_excel(path: Path, layout: Layout) -> Sheet:
     from openpyxl import load_workbook
 
-    require_modest_archive(path)
+    check_archive_size(path)
     book = load_workbook(path, read_only=True, data_only=True)
-    pages = []
-    for each in book.worksheets:
-        each.reset_dimensions()  # Some programs record them wrongly.
-        rows = ([_seen(cell, layout) for cell in row] for row in each.iter_rows())
-        if any(map(any, top := list(islice(rows, TITLE_LINES)))):
-            pages.append(Page(each.title, top, rows, header_position(top, layout.marks)))
-    page = _chosen(pages, path, layout)
-    _require_computed_formulas(book, page, layout, path)
-    header, first = page.top[page.at], page.at + layout.header
-    header = header if layout.header else [str(index + 1) for index in range(len(header))]
-    padded = (row + [""] * (len(header) - len(row)) for row in chain(page.top[first:], page.rest))
-    sheet = Sheet.of_rows(path, header, enumerate(padded, first + 1))
+    worksheets = []
+    for stored in book.worksheets:
+        stored.reset_dimensions()  # Some programs record them wrongly.
+        rows = ([_format_cell(cell, layout) for cell in row] for row in stored.iter_rows())
+        top_rows = list(islice(rows, MAX_HEADER_LINE))
+        if any(map(any, top_rows)):
+            header_row = find_header_row(top_rows, layout.known_names)
+            worksheets.append(Worksheet(stored.title, top_rows, rows, header_row))
+    worksheet = _choose_worksheet(worksheets, path, layout)
+    header = worksheet.top_rows[worksheet.header_row]
+    header = header if layout.header else numbered_header(len(header))
+    skipped_rows = worksheet.header_row + layout.header
+    for address, row, column in _find_uncalculated_formulas(book, worksheet.title):
+        name = key(header[column - 1]) if column <= len(header) else ""
+        other_remedy = ", or list the column in --data.ignore" if layout.is_private else ""
+        require(
+            row <= skipped_rows or not name or not _is_used(name, layout),
+            f"The formula in cell {address} of {path} has never been calculated, so the column "
+            f"'{name}' lacks its values. Open the file in Excel or LibreOffice, recalculate it "
+            f"and save it{other_remedy}.",
+        )
+    data_rows = chain(worksheet.top_rows[skipped_rows:], worksheet.other_rows)
+    padded_rows = (row + [""] * (len(header) - len(row)) for row in data_rows)
+    sheet = Sheet.of_rows(path, header, enumerate(padded_rows, skipped_rows + 1))
     book.close()
-    notice = f"Of the worksheets in {path}, only '{page.title}' is read. See --data.sheet."
-    others = [notice] * (len(pages) > 1 and not layout.sheet)
-    return replace(sheet, notices=(*sheet.notices, *others), is_typed=True)
+    notices = list(sheet.notices)
+    if len(worksheets) > 1 and not layout.sheet:
+        notices.append(
+            f"Of the worksheets in {path}, only '{worksheet.title}' is read. See --data.sheet."
+        )
+    return replace(sheet, notices=tuple(notices), is_typed=True)
 
 
-def _chosen(pages: list[Page], path: Path, layout: Layout) -> Page:
-    require(pages, f"{path} is empty.")
-    titles = ", ".join(f"'{page.title}'" for page in pages)
-    named = [page for page in pages if key(page.title) == key(layout.sheet or "")]
+def _choose_worksheet(worksheets: list[Worksheet], path: Path, layout: Layout) -> Worksheet:
+    require(worksheets, f"{path} is empty.")
+    titles = ", ".join(f"'{worksheet.title}'" for worksheet in worksheets)
+    named = [
+        worksheet for worksheet in worksheets if key(worksheet.title) == key(layout.sheet or "")
+    ]
     # Test data and new rows may well lie in a workbook with other names.
     require(
         named or not (layout.sheet and layout.is_private),
         f"{path} has no worksheet '{layout.sheet}'. It has: {titles}.",
     )
-    most = max(page.promise(layout) for page in pages)
-    best = named or [page for page in pages if page.promise(layout) == most]
+    best_score = max(worksheet.score(layout) for worksheet in worksheets)
+    best = named or [worksheet for worksheet in worksheets if worksheet.score(layout) == best_score]
     require(
         len(best) == 1,
         f"Several worksheets of {path} may hold the data: {titles}. Name one with --data.sheet.",
@@ -90,15 +116,15 @@ def _chosen(pages: list[Page], path: Path, layout: Layout) -> Page:
     return best[0]
 
 
-def _seen(cell: Any, layout: Layout) -> str:
-    """Return a cell as its reader sees it. Excel stores 12.5% as 0.125, and 01067 as 1067."""
+def _format_cell(cell: Any, layout: Layout) -> str:
+    """Return a cell as Excel shows it. Excel stores 12.5% as 0.125, and 01067 as 1067."""
     value = cell.value
     if layout.percent_formats is not None and type(value) in (int, float):
-        shown = _parse_format(cell.number_format or "", layout.percent_formats)
-        if shown.percent_factor:
-            return f"{shown.percent_factor * value:.15g}%"
-        if shown.padded_digits:
-            return f"{value:0{shown.padded_digits}.0f}"
+        number_format = _parse_format(cell.number_format or "", layout.percent_formats)
+        if number_format.percent_factor:
+            return f"{number_format.percent_factor * value:.15g}%"
+        if number_format.padded_digits:
+            return f"{value:0{number_format.padded_digits}.0f}"
     return "" if value is None else str(value)
 
 
@@ -107,34 +133,30 @@ def _parse_format(code: str, percent_formats: str) -> NumberFormat:
     """Read a format such as `0.0%_);(0.0%)`. Only a bare % scales: a quoted one is just text."""
     literals = "".join(LITERAL.findall(code))
     symbols = LITERAL.sub("", code)
-    positive = symbols.partition(";")[0].strip()
+    positive_section = symbols.partition(";")[0].strip()
     return NumberFormat(
         percent_factor=100 if re.match(percent_formats, code) else 1 if "%" in literals else None,
-        padded_digits=len(positive) if re.fullmatch("00+", positive) and not literals else None,
+        padded_digits=len(positive_section)
+        if re.fullmatch("00+", positive_section) and not literals
+        else None,
     )
 
 
-def _require_computed_formulas(book: Any, page: Page, layout: Layout, path: Path) -> None:
-    """Refuse formulas in a used column that no spreadsheet has calculated.
+def _find_uncalculated_formulas(book: Any, title: str) -> list[tuple[str, int, int]]:
+    """Return the address, row and column of each formula that no spreadsheet has calculated.
 
     Libraries that write formulas store no result for them or, as XlsxWriter does, a zero.
     """
     from openpyxl.utils import coordinate_to_tuple
 
-    results = dict(_formula_results(book[page.title]))
-    is_all_zero = book.calculation and book.calculation.calcId == LIBRARIES_CALCULATION_ID
-    is_all_zero = is_all_zero and set(results.values()) == {"0"}
-    names = [*map(key, page.top[page.at])]
-    names = names if layout.header else [str(index + 1) for index in range(len(names))]
-    for address in (at for at, result in results.items() if result is None or is_all_zero):
-        row, column = coordinate_to_tuple(address)
-        name = names[column - 1] if column <= len(names) else ""
-        require(
-            row <= page.at + layout.header or not name or not _is_used(name, layout),
-            f"The formula in cell {address} of {path} has never been calculated, so the column "
-            f"'{name}' lacks its values. Open the file in Excel or LibreOffice, recalculate it "
-            f"and save it{', or list the column in --data.ignore' * layout.is_private}.",
-        )
+    results = dict(_formula_results(book[title]))
+    is_from_library = book.calculation and book.calculation.calcId == LIBRARIES_CALCULATION_ID
+    has_placeholders = is_from_library and set(results.values()) == {"0"}
+    return [
+        (address, *coordinate_to_tuple(address))
+        for address, result in results.items()
+        if result is None or has_placeholders
+    ]
 
 
 def _formula_results(worksheet: Any) -> Iterator[tuple[str, str | None]]:
@@ -155,5 +177,5 @@ def _is_used(name: str, layout: Layout) -> bool:
     if layout.is_new_input and name in layout.names("label"):
         return False
     if layout.features or layout.expected or not layout.is_private:
-        return name in layout.marks
+        return name in layout.known_names
     return name not in map(key, layout.ignore or ())

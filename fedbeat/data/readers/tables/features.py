@@ -10,24 +10,24 @@ import pyarrow as pa
 
 from fedbeat.data.inputs.tabular import MOST_CATEGORIES, Column, Records
 from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.tables.cells import Cells, Reading, matches
+from fedbeat.data.readers.tables.cells import Cells, ParsedColumn, matches
 from fedbeat.data.readers.tables.column_types import TYPES
-from fedbeat.data.readers.tables.non_features import reason_against
+from fedbeat.data.readers.tables.non_features import reason_to_exclude
 from fedbeat.data.readers.tables.numbers import has_leading_zeros
-from fedbeat.data.readers.tables.sheet import is_text
+from fedbeat.data.readers.tables.sheet import is_numeric, is_text
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import distinct_of, encode
+from fedbeat.data.source import encode
 from fedbeat.errors import UserError, require
 
 NUMERAL = re.compile(r"[+-]?[0-9.,]+")
-# A column with more distinct values than this keeps its type, and an odd cell is a mistake.
-FEW_VALUES = 10
-LARGEST = float(np.finfo(np.float32).max)
+# With more distinct values than this, an invalid cell is an error. With fewer, all are categories.
+MAX_VALUES_AS_CATEGORIES = 10
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass
 class Features:
-    """What came of a table's columns. `unused` gives the reason for each that is no feature."""
+    """A table's features. `unused` gives the reason for each column that is no feature."""
 
     records: Records
     unused: dict[str, str] = field(default_factory=dict)
@@ -35,119 +35,135 @@ class Features:
 
 
 def read_features(
-    table: Table, layout: Layout, names: Sequence[str], take: Literal["all", "fitting", "sound"]
+    table: Table,
+    layout: Layout,
+    names: Sequence[str],
+    selection: Literal["all", "suitable", "readable"],
 ) -> Features:
-    """`all` of the named columns, those `fitting` as features, or of these only the `sound` ones.
+    """Parse the named columns, and keep a selection of them as features.
 
-    The last is for columns beside a text, where a faulty one is no reason to stop.
+    Args:
+        selection: `all` keeps every column. `suitable` leaves out ids, free text and lists.
+            `readable` also leaves out a faulty column, which beside a text is no reason to stop.
     """
     expected = {column.name: column for column in layout.expected}
-    categorical = set(table.named(layout.categorical or ()))
+    categorical = set(table.expand_names(layout.categorical or ()))
     columns: list[Column] = []
     values = np.empty((len(table), len(names)), order="F")
     unused, notices = {}, list[str]()
     for name in names:
-        if table.is_nested(name) and take != "all":
+        if table.is_nested(name) and selection != "all":
             unused[name] = "holds bytes, or lists that are not numbers of one length"
             continue
-        known = expected.get(name) or (Column(name, ()) if name in categorical else None)
+        declared = expected.get(name) or (Column(name, ()) if name in categorical else None)
         try:
-            column, own = _read(table, name, layout, known)
+            column, column_values = _read_column(table, name, layout, declared)
         except UserError as error:
-            if take != "sound":
+            if selection != "readable":
                 raise
             unused[name] = f"cannot be read. {str(error).removesuffix('.')}"
             continue
-        if take != "all" and not known and (reason := reason_against(column, own)):
+        if (
+            selection != "all"
+            and not declared
+            and (reason := reason_to_exclude(column, column_values))
+        ):
             unused[name] = reason
             continue
-        values[:, len(columns)] = own
+        values[:, len(columns)] = column_values
         columns.append(column)
-        notices += [] if expected else _notices(table, column, own, is_guessed=not known)
+        if not expected:
+            notices += _column_notices(table, column, column_values, is_guessed=not declared)
     return Features(Records(columns, values[:, : len(columns)]), unused, notices)
 
 
-def _read(
-    table: Table, name: str, layout: Layout, known: Column | None
+def _read_column(
+    table: Table, name: str, layout: Layout, declared: Column | None
 ) -> tuple[Column, np.ndarray]:
+    """Return a column and its values [rows]. `declared` comes from training or from an option."""
     require(not table.is_nested(name), f"The column '{name}' needs one value in each row.")
-    cells = [Cells(sheet, name, layout, known) for sheet in table.sheets]
-    if kind := _type_of(cells, known):
-        reading = _joined(name, kind, cells)
-        values, odd = reading.values, reading.odd
-        if known or not odd.any() or _is_mostly_sound(reading, kind, cells):
-            for row in np.flatnonzero(odd | (values > LARGEST) | (values < -LARGEST))[:1]:
-                unit = f" in {reading.detail}" * (kind == "amount")
+    cells_by_file = [Cells(sheet, name, layout, declared) for sheet in table.sheets]
+    if kind := _infer_type(cells_by_file, declared):
+        parsed = _parse_files(name, kind, cells_by_file)
+        if declared or not parsed.is_invalid.any() or _is_mostly_valid(parsed, kind, cells_by_file):
+            is_faulty = (
+                parsed.is_invalid | (parsed.values > FLOAT32_MAX) | (parsed.values < -FLOAT32_MAX)
+            )
+            if is_faulty.any():
+                row = int(is_faulty.argmax())
+                unit = f" in {parsed.detail}" if kind == "amount" else ""
+                other_remedy = ", or list the column in --data.categorical or --data.ignore"
                 raise UserError(
                     f"The column '{name}' holds {kind}s{unit}, but {table.where(row)} has "
                     f"'{table.texts(name)[row]}'. Correct or empty that cell"
-                    + (
-                        "."
-                        if known
-                        else ", or list the column in --data.categorical or --data.ignore."
-                    )
+                    f"{'' if declared else other_remedy}."
                 )
-            return Column(name, None, kind, reading.detail), values
-    distinct, rows = distinct_of(table.written(name))
-    codes, names = encode(distinct.to_numpy(zero_copy_only=False))
-    categories = [each for each in names if each]
-    position = {each: code for code, each in enumerate(categories)}
-    return Column(name, categories), np.array([position.get(n, np.nan) for n in names])[codes][rows]
+            return Column(name, None, kind, parsed.detail), parsed.values
+    codes, cells = encode(table.strings(name))
+    categories = [cell for cell in cells if cell]
+    position = {category: index for index, category in enumerate(categories)}
+    return Column(name, categories), np.array([position.get(cell, np.nan) for cell in cells])[codes]
 
 
-def _type_of(cells: Sequence[Cells], known: Column | None) -> str | None:
-    """The first type that most cells look like. None stands for categories."""
-    stored = [each.sheet.columns[each.name].type for each in cells]
-    is_stored_so = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in stored)
+def _infer_type(cells_by_file: Sequence[Cells], declared: Column | None) -> str | None:
+    """Return the first type that most cells look like, or None for categories."""
+    stored = [(cells, cells.sheet.columns[cells.name]) for cells in cells_by_file]
     kinds = list(TYPES)
-    if known:
-        if known.categories is not None:
+    if declared:
+        if declared.categories is not None:
             return None
-        # Yes and no may come as 1 and 0, and an amount without its unit, and the other way round.
-        kinds = [each for each in kinds if replace(known, type=each).is_like(known)]
-        if known.type == "amount":
+        if declared.type == "amount":
             return "amount"
-    elif any(is_text(c.sheet.columns[c.name]) and has_leading_zeros(c) for c in cells):
+        # Yes and no may come as 1 and 0, and an amount without its unit, and the other way round.
+        kinds = [kind for kind in kinds if replace(declared, type=kind).is_like(declared)]
+    elif any(is_text(column) and has_leading_zeros(cells) for cells, column in stored):
         return None
-    if is_stored_so and "number" in kinds:
+    if "number" in kinds and all(is_numeric(column) for _, column in stored):
         return "number"
-    sample = pa.concat_arrays([each.sample.cast(pa.string()) for each in cells])
-    fits = {}
+    sample = pa.concat_arrays([cells.sample.cast(pa.string()) for cells in cells_by_file])
+    match_counts = {}
     for kind in kinds:
-        fits[kind] = matches(sample, TYPES[kind].pattern).sum()
-        if fits[kind] == len(sample):
+        match_counts[kind] = matches(sample, TYPES[kind].pattern).sum()
+        if match_counts[kind] == len(sample):
             break
-    best = max(fits, key=fits.__getitem__)
-    return best if known or 2 * fits[best] >= len(sample) else None
+    best = max(match_counts, key=match_counts.__getitem__)
+    return best if declared or 2 * match_counts[best] >= len(sample) else None
 
 
-def _joined(name: str, kind: str, cells: Sequence[Cells]) -> Reading:
-    """The files' readings as one. The first file's unit holds for all."""
-    readings = [TYPES[kind].read(cells[0])]
-    for own in cells[1:]:
-        detail = next((each.detail for each in readings if each.detail), None)
-        first = Column(name, None, kind, detail) if kind == "amount" else None
-        readings.append(TYPES[kind].read(replace(own, known=own.known or first)))
-    if len(readings) == 1:
-        return readings[0]
-    values, odd, details = zip(*readings, strict=True)
-    detail = next(filter(None, details), None)
-    return Reading(np.concatenate(values), np.concatenate(odd), detail)
+def _parse_files(name: str, kind: str, cells_by_file: Sequence[Cells]) -> ParsedColumn:
+    """Parse a column in each file, and concatenate the results. The first unit holds for all."""
+    results, detail = list[ParsedColumn](), None
+    for cells in cells_by_file:
+        if results and kind == "amount" and not cells.trained_column:
+            cells = replace(cells, trained_column=Column(name, None, kind, detail))
+        results.append(TYPES[kind].read(cells))
+        detail = detail or results[-1].detail or None
+    if len(results) == 1:
+        return results[0]
+    values, is_invalid, _ = zip(*results, strict=True)
+    return ParsedColumn(np.concatenate(values), np.concatenate(is_invalid), detail)
 
 
-def _is_mostly_sound(reading: Reading, kind: str, cells: Sequence[Cells]) -> bool:
-    """Amounts in several units count too, but not names such as 12a and 12b."""
-    sound = reading.values[~np.isnan(reading.values)]
-    is_unit = kind == "amount" and all(matches(c.sample, r".*[^\w.,+-].*").all() for c in cells)
-    is_most = len(sound) > reading.odd.sum() or is_unit
-    return is_most and len(np.unique(sound)) > FEW_VALUES
+def _is_mostly_valid(parsed: ParsedColumn, kind: str, cells_by_file: Sequence[Cells]) -> bool:
+    """Return whether a column with invalid cells has this type all the same.
+
+    Amounts in several units do, but names such as 12a and 12b do not.
+    """
+    valid = parsed.values[~np.isnan(parsed.values)]
+    has_units = kind == "amount" and all(
+        matches(cells.sample, r".*[^\w.,+-].*").all() for cells in cells_by_file
+    )
+    is_majority = len(valid) > parsed.is_invalid.sum()
+    return (is_majority or has_units) and len(np.unique(valid)) > MAX_VALUES_AS_CATEGORIES
 
 
-def _notices(table: Table, column: Column, values: np.ndarray, is_guessed: bool) -> list[str]:
+def _column_notices(
+    table: Table, column: Column, values: np.ndarray, is_guessed: bool
+) -> list[str]:
     findings, categories = [], column.categories or ()
     if (gaps := np.isnan(values)).any():
         findings.append(f"has gaps: {gaps.sum():,}, the first in {table.where(int(gaps.argmax()))}")
-    words = [each for each in categories if not NUMERAL.fullmatch(each)]
+    words = [category for category in categories if not NUMERAL.fullmatch(category)]
     if is_guessed and 0 < len(words) < column.width / 2:
         findings.append(f"has '{words[0]}' among numbers: all are categories")
     elif is_guessed and categories and not words:

@@ -12,7 +12,7 @@ import numpy as np
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.readers.tables.non_features import GROUP_ID
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import distinct_of, encode
+from fedbeat.data.source import encode
 
 # Names of columns are in lower case here.
 _PERSON = (
@@ -43,10 +43,12 @@ def group_by_name(table: Table, names: Sequence[str], client_column: str | None)
     be at another site. A name such as `subject` or `record_id` needs many values that repeat.
     """
     for name in filter(PERSON_ID.fullmatch, names):
-        if _can_group(_codes(table, name), _clients(table, client_column), min_values=3):
+        if _can_group(
+            _encode_column(table, name), _encode_clients(table, client_column), min_values=3
+        ):
             return name
     for name in (*filter(MAYBE_PERSON.fullmatch, names), *filter(OTHER_ID.fullmatch, names)):
-        codes, clients = _codes(table, name), _clients(table, client_column)
+        codes, clients = _encode_column(table, name), _encode_clients(table, client_column)
         if _can_group(codes, clients, MIN_VALUES_OF_AN_ID) and _repeats_at_a_client(codes, clients):
             return name
     return None
@@ -69,47 +71,46 @@ def group_by_agreement(features: Records, names: Sequence[str]) -> str | None:
     return None
 
 
-def _codes(table: Table, name: str) -> np.ndarray:
+def _encode_column(table: Table, name: str) -> np.ndarray:
     """Number the distinct cells of a column, [rows]. An empty cell gets -1."""
-    distinct, positions = distinct_of(table.written(name))
-    codes, cells = encode(distinct.to_numpy(zero_copy_only=False))
-    return np.where(np.array(cells, object)[codes] == "", -1, codes)[positions]
+    codes, cells = encode(table.strings(name))
+    return np.where(codes == cells.index(""), -1, codes) if "" in cells else codes
 
 
-def _clients(table: Table, client_column: str | None) -> np.ndarray:
+def _encode_clients(table: Table, client_column: str | None) -> np.ndarray:
     """Number each row's client, [rows]. Without a column of clients, each file is one."""
     if client_column:
-        return _codes(table, client_column) + 1
+        return _encode_column(table, client_column) + 1
     return np.repeat(np.arange(len(table.sheets)), [len(sheet) for sheet in table.sheets])
 
 
 def _can_group(codes: np.ndarray, clients: np.ndarray, min_values: int) -> bool:
-    """Tell whether whole groups can be held out: several at each client, and none too large."""
+    """Return whether whole groups can be held out: several at each client, and none too large."""
     sizes = np.bincount(codes[codes >= 0], minlength=1)
     is_enough = np.count_nonzero(sizes) >= max(min_values, 2 * len(np.unique(clients)))
     return bool(is_enough and 2 * sizes.max() <= len(codes))
 
 
 def _repeats_at_a_client(codes: np.ndarray, clients: np.ndarray) -> bool:
-    """Each client may count its ids from 1, so a repeat between clients is no evidence."""
+    """Return whether an id repeats within a client. Each client may count its ids from 1."""
     pairs = (codes * (clients.max() + 1) + clients)[codes >= 0]
     return len(np.unique(pairs)) < len(pairs)
 
 
 def _looks_like_codes(values: np.ndarray, column_type: str) -> bool:
-    """Tell whether these are many small groups, named by texts or by running numbers."""
+    """Return whether these are many small groups, named by texts or by running numbers."""
     if np.any(values[:MAX_PAIRS] % 1 > 0):
         return False
-    known = values[~np.isnan(values)]
-    if len(known) < MIN_CODES or np.ptp(known) < len(known) / MAX_ROWS_PER_CODE:
+    present = values[~np.isnan(values)]
+    if len(present) < MIN_CODES or np.ptp(present) < len(present) / MAX_ROWS_PER_CODE:
         return False
-    distinct, sizes = np.unique(known, return_counts=True)
+    distinct, sizes = np.unique(present, return_counts=True)
     is_running = not np.any(distinct % 1) and np.ptp(distinct) < 2 * len(distinct)
     return bool(
         (column_type == "category" or is_running)
-        and max(MIN_CODES, len(known) / MAX_ROWS_PER_CODE) <= len(distinct)
-        and len(known) - len(distinct) >= MIN_CODES
-        and 10 * sizes.max() <= len(known)
+        and max(MIN_CODES, len(present) / MAX_ROWS_PER_CODE) <= len(distinct)
+        and len(present) - len(distinct) >= MIN_CODES
+        and 10 * sizes.max() <= len(present)
     )
 
 
@@ -123,8 +124,11 @@ def _agreements(features: Records, name: str) -> Iterator[bool]:
         if column.name != name:
             is_category = column.categories is not None
             steps = _distances_to_next(values[by_code], is_category)
-            within, across = _mean(steps[is_same_code]), _mean(steps[~is_same_code])
-            by_chance = _mean(_distances_to_next(values[rows[:MAX_PAIRS]], is_category))
+            within, across = (
+                _mean_distance(steps[is_same_code]),
+                _mean_distance(steps[~is_same_code]),
+            )
+            by_chance = _mean_distance(_distances_to_next(values[rows[:MAX_PAIRS]], is_category))
             yield within < across / 3 and across > 0.7 * by_chance > 0.05
 
 
@@ -137,7 +141,7 @@ def _distances_to_next(values: np.ndarray, is_category: bool) -> np.ndarray:
     return np.abs(np.diff(np.where(np.isnan(values), np.nan, ranks))) / max(len(ordered), 1)
 
 
-def _mean(distances: np.ndarray) -> float:
-    """Return NaN, which fails every comparison, where there are too few pairs to judge by."""
-    known = distances[~np.isnan(distances)]
-    return float(known.mean()) if 2 * len(known) >= MIN_CODES else np.nan
+def _mean_distance(distances: np.ndarray) -> float:
+    """Return the mean or, with too few pairs to judge by, NaN, which fails every comparison."""
+    present = distances[~np.isnan(distances)]
+    return float(present.mean()) if 2 * len(present) >= MIN_CODES else np.nan

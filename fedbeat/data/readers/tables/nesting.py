@@ -9,33 +9,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedbeat.data.readers.layout import key
-from fedbeat.data.readers.limits import require_modest_table
+from fedbeat.data.readers.limits import check_column_count
 from fedbeat.data.readers.tables.sheet import Sheet, is_text
 
 
-def spread_out(sheet: Sheet, but: Collection[str]) -> Sheet:
-    """`vitals` becomes `vitals.pulse` and so on, and `embedding` becomes `embedding[0]` and on."""
+def flatten_columns(sheet: Sheet, except_for: Collection[str]) -> Sheet:
+    """Flatten `vitals` to `vitals.pulse` and so on, and `embedding` to `embedding[0]` and on."""
     columns: dict[str, pa.ChunkedArray] = {}
     for name, column in sheet.columns.items():
-        for part, cells in [(name, column)] if name in but else _parts(name, column):
+        for part, cells in [(name, column)] if name in except_for else _flatten(name, column):
             columns.setdefault(part, cells)
-            require_modest_table(sheet.path, 0, len(columns))
+            check_column_count(sheet.path, len(columns))
     return replace(sheet, columns=columns)
 
 
-def _parts(name: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
+def _flatten(name: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
     if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") < 0:
         for field, part in zip(column.type, column.flatten(), strict=True):
-            yield from _parts(f"{name}.{key(field.name)}", part)
-    elif (matrix := _matrix(column)) is not None:
+            yield from _flatten(f"{name}.{key(field.name)}", part)
+    elif (matrix := _to_matrix(column)) is not None:
         for index, values in enumerate(matrix.T):
             yield f"{name}[{index}]", pa.chunked_array([np.ascontiguousarray(values)])
     else:
         yield name, column
 
 
-def _matrix(column: pa.ChunkedArray) -> np.ndarray | None:
-    """[N, D], if the cells are lists of D numbers, stored as such or written in brackets."""
+def _to_matrix(column: pa.ChunkedArray) -> np.ndarray | None:
+    """Return a matrix [N, D] if the cells are lists of D numbers, stored or written as such."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         if is_text(column):
             if not pc.any(pc.starts_with(column[:1000], "[")).as_py():

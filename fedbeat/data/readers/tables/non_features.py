@@ -11,7 +11,7 @@ from fedbeat.data.readers.parts import part_of
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import count_distinct
 
-# Names are in lower case here, so PatientID ends as these words do.
+# Words that end in "id" and name no id. In lower case, nothing else tells them from PatientID.
 _WORDS_IN_ID = (
     "aid|acid|lipid|valid|grid|fluid|liquid|solid|humid|rapid|covid|hybrid|bid|kid|mid|lid"
 )
@@ -19,63 +19,69 @@ ID = re.compile(rf"(.*[\W_])?(uu|gu)?id|(?!.*({_WORDS_IN_ID}|[rn]oid|void)$).*id
 GROUP_ID = re.compile(r"(.*[\W_]|patient|user|subject|customer|person|member|case|session)?id")
 INDEX = re.compile(r"(.*[\W_])?(index|idx)")
 # With fewer rows, distinct values say little about a column.
-ROWS_TO_JUDGE = 30
-FIRST_ROWS = 1000
-TO_USE = "To use it, list it in --data.features"
-IS_ID = f"looks like an id. {TO_USE}"
+MIN_ROWS_TO_JUDGE = 30
+QUICK_CHECK_ROWS = 1000
+HOW_TO_USE = "To use it, list it in --data.features"
+ID_REASON = f"looks like an id. {HOW_TO_USE}"
 
 
-def reason_against(column: Column, values: np.ndarray) -> str | None:
-    """The rest of a sentence about the column, if it is no feature."""
+def reason_to_exclude(column: Column, values: np.ndarray) -> str | None:
+    """Return why a column is no feature, as the rest of a sentence about it, or else None."""
     name, categories = column.name, column.categories or ()
     if categories:
-        some = categories[:: len(categories) // 100 + 1]
-        if all(each.startswith(("[", "{")) for each in some):
+        sample = categories[:: len(categories) // 100 + 1]
+        if all(category.startswith(("[", "{")) for category in sample):
             return "holds lists that are not numbers of one length"
         if len(categories) in (2, 3) and {*map(part_of, categories)} >= {"train", "test"}:
             return "names parts. All rows are trained on: save the test rows apart, for --data.test"
-        is_varied = len(categories) > max(ROWS_TO_JUDGE, len(values) / 4)
-        if is_varied and fmean(len(each.split()) for each in some) >= 3:
+        is_varied = len(categories) > max(MIN_ROWS_TO_JUDGE, len(values) / 4)
+        if is_varied and fmean(len(category.split()) for category in sample) >= 3:
             return f"looks like free text. To learn from it, give --data.text_column {name}"
     is_in_a_list = name.endswith("]")
     if is_in_a_list or column.type not in ("category", "number") or _is_plainly_no_id(name, values):
         return None
-    known = values[~np.isnan(values)]
-    distinct = count_distinct(known)
-    if np.any(known != np.floor(known)) or distinct < 2:
+    present = values[~np.isnan(values)]
+    distinct_count = count_distinct(present)
+    if np.any(present != np.floor(present)) or distinct_count < 2:
         return None
-    if _has_id_name(name) and distinct > 0.9 * len(known):
-        return IS_ID
+    if _has_id_name(name) and distinct_count > 0.9 * len(present):
+        return ID_REASON
     if GROUP_ID.fullmatch(name):
         return (
             "looks like an id that repeats. If its rows belong together, as a patient's do, give "
             f"--data.group_column {name}, so that none is held out while another is trained on"
         )
-    if len(known) < ROWS_TO_JUDGE:
+    if len(present) < MIN_ROWS_TO_JUDGE:
         return None
     if categories:
-        return IS_ID if distinct > 0.9 * len(known) else None
-    counts_rows = np.mean(np.diff(known) == 1) > 0.9
-    is_shuffled = distinct == len(known) and np.ptp(known) < 1.2 * distinct
-    return IS_ID if counts_rows or is_shuffled else None
+        return ID_REASON if distinct_count > 0.9 * len(present) else None
+    counts_rows = np.mean(np.diff(present) == 1) > 0.9
+    is_shuffled = distinct_count == len(present) and np.ptp(present) < 1.2 * distinct_count
+    return ID_REASON if counts_rows or is_shuffled else None
 
 
 def is_named_id(table: Table, name: str) -> bool:
-    """Whether a column has an id's name, and no value twice. A model may still use it."""
+    """Return whether a column has an id's name and no value twice. It may still be a feature."""
     if not _has_id_name(name) or table.is_nested(name):
         return False
-    cells = table.written(name)
+    cells = table.strings(name)
     has_marks = pc.any(pc.match_substring_regex(cells, "[.,]")).as_py()
     return not has_marks and len(cells.unique()) == len(cells)
 
 
 def _is_plainly_no_id(name: str, values: np.ndarray) -> bool:
-    """The first rows of a long column settle most cases, and save sorting it."""
-    first = values[:FIRST_ROWS][~np.isnan(values[:FIRST_ROWS])]
-    if len(values) < 10 * FIRST_ROWS or len(first) < ROWS_TO_JUDGE or ID.fullmatch(name):
+    """Return whether a long column's first rows rule out an id, which saves sorting it."""
+    first_values = values[:QUICK_CHECK_ROWS][~np.isnan(values[:QUICK_CHECK_ROWS])]
+    if (
+        len(values) < 10 * QUICK_CHECK_ROWS
+        or len(first_values) < MIN_ROWS_TO_JUDGE
+        or ID.fullmatch(name)
+    ):
         return False
-    repeats = len(set(first)) < len(first) / 2 and np.mean(np.diff(first) == 1) < 0.5
-    return bool(repeats or np.any(first % 1))
+    repeats = (
+        len(set(first_values)) < len(first_values) / 2 and np.mean(np.diff(first_values) == 1) < 0.5
+    )
+    return bool(repeats or np.any(first_values % 1))
 
 
 def _has_id_name(name: str) -> bool:

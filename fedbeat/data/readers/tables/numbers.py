@@ -7,8 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedbeat.data.readers.tables.cells import Cells, Reading, floats, groups, matches, tidied
-from fedbeat.data.readers.tables.sheet import is_text
+from fedbeat.data.readers.tables.cells import (
+    Cells,
+    ParsedColumn,
+    extract_groups,
+    matches,
+    normalize_cells,
+    to_floats,
+)
+from fedbeat.data.readers.tables.sheet import is_numeric, is_text
 from fedbeat.errors import UserError
 
 # By decimal mark: the marks between thousands, and a number's pattern.
@@ -31,97 +38,105 @@ _PARTS = (
 )
 AMOUNT = rf"-?(?:(?:{_CURRENCY}){_SPACE}(?:{NUMBER})|(?:{NUMBER}){_SPACE}(?:{_UNIT}))"
 # Of each column, so many cells are searched for the file's decimal mark.
-_SEARCHED = 10_000
+_CELLS_TO_SEARCH = 10_000
 
 
-def read_numbers(cells: Cells) -> Reading:
+def read_numbers(cells: Cells) -> ParsedColumn:
     if (values := _read_quickly(cells)) is not None:
-        return Reading(values, np.zeros(len(values), bool))
-    return cells.reading(_parsed(cells, cells.distinct))
+        return ParsedColumn(values, np.zeros(len(values), bool))
+    return cells.to_rows(_parse_numerals(cells, cells.distinct))
 
 
-def read_amounts(cells: Cells) -> Reading:
-    """A cell in another unit than the column's is odd. One with no unit is taken to be in it."""
-    parts = groups(cells.distinct, _PARTS)
-    units = pc.binary_join_element_wise(
-        *(parts[n].cast(pa.string()) for n in ("before", "after")), ""
-    )
-    units = pc.utf8_rtrim(units, "s.")  # 1 day, 2 days.
-    counts = {each["values"]: each["counts"] for each in units.value_counts().to_pylist()}
-    unit = (cells.known and cells.known.detail) or max(counts, key=lambda u: bool(u) * counts[u])
-    values = _parsed(cells, parts["number"], "." if unit in ("$", "£") else None)
+def read_amounts(cells: Cells) -> ParsedColumn:
+    """Parse amounts in the column's unit. A cell may omit the unit, but may not have another."""
+    parts = extract_groups(cells.distinct, _PARTS)
+    before, after = parts["before"].cast(pa.string()), parts["after"].cast(pa.string())
+    units = pc.utf8_rtrim(pc.binary_join_element_wise(before, after, ""), "s.")  # 1 day, 2 days.
+    counts = {entry["values"]: entry["counts"] for entry in units.value_counts().to_pylist()}
+    commonest_unit = max(counts, key=lambda unit: counts[unit] if unit else 0)
+    unit = (cells.trained_column and cells.trained_column.detail) or commonest_unit
+    values = _parse_numerals(cells, parts["number"], "." if unit in ("$", "£") else None)
     values = np.where(matches(parts["sign"], ""), values, -values)
-    is_alike = pc.is_in(units, pa.array([unit, ""])).to_numpy(zero_copy_only=False)
-    return cells.reading(np.where(is_alike, values, np.nan), unit)
+    has_right_unit = pc.is_in(units, pa.array([unit, ""])).to_numpy(zero_copy_only=False)
+    return cells.to_rows(np.where(has_right_unit, values, np.nan), unit)
 
 
 def has_leading_zeros(cells: Cells) -> bool:
-    """In any row, since a few postcodes in a thousand may be all that show it."""
+    """Return whether any cell is a code such as 01067. Only a few in a thousand may be."""
     if not (len(cells.sample) and matches(cells.sample, r"\d+").all()):
         return False
-    padded = cells.written.filter(pc.starts_with(cells.written, "0")).unique()
+    padded = cells.strings.filter(pc.starts_with(cells.strings, "0")).unique()
     return bool(matches(padded, r"0\d+\s*").any())
 
 
 def _read_quickly(cells: Cells) -> np.ndarray | None:
-    """The usual case, in Arrow's own parser: no marks between thousands, and no doubt."""
+    """Parse plain numbers with Arrow alone, or return None if the column needs more care."""
     column = cells.sheet.columns[cells.name]
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+    if is_numeric(column):
         return column.cast(pa.float64(), safe=False).to_numpy()
-    column, mark = cells.written, cells.layout.decimal or _evident_mark(cells.sample)
-    if not matches(cells.sample, r"-?\d*[.,]?\d*(?:e[+-]?\d+)?").all() or (
-        mark != "." and pc.any(pc.match_substring(column, ".")).as_py()
-    ):
+    column, mark = cells.strings, cells.layout.decimal or _evident_mark(cells.sample)
+    is_plain = matches(cells.sample, r"-?\d*[.,]?\d*(?:e[+-]?\d+)?").all()
+    if not is_plain or (mark != "." and pc.any(pc.match_substring(column, ".")).as_py()):
         return None
     column = pc.replace_substring(column, ",", ".") if mark == "," else column
     with suppress(pa.ArrowInvalid):
-        values = _as_floats(column, cells.layout.gap_codes)
+        values = _cast_to_floats(column, cells.layout.gap_codes)
         return None if np.isinf(values).any() else values
     return None
 
 
-def _as_floats(column: pa.ChunkedArray, gap_codes: Sequence[str]) -> np.ndarray:
-    """Looking for gaps takes as long as parsing, so it starts only once one is met."""
-    parts: list[pa.Array] = []
+def _cast_to_floats(column: pa.ChunkedArray, gap_codes: Sequence[str]) -> np.ndarray:
+    """Parse a column. Finding gaps takes as long as parsing, so it starts at the first gap."""
+    parsed_chunks: list[pa.Array] = []
     with suppress(pa.ArrowInvalid):
         for chunk in column.chunks:
-            parts.append(chunk.cast(pa.float64()))
-    rest = column[sum(map(len, parts)) :]
+            parsed_chunks.append(chunk.cast(pa.float64()))
+    remainder = column[sum(map(len, parsed_chunks)) :]
     spellings = [spell(code) for code in gap_codes for spell in (str, str.upper, str.title)]
-    is_gap = pc.is_in(rest, pa.array([*spellings, "NaN"], column.type))
-    parts += pc.if_else(is_gap, None, rest).cast(pa.float64()).chunks
-    return pa.chunked_array(parts).to_numpy()
+    is_gap = pc.is_in(remainder, pa.array([*spellings, "NaN"], column.type))
+    parsed_chunks += pc.if_else(is_gap, None, remainder).cast(pa.float64()).chunks
+    return pa.chunked_array(parsed_chunks).to_numpy()
 
 
-def _parsed(cells: Cells, numerals: pa.Array, usual: str | None = None) -> np.ndarray:
-    """`numerals` has an entry for each of the distinct cells."""
-    mark = _decimal_mark(cells, numerals, usual)
+def _parse_numerals(
+    cells: Cells, numerals: pa.Array, default_mark: str | None = None
+) -> np.ndarray:
+    """Parse `numerals`, one for each distinct cell. What is no number becomes NaN."""
+    mark = _decimal_mark(cells, numerals, default_mark)
     digits = pc.replace_substring_regex(numerals, _THOUSANDS[mark] + r"|^\+", "")
-    fits = pa.array(matches(numerals, _NUMBER[mark]))
-    return floats(pc.if_else(fits, pc.replace_substring(digits, ",", "."), ""))
+    is_number = pa.array(matches(numerals, _NUMBER[mark]))
+    return to_floats(pc.if_else(is_number, pc.replace_substring(digits, ",", "."), ""))
 
 
-def _decimal_mark(cells: Cells, numerals: pa.Array, usual: str | None) -> str:
+def _decimal_mark(cells: Cells, numerals: pa.Array, default_mark: str | None) -> str:
+    """Return the decimal mark: by the option, else this column, other columns or the format."""
     sheet, has_commas = cells.sheet, matches(numerals, ".*,.*")
     has_marks = has_commas | matches(numerals, r".*\..*")
     if not has_marks.any() or (sheet.is_typed and not has_commas.any()):
         return "."
     if mark := cells.layout.decimal or _evident_mark(numerals):
         return mark
-    written = (each[:_SEARCHED].unique() for each in sheet.columns.values() if is_text(each))
-    others = {_evident_mark(tidied(each.drop_null())) for each in written} - {None}
-    if mark := (others.pop() if len(others) == 1 else None) or sheet.decimal or usual:
+    other_columns = (
+        column[:_CELLS_TO_SEARCH].unique() for column in sheet.columns.values() if is_text(column)
+    )
+    other_marks = {
+        _evident_mark(normalize_cells(column.drop_null())) for column in other_columns
+    } - {None}
+    file_mark = other_marks.pop() if len(other_marks) == 1 else None
+    if mark := file_mark or sheet.decimal or default_mark:
         return mark
-    doubtful = matches(numerals, _NUMBER["."]) & (has_marks if sheet.doubts_points else has_commas)
-    if doubtful.any():
+    is_ambiguous = matches(numerals, _NUMBER["."]) & (
+        has_marks if sheet.may_group_with_points else has_commas
+    )
+    if is_ambiguous.any():
         raise UserError(
-            f"{cells.quote(int(doubtful.argmax()))} may have a decimal mark or one between "
-            "thousands. Give the decimal mark with --data.decimal."
+            f"{cells.describe_cell(int(is_ambiguous.argmax()))} may have a decimal mark or one "
+            "between thousands. Give the decimal mark with --data.decimal."
         )
     return "."
 
 
 def _evident_mark(numerals: pa.Array) -> str | None:
-    """The mark under which more of the cells are numbers."""
+    """Return the decimal mark under which more cells are numbers, or None for a tie."""
     points, commas = (matches(numerals, _NUMBER[mark]).sum() for mark in ".,")
     return None if points == commas else "." if points > commas else ","

@@ -11,9 +11,9 @@ from fedbeat.data.inputs.text import with_cells
 from fedbeat.data.readers.layout import USUAL_NAMES, Layout, key
 from fedbeat.data.readers.tables.features import read_features
 from fedbeat.data.readers.tables.groups import group_by_agreement, group_by_name
-from fedbeat.data.readers.tables.nesting import spread_out
-from fedbeat.data.readers.tables.non_features import IS_ID, TO_USE, is_named_id
-from fedbeat.data.readers.tables.pictures import ImageFinder
+from fedbeat.data.readers.tables.image_columns import ImageFinder
+from fedbeat.data.readers.tables.nesting import flatten_columns
+from fedbeat.data.readers.tables.non_features import HOW_TO_USE, ID_REASON, is_named_id
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
 from fedbeat.errors import require
@@ -22,34 +22,39 @@ from fedbeat.errors import require
 SET_ASIDE = ": not used"
 
 
-def source_of(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
-    """`has_images` says that the table lies among images, which it may name by their ids."""
-    named = {role: found for role in USUAL_NAMES if (found := _find(table, layout, role))}
-    table = Table([spread_out(sheet, but=named.values()) for sheet in table.sheets])
-    table.require((layout.is_private and layout.ignore) or (), "--data.ignore names")
-    roles, inputs = _roles_and_inputs(table, layout, named, has_images)
+def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
+    """Give each column its role. A table that `has_images` around it may name them by their ids."""
+    by_role = {
+        role: column for role in USUAL_NAMES if (column := _find_column(table, layout, role))
+    }
+    table = Table([flatten_columns(sheet, except_for=by_role.values()) for sheet in table.sheets])
+    if layout.is_private:
+        table.require_columns(layout.ignore or (), "--data.ignore names")
+    roles, inputs = _assign_roles(table, layout, by_role, has_images)
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
     if layout.is_private:
-        unused = [
-            each for each in (roles.unasked | inputs.unused).items() if each[0] != inputs.column
-        ]
-        notices += [*inputs.notices, *(_notice(each) for each in unused if each[0] != roles.group)]
+        notices += inputs.notices
+        for column, reason in (roles.excluded_by_name | inputs.unused).items():
+            if column not in (inputs.column, roles.group):
+                notices.append(_exclusion_notice(column, reason))
     source = Source(
         name,
         inputs.x,
         labels=None,
         classes=(),
-        fields=roles.fields(with_others=inputs.column is not None),
-        keys={title: table.written(column) for title, column in inputs.keys.items()},
+        fields=roles.read_fields(with_unassigned=inputs.column is not None),
+        keys={title: table.strings(column) for title, column in inputs.keys.items()},
         notices=tuple(notices),
         locate=table.where,
         paths=tuple(sheet.path for sheet in table.sheets),
-        roles=roles.sentences(inputs),
+        roles=roles.describe(inputs),
         beside_text=inputs.records if inputs.column else None,
-        id_column=named.get("id"),
+        id_column=by_role.get("id"),
         found_group=roles.group,
     )
-    return _labelled(source, table, named.get("label"), layout)
+    if "label" not in by_role or layout.is_new_input:
+        return source
+    return _add_labels(source, table, by_role["label"])
 
 
 @dataclass(frozen=True)
@@ -75,175 +80,209 @@ class Roles:
     """Sorts a table's columns into roles.
 
     Args:
-        named: The column of each role that has one by its name.
+        by_role: The column of each role, such as "label", that an option or a usual name gives.
         group: A column that was found to identify a person, and is therefore no feature.
     """
 
     table: Table
     layout: Layout
-    named: dict[str, str]
+    by_role: dict[str, str]
     group: str | None = None
 
-    def inputs(self, has_images: bool) -> Inputs:
-        return self.images(has_images) or self.texts() or self.features()
+    def read_inputs(self, has_images: bool) -> Inputs:
+        return self._read_images(has_images) or self._read_texts() or self._read_features()
 
-    def images(self, has_images: bool) -> Inputs | None:
+    def _read_images(self, has_images: bool) -> Inputs | None:
         layout, finder = self.layout, ImageFinder(self.table)
-        has_text = "text" in self.named and not (layout.image_column or has_images)
+        has_text = "text" in self.by_role and not (layout.image_column or has_images)
         if has_text or layout.features or layout.expected:
             return None
-        if layout.image_column:
-            image: str | None = self.named["image"]
-        else:
-            # Ids name images if the table lies among some, or has no other input.
-            by_id = has_images or set(self._others) <= set(self._keys)
-            usual = [self.named["image"]] if "image" in self.named else self._others
-            tried = [(each, False) for each in usual]
-            tried += [(each, True) for each in (*self._keys, *usual) if by_id]
-            image = next((each[0] for each in tried if finder.holds_images(*each)), None)
+        image = (
+            self.by_role["image"] if layout.image_column else self._find_images(finder, has_images)
+        )
         if image is None:
             return None
         is_path = not self.table.is_nested(image) and image not in self._keys
-        unused = {each: "stands beside images" for each in self._others if each != image}
+        unused = {name: "stands beside images" for name in self._unassigned if name != image}
         keys = self._keys | ({"file": image} if is_path else {})
-        return Inputs(finder.pictures(image), image, keys, unused)
+        return Inputs(finder.read_column(image), image, keys, unused)
 
-    def texts(self) -> Inputs | None:
-        """Test data and new rows may lack the columns beside the text. They have gaps there."""
-        layout, table, text = self.layout, self.table, self.named.get("text")
-        listed = table.named(layout.features or ())
+    def _find_images(self, finder: ImageFinder, has_images: bool) -> str | None:
+        """Return the first column that holds images or their paths, or else their ids."""
+        candidates = [self.by_role["image"]] if "image" in self.by_role else self._unassigned
+        for name in candidates:
+            if finder.holds_images(name):
+                return name
+        # Ids name images if the table lies among some, or has no other input.
+        if has_images or set(self._unassigned) <= set(self._keys):
+            for name in (*self._keys, *candidates):
+                if finder.holds_images(name, by_id=True):
+                    return name
+        return None
+
+    def _read_texts(self) -> Inputs | None:
+        """Read the texts and the columns beside them, which test data and new rows may lack."""
+        layout, table, text = self.layout, self.table, self.by_role.get("text")
+        listed = table.expand_names(layout.features or ())
         require(text or not layout.expects_text, f"{table.sheets[0].path} has no column of texts.")
-        is_wanted = layout.expects_text or text in listed
-        if text is None or ((listed or layout.expected) and not is_wanted):
+        is_chosen = bool(listed or layout.expected)
+        if text is None or (is_chosen and not layout.expects_text and text not in listed):
             return None
         unused = {}
         if not layout.is_private:
-            names = [each.name for each in layout.expected if each.name in table.sheets[0].columns]
+            names = [
+                column.name for column in layout.expected if column.name in table.sheets[0].columns
+            ]
         elif listed:
-            table.require(
-                names := [each for each in listed if each != text], "--data.features names"
-            )
+            names = [name for name in listed if name != text]
+            table.require_columns(names, "--data.features names")
         else:
-            names = [each for each in self._others if each not in (*self._keys, self.group)]
-            unused = {each: IS_ID for each in self._others if each in self._keys}
-        is_chosen = bool(listed or layout.expected)
-        found = read_features(table, layout, names, "all" if is_chosen else "sound")
-        x, records = with_cells(table.texts(text), found.records), found.records
-        unused |= found.unused
-        return Inputs(
-            x, text, self._keys, unused, records if records.columns else None, found.notices
-        )
+            names = [name for name in self._unassigned if name not in (*self._keys, self.group)]
+            unused = {name: ID_REASON for name in self._unassigned if name in self._keys}
+        features = read_features(table, layout, names, "all" if is_chosen else "readable")
+        x = with_cells(table.texts(text), features.records)
+        records = features.records if features.records.columns else None
+        return Inputs(x, text, self._keys, unused | features.unused, records, features.notices)
 
-    def features(self) -> Inputs:
+    def _read_features(self) -> Inputs:
         layout, table = self.layout, self.table
-        expected = [column.name for column in layout.expected]
-        table.require(expected, "the model was trained on")
-        table.require([] if expected else layout.features or (), "--data.features names")
-        table.require([] if expected else layout.categorical or (), "--data.categorical names")
-        chosen = expected or table.named(layout.features or ())
-        free = [n for n in table.names if n not in self._aside or n == self.named.get("image")]
-        free = [name for name in free if name != self.group]
-        found = read_features(table, layout, chosen or free, "all" if chosen else "fitting")
+        names = [column.name for column in layout.expected]
+        if names:
+            table.require_columns(names, "the model was trained on")
+        else:
+            table.require_columns(layout.features or (), "--data.features names")
+            table.require_columns(layout.categorical or (), "--data.categorical names")
+            names = table.expand_names(layout.features or ())
+        # A column named `image` holds no images here, so it may be a feature.
+        excluded = (self._assigned.keys() - {self.by_role.get("image")}) | {self.group}
+        candidates = [name for name in table.names if name not in excluded]
+        features = read_features(table, layout, names or candidates, "all" if names else "suitable")
+        records = features.records
         require(
-            found.records.columns,
+            records.columns,
             f"{table.sheets[0].path} has no column to learn from. It has: {', '.join(table.names)}"
             ". Name one with --data.text_column or --data.image_column, or list --data.features.",
         )
-        ids = [each for each, reason in found.unused.items() if reason == IS_ID]
-        keys = self._keys or {each: each for each in [*ids, self.group][:1] if each}
-        return Inputs(found.records, None, keys, found.unused, found.records, found.notices)
+        ids = (name for name, reason in features.unused.items() if reason == ID_REASON)
+        id_column = next(ids, self.group)
+        keys = self._keys or ({id_column: id_column} if id_column else {})
+        return Inputs(records, None, keys, features.unused, records, features.notices)
 
-    def fields(self, with_others: bool) -> dict[str, Any]:
-        """The columns that a split or a noise model may read."""
-        table, wanted = self.table, [*self._others * with_others, *map(key, self.layout.fields)]
-        wanted += [self.group] if self.group else []
-        columns = {n: n for n in wanted if n in table.sheets[0].columns and not table.is_nested(n)}
-        columns |= {"client": self.named["client"]} if "client" in self.named else {}
+    def read_fields(self, with_unassigned: bool) -> dict[str, Any]:
+        """Return the columns that a split or a noise model may read, as strings [rows]."""
+        table = self.table
+        names = [*(self._unassigned if with_unassigned else ()), *map(key, self.layout.fields)]
+        if self.group:
+            names.append(self.group)
+        columns = {
+            name: name
+            for name in names
+            if name in table.sheets[0].columns and not table.is_nested(name)
+        }
+        if "client" in self.by_role:
+            columns["client"] = self.by_role["client"]
         return {title: table.texts(column) for title, column in columns.items()}
 
-    def sentences(self, inputs: Inputs) -> dict[str, str]:
-        """For each column that is no feature, the rest of a sentence about it."""
-        used = {each.name for each in inputs.records.columns} if inputs.records else set()
-        known = self._aside | {
-            n: f"{r.partition('.')[0]}{SET_ASIDE}" for n, r in inputs.unused.items()
+    def describe(self, inputs: Inputs) -> dict[str, str]:
+        """Return, for each column that is no feature, the rest of a sentence about it."""
+        features = {column.name for column in inputs.records.columns} if inputs.records else set()
+        roles = dict(self._assigned)
+        for name, reason in inputs.unused.items():
+            roles[name] = reason.partition(".")[0] + SET_ASIDE
+        if self.group:
+            roles[self.group] = "identifies a person, and groups rows"
+        if inputs.column:
+            roles[inputs.column] = "is the input"
+        return {
+            name: roles.get(name, "is not used")
+            for name in self.table.names
+            if name not in features
         }
-        known |= {self.group: "identifies a person, and groups rows"} if self.group else {}
-        known |= {inputs.column: "is the input"} if inputs.column else {}
-        return {n: known.get(n, "is not used") for n in self.table.names if n not in used}
 
     @property
-    def unasked(self) -> dict[str, str]:
-        """The columns that were set aside for their names alone, with the reasons."""
-        layout, reasons = self.layout, {}
-        if "id" in self.named and not layout.id_column:
-            reasons[self.named["id"]] = "is the id"
+    def excluded_by_name(self) -> dict[str, str]:
+        """The reason for each column that is no feature because of its name, not of an option."""
+        layout, reasons = self.layout, dict[str, str]()
+        if layout.features:
+            return reasons
+        if "id" in self.by_role and not layout.id_column:
+            reasons[self.by_role["id"]] = "is the id"
         if "user" in self.table.names and key(layout.group_column) != "user":
-            reasons["user"] = f"is taken to name users. {TO_USE}"
-        ignored = self.table.named(layout.ignore or ())
-        return {} if layout.features else {n: r for n, r in reasons.items() if n not in ignored}
+            reasons["user"] = f"is taken to name users. {HOW_TO_USE}"
+        ignored = self.table.expand_names(layout.ignore or ())
+        return {name: reason for name, reason in reasons.items() if name not in ignored}
 
     @cached_property
-    def _aside(self) -> dict[str, str]:
-        ignored = (*self.table.named(self.layout.ignore or ()), *self.table.sheets[0].ignored)
+    def _assigned(self) -> dict[str, str]:
+        """The columns whose names or options settle their roles, with a phrase for each role."""
+        ignored = (
+            *self.table.expand_names(self.layout.ignore or ()),
+            *self.table.sheets[0].ignored,
+        )
         return {
             **dict.fromkeys(map(key, self.layout.fields), "groups rows, or serves the simulation"),
             **dict.fromkeys(ignored, "is ignored"),
-            **{name: f"is the {role}" for role, name in self.named.items()},
+            **{name: f"is the {role}" for role, name in self.by_role.items()},
         }
 
     @cached_property
-    def _others(self) -> list[str]:
-        return [each for each in self.table.names if each not in self._aside]
+    def _unassigned(self) -> list[str]:
+        return [name for name in self.table.names if name not in self._assigned]
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        ids = (each for each in self._others if is_named_id(self.table, each))
-        name = self.named.get("id") or next(ids, None)
-        return {name: name} if name else {}
+        """The id column, if there is one, in the form of `Inputs.keys`."""
+        ids = (name for name in self._unassigned if is_named_id(self.table, name))
+        id_column = self.by_role.get("id") or next(ids, None)
+        return {id_column: id_column} if id_column else {}
 
 
-def _roles_and_inputs(
-    table: Table, layout: Layout, named: dict[str, str], has_images: bool
+def _assign_roles(
+    table: Table, layout: Layout, by_role: dict[str, str], has_images: bool
 ) -> tuple[Roles, Inputs]:
     """Read the inputs, without a column that identifies a person unless the user asks for it."""
-    roles = Roles(table, layout, named)
+    roles = Roles(table, layout, by_role)
     if layout.group_column or not (layout.find_groups and layout.is_private):
-        return roles, roles.inputs(has_images)
-    taken = {column for role, column in named.items() if role != "id"}
-    taken.update(table.named([*(layout.features or ()), *(layout.categorical or ())]))
-    free = [name for name in table.names if name not in taken and not table.is_nested(name)]
-    roles = replace(roles, group=group_by_name(table, free, named.get("client")))
-    inputs = roles.inputs(has_images)
+        return roles, roles.read_inputs(has_images)
+    reserved = {column for role, column in by_role.items() if role != "id"}
+    reserved.update(table.expand_names([*(layout.features or ()), *(layout.categorical or ())]))
+    candidates = [
+        name for name in table.names if name not in reserved and not table.is_nested(name)
+    ]
+    roles = replace(roles, group=group_by_name(table, candidates, by_role.get("client")))
+    inputs = roles.read_inputs(has_images)
     if roles.group or inputs.records is None:
         return roles, inputs
-    features = [column.name for column in inputs.records.columns if column.name not in taken]
+    features = [column.name for column in inputs.records.columns if column.name not in reserved]
     roles = replace(roles, group=group_by_agreement(inputs.records, features))
-    return roles, roles.inputs(has_images) if roles.group else inputs
+    return roles, roles.read_inputs(has_images) if roles.group else inputs
 
 
-def _notice(unused: tuple[str, str]) -> str:
-    name, (finding, _, advice) = unused[0], unused[1].partition(". ")
-    return f"The column '{name}' {finding}, and is no feature." + f" {advice}." * bool(advice)
+def _exclusion_notice(column: str, reason: str) -> str:
+    finding, _, advice = reason.partition(". ")
+    notice = f"The column '{column}' {finding}, and is no feature."
+    return f"{notice} {advice}." if advice else notice
 
 
-def _labelled(source: Source, table: Table, name: str | None, layout: Layout) -> Source:
-    if name is None or layout.is_new_input:
-        return source
+def _add_labels(source: Source, table: Table, column: str) -> Source:
     require(
-        not table.is_nested(name),
-        f"The column '{name}' holds lists: several labels in a row. Keep one label in each.",
+        not table.is_nested(column),
+        f"The column '{column}' holds lists: several labels in a row. Keep one label in each.",
     )
-    cells, names = table.written(name), table.sheets[0].class_names.get(name, ())
-    if names:
+    cells = table.strings(column)
+    class_names = table.sheets[0].class_names.get(column, ())
+    if class_names:
         cells = pc.if_else(pc.equal(cells, "-1"), "", cells)  # Hugging Face's mark for no label.
-    source, known = source.with_labels(cells), {str(n): each for n, each in enumerate(names)}
-    return replace(source, classes=tuple(known.get(each, each) for each in source.classes))
+    source = source.with_labels(cells)
+    by_number = {str(number): name for number, name in enumerate(class_names)}
+    return replace(source, classes=tuple(by_number.get(label, label) for label in source.classes))
 
 
-def _find(table: Table, layout: Layout, role: str) -> str | None:
-    given = getattr(layout, f"{role}_column")
-    if given and (layout.is_private or role in ("text", "image")):
-        table.require([given], f"--data.{role}_column names")
-    if role == "label" and not (given or layout.header or layout.is_new_input):
+def _find_column(table: Table, layout: Layout, role: str) -> str | None:
+    """Return a role's column. Without a header, the last column is the label."""
+    option = getattr(layout, f"{role}_column")
+    if option and (layout.is_private or role in ("text", "image")):
+        table.require_columns([option], f"--data.{role}_column names")
+    if role == "label" and not (option or layout.header or layout.is_new_input):
         return table.names[-1]
     return next((name for name in layout.names(role) if name in table.names), None)

@@ -11,27 +11,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedbeat.data.readers.layout import key
-from fedbeat.data.readers.limits import require_modest_table
-from fedbeat.data.source import distinct_of
+from fedbeat.data.readers.limits import check_column_count, check_table_size
 from fedbeat.errors import UserError, require
 
-TITLE_LINES = 20
-CELLS_AT_ONCE = 2**18
+MAX_HEADER_LINE = 20
+CELLS_PER_BATCH = 2**18
 # What pandas and R call a column that had no name.
 UNNAMED = re.compile(r"(unnamed: ?\d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+)?")
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """Columns by their lower-case names.
+    """The columns of one file, by their lower-case names.
 
     Args:
         lines: Each row's line in the file, where the format has lines.
         decimal: The decimal mark to assume if the numbers themselves leave it open.
-        notices: What was left out.
+        notices: Sentences about what was left out.
         class_names: By column, the names of labels that are stored as numbers.
-        doubts_points: True if the file may use a point between thousands, as German exports do.
-        is_typed: True if its numbers were stored as numbers, and so are written with a point.
+        may_group_with_points: Whether a point may separate thousands, as in German exports.
+        is_typed: Whether numbers were stored as numbers, and so have a decimal point.
         ignored: Columns that are known to be no features.
     """
 
@@ -41,7 +40,7 @@ class Sheet:
     decimal: str | None = None
     notices: tuple[str, ...] = ()
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    doubts_points: bool = False
+    may_group_with_points: bool = False
     is_typed: bool = False
     ignored: tuple[str, ...] = ()
 
@@ -53,21 +52,21 @@ class Sheet:
         rows: Iterable[tuple[int, Sequence[str]]],
         keep_empty: bool = False,
     ) -> "Sheet":
-        """From each row's line and cells. Empty rows do not count."""
-        require_modest_table(path, 0, len(header))
+        """Build a sheet from each row's line number and cells."""
+        check_column_count(path, len(header))
         lines: list[int] = []
         chunks: list[list[pa.Array]] = [[] for _ in header]
-        filled = ((line, row) for line, row in rows if keep_empty or "".join(row).strip())
-        while batch := list(islice(filled, CELLS_AT_ONCE // max(len(header), 1))):
+        kept_rows = ((line, row) for line, row in rows if keep_empty or "".join(row).strip())
+        while batch := list(islice(kept_rows, CELLS_PER_BATCH // max(len(header), 1))):
             for line, row in batch:
                 if len(row) < len(header) or "".join(row[len(header) :]).strip():
                     counts = f"{len(row)} cells under {len(header)} columns"
                     raise UserError(f"Line {line} of {path}: {counts}.")
                 lines.append(line)
-            require_modest_table(path, len(lines), len(header))
-            for index, own in enumerate(chunks):
-                own.append(pa.array([row[index] for _, row in batch], pa.large_string()))
-        columns = [pa.chunked_array(own, pa.large_string()) for own in chunks]
+            check_table_size(path, len(lines), len(header))
+            for index, column_chunks in enumerate(chunks):
+                column_chunks.append(pa.array([row[index] for _, row in batch], pa.large_string()))
+        columns = [pa.chunked_array(column_chunks, pa.large_string()) for column_chunks in chunks]
         return cls.of_columns(path, header, columns, lines)
 
     @classmethod
@@ -78,26 +77,27 @@ class Sheet:
         columns: Sequence[pa.ChunkedArray],
         lines: Sequence[int] | np.ndarray = (),
     ) -> "Sheet":
+        """Build a sheet from the columns that have names, with a notice about the others."""
         require(columns and len(columns[0]), f"{path} has no rows.")
-        named: dict[str, pa.ChunkedArray] = {}
+        by_name: dict[str, pa.ChunkedArray] = {}
         notices = []
         for number, (name, column) in enumerate(zip(map(key, header), columns, strict=True), 1):
             if not UNNAMED.fullmatch(name):
-                require(name not in named, f"{path} has more than one column named '{name}'.")
-                named[name] = column
+                require(name not in by_name, f"{path} has more than one column named '{name}'.")
+                by_name[name] = column
             elif column.null_count < len(column) and not _is_blank(column):
                 notices.append(f"Column {number} of {path} has no name, like an index: dropped.")
-        require(named, f"{path} has no named column.")
-        return cls(path, named, lines, notices=tuple(notices))
+        require(by_name, f"{path} has no named column.")
+        return cls(path, by_name, lines, notices=tuple(notices))
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
     def where(self, row: int) -> str:
-        return place(self.path, self.lines, row)
+        return describe_row(self.path, self.lines, row)
 
-    def written(self, name: str) -> pa.ChunkedArray:
-        """The cells as strings. An empty one is ""."""
+    def strings(self, name: str) -> pa.ChunkedArray:
+        """Return a column's cells as strings, with "" for a gap."""
         column = self.columns[name]
         if pa.types.is_boolean(column.type):
             column = pc.utf8_capitalize(column.cast(pa.string()))  # As Python and pandas write it.
@@ -105,10 +105,6 @@ class Sheet:
             column = pc.if_else(pc.is_nan(column), None, column)
         column = column if is_text(column) else column.cast(pa.large_string())
         return column.fill_null("") if column.null_count else column
-
-    def texts(self, name: str) -> np.ndarray:
-        """The same in an object array."""
-        return as_objects(self.written(name))
 
     def with_cells(self, cells: Mapping[str, str]) -> "Sheet":
         """Return the sheet with further columns, each of which has one cell in all rows."""
@@ -120,38 +116,46 @@ class Sheet:
         return replace(self, columns={**self.columns, **added})
 
     def without_empty_rows(self) -> "Sheet":
-        empty = np.arange(len(self))
+        empty_rows = np.arange(len(self))
         for column in self.columns.values():
-            if len(empty):
-                cells = column if len(empty) == len(self) else column.take(empty)
-                empty = empty[pc.equal(pc.utf8_trim_whitespace(cells), "").to_numpy()]
-        if not len(empty):
+            if len(empty_rows):
+                cells = column if len(empty_rows) == len(self) else column.take(empty_rows)
+                empty_rows = empty_rows[pc.equal(pc.utf8_trim_whitespace(cells), "").to_numpy()]
+        if not len(empty_rows):
             return self
-        require(len(empty) < len(self), f"{self.path} has no rows.")
-        kept = np.delete(np.arange(len(self)), empty)
-        columns = {name: column.take(kept) for name, column in self.columns.items()}
-        return replace(self, columns=columns, lines=np.asarray(self.lines)[kept])
+        require(len(empty_rows) < len(self), f"{self.path} has no rows.")
+        kept_rows = np.delete(np.arange(len(self)), empty_rows)
+        columns = {name: column.take(kept_rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=np.asarray(self.lines)[kept_rows])
 
 
-def place(path: Path, lines: Sequence[int] | np.ndarray, row: int) -> str:
+def describe_row(path: Path, lines: Sequence[int] | np.ndarray, row: int) -> str:
     return f"line {lines[row]} of {path}" if len(lines) else f"row {row} of {path}"
-
-
-def as_objects(cells: pa.ChunkedArray) -> np.ndarray:
-    """Equal cells share one Python string."""
-    distinct, codes = distinct_of(cells)
-    return distinct.to_numpy(zero_copy_only=False)[codes]
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
+def is_numeric(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+
+
 def _is_blank(column: pa.ChunkedArray) -> bool:
     return is_text(column) and column.unique().to_pylist() == [""]
 
 
-def header_position(rows: Sequence[Sequence[str]], marks: set[str]) -> int:
-    """The first row with the most known names or, if none has any, with more than one cell."""
-    cells = [set(map(key, row)) - {""} for row in rows]
-    return max(range(len(rows)), key=lambda at: (len(cells[at] & marks), min(len(cells[at]), 2)))
+def find_header_row(rows: Sequence[Sequence[str]], known_names: set[str]) -> int:
+    """Return the first row with the most known names or, if none has any, with several cells."""
+    name_sets = [set(map(key, row)) - {""} for row in rows]
+    scores = [(len(names & known_names), min(len(names), 2)) for names in name_sets]
+    return scores.index(max(scores))
+
+
+def count_known_names(cells: Iterable[str], known_names: set[str]) -> int:
+    return len(known_names.intersection(map(key, cells)))
+
+
+def numbered_header(width: int) -> list[str]:
+    """Return the column names of a table without a header."""
+    return [str(number) for number in range(1, width + 1)]

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedbeat.data.readers.layout import key
-from fedbeat.data.readers.tables.sheet import Sheet, as_objects, place
+from fedbeat.data.readers.tables.sheet import Sheet, describe_row
+from fedbeat.data.source import distinct_of
 from fedbeat.errors import require
 
 
@@ -21,8 +22,11 @@ class Table:
     def __post_init__(self) -> None:
         first = self.sheets[0]
         for sheet in self.sheets:
-            odd = sorted(sheet.columns.keys() ^ first.columns.keys())
-            require(not odd, f"Only one of {first.path} and {sheet.path} has the columns {odd}.")
+            unshared = sorted(sheet.columns.keys() ^ first.columns.keys())
+            require(
+                not unshared,
+                f"Only one of {first.path} and {sheet.path} has the columns {unshared}.",
+            )
 
     def __len__(self) -> int:
         return sum(map(len, self.sheets))
@@ -32,39 +36,43 @@ class Table:
         return list(self.sheets[0].columns)
 
     def is_nested(self, name: str) -> bool:
-        kind = self.sheets[0].columns[name].type
-        return kind.num_fields > 0 or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+        """Return whether a column holds lists, objects or bytes."""
+        dtype = self.sheets[0].columns[name].type
+        return dtype.num_fields > 0 or pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype)
 
-    def written(self, name: str) -> pa.ChunkedArray:
+    def strings(self, name: str) -> pa.ChunkedArray:
+        """Return a column's cells as strings, with "" for a gap."""
         require(not self.is_nested(name), f"The column '{name}' needs one value in each row.")
-        chunks = (chunk for sheet in self.sheets for chunk in sheet.written(name).chunks)
+        chunks = (chunk for sheet in self.sheets for chunk in sheet.strings(name).chunks)
         return pa.chunked_array([chunk.cast(pa.large_string()) for chunk in chunks])
 
     def texts(self, name: str) -> np.ndarray:
-        return as_objects(self.written(name))
+        """Return the cells as an object array [rows], in which equal cells share one string."""
+        distinct, codes = distinct_of(self.strings(name))
+        return distinct.to_numpy(zero_copy_only=False)[codes]
 
     @cached_property
     def where(self) -> Callable[[int], str]:
-        """Says where a row stands. It holds no cell, so keeping it does not keep the table."""
+        """A function that names a row's file and line. It keeps no cell in memory."""
         starts = np.cumsum([0, *map(len, self.sheets)])
         files = [(sheet.path, sheet.lines) for sheet in self.sheets]
 
         def where(row: int) -> str:
             index = int(np.searchsorted(starts, row, "right")) - 1
-            return place(*files[index], int(row - starts[index]))
+            return describe_row(*files[index], int(row - starts[index]))
 
         return where
 
-    def named(self, names: Sequence[str]) -> list[str]:
-        """These columns, with the parts of one that held lists or objects in its place."""
-        found = [
-            [name] if name in self.sheets[0].columns else self._parts(name) or [name]
-            for name in map(key, names)
-        ]
-        return list(dict.fromkeys(part for parts in found for part in parts))
+    def expand_names(self, names: Sequence[str]) -> list[str]:
+        """Normalise names, and replace that of a flattened column by the names of its parts."""
+        expanded = []
+        for name in map(key, names):
+            expanded += [name] if name in self.sheets[0].columns else self._parts(name) or [name]
+        return list(dict.fromkeys(expanded))
 
-    def require(self, names: Sequence[str], wanted_by: str) -> None:
-        missing = [name for name in self.named(names) if name not in self.sheets[0].columns]
+    def require_columns(self, names: Sequence[str], wanted_by: str) -> None:
+        """Refuse a table that lacks a column. `wanted_by` completes "…, which …"."""
+        missing = [name for name in self.expand_names(names) if name not in self.sheets[0].columns]
         require(
             not missing,
             f"{self.sheets[0].path} has no column {missing}, which {wanted_by}. It has: "
@@ -72,4 +80,4 @@ class Table:
         )
 
     def _parts(self, name: str) -> list[str]:
-        return [each for each in self.names if each.startswith((f"{name}.", f"{name}["))]
+        return [part for part in self.names if part.startswith((f"{name}.", f"{name}["))]

@@ -1,7 +1,7 @@
-"""Which row a line without a fingerprint refers to, by its id or its number.
+"""Finding the row of a line that has no fingerprint, by the line's id or row number.
 
-Such lines are written by hand, or come from fedbeat 0.2 or earlier. A number fits a stranger as
-well as its own row, so all else that the lines hold is checked against the source.
+People type such lines, and old audits have them. A row number fits any row that has moved into its
+place, so all else that the lines hold is checked against the source.
 """
 
 import re
@@ -17,11 +17,11 @@ from fedbeat.errors import UserError, require
 
 EXCEL_DIGITS = 15
 SCIENTIFIC = re.compile(r"\d[.,]?\d*e\+?\d\d", re.IGNORECASE)
-# Labels may differ here and there, as mended ones do. Rows have moved if over this share of the
-# labels differs: in all lines, or in at least so many lines of one class or from some row on.
-MOST_MISFITS, FEW_MISFITS = 0.3, 3
-# So many labels that all fit show that rows are in their places, in data that has changed.
-ENOUGH_LABELS = 10
+# A few labels may differ because they were mended. Rows have moved if over this share differs in
+# all lines, or in at least MIN_MISMATCHES lines of one class or from some row on.
+MAX_MISMATCH_SHARE, MIN_MISMATCHES = 0.3, 3
+# In data that has changed, this many matching labels show that the rows are in their places.
+MIN_MATCHING_LABELS = 10
 
 
 def find_rows(
@@ -41,19 +41,19 @@ def find_rows(
     names = [source.id_column, *["file"] * is_image]
     column = next((name for name in names if name in source.keys and name in lines[0].cells), None)
     rows = _find_by_id(lines, source, column) if column else _find_by_number(lines, source)
-    found = sorted(
+    matched = sorted(
         ((row, line) for row, line in zip(rows, lines, strict=True) if row is not None),
         key=lambda pair: -pair[0],
     )
     require(
-        found,
+        matched,
         f"{source.name} has no {column} of the corrections, such as that in {lines[0].where}. Is "
         "it the same data?",
     )
     if column is None or (has_running_ids and column != "file"):
-        _require_same_numbering(found, source, labels, is_unchanged())
+        _require_same_numbering(matched, source, labels, is_unchanged())
     else:
-        _require_same_ids(found, labels)
+        _require_same_ids(matched, labels)
     return rows
 
 
@@ -63,48 +63,51 @@ def _find_by_number(lines: Sequence[Line], source: Source) -> list[int | None]:
         f"The corrections need the column fingerprint or row, or an id that {source.name} has too.",
     )
     rows = [line.position(source) for line in lines]
-    owners = {
+    names_by_column = {
         column: [name_of(cell) for cell in np.asarray(cells[column])]
         for column, cells in (("file", source.keys), ("client", source.fields))
         if column in cells
     }
-    known = {column: set(names) for column, names in owners.items()}
+    known_names = {column: set(names) for column, names in names_by_column.items()}
     for line, row in zip(lines, rows, strict=True):
         if row is None:
             raise UserError(f"'{line['row']}' in {line.where} is no row of {source.name}.")
-        for column, names in owners.items():
+        for column, names in names_by_column.items():
             # Clients that were drawn by chance have names that the source does not know.
-            if (name := line.find(column, known[column])) not in (None, names[row]):
+            if (name := line.find(column, known_names[column])) not in (None, names[row]):
                 _refuse(f"Row {row} is no longer in {name}, as {line.where} says")
     return rows
 
 
 def _find_by_id(lines: Sequence[Line], source: Source, column: str) -> list[int | None]:
-    """Each client may count its ids from 1, so a line that names a client is sought there alone."""
+    """Return each line's row. Clients may share ids, so a line's client narrows the search."""
     ids = [name_of(cell) for cell in np.asarray(source.keys[column])]
     clients = [name_of(name) for name in source.fields.get("client", [""] * len(ids))]
-    exact, resaved = defaultdict(list), defaultdict(list)
-    for row, (own_id, client) in enumerate(zip(ids, clients, strict=True)):
-        for owner in (client, None):
-            exact[own_id, owner].append(row)
-            resaved[_as_resaved(own_id), owner].append(row)
+    rows_by_id, rows_by_resaved_id = defaultdict(list), defaultdict(list)
+    for row, (row_id, client) in enumerate(zip(ids, clients, strict=True)):
+        for scope in (client, None):
+            rows_by_id[row_id, scope].append(row)
+            rows_by_resaved_id[_as_resaved(row_id), scope].append(row)
     known_ids, known_clients = set(ids), set(clients) - {""}
     # One id that a spreadsheet would have changed shows that none has saved this file.
     is_intact = any(_as_resaved(line[column]) != line[column] for line in lines)
-    rows, doubtful, has_moved = list[int | None](), list[tuple[Line, bool]](), False
+    index = rows_by_id if is_intact else rows_by_resaved_id
+    rows: list[int | None] = []
+    ambiguous: list[tuple[Line, bool]] = []  # With whether the line's row number fits its id.
+    has_moved = False
     for line in lines:
         cell, position = line.find(column, known_ids) or line[column], line.position(source)
-        found = (exact if is_intact else resaved)[cell, line.find("client", known_clients)]
-        if len(found) > 1 and cell:
-            doubtful.append((line, position in found))
-        elif not cell or (not found and SCIENTIFIC.fullmatch(cell)):
+        candidates = index[cell, line.find("client", known_clients)]
+        if len(candidates) > 1 and cell:
+            ambiguous.append((line, position in candidates))
+        elif not cell or (not candidates and SCIENTIFIC.fullmatch(cell)):
             fits = position is not None and (not cell or _rounds_to(ids[position], cell))
-            doubtful.append((line, fits))
+            ambiguous.append((line, fits))
         else:
-            position = found[0] if found else None
+            position = candidates[0] if candidates else None
             has_moved |= position not in (None, line.position(source))
         rows.append(position)
-    for line, fits in doubtful:  # Only its number can tell, and only if no row has moved.
+    for line, fits in ambiguous:  # Only its number can tell, and only if no row has moved.
         require(
             fits and not has_moved,
             f"'{line[column]}' in {line.where} does not name one row of {source.name}. Ids must be "
@@ -121,57 +124,62 @@ def _as_resaved(cell: str) -> str:
     return digits[:EXCEL_DIGITS].ljust(len(digits), "0")
 
 
-def _rounds_to(own_id: str, cell: str) -> bool:
-    return (
-        own_id.isdecimal() and abs(float(cell.replace(",", ".")) - int(own_id)) < int(own_id) / 100
-    )
+def _rounds_to(row_id: str, cell: str) -> bool:
+    """Return whether a cell such as 7.3E+15 is within 1% of a numeric id."""
+    if not row_id.isdecimal():
+        return False
+    return abs(float(cell.replace(",", ".")) - int(row_id)) < int(row_id) / 100
 
 
-def _require_same_ids(found: Sequence[tuple[int, Line]], labels: Sequence[str]) -> None:
+def _require_same_ids(matched: Sequence[tuple[int, Line]], labels: Sequence[str]) -> None:
     """Refuse ids that many labels contradict. A label that is the verdict now was just mended."""
-    witnesses = [(row, line) for row, line in found if _given_label(line)]
-    misfits = [
+    evidence = [(row, line) for row, line in matched if _label_at_audit(line)]
+    mismatches = [
         line
-        for row, line in witnesses
-        if labels[row] not in (_given_label(line), line["corrected"])
+        for row, line in evidence
+        if labels[row] not in (_label_at_audit(line), line["corrected"])
     ]
-    unmended = sum(labels[row] != line["corrected"] for row, line in witnesses)
-    if len(misfits) >= max(FEW_MISFITS, MOST_MISFITS * unmended):
-        _refuse(f"The row of {misfits[0].where} has another label now, as many rows have")
+    unmended = sum(labels[row] != line["corrected"] for row, line in evidence)
+    if len(mismatches) >= max(MIN_MISMATCHES, MAX_MISMATCH_SHARE * unmended):
+        _refuse(f"The row of {mismatches[0].where} has another label now, as many rows have")
 
 
 def _require_same_numbering(
-    found: Sequence[tuple[int, Line]],
+    matched: Sequence[tuple[int, Line]],
     source: Source,
     labels: Sequence[str],
     is_unchanged: bool | None,
 ) -> None:
-    """Refuse lines whose rows no longer have the labels that they had. The last row comes first."""
-    witnesses = [(row, line, label) for row, line in found if (label := _given_label(line))]
+    """Refuse lines whose rows have other labels now. `matched` starts with the last row."""
+    evidence = [(row, line, label) for row, line in matched if (label := _label_at_audit(line))]
     confirmed = [
         (row, line, line["label"])
-        for row, line in found
-        if line["corrected"] and line["corrected"] == line["label"] and not _given_label(line)
+        for row, line in matched
+        if line["corrected"] and line["corrected"] == line["label"] and not _label_at_audit(line)
     ]
-    if not is_unchanged and len(witnesses) < FEW_MISFITS:
-        witnesses = sorted(witnesses + confirmed, key=lambda witness: -witness[0])
-    given = np.array([label for _, _, label in witnesses], object)
-    misfits = np.array([labels[row] != label for row, _, label in witnesses], bool)
-    counts = [(misfits[given == label].sum(), (given == label).sum()) for label in set(given)]
-    counts += zip(misfits.cumsum(), range(1, len(misfits) + 1), strict=True)
-    has_cluster = any(some >= max(FEW_MISFITS, MOST_MISFITS * total) for some, total in counts)
-    is_suspect = {True: False, None: has_cluster, False: misfits.any()}[is_unchanged]
-    if is_suspect or misfits.sum() > MOST_MISFITS * len(misfits):
+    if not is_unchanged and len(evidence) < MIN_MISMATCHES:
+        evidence = sorted(evidence + confirmed, key=lambda item: -item[0])
+    audited = np.array([label for _, _, label in evidence], object)
+    mismatches = np.array([labels[row] != label for row, _, label in evidence], bool)
+    counts = [
+        (mismatches[audited == label].sum(), (audited == label).sum()) for label in set(audited)
+    ]
+    counts += zip(mismatches.cumsum(), range(1, len(mismatches) + 1), strict=True)
+    has_cluster = any(
+        count >= max(MIN_MISMATCHES, MAX_MISMATCH_SHARE * total) for count, total in counts
+    )
+    is_suspect = {True: False, None: has_cluster, False: mismatches.any()}[is_unchanged]
+    if is_suspect or mismatches.sum() > MAX_MISMATCH_SHARE * len(mismatches):
         _refuse(
             f"Rows of {source.name} no longer have the label that the corrections show: "
-            f"{misfits.sum():,}, such as that of {witnesses[misfits.argmax()][1].where}"
+            f"{mismatches.sum():,}, such as that of {evidence[mismatches.argmax()][1].where}"
         )
-    fitting = {row for row, _, label in (*witnesses, *confirmed) if labels[row] == label}
-    if is_unchanged is False and len(fitting) < ENOUGH_LABELS:
+    matching_rows = {row for row, _, label in (*evidence, *confirmed) if labels[row] == label}
+    if is_unchanged is False and len(matching_rows) < MIN_MATCHING_LABELS:
         _refuse(f"{source.name} has changed since the earlier run")
 
 
-def _given_label(line: Line) -> str:
+def _label_at_audit(line: Line) -> str:
     """Return the label that the source gave the line's row, or "" if the line leaves that open.
 
     Under `label` may stand a reviewer's edit, or the verdict of an earlier round, which scores 0.
