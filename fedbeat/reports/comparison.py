@@ -1,15 +1,22 @@
 """A set of runs by method, setting and seed, and their metrics over the seeds."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.files import write_json
-from fedbeat.reports.metric_names import is_score, qualified_title
+from fedbeat.reports.metric_names import is_percentage, is_score, join_names, qualified_title
 from fedbeat.reports.scores import Entry, Score, Spread, default_metric
-from fedbeat.reports.table_formats import to_markdown
+from fedbeat.reports.table_formats import (
+    Table,
+    client_table,
+    format_lead,
+    format_score,
+    to_markdown,
+)
 from fedbeat.runs.run import FORMAT_VERSION, read_stamped
 
 MANIFEST = "comparison.json"
@@ -130,8 +137,64 @@ class Comparison:
             for method, score in self.scores(setting, metric).items()
         ]
 
+    def run_rows(self) -> list[dict[str, Any]]:
+        """Return each run's metrics as a flat record. These are the rows of `runs.csv`."""
+        return [
+            {"setting": entry.setting, "method": entry.method, "seed": entry.seed}
+            | {metric: entry.figure(metric) for metric in self.figures}
+            | {"error": entry.error}
+            for entry in self.entries
+        ]
+
+    def tables(self) -> list[Table]:
+        """Return the `metric_tables`, and then a table for each method that has `by_client`."""
+        tables = list(self.metric_tables())
+        for setting, method in product(self.settings, self.methods):
+            if accuracy := self.by_client(method, setting):
+                tables.append(client_table(accuracy, join_names(method, setting)))
+        return tables
+
+    def metric_tables(self) -> Iterator[Table]:
+        """Yield a table of methods by settings for each metric, and the leads in the first one."""
+        num_seeds = len(self.seeds)
+        seeds_note = f"mean ± deviation over {num_seeds} seeds" if num_seeds > 1 else "one seed"
+        for metric in self.figures:
+            columns = [self.scores(setting, metric) for setting in self.settings]
+            winners = [self._best_method(scores) for scores in columns]
+            value_rows: list[list[str]] = []
+            lead_rows, bold_cells = [], set()
+            for method in self.methods:
+                scores = [column.get(method) for column in columns]
+                if not any(scores):
+                    continue
+                for column, winner in enumerate(winners, 1):
+                    if is_score(metric) and method == winner:
+                        bold_cells.add((len(value_rows), column))
+                name = f"{method} (bound)" if method in self.bounds else method
+                value_rows.append(
+                    [name, *(format_score(metric, score, num_seeds) for score in scores)]
+                )
+                lead_rows.append([name, *(format_lead(metric, score) for score in scores)])
+
+            title = self.title_of(metric)
+            header = ["method", *(setting or title for setting in self.settings)]
+            unit = " in %" if is_percentage(metric) else ""
+            caption = f"{title[0].upper()}{title[1:]}{unit}, {seeds_note}"
+            yield Table(caption, header, value_rows, bold_cells)
+            has_leads = any(score.lead for column in columns for score in column.values())
+            if metric == self.figures[0] and has_leads:
+                caption = "Difference in points to the best other method, paired by seed"
+                yield Table(caption, header, lead_rows)
+
+    def _best_method(self, scores: Mapping[str, Score]) -> str | None:
+        """Return the method with the highest mean, or None unless at least two methods compete."""
+        means = {
+            name: score.value.mean for name, score in scores.items() if name not in self.bounds
+        }
+        return max(means, key=means.__getitem__) if len(means) > 1 else None
+
     def _repr_markdown_(self) -> str:
-        return to_markdown(self)
+        return to_markdown(self.tables())
 
 
 def _paired_difference(first: Mapping[int, float], second: Mapping[int, float]) -> Spread | None:

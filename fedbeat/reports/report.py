@@ -15,7 +15,6 @@ from fedbeat.reports.pages import data_url, render_template
 from fedbeat.reports.plots.style import render_figure
 from fedbeat.reports.sections import plot_sections
 from fedbeat.reports.single_run import single_run_sections
-from fedbeat.reports.table_formats import metric_tables
 from fedbeat.runs.run import Run
 
 
@@ -67,7 +66,7 @@ def write_report(
     run = single_real_run(comparison)
     leading_sections = list(single_run_sections(run, evaluation)) if run else []
     tables = (
-        [] if leading_sections else [table for table in metric_tables(comparison) if table.rows]
+        [] if leading_sections else [table for table in comparison.metric_tables() if table.rows]
     )
     page = render_template(
         "report.html.jinja",

@@ -1,19 +1,16 @@
-"""A comparison's tables, and their forms in CSV, Markdown and LaTeX."""
+"""Tables of results, and their forms in CSV, Markdown and LaTeX."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from fedbeat.files import write_csv, write_text
 from fedbeat.reports.formulas import escape_outside_formulas
-from fedbeat.reports.metric_names import format_number, is_percentage, is_score, join_names
+from fedbeat.reports.metric_names import format_number
 from fedbeat.reports.scores import Score, Spread
-
-if TYPE_CHECKING:
-    from fedbeat.reports.comparison import Comparison
 
 TABLE_FILES = ("runs.csv", "table.csv", "table.md", "table.tex")
 MISSING = "–"
@@ -57,36 +54,12 @@ class Table:
         return rows
 
 
-def metric_tables(comparison: "Comparison") -> Iterator[Table]:
-    """Yield a table of methods by settings for each metric, and the leads in the first metric."""
-    settings = comparison.settings
-    num_seeds = len(comparison.seeds)
-    seeds_note = f"mean ± deviation over {num_seeds} seeds" if num_seeds > 1 else "one seed"
-    for metric in comparison.figures:
-        columns = [comparison.scores(setting, metric) for setting in settings]
-        winners = [_best_method(scores, comparison.bounds) for scores in columns]
-        value_rows: list[list[str]] = []
-        lead_rows, bold_cells = [], set()
-        for method in comparison.methods:
-            scores = [column.get(method) for column in columns]
-            if not any(scores):
-                continue
-            for column, winner in enumerate(winners, 1):
-                if is_score(metric) and method == winner:
-                    bold_cells.add((len(value_rows), column))
-            name = f"{method} (bound)" if method in comparison.bounds else method
-            value_rows.append([name, *(format_score(metric, score, num_seeds) for score in scores)])
-            lead_rows.append([name, *(format_lead(metric, score) for score in scores)])
+class Results(Protocol):
+    """What `write_tables` needs of a `Comparison`."""
 
-        title = comparison.title_of(metric)
-        header = ["method", *(setting or title for setting in settings)]
-        unit = " in %" if is_percentage(metric) else ""
-        caption = f"{title[0].upper()}{title[1:]}{unit}, {seeds_note}"
-        yield Table(caption, header, value_rows, bold_cells)
-        has_leads = any(score.lead for column in columns for score in column.values())
-        if metric == comparison.figures[0] and has_leads:
-            caption = "Difference in points to the best other method, paired by seed"
-            yield Table(caption, header, lead_rows)
+    def run_rows(self) -> list[dict[str, Any]]: ...
+    def rows(self) -> list[dict[str, Any]]: ...
+    def tables(self) -> list[Table]: ...
 
 
 def client_table(accuracy: Mapping[str, Mapping[str, Spread]], name: str) -> Table:
@@ -117,14 +90,12 @@ def format_lead(metric: str, score: Score | None) -> str:
     return f"{signed} to {score.rival}"
 
 
-def to_markdown(comparison: "Comparison") -> str:
-    """Return all of a comparison's tables in Markdown."""
-
+def to_markdown(tables: Iterable[Table]) -> str:
     def format_row(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
     paragraphs = []
-    for table in _all_tables(comparison):
+    for table in tables:
         header = [table.escape_text(cell, _escape_markdown) for cell in table.header]
         alignment = "|---|" + "--:|" * (len(header) - 1)
         rows = table.escape_rows(_escape_markdown, "**{}**")
@@ -133,14 +104,12 @@ def to_markdown(comparison: "Comparison") -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def to_latex(comparison: "Comparison") -> str:
-    """Return all of a comparison's tables in LaTeX."""
-
+def to_latex(tables: Iterable[Table]) -> str:
     def format_row(cells: Sequence[str]) -> str:
         return f"    {' & '.join(cells)} \\\\"
 
     lines = [r"% Needs \usepackage{booktabs}."]
-    for table in _all_tables(comparison):
+    for table in tables:
         lines += [
             r"\begin{table}",
             r"  \centering",
@@ -157,25 +126,13 @@ def to_latex(comparison: "Comparison") -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_tables(comparison: "Comparison", folder: Path) -> None:
+def write_tables(results: Results, folder: Path) -> None:
     """Write `table.csv`, `table.md` and `table.tex`, and each run's metrics to `runs.csv`."""
-    runs = [
-        {"setting": entry.setting, "method": entry.method, "seed": entry.seed}
-        | {metric: entry.figure(metric) for metric in comparison.figures}
-        | {"error": entry.error}
-        for entry in comparison.entries
-    ]
-    write_csv(folder / "runs.csv", runs)
-    write_csv(folder / "table.csv", comparison.rows())
-    write_text(folder / "table.md", to_markdown(comparison))
-    write_text(folder / "table.tex", to_latex(comparison))
-
-
-def _all_tables(comparison: "Comparison") -> Iterator[Table]:
-    yield from metric_tables(comparison)
-    for setting, method in product(comparison.settings, comparison.methods):
-        if accuracy := comparison.by_client(method, setting):
-            yield client_table(accuracy, join_names(method, setting))
+    tables = results.tables()
+    write_csv(folder / "runs.csv", results.run_rows())
+    write_csv(folder / "table.csv", results.rows())
+    write_text(folder / "table.md", to_markdown(tables))
+    write_text(folder / "table.tex", to_latex(tables))
 
 
 def _format_spread(metric: str, spread: Spread | None, num_seeds: int) -> str:
@@ -185,12 +142,6 @@ def _format_spread(metric: str, spread: Spread | None, num_seeds: int) -> str:
     if spread.deviation is not None:
         text += f" ± {format_number(metric, spread.deviation, scale=spread.mean)}"
     return text if spread.seeds == num_seeds else f"{text} ({spread.seeds} of {num_seeds})"
-
-
-def _best_method(scores: Mapping[str, Score], bounds: set[str]) -> str | None:
-    """Return the method with the highest mean, or None unless at least two methods compete."""
-    means = {method: score.value.mean for method, score in scores.items() if method not in bounds}
-    return max(means, key=means.__getitem__) if len(means) > 1 else None
 
 
 def _escape_markdown(text: str) -> str:

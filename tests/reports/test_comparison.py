@@ -38,15 +38,15 @@ def test_differences_are_paired_by_seed_and_a_bound_is_no_rival():
     assert vars(scores["a"].value) == pytest.approx({"mean": 0.7, "deviation": 0.2, "seeds": 3})
     assert vars(scores["a"].lead) == pytest.approx({"mean": 0.02, "deviation": 0.01, "seeds": 3})
     assert [score.rival for score in scores.values()] == ["b", "a", "a"]
-    assert "| a | **70.0 ± 20.0** |" in to_markdown(results)
-    assert "| b | −2.0 ± 1.0 to a |" in to_markdown(results)
-    assert r"a & \textbf{70.0 $\pm$ 20.0} \\" in to_latex(results)
+    assert "| a | **70.0 ± 20.0** |" in to_markdown(results.tables())
+    assert "| b | −2.0 ± 1.0 to a |" in to_markdown(results.tables())
+    assert r"a & \textbf{70.0 $\pm$ 20.0} \\" in to_latex(results.tables())
 
 
 def test_a_missing_seed_is_shown_and_left_out_of_the_pairs():
     results = comparison({"a": [0.5, 0.7, 0.9], "b": [None, 0.6, 0.6]})
     assert results.scores()["b"].lead.mean == pytest.approx(-0.2)
-    assert "60.0 ± 0.0 (2 of 3)" in to_markdown(results)
+    assert "60.0 ± 0.0 (2 of 3)" in to_markdown(results.tables())
 
 
 def test_names_stay_text_in_every_format():
@@ -77,4 +77,4 @@ def test_formulas_get_an_apostrophe_and_numbers_do_not():
     ],
 )
 def test_a_harmless_formula_in_a_methods_name_is_typeset(name, written):
-    assert f"    {written}" in to_latex(comparison({name: [0.5]}))
+    assert f"    {written}" in to_latex(comparison({name: [0.5]}).tables())
