@@ -1,1 +1,1 @@
-"""What a finished run is for: predicting, finding wrong labels, and exporting."""
+"""Using a finished run: predicting, exporting, adapting to a client, and scoring labels."""

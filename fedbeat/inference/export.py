@@ -1,4 +1,4 @@
-"""A run's classifier as ONNX, with a description of its input beside it."""
+"""Exporting a run's classifier to ONNX, with a JSON file that describes its input."""
 
 import logging
 import warnings
@@ -16,7 +16,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
 from fedbeat.files import atomic_write, write_json, write_text
 from fedbeat.inference.outputs import require_harmless
-from fedbeat.inference.serving import announce_model, serving
+from fedbeat.inference.serving import announce_model, load_serving_network
 from fedbeat.inference.trained import Trained
 from fedbeat.overwriting import Outputs
 from fedbeat.runs.run import FORMAT_VERSION, Run
@@ -24,8 +24,8 @@ from fedbeat.seeding import generator
 from fedbeat.settings import plain
 from fedbeat.targets.target import Target
 
-# The batch size and, for text, the length of each check.
-CHECKS = ((1, 1), (2, 9), (7, 4))
+# The (batch size, text length) of each batch on which ONNX Runtime must agree with PyTorch.
+CHECKED_BATCHES = ((1, 1), (2, 9), (7, 4))
 TOLERANCE = 1e-3
 EXAMPLE_TEXTS = ("Fine.", "It isn’t what I'd hoped for, @shop &amp; co: see www.example.org")
 NGRAM_STEPS = (
@@ -36,7 +36,7 @@ NGRAM_STEPS = (
 
 
 class EndToEnd(nn.Module):
-    """From unscaled inputs to probabilities, through any frozen encoder."""
+    """The exported module. It maps unscaled inputs to probabilities, through any frozen encoder."""
 
     def __init__(self, network: nn.Module, schema: Schema, target: Target) -> None:
         super().__init__()
@@ -60,52 +60,55 @@ def export(
     Args:
         run: A run or its folder.
         output: The `.onnx` file.
-        client: Whose model: the one that `adapt` has kept for it, or its own weights.
+        client: Whose model: the one that `adapt` has kept for this client, or its own weights.
         overwrite: Also replace files that are not an earlier export's, or that have been edited.
     """
-    output, trained = Path(output), Trained.of(run)
+    output = Path(output)
+    model = Trained.of(run)
     require(output.suffix.lower() == ".onnx", f"The output must end in .onnx, unlike {output}.")
-    about, tokenizer_file = output.with_suffix(".json"), output.with_suffix(".tokenizer.json")
-    schema = trained.description.schema
+    metadata_file = output.with_suffix(".json")
+    tokenizer_file = output.with_suffix(".tokenizer.json")
+    schema = model.description.schema
     tokenizer = schema.tokenizer
     tokenizer_json = tokenizer.of_model.as_json() if tokenizer and tokenizer.pretrained else None
-    paths = [output, about, *([tokenizer_file] if tokenizer_json else [])]
+    paths = [output, metadata_file, *([tokenizer_file] if tokenizer_json else [])]
     for path in paths:
-        require_harmless(path, trained.run)
+        require_harmless(path, model.run)
     outputs = Outputs("export", overwrite)
     outputs.require_replaceable(*paths)
-    model = EndToEnd(serving(trained, client), schema, trained.target).eval()
-    announce_model(trained, client)
-    content = _converted(model)
-    _check(model, content)
-    notes = _about(schema)
+
+    module = EndToEnd(load_serving_network(model, client), schema, model.target).eval()
+    announce_model(model, client)
+    onnx_bytes = _convert_to_onnx(module)
+    _require_same_outputs(module, onnx_bytes)
+    metadata = _describe_model(schema)
     if tokenizer is not None:
-        notes["examples"] = [_worked(model, tokenizer, text) for text in EXAMPLE_TEXTS]
+        metadata["examples"] = [_text_example(module, tokenizer, text) for text in EXAMPLE_TEXTS]
     with outputs.replacing(*paths):
         if tokenizer_json:
             write_text(tokenizer_file, tokenizer_json)
-            notes["preprocessing"]["tokenizer_file"] = tokenizer_file.name
+            metadata["preprocessing"]["tokenizer_file"] = tokenizer_file.name
         with atomic_write(output) as file:
-            file.write(content)
-        write_json(about, notes)
+            file.write(onnx_bytes)
+        write_json(metadata_file, metadata)
     return output
 
 
-def _converted(model: EndToEnd) -> bytes:
+def _convert_to_onnx(module: EndToEnd) -> bytes:
     try:
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
         from onnx_ir.passes.common import ClearMetadataAndDocStringPass
     except ModuleNotFoundError as error:
         raise UserError(f"Exporting needs {error.name}: {install_command('onnx')}") from error
-    example = _example(model.schema, 3, 5)
-    is_text = model.schema.tokenizer is not None
-    model(example)  # Anything that is made at first use must exist before tracing.
+    example = _random_batch(module.schema, size=3, length=5)
+    is_text = module.schema.tokenizer is not None
+    module(example)  # Anything that is made at first use must exist before tracing.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                model,
+                module,
                 (example,),
                 input_names=["input"],
                 output_names=["probabilities"],
@@ -114,30 +117,33 @@ def _converted(model: EndToEnd) -> bytes:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise UserError(f"{type(model.network).__name__} cannot be exported: {cause}") from error
+        raise UserError(f"{type(module.network).__name__} cannot be exported: {cause}") from error
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # Each node has a stack trace, with paths.
     return program.model_proto.SerializeToString()
 
 
 @torch.no_grad()
-def _check(model: EndToEnd, content: bytes) -> None:
+def _require_same_outputs(module: EndToEnd, onnx_bytes: bytes) -> None:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    for size, length in CHECKS:
-        example = _example(model.schema, size, length)
+    for size, length in CHECKED_BATCHES:
+        example = _random_batch(module.schema, size, length)
         try:
-            session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-            (theirs,) = session.run(None, {"input": example.numpy()})
-        except Exception as error:  # Its errors have no common base.
+            session = onnxruntime.InferenceSession(onnx_bytes, providers=["CPUExecutionProvider"])
+            (onnx_output,) = session.run(None, {"input": example.numpy()})
+        except Exception as error:  # ONNX Runtime's errors have no common base class.
             raise UserError(f"ONNX Runtime fails on a batch of {size}: {error}") from error
-        gap = float((model(example) - torch.from_numpy(theirs)).abs().max())
-        require(gap < TOLERANCE, f"On a batch of {size}, ONNX Runtime is off by {gap:.2g}.")
+        max_difference = float((module(example) - torch.from_numpy(onnx_output)).abs().max())
+        require(
+            max_difference < TOLERANCE,
+            f"On a batch of {size}, ONNX Runtime is off by {max_difference:.2g}.",
+        )
 
 
-def _example(schema: Schema, size: int, length: int) -> Tensor:
-    """Inputs like the data's, with padding or gaps where the data may have them."""
+def _random_batch(schema: Schema, size: int, length: int) -> Tensor:
+    """Return a batch of random inputs, with padding or missing values if the data allows them."""
     random = generator("export", size)
     if schema.tokenizer is not None:
         tokens = torch.randint(1, schema.tokenizer.size, (size, length), generator=random)
@@ -154,25 +160,27 @@ def _example(schema: Schema, size: int, length: int) -> Tensor:
 
 
 @torch.no_grad()
-def _worked(model: EndToEnd, tokenizer: Tokenizer, text: str) -> dict[str, Any]:
-    """For users to check their own preprocessing against."""
+def _text_example(module: EndToEnd, tokenizer: Tokenizer, text: str) -> dict[str, Any]:
+    """Return a text with its ids and probabilities, for users to check their preprocessing."""
     ids = tokenizer.ids(text)
-    return {"text": text, "input": ids, "probabilities": model(torch.tensor([ids]))[0].tolist()}
+    return {"text": text, "input": ids, "probabilities": module(torch.tensor([ids]))[0].tolist()}
 
 
-def _about(schema: Schema) -> dict[str, Any]:
-    example = _example(schema, 1, 1)
+def _describe_model(schema: Schema) -> dict[str, Any]:
+    example = _random_batch(schema, size=1, length=1)
     shape = ["batch", *(["length"] if schema.tokenizer else example.shape[1:])]
     return {
         "format_version": FORMAT_VERSION,
         "classes": list(schema.classes),
         "input": {"name": "input", "dtype": str(example.numpy().dtype), "shape": shape},
         "output": {"name": "probabilities", "shape": ["batch", schema.num_classes]},
-        "preprocessing": _preprocessing(schema, example.ndim == 4) | _beside_text(schema),
+        "preprocessing": _describe_preprocessing(schema, is_image=example.ndim == 4)
+        | _describe_side_columns(schema),
     }
 
 
-def _beside_text(schema: Schema) -> dict[str, Any]:
+def _describe_side_columns(schema: Schema) -> dict[str, Any]:
+    """Describe how a table's other columns are written in front of its text."""
     if not schema.beside_text:
         return {}
     steps = (
@@ -184,7 +192,7 @@ def _beside_text(schema: Schema) -> dict[str, Any]:
     return {"beside_text": {"steps": steps, "columns": plain(schema.beside_text)}}
 
 
-def _preprocessing(schema: Schema, is_image: bool) -> dict[str, Any]:
+def _describe_preprocessing(schema: Schema, is_image: bool) -> dict[str, Any]:
     if (tokenizer := schema.tokenizer) is None:
         if schema.columns:
             return {
@@ -212,7 +220,7 @@ def _preprocessing(schema: Schema, is_image: bool) -> dict[str, Any]:
         if tokenizer.vocabulary is None
         else f"{FIRST_WORD} + its position in `vocabulary`, or {UNKNOWN} if it is not there"
     )
-    ngrams = NGRAM_STEPS * tokenizer.ngrams
+    ngrams = NGRAM_STEPS if tokenizer.ngrams else ""
     return {
         "steps": "Split the text as `fedbeat.Text(**text).words` does: with the default options, "
         "unescape HTML, write ’ as ', replace `links` by ' url ' and `mentions` by ' user ', "

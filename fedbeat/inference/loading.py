@@ -1,4 +1,4 @@
-"""A finished run's own data, loaded again where it lies."""
+"""Loading again the data that a finished run was trained on."""
 
 from dataclasses import replace
 
@@ -13,28 +13,31 @@ from fedbeat.runs.run import Run
 
 
 def moved_data(run: Run, source: str | None) -> FederatedData:
-    """The run's options for its data, which may now be at another `source`."""
+    """Return the run's data options, with another `source` if the data has moved."""
     data = FederatedData.from_plain(run.config["data"])
     return replace(data, source=source or data.source)
 
 
-def own_data(trained: Trained, data: FederatedData | None = None) -> Population:
-    """All clients' in a simulation, and one site's own at that site."""
-    data = data or FederatedData.from_plain(trained.run.config["data"])
+def own_data(model: Trained, data: FederatedData | None = None) -> Population:
+    """Load the data of all clients in a simulation, or of the one site in a site's folder."""
+    data = data or FederatedData.from_plain(model.run.config["data"])
+    was_python_object = str(data.source).startswith("<")  # `load` has a message for this case.
     require(
-        is_at_hand(data.source) or str(data.source).startswith("<"),  # `load` explains that one.
+        is_at_hand(data.source) or was_python_object,
         f"The run's data is not at {data.source}. Say where it is now with --data.source.",
     )
-    seed, site = trained.run.summary["seed"], trained.run.data.get("site")
-    population = load(data, seed, site, history=History(trained.run, is_resumed=True))
-    population = population.as_described(trained.description)
+    seed, site = model.run.summary["seed"], model.run.data.get("site")
+    history = History(model.run, is_resumed=True)
+    population = load(data, seed, site, history=history)
+    population = population.as_described(model.description)
     require(
-        set(population.clients) <= set(trained.clients) or not trained.is_personal,
-        f"{population.source.name} has other clients than those of {trained.run.path}, whose "
-        "models are each one client's own.",
+        set(population.clients) <= set(model.clients) or not model.is_personal,
+        f"{population.source.name} has other clients than those of {model.run.path}, where "
+        "each client has a model of its own.",
     )
     return population
 
 
-def is_unchanged(trained: Trained, population: Population) -> bool:
-    return population.fingerprint["data.source"] == trained.run.data["fingerprint"]["data.source"]
+def is_unchanged(model: Trained, population: Population) -> bool:
+    """Return whether `population` comes from the very source that the run was trained on."""
+    return population.fingerprint["data.source"] == model.run.data["fingerprint"]["data.source"]

@@ -15,7 +15,7 @@ def score_outputs(
     """Return all metrics over batches of a network's outputs and their labels.
 
     Args:
-        positive: The run's positive class, if these are only some of its rows.
+        positive: The run's positive class, for batches that hold too few rows to show it.
     """
     tally = Tally()
     for outputs, labels in batches:

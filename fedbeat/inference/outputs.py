@@ -1,4 +1,4 @@
-"""Keeping an output away from the data and the run that it comes from, even with `--overwrite`."""
+"""Refusing an output path that would damage a run or its data, even with `--overwrite`."""
 
 from pathlib import Path
 
@@ -20,10 +20,11 @@ RUN_FILES = (
 )
 
 
-def require_harmless(output: Path, run: Run, *also_read: str | Path | None) -> None:
+def require_harmless(output: Path, run: Run, *other_inputs: str | Path | None) -> None:
     """Refuse a path that would replace data, or that would be read as data the next time."""
-    data, target = run.config["data"], output.resolve()
-    inputs = [*also_read, *(data[key] for key in ("source", "test", "public", "corrections"))]
+    data = run.config["data"]
+    target = output.resolve()
+    inputs = [*other_inputs, *(data[key] for key in ("source", "test", "public", "corrections"))]
     for path in (Path(name).expanduser().resolve() for name in inputs if name):
         require(
             not _is_same_file(target, path),

@@ -1,4 +1,4 @@
-"""A finished run, applied to new inputs."""
+"""Predicting with a finished run on new inputs."""
 
 import logging
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode, listed
 from fedbeat.errors import require
-from fedbeat.inference.serving import announce_model, serving
+from fedbeat.inference.serving import announce_model, load_serving_network
 from fedbeat.inference.trained import Trained
 from fedbeat.runs.run import Run
 
@@ -30,8 +30,8 @@ class Predictor:
 
     Args:
         run: A run or its folder.
-        client: Whose model to use: the one that `adapt` has kept for it, or its own weights.
-            Where no model is shared, the column `client` of the inputs may say so, row by row.
+        client: Whose model to use: the one that `adapt` kept for this client, or its own weights.
+            If no model is shared, a column `client` in the inputs may name one for each row.
         options: Options of `FederatedData` that say how to read a table, such as `encoding` or
             `text_column`, where they are not those of the run.
 
@@ -40,24 +40,24 @@ class Predictor:
     """
 
     def __init__(self, run: Run | str | Path, client: str | None = None, **options: Any) -> None:
-        self._trained = trained = Trained.of(run)
+        self._model = model = Trained.of(run)
         self._client = None if client is None else str(client)
-        self._network = cache(partial(serving, trained))
-        self.classes = list(trained.description.classes)
-        self._root = trained.run.config["data"]["root"]
-        self._schema = trained.description.schema
+        self._network = cache(partial(load_serving_network, model))
+        self.classes = list(model.description.classes)
+        self._root = model.run.config["data"]["root"]
+        self._schema = model.description.schema
         layout = self._schema.layout_like(self._schema.rules.layout_for_new_inputs())
         self._layout = replace(layout, **options)
-        if self._client or not trained.is_personal:
-            self._network(self._client)
-        announce_model(trained, self._client)
+        if self._client or not model.is_personal:
+            self._network(self._client)  # A wrong client fails now, and not at the first call.
+        announce_model(model, self._client)
 
     def __call__(
         self, inputs: object, probabilities: bool = False, threshold: float | None = None
     ) -> list[dict[str, Any]]:
-        """For each input in order: its `label`, the `confidence`, and its file or id if any.
+        """Return each input's `label`, the `confidence`, and its file or id if it has one.
 
-        An image that cannot be read gets None for both.
+        An image that cannot be read gets None for its label and its confidence.
 
         Args:
             probabilities: Also give `p_<class>` for each class.
@@ -68,21 +68,26 @@ class Predictor:
             "A threshold is a probability from 0 to 1, and needs two classes.",
         )
         source = self._read(inputs)
-        found = self._probabilities(source)
-        labels = found.argmax(1) if threshold is None else (found[:, 1] >= threshold).astype(int)
-        columns = [f"p_{name}" for name in self.classes] * probabilities
-        rows = []
-        for row, (label, own) in enumerate(zip(labels, found.astype(float).round(6), strict=True)):
-            cells = [self.classes[label], own[label].item(), *own[: len(columns)].tolist()]
-            names = ("label", "confidence", *columns)
-            known = (
-                dict.fromkeys(names) if np.isnan(own[0]) else dict(zip(names, cells, strict=True))
-            )
-            rows.append({**source.keys_of(row, taken=names), **known})
-        return rows
+        predicted = self._probabilities(source)
+        if threshold is None:
+            labels = predicted.argmax(1)
+        else:
+            labels = (predicted[:, 1] >= threshold).astype(int)
+        columns = ["label", "confidence"]
+        if probabilities:
+            columns += [f"p_{name}" for name in self.classes]
+        predictions = []
+        for row, by_class in enumerate(predicted.astype(float).round(6).tolist()):
+            label = labels[row]
+            cells = [self.classes[label], by_class[label], *(by_class if probabilities else [])]
+            if np.isnan(by_class[0]):
+                cells = [None] * len(columns)
+            prediction = dict(zip(columns, cells, strict=True))
+            predictions.append({**source.keys_of(row, taken=columns), **prediction})
+        return predictions
 
     def probabilities(self, inputs: object) -> np.ndarray:
-        """[N, C], in the order of `classes`. The row of an unreadable image is NaN."""
+        """Return probabilities, [N, C], in the order of `classes`. An unreadable image gets NaN."""
         return self._probabilities(self._read(inputs))
 
     def _read(self, inputs: object) -> Source:
@@ -91,21 +96,21 @@ class Predictor:
     def _probabilities(self, source: Source) -> np.ndarray:
         samples = as_trained(source, self._schema, self._root)
         probabilities = np.full((len(source), len(self.classes)), np.nan, np.float32)
-        for client, own in self._by_client(source, samples).items():
-            if len(own):
-                logits = self._trained.outputs(self._network(client), own)
-                probabilities[own.rows.numpy()] = self._trained.target.predict(logits).numpy()
+        for client, client_samples in self._split_by_client(source, samples).items():
+            if len(client_samples):
+                logits = self._model.apply(self._network(client), client_samples)
+                rows = client_samples.rows.numpy()
+                probabilities[rows] = self._model.target.predict(logits).numpy()
         return probabilities
 
-    def _by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:
+    def _split_by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:
+        """Group the samples by the client whose network predicts them. None is the joint one."""
         if self._client and "client" in source.fields:
-            others = [name for name in encode(source.fields["client"])[1] if name != self._client]
-            if others:
-                log.warning(
-                    "The rows of %s also get the model of client %s.",
-                    listed(others, len(others)), self._client,
-                )  # fmt: skip
-        if self._client or not self._trained.is_personal or "client" not in source.fields:
-            return {self._client or self._trained.owner(None): samples}
+            _, names = encode(source.fields["client"])
+            if others := [name for name in names if name != self._client]:
+                shown = listed(others, len(others))
+                log.warning("The rows of %s also get the model of client %s.", shown, self._client)
+        if self._client or not self._model.is_personal or "client" not in source.fields:
+            return {self._client or self._model.owner(None): samples}
         owners, names = encode(source.fields["client"][samples.rows.numpy()])
         return {name: samples[torch.from_numpy(owners == i)] for i, name in enumerate(names)}

@@ -1,4 +1,4 @@
-"""The networks that a run handed over."""
+"""Loading the trained networks from a run folder."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -26,12 +26,12 @@ from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
 
-BATCH = 128
+BATCH_SIZE = 128
 
 
 @dataclass(frozen=True)
 class Trained:
-    """The classifier of a run's last finished stage that has one, or each client's."""
+    """A run's final classifier: one network for all clients, or one network for each."""
 
     run: Run
 
@@ -50,6 +50,7 @@ class Trained:
 
     @cached_property
     def stage(self) -> str:
+        """The name of the last finished stage that produced a classifier."""
         require(
             self.run.finished,
             f"{self.run.path} has finished no stage. Go on with `fedbeat fit --run_dir`.",
@@ -59,40 +60,48 @@ class Trained:
         return stage
 
     def last_stage_with(self, product: Product) -> str | None:
+        """Return the last finished stage, baselines aside, that stored a `product` network."""
         baselines = self.run.summary["yardsticks"]
         for stage in reversed(self.run.finished):
-            if stage not in baselines and self.run.details(stage)["hands_over"] == product:
-                saved = (self.load(stage, each) for each in (None, *self.clients[:1]))
-                if any(map(_has_network, saved)):
-                    return stage
+            if stage in baselines or self._product(stage) != product:
+                continue
+            owners = None, *self.clients[:1]
+            if any(_has_network(self.read_checkpoint(stage, owner)) for owner in owners):
+                return stage
         return None
 
     @cached_property
     def clients(self) -> list[str]:
-        """Those whose data the run was trained on here: all, or at a real site only itself."""
+        """The clients of this folder: all of them in a simulation, and only the site at a site."""
         return list(self.run.data["clients"])
 
     @cached_property
     def is_personal(self) -> bool:
-        return not _has_network(self.load(self.stage)) or bool(self._personal_patterns)
+        """Whether some or all of the weights differ from client to client."""
+        return not _has_network(self.read_checkpoint(self.stage)) or bool(self._personal_patterns)
 
-    def model(self, stage: str, client: str | None) -> dict[str, Any]:
-        """The checkpoint of the module that serves a client, with its personal weights if any."""
-        if not _has_network(saved := self.load(stage)):
-            return self.load(stage, client)
+    def module_checkpoint(self, stage: str, client: str | None) -> dict[str, Any]:
+        """Return the checkpoint of a stage's module, with the client's personal weights if any."""
+        shared = self.read_checkpoint(stage)
+        if not _has_network(shared):
+            return self.read_checkpoint(stage, client)
         if client is None or not self._personal_patterns:
-            return saved
-        products = {name: self.run.details(name)["hands_over"] for name in self.run.finished}
+            return shared
+        products = {name: self._product(name) for name in self.run.finished}
         stages = stages_to_search(products, stage, products[stage])
         states = [(PrivateState.of(self.run.path, name, client), FINAL) for name in stages]
-        names = personal_names(saved["state_dict"], self._personal_patterns)
-        return {**saved, "state_dict": with_personal(saved["state_dict"], names, states)}
+        names = personal_names(shared["state_dict"], self._personal_patterns)
+        return {**shared, "state_dict": with_personal(shared["state_dict"], names, states)}
+
+    def _product(self, stage: str) -> Product:
+        return self.run.details(stage)["hands_over"]
 
     @cached_property
     def _personal_patterns(self) -> list[str]:
         return self.run.config["trainer"]["personal"] or []
 
-    def load(self, stage: str, client: str | None = None) -> dict[str, Any]:
+    def read_checkpoint(self, stage: str, client: str | None = None) -> dict[str, Any]:
+        """Return the server's or a client's checkpoint of a stage, or {} if there is none."""
         path = self.run.checkpoint(stage, client)
         if not path.exists():
             return {}
@@ -100,74 +109,82 @@ class Trained:
         return checkpoints.load(path)
 
     def owner(self, client: str | None) -> str | None:
-        """Whose network serves that client. None stands for the one that all share."""
+        """Check a client's name. Return it if the client has its own network, and else None."""
         if client is None and not self.is_personal:
             return None
         require(
             not self.is_personal or self.run.data["role"] != "coordinator",
             "Each site has its own weights. Use that site's folder.",
         )
-        client = self.clients[0] if client is None and len(self.clients) == 1 else client
+        if client is None and len(self.clients) == 1:
+            client = self.clients[0]
+        cause = f"There is no client '{client}'." if client else "Each client has its own network."
         require(
             client in self.clients,
-            (f"There is no client '{client}'. " if client else "Each client has its own network. ")
-            + f"Choose one with --client: {listed(self.clients, len(self.clients))}.",
+            f"{cause} Choose one with --client: {listed(self.clients, len(self.clients))}.",
         )
         return client if self.is_personal else None
 
     def network(self, client: str | None = None) -> nn.Module:
-        """From prepared inputs to logits, of which the first are those of the clients' classes."""
-        network = self._uncalibrated(self.model(self.stage, self.owner(client)))
+        """Return the calibrated network, from prepared inputs to logits.
+
+        The first C logits are those of the clients' classes. Public data may add further classes.
+        """
+        checkpoint = self.module_checkpoint(self.stage, self.owner(client))
+        network = self._build_network(checkpoint)
         return Tempered(network, self.calibration["temperature"]) if self.calibration else network
 
     @cached_property
     def calibration(self) -> dict[str, float]:
         """The classifier's `temperature` and `doubt`, if a later stage has fitted them."""
-        later = self.run.finished[self.run.finished.index(self.stage) :]
-        own = (each for each in later if self.run.details(each)["hands_over"] == "calibration")
-        return {k: float(v) for each in own for k, v in self.load(each)["state_dict"].items()}
+        stages = self.run.finished
+        values: dict[str, Tensor] = {}
+        for stage in stages[stages.index(self.stage) :]:
+            if self._product(stage) == "calibration":
+                values |= self.read_checkpoint(stage)["state_dict"]
+        return {name: float(value) for name, value in values.items()}
 
-    def _uncalibrated(self, saved: Mapping[str, Any]) -> nn.Module:
-        if (module := self._own_module(saved)) is not None:
-            module.load_state_dict(saved["state_dict"])
+    def _build_network(self, checkpoint: Mapping[str, Any]) -> nn.Module:
+        if (module := self._build_custom_module(checkpoint)) is not None:
+            module.load_state_dict(checkpoint["state_dict"])
             return module.eval()
-        network = instantiate(saved["hyper_parameters"]["network"], nn.Module)
-        weights = saved["state_dict"].items()
-        prefix = "network."
-        network.load_state_dict(
-            {k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)}
-        )
+        network = instantiate(checkpoint["hyper_parameters"]["network"], nn.Module)
+        weights = {
+            name.removeprefix("network."): weight
+            for name, weight in checkpoint["state_dict"].items()
+            if name.startswith("network.")
+        }
+        network.load_state_dict(weights)
         return network.eval()
 
-    def _own_module(self, saved: Mapping[str, Any]) -> nn.Module | None:
-        """A user's module, if its logits are not simply those of its network."""
+    def _build_custom_module(self, checkpoint: Mapping[str, Any]) -> nn.Module | None:
+        """Return the user's own module if it overrides `forward`, and else None."""
         module = self.run.details(self.stage)["settings"].get("module")
-        path = module.get("class_path", "fedbeat.") if isinstance(module, dict) else "fedbeat."
-        if path.startswith("fedbeat."):
+        class_path = module.get("class_path") if isinstance(module, dict) else None
+        if class_path is None or class_path.startswith("fedbeat."):
             return None
         try:
-            blueprint = Blueprint(path, **saved["hyper_parameters"])
+            blueprint = Blueprint(class_path, **checkpoint["hyper_parameters"])
         except UserError as error:
-            if any(not name.startswith("network.") for name in saved["state_dict"]):
+            if any(not name.startswith("network.") for name in checkpoint["state_dict"]):
                 log.warning("%s Its network alone is used, without its other weights.", error)
             return None
-        # Only now, since a prediction need not wait for Lightning.
+        # This import is late because Lightning is slow to load, and most predictions need none.
         from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 
-        is_plain = getattr(blueprint.target, "forward", Classifier.forward) is Classifier.forward
-        return (
-            None
-            if is_plain
-            else instantiate(blueprint.with_arguments(optimizer=DEFAULT_OPTIMIZER), nn.Module)
-        )
+        if getattr(blueprint.target, "forward", Classifier.forward) is Classifier.forward:
+            return None
+        return instantiate(blueprint.with_arguments(optimizer=DEFAULT_OPTIMIZER), nn.Module)
 
     @torch.no_grad()
-    def outputs(self, step: Callable[..., Tensor], samples: Samples) -> Tensor:
-        """`step(x, *targets)` for all samples, cut to the clients' classes."""
-        batches, described = samples.batches(BATCH), self.description
-        parts = [step(described.prepare(x), *targets) for x, *targets in batches]
-        return torch.cat(parts)[:, : described.num_classes].float()
+    def apply(self, function: Callable[..., Tensor], samples: Samples) -> Tensor:
+        """Return `function(prepared inputs, *targets)` for all samples, cut to [N, C]."""
+        outputs = [
+            function(self.description.prepare(inputs), *targets)
+            for inputs, *targets in samples.batches(BATCH_SIZE)
+        ]
+        return torch.cat(outputs)[:, : self.description.num_classes].float()
 
 
-def _has_network(saved: Mapping[str, Any]) -> bool:
-    return "network" in saved.get("hyper_parameters", {})
+def _has_network(checkpoint: Mapping[str, Any]) -> bool:
+    return "network" in checkpoint.get("hyper_parameters", {})

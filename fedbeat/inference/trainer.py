@@ -26,10 +26,11 @@ class FederatedTrainer(StageTrainer):
     def _score(
         self, stages: Sequence[Stage[Any]], job: Job, folder: RunFolder, federation: Federation
     ) -> Metrics:
-        """Score the stored network itself if its stage cannot read the state beside it."""
+        """Return test metrics, from the stored network if a stage's state cannot be read."""
         if all(folder.result(stage.name, None) is not None for stage in stages):
             return super()._score(stages, job, folder, federation)
-        trained, test = Trained(folder.run), job.population.test
+        model = Trained(folder.run)
+        test = job.population.test
         assert test is not None
-        outputs = trained.outputs(trained.network(), test.with_targets())
-        return score_outputs(trained.target, [(outputs, test.labels)])
+        outputs = model.apply(model.network(), test.with_targets())
+        return score_outputs(model.target, [(outputs, test.labels)])

@@ -1,4 +1,4 @@
-"""How a new model compares with the one that it replaces, on the same held-out rows."""
+"""Comparing an updated model with the model that it replaces, on the same held-out rows."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,10 +24,13 @@ UNKNOWN_ROWS = "it may have trained on rows that are now held out, and which one
 
 @dataclass(frozen=True)
 class Update:
-    """Agreement with the new data's held-out labels. A class that it lacks counts against the old.
+    """Both models' accuracy on the new data's held-out labels.
+
+    A label of a class that the old model lacks counts as that model's error.
 
     Args:
         rows: The number of held-out rows that both models were scored on.
+        gain: The new accuracy minus the old, paired by row.
         left_out: The number of other held-out rows, which the old model had trained on.
     """
 
@@ -40,34 +43,40 @@ class Update:
 
 def compared(new: Trained, old: Trained) -> Update | None:
     """Score both models on rows that neither trained on. Return None if no rows are held out."""
-    with capture_warnings():  # `fit` has just given the data's warnings.
+    with capture_warnings():  # `fit` has just shown the data's warnings.
         population = own_data(new)
-        if not any(own.holdout for own in population.clients.values()):
+        if not any(holdings.holdout for holdings in population.clients.values()):
             return None
-        records = population.source.records
-        present = {column.name for column in records.columns} if records else None
-        lost = [name for name in _names(old)["columns"] if present and name not in present]
-        require(not lost, f"it needs the columns {listed(lost, len(lost))}.")
-        rows = torch.cat([own.holdout.rows for own in population.clients.values()]).numpy()
+        if records := population.source.records:
+            present = {column.name for column in records.columns}
+            missing = [name for name in _names(old)["columns"] if present and name not in present]
+            require(not missing, f"it needs the columns {listed(missing, len(missing))}.")
+        rows = torch.cat(
+            [holdings.holdout.rows for holdings in population.clients.values()]
+        ).numpy()
         is_unseen = ~_find_seen_rows(old, new, population)[rows]
         require(is_unseen.any(), "it has trained on all the rows that are now held out.")
-        before, after = (_hits(trained, population)[is_unseen] for trained in (old, new))
-    gain = Estimate.of_mean(after.astype(float) - before)
-    left_out = len(rows) - len(after)
-    return Update(len(after), float(before.mean()), float(after.mean()), gain, left_out)
+        old_correct = _is_correct(old, population, rows)[is_unseen]
+        new_correct = _is_correct(new, population, rows)[is_unseen]
+    return Update(
+        rows=len(new_correct),
+        old=float(old_correct.mean()),
+        new=float(new_correct.mean()),
+        gain=Estimate.of_mean(new_correct.astype(float) - old_correct),
+        left_out=len(rows) - len(new_correct),
+    )
 
 
 def changes(new: Trained, old: Trained) -> Iterator[str]:
-    """Yield a sentence for each kind of thing that the old run had, and the new one lacks."""
-    names_now = _names(new)
+    """Yield a sentence for each difference between the runs: clients, classes, columns, options."""
+    new_names = _names(new)
     for kind, names in _names(old).items():
-        if lost := [name for name in names if name not in names_now[kind]]:
+        if lost := [name for name in names if name not in new_names[kind]]:
             yield f"The new run lacks these {kind} of {old.run.path}: {listed(lost, len(lost))}."
-    before, now = old.run.config, new.run.config
     options = [
         change
         for part in ("method", "network", "data", "trainer")
-        for change in differences(before[part], now[part], part)
+        for change in differences(old.run.config[part], new.run.config[part], part)
     ]
     if options:
         yield "\n  ".join([f"These options differ from those of {old.run.path}:", *options])
@@ -75,29 +84,31 @@ def changes(new: Trained, old: Trained) -> Iterator[str]:
         yield "The weights that stay with each client were trained afresh."
 
 
-def _names(trained: Trained) -> dict[str, list[str]]:
+def _names(model: Trained) -> dict[str, list[str]]:
     return {
-        "clients": trained.clients,
-        "classes": list(trained.description.classes),
-        "columns": [column.name for column in trained.description.columns],
+        "clients": model.clients,
+        "classes": list(model.description.classes),
+        "columns": [column.name for column in model.description.columns],
     }
 
 
-def _hits(trained: Trained, population: Population) -> np.ndarray:
-    rows = torch.cat([own.holdout.rows for own in population.clients.values()]).numpy()
-    root, hits = trained.run.config["data"]["root"], []
-    inputs = as_trained(population.source, trained.description, root, rows).inputs
-    shared = None if trained.is_personal else trained.network()
-    for client, own in population.clients.items():
-        if not own.holdout:
+def _is_correct(model: Trained, population: Population, held_out_rows: np.ndarray) -> np.ndarray:
+    """Return for each held-out row, client by client, whether the model predicts its label."""
+    root = model.run.config["data"]["root"]
+    inputs = as_trained(population.source, model.description, root, held_out_rows).inputs
+    shared_network = None if model.is_personal else model.network()
+    is_correct = []
+    for client, holdings in population.clients.items():
+        if not holdings.holdout:
             continue
-        network = shared or trained.network(
-            client if client in trained.clients else trained.clients[0]
-        )
-        logits = trained.outputs(network, Samples(inputs, own.holdout.rows))
-        predicted = np.array(trained.description.classes)[logits.argmax(1).numpy()]
-        hits.append(predicted == np.array(population.classes)[own.holdout.labels.numpy()])
-    return np.concatenate(hits)
+        owner = client if client in model.clients else model.clients[0]
+        network = shared_network or model.network(owner)
+        logits = model.apply(network, Samples(inputs, holdings.holdout.rows))
+        # Compare names, since the two runs may number their classes differently.
+        predicted = np.array(model.description.classes)[logits.argmax(1).numpy()]
+        labels = np.array(population.classes)[holdings.holdout.labels.numpy()]
+        is_correct.append(predicted == labels)
+    return np.concatenate(is_correct)
 
 
 def _find_seen_rows(old: Trained, new: Trained, population: Population) -> np.ndarray:
@@ -106,21 +117,22 @@ def _find_seen_rows(old: Trained, new: Trained, population: Population) -> np.nd
     if hashes is None:
         hashes = _hash_trained_rows_again(old)
     is_seen = find_trained_rows(population, hashes, old.description)
-    # If every row was edited, as by a change of unit, only an equal rule has kept the sides.
+    # If every row was edited, as by a change of unit, no hash matches. The same rows are then held
+    # out only if both runs split by the same rule.
     require(is_seen.any() or _split_rule(old) == _split_rule(new), UNKNOWN_ROWS)
     return is_seen
 
 
-def _hash_trained_rows_again(trained: Trained) -> np.ndarray:
+def _hash_trained_rows_again(model: Trained) -> np.ndarray:
     """Return the hashes for a run that has stored none, if its data is still as it was."""
     with suppress(UserError):
-        population = own_data(trained)
-        if is_unchanged(trained, population):
+        population = own_data(model)
+        if is_unchanged(model, population):
             return hash_trained_rows(population)
     raise UserError(UNKNOWN_ROWS)
 
 
-def _split_rule(trained: Trained) -> tuple[object, ...]:
-    rules = trained.description.rules
+def _split_rule(model: Trained) -> tuple[object, ...]:
+    rules = model.description.rules
     key_columns = rules.roles.group_column, rules.roles.id_column
-    return trained.run.config["seed_everything"], rules.holdout, key_columns
+    return model.run.config["seed_everything"], rules.holdout, key_columns

@@ -17,7 +17,7 @@ from fedbeat.data.population import Population
 from fedbeat.data.source import name_of
 from fedbeat.data.verdicts.lines import COLUMNS, DROP
 from fedbeat.files import write_csv
-from fedbeat.inference.judging import Judged, judged
+from fedbeat.inference.label_scores import ScoredLabels, score_labels
 from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.outputs import require_harmless
 from fedbeat.inference.trained import Trained
@@ -25,7 +25,7 @@ from fedbeat.notices import capture_warnings
 from fedbeat.overwriting import Outputs
 from fedbeat.reports.gallery import Suspect
 from fedbeat.review.findings import WORTH_CHECKING, ClientFinding
-from fedbeat.review.page import write_review
+from fedbeat.review.page import write_review_page
 from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -39,59 +39,69 @@ class Audit:
         rows: For each sample, its `row` in the source, its `client`, its `label`, the `suggested`
             one, the `score`, and its file or id if it has one. A label that a person has checked
             scores 0.
-        noise_rates: Each client's estimated share of wrong labels: its mean score. It is NaN
-            for a client whose columns are too far from the others' for the model to judge.
+        noise_rates: Each client's estimated share of wrong labels, which is its mean score. The
+            rate is NaN if the client's columns are too unlike the others' for the model to apply.
     """
 
     rows: list[dict[str, Any]] = field(repr=False)
     noise_rates: dict[str, float]
     _population: Population = field(repr=False)
     _run: Run = field(repr=False)
-    _judged: dict[str, Judged] = field(repr=False)
+    _scored: dict[str, ScoredLabels] = field(repr=False)
 
     @cached_property
     def clients(self) -> dict[str, ClientFinding]:
-        """For each client that was judged, the range of its noise, and how it errs."""
+        """The summary of each client whose labels could be scored."""
         classes = self._population.classes
-        return {name: ClientFinding.of(own, classes) for name, own in self._judged.items()}
+        return {name: ClientFinding.of(scored, classes) for name, scored in self._scored.items()}
 
     @property
     def worth_checking(self) -> dict[str, int]:
-        """How many labels are more likely wrong than right, for each label that has any."""
+        """The number of labels that are more likely wrong than right, by class, without zeros."""
         return dict(Counter(row["label"] for row in self.rows if row["score"] > WORTH_CHECKING))
 
     @property
     def memorising(self) -> tuple[float, float] | None:
-        """The shares of trained-on and of held-out labels that the model disputes, given both.
+        """The shares of training labels and of held-out labels that the model disputes.
 
-        The further apart they are, the more wrong labels it has learnt.
+        The further apart the shares are, the more wrong labels the model has memorised. This is
+        None unless the audit has rows of both kinds.
         """
-        counts = torch.zeros(2, 2)
-        for own in self._judged.values():
-            cells = 2 * own.is_unseen + (own.predicted != own.labels)
-            counts += cells.bincount(minlength=4).view(2, 2)
+        counts = torch.zeros(2, 2)  # [is unseen, is disputed]
+        for scored in self._scored.values():
+            is_disputed = scored.logits.argmax(1) != scored.labels
+            counts += (2 * scored.is_unseen + is_disputed).bincount(minlength=4).view(2, 2)
         seen, unseen = (counts[:, 1] / counts.sum(1)).tolist()
         return (seen, unseen) if counts.sum(1).all() else None
 
     @cached_property
     def lines(self) -> list[dict[str, Any]]:
-        """`rows` with each one's `fingerprint`, and earlier reviews' verdicts under `corrected`.
+        """The lines of the CSV file: `rows`, with a `fingerprint` and any verdict as `corrected`.
 
-        Rows that those reviews dropped come last, so that a file of these lines drops them too.
+        Rows that earlier reviews dropped come last, so that a file of these lines drops them too.
         """
-        source, checked = self._population.source, self._population.is_checked
+        population, source = self._population, self._population.source
+        checked = population.is_checked
         is_checked = [False] * len(source) if checked is None else checked.tolist()
-        lines = [{**row, "corrected": row["label"] * is_checked[row["row"]]} for row in self.rows]
-        for row in self._population.dropped:
-            known = {"row": row, **source.keys_of(row, COLUMNS), "score": 0.0, "corrected": DROP}
-            known["client"] = (
-                name_of(source.fields["client"][row]) if "client" in source.fields else ""
-            )
+        lines = [
+            {**line, "corrected": line["label"] if is_checked[line["row"]] else ""}
+            for line in self.rows
+        ]
+        for row in population.dropped:
+            client = name_of(source.fields["client"][row]) if "client" in source.fields else ""
             lines.append(
-                {**dict.fromkeys(lines[0], ""), **known, "label": source.classes[source.y[row]]}
+                {
+                    **dict.fromkeys(lines[0], ""),
+                    **source.keys_of(row, COLUMNS),
+                    "row": row,
+                    "client": client,
+                    "label": source.classes[source.y[row]],
+                    "score": 0.0,
+                    "corrected": DROP,
+                }
             )
-        assert self._population.fingerprinter is not None
-        fingerprints = self._population.fingerprinter.current
+        assert population.fingerprinter is not None
+        fingerprints = population.fingerprinter.current
         return [{**line, "fingerprint": str(fingerprints[line["row"]])} for line in lines]
 
     def write(self, path: str | Path, with_inputs: bool = False, overwrite: bool = False) -> None:
@@ -109,29 +119,32 @@ class Audit:
             write_csv(Path(path), lines, private=True)
 
     def write_page(self, path: str | Path, count: int = 1000, overwrite: bool = False) -> None:
-        """Write a page to review the `count` most suspect labels on. It holds their samples."""
+        """Write a page for reviewing the `count` most suspect labels. It holds private samples."""
         require_harmless(Path(path), self._run, self._population.source.name)
         alternatives: dict[int, int] = {}
-        for own in self._judged.values():
-            best = own.logits.add(own.log_columns).scatter(1, own.labels[:, None], -math.inf)
-            alternatives |= dict(zip(own.rows.tolist(), best.argmax(1).tolist(), strict=True))
+        for scored in self._scored.values():
+            alternatives.update(
+                zip(scored.rows.tolist(), scored.alternatives.tolist(), strict=True)
+            )
         classes, source = self._population.classes, self._population.source
-        unchecked = (e for e in self.lines if not e["corrected"] and e["row"] in alternatives)
-        suspects = [
-            Suspect({**e, "suggested": classes[alternatives[e["row"]]]}, source.shown(e["row"]))
-            for e in islice(unchecked, count)
-        ]
-        earlier = [e for e in self.lines if e["corrected"] or self._was_changed(e)]
+        unchecked = (
+            line for line in self.lines if not line["corrected"] and line["row"] in alternatives
+        )
+        suspects = []
+        for line in islice(unchecked, count):
+            suggested = classes[alternatives[line["row"]]]
+            suspects.append(Suspect({**line, "suggested": suggested}, source.shown(line["row"])))
+        decided = [line for line in self.lines if line["corrected"] or self._was_relabelled(line)]
         with Outputs("audit", overwrite).replacing(Path(path)):
-            write_review(Path(path), suspects, earlier, classes, self._run.data["run_id"])
+            write_review_page(Path(path), suspects, decided, classes, self._run.data["run_id"])
 
-    def _was_changed(self, line: dict[str, Any]) -> bool:
-        """By corrections that gave another `label`, and no verdict."""
+    def _was_relabelled(self, line: dict[str, Any]) -> bool:
+        """Return whether a corrections file, and not simulated noise, changed the line's label."""
         source, truth = self._population.source, self._population.truth
         return truth is None and line["label"] != source.classes[source.y[line["row"]]]
 
     def gallery(self, count: int = 48) -> list[Suspect]:
-        """The most suspect samples themselves, for `report`. They are private data."""
+        """Return the most suspect samples, for `report`. They are private data."""
         return [
             Suspect(row, self._population.source.shown(row["row"])) for row in self.rows[:count]
         ]
@@ -146,28 +159,38 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         run: A run or its folder.
         data: The run's data, if it has moved or was a Python object.
     """
-    trained = Trained.of(run)
+    model = Trained.of(run)
     with capture_warnings() as warnings:
-        population = own_data(trained, data)
-    if not (is_same := is_unchanged(trained, population)):  # Otherwise `fit` has given them.
-        for each in (*warnings, "The data is no longer quite that which the run was trained on."):
-            log.warning("%s", each)
-    oddities = client_oddities(population, trained.description)
-    spoilt = {each.client: each.text for each in oddities if each.spoils_predictions}
-    rows, rates, sound = [], {}, {}
-    for client, own in judged(trained, population, is_same):
-        if client in spoilt:
-            log.warning("%s Until that is mended, its labels are not judged.", spoilt[client])
-            own, rates[client] = replace(own, is_checked=torch.ones_like(own.is_checked)), math.nan
+        population = own_data(model, data)
+    is_same_data = is_unchanged(model, population)
+    if not is_same_data:  # Otherwise `fit` has already shown these warnings.
+        for warning in warnings:
+            log.warning("%s", warning)
+        log.warning("The data is no longer quite that which the run was trained on.")
+    problems = {
+        oddity.client: oddity.text
+        for oddity in client_oddities(population, model.description)
+        if oddity.spoils_predictions
+    }
+    rows, noise_rates, scored_clients = [], {}, {}
+    for client, scored in score_labels(model, population, is_same_data):
+        if client in problems:
+            log.warning("%s Until that is mended, its labels are not judged.", problems[client])
+            noise_rates[client] = math.nan
+            # Its labels are listed like checked ones: with a score of 0, and no other suggestion.
+            scored = replace(scored, is_checked=torch.ones_like(scored.is_checked))
         else:
-            sound[client], rates[client] = own, float(own.scores.mean())
-        rows += _rows(client, own, population)
-    ranked = sorted(rows, key=lambda row: (-row["score"], row["row"]))
-    return Audit(ranked, rates, population, trained.run, sound)
+            noise_rates[client] = float(scored.scores.mean())
+            scored_clients[client] = scored
+        rows += _client_rows(client, scored, population)
+    rows.sort(key=lambda row: (-row["score"], row["row"]))
+    return Audit(rows, noise_rates, population, model.run, scored_clients)
 
 
-def _rows(client: str, own: Judged, population: Population) -> list[dict[str, Any]]:
-    columns = (each.tolist() for each in (own.rows, own.labels, own.belief.argmax(1), own.scores))
+def _client_rows(client: str, scored: ScoredLabels, population: Population) -> list[dict[str, Any]]:
+    """Return one client's part of `Audit.rows`."""
+    tensors = scored.rows, scored.labels, scored.posterior.argmax(1), scored.scores
+    columns = [tensor.tolist() for tensor in tensors]
     return [
         {
             "row": row,

@@ -1,31 +1,32 @@
-"""An audit in a few numbers: how many labels to check, whose they are, and how they go wrong."""
+"""Summarising an audit for one client: how many labels to check, and how labels go wrong."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
-from fedbeat.inference.judging import Judged
+from fedbeat.inference.label_scores import ScoredLabels
+from fedbeat.noise.likelihood import disputed_share
 from fedbeat.targets.ranking import wilson_interval
 
 # A label is worth checking if it is more likely wrong than right.
 WORTH_CHECKING = 0.5
-# A client's commonest mistake is named if it is expected so often, and in this share of its labels.
-HABIT_COUNT, HABIT_SHARE = 3, 0.01
+# A client's commonest mistake is named only if its expected count and share reach both of these.
+MIN_MISTAKE_COUNT, MIN_MISTAKE_SHARE = 3, 0.01
 
 
 @dataclass(frozen=True)
 class ClientFinding:
-    """What an audit finds of one client.
+    """The audit's summary of one client.
 
     Args:
-        labels: The number of its labels.
-        worth_checking: How many of them are more likely wrong than right.
+        labels: The number of the client's labels.
+        worth_checking: How many labels are more likely wrong than right.
         low: The share of wrong labels that there is evidence for.
         high: The share of labels that the model disputes, which includes the model's own errors.
-            Both ends are widened by their sampling error.
-        habit: Its commonest mistake, as the true class and the label given, if it has one.
-        is_outvoted: Whether its labels were left out of training.
+            `low` and `high` are widened by their sampling error.
+        habit: The client's commonest mistake as (true class, label), or None if all are rare.
+        is_outvoted: Whether the client's labels were left out of training.
     """
 
     labels: int
@@ -36,19 +37,26 @@ class ClientFinding:
     is_outvoted: bool
 
     @classmethod
-    def of(cls, own: Judged, classes: Sequence[str]) -> "ClientFinding":
-        count = len(own.labels)
-        low, high = sorted([own.scores.mean(), (own.predicted != own.labels).double().mean()])
-        given, places = own.labels.unique(return_inverse=True)
-        wrong = own.belief.scatter(1, own.labels[:, None], 0)
-        mistakes = torch.zeros(len(given), len(classes)).index_add_(0, places, wrong.float())
-        place, true = divmod(int(mistakes.argmax()), len(classes))
-        is_habit = mistakes.max() >= max(HABIT_COUNT, HABIT_SHARE * count)
+    def of(cls, scored: ScoredLabels, classes: Sequence[str]) -> "ClientFinding":
+        count = len(scored.labels)
+        noise_rate = float(scored.scores.mean())
+        low, high = sorted([noise_rate, disputed_share(scored.logits, scored.labels)])
         return cls(
             labels=count,
-            worth_checking=int((own.scores > WORTH_CHECKING).sum()),
-            low=max(wilson_interval(float(low), count)[0], 0),
-            high=min(wilson_interval(float(high), count)[1], 1),
-            habit=(classes[true], classes[given[place]]) if is_habit else None,
-            is_outvoted=own.is_outvoted,
+            worth_checking=int((scored.scores > WORTH_CHECKING).sum()),
+            low=max(wilson_interval(low, count)[0], 0),
+            high=min(wilson_interval(high, count)[1], 1),
+            habit=_find_commonest_mistake(scored, classes),
+            is_outvoted=scored.is_outvoted,
         )
+
+
+def _find_commonest_mistake(scored: ScoredLabels, classes: Sequence[str]) -> tuple[str, str] | None:
+    # The table has a row only for each label that the client uses, since C×C may be too large.
+    used_labels, label_indices = scored.labels.unique(return_inverse=True)
+    expected_counts = torch.zeros(len(used_labels), len(classes))
+    expected_counts.index_add_(0, label_indices, scored.mistake_probabilities.float())
+    if expected_counts.max() < max(MIN_MISTAKE_COUNT, MIN_MISTAKE_SHARE * len(scored.labels)):
+        return None
+    label_index, true_class = divmod(int(expected_counts.argmax()), len(classes))
+    return classes[true_class], classes[used_labels[label_index]]

@@ -10,44 +10,47 @@ from fedbeat.reports.gallery import Suspect
 from fedbeat.reports.pages import render_template
 
 
-def write_review(
+def write_review_page(
     path: Path,
     suspects: Sequence[Suspect],
-    earlier: Sequence[Mapping[str, Any]],
+    decided_lines: Sequence[Mapping[str, Any]],
     classes: Sequence[str],
-    identity: str,
+    run_id: str,
 ) -> None:
-    """The page saves a CSV file. Its cells are quoted here, so that the script only joins them.
+    """Write the page, from which the reviewer saves verdicts as a CSV file.
+
+    All cells of that file are quoted here, so that the page's script only has to join them.
 
     Args:
-        earlier: The lines of an audit that have a verdict already. They are saved again.
-        identity: What tells this review from others in the browser's storage.
+        decided_lines: The audit's lines that already have a verdict. The page saves them again.
+        run_id: The key of this review in the browser's storage.
     """
     require(suspects, "Every label has been checked already.")
     columns = [name for name in suspects[0].row if name not in ("suggested", "score", "corrected")]
-    keys = [name for name in columns if name not in ("row", "client", "label", "fingerprint")]
-
-    def cells(line: Mapping[str, Any], *more: str) -> str:
-        return csv_line([line[name] for name in (*columns, *more)])
-
+    header = [*columns, "corrected"]
+    saved_lines = [csv_line([line[name] for name in header]) for line in decided_lines]
     content = {
-        "identity": identity,
+        "identity": run_id,
         "classes": list(classes),
         "classCells": [csv_line([name]) for name in classes],
-        "savedLines": [
-            csv_line([*columns, "corrected"]),
-            *(cells(e, "corrected") for e in earlier),
-        ],
-        "suspects": [
-            {
-                **{name: each.row[name] for name in ("row", "client", "score", "fingerprint")},
-                **{name: classes.index(each.row[name]) for name in ("label", "suggested")},
-                "name": " · ".join([*(each.row[n] for n in keys), f"row {each.row['row']}"]),
-                "image": (image := each.image_url),
-                "text": "" if image else str(each.sample),
-                "cells": cells(each.row),
-            }
-            for each in suspects
-        ],
+        "savedLines": [csv_line(header), *saved_lines],
+        "suspects": [_describe_suspect(suspect, columns, classes) for suspect in suspects],
     }
     write_text(path, render_template("review.html.jinja", content=content), private=True)
+
+
+def _describe_suspect(
+    suspect: Suspect, columns: Sequence[str], classes: Sequence[str]
+) -> dict[str, Any]:
+    """Return what the page's script needs to show one suspect and to save its verdict."""
+    line = suspect.row
+    image_url = suspect.image_url
+    id_columns = [name for name in columns if name not in ("row", "client", "label", "fingerprint")]
+    return {
+        **{name: line[name] for name in ("row", "client", "score", "fingerprint")},
+        **{name: classes.index(line[name]) for name in ("label", "suggested")},
+        "name": " · ".join([*(line[name] for name in id_columns), f"row {line['row']}"]),
+        "image": image_url,
+        "text": "" if image_url else str(suspect.sample),
+        "cells": csv_line([line[name] for name in columns]),
+    }

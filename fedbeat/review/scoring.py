@@ -1,4 +1,4 @@
-"""Scoring a finished model on the side that holds the data, with no server."""
+"""Evaluating a finished model where the data is, without a server."""
 
 import os
 from collections.abc import Iterable
@@ -12,10 +12,10 @@ from fedbeat.data.description.overview import column_table
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
 from fedbeat.errors import require
-from fedbeat.inference.judging import judged
+from fedbeat.inference.label_scores import score_labels
 from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.metrics import score_outputs
-from fedbeat.inference.serving import serving
+from fedbeat.inference.serving import load_serving_network
 from fedbeat.inference.trained import Trained
 from fedbeat.notices import capture_warnings
 from fedbeat.reports.evaluation import Evaluation, Scores
@@ -24,69 +24,74 @@ from fedbeat.runs.choices import kept_model
 from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class
 
-UNSEEN = "rows that were left out of training"
-UNDER_EPSILON = "rows that it trained on under differential privacy, which may flatter it a little"
+UNSEEN_ROWS = "rows that were left out of training"
+PRIVATE_TRAINING_ROWS = (
+    "rows that it trained on under differential privacy, which may flatter it a little"
+)
 
 
-def standing_of(trained: Trained, data: FederatedData | None = None) -> Evaluation:
-    """Rows are scored only if the data is unchanged, so that it is known which the run saw."""
+def standing_of(model: Trained, data: FederatedData | None = None) -> Evaluation:
+    """Return the report's metrics on unseen rows, overall and by client, and the data's warnings.
+
+    If the data has changed, there are no metrics, since the rows that the run saw are not known.
+    """
     with capture_warnings() as warnings:
-        population = own_data(trained, data)
-        announce_oddities(population, trained.description)
-    folder = f"{Path(population.source.name).parent}{os.sep}"  # It is no reader's concern.
-    warnings = [each.replace(folder, "") if len(folder) > 2 else each for each in warnings]
+        population = own_data(model, data)
+        announce_oddities(population, model.description)
+    # A report is passed on, so it should not show local paths. `./` and `/` are left as they are.
+    folder = f"{Path(population.source.name).parent}{os.sep}"
+    warnings = [text.replace(folder, "") if len(folder) > 2 else text for text in warnings]
     columns = [
         [name, kind, gaps, "feature" if kind else role]
         for name, kind, gaps, role in column_table(population.source)
     ]
-    if not is_unchanged(trained, population):
-        return Evaluation(
-            warnings=["The data has changed since the run.", *warnings], columns=columns
-        )
-    parts, clients, notes = [], {}, {}
-    positive = positive_class(trained.run.arrays)
-    rows = UNDER_EPSILON if trained.description.has_epsilon else UNSEEN
-    for client, own in judged(trained, population, is_unchanged=True):
-        if own.is_outvoted:
+    if not is_unchanged(model, population):
+        warnings.insert(0, "The data has changed since the run.")
+        return Evaluation(warnings=warnings, columns=columns)
+
+    positive = positive_class(model.run.arrays)
+    which_rows = PRIVATE_TRAINING_ROWS if model.description.has_epsilon else UNSEEN_ROWS
+
+    def score(batches: Iterable[tuple[Tensor, Tensor]]) -> Scores:
+        metrics = score_outputs(model.target, batches, positive)
+        return Scores(which_rows, {**metrics.overall, **metrics.arrays}, positive)
+
+    batches, client_scores, client_notes = [], {}, {}
+    for client, scored in score_labels(model, population, is_unchanged=True):
+        if scored.is_outvoted:
             warnings.append(f"Client {client} was outvoted. Its labels are left out of all scores.")
-        elif own.is_unseen.any():
-            parts.append((own.logits[own.is_unseen], own.labels[own.is_unseen]))
-            clients[client], noise = (
-                _scores(trained, parts[-1:], rows, positive),
-                ClientFinding.of(own, population.classes),
-            )
-            kept = kept_model(trained.run, client)
-            notes[client] = f"{noise.low:.0%} to {noise.high:.0%}", kept
-    overall = _scores(trained, parts, rows, positive) if parts else None
-    return Evaluation(overall, clients, notes, warnings, columns)
+        elif scored.is_unseen.any():
+            batch = scored.logits[scored.is_unseen], scored.labels[scored.is_unseen]
+            batches.append(batch)
+            client_scores[client] = score([batch])
+            finding = ClientFinding.of(scored, population.classes)
+            noise_range = f"{finding.low:.0%} to {finding.high:.0%}"
+            client_notes[client] = noise_range, kept_model(model.run, client)
+    overall = score(batches) if batches else None
+    return Evaluation(overall, client_scores, client_notes, warnings, columns)
 
 
-def scored_at_site(trained: Trained, data: FederatedData) -> Metrics:
-    """On the site's test data, else on its held-out rows. `clients` is by model.
+def scored_at_site(model: Trained, data: FederatedData) -> Metrics:
+    """Return metrics on a site's test data, or else on its held-out rows.
 
-    Only test data can judge what `adapt` has kept, since held-out rows helped to choose that.
+    The result's `clients` holds the metrics of each model. The model that `adapt` kept is scored
+    on test data only, since the held-out rows helped to choose that model.
     """
-    site, seed = trained.run.data["site"], trained.run.summary["seed"]
-    networks = {"joint": trained.network(site)}
+    site, seed = model.run.data["site"], model.run.summary["seed"]
+    networks = {"joint": model.network(site)}
     if data.test is None:
-        holdings = own_data(trained, data).clients[site]
+        holdings = own_data(model, data).clients[site]
         samples = holdings.test or holdings.holdout
     else:
-        samples = load_test(data, trained.description, seed, torch.device("cpu")).test  # type: ignore[assignment]
+        samples = load_test(data, model.description, seed, torch.device("cpu")).test  # type: ignore[assignment]
     require(samples, "There is no test data, and none is held out. Give some with --data.test.")
-    if (kept := kept_model(trained.run, site)) != "joint" and data.test is not None:
-        networks[kept] = serving(trained, site)
-    inputs, positive = samples.with_targets(), positive_class(trained.run.arrays)
-    found = {
-        n: score_outputs(trained.target, [(trained.outputs(net, inputs), samples.labels)], positive)
-        for n, net in networks.items()
-    }
-    last = found[list(found)[-1]]
-    return Metrics(last.overall, {name: own.overall for name, own in found.items()}, last.arrays)
-
-
-def _scores(
-    trained: Trained, parts: Iterable[tuple[Tensor, Tensor]], rows: str, positive: int
-) -> Scores:
-    metrics = score_outputs(trained.target, parts, positive)
-    return Scores(rows, {**metrics.overall, **metrics.arrays}, positive)
+    kept = kept_model(model.run, site) if data.test is not None else "joint"
+    if kept != "joint":
+        networks[kept] = load_serving_network(model, site)
+    positive = positive_class(model.run.arrays)
+    metrics = {}
+    for name, network in networks.items():
+        outputs = model.apply(network, samples.with_targets())
+        metrics[name] = score_outputs(model.target, [(outputs, samples.labels)], positive)
+    by_model = {name: metrics[name].overall for name in metrics}
+    return Metrics(metrics[kept].overall, by_model, metrics[kept].arrays)

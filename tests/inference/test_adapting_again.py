@@ -64,7 +64,7 @@ def test_an_update_that_stops_before_it_adapts_serves_no_other_model(adapted, cl
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("fedbeat.inference.adapting.adapt.trained_alone", interrupt)
+        patch.setattr("fedbeat.inference.adapting.adapt.train_alone", interrupt)
         assert cli("fit --init_from first --run_dir second --trainer.devices 1")[0] == 130
     shutil.rmtree("first")
     status, _, error = cli("predict second --input new.csv --client va")

@@ -28,7 +28,7 @@ COMMANDS = {
     "audit r": (["audit.csv"], "fedbeat.cli.auditing.audit"),
     "audit r --output review.html": (["review.html"], "fedbeat.cli.auditing.audit"),
     "report r": (["report.html"], "fedbeat.cli.report.gather"),
-    "export r": (["model.json", "model.onnx"], "fedbeat.inference.export.serving"),
+    "export r": (["model.json", "model.onnx"], "fedbeat.inference.export.load_serving_network"),
 }
 
 

@@ -1,1 +1,1 @@
-"""Whether joining is better for a client, and the model that serves it best."""
+"""Choosing for each client among the joint model, a local model and a combination of the two."""

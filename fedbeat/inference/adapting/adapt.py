@@ -1,4 +1,4 @@
-"""For each client, on its own side: the joint model, its own, or the one adapted to it."""
+"""`adapt`: compare the joint, the local (`alone`) and the adapted model on each client's rows."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -13,37 +13,40 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import require
 from fedbeat.federation.stage import Method
-from fedbeat.inference.adapting.alone import trained_alone
-from fedbeat.inference.adapting.stacking import cross_validated, fitted_weights, losses_of
-from fedbeat.inference.judging import Judged, judged
+from fedbeat.inference.adapting.adapted_network import fit_weights, out_of_fold_logits
+from fedbeat.inference.adapting.local_training import train_alone
+from fedbeat.inference.label_scores import ScoredLabels, score_labels
 from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.trained import Trained
 from fedbeat.methods.stored import build_stored_method
+from fedbeat.noise.likelihood import forward_corrected_losses, select_log_columns
 from fedbeat.notices import capture_warnings
 from fedbeat.runs.choices import write_choice
 from fedbeat.runs.run import Run
 from fedbeat.settings import differences, plain
 from fedbeat.targets.ranking import Estimate
 
-# With fewer unseen rows, a client keeps the joint model, and none is trained for it.
-LEAST_ROWS = 20
-LEAST_OF_A_CLASS, FOLDS = 3, 5
-# In log loss. Less than this is no reason to keep another model, however sure it is.
-LEAST_GAIN = 0.001
-HELD_OUT = 0.2
+# With fewer unseen rows, a client keeps the joint model, and no local model is trained.
+MIN_ROWS = 20
+# With fewer labels of some class, the local model is neither kept nor part of the adapted one.
+MIN_LABELS_PER_CLASS = 3
+# A smaller gain in log loss is no reason to keep another model, however certain the gain is.
+MIN_GAIN = 0.001
+FOLDS = 5
+HOLDOUT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Choice:
-    """What was found for one client. The dicts are by `joint`, `alone` and `adapted`.
+    """The result of `adapt` for one client. The dicts' keys are `joint`, `alone` and `adapted`.
 
     Args:
-        kept: The model that now serves it.
-        rows: The number of its rows that none of the models trained on.
-        accuracy: Their agreement with its labels there. Empty if the rows are too few.
-        log_loss: Their loss there.
-        gain: By how much the other two have less loss than the joint model, row by row.
-        weights: Of the adapted model: a factor for the joint logits, one for its own, and a bias.
+        kept: The model that now serves the client.
+        rows: The number of the client's rows that no model trained on.
+        accuracy: Each model's accuracy on those rows. It is empty if the rows are too few.
+        log_loss: Each model's log loss on those rows.
+        gain: The joint model's log loss minus that of each other model, paired by row.
+        weights: The adapted model's factors for the joint and the local logits, and then its bias.
     """
 
     kept: str
@@ -57,7 +60,7 @@ class Choice:
     def is_clear(self) -> bool:
         """Whether the rows are enough to tell training alone from the joint model."""
         return bool(self.gain) and (
-            self.gain["alone"].low > LEAST_GAIN or self.gain["alone"].high < -LEAST_GAIN
+            self.gain["alone"].low > MIN_GAIN or self.gain["alone"].high < -MIN_GAIN
         )
 
 
@@ -71,7 +74,7 @@ def adapt(
     Args:
         run: A finished run or its folder, of a simulation or of a site.
         data: The run's data, if it has moved or was a Python object.
-        method: What a client trains alone. By default the run's own.
+        method: The method by which a client trains alone. The default is the run's method.
     """
     joint = Trained.of(run)
     return adapt_clients(joint, data, dict.fromkeys(joint.clients, method))
@@ -80,10 +83,10 @@ def adapt(
 def adapt_clients(
     joint: Trained, data: FederatedData | None, methods: Mapping[str, Method | None]
 ) -> dict[str, Choice]:
-    """Adapt the clients in `methods`. Each trains alone by its method, or else by the run's."""
+    """Adapt the clients in `methods`. A client whose method is None trains alone by the run's."""
     require(joint.run.data["role"] != "coordinator", "Each site adapts in its own run folder.")
     require(joint.run.summary["finished"], f"{joint.run.path} is not finished. Go on with `fit`.")
-    with capture_warnings():  # `fit` has given the data's warnings.
+    with capture_warnings():  # `fit` has already shown the data's warnings.
         population = own_data(joint, data)
     run_method = joint.run.config["method"]
     require(
@@ -93,73 +96,100 @@ def adapt_clients(
     )
     if joint.description.has_epsilon:
         population = _with_holdout(population)
-    choices, console = {}, Console(stderr=True)
-    for client, own in track(
-        judged(joint, population, is_unchanged=True),
+    console = Console(stderr=True)
+    progress = track(
+        score_labels(joint, population, is_unchanged=True),
         "Adapting",
         len(population.clients),
         console=console,
         transient=True,
         disable=not console.is_terminal,
-    ):
+    )
+    choices = {}
+    for client, joint_scores in progress:
         if client not in methods:
             continue
         method = methods[client] or build_stored_method(run_method)
-        alone = replace(population, clients={client: population.clients[client]}, test=None)
-        choices[client] = _choice(joint, method, alone, own)
-        # An update follows the run's method, unless the user has chosen another for this.
+        client_data = replace(population, clients={client: population.clients[client]}, test=None)
+        choices[client] = _choose_model(joint, method, client_data, joint_scores)
+        # The method is stored only if the user chose it. Otherwise an update uses its own method.
         options = plain(method)
-        chosen = options if any(differences(run_method, options)) else None
-        write_choice(joint.run, client, {**asdict(choices[client]), "method": chosen})
+        user_method = options if any(differences(run_method, options)) else None
+        write_choice(joint.run, client, {**asdict(choices[client]), "method": user_method})
     return choices
 
 
 def _with_holdout(population: Population) -> Population:
-    """A run under differential privacy holds nothing out, but a model that trains alone must."""
+    """Hold out rows for the local model, since a run under differential privacy holds out none."""
     assert population.fold_draws is not None
     clients = {}
-    for name, own in population.clients.items():
-        is_held = population.fold_draws[own.train.rows] * 100 % 1 < HELD_OUT
-        clients[name] = replace(own, train=own.train[~is_held], holdout=own.train[is_held])
+    for client, holdings in population.clients.items():
+        rows = holdings.train
+        # A draw's later digits are independent of the fold that its first digits choose.
+        is_held_out = population.fold_draws[rows.rows] * 100 % 1 < HOLDOUT_SHARE
+        clients[client] = replace(holdings, train=rows[~is_held_out], holdout=rows[is_held_out])
     return replace(population, clients=clients)
 
 
-def _choice(joint: Trained, method: Method, population: Population, own: Judged) -> Choice:
-    (holdings,) = population.clients.values()
-    is_fair = own.is_unseen & ~torch.isin(own.rows, holdings.test.rows)  # Tests choose nothing.
-    if own.is_outvoted or is_fair.sum() < LEAST_ROWS:
-        return Choice("joint", 0 if own.is_outvoted else int(is_fair.sum()))
-    ((_, alone),) = judged(trained_alone(joint, method, population), population, is_unchanged=True)
-    unseen = is_fair & alone.is_unseen
-    logits = {"joint": own.logits[unseen], "alone": alone.logits[unseen]}
-    labels, log_columns = own.labels[unseen], _log_columns(own)[unseen]
-    assert population.fold_draws is not None
-    folds = (population.fold_draws[own.rows[unseen]] * FOLDS).long()
-    # A model that has hardly seen a class is sure that there is none, and these rows agree.
-    knows_all = bool(own.labels.bincount(minlength=log_columns.shape[1]).min() >= LEAST_OF_A_CLASS)
-    parts = logits["joint"], logits["alone"] * knows_all, log_columns
-    weights, logits["adapted"] = fitted_weights(*parts), cross_validated(*parts, folds)
-    losses = {name: losses_of(each, log_columns) for name, each in logits.items()}
-    losses["alone"] = losses_of(logits["alone"], _log_columns(alone)[unseen])
-    gain = {name: _mean(losses["joint"] - losses[name]) for name in ("alone", "adapted")}
-    # Its own model chose its settings on these few rows, so it needs stronger evidence.
-    supported = ["adapted"] * (gain["adapted"].value > max(gain["adapted"].error, LEAST_GAIN))
-    supported += ["alone"] * (knows_all and gain["alone"].low > LEAST_GAIN)
+def _choose_model(
+    model: Trained, method: Method, client_data: Population, joint: ScoredLabels
+) -> Choice:
+    """Train one client's local model, fit the adapted one, and compare both with the joint one."""
+    if joint.is_outvoted:
+        return Choice("joint", rows=0)
+    (holdings,) = client_data.clients.values()
+    is_test = torch.isin(joint.rows, holdings.test.rows)
+    is_usable = joint.is_unseen & ~is_test  # Test rows must steer no choice.
+    if is_usable.sum() < MIN_ROWS:
+        return Choice("joint", rows=int(is_usable.sum()))
+    local_model = train_alone(model, method, client_data)
+    ((_, alone),) = score_labels(local_model, client_data, is_unchanged=True)
+    is_usable &= alone.is_unseen
+
+    labels = joint.labels[is_usable]
+    log_columns = _log_columns(joint)[is_usable]
+    logits = {"joint": joint.logits[is_usable], "alone": alone.logits[is_usable]}
+    # A model that has hardly seen a class rules it out, and the client's rows cannot expose that.
+    class_counts = joint.labels.bincount(minlength=log_columns.shape[1])
+    has_all_classes = bool(class_counts.min() >= MIN_LABELS_PER_CLASS)
+    local_logits = logits["alone"] * has_all_classes
+    assert client_data.fold_draws is not None
+    folds = (client_data.fold_draws[joint.rows[is_usable]] * FOLDS).long()
+    logits["adapted"] = out_of_fold_logits(logits["joint"], local_logits, log_columns, folds)
+
+    losses = {
+        "joint": forward_corrected_losses(logits["joint"], log_columns),
+        "alone": forward_corrected_losses(logits["alone"], _log_columns(alone)[is_usable]),
+        "adapted": forward_corrected_losses(logits["adapted"], log_columns),
+    }
+    gain = {
+        name: Estimate.of_mean((losses["joint"] - losses[name]).numpy())
+        for name in ("alone", "adapted")
+    }
+    is_correct = {name: logits[name].argmax(1) == labels for name in logits}
     return Choice(
-        kept=max(supported, key=lambda name: gain[name].value, default="joint"),
+        kept=_best_model(gain, has_all_classes),
         rows=len(labels),
-        accuracy={n: Estimate.of_share((z.argmax(1) == labels).numpy()) for n, z in logits.items()},
-        log_loss={name: _mean(each) for name, each in losses.items()},
+        accuracy={name: Estimate.of_share(is_correct[name].numpy()) for name in logits},
+        log_loss={name: Estimate.of_mean(losses[name].numpy()) for name in logits},
         gain=gain,
-        weights=weights.tolist(),
+        weights=fit_weights(logits["joint"], local_logits, log_columns).tolist(),
     )
 
 
-def _log_columns(own: Judged) -> Tensor:
-    """Each model explains the labels through its own T, or directly if it has none."""
-    direct = torch.nn.functional.one_hot(own.labels, own.logits.shape[1]).log()
-    return own.log_columns if own.has_transition else direct
+def _best_model(gain: Mapping[str, Estimate], has_all_classes: bool) -> str:
+    """Return the model with the largest gain that the evidence supports, or else `joint`."""
+    candidates = []
+    if gain["adapted"].value > max(gain["adapted"].error, MIN_GAIN):
+        candidates.append("adapted")
+    # The local model chose its settings on these few rows, so it needs stronger evidence.
+    if has_all_classes and gain["alone"].low > MIN_GAIN:
+        candidates.append("alone")
+    return max(candidates, key=lambda name: gain[name].value, default="joint")
 
 
-def _mean(values: Tensor) -> Estimate:
-    return Estimate.of_mean(values.numpy())
+def _log_columns(scored: ScoredLabels) -> Tensor:
+    """Return log T[:, label], [N, C]. For a model that has estimated no T, T is the identity."""
+    if scored.has_transition:
+        return scored.log_columns
+    return select_log_columns(torch.eye(scored.logits.shape[1]), scored.labels)

@@ -1,4 +1,4 @@
-"""Adapting again, to a new joint model, the clients that an earlier run had adapted."""
+"""Adapting a new joint model to the clients that an earlier run had adapted."""
 
 import logging
 from itertools import islice
@@ -21,9 +21,11 @@ def adapt_pending(
 ) -> None:
     """Make the choices that `inherit_choices` left open, once the run is finished.
 
-    `data` and `method` are the run's own, in case they cannot be rebuilt from its config.
+    Pass the run's `data` and `method` if they cannot be rebuilt from its config.
     """
-    pending = {c: choice for c, choice in choices_of(run).items() if choice["kept"] == PENDING}
+    pending = {
+        client: choice for client, choice in choices_of(run).items() if choice["kept"] == PENDING
+    }
     if not pending or not run.summary["finished"]:
         return
     log.info("The earlier run was adapted to its clients. Adapting this one too.")
@@ -37,6 +39,6 @@ def adapt_pending(
         log.warning("Cannot adapt the clients again: %s Then run `fedbeat adapt`.", error)
         return
     kept = (f"{choice.kept} for {client}" for client, choice in choices.items())
-    rest = len(choices) - MAX_CLIENTS_SHOWN
-    more = f", and a choice for {rest:,} more" if rest > 0 else ""
+    not_shown = len(choices) - MAX_CLIENTS_SHOWN
+    more = f", and a choice for {not_shown:,} more" if not_shown > 0 else ""
     log.info("Adapted again. Kept: %s%s.", ", ".join(islice(kept, MAX_CLIENTS_SHOWN)), more)

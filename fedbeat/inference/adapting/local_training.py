@@ -1,4 +1,4 @@
-"""A run's method, trained again on one client's samples alone."""
+"""Training the local model: a method on the rows of one client alone."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,28 +18,32 @@ from fedbeat.runs.lock import locked
 from fedbeat.runs.sameness import require_same_run
 
 
-def trained_alone(joint: Trained, method: Method, own: Population) -> Trained:
-    """It keeps the joint run's classes, columns and scaling, so both take the same inputs."""
-    ((client, holdings),) = own.clients.items()
-    sizes, held_out = {client: len(holdings.train)}, len(holdings.holdout)
+def train_alone(joint: Trained, method: Method, client_data: Population) -> Trained:
+    """Train the local model of the one client in `client_data`, or open it if it is stored.
+
+    The model keeps the joint run's classes, columns and scaling, so both take the same inputs.
+    """
+    ((client, holdings),) = client_data.clients.items()
     description = replace(
         joint.description,
-        sizes=sizes,
-        held_out=held_out,
+        sizes={client: len(holdings.train)},
+        held_out=len(holdings.holdout),
         client_tests=False,
         hides_sizes=False,
         releases=(),
     )
-    config, trainer = joint.run.config, StageTrainer(devices=1, progress=False)
-    data, seed = FederatedData.from_plain(config["data"]), config["seed_everything"]
-    job = Job.prepare(method, data, config["network"], seed, trainer.recorded, own, description)
+    config = joint.run.config
+    trainer = StageTrainer(devices=1, progress=False)
+    data = FederatedData.from_plain(config["data"])
+    network, seed = config["network"], config["seed_everything"]
+    job = Job.prepare(method, data, network, seed, trainer.recorded, client_data, description)
     path = adapted_folder(joint.run, client) / "alone"
     folder = RunFolder(path, job.config, job.facts(), job.stages)
-    wanted = [stage for stage in job.stages if stage.is_wanted and not stage.is_yardstick]
-    create_private_folder(path)  # A model of one client's rows may give them away.
+    stages = [stage for stage in job.stages if stage.is_wanted and not stage.is_yardstick]
+    create_private_folder(path)  # A model of one client's rows may reveal those rows.
     with locked(path), capture_warnings():
         require_same_run(folder)
         if not folder.is_complete():
             folder.open(None, [], {"labels": None, "is_bound": False})
-            run_stages(trainer, folder, wanted, partial(open_simulation, trainer, job, folder))
+            run_stages(trainer, folder, stages, partial(open_simulation, trainer, job, folder))
     return Trained(folder.run)
