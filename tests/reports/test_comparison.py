@@ -8,6 +8,9 @@ from fedbeat.files import write_csv
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.scores import Entry
 from fedbeat.reports.table_formats import to_latex, to_markdown, write_tables
+from fedbeat.runs.run import FORMAT_VERSION
+
+STAMP = {"format_version": FORMAT_VERSION}
 
 
 def comparison(accuracies):
@@ -25,9 +28,9 @@ def comparison(accuracies):
                 "yardsticks": ["control"],
                 "stages": stages,
             }
-            (path / "summary.json").write_text(json.dumps({"format_version": 1, **summary}))
+            (path / "summary.json").write_text(json.dumps({**STAMP, **summary}))
             data = {"clients": {}, "description": {"classes": ["a", "b"], "client_tests": False}}
-            (path / "data.json").write_text(json.dumps({"format_version": 1, **data}))
+            (path / "data.json").write_text(json.dumps({**STAMP, **data}))
             entries.append(Entry(method, "", seed, path, is_bound=method == "bound"))
     return Comparison("results up", entries)
 
