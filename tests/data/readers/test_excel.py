@@ -68,3 +68,13 @@ def test_a_formula_gives_its_stored_result(result, kind, shown):
     write("=A2*2")
     store_results(result, kind)
     assert read("d.xlsx").shown(0) == "dose: 1.5" + f", x: {shown}" * (shown is not None)
+
+
+@pytest.mark.parametrize("member", ["xl/worksheets/sheet1.xml", "xl/workbook.xml"])
+def test_a_workbook_with_truncated_xml_is_explained(member):
+    write(1)
+    with zipfile.ZipFile("d.xlsx") as whole, zipfile.ZipFile("cut.xlsx", "w") as cut:
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name)[: -50 if name == member else None])
+    with pytest.raises(fb.UserError, match=r"Cannot read cut\.xlsx"):
+        read("cut.xlsx")

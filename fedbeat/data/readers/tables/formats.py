@@ -14,7 +14,16 @@ from fedbeat.data.readers.tables.parquet import read_parquet
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.errors import UserError
 
-READ_ERRORS = (OSError, EOFError, KeyError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
+# What a damaged file raises. SyntaxError covers both XML parsers that openpyxl may use.
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    KeyError,
+    SyntaxError,
+    zlib.error,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
 def read_sheet(path: Path, layout: Layout) -> Sheet:
