@@ -14,7 +14,7 @@ _EXPORTS = {
     "errors": ["UserError"],
     "data.inputs.augment": ["Augment"],
     "data.simulation.availability": ["Absence", "Availability"],
-    "data.description.agreed": ["Description"],
+    "data.description.description": ["Description"],
     "data.options": ["FederatedData"],
     "data.simulation.noise": [
         "ByClient",

@@ -38,16 +38,18 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, Blueprint):
         return {"class_path": class_path(value.target), "init_args": plain(value.init_args)}
-    if hasattr(value, "train_dataloader") or "Dataset" in (k.__name__ for k in type(value).__mro__):
+    if hasattr(value, "train_dataloader") or "Dataset" in (
+        base.__name__ for base in type(value).__mro__
+    ):
         return f"<{type(value).__name__}>"  # Data is told apart by its fingerprint.
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "__qualname__"):
         return class_path(value)
-    arguments = plain(_arguments(value))
+    arguments = plain(_constructor_arguments(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, Choice):
-        aside = {field.name for field in dataclasses.fields(value) if not field.compare}
-        return {name: each for name, each in arguments.items() if name not in aside}
+        ignored = {field.name for field in dataclasses.fields(value) if not field.compare}
+        return {name: item for name, item in arguments.items() if name not in ignored}
     return {"class_path": class_path(type(value)), "init_args": arguments}
 
 
@@ -60,7 +62,7 @@ def class_path(target: Any) -> str:
 
 
 def with_absolute_paths(config: Any, name: str = "") -> Any:
-    """The same config, valid from any working directory."""
+    """Return the same config, valid from any working directory."""
     if isinstance(config, dict):
         return {key: with_absolute_paths(value, key) for key, value in config.items()}
     if isinstance(config, list):
@@ -73,24 +75,24 @@ def with_absolute_paths(config: Any, name: str = "") -> Any:
     return config
 
 
-def differences(stored: Any, given: Any, name: str = "") -> Iterator[str]:
+def differences(stored: Any, current: Any, name: str = "") -> Iterator[str]:
     """Name each option that differs, as its flag spells it. Paths do not count."""
-    if isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):
-        stored, given = dict(enumerate(stored)), dict(enumerate(given))
-    if not (isinstance(stored, dict) and isinstance(given, dict)):
-        if stored != given:
-            yield f"{name}: was {_brief(stored)}, now {_brief(given)}"
-    elif stored.get("class_path") != given.get("class_path"):
-        yield f"{name}: was {_brief(stored)}, now {_brief(given)}"
+    if isinstance(stored, list) and isinstance(current, list) and len(stored) == len(current):
+        stored, current = dict(enumerate(stored)), dict(enumerate(current))
+    if not (isinstance(stored, dict) and isinstance(current, dict)):
+        if stored != current:
+            yield f"{name}: was {_abbreviate(stored)}, now {_abbreviate(current)}"
+    elif stored.get("class_path") != current.get("class_path"):
+        yield f"{name}: was {_abbreviate(stored)}, now {_abbreviate(current)}"
     else:
-        if set(stored.get("init_args", ())) < set(given.get("init_args", ())):
-            stored = _fill_defaults(stored, given["init_args"])
-        for key in stored | given:
-            before, now = stored.get(key), given.get(key)
+        if set(stored.get("init_args", ())) < set(current.get("init_args", ())):
+            stored = _fill_defaults(stored, current["init_args"])
+        for key in stored | current:
+            before, now = stored.get(key), current.get(key)
             if isinstance(before, str) and isinstance(now, str) and _are_paths(key, before, now):
                 continue
-            inner = name if key == "init_args" else f"{name}.{key}".lstrip(".")
-            yield from differences(before, now, inner)
+            flag = name if key == "init_args" else f"{name}.{key}".lstrip(".")
+            yield from differences(before, now, flag)
 
 
 def _fill_defaults(stored: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
@@ -99,17 +101,19 @@ def _fill_defaults(stored: dict[str, Any], names: Collection[str]) -> dict[str, 
         defaults = plain(Blueprint(stored["class_path"]).with_defaults().init_args)
     except UserError:  # A class that was defined in a function cannot be found.
         return stored
-    gained = {name: each for name, each in defaults.items() if name in names}
-    return {**stored, "init_args": gained | stored.get("init_args", {})}
+    added = {name: value for name, value in defaults.items() if name in names}
+    return {**stored, "init_args": added | stored.get("init_args", {})}
 
 
 def _are_paths(key: str, *values: str) -> bool:
-    return key in PATH_OPTIONS or (key == "encoder" and any(Path(v).is_absolute() for v in values))
+    return key in PATH_OPTIONS or (
+        key == "encoder" and any(Path(value).is_absolute() for value in values)
+    )
 
 
-def _arguments(instance: object) -> dict[str, Any]:
+def _constructor_arguments(instance: object) -> dict[str, Any]:
     parameters = inspect.signature(type(instance)).parameters.values()
-    names = [each.name for each in parameters if each.kind not in _VARIADIC]
+    names = [parameter.name for parameter in parameters if parameter.kind not in _VARIADIC]
     missing = [name for name in names if not hasattr(instance, name)]
     require(
         not missing,
@@ -119,7 +123,7 @@ def _arguments(instance: object) -> dict[str, Any]:
     return {name: getattr(instance, name) for name in names}
 
 
-def _brief(value: Any) -> Any:
+def _abbreviate(value: Any) -> Any:
     return value.get("class_path", value) if isinstance(value, dict) else value
 
 

@@ -149,9 +149,9 @@ class FederatedData:
 
     @classmethod
     def from_plain(cls, options: Mapping[str, Any]) -> "FederatedData":
-        """From the options under `data` in a run's config."""
+        """Build the options from those under `data` in a run's config."""
         availability = options["availability"]
-        absences = [Absence(**each) for each in availability["absences"]]
+        absences = [Absence(**absence) for absence in availability["absences"]]
         parts = {
             "split": options["split"] and instantiate(options["split"], Split),
             "noise": options["noise"] and instantiate(options["noise"], Noise),
@@ -163,14 +163,19 @@ class FederatedData:
 
     @property
     def layout(self) -> Layout:
-        keys = getattr(self.noise, "key", [])
-        read = [
+        """The options that the readers need."""
+        label_fields = getattr(self.noise, "key", [])
+        fields = [
             "user",
             self.group_column or "user",
             getattr(self.split, "field", "user"),
-            *([keys] if isinstance(keys, str) else keys),
+            *([label_fields] if isinstance(label_fields, str) else label_fields),
         ]
         # Where each user is a client, a user's rows must fall on all sides.
         is_by_user = getattr(self.split, "field", None) == "user"
         find_groups = self.find_groups is not False and not is_by_user
-        return Layout.of({**vars(self), "find_groups": find_groups}, fields=read)
+        return Layout.of({**vars(self), "find_groups": find_groups}, fields=fields)
+
+
+class PrivateData(FederatedData):
+    """The same options under differential privacy, where no image may decide the shape."""

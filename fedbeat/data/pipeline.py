@@ -1,6 +1,7 @@
-"""From the options under `--data` to a population of clients."""
+"""Loading the data that the options under `--data` name, as a population of clients."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -8,21 +9,28 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from fedbeat.data.beside import Selection, aligned, at_most, read_part, read_public, read_test
-from fedbeat.data.cutting import carve, fold_draws, holdings, share_out
+from fedbeat.data.auxiliary_sets import (
+    Selection,
+    align_classes,
+    read_part,
+    read_public,
+    read_test,
+    subsample,
+)
 from fedbeat.data.description import Description
-from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.feature_cache import Encoder, encoded
+from fedbeat.data.inputs.images import Pictures
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END, Tokenizer
 from fedbeat.data.options import FederatedData, Place
+from fedbeat.data.partition import assign_to_clients, draw_folds, split_clients, split_source
 from fedbeat.data.population import Population, Truth
 from fedbeat.data.preparing import (
-    announced,
     as_trained,
+    build_inputs,
     decoded,
     image_shape,
-    inputs_of,
+    log_notices,
     require_alike,
 )
 from fedbeat.data.readers.checks import (
@@ -32,12 +40,11 @@ from fedbeat.data.readers.checks import (
 )
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import NAMES
+from fedbeat.data.row_hashes import RowKeys, content_hashes, group_hashes
 from fedbeat.data.rules import ReadingRules
 from fedbeat.data.samples import Samples
 from fedbeat.data.schema import Schema
-from fedbeat.data.sides import Sides, content_hashes, group_hashes
-from fedbeat.data.simulation.availability import Availability
-from fedbeat.data.simulation.noise import Clean
+from fedbeat.data.simulation.noise import CleanData
 from fedbeat.data.source import Source
 from fedbeat.data.verdicts.corrections import Corrector
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
@@ -71,50 +78,53 @@ def load(
     if schema:
         source = _conform(source, schema, data, layout)
     fingerprinter = Fingerprinter(source, layout)
-    source = without_ownerless(source.labelled_as(_chosen_classes(source, data.classes, site)))
+    source = without_ownerless(source.labelled_as(_select_classes(source, data.classes, site)))
     encoder = Encoder.find(data.encoder, source.is_text, history.run) if data.encoder else None
-    size = _encoder_size(encoder, data, source)
-    source = decoded(source, image_shape(source, data.image_size, size), rules.resampling)[0]
+    encoder_size = _encoder_size(encoder, data, source)
+    shape = _choose_image_shape(source, data, rules, schema, encoder_size)
+    source, _ = decoded(source, shape, rules.resampling)
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
-    source = announced(source if is_named else with_label_notices(source))
-    group = data.group_column or source.found_group
-    groups = group_hashes(source, group) if group else None
+    source = log_notices(source if is_named else with_label_notices(source))
+    group_column = data.group_column or source.found_group
+    groups = group_hashes(source, group_column) if group_column else None
     is_cut_by_chance = is_named or rules.holdout.draw == "chance"
-    sides = None if is_cut_by_chance else Sides(source, group, seed, rules.holdout.find_groups)
+    row_keys = (
+        None if is_cut_by_chance else RowKeys(source, group_column, seed, rules.holdout.find_groups)
+    )
     test = read_test(data, rules, source)
     public, public_classes = read_public(data, rules, source)
-    if sides:
-        _announce_repeats(sides, test)
-    public_rows, private_rows, test_rows = carve(data, source, seed, sides, with_test=test is None)
-    test = at_most(test or (source, test_rows), data.test_samples, seed)
-    public = at_most(public or (source, public_rows), data.public_samples, seed)
+    if row_keys:
+        _log_repeats(row_keys, test)
+    public_rows, private_rows, test_rows = split_source(
+        data, source, seed, row_keys, with_test=test is None
+    )
+    test = subsample(test or (source, test_rows), data.test_samples, seed)
+    public = subsample(public or (source, public_rows), data.public_samples, seed)
 
-    tokenizer = _tokenizer(encoder, data, public) if source.is_text else None
-    inputs = inputs_of(source, tokenizer)
+    tokenizer = _build_tokenizer(encoder, data, public) if source.is_text else None
+    inputs = build_inputs(source, tokenizer)
     is_frozen = bool(data.encoder) and not data.finetune
     require(
         not data.augment or (inputs.kind == "image" and not is_frozen),
         "data.augment applies to images only, and not through a frozen encoder.",
     )
 
-    def samples(other: Source, rows: np.ndarray, labelled: bool = True) -> Samples | None:
+    def select(other: Source, rows: np.ndarray, labelled: bool = True) -> Samples | None:
         if len(rows) == 0:
             return None
-        own = inputs if other is source else inputs_of(other, tokenizer)
-        if not (isinstance(own, Records) and isinstance(inputs, Records)):
-            require_alike(own, other.name, inputs.kind, inputs.shape)
+        other_inputs = inputs if other is source else build_inputs(other, tokenizer)
+        if not (isinstance(other_inputs, Records) and isinstance(inputs, Records)):
+            require_alike(other_inputs, other.name, inputs.kind, inputs.shape)
         targets = (torch.from_numpy(other.y[rows]),) if labelled else ()
-        return Samples(own, torch.from_numpy(rows), targets)
+        return Samples(other_inputs, torch.from_numpy(rows), targets)
 
-    shares = (
-        {site: torch.from_numpy(private_rows)}
-        if site
-        else share_out(
-            data, source, private_rows, groups if rules.holdout.find_groups else None, seed
-        )
-    )
-    clean = Clean(source, inputs, shares, seed)
+    if site:
+        shares = {site: torch.from_numpy(private_rows)}
+    else:
+        whole_groups = groups if rules.holdout.find_groups else None
+        shares = assign_to_clients(data, source, private_rows, whole_groups, seed)
+    clean = CleanData(source, inputs, shares, seed)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
     is_checked, verdicts = None, None
     if history.applies_to(data):
@@ -122,16 +132,16 @@ def load(
         is_data_of = cache(partial(_is_data_of, source=data.source, device=device))
         corrections, verdicts, review_name = history.gather(data, corrector, is_data_of)
         noisy, is_checked = corrector.apply(corrections, review_name)
-    clients = holdings(rules.holdout, clean, noisy, sides)
-    strangers = {str(each.client) for each in data.availability.absences} - set(clients)
-    require(not strangers, f"data.availability names unknown clients: {sorted(strangers)}.")
-    own_test_rows = torch.cat([each.test.rows for each in clients.values()]).numpy()
+    clients = split_clients(rules.holdout, clean, noisy, row_keys)
+    unknown = {str(absence.client) for absence in data.availability.absences} - set(clients)
+    require(not unknown, f"data.availability names unknown clients: {sorted(unknown)}.")
+    client_test_rows = torch.cat([client.test.rows for client in clients.values()]).numpy()
     population = Population(
         source=source,
         classes=source.classes,
         clients=clients,
-        test=samples(*test) or samples(source, own_test_rows),
-        public=samples(*public, labelled=data.public_labels and public[0].labels is not None),
+        test=select(*test) or select(source, client_test_rows),
+        public=select(*public, labelled=data.public_labels and public[0].labels is not None),
         public_classes=public_classes,
         truth=Truth(clean.labels, data.noise.transition(clean)) if data.noise else None,
         tokenizer=tokenizer,
@@ -141,13 +151,13 @@ def load(
         verdicts=verdicts,
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         rules=rules,
-        contents=sides.contents if sides else None,
+        contents=row_keys.contents if row_keys else None,
         is_checked=is_checked,
         groups=None if groups is None else torch.from_numpy(groups),
-        fold_draws=fold_draws(source, seed, sides),
+        fold_draws=draw_folds(source, seed, row_keys),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
-    return _with_encoder(population, encoder, data, size, device) if encoder else population
+    return _with_encoder(population, encoder, data, encoder_size, device) if encoder else population
 
 
 def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
@@ -185,33 +195,37 @@ def _conform(source: Source, schema: Schema, data: FederatedData, layout: Layout
     return source
 
 
+def _choose_image_shape(
+    source: Source,
+    data: FederatedData,
+    rules: ReadingRules,
+    schema: Schema | None,
+    encoder_size: int | None,
+) -> Sequence[int] | None:
+    """Return the shape to decode images to: a stored run's, a fixed one or an inferred one."""
+    if isinstance(source.x, Pictures):
+        if schema and len(schema.raw_shape) == 3:
+            return schema.raw_shape
+        if rules.has_fixed_image_shape and data.image_size:
+            return 3, data.image_size, data.image_size
+    return image_shape(source, data.image_size, encoder_size)
+
+
 def load_test(data: FederatedData, schema: Schema, seed: int, device: torch.device) -> Population:
-    """What the coordinator of real sites holds: no clients, and at most the test data."""
+    """Load what the coordinator of real sites holds: no clients, and at most the test data."""
     source, test = Source("", np.empty(0), None, ()), None
     if data.test is not None:
         layout = schema.layout_like(schema.rules.layout_for(data))
         source = read_part(data, data.test, layout, "test")
-        labels = aligned(data, source, schema.classes)[0].y
-        rows = at_most((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
+        labels = align_classes(data, source, schema.classes)[0].y
+        rows = subsample((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
         test = as_trained(source, schema, data.root, rows, device)
         test = test.with_targets(torch.from_numpy(labels)[test.rows])
-    classes = tuple(schema.classes)
-    return Population(
-        source,
-        classes,
-        {},
-        test,
-        None,
-        (),
-        None,
-        None,
-        Augment(),
-        Availability(),
-        rules=schema.rules,
-    )
+    return Population(source, tuple(schema.classes), clients={}, test=test, rules=schema.rules)
 
 
 def _encoder_size(encoder: Encoder | None, data: FederatedData, source: Source) -> int | None:
+    """Return the side that an image encoder stretches its inputs to, or None without one."""
     if not encoder or source.is_text or isinstance(source.x, Records):
         return None
     return data.image_size or encoder.native_size
@@ -224,6 +238,7 @@ def _with_encoder(
     size: int | None,
     device: torch.device | None,
 ) -> Population:
+    """Attach the encoder. If it is frozen, replace the inputs by its features."""
     inputs, name = population.parts[0].inputs, population.source.name
     require(
         inputs.kind == "text" or population.has_bytes,
@@ -231,23 +246,31 @@ def _with_encoder(
     )
     encoder = encoder.for_inputs(inputs.shape, size, not data.finetune)
     population = replace(population, encoder=encoder)
-    freeze = partial(encoded, encoder=encoder, root=data.root, device=device)
-    return population if data.finetune else population.with_inputs(freeze)
+    to_features = partial(encoded, encoder=encoder, root=data.root, device=device)
+    return population if data.finetune else population.with_inputs(to_features)
 
 
-def _announce_repeats(sides: Sides, test: Selection | None) -> None:
-    sides.announce()
-    if test and (seen := np.isin(content_hashes(test[0])[test[1]], sides.contents).sum()):
-        log.warning("%d of %d test samples are also in the training data.", seen, len(test[1]))
+def _log_repeats(row_keys: RowKeys, test: Selection | None) -> None:
+    row_keys.log_repeats()
+    if test is None:
+        return
+    test_source, rows = test
+    if repeats := np.isin(content_hashes(test_source)[rows], row_keys.contents).sum():
+        log.warning("%d of %d test samples are also in the training data.", repeats, len(rows))
 
 
-def _chosen_classes(source: Source, wanted: list[int | str] | None, site: str | None) -> list[str]:
+def _select_classes(
+    source: Source, requested: list[int | str] | None, site: str | None
+) -> list[str]:
+    """Return the names of the classes to keep, which `requested` gives by name or position."""
     known = source.classes
     if site:  # It may lack classes that others have, so positions mean nothing here.
-        return [str(each) for each in wanted or known]
-    unknown = [each for each in wanted or () if each not in known and each not in range(len(known))]
+        return [str(name) for name in requested or known]
+    unknown = [
+        name for name in requested or () if name not in known and name not in range(len(known))
+    ]
     require(not unknown, f"{source.name} has no class {unknown}. It has: {', '.join(known[:50])}.")
-    classes = list(dict.fromkeys(known[c] if isinstance(c, int) else c for c in wanted or known))
+    classes = list(dict.fromkeys(known[c] if isinstance(c, int) else c for c in requested or known))
     require(
         source.labels is None or 2 <= len(classes) <= MAX_CLASSES,
         f"A classifier needs 2 to {MAX_CLASSES:,} classes, and {source.name} has {len(classes):,}.",
@@ -255,7 +278,7 @@ def _chosen_classes(source: Source, wanted: list[int | str] | None, site: str | 
     return classes
 
 
-def _tokenizer(encoder: Encoder | None, data: FederatedData, public: Selection) -> Tokenizer:
+def _build_tokenizer(encoder: Encoder | None, data: FederatedData, public: Selection) -> Tokenizer:
     source, rows = public
     if encoder:
         return encoder.tokenizer(data.text)

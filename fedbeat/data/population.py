@@ -57,25 +57,25 @@ class Population:
     classes: tuple[str, ...]
     clients: Mapping[str, Holdings]
     test: Samples | None
-    public: Samples | None
-    public_classes: tuple[str, ...]
-    truth: Truth | None
-    tokenizer: Tokenizer | None
-    augment: Augment
-    availability: Availability
+    public: Samples | None = None
+    public_classes: tuple[str, ...] = ()
+    truth: Truth | None = None
+    tokenizer: Tokenizer | None = None
+    augment: Augment = field(default_factory=Augment)
+    availability: Availability = field(default_factory=Availability)
     encoder: Encoder | None = None
     fingerprinter: Fingerprinter | None = None
     verdicts: Verdicts | None = None  # For the run to keep.
-    dropped: Sequence[int] = ()  # By corrections.
+    dropped: Sequence[int] = ()  # The rows that corrections have dropped.
     rules: ReadingRules = field(default_factory=ReadingRules)
     contents: np.ndarray | None = None  # For each row of the source, a hash of its input.
     fold_draws: Tensor | None = None  # In [0, 1), for each row of the source.
     test_source: Source | None = None  # If the test data is a table of its own.
-    is_checked: Tensor | None = None  # By corrections, for each row of the source.
+    is_checked: Tensor | None = None  # For each row of the source, whether it was reviewed.
     groups: Tensor | None = None  # For each row of the source, a hash of its group.
 
     def units(self, rows: Tensor) -> Tensor:
-        """For each of these rows, the number of its group among them, from 0. Or of itself."""
+        """Number these rows' groups from 0, [N]. Without groups, each row is a unit of its own."""
         return (rows if self.groups is None else self.groups[rows]).unique(return_inverse=True)[1]
 
     def groups_of(self, rows: Tensor) -> np.ndarray | None:
@@ -83,15 +83,16 @@ class Population:
         return None if self.groups is None else self.groups[rows].numpy()
 
     def trusted(self, rows: Tensor) -> Tensor:
-        """Whether each of these rows has a label that a person has checked, and training trusts."""
+        """Return for each of these rows whether a person has checked its label, [N]."""
         if self.is_checked is None:
             return torch.zeros(len(rows), dtype=torch.bool)
         return self.is_checked[rows]
 
     @cached_property
     def parts(self) -> list[Samples]:
-        held = [part for each in self.clients.values() for part in vars(each).values()]
-        return [*held, *filter(None, (self.test, self.public))]
+        """Each client's training, held-out and test samples, then the test and public sets."""
+        client_parts = [part for client in self.clients.values() for part in vars(client).values()]
+        return [*client_parts, *filter(None, (self.test, self.public))]
 
     @cached_property
     def has_bytes(self) -> bool:
@@ -102,24 +103,26 @@ class Population:
 
     def with_inputs(self, change: Callable[[Inputs, Tensor], Inputs]) -> "Population":
         """Replace each source's inputs by `change(inputs, the rows in use)`."""
-        groups: dict[int, list[Samples]] = defaultdict(list)
+        by_inputs: dict[int, list[Samples]] = defaultdict(list)
         for part in self.parts:
-            groups[id(part.inputs)].append(part)
-        new = {
+            by_inputs[id(part.inputs)].append(part)
+        new_inputs = {
             key: change(parts[0].inputs, torch.cat([part.rows for part in parts]).unique())
-            for key, parts in groups.items()
+            for key, parts in by_inputs.items()
         }
-        return self._mapped(lambda part: replace(part, inputs=new[id(part.inputs)]))
+        return self._map_samples(lambda part: replace(part, inputs=new_inputs[id(part.inputs)]))
 
     def as_described(self, schema: Schema) -> "Population":
         """Return the same data with the classes, categories and tokens of the schema."""
-        agreed, tokenizer = self._relabelled(tuple(schema.classes)), schema.tokenizer
+        population, tokenizer = self._with_classes(tuple(schema.classes)), schema.tokenizer
         if tokenizer and tokenizer.ngrams and tokenizer != self.tokenizer:
-            agreed = agreed.with_inputs(lambda inputs, _: tokenizer(cast(Tokens, inputs).texts))
-            return replace(agreed, tokenizer=tokenizer)
+            population = population.with_inputs(
+                lambda inputs, _: tokenizer(cast(Tokens, inputs).texts)
+            )
+            return replace(population, tokenizer=tokenizer)
         if not schema.columns:
-            return agreed
-        return agreed.with_inputs(lambda inputs, _: self._lay_out(inputs, schema))
+            return population
+        return population.with_inputs(lambda inputs, _: self._lay_out(inputs, schema))
 
     def _lay_out(self, inputs: Inputs, schema: Schema) -> Records:
         present = {column.name for column in inputs.columns} if isinstance(inputs, Records) else ()
@@ -127,19 +130,26 @@ class Population:
         require(not missing, f"{self.source.name} lacks features that the run has: {missing}.")
         return cast(Records, inputs).laid_out_as(schema.columns)
 
-    def _relabelled(self, classes: tuple[str, ...]) -> "Population":
+    def _with_classes(self, classes: tuple[str, ...]) -> "Population":
         if classes == self.classes:
             return self
-        strangers = sorted(set(self.classes) - set(classes))
-        require(not strangers, f"{self.source.name} has classes that the run lacks: {strangers}.")
+        unknown = sorted(set(self.classes) - set(classes))
+        require(not unknown, f"{self.source.name} has classes that the run lacks: {unknown}.")
         position = {name: index for index, name in enumerate(classes)}
-        own = [position[name] for name in self.classes]
-        lookup = torch.tensor([*own, *range(len(classes), len(classes) + len(self.public_classes))])
-        changed = self._mapped(lambda part: part.with_targets(*(lookup[t] for t in part.targets)))
+        positions = [position[name] for name in self.classes]
+        lookup = torch.tensor(
+            [*positions, *range(len(classes), len(classes) + len(self.public_classes))]
+        )
+        changed = self._map_samples(
+            lambda part: part.with_targets(*(lookup[labels] for labels in part.targets))
+        )
         return replace(changed, classes=classes)
 
-    def _mapped(self, change: Callable[[Samples], Samples]) -> "Population":
-        clients = {n: Holdings(*map(change, vars(own).values())) for n, own in self.clients.items()}
+    def _map_samples(self, change: Callable[[Samples], Samples]) -> "Population":
+        clients = {
+            name: Holdings(*map(change, vars(holdings).values()))
+            for name, holdings in self.clients.items()
+        }
         test, public = (part and change(part) for part in (self.test, self.public))
         return replace(self, clients=clients, test=test, public=public)
 
@@ -153,25 +163,29 @@ class Population:
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell whether a run is started again on the same data."""
-        held = [part for each in self.clients.values() for part in vars(each).values()]
+        client_parts = [part for client in self.clients.values() for part in vars(client).values()]
         trusted = self.trusted(torch.arange(len(self.source))).nonzero()[:, 0].tolist()
         return {
-            "data.source": _digest(held, [*self.classes, *self.clients, *map(str, trusted)]),
+            "data.source": _digest(
+                client_parts, [*self.classes, *self.clients, *map(str, trusted)]
+            ),
             **({"data.encoder": self.encoder.digest or ""} if self.encoder else {}),
             "data.test": _digest([self.test] if self.test else []),
             "data.public": _digest([self.public] if self.public else []),
         }
 
     def profile(self) -> dict[str, Any]:
-        """Class counts and, where known, the share of wrong labels: overall and by client."""
+        """Return the class counts and any known share of wrong labels, overall and by client."""
         clients = {name: self._profile(holdings.train) for name, holdings in self.clients.items()}
         return {**self._profile(self.pooled), "clients": clients}
 
     def _profile(self, samples: Samples) -> dict[str, Any]:
-        true = self.truth.labels[samples.rows] if self.truth else samples.labels
+        labels = self.truth.labels[samples.rows] if self.truth else samples.labels
         return {
-            "class_counts": true.bincount(minlength=len(self.classes)).tolist(),
-            "noise_rate": int((true != samples.labels).sum()) / len(true) if self.truth else None,
+            "class_counts": labels.bincount(minlength=len(self.classes)).tolist(),
+            "noise_rate": int((labels != samples.labels).sum()) / len(labels)
+            if self.truth
+            else None,
         }
 
 

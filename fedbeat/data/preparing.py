@@ -1,4 +1,4 @@
-"""From a source to its inputs, in the same way for training, testing and predicting."""
+"""Turning a source into inputs, in the same way for training, testing and predicting."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ DEFAULT_SIDE = 64
 
 
 def image_shape(source: Source, size: int | None, encoder_size: int | None) -> Shape | None:
-    """What a source's images are decoded or resized to. None leaves its inputs as they are.
+    """Infer the shape, (C, H, W), to decode images to. None leaves the inputs as they are.
 
     Images of one small size keep it. An encoder enlarges them itself, which saves memory.
     """
@@ -37,18 +37,18 @@ def image_shape(source: Source, size: int | None, encoder_size: int | None) -> S
         shapes = {(source.x.shape[3], *source.x.shape[1:3])}
     else:
         return None
-    channels, *sides = max(shapes)
+    channels, *dimensions = max(shapes)
     side = encoder_size or size or DEFAULT_SIDE
     is_uniform = len({shape[1:] for shape in shapes}) == 1
-    if is_uniform and max(sides) <= side and (encoder_size or not size):
-        return channels, *sides
+    if is_uniform and max(dimensions) <= side and (encoder_size or not size):
+        return channels, *dimensions
     return channels, side, side
 
 
 def decoded(
     source: Source, shape: Sequence[int] | None, resampling: Resampling
 ) -> tuple[Source, list[int]]:
-    """The source with its images at this shape, and the rows that are left out as unreadable."""
+    """Return the source with its images at this shape, and the rows that cannot be read."""
     x = source.x
     if shape is None or len(shape) != 3:
         return source, []
@@ -60,13 +60,13 @@ def decoded(
     if not is_resizable or Arrays(torch.from_numpy(x)).shape == tuple(shape):
         return source, []
     images = (
-        Image.fromarray(each[..., 0] if each.shape[2] == 1 else each) for each in np.asarray(x)
+        Image.fromarray(image[..., 0] if image.shape[2] == 1 else image) for image in np.asarray(x)
     )
-    return replace(source, x=np.stack([as_pixels(each, tuple(shape)) for each in images])), []
+    return replace(source, x=np.stack([as_pixels(image, tuple(shape)) for image in images])), []
 
 
-def inputs_of(source: Source, tokenizer: Tokenizer | None) -> Inputs:
-    """Of a source whose images, if it has any, are decoded."""
+def build_inputs(source: Source, tokenizer: Tokenizer | None) -> Inputs:
+    """Return the source's inputs, ready to be batched. Images must be decoded."""
     x = source.x
     if isinstance(x, Pictures) or (source.is_text and tokenizer is None):
         kind = "texts" if source.is_text else "images"
@@ -83,10 +83,10 @@ def as_trained(
     rows: np.ndarray | None = None,
     device: torch.device | None = None,
 ) -> Samples:
-    """New data, or some of its rows, as a finished run's network takes it. Notices are logged."""
+    """Convert new data, or some of its rows, to a trained network's inputs, and log notices."""
     encoder, shape = schema.encoder, schema.raw_shape
     source, unreadable = decoded(source, shape, schema.rules.resampling)
-    inputs = inputs_of(announced(source), schema.tokenizer)
+    inputs = build_inputs(log_notices(source), schema.tokenizer)
     announce_new_values(source, schema)
     if isinstance(inputs, Records) and schema.columns:
         inputs = inputs.laid_out_as(schema.columns)
@@ -99,20 +99,22 @@ def as_trained(
         f"The model takes images as {'uint8' if schema.has_bytes else 'floats'}, scaled as in "
         f"training, and {source.name} holds others.",
     )
-    wanted = np.arange(len(source)) if rows is None else rows
-    readable = torch.from_numpy(np.setdiff1d(wanted, unreadable).astype(np.int64))
+    selected = np.arange(len(source)) if rows is None else rows
+    readable = torch.from_numpy(np.setdiff1d(selected, unreadable).astype(np.int64))
     if encoder and encoder.digest and len(readable):
         inputs = encoded(inputs, readable, encoder, root, device)
     return Samples(inputs, readable)
 
 
-def announced(source: Source) -> Source:
+def log_notices(source: Source) -> Source:
+    """Log the source's notices as warnings, and return the source."""
     for notice in source.notices:
         log.warning("%s", notice)
     return source
 
 
 def require_alike(inputs: Inputs, name: str, kind: str, shape: Sequence[int]) -> None:
+    """Refuse inputs of another kind or shape than the clients' data."""
     require(
         (inputs.kind, inputs.shape) == (kind, tuple(shape)),
         f"{name} holds {inputs.kind}s of shape {inputs.shape}, but the clients' data holds "

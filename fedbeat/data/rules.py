@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from fedbeat.data.inputs.images import Resampling
-from fedbeat.data.options import FederatedData
+from fedbeat.data.options import FederatedData, PrivateData
 from fedbeat.data.readers.layout import GAP_CODES, PERCENT_FORMATS, Layout
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """The columns that are no features. With None, a role's column has its usual name."""
+    """The columns that are not features. With None, a role's column has its usual name."""
 
     label_column: str | None = None
     client_column: str | None = None
@@ -55,12 +55,18 @@ class Holdout:
 
 @dataclass(frozen=True)
 class ReadingRules:
-    """How one party reads its files. Unlike the rest of a schema, this may differ between sites."""
+    """How one party reads its files. Unlike the rest of a schema, this may differ between sites.
+
+    Args:
+        has_fixed_image_shape: Whether image files are decoded in colour and at exactly
+            `image_size`, even if all of them are grey or smaller.
+    """
 
     roles: ColumnRoles = field(default_factory=ColumnRoles)
     table_format: TableFormat = field(default_factory=TableFormat)
     resampling: Resampling = field(default_factory=Resampling)
     holdout: Holdout = field(default_factory=Holdout)
+    has_fixed_image_shape: bool = False
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "ReadingRules":
@@ -69,6 +75,7 @@ class ReadingRules:
             TableFormat(**content["table_format"]),
             Resampling(**content["resampling"]),
             Holdout(**content["holdout"]),
+            content["has_fixed_image_shape"],
         )
 
     @classmethod
@@ -81,6 +88,7 @@ class ReadingRules:
             replace(stored.table_format, **_options_for(TableFormat, data)),
             stored.resampling,
             Holdout(data.holdout, data.client_test_share, stored.holdout.draw, find_groups),
+            has_fixed_image_shape=isinstance(data, PrivateData) and bool(data.image_size),
         )
 
     def layout_for(self, data: FederatedData) -> Layout:

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedbeat.data.inputs.batches import Inputs, Tokens
 
 # Texts are sorted by length among this many batches' worth, which saves most of the padding.
-BATCHES_SORTED = 16
+BATCHES_PER_SORT = 16
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,23 @@ class Samples:
         return self.rows.shape[0]
 
     def __getitem__(self, index: Tensor | slice) -> "Samples":
-        return Samples(self.inputs, self.rows[index], tuple(each[index] for each in self.targets))
+        return Samples(
+            self.inputs, self.rows[index], tuple(target[index] for target in self.targets)
+        )
 
     def with_targets(self, *targets: Tensor) -> "Samples":
         return Samples(self.inputs, self.rows, targets)
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, ...]]:
-        """Every sample once, in order."""
+        """Yield every sample once, in order."""
         for start in range(0, len(self), size):
             yield self[start : start + size]._batch()
 
     def shuffled_batches(self, size: int, random: torch.Generator) -> Iterator[tuple[Tensor, ...]]:
-        return (each._batch() for each in self.shuffled(size, random))
+        return (samples._batch() for samples in self.shuffled(size, random))
 
     def shuffled(self, size: int, random: torch.Generator) -> Iterator["Samples"]:
-        """Every sample once, in random order, and never one alone: batch norm cannot train on one.
+        """Yield batches in random order, never of one sample: batch norm cannot train on one.
 
         A last single sample joins the batch before it. An only sample is shown twice, which
         leaves its mean loss as it is.
@@ -59,14 +61,14 @@ class Samples:
         order = torch.randperm(len(self), generator=random)
         shuffled = self[order.repeat(2) if len(self) == 1 else order]
         spans = list(pairwise([0, *range(size, len(shuffled) - 1, size), len(shuffled)]))
-        if (by_length := shuffled.by_length(within=BATCHES_SORTED * size)) is not None:
+        if (by_length := shuffled.by_length(within=BATCHES_PER_SORT * size)) is not None:
             shuffled = shuffled[by_length]
             spans = [spans[index] for index in torch.randperm(len(spans), generator=random)]
         for start, end in spans:
             yield shuffled if len(spans) == 1 else shuffled[start:end]
 
     def by_length(self, within: int | None = None) -> Tensor | None:
-        """For texts, the order that sorts them by length, all or in groups of `within`."""
+        """Return the order that sorts texts by length, in blocks of `within`. None if no texts."""
         if not isinstance(self.inputs, Tokens):
             return None
         lengths = self.inputs.starts[self.rows + 1] - self.inputs.starts[self.rows]

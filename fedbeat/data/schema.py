@@ -30,7 +30,7 @@ class Schema:
         classes: The names of the clients' classes.
         columns: A table's features in the order of their slots, with types, units and categories.
         beside_text: The columns of a table that are read with its texts.
-        withheld: A table's columns that are no features, since they would single out a few rows.
+        withheld: A table's columns that are not used, since they would single out a few rows.
         mean: The mean of each channel or slot, unscaled. For a table's numbers, the median.
         deviation: Their standard deviation or, for a table, a like measure from quantiles.
         linear_range: Within about so many deviations of its centre, a table's number reaches the
@@ -60,7 +60,7 @@ class Schema:
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> Self:
-        """Build it from dicts and lists, as `data.json` holds it."""
+        """Build a schema from dicts and lists, as `data.json` holds it."""
         parts: dict[str, Any] = {
             key: [Column(**column) for column in content.get(key, ())]
             for key in ("columns", "beside_text")
@@ -139,7 +139,7 @@ class Schema:
     def prepare(self, raw: Tensor) -> Tensor:
         """Turn a batch as `Inputs.take` gives it into what a network takes."""
         if self.kind == "text":
-            return raw if self.common_tokens is None else moved(self._tokens, raw.device)[raw]
+            return raw if self.common_tokens is None else moved(self._token_lookup, raw.device)[raw]
         mean, deviation = moved(self._scaling, raw.device)
         if self.kind == "vector":
             scaled = (raw - mean) / deviation
@@ -159,7 +159,7 @@ class Schema:
         return torch.cat([values, flags], 1)
 
     @cached_property
-    def _tokens(self) -> Tensor:
+    def _token_lookup(self) -> Tensor:
         """For each token id, itself if it is common and else the unknown word's."""
         assert self.tokenizer is not None
         kept = torch.tensor([PADDING, *(self.common_tokens or ())])

@@ -101,6 +101,7 @@ class Source:
         return self.labels
 
     def column(self, name: str) -> np.ndarray:
+        """Return a field's cells, [N]. A missing field is the user's mistake."""
         require(
             name.lower() in self.fields,
             f"{self.name} has no field '{name}'. Its fields: {', '.join(self.fields) or 'none'}.",
@@ -108,28 +109,30 @@ class Source:
         return self.fields[name.lower()]
 
     def labelled_as(self, classes: Sequence[str]) -> "Source":
-        """The same data with labels that point into `classes`, and -1 for any other class."""
+        """Return the data with labels that point into `classes`, and -1 for any other class."""
         position = {name: index for index, name in enumerate(classes)}
         lookup = np.array([position.get(name, -1) for name in self.classes] + [-1])
         return replace(self, labels=lookup[self.y], classes=tuple(classes))
 
     def where(self, row: int) -> str:
+        """Say where a row is in the user's files."""
         return self.locate(row) if self.locate else f"row {row} of {self.name}"
 
     def keys_of(self, row: int, taken: Sequence[str]) -> dict[str, str]:
-        """A row's file and id, under names that are not taken."""
-        return {f"{n}_" if n in taken else n: str(own[row]) for n, own in self.keys.items()}
+        """Return a row's file and id. A name that is `taken` gets an underscore."""
+        return _avoid_names({name: str(cells[row]) for name, cells in self.keys.items()}, taken)
 
     def cells_of(self, row: int, taken: Sequence[str]) -> dict[str, str]:
-        """A row's text and its features' values, under names that are not taken."""
+        """Return a row's text and features. A name that is `taken` gets an underscore."""
         cells = {"text": self.texts[row].rpartition(CELL_END)[2]} if self.is_text else {}
         if records := self.records:
-            pairs = zip(records.columns, records.values[row].tolist(), strict=True)
-            cells |= {c.name: "" if np.isnan(v) else c.written(v + c.origin) for c, v in pairs}
-        return {f"{name}_" if name in taken else name: cell for name, cell in cells.items()}
+            for column, value in zip(records.columns, records.values[row].tolist(), strict=True):
+                is_gap = np.isnan(value)
+                cells[column.name] = "" if is_gap else column.written(value + column.origin)
+        return _avoid_names(cells, taken)
 
     def shown(self, row: int) -> Image.Image | str:
-        """A sample for a person to look at. Images must be decoded."""
+        """Return a sample for a person to look at. Images must be decoded."""
         x = self.x
         assert not isinstance(x, Pictures)
         if isinstance(x, Records):
@@ -171,8 +174,12 @@ class Source:
         return source.labelled_as([name for name in names if name])
 
 
+def _avoid_names(cells: Mapping[str, str], taken: Sequence[str]) -> dict[str, str]:
+    return {f"{name}_" if name in taken else name: cell for name, cell in cells.items()}
+
+
 def listed(items: Iterable[str], count: int) -> str:
-    """The first few of so many things."""
+    """Join the first few of `count` items with commas, and say how many more there are."""
     more = f" and {count - SHOWN:,} more" if count > SHOWN else ""
     return ", ".join(islice(items, SHOWN)) + more
 
@@ -192,34 +199,35 @@ def encode(values: np.ndarray | pa.ChunkedArray) -> tuple[np.ndarray, tuple[str,
 
 
 def distinct_of(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """The distinct cells, and each row's position among them."""
+    """Return the distinct cells, and each row's position among them."""
     encoded = cells.dictionary_encode().combine_chunks()
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
 def count_distinct(values: np.ndarray) -> int:
-    """By sorting, which is many times as fast as `np.unique` on a million numbers."""
+    """Count by sorting, which is many times as fast as `np.unique` on a million numbers."""
     return int(np.count_nonzero(np.diff(np.sort(values)))) + 1
 
 
 def look_alikes(names: Sequence[str]) -> list[list[str]]:
-    """Groups of names that differ only in case, in the form of their letters or by a full stop."""
+    """Return the groups of names that differ only in case, Unicode form or a final full stop."""
     groups = defaultdict(list)
     for name in names:
-        groups[likeness(name)].append(name)
+        groups[normalize_label(name)].append(name)
     return [group for group in groups.values() if len(group) > 1]
 
 
-def likeness(name: str) -> str:
+def normalize_label(name: str) -> str:
     return normalize("NFKC", name).casefold().rstrip(".")
 
 
 def natural_order(name: str) -> tuple[bool, int, str]:
-    """A sort key that puts 2 before 10."""
+    """Return a sort key that puts 2 before 10."""
     is_integer = name.removeprefix("-").isdecimal() and len(name) < 19
     return (not is_integer, int(name) if is_integer else 0, name)
 
 
 def name_of(value: object) -> str:
+    """Return a cell as the name of a class or client, in which 1.0 is 1."""
     name = normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
     return whole[1] if (whole := WHOLE_NUMBER.fullmatch(name)) else name

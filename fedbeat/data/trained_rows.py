@@ -12,8 +12,8 @@ import numpy as np
 
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.population import Population
+from fedbeat.data.row_hashes import content_hashes, is_common
 from fedbeat.data.schema import Schema
-from fedbeat.data.sides import content_hashes, is_common
 from fedbeat.files import atomic_write
 from fedbeat.runs.run import Run
 

@@ -20,35 +20,47 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Earlier:
+    """A stored run whose classifier a new run starts from."""
+
     run: Run
 
     def weights_for(self, fresh: Tensors, description: Description) -> dict[str, Tensor]:
-        """Its weights in the shapes of `fresh`. Classes and a table's inputs go by their names.
+        """Return the stored weights in the shapes of `fresh`, matching classes and inputs by name.
 
-        A new class starts with the fresh weights, and a new input with none.
+        A new class starts with the fresh weights, and a new input of a table with zeros.
         """
-        then, old = Description.from_plain(self.run.data["description"]), self._weights()
+        previous = Description.from_plain(self.run.data["description"])
+        old = self._weights()
         require(
-            _reader(then) == _reader(description),
+            _input_format(previous) == _input_format(description),
             f"{self.run.path} read its inputs with another encoder or tokenizer, or they were of "
             "another kind. Give the same options, or leave out --init_from.",
         )
         old = {name: old[name] for name in fresh if name in old}
         for name in personal_names(old, ["head"]):
-            if (len(old[name]), len(fresh[name])) == (then.num_classes, description.num_classes):
-                old[name] = _by_name(old[name], then.classes, fresh[name], description.classes, 0)
-        first = next((name for name, each in old.items() if each.ndim == 2), None)
-        if first and description.columns and old[first].shape[1] == then.shape[0]:
-            blank = old[first].new_zeros(len(old[first]), description.shape[0])
-            old[first] = _by_name(old[first], then.input_names, blank, description.input_names, 1)
-        fitting = {name: each for name, each in old.items() if each.shape == fresh[name].shape}
+            if (len(old[name]), len(fresh[name])) == (
+                previous.num_classes,
+                description.num_classes,
+            ):
+                old[name] = _copy_by_name(
+                    old[name], previous.classes, fresh[name], description.classes, 0
+                )
+        input_layer = next((name for name, tensor in old.items() if tensor.ndim == 2), None)
+        if input_layer and description.columns and old[input_layer].shape[1] == previous.shape[0]:
+            zeros = old[input_layer].new_zeros(len(old[input_layer]), description.shape[0])
+            old[input_layer] = _copy_by_name(
+                old[input_layer], previous.input_names, zeros, description.input_names, 1
+            )
+        fitting = {
+            name: tensor for name, tensor in old.items() if tensor.shape == fresh[name].shape
+        }
         require(
             2 * len(fitting) > len(fresh),
             f"{self.run.path} has another network. Give the same --method and --network, or leave "
             "out --init_from.",
         )
-        if others := [name for name in fresh if name not in fitting]:
-            log.warning("These weights no longer fit, and start afresh: %s.", ", ".join(others))
+        if unmatched := [name for name in fresh if name not in fitting]:
+            log.warning("These weights no longer fit, and start afresh: %s.", ", ".join(unmatched))
         log.info("Starting from the weights of %s.", self.run.path)
         return {**fresh, **fitting}
 
@@ -56,13 +68,14 @@ class Earlier:
         baselines = self.run.summary["yardsticks"]
         for stage in reversed(self.run.finished):
             if stage not in baselines and self.run.details(stage)["hands_over"] == "classifier":
-                checkpoints.verify(path := self.run.checkpoint(stage))
+                path = self.run.checkpoint(stage)
+                checkpoints.verify(path)
                 return checkpoints.load(path).get("state_dict", {})
         return {}
 
 
 def require_earlier_run(init_from: str | Path | None, run_dir: str | Path | None) -> None:
-    """Once the new run has stored a round, the earlier one may be gone."""
+    """Refuse an unusable `init_from`. Once the new run has stored a round, it may be gone."""
     if init_from is None:
         return
     is_same = run_dir and Path(run_dir).resolve() == Path(init_from).resolve()
@@ -71,20 +84,21 @@ def require_earlier_run(init_from: str | Path | None, run_dir: str | Path | None
         require(Run(init_from).finished, f"{init_from} has finished no stage to start from.")
 
 
-def _by_name(
-    old: Tensor, names: Sequence[str], onto: Tensor, new: Sequence[str], axis: int
+def _copy_by_name(
+    old: Tensor, old_names: Sequence[str], initial: Tensor, new_names: Sequence[str], axis: int
 ) -> Tensor:
-    """`onto`, with each slice along an axis replaced by that of the same name in `old`."""
-    places = {name: at for at, name in enumerate(names)}
-    pairs = [(at, places[name]) for at, name in enumerate(new) if name in places]
+    """Return `initial` with each slice along an axis replaced by that of the same name in `old`."""
+    positions = {name: index for index, name in enumerate(old_names)}
+    pairs = [(index, positions[name]) for index, name in enumerate(new_names) if name in positions]
     targets, sources = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
     sizes = list(old.shape)
-    sizes[axis] = len(new)
-    base = onto.cpu() if list(onto.shape) == sizes else old.new_zeros(sizes)
+    sizes[axis] = len(new_names)
+    base = initial.cpu() if list(initial.shape) == sizes else old.new_zeros(sizes)
     return base.index_copy(axis, targets, old.index_select(axis, sources))
 
 
-def _reader(description: Description) -> tuple[object, ...]:
-    words, encoder = description.tokenizer, description.encoder
-    tokens = words and (words.vocabulary, words.ngrams, words.text.vocabulary_size)
+def _input_format(description: Description) -> tuple[object, ...]:
+    """Return what must be equal for two runs' weights to mean the same."""
+    tokenizer, encoder = description.tokenizer, description.encoder
+    tokens = tokenizer and (tokenizer.vocabulary, tokenizer.ngrams, tokenizer.text.vocabulary_size)
     return description.kind, tokens, encoder and encoder.digest

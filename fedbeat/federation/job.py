@@ -29,6 +29,8 @@ MEASURED_FIELDS = (
 
 @dataclass(frozen=True)
 class Job:
+    """Everything that a trainer needs to play a run."""
+
     seed: int
     config: dict[str, Any]
     population: Population
@@ -49,13 +51,13 @@ class Job:
         run_dir: Path | None = None,
         from_run: str | Path | None = None,
     ) -> "Job":
-        """`trainer` holds the trainer's options that the config records.
+        """Describe the data and lay out the stages. `trainer` holds the options to record.
 
         A noised description is kept in `run_dir`, so that a run which resumes gets the same one.
         """
         blueprint = None if network is None else Blueprint.of(network).with_defaults()
         config = config_of(method, data, blueprint, seed, trainer, init_from)
-        description = description or _described(method, data, config, population, run_dir)
+        description = description or _describe_data(method, data, config, population, run_dir)
         description = with_stored_schema(description, run_dir, from_run)
         description = replace(description, rules=population.rules)
         description = method.reading(description, blueprint)
@@ -64,12 +66,12 @@ class Job:
 
     @property
     def terms(self) -> PrivacyAgreement | None:
-        """Those of a private run."""
+        """The privacy options and the cohort, or None if the run is not private."""
         privacy = Privacy.of(self.config["trainer"].get("privacy"))
         return PrivacyAgreement(privacy, list(self.description.sizes)) if privacy else None
 
     def facts(self) -> dict[str, Any]:
-        """The content of `data.json`."""
+        """Return the content of `data.json`."""
         return {
             "role": "simulation",
             "fingerprint": self.population.fingerprint,
@@ -78,26 +80,27 @@ class Job:
         }
 
 
-def _described(
+def _describe_data(
     method: Method,
     data: FederatedData,
     config: dict[str, Any],
     population: Population,
     run_dir: Path | None,
 ) -> Description:
-    """The exchange that opens a simulation."""
-    if not (privacy := Privacy.of(config["trainer"].get("privacy"))):
+    """Play the exchange that opens a simulation. A resumed run under ε keeps its description."""
+    privacy = Privacy.of(config["trainer"].get("privacy"))
+    if not privacy:
         return describe(population)
     require_whole_cohort(privacy, method, data)
     if privacy.epsilon:
         require_private_stages(method)
         require_covered_data(data, population)
-        for begun in begun_runs(run_dir):  # Its releases were planned under its own description.
-            stored = Description.from_plain(begun.data["description"])
-            is_same_privacy = Privacy.of(begun.config["trainer"]["privacy"]) == privacy
+        for stored_run in begun_runs(run_dir):  # Its releases were planned for its description.
+            stored = Description.from_plain(stored_run.data["description"])
+            is_same_privacy = Privacy.of(stored_run.config["trainer"]["privacy"]) == privacy
             with suppress(UserError):  # The data lacks a column or has another class.
                 fingerprint = population.as_described(stored).fingerprint
-                if is_same_privacy and begun.data["fingerprint"] == fingerprint:
+                if is_same_privacy and stored_run.data["fingerprint"] == fingerprint:
                     return stored.with_encoder_at(data.encoder)
     terms, run = PrivacyAgreement(privacy, list(population.clients)), run_key(config, population)
     with TemporaryDirectory() as scratch:
@@ -124,6 +127,7 @@ def with_stored_schema(description: Description, *run_dirs: str | Path | None) -
 def stages_of(
     method: Method, description: Description, network: Blueprint | None, is_update: bool
 ) -> list[Stage[Any]]:
+    """Return the method's stages: for ε, for an update of an earlier run, or the usual ones."""
     if description.hides_sizes:
         name, reason = type(method).__name__, method.simulation_only
         require(not reason, f"{name} cannot run under --trainer.privacy: {reason}")
@@ -141,7 +145,7 @@ def config_of(
     trainer: dict[str, Any],
     init_from: str | Path | None = None,
 ) -> dict[str, Any]:
-    """The content of `config.yaml`. The network comes with its defaults filled in."""
+    """Return the content of `config.yaml`. The network must have its defaults filled in."""
     options = plain({"method": method, "network": network, "data": data, "trainer": trainer})
     earlier = {"init_from": str(init_from)} if init_from else {}
     return {"format_version": FORMAT_VERSION, "seed_everything": seed, **earlier, **options}

@@ -1,4 +1,4 @@
-"""The one loop that runs every method."""
+"""`StageTrainer`: it checks the options, loads the data, opens the folder and runs the stages."""
 
 import logging
 import os
@@ -119,7 +119,7 @@ class StageTrainer:
         self.server_optimizer, self.server_lr = server_optimizer, server_lr
         self.compress, self.top_share = compress, top_share
         self.personal = _as_list(personal) or None
-        self.steps = [instantiate(each, Step) for each in _as_list(steps)] or None
+        self.steps = [instantiate(step, Step) for step in _as_list(steps)] or None
         self.privacy, aggregation = Privacy.of(privacy), Aggregation.of(self)
         require_at_least("trainer.evaluate_every", evaluate_every, 1)
         require_at_least("trainer.min_replies", min_replies, 1)
@@ -170,8 +170,8 @@ class StageTrainer:
                 Clients that it had adapted are adapted again.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        earlier = {"from_run": from_run, "init_from": init_from}
-        data = as_covered(data, self.privacy, earlier)
+        earlier_runs = {"from_run": from_run, "init_from": init_from}
+        data = as_covered(data, self.privacy, earlier_runs)
         require_earlier_run(init_from, run_dir)
         history = History.of(run_dir, from_run, init_from=init_from)
         population = load(data, seed, device=self.fabric.device, history=history)
@@ -188,25 +188,25 @@ class StageTrainer:
         # Mistakes are found here, before anything is written or another process starts.
         folder = RunFolder(path, job.config, job.facts(), job.stages)
         donor = Run(from_run) if from_run else None
-        taken = reusable_stages(folder, donor, stage) if donor else []
-        todo = _to_run(folder, stage, taken)
+        reused = reusable_stages(folder, donor, stage) if donor else []
+        pending = _select_stages(folder, stage, reused)
         with locked(path):
             require_same_run(folder)
             if folder.is_complete(stage):
                 log.info("The run in %s is finished already.", path)
                 folder.record_moved_data()
                 folder.publish_logs()
-                todo = []
+                pending = []
             else:
                 announce_oddities(job.population, job.description)
                 if self.progress:
                     print(overview(job.population, job.description), flush=True)
-                folder.open(donor, taken, {"labels": labels, "is_bound": method.is_bound})
+                folder.open(donor, reused, {"labels": labels, "is_bound": method.is_bound})
                 keep_verdicts(population.verdicts, path)
                 if not job.description.has_epsilon:
                     save_trained_rows(population, path)
-            if todo or self.fabric.world_size > 1:  # Other processes wait to be dismissed.
-                run_stages(self, folder, todo, partial(open_simulation, self, job, folder))
+            if pending or self.fabric.world_size > 1:  # Other processes wait to be dismissed.
+                run_stages(self, folder, pending, partial(open_simulation, self, job, folder))
         self._after_fit(folder.run, data, method)
         return folder.run
 
@@ -227,12 +227,12 @@ class StageTrainer:
         require(run.data["role"] != "site", f"{run_dir} is a site's folder. Use `fedbeat test`.")
         finished = [name for name in run.finished if stage in (None, name)]
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
-        described = Description.from_plain(run.data["description"])
+        description = Description.from_plain(run.data["description"])
         privacy = Privacy.of(run.config["trainer"]["privacy"])
         seed, data = run.summary["seed"], as_covered(data, privacy, {})
         if run.data["role"] == "coordinator":
-            described = replace(described, held_out=0, client_tests=False)  # No site is here.
-            population = load_test(data, described, seed, self.fabric.device)
+            description = replace(description, held_out=0, client_tests=False)  # No site is here.
+            population = load_test(data, description, seed, self.fabric.device)
         else:
             population = load(data, seed, device=self.fabric.device, history=History.of(run_dir))
         personal = run.config["trainer"]["personal"]
@@ -242,17 +242,18 @@ class StageTrainer:
         require(
             not personal or population.clients, "The personal weights are at the sites. Test there."
         )
-        job = Job.prepare(method, data, network, seed, {}, population, described)
+        job = Job.prepare(method, data, network, seed, {}, population, description)
         require(job.population.test, "There is no test data. Give some with --data.test.")
         if not self.devices.is_first:
             serve_simulation(self, job)
             return Metrics()
         if population.test_source is not None:
-            announce_new_values(population.test_source, described)
+            announce_new_values(population.test_source, description)
         folder = RunFolder(run.path, job.config, {}, job.stages)
         for name in finished:
             verify(run.path / name)
-        stages = [s for s in job.stages if s.name in finished and (stage or not s.is_yardstick)]
+        scorable = [candidate for candidate in job.stages if candidate.name in finished]
+        stages = [candidate for candidate in scorable if stage or not candidate.is_yardstick]
         with open_simulation(self, job, folder, partial(call_hook, [])) as federation:
             return self._score(stages, job, folder, federation)
 
@@ -268,12 +269,13 @@ class StageTrainer:
 
 
 def new_run_dir(method: Method) -> Path:
-    """A name under `runs/` that no other run has, though a job array starts many in one second."""
+    """Return an unused name under `runs/`, even if a job array starts many runs in one second."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
     return Path("runs") / f"{type(method).__name__.lower()}-{stamp}-{os.urandom(6).hex()}"
 
 
-def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[Stage[Any]]:
+def _select_stages(folder: RunFolder, name: str | None, reused: Sequence[str]) -> list[Stage[Any]]:
+    """Return all wanted stages, or the named one if the stages that it needs are finished."""
     stages = cast(dict[str, Stage[Any]], folder.stages)
     if name is None:
         return [stage for stage in stages.values() if stage.is_wanted]
@@ -282,7 +284,7 @@ def _to_run(folder: RunFolder, name: str | None, taken: Sequence[str]) -> list[S
         f"This method has no stage '{name}'. Its stages: {', '.join(folder.stages)}.",
     )
     needs = folder.needs(folder.stages[name])
-    missing = [each for each in needs if each not in taken and not folder.is_finished(each)]
+    missing = [stage for stage in needs if stage not in reused and not folder.is_finished(stage)]
     require(
         not missing,
         f"The stage {name} comes after {' and '.join(missing)}, which {folder.path} has not "

@@ -1,4 +1,4 @@
-"""How a ledger knows data again: by its path, its ids, its groups or its rows' contents."""
+"""How a ledger recognises data: by its path, its ids, its groups or its rows' contents."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,20 +9,20 @@ import numpy as np
 import safetensors.numpy
 from scipy.stats import binom
 
-from fedbeat.data.beside import read_part
+from fedbeat.data.auxiliary_sets import read_part
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.options import FederatedData
 from fedbeat.data.readers.layout import key
 from fedbeat.data.readers.tables.groups import PERSON_ID
 from fedbeat.data.readers.tables.non_features import ID
-from fedbeat.data.sides import content_hashes, hash_cells
+from fedbeat.data.row_hashes import content_hashes, hash_cells
 from fedbeat.data.source import Source
 from fedbeat.seeding import derive_seed
 
 # Two data sets count as the same if this share of the smaller one is in both.
-OVERLAP = 0.1
+MIN_OVERLAP = 0.1
 # Rows that agree in the shared columns count only if chance explains them less often than this.
-CHANCE = 1e-4
+MAX_P_VALUE = 1e-4
 # A ledger keeps the cells of at most so many rows of a data set.
 STORED_ROWS = 50_000
 
@@ -55,8 +55,8 @@ class Marks:
         id_pairs = ((ours, theirs) for ours in self.ids.values() for theirs in stored.ids.values())
         return (
             _are_nested(self.path, stored.path)
-            or _overlap(self.rows, stored.rows) >= OVERLAP
-            or any(_overlap(*pair) >= OVERLAP for pair in id_pairs)
+            or _overlap(self.rows, stored.rows) >= MIN_OVERLAP
+            or any(_overlap(*pair) >= MIN_OVERLAP for pair in id_pairs)
             or self._matches_in_shared_columns(stored)
         )
 
@@ -67,21 +67,21 @@ class Marks:
             None for other data. Otherwise the entry's group column, as far as its hashes show it.
         """
         # Up to half of the entry's hashes are of the other kind.
-        overlaps = (_overlap(own, hashes) for own in (self.rows, *self.ids.values()))
-        if not _are_nested(self.path, path) and max(overlaps) < OVERLAP / 2:
+        overlaps = (_overlap(ours, hashes) for ours in (self.rows, *self.ids.values()))
+        if not _are_nested(self.path, path) and max(overlaps) < MIN_OVERLAP / 2:
             return None
-        common = {name: np.isin(own, hashes).sum() for name, own in self.ids.items()}
+        common = {name: np.isin(ours, hashes).sum() for name, ours in self.ids.items()}
         is_grouped = self.group_column and 0 < common[self.group_column] == max(common.values())
         return self.group_column if is_grouped else ""
 
     def pack_hashes(self) -> bytes:
         """Return the hashes in the form that a ledger keeps, with the cells of a sample of rows."""
-        arrays = {"rows": self.rows} | {f"ids/{name}": own for name, own in self.ids.items()}
+        arrays = {"rows": self.rows} | {f"ids/{name}": hashes for name, hashes in self.ids.items()}
         share = 1.0
         if self.cells:
             count = len(next(iter(self.cells.values())))
             sample = np.random.default_rng(0).permutation(count)[:STORED_ROWS]
-            arrays |= {f"cells/{name}": own[sample] for name, own in self.cells.items()}
+            arrays |= {f"cells/{name}": hashes[sample] for name, hashes in self.cells.items()}
             share = len(sample) / count
         return safetensors.numpy.save(arrays | {"cell_share": np.array([share])})
 
@@ -89,8 +89,12 @@ class Marks:
     def unpack_hashes(cls, path: str, content: bytes) -> "Marks":
         arrays = safetensors.numpy.load(content)
         ids, cells = (
-            {name.removeprefix(kind): own for name, own in arrays.items() if name.startswith(kind)}
-            for kind in ("ids/", "cells/")
+            {
+                name.removeprefix(prefix): hashes
+                for name, hashes in arrays.items()
+                if name.startswith(prefix)
+            }
+            for prefix in ("ids/", "cells/")
         )
         return cls(path, arrays["rows"], ids, cells, float(arrays["cell_share"][0]))
 
@@ -113,11 +117,11 @@ class Marks:
         fewer = min(
             np.count_nonzero(their_counts), np.count_nonzero(our_counts) * stored.cell_share
         )
-        if in_both < OVERLAP * fewer:
+        if in_both < MIN_OVERLAP * fewer:
             return False
         our_share, repeats = len(ours) / len(codes), counts[counts > 1]
         chance_of_both = 1 - our_share**repeats - (1 - our_share) ** repeats
-        return bool(binom.sf(in_both - 1, len(repeats), chance_of_both.mean()) < CHANCE)
+        return bool(binom.sf(in_both - 1, len(repeats), chance_of_both.mean()) < MAX_P_VALUE)
 
 
 def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
@@ -162,9 +166,11 @@ def _hash_features(source: Source) -> dict[str, np.ndarray]:
         return {}
     hashes = {}
     for column, values in zip(records.columns, records.values.T, strict=True):
-        alone = Records([column], values[:, None])
+        one_column = Records([column], values[:, None])
         kind = "number" if column.categories is None else "category"
-        hashes[f"{kind}/{column.name}"] = content_hashes(replace(source, x=alone)).astype(np.uint16)
+        hashes[f"{kind}/{column.name}"] = content_hashes(replace(source, x=one_column)).astype(
+            np.uint16
+        )
     return hashes
 
 

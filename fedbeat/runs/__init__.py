@@ -1,1 +1,1 @@
-"""Writing a run folder. `fedbeat.runs.run` reads one."""
+"""The run folder. `run` reads one, `folder` writes one, and `migration` converts old formats."""

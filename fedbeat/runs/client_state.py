@@ -38,17 +38,22 @@ class PrivateState:
         return cls(client_folder(run_dir / stage, client))
 
     def part(self, name: str) -> "PrivateState":
-        """State that the loop keeps for the client, apart from what its tasks save."""
+        """Return state that the loop keeps for the client, apart from what its tasks save."""
         return PrivateState(self.folder / name)
 
     def load(self, before: Moment = FINAL) -> dict[str, Any] | None:
+        """Return the final state, else the newest from before that moment, else None."""
         path = self.folder / "final.ckpt"
         if not path.exists():
-            earlier = {moment: each for moment, each in self._versions().items() if moment < before}
+            earlier = {moment: file for moment, file in self._versions().items() if moment < before}
             if not earlier:
                 return None
             path = earlier[max(earlier)]
-        return {k: v for k, v in checkpoints.load(path).items() if k not in checkpoints.STAMPS}
+        return {
+            key: value
+            for key, value in checkpoints.load(path).items()
+            if key not in checkpoints.STAMPS
+        }
 
     def save(self, now: tuple[int, int], content: Mapping[str, Any]) -> None:
         """Write a version, and keep of the others those that a resumed run may go back to.
@@ -83,22 +88,28 @@ def with_personal(
     names: Sequence[str],
     states: Iterable[tuple[PrivateState, Moment]],
 ) -> dict[str, Tensor]:
-    """The weights, with the named ones from the first of a client's states that has its own.
+    """Replace the named weights by a client's personal ones, from the first state that has any.
 
     Each state is read as it was before its moment.
     """
-    own = next(filter(None, (state.part(PERSONAL).load(before) for state, before in states)), {})
-    fitting = (name for name in names if name in own and own[name].shape == weights[name].shape)
-    return {**weights, **{name: own[name].to(weights[name].device) for name in fitting}}
+    saved = (state.part(PERSONAL).load(before) for state, before in states)
+    personal: dict[str, Tensor] = next(filter(None, saved), {})
+    merged = dict(weights)
+    for name in names:
+        if name in personal and personal[name].shape == weights[name].shape:
+            merged[name] = personal[name].to(weights[name].device)
+    return merged
 
 
 def stages_to_search(products: Mapping[str, str | None], stage: str, product: str) -> list[str]:
-    """Where to look for personal weights, from `stage` back. An estimator starts as a classifier.
+    """Return the stages to search for personal weights, from `stage` backwards.
+
+    An estimator starts as a classifier, so the classifiers' stages follow its own.
 
     Args:
         products: What each of the run's stages hands over, in order.
         product: What the weights are for.
     """
-    so_far = list(products)[list(products).index(stage) :: -1]
+    stages = list(products)[list(products).index(stage) :: -1]
     kinds = dict.fromkeys((product, "classifier"))
-    return [name for kind in kinds for name in so_far if (products[name] or "classifier") == kind]
+    return [name for kind in kinds for name in stages if (products[name] or "classifier") == kind]

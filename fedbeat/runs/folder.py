@@ -91,6 +91,7 @@ class RunFolder:
         return summary["finished"] and all(map(self.is_finished, stages))
 
     def needs(self, stage: StoredStage) -> list[str]:
+        """Return the stages that must finish first: by default all earlier ones but baselines."""
         if stage.needs is not None:
             return list(stage.needs)
         before = list(self.stages)[: list(self.stages).index(stage.name)]
@@ -101,15 +102,15 @@ class RunFolder:
 
         `about` goes into the summary. Without `labels` in it, a resumed run keeps its own.
         """
-        known = (self.path / "data.json").exists()
-        resumed = known and self.has_checkpoints
+        has_data = (self.path / "data.json").exists()
+        resumed = has_data and self.has_checkpoints
         rows = self.run.metrics if resumed else []
         self.id = self.run.data["run_id"] if resumed else uuid.uuid4().hex[:12]
         labels = about["labels"] or (self.run.summary["labels"] if resumed else {})
         self.about = {**about, "labels": dict(labels)}
         stamp = {"format_version": FORMAT_VERSION, "run_id": self.id}
         write_json(self.path / "data.json", {**stamp, **self.data})
-        if not known and (self.path / "config.yaml").exists():
+        if not has_data and (self.path / "config.yaml").exists():
             shutil.copy(self.path / "config.yaml", self.path / "config.given.yaml")
         config = yaml.safe_dump(with_absolute_paths(dict(self.config)), sort_keys=False)
         write_text(self.path / "config.yaml", config)
@@ -117,23 +118,23 @@ class RunFolder:
             inherit_choices(self.run, Run(self.config["init_from"]))
         if donor is not None:
             inherit_choices(self.run, donor)
-        copies = [name for name in taken if not self.is_finished(name)]
-        counted: dict[str, float] = {
-            name: self._rounds_counted(name) for name in self.stages if name not in copies
+        to_copy = [name for name in taken if not self.is_finished(name)]
+        committed: dict[str, float] = {
+            name: self._committed_rounds(name) for name in self.stages if name not in to_copy
         }
         if resumed:
             self._retire_stages()
-            counted |= dict.fromkeys(self._retired, math.inf)
-        rows = [row for row in rows if row["round"] <= counted.get(row["stage"], 0)]
+            committed |= dict.fromkeys(self._retired, math.inf)
+        rows = [row for row in rows if row["round"] <= committed.get(row["stage"], 0)]
         if donor is not None:
-            rows += [row for row in donor.metrics if row["stage"] in copies]
+            rows += [row for row in donor.metrics if row["stage"] in to_copy]
         self.history = History(rows)
         write_log(self.path / "metrics.csv", self.history.text)
-        self._tidy()
-        for name in copies:
+        self._finalize_stages()
+        for name in to_copy:
             assert donor is not None
-            self._copy(donor.path / name, self.path / name)
-        self._tidy()
+            self._copy_stage(donor.path / name, self.path / name)
+        self._finalize_stages()
 
     def progress(self, stage: StoredStage, device: Any) -> Progress | None:
         """Return an unfinished stage after its last counted round, or None if it must start."""
@@ -156,12 +157,9 @@ class RunFolder:
         """Hand the round to the writer. The round before it is on disk when this returns."""
         self.writer.wait()  # First, so that two snapshots are never in memory at once.
         self.history.append(row)
-        table, changing = (
-            self.history.text,
-            {"state": vars(progress.state), "steps": progress.memory},
-        )
+        table = self.history.text
         content = {"round": progress.round, "figures": vars(progress.metrics)}
-        content |= checkpoints.snapshot(changing)
+        content |= checkpoints.snapshot({"state": vars(progress.state), "steps": progress.memory})
 
         def write() -> None:
             write_log(self.path / "metrics.csv", table)
@@ -172,26 +170,32 @@ class RunFolder:
     def commit_stage(
         self, stage: StoredStage, state: Any, module: Mapping[str, Any], metrics: Metrics
     ) -> None:
-        """`metrics` are the last round's, but for its bytes and all else measured after it."""
+        """Write a stage's `figures.json`, and then the `final.ckpt` that marks it as finished.
+
+        `metrics` are the last round's, with what was measured since. Their bytes are those sent
+        since.
+        """
         self.writer.wait()
         totals = {name: self.history.total(stage.name, name) for name in ("seconds", *TRAFFIC)}
-        played = sum(row["stage"] == stage.name for row in self.history.rows)
-        whole = Metrics({"rounds": played, **totals}).with_traffic_of(metrics)
+        num_rounds = sum(row["stage"] == stage.name for row in self.history.rows)
+        stage_totals = Metrics({"rounds": num_rounds, **totals}).with_traffic_of(metrics)
         details = {
             "format_version": FORMAT_VERSION,
             "settings": stage.settings(),
             "hands_over": stage.hands_over,
-            **asdict(metrics.merge(whole)),
+            **asdict(metrics.merge(stage_totals)),
         }
         write_json(self.path / stage.name / "figures.json", details)
         content = dict(module)
         if arguments := content.get("hyper_parameters"):
             blueprints = {
-                n: plain(each) for n, each in arguments.items() if isinstance(each, Blueprint)
+                name: plain(value)
+                for name, value in arguments.items()
+                if isinstance(value, Blueprint)
             }
             content["hyper_parameters"] = {**arguments, **blueprints}
         checkpoints.save(self.path / stage.name / "final.ckpt", {**content, "state": vars(state)})
-        self._tidy()
+        self._finalize_stages()
 
     def record_moved_data(self) -> None:
         """Write the data's new paths into a finished run's config, if the same data has moved."""
@@ -220,8 +224,8 @@ class RunFolder:
                 self.path, ", ".join(obsolete), ", ".join(self.stages),
             )  # fmt: skip
 
-    def _tidy(self) -> None:
-        """Bring the rest of the folder in line with the finished stages."""
+    def _finalize_stages(self) -> None:
+        """Remove what finished stages no longer need, and write `summary.json`."""
         self.publish_logs()
         finished = [*self._retired, *filter(self.is_finished, self.stages)]
         stages: dict[str, dict[str, Any]] = {}
@@ -235,26 +239,28 @@ class RunFolder:
             stages[name]["clients"] = details["clients"]
             if name in self.stages and not self.stages[name].is_yardstick:
                 accuracy = details["overall"].get("test_accuracy", accuracy)
+        yardsticks = [name for name, stage in self.stages.items() if stage.is_yardstick]
+        wanted = [name for name, stage in self.stages.items() if stage.is_wanted]
         summary = {
             "format_version": FORMAT_VERSION,
             "method": self.config["method"]["class_path"].rpartition(".")[2],
             "seed": self.config["seed_everything"],
             **self.about,
-            "yardsticks": [name for name, stage in self.stages.items() if stage.is_yardstick],
-            "finished": all(name in finished for name, s in self.stages.items() if s.is_wanted),
+            "yardsticks": yardsticks,
+            "finished": all(name in finished for name in wanted),
             "seconds": sum(stage["seconds"] for stage in stages.values()),
             "test_accuracy": accuracy,
             "noise_rate": self.data["noise_rate"],
-            "privacy": self._privacy(stages),
+            "privacy": self._privacy_summary(stages),
             "stages": stages,
         }
         write_json(self.path / "summary.json", summary)
 
-    def _privacy(self, stages: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        """With ε as it has been spent, in the rounds that count."""
+    def _privacy_summary(self, stages: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Return the summary's `privacy`, with the ε that the committed rounds have spent."""
         options = self.config["trainer"].get("privacy") or {}
         spent = [
-            own["epsilon"] for own in (*self.history.rows, *stages.values()) if "epsilon" in own
+            row["epsilon"] for row in (*self.history.rows, *stages.values()) if "epsilon" in row
         ]
         delta = options["delta"] if options.get("epsilon") else None
         secure = options.get("secure", False)
@@ -264,7 +270,8 @@ class RunFolder:
     def has_checkpoints(self) -> bool:
         return any(self.path.glob("*/*.ckpt"))
 
-    def _rounds_counted(self, name: str) -> int:
+    def _committed_rounds(self, name: str) -> int:
+        """Return the last round that counts. If none does, delete what the clients stored."""
         if self.is_finished(name):
             return self.stages[name].rounds
         if progress := self.progress(self.stages[name], None):
@@ -274,7 +281,7 @@ class RunFolder:
         return 0
 
     @staticmethod
-    def _copy(source: Path, target: Path) -> None:
+    def _copy_stage(source: Path, target: Path) -> None:
         partial = target.with_name(f".{target.name}.partial")
         for leftover in (partial, target):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -283,5 +290,6 @@ class RunFolder:
 
 
 def verify(stage_folder: Path) -> None:
+    """Refuse a stage whose checkpoints do not match their checksums."""
     for path in stage_folder.rglob("*.ckpt"):
         checkpoints.verify(path)

@@ -9,7 +9,7 @@ from fedbeat.runs.metrics import TRAFFIC
 
 Row = Mapping[str, Any]
 
-LEADING = ("stage", "round", "seconds")
+FIRST_COLUMNS = ("stage", "round", "seconds")
 
 
 class History:
@@ -34,7 +34,7 @@ class History:
         return sum(row.get(column, 0) for row in self.rows if row["stage"] == stage)
 
     def _format_all(self) -> None:
-        names = dict.fromkeys([*LEADING, *(name for row in self.rows for name in row)])
+        names = dict.fromkeys([*FIRST_COLUMNS, *(name for row in self.rows for name in row)])
         columns = sorted(names, key=lambda name: (name.startswith("client/"), name in TRAFFIC))
         self._text = io.StringIO()
         self._writer = csv.DictWriter(self._text, columns, lineterminator="\n")

@@ -17,6 +17,8 @@ _ADDED_TRAINER_OPTIONS = (
     *("server_optimizer", "server_lr", "compress", "top_share", "personal", "steps", "privacy"),
 )
 _ROLES = ("label", "client", "text", "image", "id", "group")
+# What the releases did is spelt out, so that a stored run does not follow a change of the defaults.
+_GAP_CODES = ("", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", ".")
 _TABLE_OPTIONS = ("encoding", "sheet", "header", "decimal", "date_order")
 
 
@@ -111,19 +113,20 @@ def migrate_checkpoint(checkpoint: Content) -> Content:
 
 def _migrate_description(description: Content, data_options: Mapping[str, Any]) -> Content:
     """Spell out as values of the schema what the release did in its code."""
-    description = {"hides_sizes": False, "releases": [], **description}
+    description = {"hides_sizes": False, "releases": [], "linear_range": 2.0, **description}
     roles = [*(f"{role}_column" for role in _ROLES), "ignore"]
     rules: dict[str, Content] = {
         "roles": {name: data_options.get(name) for name in roles},
         "table_format": {name: data_options.get(name) for name in _TABLE_OPTIONS},
-        "resampling": {},
+        "resampling": {"jpeg_oversampling": 2, "max_pixels": 16_000_000},
         "holdout": {
             "share": data_options["holdout"],
             "test_share": data_options["client_test_share"],
+            "draw": "key",
             "find_groups": False,
         },
     }
-    rules["table_format"]["percent_formats"] = ".*%$"
+    rules["table_format"] |= {"percent_formats": ".*%$", "gap_codes": list(_GAP_CODES)}
     if description.pop("edition", 1) == 1:  # Release 0.2 could follow the rules of 0.1.
         rules["table_format"]["percent_formats"] = None
         rules["resampling"] = {"jpeg_oversampling": None, "max_pixels": None}
@@ -135,7 +138,7 @@ def _migrate_description(description: Content, data_options: Mapping[str, Any]) 
         ]
     if description["encoder"]:
         description["encoder"] = {"digest_version": 1, **description["encoder"]}
-    return {**description, "rules": rules}
+    return {**description, "rules": {**rules, "has_fixed_image_shape": False}}
 
 
 def _shorten_class_paths(content: Any) -> Any:

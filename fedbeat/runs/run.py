@@ -29,11 +29,11 @@ class Run:
 
     @property
     def config(self) -> dict[str, Any]:
-        return migration.migrate_config(self._stamped("config.yaml", yaml.safe_load))
+        return migration.migrate_config(self._read_stamped("config.yaml", yaml.safe_load))
 
     @property
     def summary(self) -> dict[str, Any]:
-        summary = self._stamped("summary.json", json.loads)
+        summary = self._read_stamped("summary.json", json.loads)
         if not migration.is_old(summary):
             return summary
         return migration.migrate_summary(summary, self._num_classes)
@@ -51,7 +51,7 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A dict for each round, without the figures that the round lacks."""
-        rows, facts = _read(self.path / "metrics.csv", _rows, read_log), self.data
+        rows, facts = _read(self.path / "metrics.csv", _parse_rows, read_log), self.data
         num_classes = len(facts["description"]["classes"])
         return [migration.migrate_metrics(row, facts, num_classes) for row in rows]
 
@@ -67,63 +67,69 @@ class Run:
     @property
     def arrays(self) -> dict[str, list[Any]]:
         """Figures such as `class_recall`, each from the last finished stage that has it."""
-        return {k: v for stage in self.finished for k, v in self.details(stage)["arrays"].items()}
+        return {
+            name: array
+            for stage in self.finished
+            for name, array in self.details(stage)["arrays"].items()
+        }
 
     @property
     def by_client(self) -> dict[str, dict[str, float]]:
         """Test accuracy by client and stage. Empty unless clients have models of their own."""
         accuracy: dict[str, dict[str, float]] = {client: {} for client in self.data["clients"]}
         for stage, figures in self.summary["stages"].items():
-            for client, own in figures["clients"].items():
-                if "test_accuracy" in own:
-                    accuracy[client][stage] = own["test_accuracy"]
-        return {client: own for client, own in accuracy.items() if own}
+            for client, metrics in figures["clients"].items():
+                if "test_accuracy" in metrics:
+                    accuracy[client][stage] = metrics["test_accuracy"]
+        return {client: by_stage for client, by_stage in accuracy.items() if by_stage}
 
     def figure(self, name: str) -> float | None:
-        """`<stage>/<figure>`, or a figure of the whole run. None if it was not measured.
+        """Return a figure of the whole run, or `<stage>/<figure>`. None if it was not measured.
 
         A run's `seconds`, `rounds` and `bytes` are sums over the method's own stages. Any other
         figure is that of the last such stage which has it.
         """
         summary = self.summary
         stage, _, name = name.rpartition("/")
-        own = [stage] if stage else [s for s in summary["stages"] if s not in summary["yardsticks"]]
-        stages = [summary["stages"].get(each, {}) for each in own]
-        parts = ("bytes_down", "bytes_up") if name == "bytes" else (name,)
-        values = [each[part] for each in stages for part in parts if each.get(part) is not None]
+        stages = [stage] if stage else summary["stages"]
+        excluded = () if stage else summary["yardsticks"]
+        rows = [summary["stages"].get(stage, {}) for stage in stages if stage not in excluded]
+        keys = ("bytes_down", "bytes_up") if name == "bytes" else (name,)
+        values = [row[key] for row in rows for key in keys if row.get(key) is not None]
         if not values:
             return summary["noise_rate"] if name == "noise_rate" else None
         return sum(values) if name.startswith(("seconds", "rounds", "bytes")) else values[-1]
 
     def details(self, stage: str) -> dict[str, Any]:
-        """A finished stage's `settings`, and its figures: `overall`, `clients` and `arrays`."""
-        details = self._stamped(f"{stage}/figures.json", json.loads)
+        """Read a finished stage's `settings` and its figures: `overall`, `clients`, `arrays`."""
+        details = self._read_stamped(f"{stage}/figures.json", json.loads)
         if not migration.is_old(details):
             return details
         method = self.config["method"]["class_path"].rpartition(".")[2]
         return migration.migrate_details(details, self._num_classes, method)
 
     def checkpoint(self, stage: str, client: str | None = None) -> Path:
-        """The `final.ckpt` of a stage, or of one client in it."""
+        """Return the path of a stage's `final.ckpt`, or of one client's in that stage."""
         folder = self.path / stage
         return (folder if client is None else client_folder(folder, client)) / "final.ckpt"
 
     def read_described(self, name: str) -> dict[str, Any]:
         """Read one of the run's JSON files that hold a `description`."""
-        content = self._stamped(name, json.loads)
+        content = self._read_stamped(name, json.loads)
         if not migration.is_old(content):
             return content
         return migration.migrate_data(content, self.config["data"])
 
     @property
     def _num_classes(self) -> int:
-        return len(self._stamped("data.json", json.loads)["description"]["classes"])
+        return len(self._read_stamped("data.json", json.loads)["description"]["classes"])
 
-    def _stamped(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    def _read_stamped(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         return read_stamped(self.path / name, parse)
 
 
 def read_stamped(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """Read a file that carries `format_version`. Refuse a damaged or a newer one."""
     content = _read(path, parse)
     require(
         isinstance(content, dict) and "format_version" in content,
@@ -134,7 +140,7 @@ def read_stamped(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
 
 
 def client_folder(stage_folder: Path, client: str) -> Path:
-    """Named as the client where any file system keeps that apart, else with a hash as well."""
+    """Return a client's folder. A name that some file system could confuse gets a hash too."""
     if not re.fullmatch(r"[a-z0-9_-]{1,64}", client):
         slug = re.sub(r"[^A-Za-z0-9_-]+", "_", client)[:40]
         client = f"{slug}+{hashlib.sha256(client.encode()).hexdigest()[:12]}"
@@ -161,12 +167,12 @@ def _read(path: Path, parse: Callable[[str], Any], read: Callable[[Path], str] =
         raise UserError(f"{path} is damaged: {error}") from error
 
 
-def _rows(text: str) -> list[dict[str, Any]]:
+def _parse_rows(text: str) -> list[dict[str, Any]]:
     rows = csv.DictReader(io.StringIO(text, newline=""))
-    return [{name: _value(name, cell) for name, cell in row.items() if cell} for row in rows]
+    return [{name: _parse_cell(name, cell) for name, cell in row.items() if cell} for row in rows]
 
 
-def _value(column: str, cell: str) -> str | float:
+def _parse_cell(column: str, cell: str) -> str | float:
     return cell if column == "stage" else int(cell) if cell.isdecimal() else float(cell)
 
 

@@ -1,4 +1,4 @@
-"""Whether a stored run is the one at hand, or has stages that the one at hand can take over."""
+"""Checking that a stored run can be resumed, or has stages that a new run can take over."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ RUN_FILES = (
     "absences.csv",
     "config.given.yaml",
 )
-DIFFERENCES_SHOWN = 8
+MAX_DIFFERENCES_SHOWN = 8
 
 
 def require_unused(path: Path, patterns: Sequence[str]) -> None:
@@ -39,25 +39,29 @@ def require_unused(path: Path, patterns: Sequence[str]) -> None:
 def require_same_run(folder: RunFolder) -> None:
     """Refuse a folder that holds another run, or a damaged one. Nothing is written."""
     path = folder.path
-    ours = (path / "data.json").exists() and "run_id" in folder.run.data
-    if not ours:
+    is_run = (path / "data.json").exists() and "run_id" in folder.run.data
+    if not is_run:
         require_unused(path, [*RUN_FILES, *folder.stages])
     if folder.data["role"] == "coordinator" and (path / "sites.json").exists():
         read_stamped(path / "sites.json", json.loads)  # This refuses a user's file of that name.
     require(not (path / "site.json").exists(), f"{path} is a site's folder.")
-    if not (ours and folder.has_checkpoints):
+    if not (is_run and folder.has_checkpoints):
         return  # No round has counted yet, so there is nothing to contradict.
     stored = folder.run.config
     changes = list(_option_changes(stored, folder.config, ["method"]))
     if not any(_option_changes(with_todays_defaults(stored), folder.config, ["method"])):
         changes = []
-    if not changes and (changes := _data_changes(folder, folder.run)) and _may_go_on(folder):
+    if (
+        not changes
+        and (changes := _data_changes(folder, folder.run))
+        and _tolerates_changed_data(folder)
+    ):
         log.warning(
             "The data is not read as it was when %s began: the files or fedbeat's readers have "
             "changed. Other rows may be held out now.", path,
         )  # fmt: skip
         changes = []
-    _refuse(
+    _require_no_changes(
         changes,
         f"{path} holds a run with other settings",
         "Undo the change, or give a new --run_dir. "
@@ -68,21 +72,23 @@ def require_same_run(folder: RunFolder) -> None:
 
 
 def reusable_stages(folder: RunFolder, donor: Run, before: str | None) -> list[str]:
-    """The stages that the donor finished with the same settings.
+    """Return the stages that the donor finished with the same settings.
 
-    With `before`, those that this stage needs, and it is an error if they differ.
+    With `before`, return only the stages that it needs, and refuse any that differ.
     """
     hint = f"Use the settings in {donor.path / 'config.yaml'}, or leave out --from_run."
     changes = list(_option_changes(donor.config, folder.config, [])) or _data_changes(folder, donor)
-    _refuse(changes, f"{donor.path} differs", hint)
-    needed = _all_needs(folder, before) if before else list(folder.stages)
+    _require_no_changes(changes, f"{donor.path} differs", hint)
+    needed = _prerequisites(folder, before) if before else list(folder.stages)
     taken: list[str] = []
-    for stage in (each for name, each in folder.stages.items() if name in needed):
+    for stage in (stage for name, stage in folder.stages.items() if name in needed):
         if stage.name in donor.finished and set(folder.needs(stage)) <= set(taken):
             stored = donor.details(stage.name)["settings"]
             changes = list(differences(stored, stage.settings(), stage.name))
             if before or not taken:
-                _refuse(changes, f"{donor.path} ran {stage.name} with other settings", hint)
+                _require_no_changes(
+                    changes, f"{donor.path} ran {stage.name} with other settings", hint
+                )
             if not changes:
                 verify(donor.path / stage.name)
                 taken.append(stage.name)
@@ -90,12 +96,12 @@ def reusable_stages(folder: RunFolder, donor: Run, before: str | None) -> list[s
     return taken
 
 
-def _all_needs(folder: RunFolder, name: str) -> list[str]:
+def _prerequisites(folder: RunFolder, name: str) -> list[str]:
     direct = folder.needs(folder.stages[name])
-    return [*direct, *(far for each in direct for far in _all_needs(folder, each))]
+    return [*direct, *(indirect for stage in direct for indirect in _prerequisites(folder, stage))]
 
 
-def _may_go_on(folder: RunFolder) -> bool:
+def _tolerates_changed_data(folder: RunFolder) -> bool:
     """Return whether a run whose reading of rows cannot be repeated can do with today's."""
     stored, today = folder.run.data, folder.data
     if not stored.get("may_read_otherwise"):
@@ -114,18 +120,18 @@ def _data_changes(folder: RunFolder, other: Run) -> list[str]:
 
 
 def _option_changes(
-    before: Mapping[str, Any], now: Mapping[str, Any], also: Sequence[str]
+    before: Mapping[str, Any], now: Mapping[str, Any], other_keys: Sequence[str]
 ) -> Iterator[str]:
-    for key in ("seed_everything", *also, "network", "data"):
+    for key in ("seed_everything", *other_keys, "network", "data"):
         yield from differences(before.get(key), now[key], key)
-    was, given = ({"init_from": each.get("init_from")} for each in (before, now))
-    yield from differences(was, given)
+    old_start, new_start = ({"init_from": config.get("init_from")} for config in (before, now))
+    yield from differences(old_start, new_start)
     for key in RESULT_OPTIONS:
         yield from differences(
             before["trainer"].get(key), now["trainer"].get(key), f"trainer.{key}"
         )
 
 
-def _refuse(changes: Sequence[str], finding: str, remedy: str) -> None:
-    listed = "".join(f"\n  {change}" for change in changes[:DIFFERENCES_SHOWN])
+def _require_no_changes(changes: Sequence[str], finding: str, remedy: str) -> None:
+    listed = "".join(f"\n  {change}" for change in changes[:MAX_DIFFERENCES_SHOWN])
     require(not changes, f"{finding}:{listed}\n{remedy}")

@@ -6,7 +6,7 @@ import torch
 import fedbeat as fb
 from fedbeat.data.inputs.batches import Arrays
 from fedbeat.data.pipeline import load
-from fedbeat.data.simulation.noise import Clean
+from fedbeat.data.simulation.noise import CleanData
 from fedbeat.data.source import Source
 from tests.published import images
 
@@ -19,7 +19,7 @@ def clean():
     x = images(COUNT, 4, 4, 1)
     source = Source("toy", x, np.arange(COUNT) % 4, tuple("abcd"))
     shares = {str(number): rows for number, rows in enumerate(ROWS.split(200))}
-    return Clean(source, Arrays(torch.from_numpy(x)), shares, seed=0)
+    return CleanData(source, Arrays(torch.from_numpy(x)), shares, seed=0)
 
 
 def confusion(clean, noisy):
@@ -58,7 +58,7 @@ def test_instance_dependent_flip_rates_follow_a_truncated_normal(clean, rate, li
 
 def test_the_image_decides_where_its_label_flips_at_every_client(clean):
     twins = Arrays(clean.inputs.values[ROWS % 400])
-    transition = fb.InstanceDependent().transition(Clean(clean.source, twins, clean.shares, 0))
+    transition = fb.InstanceDependent().transition(CleanData(clean.source, twins, clean.shares, 0))
     wrong = transition(ROWS, clean.labels).index_put_((ROWS, clean.labels), torch.tensor(0.0))
     share, target = (wrong / wrong.sum(1, keepdim=True)).max(1)
     assert target[:400].equal(target[400:800])

@@ -1,22 +1,20 @@
 """A stored run's data is read through its schema, and no longer by inference."""
 
-import io
 import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
 
 import fedbeat as fb
+from fedbeat.data import pipeline
 from fedbeat.data.inputs.tabular import EXACT, Column
 from fedbeat.data.pipeline import load
 from fedbeat.data.verdicts.history import History
-from fedbeat.federation.private.coverage import require_covered_data
+from fedbeat.federation.private.coverage import as_covered, require_covered_data
 from fedbeat.settings import class_path, plain
 from tests.own import read_rows, write_patients, write_rows
 from tests.runs import fit
@@ -100,10 +98,37 @@ def test_an_update_is_not_compared_on_renumbered_rows_that_the_old_model_trained
     assert "The new one is" not in output and "is not known" in error
 
 
-def test_under_epsilon_images_inside_a_table_need_a_declared_size():
-    image = io.BytesIO()
-    Image.new("L", (6, 6)).save(image, "PNG")
-    pq.write_table(pa.table({"image": [image.getvalue()] * 8, "label": [*"ab"] * 4}), "d.parquet")
-    data = fb.FederatedData("d.parquet", clients=2, classes=["a", "b"])
-    with pytest.raises(fb.UserError, match=r"--data\.image_size"):
+def write_images(first, count=12):
+    """Write grey images of 6×6 pixels, after one of the given mode and side."""
+    mode, side = first
+    for number in range(count):
+        path = Path("images", "ab"[number % 2], f"{number:02}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image = Image.new("L", (6, 6), 10 * number) if number else Image.new(mode, (side, side))
+        image.save(path)
+    return fb.FederatedData("images", clients=2, classes=["a", "b"], image_size=8)
+
+
+@pytest.mark.parametrize("first", [("L", 6), ("RGB", 6), ("L", 7)])
+@pytest.mark.parametrize("has_encoder", [False, True])
+def test_under_epsilon_no_image_decides_how_the_others_are_decoded(first, has_encoder, monkeypatch):
+    if has_encoder:  # An encoder enlarges small images itself, so they would keep their size.
+        monkeypatch.setattr(pipeline, "_encoder_size", lambda *_: 8)
+    data = as_covered(write_images(first), fb.Privacy(epsilon=1), {})
+    population = load(data, 0)
+    require_covered_data(data, population)
+    assert population.source.x.shape == (12, 8, 8, 3)
+    assert (population.source.x[1] == 20).all()
+
+
+def test_under_epsilon_images_whose_shape_was_inferred_are_refused():
+    data = write_images(("L", 6))
+    with pytest.raises(fb.UserError, match="no image may decide"):
         require_covered_data(data, load(data, 0))
+
+
+def test_a_runs_own_images_are_decoded_to_the_stored_shape():
+    fit(ONE_ROUND, write_images(("L", 6)), run_dir="run")
+    data = write_images(("RGB", 6))
+    assert load(data, 0).source.x.shape == (12, 8, 8, 3)
+    assert load(data, 0, history=History.of("run")).source.x.shape == (12, 8, 8, 1)

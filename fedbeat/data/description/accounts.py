@@ -1,4 +1,4 @@
-"""The exchange that opens a run: clients describe their data, and the server adds it up."""
+"""The exchange that opens a run: each client summarises its data, and the server combines that."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,51 +7,54 @@ from typing import Any
 
 import numpy as np
 
-from fedbeat.data.description.agreed import Description
 from fedbeat.data.description.columns import (
     PERSON,
-    agreed_columns,
     column_types,
-    scaled_by_quantiles,
+    fit_scaling,
+    merge_column_types,
+    table_fields,
     with_common_categories,
 )
+from fedbeat.data.description.description import Description
 from fedbeat.data.description.moments import moments
 from fedbeat.data.description.questions import answer
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask
 from fedbeat.data.description.sums import sum_nested
-from fedbeat.data.inputs.tabular import Records
+from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
 
-# What all clients' accounts must have in common.
-FACTS = ("kind", "shape", "has_bytes", "classes")
+# The entries in which all clients' summaries must be equal.
+FORMAT_KEYS = ("kind", "shape", "has_bytes", "classes")
+# The entries of `describe_shared` that are fields of the description.
+SHARED_KEYS = ("public_size", "public_labelled", "public_classes", "tokenizer", "encoder")
 
 
 def describe(population: Population) -> Description:
-    """The whole exchange in a simulation."""
+    """Run the whole exchange in a simulation."""
 
     def ask(question: Mapping[str, Any]) -> dict[str, Any]:
         return sum_nested(answer(population, name, question) for name in population.clients)
 
-    accounts = {name: describe_own(population, name) for name in population.clients}
-    return replace(agree(accounts, describe_shared(population), ask), rules=population.rules)
+    summaries = {name: describe_own(population, name) for name in population.clients}
+    return replace(agree(summaries, describe_shared(population), ask), rules=population.rules)
 
 
 def describe_own(population: Population, client: str) -> dict[str, Any]:
-    """A client's account: facts that all must share, its size, and `sums` to be added up.
+    """Return a client's summary: its format, its size, and `sums` to be added up.
 
     With public data to take the scaling from, it gives no statistics.
     """
     holdings, records = population.clients[client], population.source.records
     inputs, rows = holdings.train.inputs, holdings.train.rows
     sums: dict[str, Any] = {"held_out": len(holdings.holdout), "tested": len(holdings.test)}
-    account = format_of(population)
+    summary = format_of(population)
     if records:
-        account["types"] = column_types(records, rows.numpy())
+        summary["types"] = column_types(records, rows.numpy())
         if person := population.source.found_group:
-            account["types"][person] = PERSON
+            summary["types"][person] = PERSON
     is_scaled = not (isinstance(inputs, Records) or _is_finetuned(population))
     if is_scaled and not _scales_by_public(population):
         mean, variance = map(np.array, moments(holdings.train))
@@ -60,12 +63,12 @@ def describe_own(population: Population, client: str) -> dict[str, Any]:
         "count": len(rows),
         "has_truth": population.truth is not None,
         "sums": sums,
-        **account,
+        **summary,
     }
 
 
 def format_of(population: Population) -> dict[str, Any]:
-    """How the data is written, with nothing that is counted or measured."""
+    """Return how the data is written, with nothing that is counted or measured."""
     inputs, records = population.parts[0].inputs, population.source.records
     return {
         "kind": inputs.kind,
@@ -73,13 +76,14 @@ def format_of(population: Population) -> dict[str, Any]:
         "has_bytes": population.has_bytes,
         "classes": list(population.classes),
         "types": {
-            each.name: [each.type, each.detail] for each in (records.columns if records else ())
+            column.name: [column.type, column.detail]
+            for column in (records.columns if records else ())
         },
     }
 
 
 def describe_shared(population: Population, anywhere: bool = False) -> dict[str, Any]:
-    """What every client has a copy of: the public data, the tokenizer and the encoder.
+    """Describe what every client has a copy of: the public data, the tokenizer and the encoder.
 
     With `anywhere`, it names no local file, and has a digest by which real sites compare it.
     """
@@ -100,54 +104,54 @@ def describe_shared(population: Population, anywhere: bool = False) -> dict[str,
 
 
 def agree(
-    accounts: Mapping[str, Mapping[str, Any]],
+    summaries: Mapping[str, Mapping[str, Any]],
     shared: Mapping[str, Any],
     ask: Ask,
     also: Sequence[str] = (),
 ) -> Description:
-    """Put the accounts together. They must be equal in kind, shape, classes and `also`."""
-    require_alike(accounts, (*FACTS, *also))
-    own = list(accounts.values())
-    first, size = own[0], sum(each["count"] for each in own)
-    total = sum_nested(each["sums"] for each in own)
-    types = {client: each.get("types", {}) for client, each in accounts.items()}
-    columns = agreed_columns(types)
-    if first["shape"] is not None:
-        mean, deviation = _scaling(first, shared, total, size)
-        inputs = {"shape": first["shape"], "columns": [], "beside_text": plain(columns)}
-        inputs["common_tokens"] = _common_tokens(shared, ask)
+    """Combine the clients' summaries, which must be equal in format and in the keys `also`."""
+    require_alike(summaries, (*FORMAT_KEYS, *also))
+    first = next(iter(summaries.values()))
+    sizes = {client: summary["count"] for client, summary in summaries.items()}
+    size = sum(sizes.values())
+    total = sum_nested(summary["sums"] for summary in summaries.values())
+    types = {client: summary.get("types", {}) for client, summary in summaries.items()}
+    columns = merge_column_types(types)
+    if first["shape"] is None:
+        inputs = _describe_table(columns, size, ask)
     else:
-        scaled = scaled_by_quantiles(with_common_categories(columns, ask), ask)
-        require(
-            scaled,
-            f"No column is left to learn from. What fewer than {MIN_COUNT} training rows or groups "
-            f"hold is kept private, and there are {size:,} rows. Give more rows, or other columns.",
-        )
-        slots = [each for each in scaled for _ in range(each.column.width)]
-        mean, deviation = [each.centre for each in slots], [each.spread for each in slots]
-        width = len(slots) + sum(each.column.has_gaps for each in scaled)
-        inputs = {"shape": [width], "columns": plain([each.column for each in scaled])}
-        kept = {each.column.name for each in scaled}
-        inputs["withheld"] = [column.name for column in columns if column.name not in kept]
+        inputs = {"shape": first["shape"], "beside_text": plain(columns)}
+        inputs["mean"], inputs["deviation"] = _mean_and_deviation(first, shared, total, size)
+        inputs["common_tokens"] = _common_tokens(shared, ask)
     return Description.from_plain(
         {
             **{key: first[key] for key in ("kind", "classes", "has_bytes")},
-            **{key: shared[key] for key in ("public_size", "public_labelled", "public_classes")},
-            **{key: shared[key] for key in ("tokenizer", "encoder")},
+            **{key: shared[key] for key in SHARED_KEYS},
             **inputs,
-            "sizes": {client: each["count"] for client, each in accounts.items()},
+            "sizes": sizes,
             "held_out": total["held_out"],
             "client_tests": total["tested"] > 0,
-            "has_truth": all(each["has_truth"] for each in own),
-            "mean": mean,
-            "deviation": deviation,
+            "has_truth": all(summary["has_truth"] for summary in summaries.values()),
         }
     )
 
 
-def require_alike(accounts: Mapping[str, Mapping[str, Any]], keys: Sequence[str]) -> None:
+def _describe_table(columns: Sequence[Column], size: int, ask: Ask) -> dict[str, Any]:
+    """Return the schema's fields for a table of `size` training rows."""
+    features = fit_scaling(with_common_categories(columns, ask), ask)
+    require(
+        features,
+        f"No column is left to learn from. What fewer than {MIN_COUNT} training rows or groups "
+        f"hold is kept private, and there are {size:,} rows. Give more rows, or other columns.",
+    )
+    kept = {feature.column.name for feature in features}
+    withheld = [column.name for column in columns if column.name not in kept]
+    return table_fields(features) | {"withheld": withheld}
+
+
+def require_alike(summaries: Mapping[str, Mapping[str, Any]], keys: Sequence[str]) -> None:
     for key in keys:
-        _require_equal(key, {client: account[key] for client, account in accounts.items()})
+        _require_equal(key, {client: summary[key] for client, summary in summaries.items()})
 
 
 def _common_tokens(shared: Mapping[str, Any], ask: Ask) -> list[int] | None:
@@ -162,34 +166,35 @@ def _common_tokens(shared: Mapping[str, Any], ask: Ask) -> list[int] | None:
     return sorted(int(token) for token, count in counts.items() if count >= MIN_COUNT)
 
 
-def _scaling(
-    account: Mapping[str, Any], shared: Mapping[str, Any], total: Mapping[str, Any], size: int
+def _mean_and_deviation(
+    summary: Mapping[str, Any], shared: Mapping[str, Any], total: Mapping[str, Any], size: int
 ) -> tuple[list[float], list[float]]:
-    """The mean and the deviation of each channel or feature, for inputs other than tables."""
+    """Return the mean and deviation of each channel or feature, for inputs other than tables."""
     if shared["public_moments"]:
         mean, variance = map(np.array, shared["public_moments"])
     elif "powers" in total:
         mean, square = np.array(total["powers"]) / size
         variance = square - mean**2
     else:  # A fine-tuned encoder scales images itself, from between 0 and 1.
-        return ([0.0], [255.0]) if account["shape"] else ([], [])
+        return ([0.0], [255.0]) if summary["shape"] else ([], [])
     is_constant = variance <= 1e-20 + 1e-14 * mean**2  # The second is the sums' rounding.
     return mean.tolist(), np.sqrt(np.where(is_constant, 1, variance)).tolist()
 
 
 def _require_equal(key: str, values: Mapping[str, Any]) -> None:
-    """Name a client that differs from most."""
+    """Refuse values that differ between clients, and name a client that differs from most."""
     first = next(iter(values.values()))
-    if any(each != first for each in values.values()):
-        texts = {client: str(each) for client, each in values.items()}
-        usual = Counter(texts.values()).most_common(1)[0][0]
-        odd, reference = (next(c for c in texts if (texts[c] == usual) is b) for b in (False, True))
-        raise UserError(
-            f"Client {odd} has the {key.replace('_', ' ')} {texts[odd][:200]}, but client "
-            f"{reference} has {usual[:200]}. All clients must agree on it."
-            + " For images, set --data.image_size."
-            * (key == "shape")
-        )
+    if all(value == first for value in values.values()):
+        return
+    texts = {client: str(value) for client, value in values.items()}
+    usual = Counter(texts.values()).most_common(1)[0][0]
+    reference = next(client for client, text in texts.items() if text == usual)
+    outlier = next(client for client, text in texts.items() if text != usual)
+    hint = " For images, set --data.image_size." if key == "shape" else ""
+    raise UserError(
+        f"Client {outlier} has the {key.replace('_', ' ')} {texts[outlier][:200]}, but client "
+        f"{reference} has {usual[:200]}. All clients must agree on it.{hint}"
+    )
 
 
 def _digest_public(population: Population) -> str:
@@ -202,7 +207,7 @@ def _digest_public(population: Population) -> str:
 
 
 def _scales_by_public(population: Population) -> bool:
-    """Not through an encoder, whose features differ between machines in their last digits."""
+    """Return whether public data gives the scaling. Encoded, it would differ between machines."""
     public = population.public
     return bool(public and not isinstance(public.inputs, Records) and not population.encoder)
 

@@ -1,4 +1,4 @@
-"""What a client tells of a table's columns, and the features that all agree on from that."""
+"""Choosing a table's features, categories and scaling from the clients' summed counts."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fedbeat.data.description.quantiles import MOST_COUNTINGS, Histogram
-from fedbeat.data.description.questions import commonest
+from fedbeat.data.description.quantiles import MAX_PASSES, Histogram
+from fedbeat.data.description.questions import most_common
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask, is_small
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.errors import require
+from fedbeat.settings import plain
 
 # A column whose centre is so many spreads from zero would lose its detail in float32.
 FAR_FROM_ZERO = 1000
@@ -20,12 +21,24 @@ PERSON = ["person", None]
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledColumn:
     """A feature, with the centre and the spread of each of its slots."""
 
     column: Column
     centre: float = 0.0
     spread: float = 1.0
+
+
+def table_fields(features: Sequence[ScaledColumn]) -> dict[str, Any]:
+    """Return the schema's `shape`, `columns`, `mean` and `deviation` for these features."""
+    slots = [feature for feature in features for _ in range(feature.column.width)]
+    num_gap_flags = sum(feature.column.has_gaps for feature in features)
+    return {
+        "shape": [len(slots) + num_gap_flags],
+        "columns": plain([feature.column for feature in features]),
+        "mean": [slot.centre for slot in slots],
+        "deviation": [slot.spread for slot in slots],
+    }
 
 
 def column_types(records: Records, rows: np.ndarray) -> dict[str, Any]:
@@ -36,25 +49,27 @@ def column_types(records: Records, rows: np.ndarray) -> dict[str, Any]:
     }
 
 
-def agreed_columns(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
+def merge_column_types(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
     """Return the features, as yet without categories, from each client's types by column.
 
     They are in the first client's order. What identifies a person at any client is no feature.
     """
-    personal = {name for own in types.values() for name, kind in own.items() if kind == PERSON}
+    person_columns = {
+        name for by_name in types.values() for name, kind in by_name.items() if kind == PERSON
+    }
     reference, first = next(iter(types.items()))
-    for client, own in types.items():
-        unshared = (own.keys() ^ first.keys()) - personal
+    for client, by_name in types.items():
+        unshared = (by_name.keys() ^ first.keys()) - person_columns
         require(
             not unshared,
             f"Only one of the clients {client} and {reference} has the columns "
             f"{sorted(unshared)} as features. List them all in --data.features.",
         )
-    return [_agreed(name, types) for name in first if name not in personal]
+    return [_merge_types(name, types) for name in first if name not in person_columns]
 
 
 def with_common_categories(columns: Sequence[Column], ask: Ask) -> list[Column]:
-    """Give each column of categories those that ten rows hold. One that has none is left out.
+    """Keep the categories that ten rows hold, and drop a column that has no such category.
 
     All other rows of a column share a pool. If that is small too, its rows count as the commonest
     category: sums of the columns' products would otherwise give those rows back.
@@ -69,21 +84,21 @@ def with_common_categories(columns: Sequence[Column], ask: Ask) -> list[Column]:
         for name in names
     }
     by_name = ask({"task": "name_categories", "hashes": hashes, "salt": salt})
-    categories = {name: list(commonest(by_name[name])) for name in names if hashes[name]}
+    categories = {name: list(most_common(by_name[name])) for name in names if hashes[name]}
     pooled = ask({"task": "count_unlisted", "categories": categories})
-    agreed = {
-        name: Column(name, sorted(listed), fallback=listed[0] if is_small(pooled[name]) else None)
-        for name, listed in categories.items()
+    categorical = {
+        name: Column(name, sorted(common), fallback=common[0] if is_small(pooled[name]) else None)
+        for name, common in categories.items()
     }
-    kept = (column for column in columns if column.categories is None or column.name in agreed)
-    return [agreed.get(column.name, column) for column in kept]
+    kept = (column for column in columns if column.categories is None or column.name in categorical)
+    return [categorical.get(column.name, column) for column in kept]
 
 
-def scaled_by_quantiles(columns: Sequence[Column], ask: Ask) -> list[Scaled]:
-    """Give each number its centre and spread. One that singles out a few rows is left out."""
+def fit_scaling(columns: Sequence[Column], ask: Ask) -> list[ScaledColumn]:
+    """Give each numeric column a centre and a spread. Drop those that single out a few rows."""
     origins = {column.name: 0.0 for column in columns if column.categories is None}
     histograms: dict[str, Histogram] = {}
-    for _ in range(MOST_COUNTINGS):
+    for _ in range(MAX_PASSES):
         if origins:
             counts = ask({"task": "count_numbers", "origins": origins})
             histograms |= {name: Histogram.of(counts[name], origins[name]) for name in origins}
@@ -91,7 +106,7 @@ def scaled_by_quantiles(columns: Sequence[Column], ask: Ask) -> list[Scaled]:
             origins = {name: histograms[name].median for name in coarse}
     revealing = _find_revealing(histograms, ask)
     kept = (column for column in columns if column.name not in revealing)
-    return [_scaled(column, histograms.get(column.name)) for column in kept]
+    return [_scale_column(column, histograms.get(column.name)) for column in kept]
 
 
 def _find_revealing(histograms: Mapping[str, Histogram], ask: Ask) -> set[str]:
@@ -105,37 +120,37 @@ def _find_revealing(histograms: Mapping[str, Histogram], ask: Ask) -> set[str]:
     return {name for name in usual if histograms[name].singles_out_rows(**holders[name])}
 
 
-def _scaled(column: Column, histogram: Histogram | None) -> Scaled:
+def _scale_column(column: Column, histogram: Histogram | None) -> ScaledColumn:
     if histogram is None or histogram.is_empty:
-        return Scaled(column)
+        return ScaledColumn(column)
     median, spread = histogram.median, histogram.spread
     origin = median if abs(median) > FAR_FROM_ZERO * spread else 0.0
     has_gaps = histogram.gaps >= MIN_COUNT  # The flag of a few gaps would single their rows out.
     column = replace(column, origin=origin, span=histogram.span, has_gaps=has_gaps)
-    return Scaled(column, median - origin, spread)
+    return ScaledColumn(column, median - origin, spread)
 
 
-def _agreed(name: str, types: Mapping[str, Mapping[str, Any]]) -> Column:
-    """A client that has only gaps in the column has no say."""
-    holders = {tuple(own[name]): client for client, own in types.items() if own[name]}
-    seen = {
+def _merge_types(name: str, types: Mapping[str, Mapping[str, Any]]) -> Column:
+    """Return the column with the most specific type. A client with only gaps has no say."""
+    holders = {tuple(by_name[name]): client for client, by_name in types.items() if by_name[name]}
+    by_client = {
         client: Column(name, ()) if kind == "category" else Column(name, None, kind, detail)
         for (kind, detail), client in holders.items()
     }
-    if not seen:
+    if not by_client:
         return Column(name)
     reference, column = max(
-        seen.items(), key=lambda each: (each[1].type != "number", bool(each[1].detail))
+        by_client.items(), key=lambda entry: (entry[1].type != "number", bool(entry[1].detail))
     )
-    for client, own in seen.items():
+    for client, other in by_client.items():
         require(
-            own.is_like(column),
+            other.is_like(column),
             f"Clients {client} and {reference} disagree on the column '{name}': one has the type "
-            f"{_named(own)}, and the other {_named(column)}. Correct it, or list it in "
+            f"{_type_name(other)}, and the other {_type_name(column)}. Correct it, or list it in "
             "--data.categorical or --data.ignore.",
         )
     return column
 
 
-def _named(column: Column) -> str:
-    return column.type + f" in {column.detail}" * (column.type == "amount")
+def _type_name(column: Column) -> str:
+    return f"amount in {column.detail}" if column.type == "amount" else column.type

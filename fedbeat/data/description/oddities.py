@@ -1,4 +1,4 @@
-"""What is odd about a table's values, seen beside the description that all clients agreed on."""
+"""Warnings about a table's values that do not fit the description which all clients share."""
 
 import logging
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from fedbeat.data.description.agreed import Description
+from fedbeat.data.description.description import Description
 from fedbeat.data.description.quantiles import Histogram, count_in_bins
 from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.tabular import Column, Records
@@ -17,14 +17,15 @@ from fedbeat.data.source import Source, listed
 
 log = logging.getLogger(__name__)
 
-# In spreads of the column: a client's median that is far from the centre, and one beyond belief.
-FAR, OTHER_UNIT = 5, 30
-VALUES_TO_JUDGE = 10
+# Distances of a client's median from the centre, in spreads. The first gets a warning. Beyond the
+# second, the column must be in another unit.
+FAR_DISTANCE, OTHER_UNIT_DISTANCE = 5, 30
+MIN_VALUES = 10
 
 
 @dataclass(frozen=True)
 class Oddity:
-    """A column that is not at one client what it is at the others. The text holds no value."""
+    """A column that differs at one client from the other clients'. The text holds no value."""
 
     client: str
     text: str
@@ -37,9 +38,9 @@ def announce_oddities(population: Population, description: Description) -> list[
     for oddity in oddities:
         log.warning("%s", oddity.text)
     _announce_small_counts(population.source, description)
-    spoilt = {each.client for each in oddities if each.spoils_predictions}
-    sound = (own for name, own in population.clients.items() if name not in spoilt)
-    rows = [part.rows.numpy() for own in sound for part in vars(own).values()]
+    unreliable = {oddity.client for oddity in oddities if oddity.spoils_predictions}
+    reliable = (client for name, client in population.clients.items() if name not in unreliable)
+    rows = [part.rows.numpy() for client in reliable for part in vars(client).values()]
     if rows:
         announce_far_values(population.source, description, np.sort(np.concatenate(rows)))
     if (test := population.test_source) is not None:
@@ -48,50 +49,59 @@ def announce_oddities(population: Population, description: Description) -> list[
 
 
 def client_oddities(population: Population, description: Description) -> Iterator[Oddity]:
-    """Each client finds these on its own side."""
+    """Yield the columns that are empty or far off at a client. Each client can do so alone."""
     records = population.source.records
     if records is None or len(description.sizes) < 2:
         return
     for client, holdings in population.clients.items():
         rows = holdings.train.rows.numpy()
-        for column, centre, spread in description.scales if len(rows) >= VALUES_TO_JUDGE else ():
+        for column, centre, spread in description.scales if len(rows) >= MIN_VALUES else ():
             values = records.column(column.name)[1][rows]
-            known, about = values[~np.isnan(values)], f"The column '{column.name}'"
+            known, subject = values[~np.isnan(values)], f"The column '{column.name}'"
             if not len(known) and (column.span or column.categories):
-                yield Oddity(client, f"{about} is empty at client {client}.")
-            elif column.span and (distance := _distance(known, centre, spread)) > FAR:
-                text = f"{about} at client {client} is far from the others'. Is it in another unit?"
-                yield Oddity(client, text, distance > OTHER_UNIT and column.type != "date")
+                yield Oddity(client, f"{subject} is empty at client {client}.")
+            elif column.span:
+                distance = _distance_in_spreads(known, centre, spread)
+                if not distance > FAR_DISTANCE:
+                    continue
+                text = f"{subject} at client {client} is far from the others'."
+                text += " Is it in another unit?"
+                is_other_unit = distance > OTHER_UNIT_DISTANCE and column.type != "date"
+                yield Oddity(client, text, is_other_unit)
 
 
 def announce_new_values(source: Source, schema: Schema) -> None:
-    """For test data and new rows: categories that training never saw, and values far outside."""
-    present = {each.name: each for each in (source.records.columns if source.records else ())}
+    """Warn of unseen categories, missing columns and outliers in test data or new rows."""
+    present = {column.name: column for column in (source.records.columns if source.records else ())}
     for column in schema.columns if present else ():
         names = np.array(present[column.name].categories or (), object)
-        if len(new := names[np.isnan(column.positions(names.tolist()))]):
+        new = names[np.isnan(column.positions(names.tolist()))]
+        if len(new):
             shown = listed(map(repr, new), len(new))
             log.warning(
                 "In the column '%s', these are new or were rare, and count as %s: %s.",
-                column.name, _stand_in(column), shown,
+                column.name, _fallback_name(column), shown,
             )  # fmt: skip
-    missing = [each.name for each in schema.beside_text if each.name not in present]
+    missing = [column.name for column in schema.beside_text if column.name not in present]
     if missing and source.is_table:
         log.warning("%s lacks the columns %s, which count as gaps.", source.name, missing)
     announce_far_values(source, schema, np.arange(len(source)))
 
 
 def announce_far_values(source: Source, schema: Schema, rows: np.ndarray) -> None:
+    """Warn of values in these rows that lie far outside their column's range in training."""
     for column, _, spread in schema.scales:
         if column.span and source.records is not None:
             values, (low, high) = source.records.column(column.name)[1], column.span
             margin = max(high - low, 2 * spread)
-            far = rows[((values < low - margin) | (values > high + margin))[rows]]
-            if len(far):
-                cells = (f"{column.written(values[row])} in {source.where(row)}" for row in far)
+            outliers = rows[((values < low - margin) | (values > high + margin))[rows]]
+            if len(outliers):
+                cells = (
+                    f"{column.written(values[row])} in {source.where(row)}" for row in outliers
+                )
                 log.warning(
                     "The column '%s' has values far outside its usual range, about %s to %s: %s.",
-                    column.name, *_rounded(column), listed(cells, len(far)),
+                    column.name, *_format_span(column), listed(cells, len(outliers)),
                 )  # fmt: skip
 
 
@@ -106,7 +116,7 @@ def _announce_small_counts(source: Source, description: Description) -> None:
     for column in description.columns if source.records else ():
         names = cast(Records, source.records).column(column.name)[0].categories or ()
         if rare := np.isnan(column.positions(names)).sum():
-            pooled.append(f"{rare:,} in '{column.name}', as {_stand_in(column)}")
+            pooled.append(f"{rare:,} in '{column.name}', as {_fallback_name(column)}")
     if pooled:
         log.warning(
             "Categories that fewer than %d training rows or groups hold stay private, and count "
@@ -114,20 +124,24 @@ def _announce_small_counts(source: Source, description: Description) -> None:
         )  # fmt: skip
 
 
-def _stand_in(column: Column) -> str:
+def _fallback_name(column: Column) -> str:
     return "gaps" if column.fallback is None else repr(column.fallback)
 
 
-def _rounded(column: Column) -> list[str]:
-    is_exact = column.origin or column.type in ("date", "time")
-    return [column.written(round(v) if is_exact else float(f"{v:.3g}")) for v in column.span or ()]
+def _format_span(column: Column) -> list[str]:
+    needs_all_digits = column.origin or column.type in ("date", "time")
+    ends = (round(end) if needs_all_digits else float(f"{end:.3g}") for end in column.span or ())
+    return [column.written(end) for end in ends]
 
 
-def _distance(known: np.ndarray, centre: float, spread: float) -> float:
-    """In spreads. Where half of all rows are in another unit, the spreads themselves differ."""
-    counts = count_in_bins(known, centre)
-    if len(counts) < VALUES_TO_JUDGE:
-        return abs(float(np.median(known)) - centre) / spread * (len(known) >= VALUES_TO_JUDGE)
-    own = Histogram.of(counts, centre)
-    ratio = max(own.spread / spread, spread / own.spread)
-    return max(abs(own.median - centre) / spread, ratio * (ratio > OTHER_UNIT))
+def _distance_in_spreads(values: np.ndarray, centre: float, spread: float) -> float:
+    """Return how far a client's values are from the centre, in spreads.
+
+    If half of all rows are in another unit, the spreads differ too, and their ratio counts.
+    """
+    counts = count_in_bins(values, centre)
+    if len(counts) < MIN_VALUES:
+        return abs(float(np.median(values)) - centre) / spread * (len(values) >= MIN_VALUES)
+    histogram = Histogram.of(counts, centre)
+    ratio = max(histogram.spread / spread, spread / histogram.spread)
+    return max(abs(histogram.median - centre) / spread, ratio * (ratio > OTHER_UNIT_DISTANCE))

@@ -15,10 +15,10 @@ from fedbeat.data.description.small_counts import MIN_COUNT, count_holders, is_s
 DROPPED_BITS = 18
 GAP_BIN = -1
 # A bin with more than this share of a column is too coarse for it.
-CROWDED = 0.1
-MOST_COUNTINGS = 8
+MAX_BIN_SHARE = 0.1
+MAX_PASSES = 8
 # An outlier is this many times as far from the centre as nearly all other values.
-OUTLYING, NEARLY_ALL = 20, 0.98
+OUTLIER_FACTOR, INLIER_QUANTILE = 20, 0.98
 
 
 def count_in_bins(
@@ -39,7 +39,10 @@ def find_bins(values: np.ndarray, origin: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Histogram:
-    """`edges` ascend. Each is that end of its bin which is nearer to `origin`, measured from it."""
+    """Counts of a column's values by bin.
+
+    `edges` ascend, and are measured from `origin`. Each is the end of its bin that is nearer to it.
+    """
 
     edges: np.ndarray
     counts: np.ndarray
@@ -80,15 +83,15 @@ class Histogram:
 
     @property
     def median(self) -> float:
-        return self.origin + self._middle
+        return self.origin + self._median_edge
 
     @property
     def is_coarse(self) -> bool:
         """Tell whether counting again from the median would show more, and of many rows."""
-        if self.is_empty or self._middle == 0:
+        if self.is_empty or self._median_edge == 0:
             return False
-        crowd = self.counts[self.edges == self._middle].sum()
-        return bool(crowd >= MIN_COUNT and crowd > CROWDED * self.counts.sum())
+        count = self.counts[self.edges == self._median_edge].sum()
+        return bool(count >= MIN_COUNT and count > MAX_BIN_SHARE * self.counts.sum())
 
     @property
     def spread(self) -> float:
@@ -97,21 +100,25 @@ class Histogram:
         Values at the median do not count, so that a column of mostly zeros has a spread too. Nor
         may the commonest value make it tiny by lying just beside the median.
         """
-        distances = np.abs(self.edges - self._middle)
-        if not (apart := distances > 0).any():
+        distances = np.abs(self.edges - self._median_edge)
+        is_apart = distances > 0
+        if not is_apart.any():
             return 1.0
-        at_median = float(1 - self.counts[apart].sum() / self.counts.sum())
-        spread = _quantile(distances[apart], self.counts[apart], 0.5) * (1 + 0.48 * (1 - at_median))
-        apart[self.counts.argmax()] = False
-        if not apart.any() or self.counts.max() < CROWDED * self.counts.sum():
+        at_median = float(1 - self.counts[is_apart].sum() / self.counts.sum())
+        median_distance = _quantile(distances[is_apart], self.counts[is_apart], 0.5)
+        spread = median_distance * (1 + 0.48 * (1 - at_median))
+        is_apart[self.counts.argmax()] = False
+        if not is_apart.any() or self.counts.max() < MAX_BIN_SHARE * self.counts.sum():
             return spread
-        return max(spread, _quantile(distances[apart], self.counts[apart], 0.5) / 2)
+        return max(spread, _quantile(distances[is_apart], self.counts[is_apart], 0.5) / 2)
 
     @property
     def span(self) -> list[float]:
         """Return the range of the values that are no outliers, rounded outwards."""
-        distances = np.abs(self.edges - self._middle)
-        reach = OUTLYING * max(_quantile(distances, self.counts, NEARLY_ALL), self.spread)
+        distances = np.abs(self.edges - self._median_edge)
+        reach = OUTLIER_FACTOR * max(
+            _quantile(distances, self.counts, INLIER_QUANTILE), self.spread
+        )
         usual = self.edges[distances <= reach]
         low, high = self.origin + float(usual[0]), self.origin + float(usual[-1])
         digits = -math.floor(math.log10((high - low or abs(high) or 1) / 2))
@@ -120,7 +127,7 @@ class Histogram:
         return [round(end * step, digits) for end in ends]
 
     @property
-    def _middle(self) -> float:
+    def _median_edge(self) -> float:
         return _quantile(self.edges, self.counts, 0.5)
 
 

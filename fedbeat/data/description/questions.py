@@ -66,7 +66,9 @@ class Respondent:
     def count_categories(self, columns: Sequence[str], salt: str) -> Counts:
         """Count each category under a hash of its name."""
         return {
-            column: {_hash(name, salt): count for name, count in self._commonest(column).items()}
+            column: {
+                _hash(name, salt): count for name, count in self._category_counts(column).items()
+            }
             for column in columns
         }
 
@@ -74,7 +76,7 @@ class Respondent:
         """Count under their names those categories whose hashes are asked for."""
         named: Counts = {}
         for column, asked in hashes.items():
-            counts, wanted = self._commonest(column), set(asked)
+            counts, wanted = self._category_counts(column), set(asked)
             named[column] = {n: count for n, count in counts.items() if _hash(n, salt) in wanted}
         return named
 
@@ -99,15 +101,15 @@ class Respondent:
         column, values = cast(Records, self.samples.inputs).column(name)
         return column, values[self.samples.rows.numpy()]
 
-    def _commonest(self, name: str) -> dict[str, int]:
+    def _category_counts(self, name: str) -> dict[str, int]:
         """Count a column's categories. With only gaps, it may have been read as numbers."""
         column, values = self._column(name)
         counts = count_holders(np.nan_to_num(values, nan=-1).astype(int), self.groups)
         names = column.categories or ()
-        return commonest({names[code]: count for code, count in counts.items() if code >= 0})
+        return most_common({names[code]: count for code, count in counts.items() if code >= 0})
 
 
-def commonest(counts: Mapping[str, int]) -> dict[str, int]:
+def most_common(counts: Mapping[str, int]) -> dict[str, int]:
     """Keep as many categories as a column may have, the commonest first."""
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_CATEGORIES])
 

@@ -12,7 +12,7 @@ from fedbeat.data.inputs.batches import PADDING
 from fedbeat.data.samples import Samples
 
 MIN_COUNT = 10
-TEXTS_AT_ONCE = 4096
+TEXT_BATCH_SIZE = 4096
 
 # Puts a question to all clients, and returns the sum of their answers, which are nested dicts of
 # counts. A question has a `task`, which names a function in `questions.py`, and its arguments.
@@ -39,7 +39,7 @@ def count_holders(values: np.ndarray, groups: np.ndarray | None) -> dict[int, in
 def count_token_holders(texts: Samples, groups: np.ndarray | None) -> dict[int, int]:
     """Count the texts, or the groups, that hold each token id. `groups` is [texts]."""
     ids, lengths = [np.empty(0, np.int32)], [np.empty(0, int)]
-    for batch, *_ in texts.batches(TEXTS_AT_ONCE):
+    for batch, *_ in texts.batches(TEXT_BATCH_SIZE):
         tokens = np.sort(batch.int().numpy())
         is_new = np.diff(tokens, prepend=PADDING) > 0
         ids.append(tokens[is_new])
@@ -49,5 +49,5 @@ def count_token_holders(texts: Samples, groups: np.ndarray | None) -> dict[int, 
 
 
 def is_small(count: int) -> bool:
-    """Tell whether so many rows could be singled out. None cannot."""
+    """Return whether this many rows are few enough to be singled out. Zero rows are not."""
     return 0 < count < MIN_COUNT

@@ -5,14 +5,14 @@ import platform
 from functools import cache
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-LARGEST_KEPT_BLOCK = 32 * 2**20  # The most that glibc accepts.
-MOST_KEPT = 2**30
+MAX_BLOCK_BYTES = 32 * 2**20  # The most that glibc accepts.
+MAX_KEPT_BYTES = 2**30
 
 
 @cache
 def keep_freed_memory() -> None:
-    """Left alone, glibc returns activations to the system after a step, and faults them in anew."""
+    """Stop glibc from returning activations to the system, only to fault them in the next step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
-        libc.mallopt(M_TRIM_THRESHOLD, MOST_KEPT)
+        libc.mallopt(M_MMAP_THRESHOLD, MAX_BLOCK_BYTES)
+        libc.mallopt(M_TRIM_THRESHOLD, MAX_KEPT_BYTES)

@@ -47,4 +47,4 @@ class Augment:
             xs = torch.where(coins[:, None] < 0.5, xs.flip(1), xs)
         padded = pad(images, (0, 0, *[self.shift] * 4))
         index = torch.arange(count)[:, None, None], ys[:, :, None], xs[:, None, :]
-        return padded[tuple(moved(each, images.device) for each in index)]
+        return padded[tuple(moved(axis, images.device) for axis in index)]

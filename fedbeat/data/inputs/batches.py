@@ -1,4 +1,4 @@
-"""The one interface that batches come from."""
+"""`Inputs`, the interface that batches come from, and its forms for arrays, files and tokens."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Inputs(Protocol):
     def __len__(self) -> int: ...
 
     def take(self, rows: Tensor) -> Tensor:
-        """Unscaled inputs: images [N, H, W, C], vectors [N, D] or padded token ids [N, L]."""
+        """Return unscaled images [N, H, W, C], vectors [N, D] or padded token ids [N, L]."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +89,13 @@ class Tokens:
         return ids.masked_fill(positions >= end, PADDING).long()
 
 
-def fits_in_memory(size: int) -> bool:
-    """Whether decoded images of so many bytes are kept, or read again when they are needed."""
-    return size <= MOST_BYTES_IN_MEMORY
+def fits_in_memory(num_bytes: int) -> bool:
+    """Return whether decoded images of this size are kept, or read again when they are needed."""
+    return num_bytes <= MOST_BYTES_IN_MEMORY
 
 
 def flat_features(inputs: Inputs, rows: Tensor) -> Tensor:
-    """One fixed vector per sample, [N, D]: raw pixels, the features, or a bag of words."""
+    """Return one vector per sample, [N, D]: raw pixels, the features, or a bag of words."""
     raw = inputs.take(rows)
     if inputs.kind != "text":
         return raw.flatten(1).float().nan_to_num()

@@ -31,7 +31,7 @@ from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
 
-BATCH = 32
+BATCH_SIZE = 32
 TABLE = "vectors (key BLOB PRIMARY KEY, value BLOB, checksum INTEGER)"
 
 
@@ -43,7 +43,7 @@ class Encoder:
         name: Its folder, or its name on the Hub with `@commit`.
         shape: An image as it is handed to it, or () for text.
         size: The side that it stretches images to.
-        digest: Of its weights, if it is frozen. None if it is fine-tuned, as part of the network.
+        digest: A hash of its weights if it is frozen, and None if it is fine-tuned.
         as_sentence_model: Whether it reads and pools texts as its own files say.
         digest_version: See `weights_digest`.
     """
@@ -69,7 +69,7 @@ class Encoder:
     def for_inputs(self, shape: Sequence[int], size: int | None, frozen: bool) -> "Encoder":
         """Return the encoder for images of that shape, or for texts, with its digest if frozen."""
         encoder = replace(self, shape=list(shape), size=size)
-        if frozen and encoder.digest and encoder._has_its_weights:
+        if frozen and encoder.digest and encoder._matches_digest:
             return encoder
         digest = weights_digest(encoder._load()) if frozen else None
         return replace(encoder, digest=digest, digest_version=DIGEST_VERSION)
@@ -87,7 +87,7 @@ class Encoder:
     @property
     def module(self) -> nn.Module:
         require(
-            self._has_its_weights,
+            self._matches_digest,
             f"The weights of {self.name} are not those that the run was trained on.",
         )
         return self._load()
@@ -103,7 +103,7 @@ class Encoder:
         return frozen_encoder(self.name, not self.shape, self.size, self.as_sentence_model)
 
     @cached_property
-    def _has_its_weights(self) -> bool:
+    def _matches_digest(self) -> bool:
         """Whether the model's files still match the digest, as far as that can tell."""
         module = self._load()
         if weights_digest(module, self.digest_version) == self.digest:
@@ -146,13 +146,14 @@ def encoded(
     root: str | Path | None,
     device: torch.device | None = None,
 ) -> Features:
-    """The features of some rows. Those of all other rows are zero. By default a GPU is used."""
+    """Compute the features of some rows, by default on a GPU. Those of other rows are zero."""
     device = device or default_device()
     folder = Path(root or DEFAULT_ROOT).expanduser() / "features"
     path = folder / f"{encoder.digest}.sqlite"
     samples = Samples(raw, rows)
-    samples = samples if (order := samples.by_length()) is None else samples[order]
-    starts = range(0, len(samples), BATCH)
+    if (order := samples.by_length()) is not None:
+        samples = samples[order]
+    starts = range(0, len(samples), BATCH_SIZE)
     values = np.zeros((0, 0), np.float32)
     try:
         create_private_file(path)
@@ -160,10 +161,11 @@ def encoded(
             store.execute("PRAGMA synchronous = NORMAL")
             store.execute(f"CREATE TABLE IF NOT EXISTS {TABLE}")
             for start in with_progress(starts, len(starts), "Encoding"):
-                batch = samples.rows[start : start + BATCH]
-                found = _features(raw.take(batch), encoder, store, device)
-                values = values if values.size else np.zeros((len(raw), found.shape[1]), np.float32)
-                values[batch.numpy()] = found
+                batch = samples.rows[start : start + BATCH_SIZE]
+                features = _encode_batch(raw.take(batch), encoder, store, device)
+                if not values.size:
+                    values = np.zeros((len(raw), features.shape[1]), np.float32)
+                values[batch.numpy()] = features
     except (sqlite3.Error, OSError) as error:
         raise UserError(
             f"Cannot keep features in {folder}: {error}. Delete it, or set --data.root."
@@ -171,29 +173,32 @@ def encoded(
     return Features(torch.from_numpy(values), raw)
 
 
-def _features(
+def _encode_batch(
     batch: Tensor, encoder: Encoder, store: sqlite3.Connection, device: torch.device
 ) -> np.ndarray:
-    contents = (each if encoder.shape else each[each != PADDING] for each in batch)
-    about = repr((encoder.size, list(encoder.shape))).encode()
-    keys = [hashlib.sha256(about + each.numpy().tobytes()).digest() for each in contents]
-    known = _intact(keys, store)
-    if new := [index for index, key in enumerate(keys) if key not in known]:
+    """Return a batch's features, [N, D]. Compute and store those that the cache lacks."""
+    contents = (sample if encoder.shape else sample[sample != PADDING] for sample in batch)
+    prefix = repr((encoder.size, list(encoder.shape))).encode()
+    keys = [hashlib.sha256(prefix + sample.numpy().tobytes()).digest() for sample in contents]
+    cached = _read_cached(keys, store)
+    if missing := [index for index, key in enumerate(keys) if key not in cached]:
         keep_freed_memory()
         with torch.no_grad():
-            computed = encoder.module.to(device)(encoder.prepare(batch[new].to(device))).cpu()
+            computed = encoder.module.to(device)(encoder.prepare(batch[missing].to(device))).cpu()
         with store:  # Another process may have come first. Its values then hold for both.
             store.execute("BEGIN IMMEDIATE")
-            fresh = {keys[i]: each.numpy().tobytes() for i, each in zip(new, computed, strict=True)}
-            known = fresh | _intact(keys, store)
-            rows = [(key, known[key], zlib.crc32(known[key])) for key in fresh]
+            fresh = {
+                keys[i]: row.numpy().tobytes() for i, row in zip(missing, computed, strict=True)
+            }
+            cached = fresh | _read_cached(keys, store)
+            rows = [(key, cached[key], zlib.crc32(cached[key])) for key in fresh]
             store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
-    return np.stack([np.frombuffer(known[key], np.float32) for key in keys])
+    return np.stack([np.frombuffer(cached[key], np.float32) for key in keys])
 
 
-def _intact(keys: Sequence[bytes], store: sqlite3.Connection) -> dict[bytes, bytes]:
-    """The stored features that match their checksums. Damaged ones are computed again."""
-    marks = ",".join("?" * len(keys))
-    lookup = f"SELECT key, CAST(value AS BLOB), checksum FROM vectors WHERE key IN ({marks})"
+def _read_cached(keys: Sequence[bytes], store: sqlite3.Connection) -> dict[bytes, bytes]:
+    """Return the stored features that match their checksums. Damaged ones are computed again."""
+    placeholders = ",".join("?" * len(keys))
+    lookup = f"SELECT key, CAST(value AS BLOB), checksum FROM vectors WHERE key IN ({placeholders})"
     rows = store.execute(lookup, keys)
     return {key: value for key, value, checksum in rows if value and zlib.crc32(value) == checksum}

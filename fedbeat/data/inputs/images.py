@@ -23,10 +23,10 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
 MAX_PIXELS = 150_000_000
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
 # An image of wide integers or floats takes for white the first of these that holds its values.
-WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
+WHITE_LEVELS = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
 # Below this many bytes an image, threads cost more than they save.
-WORTH_A_THREAD = 20_000
+MIN_BYTES_FOR_THREADS = 20_000
 # Decoding takes up to 20 bytes a pixel, which each thread then keeps. Larger images take turns.
 THREADS, MOST_PIXELS_IN_A_THREAD = 8, 4_000_000
 
@@ -58,7 +58,7 @@ class Pictures:
         return len(self.items)
 
     def shapes(self) -> set[Shape]:
-        """The shapes that occur, from the headers alone. An image past the limit is refused."""
+        """Return the shapes that occur, from the headers alone. Refuse an oversized image."""
         shapes: set[Shape] = set()
         for row in range(len(self)):
             try:
@@ -74,30 +74,32 @@ class Pictures:
     def decoded(
         self, shape: Shape, resampling: Resampling
     ) -> tuple[np.ndarray | Fetched, list[int]]:
-        """The pixels, in memory if they fit, and the rows that cannot be read, which are black."""
+        """Return the pixels, in memory if they fit, and the unreadable rows, which are black."""
         channels, *size = shape
-        kept = fits_in_memory(len(self) * int(np.prod(shape)))
-        pixels = np.zeros((len(self) * kept, *size, channels), np.uint8)
+        in_memory = fits_in_memory(len(self) * int(np.prod(shape)))
+        pixels = np.zeros((len(self) * in_memory, *size, channels), np.uint8)
 
         def decode(row: int) -> bool:
             image = self._pixels(shape, resampling, row)
-            if kept and image is not None:
+            if in_memory and image is not None:
                 pixels[row] = image
             return image is not None
 
         rows = range(len(self))
-        small = (
-            [r for r in rows if self._fits_a_thread(shape, resampling, r)]
-            if self._is_large()
+        threaded = (
+            [row for row in rows if self._fits_a_thread(shape, resampling, row)]
+            if self._has_large_files()
             else []
         )
-        rest = sorted(set(rows) - set(small))
+        serial = sorted(set(rows) - set(threaded))
         with ThreadPoolExecutor(THREADS) as threads:
-            work = chain(threads.map(decode, small), map(decode, rest))
-            done = zip(small + rest, with_progress(work, len(rows), "Reading images"), strict=True)
+            work = chain(threads.map(decode, threaded), map(decode, serial))
+            done = zip(
+                threaded + serial, with_progress(work, len(rows), "Reading images"), strict=True
+            )
             unreadable = sorted(row for row, is_read in done if not is_read)
         fetch = partial(self._fetch, shape, resampling, frozenset(unreadable))
-        return pixels if kept else Fetched(fetch, len(self), "image", shape), unreadable
+        return pixels if in_memory else Fetched(fetch, len(self), "image", shape), unreadable
 
     def _fetch(
         self, shape: Shape, resampling: Resampling, unreadable: frozenset[int], row: int
@@ -110,7 +112,7 @@ class Pictures:
 
     def _pixels(self, shape: Shape, resampling: Resampling, row: int) -> np.ndarray | None:
         try:
-            with closing(self._drafted(shape, resampling, row)) as image:
+            with closing(self._open_reduced(shape, resampling, row)) as image:
                 return as_pixels(_thin_out(image, resampling.max_pixels), shape)
         except UserError:
             raise
@@ -118,12 +120,12 @@ class Pictures:
             return None
 
     def _fits_a_thread(self, shape: Shape, resampling: Resampling, row: int) -> bool:
-        with suppress(*UNREADABLE), self._drafted(shape, resampling, row) as image:
+        with suppress(*UNREADABLE), self._open_reduced(shape, resampling, row) as image:
             return image.width * image.height <= MOST_PIXELS_IN_A_THREAD
         return False
 
-    def _drafted(self, shape: Shape, resampling: Resampling, row: int) -> Image.Image:
-        """A JPEG can be decoded straight to a fraction of its size."""
+    def _open_reduced(self, shape: Shape, resampling: Resampling, row: int) -> Image.Image:
+        """Open an image. A JPEG is set to be decoded straight to a fraction of its size."""
         image = self._open(row)
         if resampling.jpeg_oversampling:
             image.draft(None, (resampling.jpeg_oversampling * max(shape[1:]),) * 2)
@@ -137,19 +139,19 @@ class Pictures:
                 return image
         raise UserError(f"{self.where(row)} has more than {MAX_PIXELS:,} pixels. Scale it down.")
 
-    def _is_large(self) -> bool:
+    def _has_large_files(self) -> bool:
         item = self.items[0]
         size = len(item) if isinstance(item, bytes) else item.is_file() and item.stat().st_size
-        return size > WORTH_A_THREAD
+        return size > MIN_BYTES_FOR_THREADS
 
 
 def as_pixels(image: Image.Image, shape: Shape) -> np.ndarray:
-    """Upright, on white where it is transparent, and stretched to the shape: uint8 [H, W, C]."""
+    """Return the image upright, laid on white and stretched to the shape, as uint8 [H, W, C]."""
     channels, height, width = shape
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode[0] in "IF":  # Pillow would clip these to 8 bits, and not scale them.
         values = np.nan_to_num(np.asarray(image, np.float32))
-        white = next((each for each in WHITES if values.max() <= each), values.max())
+        white = next((level for level in WHITE_LEVELS if values.max() <= level), values.max())
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

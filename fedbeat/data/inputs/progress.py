@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def with_progress(steps: Iterable[T], count: int, title: str) -> Iterable[T]:
-    """The bar shows on a terminal only, and goes when the steps are done."""
+    """Show a bar while the steps are iterated, on a terminal only, and remove it afterwards."""
     console = Console(stderr=True)
     return (
         track(steps, title, count, console=console, transient=True)

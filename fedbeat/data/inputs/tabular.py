@@ -1,5 +1,6 @@
 """The rows of a table as vectors: a slot for each number, and one for each category."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ class Column:
 
     @classmethod
     def hashed(cls, name: str) -> "Column":
+        """Return a column of categories that are hashed into a fixed number of slots."""
         return cls(name, [f"#{slot}" for slot in range(HASHED_SLOTS)], detail=HASHED)
 
     @property
@@ -58,22 +60,28 @@ class Column:
         return 1 if self.categories is None else len(self.categories)
 
     def is_like(self, other: "Column") -> bool:
-        """Whether the two can be one feature. A plain number passes for an amount, or for yes."""
+        """Return whether both can be one feature. A number passes for an amount or a yes/no."""
         kinds = {self.type, other.type}
         if kinds == {"amount"}:
             return len({self.detail, other.detail} - {None, ""}) < 2
         return len(kinds) == 1 or kinds in ({"number", "amount"}, {"number", "yes/no"})
 
     def positions(self, names: Sequence[str]) -> np.ndarray:
-        """Of these categories among its own, NaN for a new one. Spelling counts where it must."""
-        own = self.categories or ()
+        """Return each name's position among the categories, or NaN if it is none of them.
+
+        Case and spacing matter only if they tell two categories apart, or the detail is `exact`.
+        """
+        categories = self.categories or ()
+        normalized = [_normalize_category(name) for name in names]
         if self.detail == HASHED:
-            return np.array([zlib.crc32(_loosely(name).encode()) % len(own) for name in names])
-        exact = {name: code for code, name in enumerate(own)}
+            return np.array([zlib.crc32(name.encode()) % len(categories) for name in normalized])
+        exact = {name: code for code, name in enumerate(categories)}
         loose: dict[str, float] = {}
-        for code, name in enumerate(map(_loosely, () if self.detail == EXACT else own)):
-            loose[name] = np.nan if name in loose else code
-        return np.array([exact.get(name, loose.get(_loosely(name), np.nan)) for name in names])
+        if self.detail != EXACT:
+            for code, name in enumerate(map(_normalize_category, categories)):
+                loose[name] = np.nan if name in loose else code
+        pairs = zip(names, normalized, strict=True)
+        return np.array([exact.get(name, loose.get(key, np.nan)) for name, key in pairs])
 
     def positions_of(self, other: "Column", codes: np.ndarray) -> np.ndarray:
         """Translate codes, [N], from another column's categories to these. NaN is none."""
@@ -83,6 +91,7 @@ class Column:
         return positions[np.nan_to_num(codes, nan=-1).astype(int)]
 
     def written(self, value: float) -> str:
+        """Format a value for a person to read. Dates are in days since 1970, times in hours."""
         if self.categories:
             return self.categories[int(value)]
         if self.type == "date":
@@ -97,9 +106,9 @@ class Column:
 
 @dataclass(frozen=True)
 class Records:
-    """`values`, [N, columns], holds numbers and categories' positions. NaN is a gap.
+    """A table's features. `values`, [N, columns], holds numbers, category codes and NaN for gaps.
 
-    They are float64 as they are read, and float32 from each column's origin once laid out.
+    Values are float64 as they are read, and float32 from each column's origin once laid out.
     """
 
     columns: Sequence[Column]
@@ -114,20 +123,20 @@ class Records:
         return len(self.values)
 
     def take(self, rows: Tensor) -> Tensor:
-        """A missing number stays NaN. A missing category leaves all of its slots at zero."""
+        """Return [N, slots]. A missing number stays NaN, and a missing category is all zeros."""
         column, category = self._slots
         values = torch.from_numpy(self.values[rows.numpy()]).float()[:, column]
         return torch.where(category < 0, values, values == category)
 
     def laid_out_as(self, columns: Sequence[Column]) -> "Records":
-        """The same rows with these columns, whose categories may be other ones."""
+        """Return the same rows with these columns, whose categories may be other ones."""
         values = np.empty((len(self), len(columns)), np.float32)
         for index, column in enumerate(columns):
-            old, own = self.column(column.name)
+            old_column, old_values = self.column(column.name)
             if column.categories is None:
-                values[:, index] = own + (old.origin - column.origin)
+                values[:, index] = old_values + (old_column.origin - column.origin)
             else:
-                values[:, index] = column.positions_of(old, own)
+                values[:, index] = column.positions_of(old_column, old_values)
         return Records(columns, values)
 
     def column(self, name: str) -> tuple[Column, np.ndarray]:
@@ -135,9 +144,12 @@ class Records:
         return self.columns[index], self.values[:, index]
 
     def cells(self, row: int) -> list[str]:
-        """A row for a person to read, without its gaps."""
-        pairs = zip(self.columns, self.values[row].tolist(), strict=True)
-        return [f"{c.name}: {c.written(value + c.origin)}" for c, value in pairs if value == value]
+        """Return `name: value` for each of a row's cells that is not a gap."""
+        return [
+            f"{column.name}: {column.written(value + column.origin)}"
+            for column, value in zip(self.columns, self.values[row].tolist(), strict=True)
+            if not math.isnan(value)
+        ]
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -155,7 +167,7 @@ class Records:
         return column, category
 
 
-def _loosely(name: str) -> str:
-    """What is left of a category without its case, its spacing and its leading zeros."""
+def _normalize_category(name: str) -> str:
+    """Return a category without its case, its spacing and its leading zeros."""
     name = " ".join(normalize("NFKC", name).casefold().split())
     return "yes" if name in YES else "no" if name in NO else name.lstrip("0")

@@ -76,6 +76,7 @@ class Text:
         require_at_least("vocabulary_size", self.vocabulary_size, FIRST_WORD + 1)
 
     def words(self, text: str) -> list[str]:
+        """Return a text's cleaned words, after those of any cells that stand before it."""
         *cells, text = text.split(CELL_END)
         text = html.unescape(text).replace("’", "'")
         text = LINK.sub(" " if self.remove_links else " url ", text)
@@ -123,9 +124,11 @@ class Tokenizer:
         return FIRST_WORD + len(self.vocabulary)
 
     def ids(self, text: str) -> list[int]:
-        """At least one id: a text with nothing left is one unknown word."""
+        """Return at least one id: a text with nothing left is one unknown word."""
         if self.pretrained:
-            return [each + 1 for each in self.of_model.encode(text.replace(CELL_END, "; "))] or [1]
+            return [token + 1 for token in self.of_model.encode(text.replace(CELL_END, "; "))] or [
+                1
+            ]
         words = self.text.words(text)
         return (_ngram_ids(words) if self.ngrams else list(map(self._id, words))) or [UNKNOWN]
 
@@ -135,7 +138,7 @@ class Tokenizer:
         return pretrained_tokenizer(self.pretrained, self.as_sentence_model, self.text.max_tokens)
 
     def word_id(self, word: str) -> int | None:
-        """The id that an unstemmed word ends up as, if it is one known token."""
+        """Return the id of an unstemmed word, or None unless it is exactly one known token."""
         ids = self.ids(word)
         return ids[0] if len(ids) == 1 and ids[0] != UNKNOWN else None
 
@@ -147,7 +150,7 @@ class Tokenizer:
 
     def _id(self, word: str) -> int:
         if self.vocabulary is None:
-            return _hashed(word, self.size)
+            return _hash_term(word, self.size)
         return self._positions.get(word, UNKNOWN)
 
     @cached_property
@@ -156,38 +159,38 @@ class Tokenizer:
 
 
 def with_cells(texts: np.ndarray, others: Records) -> np.ndarray:
-    """Each text with the row's other columns before it, so that any text network uses both."""
+    """Put each row's other columns before its text, so that any text network uses both."""
     if not others.columns:
         return texts
     joined = (CELL_END.join([*others.cells(row), text]) for row, text in enumerate(texts))
     return np.fromiter(joined, object, len(texts))
 
 
-def _hashed(term: str, size: int) -> int:
+def _hash_term(term: str, size: int) -> int:
     return FIRST_WORD + zlib.crc32(term.encode()) % (size - FIRST_WORD)
 
 
 def _ngram_ids(words: list[str]) -> list[int]:
-    ids = {_hashed(f"{first} {second}", NGRAM_IDS) for first, second in pairwise(words)}
+    ids = {_hash_term(f"{first} {second}", NGRAM_IDS) for first, second in pairwise(words)}
     return sorted(ids.union(*map(_ids_of_word, words)))
 
 
 @lru_cache(100_000)
 def _ids_of_word(word: str) -> list[int]:
-    """Its own, and those of its pieces. A word of another column, `name=value`, has none."""
+    """Hash a word and its character n-grams. A cell's word, `name=value`, has no n-grams."""
     lengths = () if "=" in word else (1, 2) if max(word) >= WITHOUT_SPACES else (4,)
     marked = f"<{word}>"
-    pieces = (f"#{marked[at : at + n]}" for n in lengths for at in range(len(marked) - n + 1))
-    return [_hashed(term, NGRAM_IDS) for term in (word, *pieces)]
+    pieces = (f"#{marked[i : i + n]}" for n in lengths for i in range(len(marked) - n + 1))
+    return [_hash_term(term, NGRAM_IDS) for term in (word, *pieces)]
 
 
 def _words_of_cell(cell: str) -> list[str]:
-    """A number gives a word for each of several roundings, so that near numbers share words."""
+    """Return a cell's words. A number gives several roundings, so that near numbers share some."""
     name, _, value = cell.partition(": ")
     if numeral := NUMERAL.match(value):
         number = float(numeral[0])
         octave = f"{'-' * (number < 0)}2^{math.frexp(number)[1]}"
-        return [f"{name}={each}" for each in (octave, f"{number:.0e}", f"{number:.1e}")]
+        return [f"{name}={rounding}" for rounding in (octave, f"{number:.0e}", f"{number:.1e}")]
     ends = (4, 7, 10) if DAY.match(value) else (2,) if HOUR.match(value) else (None,)
     return [f"{name}={value[:end].lower()}" for end in ends]
 

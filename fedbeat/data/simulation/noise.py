@@ -24,11 +24,11 @@ from fedbeat.settings import Choice
 # (row ids [N], supposed true classes [N]) -> that row of each sample's matrix, [N, C].
 TransitionRows = Callable[[Tensor, Tensor], Tensor]
 
-CHUNK = 4096
+CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class Clean:
+class CleanData:
     """The data that noise is added to. `shares` holds each client's row ids."""
 
     source: Source
@@ -49,16 +49,16 @@ class Noise(Choice, ABC):
     """A way in which labels go wrong."""
 
     @abstractmethod
-    def transition(self, clean: Clean) -> TransitionRows:
-        """The true transition matrix of every sample."""
+    def transition(self, clean: CleanData) -> TransitionRows:
+        """Return a function that gives rows of each sample's true transition matrix."""
 
-    def labels(self, clean: Clean) -> Tensor:
-        """A label for each row of the source. Rows that no client holds keep theirs."""
+    def labels(self, clean: CleanData) -> Tensor:
+        """Return a noisy label for each row, [N]. Rows that no client holds keep their labels."""
         transition, noisy = self.transition(clean), clean.labels.clone()
-        luck = torch.rand(len(noisy), 1, generator=generator(clean.seed, "flips"))
-        for rows in torch.cat(list(clean.shares.values())).split(CHUNK):
+        draws = torch.rand(len(noisy), 1, generator=generator(clean.seed, "flips"))
+        for rows in torch.cat(list(clean.shares.values())).split(CHUNK_ROWS):
             bounds = transition(rows, noisy[rows]).cumsum(1)
-            noisy[rows] = (luck[rows] * bounds[:, -1:] >= bounds[:, :-1]).sum(1)
+            noisy[rows] = (draws[rows] * bounds[:, -1:] >= bounds[:, :-1]).sum(1)
         return noisy
 
 
@@ -79,7 +79,7 @@ class InstanceDependent(Noise):
         require(0 < self.max_rate <= 1, f"max_rate must be in (0, 1], not {self.max_rate}.")
         require_between("rate", self.rate, 0, self.max_rate)
 
-    def transition(self, clean: Clean) -> TransitionRows:
+    def transition(self, clean: CleanData) -> TransitionRows:
         rates = torch.empty(len(clean.source), 1)
         random = generator(clean.seed, "flip rates")
         torch.nn.init.trunc_normal_(rates, self.rate, 0.1, 0.0, self.max_rate, generator=random)
@@ -92,9 +92,9 @@ class InstanceDependent(Noise):
                 random = generator(clean.seed, "projection", label)
                 projection = torch.randn(features.shape[1], clean.num_classes, generator=random)
                 scores[true == label] = features[true == label] @ projection
-            kept = one_hot(true, clean.num_classes)
-            wrong = scores.masked_fill(kept.bool(), -torch.inf).softmax(1)
-            return (1 - rates[rows]) * kept + rates[rows] * wrong
+            identity = one_hot(true, clean.num_classes)
+            wrong = scores.masked_fill(identity.bool(), -torch.inf).softmax(1)
+            return (1 - rates[rows]) * identity + rates[rows] * wrong
 
         return transition_rows
 
@@ -114,14 +114,14 @@ class Symmetric(Noise):
     def __post_init__(self) -> None:
         require_between("rate", self.rate, 0, 1)
 
-    def transition(self, clean: Clean) -> TransitionRows:
-        kept = torch.eye(clean.num_classes)
-        matrix = (1 - self.rate) * kept + self.rate * (1 - kept) / (clean.num_classes - 1)
+    def transition(self, clean: CleanData) -> TransitionRows:
+        identity = torch.eye(clean.num_classes)
+        matrix = (1 - self.rate) * identity + self.rate * (1 - identity) / (clean.num_classes - 1)
         is_noisy = torch.full((len(clean.source), 1), self.clients is None)
         for name in map(str, self.clients or ()):
             require(name in clean.shares, f"data.noise names the unknown client {name}.")
             is_noisy[clean.shares[name]] = True
-        return lambda rows, true: torch.where(is_noisy[rows], matrix[true], kept[true])
+        return lambda rows, true: torch.where(is_noisy[rows], matrix[true], identity[true])
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,9 @@ class PairFlip(Noise):
     def __post_init__(self) -> None:
         require_between("rate", self.rate, 0, 1)
 
-    def transition(self, clean: Clean) -> TransitionRows:
-        kept = torch.eye(clean.num_classes)
-        matrix = (1 - self.rate) * kept + self.rate * kept.roll(1, dims=1)
+    def transition(self, clean: CleanData) -> TransitionRows:
+        identity = torch.eye(clean.num_classes)
+        matrix = (1 - self.rate) * identity + self.rate * identity.roll(1, dims=1)
         return lambda rows, true: matrix[true]
 
 
@@ -160,12 +160,12 @@ class ByClient(Noise):
         require_between("noisy_share", self.noisy_share, 0, 1)
         require_between("floor", self.floor, 0, 1)
 
-    def transition(self, clean: Clean) -> TransitionRows:
+    def transition(self, clean: CleanData) -> TransitionRows:
         levels = torch.zeros(len(clean.source), 1)
         for name, rows in clean.shares.items():
-            luck, height = torch.rand(2, generator=generator(clean.seed, "noise level", name))
-            if luck < self.noisy_share:
-                levels[rows] = self.floor + (1 - self.floor) * height
+            coin, severity = torch.rand(2, generator=generator(clean.seed, "noise level", name))
+            if coin < self.noisy_share:
+                levels[rows] = self.floor + (1 - self.floor) * severity
         classes = clean.num_classes
         return lambda rows, true: (
             (1 - levels[rows]) * one_hot(true, classes) + levels[rows] / classes
@@ -188,31 +188,32 @@ class Given(Noise):
     key: str | list[str] = "worse_label"
     path: str | None = None
 
-    def labels(self, clean: Clean) -> Tensor:
+    def labels(self, clean: CleanData) -> Tensor:
         keys = [self.key] if isinstance(self.key, str) else self.key
         require(keys, "Given needs at least one key.")
-        sets = {
-            k: _from_file(clean, self.path, k) if self.path else _from_field(clean, k) for k in keys
+        label_sets = {
+            key: _from_file(clean, self.path, key) if self.path else _from_field(clean, key)
+            for key in keys
         }
         noisy = clean.labels.clone()
         for key, rows in zip(cycle(keys), clean.shares.values()):
-            noisy[rows] = given = torch.from_numpy(sets[key])[rows]
+            noisy[rows] = labels = torch.from_numpy(label_sets[key])[rows]
             require(
-                0 <= given.min() <= given.max() < clean.num_classes,
+                0 <= labels.min() <= labels.max() < clean.num_classes,
                 f"{key} holds labels that are no class of {clean.source.name}.",
             )
         return noisy
 
-    def transition(self, clean: Clean) -> TransitionRows:
-        held = torch.cat(list(clean.shares.values()))
+    def transition(self, clean: CleanData) -> TransitionRows:
+        rows = torch.cat(list(clean.shares.values()))
         counts = torch.eye(clean.num_classes) * 1e-6  # A class that no client holds stays itself.
-        pairs = (clean.labels[held], self.labels(clean)[held])
-        counts.index_put_(pairs, torch.ones(len(held)), accumulate=True)
+        pairs = (clean.labels[rows], self.labels(clean)[rows])
+        counts.index_put_(pairs, torch.ones(len(rows)), accumulate=True)
         matrix = counts / counts.sum(1, keepdim=True)
         return lambda rows, true: matrix[true]
 
 
-def _from_field(clean: Clean, key: str) -> np.ndarray:
+def _from_field(clean: CleanData, key: str) -> np.ndarray:
     codes, names = encode(clean.source.column(key))
     position = {name: index for index, name in enumerate(clean.source.classes)}
     if position.keys().isdisjoint(names):  # Numbers, in a source whose classes have names.
@@ -220,7 +221,7 @@ def _from_field(clean: Clean, key: str) -> np.ndarray:
     return np.array([position.get(name, -1) for name in names])[codes]
 
 
-def _from_file(clean: Clean, path: str, key: str) -> np.ndarray:
+def _from_file(clean: CleanData, path: str, key: str) -> np.ndarray:
     sets = read_label_sets(Path(path).expanduser())
     require(key in sets, f"{path} has no '{key}'. It has: {', '.join(sets)}.")
     matches = sets[key].shape == (len(clean.source),)

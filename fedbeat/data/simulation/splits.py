@@ -28,20 +28,20 @@ class Pool:
     random: np.random.Generator
 
     def sizes(self) -> list[int]:
-        """Each client's sample count, equal to within one."""
-        wanted = self.clients * (self.size or 1)
+        """Return each client's size, equal to within one. Refuse a pool that is too small."""
+        needed = self.clients * (self.size or 1)
         require(
-            wanted <= len(self.rows),
-            f"{self.clients} clients need at least {wanted} samples, but {self.source.name} has "
+            needed <= len(self.rows),
+            f"{self.clients} clients need at least {needed} samples, but {self.source.name} has "
             f"{len(self.rows)} to share. Lower --data.clients or --data.samples_per_client.",
         )
-        total = wanted if self.size else len(self.rows)
+        total = needed if self.size else len(self.rows)
         return [len(range(client, total, self.clients)) for client in range(self.clients)]
 
     def by_class(self) -> list[np.ndarray]:
-        """The rows of each class, shuffled."""
+        """Return the rows of each class, shuffled."""
         rows = self.random.permutation(self.rows)
-        return _group(rows, self.source.y[rows], len(self.source.classes))
+        return _group_rows(rows, self.source.y[rows], len(self.source.classes))
 
 
 class Split(Choice, ABC):
@@ -49,7 +49,7 @@ class Split(Choice, ABC):
 
     @abstractmethod
     def share(self, pool: Pool) -> Shares:
-        """The rows of each client, by name. No row is given twice."""
+        """Return the rows of each client, by name. No row is given twice."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class IID(Split):
 
     def share(self, pool: Pool) -> Shares:
         ends = np.cumsum(pool.sizes())
-        return _numbered(np.split(pool.random.permutation(pool.rows), ends)[:-1])
+        return _name_by_number(np.split(pool.random.permutation(pool.rows), ends)[:-1])
 
 
 @dataclass(frozen=True)
@@ -69,16 +69,16 @@ class BalancedIID(Split):
         total = sum(pool.sizes())
         classes = [rows for rows in pool.by_class() if len(rows)]
         smallest = min(map(len, classes))
-        most = smallest * len(classes)
+        available = smallest * len(classes)
         require(
-            most >= (total if pool.size else pool.clients),
-            f"The smallest class has {smallest} samples, so a balanced split has only {most} for "
+            available >= (total if pool.size else pool.clients),
+            f"The smallest class has {smallest} samples, so a balanced split has {available} for "
             f"{pool.clients} clients. Ask for fewer, or use --data.split IID.",
         )
-        total = min(total, most)
+        total = min(total, available)
         counts = [len(range(index, total, len(classes))) for index in range(len(classes))]
         deck = np.concatenate([rows[:count] for rows, count in zip(classes, counts, strict=True)])
-        return _numbered([deck[client :: pool.clients] for client in range(pool.clients)])
+        return _name_by_number([deck[client :: pool.clients] for client in range(pool.clients)])
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Dirichlet(Split):
             taken = [classes[c][left[c] - counts[c] : left[c]] for c in np.flatnonzero(counts)]
             clients.append(np.concatenate(taken))
             left -= counts
-        return _numbered(clients)
+        return _name_by_number(clients)
 
 
 @dataclass(frozen=True)
@@ -146,25 +146,25 @@ class SomeClasses(Split):
     classes_per_client: int = 2
 
     def share(self, pool: Pool) -> Shares:
-        pool.sizes()
+        pool.sizes()  # This refuses a pool that is too small.
         classes = pool.by_class()
         require(
             1 <= self.classes_per_client <= len(classes),
             f"classes_per_client must be between 1 and {len(classes)}.",
         )
-        seen = (np.arange(pool.clients)[:, None] + np.arange(self.classes_per_client)) % len(
-            classes
-        )
-        holders = np.bincount(seen.ravel())
-        most = min(len(classes[label]) // count for label, count in enumerate(holders))
-        each = pool.size // self.classes_per_client if pool.size else most
+        offsets = np.arange(self.classes_per_client)
+        client_classes = (np.arange(pool.clients)[:, None] + offsets) % len(classes)
+        num_holders = np.bincount(client_classes.ravel())
+        max_size = min(len(classes[label]) // count for label, count in enumerate(num_holders))
+        size = pool.size // self.classes_per_client if pool.size else max_size
         require(
-            1 <= each <= most,
-            f"Each client would get {each} samples of a class, and between 1 and {most} can be "
+            1 <= size <= max_size,
+            f"Each client would get {size} samples of a class, and between 1 and {max_size} can be "
             "had. Change --data.samples_per_client or --data.clients.",
         )
-        piles = [iter(np.split(rows, range(each, len(rows), each))) for rows in classes]
-        return _numbered([np.concatenate([next(piles[label]) for label in own]) for own in seen])
+        piles = [iter(np.split(rows, range(size, len(rows), size))) for rows in classes]
+        shares = [[next(piles[label]) for label in labels] for labels in client_classes]
+        return _name_by_number([np.concatenate(share) for share in shares])
 
 
 @dataclass(frozen=True)
@@ -184,10 +184,10 @@ class ByField(Split):
 
     def share(self, pool: Pool) -> Shares:
         owners, names = encode(pool.source.column(self.field)[pool.rows])
-        groups = zip(names, _group(pool.rows, owners, len(names)), strict=True)
+        groups = zip(names, _group_rows(pool.rows, owners, len(names)), strict=True)
         shares = {name: rows for name, rows in groups if len(rows) >= self.min_samples}
         require(shares, f"No {self.field} has {self.min_samples} samples. Lower min_samples.")
-        return _capped(shares, pool)
+        return _limit_sizes(shares, pool)
 
 
 @dataclass(frozen=True)
@@ -209,8 +209,9 @@ class ByWorker(Split):
         workers = read_workers(Path(self.path).expanduser(), self.label_set, len(pool.source))
         owners, names = encode(workers[pool.rows])
         require(pool.clients <= len(names), f"{self.path} has only {len(names)} workers.")
-        groups = zip(names, _group(pool.rows, owners, len(names)), strict=True)
-        return _capped(dict(sorted(groups, key=lambda each: -len(each[1]))[: pool.clients]), pool)
+        groups = zip(names, _group_rows(pool.rows, owners, len(names)), strict=True)
+        busiest_first = sorted(groups, key=lambda group: -len(group[1]))
+        return _limit_sizes(dict(busiest_first[: pool.clients]), pool)
 
 
 @dataclass(frozen=True)
@@ -225,7 +226,7 @@ class SortedUsers(Split):
             all(map(len, blocks)),
             f"{pool.source.name} has too few users for {pool.clients} clients of equal size.",
         )
-        return _capped(_numbered(blocks), pool)
+        return _limit_sizes(_name_by_number(blocks), pool)
 
 
 def cut_between_users(rows: np.ndarray, users: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
@@ -237,14 +238,14 @@ def cut_between_users(rows: np.ndarray, users: np.ndarray, shares: np.ndarray) -
     return np.split(rows[order], cuts)
 
 
-def _group(rows: np.ndarray, keys: np.ndarray, count: int) -> list[np.ndarray]:
+def _group_rows(rows: np.ndarray, keys: np.ndarray, count: int) -> list[np.ndarray]:
     ends = np.cumsum(np.bincount(keys, minlength=count))
     return np.split(rows[np.argsort(keys, kind="stable")], ends[:-1])
 
 
-def _numbered(shares: list[np.ndarray]) -> Shares:
+def _name_by_number(shares: list[np.ndarray]) -> Shares:
     return {str(number): rows for number, rows in enumerate(shares)}
 
 
-def _capped(shares: Shares, pool: Pool) -> Shares:
+def _limit_sizes(shares: Shares, pool: Pool) -> Shares:
     return {name: pool.random.permutation(rows)[: pool.size] for name, rows in shares.items()}

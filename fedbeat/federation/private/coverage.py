@@ -1,4 +1,4 @@
-"""What privacy does not cover is refused here, with the reason, before anything leaves."""
+"""Refusing options and data that privacy does not cover, before anything leaves a client."""
 
 import json
 import shlex
@@ -6,29 +6,38 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from fedbeat.data.options import FederatedData
+from fedbeat.data.auxiliary_sets import read_part
+from fedbeat.data.options import FederatedData, PrivateData
 from fedbeat.data.population import Population
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import NAMES
 from fedbeat.data.readers.tables.roles import SET_ASIDE
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.source import Source
-from fedbeat.errors import require
+from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.privacy.options import Privacy
-from fedbeat.privacy.reading import require_declared_decimal
 from fedbeat.settings import plain
 
 # At a real site, these let one row decide what becomes of others.
-ENTANGLING = ("noise", "drop_duplicates", "test_share", "public_share", "client_test_share")
+ROW_COUPLING_OPTIONS = (
+    "noise",
+    "drop_duplicates",
+    "test_share",
+    "public_share",
+    "client_test_share",
+)
 WHOLE_COHORT = (
     "A secure sum holds every client: two totals that differ by one would give that one away."
 )
-OR_OPENLY = "Or run without --trainer.privacy.secure."
+NON_SECURE_REMEDY = "Or run without --trainer.privacy.secure."
 
 
 def require_covered_options(privacy: Privacy, options: Aggregation, precision: object) -> None:
+    """Refuse the trainer's options that differential privacy or secure sums cannot apply."""
     if privacy.epsilon:
         refused = options.in_use + ["precision"] * (precision != "32-true")
         reason = "Differential privacy sums gradients in float32, with a clip and steps of its own"
@@ -50,14 +59,14 @@ def require_whole_cohort(privacy: Privacy, method: Any, data: FederatedData) -> 
         remedies.append("leave out --data.availability")
     if method.asks_single_clients:
         remedies.append(f"use another method than {type(method).__name__}")
-    require(not remedies, f"{WHOLE_COHORT} So {', and '.join(remedies)}. {OR_OPENLY}")
+    require(not remedies, f"{WHOLE_COHORT} So {', and '.join(remedies)}. {NON_SECURE_REMEDY}")
 
 
 def require_every_reply(privacy: Privacy | None, min_replies: int, clients: int) -> None:
     """Refuse a `min_replies` that was set to let secure sums go on without some clients."""
     require(
         not (privacy and privacy.secure and 1 < min_replies < clients),
-        f"{WHOLE_COHORT} So leave out --trainer.min_replies. {OR_OPENLY}",
+        f"{WHOLE_COHORT} So leave out --trainer.min_replies. {NON_SECURE_REMEDY}",
     )
 
 
@@ -78,74 +87,97 @@ def _find_exclusions(options: Any, flag: str) -> Iterator[str]:
 def as_covered(
     data: FederatedData, privacy: Privacy | None, builds_on: Mapping[str, Any]
 ) -> FederatedData:
-    """The options to read the data with. `builds_on` has the flags that name earlier runs."""
+    """Return the options to read the data with. `builds_on` has the flags of earlier runs."""
     if not (privacy and privacy.epsilon):
         return data
     for flag, run in builds_on.items():
         require(not run, f"ε would not cover what {run} has learnt. Leave out --{flag}.")
     require(not data.finetune, "ε covers a frozen encoder only. Leave out --data.finetune.")
+    # Nothing is held out, since which rows are depends on the others, and no score may leave.
+    data = PrivateData(**{**vars(data), "holdout": 0.0})
     if data.source in NAMES:
-        return replace(data, holdout=0.0)
+        return data
     require(
         data.classes,
         "The names of the classes would leak which of them occur. List all that could, as in "
         "--data.classes '[ill, well]'.",
     )
-    # Nothing is held out, since which rows are depends on the others, and no score may leave.
-    return replace(data, holdout=0.0, classes=list(map(str, data.classes or ())))
+    return replace(data, classes=list(map(str, data.classes or ())))
 
 
 def require_covered_site(data: FederatedData, source: Source) -> None:
+    """Refuse a real site's options if they let one row decide what becomes of others."""
     _require_declared_columns(data, source)
-    given = [name for name in ENTANGLING if getattr(data, name)]
-    require(not given, f"ε does not cover --data.{', --data.'.join(given)} at a real site.")
+    refused = [name for name in ROW_COUPLING_OPTIONS if getattr(data, name)]
+    require(not refused, f"ε does not cover --data.{', --data.'.join(refused)} at a real site.")
 
 
 def _require_declared_columns(data: FederatedData, source: Source) -> None:
     declared = {name.strip().lower() for name in data.categorical or ()}
     columns = source.records.columns if source.records else ()
-    categorical = [each.name for each in columns if each.categories is not None]
+    categorical = [column.name for column in columns if column.categories is not None]
     unused = [name for name, role in source.roles.items() if role.endswith(SET_ASIDE)]
     flags = {
         "categorical": categorical if set(categorical) - declared else [],
         "ignore": [*(data.ignore or ()), *unused] if unused else [],
     }
-    wanted = [f"--data.{flag} '{json.dumps(names)}'" for flag, names in flags.items() if names]
-    orders = {each.detail for each in columns if each.type == "date"} & {"day_first", "month_first"}
+    remedies = [f"--data.{flag} '{json.dumps(names)}'" for flag, names in flags.items() if names]
+    orders = {column.detail for column in columns if column.type == "date"} & {
+        "day_first",
+        "month_first",
+    }
     if orders - {data.date_order}:
-        wanted.append(f"--data.date_order {min(orders - {data.date_order})}")  # type: ignore[type-var]
+        remedies.append(f"--data.date_order {min(orders - {data.date_order})}")  # type: ignore[type-var]
     require(
-        not wanted,
+        not remedies,
         "Under differential privacy, no row may decide what a column is. If this is right for "
-        f"any data of this kind, say so with {' '.join(wanted)}",
+        f"any data of this kind, say so with {' '.join(remedies)}",
     )
 
 
 def require_covered_data(data: FederatedData, population: Population) -> None:
-    """What a row is read as must follow from the options, and not from the other rows."""
+    """Refuse data unless the options alone, and no other row, decide how each row is read."""
     source, inputs = population.source, population.parts[0].inputs
     _require_declared_columns(data, source)
-    require_declared_decimal(data, source, population.rules.layout_for(data))
+    _require_declared_decimal(data, source, population.rules.layout_for(data))
     if inputs.kind == "image":
         require(
             population.has_bytes,
             "ε covers images from 0 to 255 as uint8, whose scale is known without looking.",
         )
         require(
-            data.image_size or not source.is_decoded,
+            population.rules.has_fixed_image_shape or not source.is_decoded,
             "Under differential privacy, no image may decide the size. Give --data.image_size.",
         )
+    client_rows = [holdings.train.rows for holdings in population.clients.values()]
     if person := source.found_group:
-        rows = [holdings.train.rows for holdings in population.clients.values()]
         require(
-            all(len(population.units(own).unique()) == len(own) for own in rows),
+            all(len(population.units(rows).unique()) == len(rows) for rows in client_rows),
             f"Rows share a value of '{person}', as a patient's visits do, and ε for single rows "
             f"would not protect such a person. Give --data.group_column {shlex.quote(person)}, or "
             "else --data.find_groups false.",
         )
     elif population.groups is not None:
-        own = [population.groups[each.train.rows].unique() for each in population.clients.values()]
+        groups = [population.groups[rows].unique() for rows in client_rows]
         require(
-            len(torch.cat(own).unique()) == sum(map(len, own)),
+            len(torch.cat(groups).unique()) == sum(map(len, groups)),
             f"ε protects a group at one client, and some of {data.group_column} are at several.",
         )
+
+
+def _require_declared_decimal(data: FederatedData, source: Source, layout: Layout) -> None:
+    """Refuse a table whose cells have decided that the comma is its decimal mark.
+
+    One cell such as 1,5 would otherwise turn every 1.234 in the file into 1234.
+    """
+    if data.decimal or source.records is None:
+        return
+    try:
+        with_points = read_part(data, data.source, replace(layout, decimal=".")).records
+    except UserError:
+        with_points = None
+    require(
+        with_points and np.array_equal(with_points.values, source.records.values, equal_nan=True),
+        "Under differential privacy, no row may decide how numbers are read. If data of this "
+        "kind has decimal commas, say so with --data.decimal ','",
+    )

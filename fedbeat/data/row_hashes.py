@@ -1,7 +1,7 @@
-"""Which side of a split each row falls on, so that nothing held out is also trained on.
+"""Hashes of rows, which keep related rows on one side of every split.
 
-A row's draw is a seeded hash of its key: its group, else its id, else its content. So sites agree
-without talking, and a row keeps its side when others are added.
+A row's key is a hash of its group, else of its id, else of its content. The key and the seed decide
+the row's side. So sites agree without talking, and a row keeps its side when others are added.
 """
 
 import hashlib
@@ -27,8 +27,8 @@ COMMON_SHARE, COMMON_COUNT = 0.02, 10
 
 
 @dataclass(frozen=True)
-class Sides:
-    """Draws each row's side.
+class RowKeys:
+    """Gives each row a key, which rows of one group, one id or one content share.
 
     Args:
         keeps_groups_apart: Whether to ignore ids and chance likenesses that would chain many
@@ -41,28 +41,28 @@ class Sides:
     keeps_groups_apart: bool
 
     def draws(self, purpose: str) -> np.ndarray:
-        """A number in [0, 1) for each row of the source. Rows that belong together share it."""
-        return (_mixed(self.keys ^ np.uint64(derive_seed(self.seed, purpose))) >> 11) / 2.0**53
+        """Return a number in [0, 1) for each row, [N]. Rows with the same key get the same."""
+        return (_mix_bits(self.keys ^ np.uint64(derive_seed(self.seed, purpose))) >> 11) / 2.0**53
 
-    def announce(self) -> None:
-        rows = self.source.y >= 0
-        for what, hashes in self._links.items():
-            distinct = count_distinct(hashes[rows])
-            if what == self.source.found_group:
+    def log_repeats(self) -> None:
+        is_labelled = self.source.y >= 0
+        for attribute, hashes in self._links.items():
+            distinct = count_distinct(hashes[is_labelled])
+            if attribute == self.source.found_group:
                 log.warning(
                     "The column '%s' identifies a person: %s in %s rows. Each one's rows are held "
                     "out together, and it is no feature. --data.find_groups false turns this off.",
-                    what, f"{distinct:,}", f"{np.count_nonzero(rows):,}",
+                    attribute, f"{distinct:,}", f"{np.count_nonzero(is_labelled):,}",
                 )  # fmt: skip
-            elif repeats := np.count_nonzero(rows) - distinct:
+            elif repeats := np.count_nonzero(is_labelled) - distinct:
                 log.warning(
                     "Rows of %s that repeat an earlier row's %s: %s. Such rows are held out "
-                    "together or not at all.", self.source.name, what, f"{repeats:,}",
+                    "together or not at all.", self.source.name, attribute, f"{repeats:,}",
                 )  # fmt: skip
 
     @cached_property
     def keys(self) -> np.ndarray:
-        return _joined(*self._links.values())
+        return _connected_keys(*self._links.values())
 
     @cached_property
     def contents(self) -> np.ndarray:
@@ -70,28 +70,23 @@ class Sides:
 
     @cached_property
     def _links(self) -> dict[str, np.ndarray]:
-        """By what rows may share, a hash of it for each row. The first is the key."""
-        content = self._without_common(self.contents)
-        group, id_column = self.group_column, self.source.id_column
+        """Hashes, [N], of each attribute that ties rows together. The first gives the key."""
+        source, group = self.source, self.group_column
+        contents = self._separate_common(self.contents)
+        links = {group: hash_cells(source.column(group), contents)} if group else {}
         if group and self.keeps_groups_apart:
-            groups = hash_cells(self.source.column(group), content)
-            return {group: groups, "content": _without_long_chains(content, groups)}
-        cells = {group: self.source.column(group)} if group else {}
-        cells |= (
-            {"id": self.source.keys[id_column]}
-            if id_column and id_column in self.source.keys
-            else {}
-        )
-        return {name: hash_cells(each, content) for name, each in cells.items()} | {
-            "content": content
-        }
+            return links | {"content": _break_long_chains(contents, links[group])}
+        if source.id_column and source.id_column in source.keys:
+            links["id"] = hash_cells(source.keys[source.id_column], contents)
+        return links | {"content": contents}
 
-    def _without_common(self, hashes: np.ndarray) -> np.ndarray:
+    def _separate_common(self, hashes: np.ndarray) -> np.ndarray:
+        """Give distinct hashes to rows whose content is too common for them to be copies."""
         distinct, counts = np.unique(hashes, return_counts=True)
         hashes = hashes.copy()
         for common in distinct[is_common(counts)]:
             rows = np.flatnonzero(hashes == common)
-            hashes[rows] = _mixed(common + np.arange(len(rows), dtype=np.uint64))
+            hashes[rows] = _mix_bits(common + np.arange(len(rows), dtype=np.uint64))
         return hashes
 
 
@@ -100,57 +95,62 @@ def is_common(counts: np.ndarray) -> np.ndarray:
     return counts > max(COMMON_COUNT, COMMON_SHARE * counts.sum())
 
 
-def _joined(*links: np.ndarray) -> np.ndarray:
-    """Give all rows that a chain of equal hashes joins the least of their first hashes, [N]."""
+def _connected_keys(*links: np.ndarray) -> np.ndarray:
+    """Return for each row the least first hash in its connected component, [N].
+
+    Two rows are connected if they have the same hash in any of the `links`.
+    """
     keys = links[0]
     repeated = (hashes for hashes in links if count_distinct(hashes) < len(hashes))
     groups = [np.unique(hashes, return_inverse=True)[1] for hashes in repeated]
     while groups:
-        before = keys
+        previous_keys = keys
         for codes in groups:
-            least = np.full(codes.max() + 1, np.iinfo(np.uint64).max, np.uint64)
-            np.minimum.at(least, codes, keys)
-            keys = least[codes]
-        if np.array_equal(keys, before):
+            min_keys = np.full(codes.max() + 1, np.iinfo(np.uint64).max, np.uint64)
+            np.minimum.at(min_keys, codes, keys)
+            keys = min_keys[codes]
+        if np.array_equal(keys, previous_keys):
             break
     return keys
 
 
-def _without_long_chains(contents: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _break_long_chains(contents: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return hashes of content that differ by group wherever equal rows would join many groups."""
-    _, chains, sizes = np.unique(_joined(groups, contents), return_inverse=True, return_counts=True)
-    return np.where(is_common(sizes)[chains], _mixed(_mixed(contents) ^ groups), contents)
+    _, chains, sizes = np.unique(
+        _connected_keys(groups, contents), return_inverse=True, return_counts=True
+    )
+    return np.where(is_common(sizes)[chains], _mix_bits(_mix_bits(contents) ^ groups), contents)
 
 
 def group_hashes(source: Source, column: str) -> np.ndarray:
-    """As int64. A row with an empty cell is a group of its own."""
+    """Return a hash of each row's group, int64 [N]. A row with an empty cell is its own group."""
     return hash_cells(source.column(column), np.arange(len(source), dtype=np.uint64)).view(np.int64)
 
 
 def content_hashes(source: Source) -> np.ndarray:
-    """Of each row's input, without its label. Images must be decoded."""
+    """Return a hash of each row's input, uint64 [N], without the label. Images must be decoded."""
     x = source.x
     if isinstance(x, Records):
-        return _of_records(x)
+        return _hash_records(x)
     if source.is_text:
         texts = (text.rpartition(CELL_END)[2] for text in source.texts)
-        return _hashes(" ".join(text.casefold().split()).encode() for text in texts)
+        return _hash_bytes(" ".join(text.casefold().split()).encode() for text in texts)
     assert isinstance(x, np.ndarray | Fetched)
     samples = map(x.fetch, range(len(x))) if isinstance(x, Fetched) else x
-    return _hashes(each.tobytes() for each in samples)
+    return _hash_bytes(sample.tobytes() for sample in samples)
 
 
-def _of_records(records: Records) -> np.ndarray:
-    """The same whatever the order of the columns, and whichever other categories a site has."""
+def _hash_records(records: Records) -> np.ndarray:
+    """Hash rows in a way that ignores the order of columns and a site's other categories."""
     total = np.zeros(len(records), np.uint64)
     for column, values in zip(records.columns, records.values.T, strict=True):
         gaps = np.isnan(values)
         if column.categories:
-            names = _hashes(name.encode() for name in column.categories)
+            names = _hash_bytes(name.encode() for name in column.categories)
             bits = names[np.where(gaps, 0, values).astype(int)]
         else:
             bits = (values + 0.0).view(np.uint64)  # Adding zero turns -0 into 0.
-        total += np.where(gaps, 0, _mixed(bits ^ np.uint64(derive_seed(column.name))))
+        total += np.where(gaps, 0, _mix_bits(bits ^ np.uint64(derive_seed(column.name))))
     return total
 
 
@@ -164,19 +164,19 @@ def hash_cells(cells: np.ndarray | pa.ChunkedArray, otherwise: np.ndarray) -> np
     hashes, rows = lengths.astype(np.uint64), np.arange(len(column))
     for position in range(lengths.max()):
         rows = rows[lengths[rows] > position]
-        hashes[rows] = _mixed(
+        hashes[rows] = _mix_bits(
             hashes[rows] << 8 ^ hashes[rows] >> 56 ^ content[starts[rows] + position]
         )
     return np.where(lengths == 0, otherwise, hashes)
 
 
-def _hashes(contents: Iterable[bytes]) -> np.ndarray:
-    digests = b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents)
+def _hash_bytes(contents: Iterable[bytes]) -> np.ndarray:
+    digests = b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents)
     return np.frombuffer(digests, "<u8")
 
 
-def _mixed(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser: every bit of the result depends on every bit given."""
+def _mix_bits(bits: np.ndarray) -> np.ndarray:
+    """Apply SplitMix64's finaliser, after which every bit depends on all of the input's bits."""
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> 31)

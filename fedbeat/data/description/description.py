@@ -8,7 +8,7 @@ from fedbeat.data.schema import Schema
 
 @dataclass(frozen=True)
 class Description(Schema):
-    """A `Schema`, with the clients' accounts of how much data they have.
+    """A `Schema`, with how much data the clients have.
 
     Args:
         sizes: Each client's number of training samples, by name.
