@@ -183,7 +183,7 @@ def releases_of(kind, method, monkeypatch):
     else:
         data = fb.FederatedData("digits", samples_per_client=60, **options)
     monkeypatch.setattr("fedbeat.methods.auto.PRIVATE_ROUNDS", 5)
-    monkeypatch.setattr(network.PrivateNetwork, "steps_a_round", 2)
+    monkeypatch.setattr(network.PrivateNetwork, "steps_per_round", 2)
     chosen = SMALL if kind == "images" else None
     run = fit(method, data, chosen, tap := Wiretap(), private(100))
     population = load(data, 0)

@@ -171,7 +171,7 @@ def test_a_network_that_draws_by_itself_or_mixes_rows_is_refused(network):
 
 
 def test_a_run_under_epsilon_takes_dropout_and_augmentation(monkeypatch):
-    monkeypatch.setattr(private_network.PrivateNetwork, "steps_a_round", 1)
+    monkeypatch.setattr(private_network.PrivateNetwork, "steps_per_round", 1)
     data = fb.FederatedData("digits", clients=1, samples_per_client=40, augment=fb.Augment(shift=1))
     run = fit(fb.FedAvg(ONE), data, NETWORKS["SmallCNN"], trainer=private())
     assert 2.9 < run.summary["privacy"]["epsilon"] <= 3

@@ -45,7 +45,7 @@ MIN_TERM_DEVIATIONS = 4.0
 class PrivateLinear(Descent):
     """Full-batch descent with momentum. `point` is [1 + inputs, C], with the bias first."""
 
-    steps_a_round = 5
+    steps_per_round = 5
 
     # On the server
 

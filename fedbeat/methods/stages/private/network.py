@@ -71,7 +71,7 @@ class PrivateNetwork(Descent):
     network: Blueprint
     loss: Blueprint
 
-    steps_a_round = 10
+    steps_per_round = 10
 
     @classmethod
     def on_labels(
