@@ -1,1 +1,1 @@
-"""The command line. It turns a command into a call and holds no logic."""
+"""The command line. Each command has a module of its name, which turns flags into a call."""

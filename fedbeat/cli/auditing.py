@@ -1,4 +1,4 @@
-"""`audit`, and its findings for the terminal."""
+"""Writing an audit, and printing its findings."""
 
 import argparse
 from collections import Counter
@@ -12,53 +12,57 @@ from fedbeat.review.audit import Audit, audit
 from fedbeat.review.findings import ClientFinding
 
 
-def run_audit(given: argparse.Namespace) -> None:
-    require_between("--count", given.count, 1, MAX_SUSPECTS)
-    found = audit(given.run, moved_data(given.run, given.source))
-    if given.output.suffix.lower() == ".html":
-        found.write_page(given.output, given.count, given.overwrite)
-        advice = f"Wrote {given.output}, which holds private samples. Open it in a browser."
+def run_audit(args: argparse.Namespace) -> None:
+    require_between("--count", args.count, 1, MAX_SUSPECTS)
+    result = audit(args.run, moved_data(args.run, args.source))
+    if args.output.suffix.lower() == ".html":
+        result.write_page(args.output, args.count, args.overwrite)
+        advice = f"Wrote {args.output}, which holds private samples. Open it in a browser."
     else:
-        found.write(given.output, given.with_inputs == "true", given.overwrite)
+        result.write(args.output, args.with_inputs == "true", args.overwrite)
         advice = (
-            f"Wrote {len(found.rows):,} labels to {given.output}, most suspect first. Fill in the "
-            f"column `corrected`, and train again with --data.corrections {given.output}"
+            f"Wrote {len(result.rows):,} labels to {args.output}, most suspect first. Fill in the "
+            f"column `corrected`, and train again with --data.corrections {args.output}"
         )
-    _print_findings(found)
+    _print_findings(result)
     print(advice)
-    warn_outside_guarantee(given.run, "The audit")
+    warn_outside_guarantee(args.run, "The audit")
 
 
-def _print_findings(found: Audit) -> None:
-    noisiest = sorted(found.clients, key=lambda name: -found.noise_rates[name])
+def _print_findings(result: Audit) -> None:
+    noisiest = sorted(result.clients, key=lambda name: -result.noise_rates[name])
     print_table(
         ["client", "labels", "to check", "estimated noise rate", "range", "commonest mistake"],
         (
-            _client_row(name, found.noise_rates[name], found.clients[name])
+            _client_row(name, result.noise_rates[name], result.clients[name])
             for name in noisiest[:MAX_CLIENTS_SHOWN]
         ),
     )
-    labels, to_check = Counter(row["label"] for row in found.rows), Counter(found.worth_checking)
-    if total := to_check.total():
-        rows = to_check.most_common(MAX_CLASSES_SHOWN)
-        print_table(
-            ["label", "labels", "to check"], ([c, f"{labels[c]:,}", f"{n:,}"] for c, n in rows)
-        )
+    label_counts = Counter(row["label"] for row in result.rows)
+    to_check = Counter(result.worth_checking)
+    total = to_check.total()
+    if total:
+        rows = [
+            [label, f"{label_counts[label]:,}", f"{count:,}"]
+            for label, count in to_check.most_common(MAX_CLASSES_SHOWN)
+        ]
+        print_table(["label", "labels", "to check"], rows)
     print(
         f"Labels more likely wrong than right, and so worth checking: {total:,}. A surprising "
         "outcome is not a wrong label: where classes overlap, a model disputes sound labels too. "
         "A range runs from what there is evidence for up to all that the model disputes."
     )
-    if found.memorising is not None:
-        seen, unseen = found.memorising
+    if result.memorising is not None:
+        trained_rate, held_out_rate = result.memorising
         print(
             f"The model has trained on most of these labels, and may have learnt wrong ones. It "
-            f"disputes {seen:.1%} of those, and {unseen:.1%} of the held-out ones."
+            f"disputes {trained_rate:.1%} of those, and {held_out_rate:.1%} of the held-out ones."
         )
 
 
-def _client_row(name: str, rate: float, own: ClientFinding) -> list[str]:
-    habit = "labels {1} where it is {0}".format(*own.habit) if own.habit else ""
-    counts = f"{own.labels:,}", f"{own.worth_checking:,}"
-    span = f"{own.low:.0%} to {own.high:.0%}"
-    return [name + " (outvoted)" * own.is_outvoted, *counts, f"{rate:.1%}", span, habit]
+def _client_row(name: str, rate: float, finding: ClientFinding) -> list[str]:
+    habit = "labels {1} where it is {0}".format(*finding.habit) if finding.habit else ""
+    counts = f"{finding.labels:,}", f"{finding.worth_checking:,}"
+    span = f"{finding.low:.0%} to {finding.high:.0%}"
+    title = f"{name} (outvoted)" if finding.is_outvoted else name
+    return [title, *counts, f"{rate:.1%}", span, habit]

@@ -12,7 +12,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def find_config(name: str) -> Path:
-    """The user's file of that name or, failing that, a shipped one: `demo`, `configs/demo.yaml`."""
+    """Return the user's file of that name, or else a shipped one: `demo`, `configs/demo.yaml`."""
     if Path(name).exists() and not Path(name).is_dir():
         return Path(name)
     path = SHIPPED / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
@@ -23,7 +23,8 @@ def find_config(name: str) -> Path:
 def main(command: str, arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog=f"fedbeat {command}")
     parser.add_argument("name", nargs="?", help="Print this config. Without one, list them all.")
-    if name := parser.parse_args(arguments).name:
+    name = parser.parse_args(arguments).name
+    if name:
         print(find_config(name).read_text("utf-8"), end="")
         return
     for path in sorted(SHIPPED.rglob("*.yaml")):

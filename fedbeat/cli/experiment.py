@@ -13,7 +13,7 @@ from torch import nn
 
 import fedbeat
 from fedbeat.blueprint import ARGUMENTS_FROM_DATA, Blueprint
-from fedbeat.cli.arguments import resolved, stored_method_name
+from fedbeat.cli.arguments import prepare_arguments, stored_method_name
 from fedbeat.cli.help import GroupHelp, short_help
 from fedbeat.data.options import FederatedData
 from fedbeat.data.simulation.noise import Noise
@@ -29,11 +29,11 @@ from fedbeat.runs.run import FORMAT_VERSION, require_known_format
 
 DEFAULT_METHOD = "Auto"
 NETWORKS = "SmallCNN, ResNet18, ResNet34, MLP, TextBag, TextMLP, TextLSTM, FineTuned"
-CHOICES = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
+CLASS_OPTIONS = {"method": Method, "network": nn.Module, "data.noise": Noise, "data.split": Split}
 
 register_blueprint_type()
 # A class must be imported for its bare name to be found.
-_PUBLIC = {name: getattr(fedbeat, name) for name in fedbeat.__all__ if name[0].isupper()}
+_PUBLIC_CLASSES = {name: getattr(fedbeat, name) for name in fedbeat.__all__ if name[0].isupper()}
 logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
 logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 
@@ -49,7 +49,7 @@ class Parser(LightningArgumentParser):
             return super().format_help(*args)
         default = self.get_default("method")["class_path"].rpartition(".")[2]
         texts = {
-            "method": f"{_names_of(Method)} or a class path. [{default}]",
+            "method": f"{_list_choices(Method)} or a class path. [{default}]",
             "config": "A YAML file of options, or a name that `fedbeat configs` lists.",
         }
         return short_help(self, texts)
@@ -57,6 +57,9 @@ class Parser(LightningArgumentParser):
 
 class Experiment(LightningCLI):
     """Parses and builds everything, and runs nothing.
+
+    Args:
+        method: The default method's name. Without one it is that of a resumed run, or Auto.
 
     Attributes:
         trainer: The `FederatedTrainer`.
@@ -66,8 +69,10 @@ class Experiment(LightningCLI):
 
     trainer: Any
 
-    def __init__(self, arguments: Sequence[str], method: str | None = None, **about: str) -> None:
-        self._arguments = resolved(arguments)
+    def __init__(
+        self, arguments: Sequence[str], method: str | None = None, **parser_options: str
+    ) -> None:
+        self._arguments = prepare_arguments(arguments)
         self._default_method = method or stored_method_name(arguments) or DEFAULT_METHOD
         try:
             super().__init__(
@@ -77,7 +82,7 @@ class Experiment(LightningCLI):
                     "dump_header": None,
                     "exit_on_error": False,
                     "allow_abbrev": False,
-                    **about,
+                    **parser_options,
                 },
                 run=False,
                 save_config_callback=None,
@@ -85,7 +90,7 @@ class Experiment(LightningCLI):
                 load_from_checkpoint_support=False,
             )
         except (ArgumentError, ValueError, TypeError) as error:
-            raise UserError(_explain(error)) from error
+            raise UserError(_explain_error(error)) from error
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--seed_everything", type=int, default=0, help="The seed.")
@@ -130,51 +135,53 @@ class Experiment(LightningCLI):
         built = self.parser.instantiate(self.config)
         self.trainer = built.trainer
         network = self.config.get("network")
-        self.parts = built.method, built.data, network and _blueprint(network)
+        self.parts = built.method, built.data, network and _to_blueprint(network)
 
     @property
     def trainer_options(self) -> dict[str, Any]:
-        """For `make_trainer`. Unlike a trainer with its loggers, they can go to another process."""
+        """The options for `make_trainer`, which unlike a trainer can go to another process."""
         return self.config.trainer.as_dict()
 
     def _set_seed(self) -> None:
-        """Nothing to do: no draw comes from a global generator's running state."""
+        """Do nothing, since no draw comes from a global generator's running state."""
 
 
 def make_trainer(options: dict[str, Any]) -> FederatedTrainer:
     for name in ("logger", "steps"):
-        if (given := options[name]) and given is not True:
-            specs = given if isinstance(given, list) else [given]
-            options = {**options, name: [_blueprint(spec)() for spec in specs]}
+        value = options[name]
+        if value and value is not True:
+            specs = value if isinstance(value, list) else [value]
+            options = {**options, name: [_to_blueprint(spec)() for spec in specs]}
     return FederatedTrainer(**options)
 
 
-def _blueprint(given: Namespace | dict[str, Any]) -> Blueprint:
-    spec = given.as_dict() if isinstance(given, Namespace) else given
+def _to_blueprint(parsed: Namespace | dict[str, Any]) -> Blueprint:
+    spec = parsed.as_dict() if isinstance(parsed, Namespace) else parsed
     return Blueprint(spec["class_path"], **spec.get("init_args", {}), **spec.get("dict_kwargs", {}))
 
 
-def _names_of(kind: type) -> str:
+def _list_choices(kind: type) -> str:
     if kind is nn.Module:
         return NETWORKS
-    classes = {name: each for name, each in _PUBLIC.items() if isinstance(each, type)}
     return ", ".join(
-        n for n, each in classes.items() if issubclass(each, kind) and each is not kind
+        name
+        for name, cls in _PUBLIC_CLASSES.items()
+        if isinstance(cls, type) and issubclass(cls, kind) and cls is not kind
     )
 
 
-def _explain(error: BaseException) -> str:
-    """Our own message if one lies behind the error, else the parser's."""
+def _explain_error(error: BaseException) -> str:
+    """Return the text of a `UserError` behind the error, or else improve the parser's text."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, UserError):
         cause = cause.__cause__ or cause.__context__
     if cause is not None:
         return str(cause)
     message = re.sub(r"\n\s*\n", "\n", str(error).strip())
-    for option, kind in CHOICES.items():
+    for option, kind in CLASS_OPTIONS.items():
         if f'key "{option}"' in message and "import path" in message:
             name = message.rpartition(": ")[2].strip()
-            return f"--{option} takes {_names_of(kind)} or a class path, not {name}."
+            return f"--{option} takes {_list_choices(kind)} or a class path, not {name}."
     joint_options = {option.name for option in fields(JointTransition)}
     refused = re.search(r"Auto.*?'(\w+)[.']", message, re.DOTALL)
     if refused and refused[1] in joint_options - {option.name for option in fields(Auto)}:

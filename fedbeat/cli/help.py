@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-WIDTH, INDENT = 100, 30
+LINE_WIDTH, HELP_INDENT = 100, 30
 # What most people need, in the order in which they need it.
-COMMON = {
+COMMON_OPTIONS = {
     "Data": (
         *("data.source", "data.test", "data.label_column", "data.client_column", "data.ignore"),
         *("data.encoder", "data.corrections"),
@@ -20,7 +20,7 @@ COMMON = {
     "Privacy": ("trainer.privacy",),
     "The run": ("run_dir", "init_from", "from_run", "config", "seed_everything"),
 }
-MORE = {
+FURTHER_FLAGS = {
     "--method.help NAME": "A method's options, such as FedBeat's.",
     "--network.help NAME": "A network's options.",
     "--data.help": "Every option for the data.",
@@ -29,13 +29,15 @@ MORE = {
 }
 
 
-def short_help(parser: argparse.ArgumentParser, texts: Mapping[str, str]) -> str:
-    """`texts` replace the help of some options."""
-    known = {**_texts(parser), **texts}
+def short_help(parser: argparse.ArgumentParser, overrides: Mapping[str, str]) -> str:
+    """Return the help for the common options. `overrides` replace some options' texts."""
+    texts = {**_help_by_option(parser), **overrides}
     sections = {
-        title: {f"--{name}": known[name] for name in names} for title, names in COMMON.items()
+        title: {f"--{name}": texts[name] for name in names}
+        for title, names in COMMON_OPTIONS.items()
     }
-    blocks = [f"{title}\n{_listed(flags)}" for title, flags in {**sections, "More": MORE}.items()]
+    sections["More"] = FURTHER_FLAGS
+    blocks = [f"{title}\n{_format_flags(flags)}" for title, flags in sections.items()]
     return "\n\n".join([f"usage: {parser.prog} [options]\n\n{parser.description}", *blocks]) + "\n"
 
 
@@ -47,27 +49,29 @@ class GroupHelp(argparse.Action):
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         group = self.option_strings[0].removeprefix("--").removesuffix("help")
-        print(_listed({f"--{n}": t for n, t in _texts(parser).items() if n.startswith(group)}))
+        texts = _help_by_option(parser)
+        print(_format_flags({f"--{name}": texts[name] for name in texts if name.startswith(group)}))
         raise SystemExit(0)
 
 
-def _texts(parser: argparse.ArgumentParser) -> dict[str, str]:
+def _help_by_option(parser: argparse.ArgumentParser) -> dict[str, str]:
     texts = {}
     for action in parser._actions:
         if isinstance(action.help, str) and action.help != argparse.SUPPRESS:
             is_plain = isinstance(action.default, int | float | str)
-            shown = is_plain and action.default != argparse.SUPPRESS
-            texts[action.dest] = action.help.replace("%%", "%") + f" [{action.default}]" * shown
+            texts[action.dest] = action.help.replace("%%", "%")
+            if is_plain and action.default != argparse.SUPPRESS:
+                texts[action.dest] += f" [{action.default}]"
     return texts
 
 
-def _listed(flags: Mapping[str, str]) -> str:
+def _format_flags(flags: Mapping[str, str]) -> str:
     return "\n".join(
         textwrap.fill(
             " ".join(text.split()),
-            WIDTH,
-            initial_indent=f"  {flag} ".ljust(INDENT),
-            subsequent_indent=" " * INDENT,
+            LINE_WIDTH,
+            initial_indent=f"  {flag} ".ljust(HELP_INDENT),
+            subsequent_indent=" " * HELP_INDENT,
         )
         for flag, text in flags.items()
     )

@@ -1,11 +1,10 @@
 """`fedbeat report`."""
 
-import argparse
 import logging
 from pathlib import Path
 
 import fedbeat
-from fedbeat.cli.main import COMMANDS, OVERWRITE_HELP
+from fedbeat.cli.command import OVERWRITE_HELP, make_parser
 from fedbeat.errors import UserError, require
 from fedbeat.reports.combine import gather
 from fedbeat.reports.evaluation import Evaluation
@@ -16,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def main(command: str, arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog=f"fedbeat {command}", description=COMMANDS[command][1])
+    parser = make_parser(command)
     parser.add_argument("runs", metavar="RUN", nargs="+", help="The folder of a run or comparison.")
     parser.add_argument("--output", type=Path, default="report.html", help="The page to write.")
     parser.add_argument(
@@ -30,28 +29,28 @@ def main(command: str, arguments: list[str]) -> None:
     )
     parser.add_argument("--data.source", dest="source", help="One run's data, if it has moved.")
     parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
-    given = parser.parse_args(arguments)
-    require(0 <= given.gallery <= MAX_SUSPECTS, f"--gallery shows up to {MAX_SUSPECTS:,} samples.")
-    require(not given.gallery or len(given.runs) == 1, "--gallery needs exactly one run.")
+    args = parser.parse_args(arguments)
+    require(0 <= args.gallery <= MAX_SUSPECTS, f"--gallery shows up to {MAX_SUSPECTS:,} samples.")
+    require(not args.gallery or len(args.runs) == 1, "--gallery needs exactly one run.")
     # Only now, so that help need not wait for matplotlib.
     from fedbeat.reports.report import require_writable_page, single_real_run, write_report
 
-    require_writable_page(given.output, given.overwrite)
-    gallery = _gallery(Run(given.runs[0]), given.source, given.gallery) if given.gallery else []
-    comparison = gather(given.runs)
-    evaluation = _evaluate(single_real_run(comparison), given.source)
-    write_report(comparison, given.output, gallery, evaluation, given.overwrite)
-    print(f"Wrote {given.output}")
+    require_writable_page(args.output, args.overwrite)
+    gallery = _find_suspects(Run(args.runs[0]), args.source, args.gallery) if args.gallery else []
+    comparison = gather(args.runs)
+    evaluation = _evaluate(single_real_run(comparison), args.source)
+    write_report(comparison, args.output, gallery, evaluation, args.overwrite)
+    print(f"Wrote {args.output}")
 
 
-def _gallery(run: Run, source: str | None, count: int) -> list[Suspect]:
+def _find_suspects(run: Run, source: str | None, count: int) -> list[Suspect]:
     from fedbeat.inference.loading import moved_data
 
     return fedbeat.audit(run, moved_data(run, source)).gallery(count)
 
 
 def _evaluate(run: Run | None, source: str | None) -> Evaluation:
-    """What the data adds to a run's own metrics, where it is at hand."""
+    """Score the run's model on its data, if that is at hand. A coordinator has no data."""
     if run is None or run.data["role"] == "coordinator":
         return Evaluation()
     from fedbeat.inference.loading import moved_data

@@ -8,20 +8,22 @@ from typing import Any
 
 
 def prepare_output() -> None:
+    """Escape what cannot be encoded, survive a closed pipe, and log to standard error."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if not isinstance(stream, io.TextIOWrapper):
             continue
         stream.reconfigure(errors="backslashreplace")
         if stream is getattr(sys, f"__{name}__") and not stream.isatty():
-            pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
-            setattr(sys, name, io.TextIOWrapper(pipe, stream.encoding, stream.errors, None, True))
+            pipe = io.BufferedWriter(_TolerantPipe(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=True)
+            setattr(sys, name, text)
     logger = logging.getLogger("fedbeat")
-    logger.handlers = [_Log()]
+    logger.handlers = [_StderrHandler()]
     logger.setLevel(logging.INFO)
 
 
-class _Pipe(io.FileIO):
+class _TolerantPipe(io.FileIO):
     """Drops what is written once its reader has gone, as after `| head`."""
 
     def write(self, content: Any) -> int:
@@ -33,7 +35,7 @@ class _Pipe(io.FileIO):
             return len(content)
 
 
-class _Log(logging.Handler):
+class _StderrHandler(logging.Handler):
     """Looks up standard error at each record, since the progress display redirects it."""
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -1,4 +1,4 @@
-"""What `--init_from` says of the new model beside the old, and what it carries over."""
+"""The end of a run with `--init_from`: comparing the new model with the old one."""
 
 import logging
 from pathlib import Path
@@ -21,6 +21,7 @@ def finish_site_update(new: str | Path, old: str | Path) -> None:
 
 
 def print_update(new: str | Path, old: str | Path) -> None:
+    """Print how the models in two run folders differ, and how they score on held-out rows."""
     try:
         for change in changes(Trained.of(new), Trained.of(old)):
             print(change)

@@ -1,1 +1,12 @@
-"""A federation between separate sites. Each keeps one WebSocket open to the coordinator."""
+"""A federation between separate sites. Each keeps one WebSocket open to the coordinator.
+
+`coordinator.py` sends orders, and `site.py` replies. An order is a `Message` with a `verb`:
+
+    hello      The site gives its name and version, and accepts or refuses the run's privacy.
+    enlist     In a private run, the site learns who takes part.
+    describe   The site loads its data and describes it. `count` asks further questions.
+    brief      The site gets the method and the agreed description, and prepares to train.
+    task       The site runs one task of a stage, as a simulated client would.
+    result     The site stores a finished stage. `finish` then ends the run.
+    wait       The run is waiting for another site. `dismiss` ends the site with an error.
+"""

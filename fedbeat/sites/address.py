@@ -14,7 +14,7 @@ _HOST = re.compile(rf"{_NAME_OR_IPV4}|{_IPV6}|\[{_IPV6}\]")
 
 
 class Protection(StrEnum):
-    """How the two ends of a connection know each other. Both must use the same."""
+    """How the two ends of a connection authenticate each other. Both must use the same."""
 
     KEYS = "keys"
     TOKEN = "the user's token"

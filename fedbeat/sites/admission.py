@@ -1,4 +1,4 @@
-"""Bringing sites to one description of the data, at the start and whenever one comes back."""
+"""The coordinator's side of joining a run: sites agree on a description of the data."""
 
 import json
 import logging
@@ -15,7 +15,6 @@ import torch
 
 from fedbeat.data.description import Description
 from fedbeat.data.description.accounts import agree, require_alike
-from fedbeat.data.description.small_counts import Ask
 from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.options import FederatedData
 from fedbeat.data.source import SHOWN, natural_order
@@ -30,200 +29,228 @@ from fedbeat.privacy.options import Privacy
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import derive_seed
 from fedbeat.settings import plain
-from fedbeat.sites.link import Refused, Silence
-from fedbeat.sites.roster import Member, Roster, ask, dismiss, printable
-from fedbeat.sites.terms import SHARED_DATA_OPTIONS, agreed_classes, counted_classes
-from fedbeat.sites.transport import order_of
+from fedbeat.sites.classes import agree_on_classes, classes_from_counts
+from fedbeat.sites.connection.listener import NoReply, Refused
+from fedbeat.sites.roster import Member, Roster, ask, dismiss
+from fedbeat.sites.terms import SHARED_DATA_OPTIONS
+from fedbeat.sites.transport import task_order
 from fedbeat.sites.waiting import in_thread, wait_until_done, wait_until_set
+from fedbeat.sites.wire import sanitize
 
 log = logging.getLogger(__name__)
 
-FILE = "sites.json"
-MOST_SAMPLES = 10**10
+AGREEMENT_FILE = "sites.json"
+MAX_SAMPLES = 10**10
 
 
 class Admission:
-    """The coordinator's side of hello, describe and brief.
+    """Describes the data with all sites at the start, and checks any site that comes back.
 
     Attributes:
-        record: What `sites.json` holds: the run's `id`, the `description`, and each site's
-            `token` and `fingerprint`, and who has been `served` the model.
-            It is empty until the sites have agreed.
+        agreement: The content of `sites.json`, or nothing until the sites have agreed. It holds
+            the run's `id`, the `description`, the `token` and data `fingerprint` of each of the
+            `sites`, and the names of those that have been `served` the final model.
     """
 
     def __init__(
-        self, config: Mapping[str, Any], data: FederatedData, count: int, is_new: bool
+        self, config: Mapping[str, Any], data: FederatedData, site_count: int, is_new_run: bool
     ) -> None:
-        self._config, self._data, self._count = config, data, count
-        self._is_new = is_new
-        self._waiting: dict[str, Member] = {}
-        self._full, self._open, self._lock = threading.Event(), threading.Event(), threading.Lock()
-        self.record: dict[str, Any] = {}
-        self.roster = Roster(self._admit, config["trainer"]["privacy"])
+        self._config = config
+        self._data = data
+        self._site_count = site_count
+        self._is_new_run = is_new_run
         self._privacy = Privacy.of(config["trainer"]["privacy"])
+        self._waiting: dict[str, Member] = {}
+        self._all_arrived = threading.Event()
+        self._is_agreed = threading.Event()
+        self._lock = threading.Lock()
+        self.agreement: dict[str, Any] = {}
+        self.roster = Roster(self._admit, config["trainer"]["privacy"])
 
-    def gather(self, check: Callable[[dict[str, Any]], object]) -> None:
-        """Wait for all sites, and have them agree. A mismatch sends every one away.
+    def negotiate(self, check: Callable[[dict[str, Any]], object]) -> None:
+        """Wait for all sites, and have them agree. A mismatch dismisses every site.
 
-        `check` may refuse the record before any site is briefed.
+        Args:
+            check: Gets the agreement before any site is briefed, and may raise a `UserError`.
         """
         while True:
-            wait_until_set(self._full)
+            wait_until_set(self._all_arrived)
             try:
                 return self._agree(check)
-            except Silence:
+            except NoReply:
                 log.warning("A site has gone before the start. Waiting for it again.")
             except UserError as error:
-                nodes = [member.node for member in self._waiting.values()]
-                dismiss(nodes, f"The coordinator stopped: {error}")
+                connections = [member.connection for member in self._waiting.values()]
+                dismiss(connections, f"The coordinator stopped: {error}")
                 raise
+
+    def restore(self, run_dir: Path) -> None:
+        self.agreement = Run(run_dir).read_described(AGREEMENT_FILE)
+        names = list(self.agreement["sites"])
+        require(
+            self._site_count == len(names), f"{run_dir} is a run of the sites {names}. Fix --sites."
+        )
+
+    def commit(self, run_dir: Path) -> None:
+        """Store the agreement. From now on its sites are admitted, and no others."""
+        content = {**self.agreement, "format_version": FORMAT_VERSION}
+        write_json(run_dir / AGREEMENT_FILE, content, private=True)
+        self._is_agreed.set()
+
+    def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
+        """Act as the `Transport` for private sums over the sites that wait for the start."""
+        orders = {str(visit.recipient): task_order(call, visit.message) for visit in visits}
+        members = {name: self._waiting[name] for name in orders}
+        replies = self._run_for_all(
+            members, lambda member: ask(member.connection, "task", orders[member.name])
+        )
+        return iter(replies.values())
 
     def _agree(self, check: Callable[[dict[str, Any]], object]) -> None:
         members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
-        description, replies = (self._privately if self._privacy else self._openly)(members)
+        describe_all = self._describe_privately if self._privacy else self._describe_openly
+        description, replies = describe_all(members)
         sites = {
             name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
             for name, member in members.items()
         }
-        self.record = {
+        self.agreement = {
             "id": uuid.uuid4().hex,
             "description": plain(description),
             "sites": sites,
             "served": [],
         }
-        check(self.record)
-        self._of_all(members, self._brief)
+        check(self.agreement)
+        self._run_for_all(members, self._brief)
 
-    def _openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
-        """The description, and each site's reply to `describe`."""
-        held = {name: member.classes for name, member in members.items()}
-        classes = agreed_classes(held, self._data.classes)
-        replies = self._of_all(members, partial(self._describe, classes=classes))
-        return _agreed(replies, partial(self._count_at_all, members)), replies
+    def _describe_openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
+        """Return the description, and each site's reply to `describe`."""
+        classes_by_site = {name: member.classes for name, member in members.items()}
+        classes = agree_on_classes(classes_by_site, self._data.classes)
+        replies = self._run_for_all(members, partial(self._describe, classes=classes))
+        accounts = {
+            name: {**reply["account"], **reply["shared"]} for name, reply in replies.items()
+        }
+        shared = next(iter(replies.values()))["shared"]
+        sum_counts = partial(self._sum_counts, members)
+        with _blaming_malformed_accounts():
+            description = agree(accounts, shared, sum_counts, _keys_to_compare(shared))
+        return replace(description, has_truth=False), replies
 
-    def _privately(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
+    def _describe_privately(
+        self, members: Mapping[str, Member]
+    ) -> tuple[Description, dict[str, Any]]:
+        """Return the same as `_describe_openly`, from secure or noised sums."""
         assert self._privacy is not None
         tokens = {name: member.token for name, member in members.items()}
-        self._of_all(members, partial(_enlist, tokens))
+        self._run_for_all(members, partial(_enlist, tokens))
         sums = Sums(PrivacyAgreement(self._privacy, list(members)), self)
-        classes = list(map(str, self._data.classes or counted_classes(holders_of_classes(sums))))
-        replies = self._of_all(members, partial(self._describe, classes=classes))
-        shared = {name: reply["shared"] for name, reply in replies.items()}
-        with _readable():
-            require_alike(shared, _shared_facts(first := next(iter(shared.values()))))
-            formats = {name: reply["format"] for name, reply in replies.items()}
-            return describe_privately(sums, formats, first), replies
-
-    def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        """As a transport, to the sites that are waiting for the run to start."""
-        orders = {str(each.recipient): order_of(call, each.message) for each in visits}
-        members = {name: self._waiting[name] for name in orders}
-        replies = self._of_all(
-            members, lambda member: ask(member.node, "task", orders[member.name])
-        )
-        return iter(replies.values())
-
-    def restore(self, folder: Path) -> None:
-        self.record = Run(folder).read_described(FILE)
-        names = list(self.record["sites"])
-        require(self._count == len(names), f"{folder} is a run of the sites {names}. Fix --sites.")
-
-    def open(self, folder: Path) -> None:
-        """From now on, the recorded sites are let in, and no others."""
-        write_json(folder / FILE, {**self.record, "format_version": FORMAT_VERSION}, private=True)
-        self._open.set()
+        declared_or_counted = self._data.classes or classes_from_counts(holders_of_classes(sums))
+        classes = list(map(str, declared_or_counted))
+        replies = self._run_for_all(members, partial(self._describe, classes=classes))
+        shared_by_site = {name: reply["shared"] for name, reply in replies.items()}
+        formats = {name: reply["format"] for name, reply in replies.items()}
+        shared = next(iter(shared_by_site.values()))
+        with _blaming_malformed_accounts():
+            require_alike(shared_by_site, _keys_to_compare(shared))
+            return describe_privately(sums, formats, shared), replies
 
     def _admit(self, member: Member) -> None:
-        with self._lock:
-            rival = self._waiting.get(member.name)
-            if rival and rival.node.is_open and rival.token != member.token:
-                raise Refused("has the name of another site. Give each its own --name.")
-            if self._is_new and not self._open.is_set() and (rival or not self._full.is_set()):
-                self._waiting[member.name] = member
-                log.info(
-                    "Site %s has come: %d of %d.", member.name, len(self._waiting), self._count
-                )
-                if len(self._waiting) == self._count:
-                    self._full.set()
-        self._open.wait()
-        known = self.record["sites"].get(member.name)
-        if known is None:
-            raise Refused(f"is none of this run's sites: {', '.join(self.record['sites'])}.")
-        if known["token"] != member.token:
+        """Block until the sites have agreed, then check this site and brief it."""
+        self._register_arrival(member)
+        self._is_agreed.wait()
+        sites = self.agreement["sites"]
+        if member.name not in sites:
+            raise Refused(f"is none of this run's sites: {', '.join(sites)}.")
+        if sites[member.name]["token"] != member.token:
             raise Refused("has another --run_dir than before, and so lacks its private state.")
         if self._privacy:
-            _enlist({name: site["token"] for name, site in self.record["sites"].items()}, member)
-        reply = self._describe(member, self.record["description"]["classes"])
-        if reply["fingerprint"] != known["fingerprint"]:
+            _enlist({name: site["token"] for name, site in sites.items()}, member)
+        reply = self._describe(member, self.agreement["description"]["classes"])
+        if reply["fingerprint"] != sites[member.name]["fingerprint"]:
             raise Refused("has other samples or labels than when the run began.")
         self._brief(member)
 
+    def _register_arrival(self, member: Member) -> None:
+        with self._lock:
+            namesake = self._waiting.get(member.name)
+            if namesake and namesake.connection.is_open and namesake.token != member.token:
+                raise Refused("has the name of another site. Give each its own --name.")
+            has_place = namesake or not self._all_arrived.is_set()
+            if self._is_new_run and not self._is_agreed.is_set() and has_place:
+                self._waiting[member.name] = member
+                arrived = len(self._waiting)
+                log.info("Site %s has come: %d of %d.", member.name, arrived, self._site_count)
+                if arrived == self._site_count:
+                    self._all_arrived.set()
+
     def _describe(self, member: Member, classes: list[str]) -> Mapping[str, Any]:
+        """Have a site load its data with the shared options, and return what it says of it."""
         options = {name: self._config["data"][name] for name in SHARED_DATA_OPTIONS}
-        terms = {"seed": self._config["seed_everything"], "data": {**options, "classes": classes}}
-        terms["id"] = self.record.get("id", "")  # A new run has none yet.
-        terms["has_groups"] = bool(self._data.group_column)
-        terms["has_encoder"], tensors = bool(self._data.encoder), {}
+        terms = {
+            "seed": self._config["seed_everything"],
+            "data": {**options, "classes": classes},
+            "id": self.agreement.get("id", ""),  # A new run has no id yet.
+            "has_groups": bool(self._data.group_column),
+            "has_encoder": bool(self._data.encoder),
+        }
+        tensors = {}
         if self._data.public and not member.has_public:
             path = Path(str(self._data.public)).expanduser()
             if not path.is_file():
                 raise Refused(f"needs its own copy of {self._data.public}, as --data.public.")
             terms["public"] = path.name
             tensors["public"] = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
-        reply = ask(member.node, "describe", Message(tensors, terms)).scalars
+        reply = ask(member.connection, "describe", Message(tensors, terms)).scalars
         if self._privacy:  # The site itself checks that its data has not changed.
             return {"shared": {}, "format": {}, **reply, "fingerprint": ""}
-        if not _is_sound(reply):
+        if not _is_plausible_account(reply):
             raise Refused("claims an impossible sample count, or statistics that are not finite.")
         return reply
 
     def _brief(self, member: Member) -> None:
         terms = {name: self._config[name] for name in ("method", "network", "trainer")}
-        terms |= {name: self.record[name] for name in ("id", "description")}
+        terms |= {name: self.agreement[name] for name in ("id", "description")}
         terms["is_update"] = "init_from" in self._config
-        oddities = ask(member.node, "brief", Message(scalars=terms)).scalars.get("oddities")
-        for text in oddities[:SHOWN] if isinstance(oddities, list) else ():
-            log.warning("Site %s says: %s", member.name, printable(text))
+        oddities = ask(member.connection, "brief", Message(scalars=terms)).scalars.get("oddities")
+        if isinstance(oddities, list):
+            for text in oddities[:SHOWN]:
+                log.warning("Site %s says: %s", member.name, sanitize(text))
 
-    def _count_at_all(self, members: Mapping[str, Member], question: Mapping[str, Any]) -> Any:
-        message = Message(scalars={"question": question})
-        replies = self._of_all(members, lambda member: ask(member.node, "count", message))
+    def _sum_counts(self, members: Mapping[str, Member], question: Mapping[str, Any]) -> Any:
+        order = Message(scalars={"question": question})
+        replies = self._run_for_all(members, lambda member: ask(member.connection, "count", order))
         return sum_nested(reply.scalars["counts"] for reply in replies.values())
 
-    def _of_all(
+    def _run_for_all(
         self, members: Mapping[str, Member], step: Callable[[Member], Any]
     ) -> dict[str, Any]:
+        """Run a step for all sites at once. A site that has gone loses its place in the run."""
         futures = {name: in_thread(partial(step, member)) for name, member in members.items()}
         for name, future in futures.items():
             wait_until_done(future)
-            if isinstance(reason := future.exception(), Refused):
-                raise UserError(f"Site {name} {reason}")
+            error = future.exception()
+            if isinstance(error, Refused):
+                raise UserError(f"Site {name} {error}")
             with self._lock:
-                if isinstance(reason, Silence) and self._waiting[name] is members[name]:
-                    self._full.clear()
+                if isinstance(error, NoReply) and self._waiting[name] is members[name]:
+                    self._all_arrived.clear()
                     del self._waiting[name]
         return {name: future.result() for name, future in futures.items()}
 
 
-def _agreed(replies: Mapping[str, Mapping[str, Any]], count: Ask) -> Description:
-    accounts = {name: {**own["account"], **own["shared"]} for name, own in replies.items()}
-    shared = next(iter(replies.values()))["shared"]
-    with _readable():
-        return replace(agree(accounts, shared, count, _shared_facts(shared)), has_truth=False)
-
-
 def _enlist(tokens: Mapping[str, str], member: Member) -> None:
-    """Tell a site who takes part. The others' tokens admit them, so it gets only a digest."""
+    """Tell a site who takes part. A token admits its holder, so the site gets only their digest."""
     terms = {"sites": list(tokens), "folders": f"{derive_seed(*tokens.values()):x}"}
-    ask(member.node, "enlist", Message(scalars=terms))
+    ask(member.connection, "enlist", Message(scalars=terms))
 
 
-def _shared_facts(shared: Mapping[str, Any]) -> list[str]:
+def _keys_to_compare(shared: Mapping[str, Any]) -> list[str]:
     return [key for key in shared if key != "public_moments"]
 
 
 @contextmanager
-def _readable() -> Iterator[None]:
+def _blaming_malformed_accounts() -> Iterator[None]:
     try:
         yield
     except UserError:
@@ -232,7 +259,7 @@ def _readable() -> Iterator[None]:
         raise UserError(f"The sites' accounts of their data cannot be read: {error!r}") from error
 
 
-def _is_sound(reply: Mapping[str, Any]) -> bool:
+def _is_plausible_account(reply: Mapping[str, Any]) -> bool:
     account = reply.get("account")
     if not (
         isinstance(account, dict)
@@ -241,11 +268,9 @@ def _is_sound(reply: Mapping[str, Any]) -> bool:
         and "fingerprint" in reply
     ):
         return False
-    counts = [account.get("count"), *map(account["sums"].get, ("held_out", "tested"))]
     try:
         json.dumps(reply, allow_nan=False)
     except ValueError:
         return False
-    return (
-        all(type(each) is int and 0 <= each <= MOST_SAMPLES for each in counts) and counts[0] != 0
-    )
+    sizes = [account.get("count"), account["sums"].get("held_out"), account["sums"].get("tested")]
+    return all(type(size) is int and 0 <= size <= MAX_SAMPLES for size in sizes) and sizes[0] != 0

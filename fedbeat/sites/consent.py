@@ -23,7 +23,7 @@ from fedbeat.sites.site_folder import SiteFolder
 
 
 class Objection(UserError):
-    """A site's refusal of the coordinator's terms. Unlike other errors, it is sent there."""
+    """A site's refusal of the coordinator's terms. Unlike other errors, its text is sent back."""
 
 
 def object_unless(condition: object, reason: str) -> None:
@@ -36,48 +36,50 @@ class Consent:
     """A site's limits.
 
     Args:
-        limits: Its own `--trainer.privacy`.
-        keys: Its folder of keys, if it has one.
-        ledger: The file with what all of its runs have spent.
+        limits: The site's own `--trainer.privacy`.
+        keys: The site's folder of keys, if it has one.
+        ledger: The file with the ε that all of the site's runs have spent.
     """
 
     limits: Privacy | None
     keys: Path | None
     ledger: Path
 
-    def privacy_of(self, asked: Mapping[str, Any] | None) -> Privacy | None:
-        """The run's options, if they keep to the limits."""
-        privacy = Privacy.of(asked)
+    def accept_privacy(self, requested: Mapping[str, Any] | None) -> Privacy | None:
+        """Return the run's privacy options, or object if they are weaker than the limits."""
+        privacy = Privacy.of(requested)
         lacking = self.limits.shortfalls(privacy) if self.limits else []
         object_unless(not lacking, f"This site takes part only with {' '.join(lacking)}, or more.")
         return privacy
 
-    def guard(self, privacy: Privacy, sites: Sequence[str], folder: SiteFolder) -> Guard:
+    def make_guard(self, privacy: Privacy, sites: Sequence[str], folder: SiteFolder) -> Guard:
         object_unless(
             folder.name in sites and len(set(sites)) == len(sites), "The list of sites is wrong."
         )
         signer = Signer.of(self.keys, sites) if self.keys and privacy.secure else None
         limits = self.limits
-        limit = Budget(limits.epsilon, limits.delta) if limits and limits.epsilon else None
+        budget = Budget(limits.epsilon, limits.delta) if limits and limits.epsilon else None
         ledger = Ledger(self.ledger, folder.token)
         shares_noise = limits is None or limits.secure
         terms = PrivacyAgreement(privacy, sites)
-        return Guard(folder.name, terms, ledger, folder.path, signer, limit, shares_noise)
+        return Guard(folder.name, terms, ledger, folder.path, signer, budget, shares_noise)
 
 
 def require_affordable(guard: Guard, data: FederatedData, population: Population) -> None:
-    """Before the first release: ε must cover this data, and the limit have room for the run."""
+    """Check, before anything is sent, that ε covers this data and fits within the site's limit."""
     require_covered_site(data, population.source)
     require_covered_data(data, population)
     ledger, run = guard.ledger, Run(guard.run_dir)
     ledger.register(mark_data(guard.name, data, population.source))
+    releases, _ = ledger.releases()
     has_begun = (run.path / "data.json").exists() and run.has_epsilon
     require(
-        ledger.releases()[0] or not has_begun,
+        releases or not has_begun,
         f"{ledger.path} lacks what the run in {run.path} has spent. Give the --ledger that the "
         "run began with.",
     )
-    if guard.limit and not ledger.has_room((guard.terms.budget.noise_for(1.0), 1.0), guard.limit):
+    whole_run = (guard.terms.budget.noise_for(1.0), 1.0)  # As one release that uses all rows.
+    if guard.limit and not ledger.has_room(whole_run, guard.limit):
         epsilon = guard.limit.epsilon
         reason = f"With earlier runs on this data, this site would exceed its ε of {epsilon:g}."
         if len(ledger.group_columns()) > 1:
@@ -102,23 +104,27 @@ def require_same_partners(guard: Guard, folders: str) -> None:
         )
 
 
-def require_own_terms(own: FederatedData, asked: Mapping[str, Any], protects_groups: bool) -> None:
-    """Under ε, the coordinator's options for the data must not weaken what the site meant."""
+def require_same_guarantee(
+    site_options: FederatedData, requested: Mapping[str, Any], protects_groups: bool
+) -> None:
+    """Under ε, object to data options that would weaken the guarantee which the site meant."""
     object_unless(
-        not own.classes or set(map(str, own.classes)) == set(asked["classes"] or ()),
+        not site_options.classes
+        or set(map(str, site_options.classes)) == set(requested["classes"] or ()),
         "This site has declared other --data.classes.",
     )
     object_unless(
-        own.group_column or not protects_groups,
+        site_options.group_column or not protects_groups,
         "The run protects groups. Give this site its --data.group_column too.",
     )
 
 
-def require_own_format(description: Description, population: Population) -> None:
-    """Under ε, the bounds on a row's part hold only for a description of this kind of data."""
-    own = format_of(population)
+def require_matching_format(description: Description, population: Population) -> None:
+    """Under ε, object to a description of other data: a row's bounds would not hold for it."""
+    site_format = format_of(population)
     object_unless(
         description.has_epsilon
-        and (description.kind, list(description.classes)) == (own["kind"], own["classes"]),
+        and (description.kind, list(description.classes))
+        == (site_format["kind"], site_format["classes"]),
         "The description is not that of this site's data under differential privacy.",
     )

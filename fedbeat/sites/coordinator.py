@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,6 @@ from fedbeat.federation.earlier import require_earlier_run
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import create_federation, launch, run_stages
-from fedbeat.federation.message import Message
 from fedbeat.federation.private.coverage import (
     as_covered,
     require_every_reply,
@@ -30,35 +28,35 @@ from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.federation.stage import Method, require_private_stages
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.devices import torch_threads
-from fedbeat.runs import checkpoints
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.lock import locked
 from fedbeat.runs.run import Run
 from fedbeat.runs.sameness import require_same_run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
-from fedbeat.sites.admission import FILE, Admission
-from fedbeat.sites.link import Refused, Silence, awaited, listening
-from fedbeat.sites.roster import FAREWELL_SECONDS, dismiss
-from fedbeat.sites.terms import SIMULATED
-from fedbeat.sites.transport import Sites
-from fedbeat.sites.wire import to_bytes
+from fedbeat.sites.admission import AGREEMENT_FILE, Admission
+from fedbeat.sites.connection.listener import listen_for_sites
+from fedbeat.sites.handover import hand_over
+from fedbeat.sites.roster import dismiss
+from fedbeat.sites.transport import SiteTransport
 
 log = logging.getLogger(__name__)
 
-AT_SITES = "<sites>"
+# The coordinator's `data.source`, which is never read.
+SOURCE_AT_SITES = "<sites>"
+SIMULATION_OPTIONS = ("noise", "split", "samples_per_client", "test_share", "public_share")
 
 
 @dataclass(frozen=True)
 class Coordinator:
-    """Where to listen, and how much to put up with. See `fedbeat serve --help`."""
+    """Runs a method between sites. `fedbeat serve --help` explains the fields."""
 
     address: Address
     sites: int
     keys: Path | None
     timeout: float
     max_reply_mb: float
-    listen: Callable[..., AbstractContextManager[None]] = listening
+    listen: Callable[..., AbstractContextManager[None]] = listen_for_sites
 
     def __post_init__(self) -> None:
         require_at_least("--sites", self.sites, 1)
@@ -72,165 +70,128 @@ class Coordinator:
         data: FederatedData,
         network: Blueprint | None,
         seed: int,
-        path: Path,
+        run_dir: Path,
         init_from: str | None = None,
     ) -> Run:
         """Run every stage that is not finished yet, and hand the model to the sites."""
-        name = type(method).__name__
+        data = self._check_options(trainer, method, data, init_from)
+        require_earlier_run(init_from, run_dir)
+        network = network and network.with_defaults()
+        config = config_of(method, data, network, seed, trainer.recorded, init_from)
+        has_agreement = (run_dir / AGREEMENT_FILE).exists()
         require(
-            not method.simulation_only, f"{name} cannot run between sites: {method.simulation_only}"
+            has_agreement or not (run_dir / "data.json").exists(),
+            f"{run_dir} holds a run of another kind. Give a new --run_dir.",
+        )
+        is_new_run = not (has_agreement and any(run_dir.glob("*/*.ckpt")))
+        admission = Admission(_config_for_sites(config, trainer), data, self.sites, is_new_run)
+        roster, max_bytes = admission.roster, int(self.max_reply_mb * 2**20)
+        make_job = partial(_make_job, method, data, network, config, trainer)
+
+        with locked(run_dir), self.listen(self.address, self.keys, max_bytes, roster.greet):
+            log.info("Waiting at %s for %d sites.", self.address, self.sites)
+            if is_new_run:
+                admission.negotiate(check=make_job)
+            else:
+                admission.restore(run_dir)
+            job = make_job(admission.agreement)
+            names = list(admission.agreement["sites"])
+            folder = RunFolder(run_dir, config, _data_facts(job, names), job.stages)
+            require_same_run(folder)
+            admission.commit(run_dir)
+
+            tester = launch(trainer, job, run_dir)[0] if job.population.test else None
+            if not folder.is_complete():
+                roster.wait_for(names, len(names), self.timeout)
+                folder.open(None, [], {"labels": None, "is_bound": method.is_bound})
+                with torch_threads(trainer.devices.layout(1)[1]):
+                    _train(trainer, job, folder, SiteTransport(roster, names, tester, self.timeout))
+
+            served = admission.agreement["served"]
+            unserved = [name for name in names if name not in served]
+            served += hand_over(roster, folder, unserved, self.timeout)
+            admission.commit(run_dir)
+        if missed := [name for name in names if name not in served]:
+            log.warning("To give %s the model, serve and join once more.", " and ".join(missed))
+        return Run(run_dir)
+
+    def _check_options(
+        self, trainer: StageTrainer, method: Method, data: FederatedData, init_from: str | None
+    ) -> FederatedData:
+        """Refuse what cannot run between sites, and return the data options that apply there."""
+        require(
+            not method.simulation_only,
+            f"{type(method).__name__} cannot run between sites: {method.simulation_only}",
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
         privacy = trainer.privacy
-        data = _without_simulation(data)
-        data = as_covered(data, privacy, {"init_from": init_from})
+        data = as_covered(_without_simulation(data), privacy, {"init_from": init_from})
         if privacy:
             privacy.require_sites(self.sites)
             require_whole_cohort(privacy, method, data)
             require_every_reply(privacy, trainer.min_replies, self.sites)
             if privacy.epsilon:
                 require_private_stages(method)
-        require_earlier_run(init_from, path)
-        network = network and network.with_defaults()
-        config = config_of(method, data, network, seed, trainer.recorded, init_from)
-        resumed = (path / FILE).exists() and any(path.glob("*/*.ckpt"))
-        require(
-            (path / FILE).exists() or not (path / "data.json").exists(),
-            f"{path} holds a run of another kind. Give a new --run_dir.",
-        )
-        with ExitStack() as stack:
-            stack.enter_context(locked(path))
-            most_bytes = int(self.max_reply_mb * 2**20)
-            admission = Admission(_for_sites(config, trainer), data, self.sites, not resumed)
-            roster = admission.roster
-            stack.enter_context(self.listen(self.address, self.keys, most_bytes, roster.greet))
-            log.info("Waiting at %s for %d sites.", self.address, self.sites)
-            prepare = partial(_job, method, data, network, config, trainer)
-            admission.restore(path) if resumed else admission.gather(prepare)
-            job, names = prepare(admission.record), list(admission.record["sites"])
-            folder = RunFolder(path, config, _facts(job, admission.record), job.stages)
-            require_same_run(folder)
-            admission.open(path)
-            tester = launch(trainer, job, path)[0] if job.population.test else None
-            sites = Sites(roster, names, tester, self.timeout)
-            if not folder.is_complete():
-                roster.wait_for(names, len(names), self.timeout)
-                folder.open(None, [], {"labels": None, "is_bound": method.is_bound})
-                with torch_threads(trainer.devices.layout(1)[1]):
-                    _train(trainer, job, folder, sites)
-            served = admission.record["served"]
-            for _ in range(2):  # A site may turn out to have restarted.
-                rest = [name for name in names if name not in served]
-                all_came = roster.wait_for(rest, len(rest), self.timeout)
-                served += _hand_over(sites, folder, rest)
-                if not all_came:
-                    break
-            admission.open(path)
-        if missed := [name for name in names if name not in served]:
-            log.warning("To give %s the model, serve and join once more.", " and ".join(missed))
-        return Run(path)
+        return data
 
 
-def _train(trainer: StageTrainer, job: Job, folder: RunFolder, sites: Sites) -> None:
-    """Run the stages. An error sends the sites away, unless resuming needs only an absent one."""
-    wanted = [stage for stage in job.stages if stage.is_wanted]
+def _train(trainer: StageTrainer, job: Job, folder: RunFolder, transport: SiteTransport) -> None:
+    """Run the stages. An error dismisses the sites, unless resuming needs only an absent site."""
+
+    @contextmanager
+    def open_federation(notify: Callable[..., None]) -> Iterator[Federation]:
+        federation = create_federation(trainer, job, folder, transport, notify)
+        yield replace(federation, attendance=transport)
+
+    stages = [stage for stage in job.stages if stage.is_wanted]
     try:
-        run_stages(trainer, folder, wanted, partial(_lead, trainer, job, folder, sites))
+        run_stages(trainer, folder, stages, open_federation)
     except UserError as error:
-        if not (isinstance(error, TooFewReplies) and sites.absent_clients()):
-            nodes = [member.node for member in dict(sites.roster.present).values()]
-            dismiss(nodes, f"The coordinator stopped: {error}")
+        if not (isinstance(error, TooFewReplies) and transport.absent_clients()):
+            members = transport.roster.present.copy().values()  # Other threads change the dict.
+            dismiss([member.connection for member in members], f"The coordinator stopped: {error}")
         raise
 
 
-@contextmanager
-def _lead(
-    trainer: StageTrainer,
-    job: Job,
-    folder: RunFolder,
-    sites: Sites,
-    notify: Callable[..., None],
-) -> Iterator[Federation]:
-    federation = create_federation(trainer, job, folder, sites, notify)
-    yield replace(federation, attendance=sites)
-
-
-def _hand_over(sites: Sites, folder: RunFolder, names: list[str]) -> list[str]:
-    """Send the finished stages to those of these sites that are there. Returns who has them."""
-    members = [member for name in names if (member := sites.roster.present.get(name))]
-    for message in _results(folder):
-        if not members:
-            break
-        seconds = FAREWELL_SECONDS if "summary" in message.scalars else sites.seconds
-        content = to_bytes(message)
-        replies = {member: member.node.ask(content) for member in members}
-        for member in [each for each in members if not _is_taken(replies[each], seconds)]:
-            members.remove(member)
-            sites.roster.drop(member)
-    return [member.name for member in members]
-
-
-def _results(folder: RunFolder) -> Iterator[Message]:
-    """The models and the metrics over all sites, without any single site's."""
-    run = folder.run
-    for stage in (name for name in run.finished if name in folder.stages):
-        saved = checkpoints.load(run.checkpoint(stage))
-        scalars = {"verb": "result", "stage": stage, "arguments": saved.get("hyper_parameters")}
-        details = {**run.details(stage), "clients": {}}
-        yield Message(saved.get("state_dict", {}), {**scalars, "details": details})
-    summary = run.summary
-    for metrics in summary["stages"].values():
-        metrics["clients"] = {}
-    rows = [{k: v for k, v in row.items() if not k.startswith("client/")} for row in run.metrics]
-    yield Message(scalars={"verb": "finish", "summary": summary, "metrics": rows})
-
-
-def _is_taken(reply: Future[bytes], seconds: float) -> bool:
-    try:
-        return not awaited(reply, seconds).scalars
-    except (Silence, Refused):
-        return False
-
-
-def _for_sites(config: dict[str, Any], trainer: StageTrainer) -> dict[str, Any]:
-    """A site need not have, or trust, a step that acts on the server alone."""
+def _config_for_sites(config: dict[str, Any], trainer: StageTrainer) -> dict[str, Any]:
+    """Leave out the steps that act on the server alone: a site need not have or trust them."""
     steps = Aggregation.of(trainer).steps_with("on_client")
     return {**config, "trainer": {**config["trainer"], "steps": plain(steps)}}
 
 
 def _without_simulation(data: FederatedData) -> FederatedData:
-    """So that a config which was tuned in simulation serves as it is."""
-    given = [name for name in SIMULATED if getattr(data, name)]
-    if given:
-        log.info("Only a simulation uses data.%s.", ", data.".join(given))
-    blank = FederatedData(AT_SITES)
-    own = (*SIMULATED, "source", "clients", "availability", "corrections")
-    return replace(data, **{name: getattr(blank, name) for name in own})
+    """Reset the options of a simulation, so that a config which was tuned there serves as it is."""
+    if ignored := [name for name in SIMULATION_OPTIONS if getattr(data, name)]:
+        log.info("Only a simulation uses data.%s.", ", data.".join(ignored))
+    defaults = FederatedData(SOURCE_AT_SITES)
+    names = (*SIMULATION_OPTIONS, "source", "clients", "availability", "corrections")
+    return replace(data, **{name: getattr(defaults, name) for name in names})
 
 
-def _job(
+def _make_job(
     method: Method,
     data: FederatedData,
     network: Blueprint | None,
     config: dict[str, Any],
     trainer: StageTrainer,
-    record: dict[str, Any],
+    agreement: dict[str, Any],
 ) -> Job:
-    description = Description.from_plain(record["description"]).with_encoder_at(data.encoder)
+    seed = config["seed_everything"]
+    description = Description.from_plain(agreement["description"]).with_encoder_at(data.encoder)
     description = replace(description, rules=ReadingRules.of(data, description.rules))
-    description, seed = method.reading(description, network), config["seed_everything"]
+    description = method.reading(description, network)
     stages = stages_of(method, description, network, is_update="init_from" in config)
     population = load_test(data, description, seed, trainer.fabric.device)
     return Job(seed, config, population, description, stages)
 
 
-def _facts(job: Job, record: dict[str, Any]) -> dict[str, Any]:
-    """The content of `data.json`. The sites' class counts never come here."""
+def _data_facts(job: Job, site_names: list[str]) -> dict[str, Any]:
+    """Return the content of `data.json`, without class counts, which stay at the sites."""
     unknown = {"class_counts": None, "noise_rate": None}
     return {
         "role": "coordinator",
         "fingerprint": {"data.test": job.population.fingerprint["data.test"]},
         "description": plain(job.description),
         **unknown,
-        "clients": dict.fromkeys(record["sites"], unknown),
+        "clients": dict.fromkeys(site_names, unknown),
     }

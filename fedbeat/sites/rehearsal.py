@@ -22,13 +22,12 @@ from fedbeat.sites.site import Site
 from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import from_bytes, to_bytes
 
-_ONE_AT_A_TIME = threading.Lock()
-SECONDS, MOST_MB = 60, 2**20
+_ONE_SITE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(eq=False)
-class StandIn:
-    """A `Node` with no connection."""
+class LocalConnection:
+    """Stands in for a `SiteConnection`, to a site in this process."""
 
     site: Site
     key_name: str = ""
@@ -36,37 +35,45 @@ class StandIn:
 
     def ask(self, content: bytes) -> Future[bytes]:
         future = Future[bytes]()
-        with _ONE_AT_A_TIME:
+        with _ONE_SITE_AT_A_TIME:
             future.set_result(to_bytes(self.site.answer(from_bytes(content))))
         return future
 
 
-def rehearsed(
+def dry_run(
     name: str,
-    site_in: Callable[[Path, str], Site],
+    make_site: Callable[[Path, str], Site],
     trainer: StageTrainer,
     parts: tuple[Method, FederatedData, Blueprint | None],
     seed: int,
 ) -> str:
-    """The record that the site would have. `site_in` makes one of that name in an empty folder."""
-    others = trainer.privacy.min_sites - 1 if trainer.privacy else 0
-    names = [name, *(f"{name}, copy {number + 1}" for number in range(others))]
-    with TemporaryDirectory() as folder, capture_warnings():  # Each copy would say all again.
-        sites = [site_in(Path(folder, str(at)), each) for at, each in enumerate(names)]
-        address, listen = Address.parse(DEFAULT_ADDRESS), partial(greeting, sites)
-        coordinator = Coordinator(address, len(sites), None, SECONDS, MOST_MB, listen)
+    """Return the site's `record.txt` after the run. `make_site` gets an empty folder and a name."""
+    site_count = trainer.privacy.min_sites if trainer.privacy else 1
+    names = [name, *(f"{name}, copy {number}" for number in range(1, site_count))]
+    with TemporaryDirectory() as folder, capture_warnings():  # Each copy would warn again.
+        sites = [make_site(Path(folder, str(index)), names[index]) for index in range(site_count)]
+        coordinator = Coordinator(
+            Address.parse(DEFAULT_ADDRESS),
+            site_count,
+            keys=None,
+            timeout=60,
+            max_reply_mb=2**20,
+            listen=partial(greeting, sites),
+        )
         try:
             coordinator.serve(trainer, *parts, seed, Path(folder, "coordinator"))
-        except UserError as error:  # The site's own error says more.
-            outcome = sites[0].outcome
-            is_own = isinstance(outcome, UserError) and str(error) not in str(outcome)
-            raise outcome if is_own else error from None  # type: ignore[misc]
+        except UserError as error:
+            site_error = sites[0].outcome
+            if isinstance(site_error, UserError) and str(error) not in str(site_error):
+                raise site_error from None  # A site keeps the cause of its own error to itself.
+            raise
         return sites[0].record.path.read_text("utf-8")
 
 
 @contextmanager
-def greeting(sites: Sequence[Site], *arguments: Any) -> Iterator[None]:
-    """In place of `listening`, whose last argument greets a node."""
+def greeting(sites: Sequence[Site], *listen_arguments: Any) -> Iterator[None]:
+    """Stand in for `listen_for_sites`, and connect these sites in this process."""
+    *_, greet = listen_arguments
     for site in sites:
-        in_thread(partial(arguments[-1], StandIn(site)))
+        in_thread(partial(greet, LocalConnection(site)))
     yield

@@ -1,4 +1,4 @@
-"""Which node is which site, and which sites are there."""
+"""Which connection is which site, and which sites are present."""
 
 import logging
 import time
@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 from fedbeat.federation.message import Message
-from fedbeat.sites.held import LastWeights
-from fedbeat.sites.link import Node, Refused, Silence, awaited
+from fedbeat.sites.connection.listener import NoReply, Refused, SiteConnection, await_reply
 from fedbeat.sites.waiting import in_thread, wait_until_done
-from fedbeat.sites.wire import to_bytes, version
+from fedbeat.sites.weight_cache import WeightCache
+from fedbeat.sites.wire import sanitize, to_bytes, version
 
 log = logging.getLogger(__name__)
 
+# How long the coordinator waits for a site to acknowledge its last order.
 FAREWELL_SECONDS = 15.0
 
 
@@ -22,28 +23,29 @@ FAREWELL_SECONDS = 15.0
 class Member:
     """A site as it introduced itself. `token` is a random id that its folder keeps."""
 
-    node: Node
+    connection: SiteConnection
     name: str
     token: str
     classes: list[str]
     has_public: bool
-    weights: LastWeights = field(default_factory=LastWeights)
+    weights: WeightCache = field(default_factory=WeightCache)
 
 
 class Roster:
-    """Greets every new node, and lets it in or sends it away.
+    """Greets every new connection, and admits or dismisses its site.
 
     Args:
         admit: Makes a site ready for tasks, or raises `Refused`. It may block.
-        privacy: The run's options for it, which a site is told before it says anything.
+        privacy: The run's privacy options, which a site is told before it says anything.
     """
 
     def __init__(self, admit: Callable[[Member], None], privacy: Mapping[str, Any] | None) -> None:
-        self._admit, self._privacy = admit, privacy
+        self._admit = admit
+        self._privacy = privacy
         self.present: dict[str, Member] = {}
 
     def wait_for(self, names: Collection[str], count: int, seconds: float) -> bool:
-        """Until so many of these sites are present. False if the time is over first."""
+        """Wait until `count` of these sites are present. Return False if time runs out."""
         deadline = time.monotonic() + seconds
         while sum(name in self.present for name in names) < count:
             if time.monotonic() > deadline:
@@ -55,56 +57,53 @@ class Roster:
         """Count a site as away until it answers a new greeting."""
         if self.present.get(member.name) is member:
             del self.present[member.name]
-            in_thread(partial(self.greet, member.node))
+            in_thread(partial(self.greet, member.connection))
 
-    def greet(self, node: Node) -> None:
-        name = node.key_name or "of unknown name"
+    def greet(self, connection: SiteConnection) -> None:
+        name = connection.key_name or "of unknown name"
         try:
             greeting = Message(scalars={"version": version(), "privacy": self._privacy})
-            hello = ask(node, "hello", greeting).scalars
-            name = printable(hello.get("name", name))
-            member = _member(node, hello)
+            hello = ask(connection, "hello", greeting).scalars
+            name = sanitize(hello.get("name", name))
+            member = _parse_hello(connection, hello)
             self._admit(member)
             self.present[member.name] = member
             log.info("Site %s is ready.", name)
         except Refused as refusal:
             log.warning("Site %s is sent away: it %s", name, refusal)
-            dismiss([node], f"The coordinator refuses this site: it {refusal}")
-        except Silence:
-            pass  # It is greeted when it connects again.
+            dismiss([connection], f"The coordinator refuses this site: it {refusal}")
+        except NoReply:
+            pass  # The site is greeted when it connects again.
 
 
-def ask(node: Node, verb: str, message: Message) -> Message:
-    """A step of the admission, which may take long. The site's objection comes out as `Refused`."""
+def ask(connection: SiteConnection, verb: str, message: Message) -> Message:
+    """Send an order, and wait for the reply without a time limit. An objection is `Refused`."""
     order = Message(message.tensors, {**message.scalars, "verb": verb})
-    reply = awaited(node.ask(to_bytes(order)), None)
+    reply = await_reply(connection.ask(to_bytes(order)), None)
     if "mistake" in reply.scalars:
-        raise Refused(f"says: {printable(reply.scalars['mistake'])}")
+        raise Refused(f"says: {sanitize(reply.scalars['mistake'])}")
     return reply
 
 
-def dismiss(nodes: Collection[Node], error: str) -> None:
+def dismiss(connections: Collection[SiteConnection], error: str) -> None:
+    """Tell these sites to end with this error."""
     order = to_bytes(Message(scalars={"verb": "dismiss", "error": error}))
     deadline = time.monotonic() + FAREWELL_SECONDS
-    for reply in [node.ask(order) for node in nodes]:
+    for reply in [connection.ask(order) for connection in connections]:
         wait_until_done(reply, deadline - time.monotonic())
 
 
-def printable(text: Any) -> str:
-    """Another party's text, without anything that would steer a terminal."""
-    if (text := str(text)[:2000]).isprintable():
-        return text
-    return "".join(each if each.isprintable() else " " for each in text)
-
-
-def _member(node: Node, hello: Any) -> Member:
+def _parse_hello(connection: SiteConnection, hello: Any) -> Member:
     if hello.get("version") != version():
-        theirs = printable(hello.get("version"))
-        raise Refused(f"runs {theirs}, and the coordinator runs {version()}. Install the same.")
+        their_version = sanitize(hello.get("version"))
+        raise Refused(
+            f"runs {their_version}, and the coordinator runs {version()}. Install the same."
+        )
     name, token, classes = (hello.get(key) for key in ("name", "token", "classes"))
     texts = [name, token, *classes] if isinstance(classes, list) else [None]
-    if not all(isinstance(each, str) and each for each in texts) or name != printable(name):
+    if not all(isinstance(text, str) and text for text in texts) or name != sanitize(name):
         raise Refused("did not introduce itself.")
-    if (key_name := node.key_name) and name != key_name:
+    key_name = connection.key_name
+    if key_name and name != key_name:
         raise Refused(f"has the key of {key_name}. Join with --name {key_name}.")
-    return Member(node, name, token, classes, bool(hello.get("has_public")))
+    return Member(connection, name, token, classes, bool(hello.get("has_public")))

@@ -3,7 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
 
 from fedbeat.federation.message import Message
 from fedbeat.federation.protocol import (
@@ -17,15 +20,15 @@ from fedbeat.federation.protocol import (
     Visit,
 )
 from fedbeat.federation.transport.worker import Worker
-from fedbeat.sites.held import without_weights
-from fedbeat.sites.link import Refused, Silence, awaited
-from fedbeat.sites.roster import Member, Roster, printable
-from fedbeat.sites.wire import are_counts, to_bytes
+from fedbeat.sites.connection.listener import NoReply, Refused, await_reply
+from fedbeat.sites.roster import Member, Roster
+from fedbeat.sites.weight_cache import without_weights
+from fedbeat.sites.wire import sanitize, to_bytes
 
 
 @dataclass
-class Sites(Attendance):
-    """Replies come in the order of the visits, so merging is as in a simulation.
+class SiteTransport(Attendance):
+    """Yields replies in the order of the visits, so that they merge as in a simulation.
 
     Args:
         names: All of the run's sites.
@@ -37,61 +40,86 @@ class Sites(Attendance):
     names: Sequence[str]
     tester: Worker | None
     seconds: float
-    _admitted: dict[str, Member] = field(default_factory=dict, init=False)
+    _present_at_start: dict[str, Member] = field(default_factory=dict, init=False)
 
     def begin_round(self) -> None:
-        self._admitted = dict(self.roster.present)
+        self._present_at_start = dict(self.roster.present)
 
     def absent_clients(self) -> list[str]:
-        return [name for name in self.names if self._member(name) is None]
+        return [name for name in self.names if self._find_member(name) is None]
 
     def wait_for(self, names: Sequence[str], count: int) -> bool:
         notice = to_bytes(Message(scalars={"verb": "wait", "sites": list(names)}))
-        for member in filter(None, map(self._member, self.names)):
-            member.node.ask(notice)
+        for member in filter(None, map(self._find_member, self.names)):
+            member.connection.ask(notice)
         return self.roster.wait_for(names, count, self.seconds)
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
-        if visits and not isinstance(visits[0].recipient, str):
+        if visits and not isinstance(visits[0].recipient, str):  # They are shards of test data.
             assert self.tester is not None
             yield from self.tester.deliver(call, visits)
             return
-        members = [self._member(str(visit.recipient)) for visit in visits]
-        orders: dict[tuple[int, bool], bytes] = {}
-        asked = {}
+        members = [self._find_member(str(visit.recipient)) for visit in visits]
+        serialized: dict[tuple[int, bool], bytes] = {}  # Most visits share one message.
+        replies = {}
         for member, visit in zip(members, visits, strict=True):
             if member:
-                key = id(visit.message), (is_held := member.weights.has(visit.message))
-                orders[key] = orders.get(key) or to_bytes(order_of(call, visit.message, is_held))
-                asked[member] = member.node.ask(orders[key])
+                has_weights = member.weights.check_and_update(visit.message)
+                key = id(visit.message), has_weights
+                if key not in serialized:
+                    serialized[key] = to_bytes(task_order(call, visit.message, has_weights))
+                replies[member] = member.connection.ask(serialized[key])
         deadline = time.monotonic() + self.seconds
         for member in members:
-            yield self._taken(member, asked.pop(member), deadline) if member else _refusal(AWAY)
+            yield self._receive(member, replies.pop(member), deadline) if member else _refusal(AWAY)
 
-    def _member(self, name: str) -> Member | None:
+    def _find_member(self, name: str) -> Member | None:
         """Return the site if it has stayed since the round began. A greeting makes a new member."""
-        member = self._admitted.get(name)
+        member = self._present_at_start.get(name)
         return member if member is self.roster.present.get(name) else None
 
-    def _taken(self, member: Member, future: Future[bytes], deadline: float) -> Message:
+    def _receive(self, member: Member, future: Future[bytes], deadline: float) -> Message:
+        """Return the site's reply, or a refusal that says why there is none."""
         try:
-            reply = awaited(future, deadline - time.monotonic())
-        except (Silence, Refused) as reason:
-            if isinstance(reason, Silence) or not member.node.is_open:
+            reply = await_reply(future, deadline - time.monotonic())
+        except (NoReply, Refused) as error:
+            if isinstance(error, NoReply) or not member.connection.is_open:
                 self.roster.drop(member)
-            return _refusal(str(reason))
+            return _refusal(str(error))
         for name in (FAILURE, USER_ERROR, REFUSAL, "mistake"):
             if name in reply.scalars:
-                return _refusal(f"failed: {printable(reply.scalars[name])}")
-        if not are_counts(reply.scalars.get(METRICS)):
+                return _refusal(f"failed: {sanitize(reply.scalars[name])}")
+        if not are_valid_metrics(reply.scalars.get(METRICS)):
             return _refusal("sent metrics that are not finite or cannot be read.")
         return reply
 
 
-def order_of(call: Call, message: Message, is_held: bool = False) -> Message:
+def task_order(call: Call, message: Message, site_has_weights: bool = False) -> Message:
+    """Wrap a stage's message and its call in one order."""
     scalars = {"verb": "task", "call": list(vars(call).values()), "own": message.scalars}
     order = Message(message.tensors, scalars)
-    return without_weights(order) if is_held else order
+    return without_weights(order) if site_has_weights else order
+
+
+def unpack_task(order: Message) -> tuple[Call, Message]:
+    """Undo `task_order`. Each of the call's values is forced to its field's type."""
+    values = zip(fields(Call), order.scalars["call"], strict=True)
+    call = Call(*(field.type(value) for field, value in values))  # type: ignore[operator]
+    return call, Message(order.tensors, order.scalars["own"])
+
+
+def are_valid_metrics(metrics: Any) -> bool:
+    """Return whether each metric is a finite total, with None or a count that broadcasts to it."""
+    try:
+        for total, count in metrics.values():
+            arrays = [np.asarray(total), np.asarray(1 if count is None else count)]
+            if not all(array.dtype.kind in "if" and np.isfinite(array).all() for array in arrays):
+                return False
+            if np.broadcast(*arrays).shape != arrays[0].shape:
+                return False
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return False
+    return True
 
 
 def _refusal(reason: str) -> Message:

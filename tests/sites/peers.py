@@ -13,9 +13,9 @@ import torch
 
 from fedbeat.federation.message import Message
 from fedbeat.sites.address import Address
-from fedbeat.sites.dialing import Route
-from fedbeat.sites.link import awaited, listening
-from fedbeat.sites.node import attend
+from fedbeat.sites.connection.dialing import Route
+from fedbeat.sites.connection.listener import await_reply, listen_for_sites
+from fedbeat.sites.connection.reconnecting import answer_coordinator
 from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import to_bytes
 from tests.sites.federations import LIMIT, free_port
@@ -54,9 +54,9 @@ class Echo:
 
 @contextmanager
 def joining(address, keys=None, insecure=False):
-    """Run an `Echo` in a thread. Its attribute `end` is the future of `attend`."""
+    """Run an `Echo` in a thread. Its attribute `end` is the future of `answer_coordinator`."""
     site, route = Echo(), Route.of(address, keys, insecure)
-    site.end = in_thread(lambda: attend(site, route))
+    site.end = in_thread(lambda: answer_coordinator(site, route))
     try:
         yield site
     finally:
@@ -75,7 +75,7 @@ def refusal_of(address, keys=None, insecure=False):
 def serving(address, keys=None, insecure=False):
     """Listen, and yield a queue of the nodes that are let in."""
     nodes = queue.Queue()
-    with listening(address, keys, 2**30, nodes.put, insecure=insecure):
+    with listen_for_sites(address, keys, 2**30, nodes.put, insecure=insecure):
         yield nodes
 
 
@@ -83,7 +83,7 @@ def assert_echoes(nodes, last=True):
     """Send a message of several frames to the next node, and compare what comes back."""
     values = torch.arange(2**19 + 7, dtype=torch.int32)
     order = Message({"values": values}, {"last": True} if last else {})
-    reply = awaited(nodes.get(timeout=LIMIT).ask(to_bytes(order)), LIMIT)
+    reply = await_reply(nodes.get(timeout=LIMIT).ask(to_bytes(order)), LIMIT)
     assert torch.equal(reply.tensors["values"], values)
 
 

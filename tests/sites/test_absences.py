@@ -1,5 +1,6 @@
 """Sites that are killed, or fail, in the middle of a run. Only the slow trial has processes."""
 
+import re
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -19,9 +20,10 @@ from fedbeat.methods.stages.learning import Learning
 from fedbeat.privacy.masks import MASKED
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
+from fedbeat.sites.connection.listener import NO_REPLY, NoReply
 from fedbeat.sites.consent import Consent
 from fedbeat.sites.coordinator import Coordinator
-from fedbeat.sites.link import SILENCE, Silence
+from fedbeat.sites.reply_summary import MEANINGS
 from fedbeat.sites.roster import Roster
 from fedbeat.sites.site import Site, introduce
 from fedbeat.sites.site_folder import SiteFolder
@@ -112,7 +114,7 @@ class Connection:
         if self.is_open and (moment in network.unnoticed or not dies):
             future.set_result(reply)
         else:
-            future.set_exception(Silence(SILENCE))
+            future.set_exception(NoReply(NO_REPLY))
         if dies:
             self.is_open = False
             network.kills.pop(0)
@@ -125,6 +127,18 @@ def absences():
     rows = read_rows("run/absences.csv")
     assert {row["client"] for row in rows} == {"east"}
     return [(row["stage"], int(row["round"]), row["round_counted"] == "True") for row in rows]
+
+
+def assert_record_explains_every_sum(site):
+    """Each kind of reply with tensors, from Auto's stages, is put in plain words in the record."""
+    record = "".join(Path(site, "privacy/record.txt").read_text().split())
+    lines = read_rows(f"{site}/privacy/sent.csv")
+    with_tensors = {line["kind"] for line in lines if re.search(r"\[|tensors", line["content"])}
+    kinds = {kind for kind in with_tensors if re.match(r"(learners|blend): \w", kind)}
+    assert {"learners: sum_up", "learners: vote", "blend: weigh", "blend: hand_over"} <= kinds
+    for kind in kinds:
+        meaning = MEANINGS.get(kind) or MEANINGS[kind.partition(": ")[2]]
+        assert "".join(meaning.split()) in record
 
 
 def scores_of(run):
@@ -156,6 +170,7 @@ def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, capl
     assert absences() == [(stage, round, False) for stage, round, _ in kills]
     assert "for east to come back" in caplog.text and "The run is waiting for east" in caplog.text
     assert "Traceback" not in caplog.text and "left out of round" not in caplog.text
+    assert_record_explains_every_sum("east")
 
 
 def test_so_is_auto_with_a_network():

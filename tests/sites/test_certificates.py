@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fedbeat as fb
-from fedbeat.sites import keys
+from fedbeat.sites import certificates, keys
 from fedbeat.sites.address import Address
 from tests.sites.peers import COORDINATOR_KEYS, SITE_KEYS, free_address, refusal_of, serving
 
@@ -20,7 +20,7 @@ def make_keys_on_day(days_from_now, monkeypatch):
             return datetime.now(zone) + timedelta(days_from_now)
 
     with monkeypatch.context() as patch:
-        patch.setattr(keys, "datetime", Clock)
+        patch.setattr(certificates, "datetime", Clock)
         keys.make_keys(Path("keys"), ["north"], ["127.0.0.1"])
 
 

@@ -13,8 +13,8 @@ from websockets import InvalidStatus
 from websockets.sync.client import connect
 
 import fedbeat as fb
-from fedbeat.sites.gate import CHALLENGE, PATH, proof
-from fedbeat.sites.keys import make_keys, site_key
+from fedbeat.sites.connection.gate import CHALLENGE, PATH, key_proof_headers
+from fedbeat.sites.keys import load_site_key, make_keys
 from tests.own import read_rows, write_patients, write_rows
 from tests.runs import (
     ROOT,
@@ -73,7 +73,9 @@ def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federat
     opening = partial(connect, f"wss://{federation.address}{PATH}", ssl=trust, proxy=None)
     with pytest.raises(InvalidStatus, match="401") as refusal, opening():
         pass
-    signed = proof(refusal.value.response.headers[CHALLENGE], site_key(Path("keys/east")))
+    signed = key_proof_headers(
+        refusal.value.response.headers[CHALLENGE], load_site_key(Path("keys/east"))
+    )
     with opening(additional_headers=signed):
         pass
     with pytest.raises(InvalidStatus, match="401"), opening(additional_headers=signed):

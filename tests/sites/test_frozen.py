@@ -12,11 +12,11 @@ import torch
 
 import fedbeat as fb
 from fedbeat.federation.message import Message
-from fedbeat.sites import frames
-from fedbeat.sites.dialing import Route, dial
+from fedbeat.sites.connection import frames
+from fedbeat.sites.connection.dialing import Route, dial
+from fedbeat.sites.connection.listener import NoReply, await_reply
+from fedbeat.sites.connection.reconnecting import answer_coordinator
 from fedbeat.sites.keys import make_keys
-from fedbeat.sites.link import Silence, awaited
-from fedbeat.sites.node import attend
 from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import to_bytes
 from tests.sites.federations import LIMIT, config_of
@@ -69,7 +69,7 @@ def test_the_coordinator_drops_a_site_that_freezes_in_a_large_message(keys, monk
         with dial(route) as connection, frozen(connection):
             node = nodes.get(timeout=LIMIT)
             reply = node.ask(bytes(MORE_THAN_SOCKETS_HOLD))
-            assert isinstance(reply.exception(60), Silence) and not node.is_open
+            assert isinstance(reply.exception(60), NoReply) and not node.is_open
 
 
 def test_a_frozen_site_does_not_hold_up_the_coordinators_end(keys, monkeypatch):
@@ -78,8 +78,8 @@ def test_a_frozen_site_does_not_hold_up_the_coordinators_end(keys, monkeypatch):
     nodes = server.__enter__()
     with dial(Route.of(address, keys[1], False)) as connection, frozen(connection):
         reply = nodes.get(timeout=LIMIT).ask(bytes(MORE_THAN_SOCKETS_HOLD))
-        with pytest.raises(Silence):
-            awaited(reply, 0.3)
+        with pytest.raises(NoReply):
+            await_reply(reply, 0.3)
         in_thread(lambda: server.__exit__(None, None, None)).result(60)
 
 
@@ -141,13 +141,15 @@ def assert_ctrl_c_ends(wait, is_waiting, release):
 @pytest.mark.parametrize("seconds", [None, 600])
 def test_ctrl_c_ends_the_wait_for_a_reply(seconds):
     reply = Future()
-    assert_ctrl_c_ends(lambda: awaited(reply, seconds), lambda: True, reply.cancel)
+    assert_ctrl_c_ends(lambda: await_reply(reply, seconds), lambda: True, reply.cancel)
 
 
 def test_ctrl_c_ends_a_site_that_waits_for_a_message():
     with serving(address := free_address()) as nodes:
         route = Route.of(address, None, False)
-        assert_ctrl_c_ends(lambda: attend(Echo(), route), nodes.qsize, lambda: assert_echoes(nodes))
+        assert_ctrl_c_ends(
+            lambda: answer_coordinator(Echo(), route), nodes.qsize, lambda: assert_echoes(nodes)
+        )
 
 
 def test_ctrl_c_ends_a_coordinator_that_waits_for_sites(cli, caplog):

@@ -171,7 +171,7 @@ def test_a_site_that_has_not_agreed_to_secure_sums_adds_all_of_the_noise():
     terms = BOTH, NAMES, SiteFolder(Path("east"), "east")
     deviations = []
     for limits in (BOTH, fb.Privacy(epsilon=3)):
-        guard = Consent(limits, None, Path("ledger")).guard(*terms)
+        guard = Consent(limits, None, Path("ledger")).make_guard(*terms)
         reply = Bounded({"sum": torch.zeros(20_000)})
         noised = guard._noised(Call("s", "t", 1, 1, noise=9.0), fb.Message(), lambda *_, r=reply: r)
         deviations.append(float(noised["sum"].std()))

@@ -17,11 +17,11 @@ import pytest
 from websockets.proxy import parse_proxy
 
 import fedbeat as fb
-from fedbeat.sites import node
 from fedbeat.sites.address import Address
+from fedbeat.sites.connection import reconnecting
+from fedbeat.sites.connection.proxy import find_proxy
+from fedbeat.sites.connection.proxy_settings import normalize_proxy_variables
 from fedbeat.sites.keys import make_keys
-from fedbeat.sites.proxy import find_proxy
-from fedbeat.sites.proxy_settings import normalize_proxy_variables
 from tests.runs import ROOT, assert_same_weights
 from tests.sites.federations import config_of
 from tests.sites.peers import (
@@ -50,7 +50,7 @@ BASIC = base64.b64encode(LOGIN.encode()).decode()
 def _no_secret_is_logged(monkeypatch, caplog):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(node, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(reconnecting, "RETRY_SECONDS", 0.02)
     caplog.set_level(logging.INFO, "fedbeat")
     make_keys(Path("keys"), ["north"], ["127.0.0.1", PROXIED_HOST])
     yield

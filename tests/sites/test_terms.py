@@ -11,17 +11,19 @@ from fedbeat.cli.configs import SHIPPED
 from fedbeat.cli.experiment import Experiment
 from fedbeat.settings import plain
 from fedbeat.sites import wire
-from fedbeat.sites.keys import make_keys, registered_keys
-from fedbeat.sites.terms import agreed_classes, require_trusted
+from fedbeat.sites.classes import agree_on_classes
+from fedbeat.sites.keys import load_public_keys, make_keys
+from fedbeat.sites.terms import require_trusted
+from fedbeat.sites.transport import are_valid_metrics
 
 
 def test_a_site_may_lack_a_class_but_not_have_one_alone():
     held = {"a": ["2", "10"], "b": ["2", "10", "x"], "c": ["10", "x"]}
-    assert agreed_classes(held, None) == ["2", "10", "x"]
+    assert agree_on_classes(held, None) == ["2", "10", "x"]
     held["c"].append("X")
     with pytest.raises(fb.UserError, match="only site c has 'X'"):
-        agreed_classes(held, None)
-    assert agreed_classes(held, ["X", 0]) == ["X", "2"]
+        agree_on_classes(held, None)
+    assert agree_on_classes(held, ["X", 0]) == ["X", "2"]
 
 
 @pytest.mark.parametrize("name", ["demo", "fedmd_letters", "paper/cifar10_iid_idn30"])
@@ -66,19 +68,19 @@ def test_every_type_of_tensor_crosses_unchanged():
 
 @pytest.mark.parametrize("size", [-3, 0, 5, 20])
 def test_a_garbled_message_is_refused(size):
-    with pytest.raises(wire.Garbled):
+    with pytest.raises(wire.MalformedMessage):
         wire.from_bytes(wire.to_bytes(fb.Message({"w": torch.ones(4)}))[:size])
 
 
-def test_only_counts_pass_for_figures():
-    assert wire.are_counts({"loss": [1.5, 3], "n": [2, None], "rows": [[[1, 2]], [[3]]]})
+def test_only_counts_pass_for_metrics():
+    assert are_valid_metrics({"loss": [1.5, 3], "n": [2, None], "rows": [[[1, 2]], [[3]]]})
     for odd in (None, [], {"a": 1}, {"a": ["x", 1]}, {"a": [None, 1]}, {"a": [1, [1, 2]]}):
-        assert not wire.are_counts(odd)
+        assert not are_valid_metrics(odd)
 
 
 def test_keys_are_private_and_never_replaced():
     make_keys(Path("keys"), ["north", "south"], ["example.org"])
-    assert list(registered_keys(Path("keys/coordinator"))) == ["north", "south"]
+    assert list(load_public_keys(Path("keys/coordinator"))) == ["north", "south"]
     assert {path.stat().st_mode & 0o777 for path in Path("keys").rglob("*.key")} == {0o600}
     with pytest.raises(fb.UserError, match="never replaced"):
         make_keys(Path("keys"), ["north"], ["example.org"])

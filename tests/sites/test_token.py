@@ -14,8 +14,8 @@ from websockets.sync.server import serve
 import fedbeat as fb
 from fedbeat.federation.message import Message
 from fedbeat.sites.address import Address
-from fedbeat.sites.gate import CHALLENGE, PROOF, SITE_CHALLENGE
-from fedbeat.sites.user_token import TOKEN_PATH, UserToken
+from fedbeat.sites.connection.gate import CHALLENGE, PROOF, SITE_CHALLENGE
+from fedbeat.sites.connection.user_token import TOKEN_PATH, UserToken
 from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import to_bytes
 from tests.sites.peers import (

@@ -6,8 +6,8 @@ from contextlib import suppress
 import torch
 from jsonargparse import ArgumentParser
 
-from fedbeat.cli.arguments import split
-from fedbeat.cli.main import COMMANDS
+from fedbeat.cli.arguments import split_at_equals, stored_config_flags
+from fedbeat.cli.command import COMMANDS
 from fedbeat.data.description.accounts import describe
 from fedbeat.data.description.oddities import announce_oddities
 from fedbeat.data.description.overview import column_table, overview
@@ -20,7 +20,7 @@ from fedbeat.reports.terminal import print_table
 def main(command: str, arguments: list[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         arguments = ["--data.source", *arguments]
-    data, seed, device, history = _data_alone(arguments) or _as_for_fit(arguments)
+    data, seed, device, history = _parse_data_flags(arguments) or _parse_fit_flags(arguments)
     population = load(data, seed, device=device, history=history)
     description = describe(population)
     announce_oddities(population, description)
@@ -29,10 +29,10 @@ def main(command: str, arguments: list[str]) -> None:
         print_table(["column", "type", "gaps", "values"], columns, is_prose=True)
 
 
-def _data_alone(arguments: list[str]) -> tuple[FederatedData, int, None, None] | None:
-    """If all flags are sound ones under `--data`. That saves importing Lightning for its parser."""
-    flags = [each for each in split(arguments) if each.startswith("-")]
-    if not all(each.startswith("--data.") and not each.endswith("help") for each in flags):
+def _parse_data_flags(arguments: list[str]) -> tuple[FederatedData, int, None, None] | None:
+    """Parse without importing Lightning. Return None unless all are valid flags under `--data`."""
+    flags = [argument for argument in split_at_equals(arguments) if argument.startswith("-")]
+    if not all(flag.startswith("--data.") and not flag.endswith("help") for flag in flags):
         return None
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_class_arguments(FederatedData, "data")
@@ -41,14 +41,13 @@ def _data_alone(arguments: list[str]) -> tuple[FederatedData, int, None, None] |
     return None
 
 
-def _as_for_fit(arguments: list[str]) -> tuple[FederatedData, int, torch.device, History]:
+def _parse_fit_flags(arguments: list[str]) -> tuple[FederatedData, int, torch.device, History]:
     from fedbeat.cli.experiment import Experiment
-    from fedbeat.cli.training import stored_config
 
     experiment = Experiment(
-        [*stored_config(arguments), *arguments],
+        [*stored_config_flags(arguments), *arguments],
         prog="fedbeat inspect",
-        description=f"{COMMANDS['inspect'][1]} It takes a path, or the flags of `fit`.",
+        description=f"{COMMANDS['inspect']} It takes a path, or the flags of `fit`.",
     )
     config, data = experiment.config, experiment.parts[1]
     return (

@@ -9,7 +9,7 @@ from websockets.uri import parse_uri
 
 from fedbeat.errors import UserError, require
 from fedbeat.sites.address import Address
-from fedbeat.sites.proxy_settings import normalize_proxy_url
+from fedbeat.sites.connection.proxy_settings import normalize_proxy_url
 
 PROXY_FORM = "HTTPS_PROXY=http://USER:PASSWORD@HOST:PORT"
 

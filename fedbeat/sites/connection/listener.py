@@ -15,108 +15,113 @@ from websockets.sync.server import ServerConnection, serve
 
 from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
-from fedbeat.sites import keys as key_files
 from fedbeat.sites.address import Address
-from fedbeat.sites.frames import PING_SECONDS, QUIET, cut_off, limit_stalls, send
-from fedbeat.sites.gate import Gate
+from fedbeat.sites.certificates import load_coordinator_tls
+from fedbeat.sites.connection.frames import PING_SECONDS, SILENT_LOGGER, cut_off, limit_stalls, send
+from fedbeat.sites.connection.gate import Gate
+from fedbeat.sites.keys import load_public_keys
 from fedbeat.sites.waiting import in_thread, wait_until_done
-from fedbeat.sites.wire import Garbled, from_bytes
+from fedbeat.sites.wire import MalformedMessage, from_bytes
 
-SILENCE = "is gone, or did not reply in time."
+NO_REPLY = "is gone, or did not reply in time."
 
 
-class Silence(Exception):
-    """A node gave no reply in time. The text is the rest of a sentence about it."""
+class NoReply(Exception):
+    """A site gave no reply in time. The text completes a sentence that starts with its name."""
 
 
 class Refused(Exception):
-    """A node's reply is not taken. The text is the rest of a sentence about it."""
+    """A site or its reply is rejected. The text completes a sentence that starts with its name."""
 
 
-class Node:
+class SiteConnection:
     """One connection. A site answers in order, so a late reply counts for its own question only.
 
     Attributes:
-        key_name: The name of the key that it proved to have, if there are keys.
+        key_name: The name of the key that the site proved to have, if there are keys.
     """
 
-    def __init__(self, connection: ServerConnection, most_bytes: int) -> None:
-        self.key_name, self.is_open = connection.username, True
-        self._connection, self._most_bytes = connection, most_bytes
-        self._asked, self._lock = deque[Future[bytes]](), threading.Lock()
+    def __init__(self, connection: ServerConnection, max_bytes: int) -> None:
+        self.key_name = connection.username
+        self.is_open = True
+        self._connection = connection
+        self._max_bytes = max_bytes
+        self._pending = deque[Future[bytes]]()
+        self._lock = threading.Lock()
         self._sender = ThreadPoolExecutor(1)  # A frozen site must not hold up the others.
 
     def ask(self, content: bytes) -> Future[bytes]:
+        """Send an order without blocking, and return the future of its reply."""
         future = Future[bytes]()
         with self._lock:
             if self.is_open:
-                self._asked.append(future)
+                self._pending.append(future)
                 self._sender.submit(send, self._connection, content)
             else:
-                future.set_exception(Silence(SILENCE))
+                future.set_exception(NoReply(NO_REPLY))
         return future
 
-    def listen(self) -> None:
-        """Take in replies until the connection ends."""
-        reason: Exception = Silence(SILENCE)
+    def receive_replies(self) -> None:
+        """Resolve the futures of `ask` until the connection ends."""
+        reason: Exception = NoReply(NO_REPLY)
         try:
             with suppress(IndexError):  # A reply to nothing ends the connection.
                 while True:
                     content = self._connection.recv(decode=False)
-                    self._asked.popleft().set_result(content)
+                    self._pending.popleft().set_result(content)
         except ConnectionClosed as closed:
             if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
-                reason = Refused(f"sent more than --max_reply_mb, {self._most_bytes / 2**20:g}.")
+                reason = Refused(f"sent more than --max_reply_mb, {self._max_bytes / 2**20:g}.")
         with self._lock:
             self.is_open = False
             self._sender.shutdown(wait=False, cancel_futures=True)
-        while self._asked:
-            self._asked.popleft().set_exception(reason)
+        while self._pending:
+            self._pending.popleft().set_exception(reason)
 
 
-def awaited(reply: Future[bytes], seconds: float | None) -> Message:
+def await_reply(reply: Future[bytes], seconds: float | None) -> Message:
     wait_until_done(reply, seconds)
     try:
         return from_bytes(reply.result(0))
     except TimeoutError:
-        raise Silence(SILENCE) from None
-    except Garbled as error:
+        raise NoReply(NO_REPLY) from None
+    except MalformedMessage as error:
         raise Refused("sent a reply that cannot be read.") from error
 
 
 @contextmanager
-def listening(
+def listen_for_sites(
     address: Address,
     keys: Path | None,
-    most_bytes: int,
-    greet: Callable[[Node], None],
+    max_bytes: int,
+    greet: Callable[[SiteConnection], None],
     *,
     insecure: bool = False,
 ) -> Iterator[None]:
-    """Call `greet`, in a thread, for each node that the gate lets in. With `keys`, use TLS."""
+    """Call `greet`, in a thread, for each site that the gate lets in. With `keys`, use TLS."""
 
     def handle(connection: ServerConnection) -> None:
-        node = Node(connection, most_bytes)
-        in_thread(partial(greet, node))
-        node.listen()
+        site = SiteConnection(connection, max_bytes)
+        in_thread(partial(greet, site))
+        site.receive_replies()
 
     protection = address.protection(keys is not None, insecure)
-    gate = Gate(protection, key_files.registered_keys(keys) if keys else {})
-    tls = key_files.coordinator_tls(keys) if keys else None
+    gate = Gate(protection, load_public_keys(keys) if keys else {})
+    tls = load_coordinator_tls(keys) if keys else None
     with serve(
         handle,
         sock=_open_port(address),
         ssl=tls,
-        create_connection=_CoordinatorConnection,
+        create_connection=_StallLimitedConnection,
         process_request=gate.check_request,
         process_response=gate.mark_response,
         origins=[None],  # A web page in a browser sends an origin, and is no site.
-        max_size=most_bytes,
+        max_size=max_bytes,
         compression=None,
         ping_timeout=PING_SECONDS,
         close_timeout=2,
         server_header=None,
-        logger=QUIET,
+        logger=SILENT_LOGGER,
     ) as server:
         in_thread(server.serve_forever)
         try:
@@ -126,7 +131,7 @@ def listening(
                 cut_off(connection)
 
 
-class _CoordinatorConnection(ServerConnection):
+class _StallLimitedConnection(ServerConnection):
     """A connection that ends if its site stops reading."""
 
     def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:

@@ -17,29 +17,29 @@ from websockets import (
 
 from fedbeat.errors import UserError, require
 from fedbeat.sites.address import Protection
-from fedbeat.sites.dialing import (
+from fedbeat.sites.certificates import AUTHORITY_FILE
+from fedbeat.sites.connection.dialing import (
     SAME_USER_REMEDY,
     HttpRefusal,
     Route,
     read_header,
     request_connection,
 )
-from fedbeat.sites.gate import PROTECTION
-from fedbeat.sites.keys import AUTHORITY
-from fedbeat.sites.proxy import PROXY_FORM, Proxy
-from fedbeat.sites.roster import printable
+from fedbeat.sites.connection.gate import PROTECTION
+from fedbeat.sites.connection.proxy import PROXY_FORM, Proxy
+from fedbeat.sites.wire import sanitize
 
 # What a proxy answers while the coordinator is not up, or while it is busy itself.
-PASSING_STATUSES = {408, 429, 502, 503, 504}
+TRANSIENT_STATUSES = {408, 429, 502, 503, 504}
 # The same in SOCKS5 (RFC 1928: failure, unreachable, refused, TTL expired) and SOCKS4 (failed).
-PASSING_SOCKS_CODES = {1, 3, 4, 5, 6, 91}
+TRANSIENT_SOCKS_CODES = {1, 3, 4, 5, 6, 91}
 HTTPS_PORT = 443
 SAME_FLAGS = "Give --keys or --insecure to both ends, or to neither."
 BYPASS = "If the coordinator can be reached without the proxy, add its host to NO_PROXY."
 
 
 def diagnose(error: Exception, route: Route, has_connected: bool) -> str:
-    """Return the reason for a failure that may pass. Raise `UserError` for one that cannot.
+    """Return the reason for a transient failure. Raise `UserError` for a permanent one.
 
     Args:
         has_connected: Whether this route has worked before, so that its names and ports are right.
@@ -55,7 +55,7 @@ def diagnose(error: Exception, route: Route, has_connected: bool) -> str:
         raise UserError(_describe_tls_error(error, route))
     if isinstance(error, WebSocketException):
         raise UserError(f"What listens at {route.address} is no coordinator. Check --address.")
-    reason = printable(getattr(error, "strerror", None) or error)
+    reason = sanitize(getattr(error, "strerror", None) or error)
     if not has_connected:
         _require_known_hosts(error, reason, route)
     return reason
@@ -63,21 +63,21 @@ def diagnose(error: Exception, route: Route, has_connected: bool) -> str:
 
 def _diagnose_refusal(response: Response, route: Route) -> str:
     """Judge an HTTP answer from the coordinator, or from a reverse proxy in front of it."""
-    status, theirs = response.status_code, read_header(response, PROTECTION)
+    status, their_protection = response.status_code, read_header(response, PROTECTION)
     answer = f"{route.address} answers {_describe_status(status)}"
-    if status in PASSING_STATUSES:
+    if status in TRANSIENT_STATUSES:
         return answer
     require(
-        theirs,
+        their_protection,
         f"{answer}. That comes from a reverse proxy or another server, and not from a coordinator. "
         "Check --address, and ask the server's administrator to let this site reach /fedbeat.",
     )
     require(
-        theirs == route.protection,
-        f"The coordinator at {route.address} is protected by {printable(theirs)}, and this site by "
-        f"{route.protection}. {SAME_FLAGS}",
+        their_protection == route.protection,
+        f"The coordinator at {route.address} is protected by {sanitize(their_protection)}, "
+        f"and this site by {route.protection}. {SAME_FLAGS}",
     )
-    if status == HTTPStatus.UNAUTHORIZED:  # It has restarted since it gave the challenge.
+    if status == HTTPStatus.UNAUTHORIZED:  # The coordinator restarted after it gave the challenge.
         return "the coordinator did not get the answer to its challenge"
     if status == HTTPStatus.FORBIDDEN and route.protection is Protection.KEYS:
         raise UserError(
@@ -105,13 +105,13 @@ def _diagnose_proxy(error: ProxyError, route: Route, proxy: Proxy, has_connected
         # `ssh -D` hangs up, where other SOCKS proxies answer that the port is closed.
         has_hung_up = "closed" in str(cause)
         require(
-            has_hung_up or getattr(cause, "error_code", None) in PASSING_SOCKS_CODES,
+            has_hung_up or getattr(cause, "error_code", None) in TRANSIENT_SOCKS_CODES,
             f"The SOCKS {name} refuses: {cause}. Check its address, user and password. {BYPASS}",
         )
         return f"the SOCKS {name} says: {cause}"
     status = error.response.status_code
     answer = f"{name} answers {_describe_status(status)}"
-    if status in PASSING_STATUSES:
+    if status in TRANSIENT_STATUSES:
         require(
             has_connected or "ERR_DNS_FAIL" not in read_header(error.response, "X-Squid-Error"),
             f"The {name} does not know the host {route.address.host}. Check --address. {BYPASS}",
@@ -150,9 +150,10 @@ def _require_same_encryption(route: Route) -> None:
         is_mismatch = bool(read_header(refusal.response, PROTECTION))
     except (WebSocketException, OSError):
         is_mismatch = False
-    theirs, ours = ("no TLS", "--keys") if route.tls else ("TLS", "no --keys")
+    their_tls, our_flag = ("no TLS", "--keys") if route.tls else ("TLS", "no --keys")
     require(
-        not is_mismatch, f"{route.address} uses {theirs}, and this site has {ours}. {SAME_FLAGS}"
+        not is_mismatch,
+        f"{route.address} uses {their_tls}, and this site has {our_flag}. {SAME_FLAGS}",
     )
 
 
@@ -161,7 +162,7 @@ def _describe_tls_error(error: ssl.SSLError, route: Route) -> str:
         return f"TLS with {route.address} fails: {error.reason}. Check --address. {SAME_FLAGS}"
     text = (
         f"The coordinator's certificate is refused: {error.verify_message.rstrip('.')}. It must be "
-        f"for this address and from {AUTHORITY}, and this machine's date must be right."
+        f"for this address and from {AUTHORITY_FILE}, and this machine's date must be right."
     )
     if route.proxy:
         text += f" If the proxy {route.proxy.address} inspects TLS, have it exempt this address."

@@ -9,35 +9,35 @@ from websockets import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection
 
 from fedbeat.errors import UserError
-from fedbeat.sites.diagnosis import diagnose
-from fedbeat.sites.dialing import Route, dial
-from fedbeat.sites.frames import cut_off, send
+from fedbeat.sites.connection.diagnosis import diagnose
+from fedbeat.sites.connection.dialing import Route, dial
+from fedbeat.sites.connection.frames import cut_off, send
 from fedbeat.sites.site import Site
 from fedbeat.sites.waiting import call_interruptibly
-from fedbeat.sites.wire import Garbled, from_bytes, to_bytes
+from fedbeat.sites.wire import MalformedMessage, from_bytes, to_bytes
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.3
 
 
-def attend(site: Site, route: Route) -> None:
+def answer_coordinator(site: Site, route: Route) -> None:
     """Answer the coordinator until it ends the run, or until the link proves unable to work."""
     through = f", through the proxy {route.proxy.address}" if route.proxy else ""
     log.info("Waiting for the coordinator at %s%s.", route.address, through)
-    has_connected, reasons_given = False, set[str]()
+    has_connected, logged_reasons = False, set[str]()
     while site.outcome is None:
         with ExitStack() as stack:
             try:
                 connection = stack.enter_context(dial(route))
             except (WebSocketException, OSError) as error:
                 reason = diagnose(error, route, has_connected)
-                if reason not in reasons_given:
-                    reasons_given.add(reason)
+                if reason not in logged_reasons:
+                    logged_reasons.add(reason)
                     log.info("No coordinator yet: %s. Trying until there is one.", reason)
             else:
                 has_connected = True
-                reasons_given.clear()
+                logged_reasons.clear()
                 _answer_until_closed(site, connection)
         if site.outcome is None:
             time.sleep(RETRY_SECONDS)
@@ -54,7 +54,7 @@ def _answer_until_closed(site: Site, connection: ClientConnection) -> None:
     except ConnectionClosed:
         if site.outcome is None:
             log.info("The connection to the coordinator was lost. Connecting again.")
-    except Garbled as error:
+    except MalformedMessage as error:
         raise UserError("The coordinator's messages cannot be read.") from error
     except KeyboardInterrupt:
         cut_off(connection)

@@ -9,7 +9,7 @@ from websockets.sync.connection import Connection
 # A peer that answers no ping for this long, or takes no frame, is gone, as after a power cut.
 PING_SECONDS = 120
 # The library logs every failed handshake with a traceback. Faults are named by fedbeat instead.
-QUIET = logging.Logger("fedbeat.websockets", logging.CRITICAL)
+SILENT_LOGGER = logging.Logger("fedbeat.websockets", logging.CRITICAL)
 # The library copies each frame several times, and large copies need new memory from the system.
 FRAME_BYTES = 2**20
 

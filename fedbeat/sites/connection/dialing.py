@@ -14,12 +14,13 @@ from websockets import InvalidStatus, Response, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from fedbeat.errors import UserError, require
-from fedbeat.sites import gate
 from fedbeat.sites.address import Address, Protection
-from fedbeat.sites.frames import PING_SECONDS, QUIET, limit_stalls
-from fedbeat.sites.keys import site_key, site_tls
-from fedbeat.sites.proxy import Proxy, find_proxy
-from fedbeat.sites.user_token import UserToken
+from fedbeat.sites.certificates import load_site_tls
+from fedbeat.sites.connection import gate
+from fedbeat.sites.connection.frames import PING_SECONDS, SILENT_LOGGER, limit_stalls
+from fedbeat.sites.connection.proxy import Proxy, find_proxy
+from fedbeat.sites.connection.user_token import UserToken
+from fedbeat.sites.keys import load_site_key
 
 SAME_USER_REMEDY = (
     "Run `serve` and `join` as one user on one machine, with no tunnel between them. If another "
@@ -53,8 +54,8 @@ class Route:
             address,
             protection,
             proxy=find_proxy(address, uses_tls=keys is not None),
-            tls=site_tls(keys) if keys else None,
-            key=site_key(keys) if keys else None,
+            tls=load_site_tls(keys) if keys else None,
+            key=load_site_key(keys) if keys else None,
             token=UserToken.load() if protection is Protection.TOKEN else None,
         )
 
@@ -73,7 +74,7 @@ def request_connection(
     route: Route, challenge: str | None = None
 ) -> AbstractContextManager[ClientConnection]:
     """Send one request for a WebSocket, with the answer to a challenge if there is one."""
-    create_connection: Any = partial(_SiteConnection, route, challenge)  # In place of a class.
+    create_connection: Any = partial(_ProvingConnection, route, challenge)  # In place of a class.
     return connect(
         f"{'wss' if route.tls else 'ws'}://{route.address}{gate.PATH}",
         ssl=route.tls,
@@ -84,7 +85,7 @@ def request_connection(
         max_queue=None,  # A busy site must go on reading, or it would be taken for a frozen one.
         compression=None,
         ping_timeout=PING_SECONDS,
-        logger=QUIET,
+        logger=SILENT_LOGGER,
     )
 
 
@@ -93,7 +94,7 @@ def read_header(response: Response, name: str) -> str:
     return next(iter(response.headers.get_all(name)), "")
 
 
-class _SiteConnection(ClientConnection):
+class _ProvingConnection(ClientConnection):
     """Answers the challenge once its socket is connected, since a token's proof names that."""
 
     def __init__(
@@ -117,7 +118,7 @@ class _SiteConnection(ClientConnection):
     def _proof_headers(self) -> dict[str, str]:
         challenge, route = self._challenge, self._route
         if challenge and route.key:
-            return gate.proof(challenge, route.key)
+            return gate.key_proof_headers(challenge, route.key)
         if challenge and route.token:
             proof = route.token.prove("site", challenge, self.local_address, self.remote_address)
             return {gate.CHALLENGE: challenge, gate.PROOF: proof}
@@ -130,8 +131,8 @@ def _fetch_challenge(route: Route) -> str:
             pass
     except HttpRefusal as refusal:
         challenge = read_header(refusal.response, gate.CHALLENGE)
-        theirs = read_header(refusal.response, gate.PROTECTION) or route.protection
-        if challenge.isascii() and challenge.isalnum() and theirs == route.protection:
+        their_protection = read_header(refusal.response, gate.PROTECTION) or route.protection
+        if challenge.isascii() and challenge.isalnum() and their_protection == route.protection:
             return challenge
         raise
     raise UserError(
@@ -145,8 +146,8 @@ def _require_same_user(connection: ClientConnection, token: UserToken, address: 
     assert connection.request and connection.response
     challenge = connection.request.headers[gate.SITE_CHALLENGE]
     ends = connection.local_address, connection.remote_address
-    given_proof = read_header(connection.response, gate.PROOF)
+    received_proof = read_header(connection.response, gate.PROOF)
     require(
-        gate.is_same_proof(given_proof, token.prove("coordinator", challenge, *ends)),
+        gate.is_same_proof(received_proof, token.prove("coordinator", challenge, *ends)),
         f"What listens at {address} cannot prove that it is yours. {SAME_USER_REMEDY}",
     )

@@ -12,8 +12,8 @@ from websockets import Request, Response
 from websockets.sync.server import ServerConnection
 
 from fedbeat.sites.address import Protection
-from fedbeat.sites.keys import has_signed, signed
-from fedbeat.sites.user_token import UserToken
+from fedbeat.sites.connection.user_token import UserToken
+from fedbeat.sites.keys import sign, verify
 
 PATH = "/fedbeat"
 CHALLENGE, PROOF = "Fedbeat-Challenge", "Fedbeat-Proof"
@@ -21,7 +21,7 @@ CHALLENGE, PROOF = "Fedbeat-Challenge", "Fedbeat-Proof"
 PROTECTION = "Fedbeat-Protection"
 # The fresh random value of a WebSocket request is the site's challenge to the coordinator.
 SITE_CHALLENGE = "Sec-WebSocket-Key"
-OPEN_CHALLENGES = 10_000
+MAX_OPEN_CHALLENGES = 10_000
 
 
 class Gate:
@@ -37,9 +37,11 @@ class Gate:
     def __init__(
         self, protection: Protection, keys: Mapping[str, ec.EllipticCurvePublicKey]
     ) -> None:
-        self._protection, self._keys, self._lock = protection, keys, threading.Lock()
+        self._protection = protection
+        self._keys = keys
+        self._lock = threading.Lock()
         self._token = UserToken.load() if protection is Protection.TOKEN else None
-        self._open = deque[str](maxlen=OPEN_CHALLENGES)
+        self._open_challenges = deque[str](maxlen=MAX_OPEN_CHALLENGES)
 
     def check_request(self, connection: ServerConnection, request: Request) -> Response | None:
         """Return a refusal, or None to let the site in, with its key's name as `username`."""
@@ -48,21 +50,22 @@ class Gate:
             return connection.respond(HTTPStatus.NOT_FOUND, "Not found.")
         if self._protection is Protection.NONE:
             return None
-        challenge, given_proof = request.headers.get(CHALLENGE, ""), request.headers.get(PROOF, "")
+        challenge = request.headers.get(CHALLENGE, "")
+        received_proof = request.headers.get(PROOF, "")
         with self._lock:
-            if challenge not in self._open:
+            if challenge not in self._open_challenges:
                 challenge = secrets.token_hex(32)
-                self._open.append(challenge)
+                self._open_challenges.append(challenge)
                 response = connection.respond(HTTPStatus.UNAUTHORIZED, "Sign the challenge.")
                 response.headers[CHALLENGE] = challenge
                 return response
-            self._open.remove(challenge)
+            self._open_challenges.remove(challenge)
         if self._token:
             ends = connection.remote_address, connection.local_address
-            if is_same_proof(given_proof, self._token.prove("site", challenge, *ends)):
+            if is_same_proof(received_proof, self._token.prove("site", challenge, *ends)):
                 return None
         for name, key in self._keys.items():
-            if has_signed(key, _to_sign(challenge), given_proof):
+            if verify(key, _challenge_statement(challenge), received_proof):
                 connection.username = name
                 return None
         return connection.respond(HTTPStatus.FORBIDDEN, "The proof is refused.")
@@ -78,16 +81,16 @@ class Gate:
             response.headers[PROOF] = self._token.prove("coordinator", challenge, *ends)
 
 
-def proof(challenge: str, key: ec.EllipticCurvePrivateKey) -> dict[str, str]:
+def key_proof_headers(challenge: str, key: ec.EllipticCurvePrivateKey) -> dict[str, str]:
     """Return the headers of the second request of a site with a key."""
-    return {CHALLENGE: challenge, PROOF: signed(key, _to_sign(challenge))}
+    return {CHALLENGE: challenge, PROOF: sign(key, _challenge_statement(challenge))}
 
 
-def is_same_proof(given: str, expected: str) -> bool:
-    """Compare in constant time. The given text may hold any character."""
-    return given.isascii() and hmac.compare_digest(given, expected)
+def is_same_proof(received: str, expected: str) -> bool:
+    """Compare in constant time. The received text may hold any character."""
+    return received.isascii() and hmac.compare_digest(received, expected)
 
 
-def _to_sign(challenge: str) -> bytes:
-    """The prefix keeps this signature from serving any other purpose."""
+def _challenge_statement(challenge: str) -> bytes:
+    """Return the bytes to sign. The prefix keeps the signature from serving another purpose."""
     return b"fedbeat connection " + challenge.encode()

@@ -1,0 +1,103 @@
+"""`fedbeat join`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from fedbeat.cli.sites import _built, make_connection_parser, require_sites_extra
+from fedbeat.sites.address import Address
+
+
+def main(command: str, arguments: list[str]) -> None:
+    parser = make_connection_parser(command)
+    parser.epilog = f"{parser.epilog} Those under --trainer.privacy are this site's limits."
+    parser.add_argument("--name", help="By default the `client` value in this site's data.")
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="CLASS_PATH",
+        help="A class of your own that the coordinator may ask for. May be repeated.",
+    )
+    parser.add_argument(
+        "--dry_run",
+        choices=["true", "false"],
+        type=str.lower,
+        help="Connect to nobody. Play the run that these flags describe, and show what would "
+        "leave this site.",
+    )
+    parser.add_argument(
+        "--ledger",
+        type=Path,
+        default="~/.fedbeat/ledger.sqlite",
+        help="The file that keeps the ε of all this site's runs. [%(default)s]",
+    )
+    args, fit_flags = parser.parse_known_args(arguments)
+    address = Address.parse(args.address)
+    if args.dry_run != "true":
+        address.protection(args.keys is not None, args.insecure)  # This refuses wrong flags.
+    require_sites_extra()
+    _join(address, args, fit_flags)
+
+
+def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
+    from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
+    from fedbeat.cli.updating import finish_site_update
+    from fedbeat.federation.transport.devices import torch_threads
+    from fedbeat.runs.lock import locked
+    from fedbeat.runs.run import client_folder
+    from fedbeat.settings import plain
+    from fedbeat.sites.connection.dialing import Route
+    from fedbeat.sites.connection.reconnecting import answer_coordinator
+    from fedbeat.sites.consent import Consent
+    from fedbeat.sites.rehearsal import dry_run
+    from fedbeat.sites.site import Site, introduce
+    from fedbeat.sites.site_folder import SiteFolder
+
+    route = None if args.dry_run == "true" else Route.of(address, args.keys, args.insecure)
+    # The method in a site's folder is the coordinator's, and must not pass for the site's own.
+    experiment = Experiment([*fit_flags, "--trainer.devices", "1"], DEFAULT_METHOD)
+    method, data, network = experiment.parts
+    config, limits = experiment.config, experiment.trainer.privacy
+    name, classes = introduce(data, args.name, limits)
+
+    def trainer_with(**overrides: Any) -> Any:
+        return make_trainer({**experiment.trainer_options, **overrides})
+
+    def make_site(folder: SiteFolder, consent: Consent) -> Site:
+        specs = plain({"method": method, "network": network})
+        return Site(
+            folder,
+            classes,
+            data,
+            trainer_with,
+            specs,
+            args.allow,
+            _built,
+            consent,
+            config.init_from,
+        )
+
+    def make_stand_in(path: Path, name: str) -> Site:
+        return make_site(SiteFolder(path, name), Consent(limits, None, path / "ledger.sqlite"))
+
+    if route is None:
+        trainer = trainer_with(progress=False, logger=None)
+        print(
+            "A dry run: nothing is sent or kept. Copies of this site stand in for the others, "
+            "without keys. It takes as long as training does.\n",
+            flush=True,
+        )
+        print(dry_run(name, make_stand_in, trainer, experiment.parts, config.seed_everything))
+        return
+    run_dir = Path(config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
+    with locked(run_dir):
+        folder = SiteFolder(run_dir, name)
+        site = make_site(folder, Consent(limits, args.keys, args.ledger.expanduser()))
+        if not folder.is_finished:
+            with torch_threads(experiment.trainer.devices.layout(1)[1]):
+                answer_coordinator(site, route)
+    print(f"The run is done. Site {name} has the model in {run_dir}")
+    print(f"What left this site is listed in {site.record.path}")
+    if config.init_from:
+        finish_site_update(run_dir, config.init_from)

@@ -1,0 +1,42 @@
+"""One list of classes for all sites. A class that only one site has is taken for a mistake."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from fedbeat.data.source import listed, natural_order
+from fedbeat.errors import require
+
+REMEDY = "Correct the labels, or give the coordinator the list of classes as --data.classes."
+
+
+def agree_on_classes(
+    classes_by_site: Mapping[str, Sequence[str]], declared: Sequence[int | str] | None
+) -> list[str]:
+    """Return the run's classes. `declared` is `--data.classes`, as names or positions."""
+    site_counts = Counter(name for classes in classes_by_site.values() for name in set(classes))
+    first = list(next(iter(classes_by_site.values())))
+    are_identical = all(list(classes) == first for classes in classes_by_site.values())
+    union = first if are_identical else sorted(site_counts, key=natural_order)
+    if declared:
+        unknown = [key for key in declared if key not in union and key not in range(len(union))]
+        require(not unknown, f"No site has the classes {unknown}.")
+        return list(dict.fromkeys(union[key] if isinstance(key, int) else key for key in declared))
+    findings = []
+    for site, classes in classes_by_site.items():
+        if exclusive := [repr(name) for name in classes if site_counts[name] == 1]:
+            findings.append(f"only site {site} has {listed(exclusive, len(exclusive))}")
+    require(
+        are_identical or not findings,
+        f"The sites disagree on the classes: {'; '.join(findings)}. {REMEDY}",
+    )
+    require(len(union) > 1, f"A classifier needs two classes, and the sites have only {union}.")
+    return union
+
+
+def classes_from_counts(site_counts: Mapping[str, int]) -> list[str]:
+    """Return the run's classes from how many sites have each, which is all that a sum tells."""
+    exclusive = [repr(name) for name, count in site_counts.items() if count == 1]
+    require(not exclusive, f"Only one site has {listed(exclusive, len(exclusive))}. {REMEDY}")
+    names = list(site_counts)
+    require(len(names) > 1, f"A classifier needs two classes, and there is only {names}.")
+    return sorted(names, key=natural_order)

@@ -1,0 +1,1 @@
+"""The WebSocket between a site and the coordinator: authentication, proxies and reconnecting."""
