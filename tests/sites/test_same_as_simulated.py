@@ -71,15 +71,17 @@ def test_an_encoder_that_each_party_keeps_in_another_folder(federation, make, fi
     assert fb.Predictor("east")(own.format("east")) == predicted
 
 
-@pytest.mark.parametrize("kind", ["table", "texts"])
+@pytest.mark.parametrize("kind", ["table", "secure_table", "texts"])
 def test_auto_fits_the_same_model(federation, kind):
-    write_patients("all.csv") if kind == "table" else reviews()
-    federation.serve(config_of(fb.Auto()), "--sites", 3)
+    reviews() if kind == "texts" else write_patients("all.csv")
+    options = {"privacy": fb.Privacy(secure=True)} if kind == "secure_table" else {}
+    federation.serve({**config_of(fb.Auto()), "trainer": plain(options)}, "--sites", 3)
     for name in NAMES:
         write_rows(f"{name}.csv", [row for row in read_rows("all.csv") if row["client"] == name])
         federation.join(name, "--data.source", f"{name}.csv")
     federation.finish()
-    assert_same_weights("north", simulated := fit(fb.Auto(), fb.FederatedData("all.csv")))
+    simulated = fit(fb.Auto(), fb.FederatedData("all.csv"), trainer=options)
+    assert_same_weights("north", simulated)
     assert fb.audit("north").noise_rates["north"] == fb.audit(simulated).noise_rates["north"]
 
 
