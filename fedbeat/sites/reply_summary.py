@@ -5,7 +5,7 @@ from typing import Any
 
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import Guard
-from fedbeat.federation.protocol import METRICS, SUM_REQUEST, Call
+from fedbeat.federation.protocol import METRICS, SUM_REQUEST, TALLY, Call
 from fedbeat.privacy.masks import MASKED
 from fedbeat.sites.wire import sanitize
 
@@ -26,6 +26,7 @@ MEANINGS = {
     "slope": "the sum of the rows' gradients",
     "try_temperatures": "sums of the model's confidence less its hits",
     "train": "what training on the rows made of the model",
+    TALLY: "the round's metrics: sums of losses and hits, counts by class, and any estimate of T",
     "learners: sum_up": (
         "at first, sums of the inputs' products or, for texts, in how many each hashed term "
         "occurs, and for trees the count of each label and of each input's values on a fine grid; "

@@ -134,7 +134,7 @@ def assert_record_explains_every_sum(site):
     record = "".join(Path(site, "privacy/record.txt").read_text().split())
     lines = read_rows(f"{site}/privacy/sent.csv")
     with_tensors = {line["kind"] for line in lines if re.search(r"\[|tensors", line["content"])}
-    kinds = {kind for kind in with_tensors if re.match(r"(learners|blend): \w", kind)}
+    kinds = {kind for kind in with_tensors if re.match(r"(learners|blend): ", kind)}
     assert {"learners: sum_up", "learners: vote", "blend: weigh", "blend: hand_over"} <= kinds
     for kind in kinds:
         meaning = MEANINGS.get(kind) or MEANINGS[kind.partition(": ")[2]]
