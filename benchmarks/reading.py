@@ -37,7 +37,7 @@ def reader(name: str) -> Callable[[str], object]:
     """`read` stops where pandas does. `load` also finds repeats, cuts the rows, and scales."""
     if name == "pandas":
         return pd.read_csv
-    from fedbeat.data.description.accounts import describe
+    from fedbeat.data.description.exchange import describe
     from fedbeat.data.options import FederatedData
     from fedbeat.data.pipeline import load
     from fedbeat.data.readers.dispatch import read

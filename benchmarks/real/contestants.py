@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 import fedbeat as fb
 from benchmarks.real.sets import Parts
-from fedbeat.data.inputs.feature_cache import Encoder, encoded
+from fedbeat.data.inputs.feature_cache import Encoder, compute_features
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.federation.server import Server
 
@@ -155,5 +155,5 @@ def _pooled_models(parts: Parts, seed: int, encoder: str | None) -> dict[str, tu
 def _encoded(texts: pd.Series, name: str) -> pd.DataFrame:
     encoder = Encoder.find(name, is_text=True).for_inputs((), None, frozen=True)
     tokens = encoder.tokenizer(fb.Text())(texts)
-    vectors = encoded(tokens, torch.arange(len(texts)), encoder, None).values
+    vectors = compute_features(tokens, torch.arange(len(texts)), encoder, None).values
     return pd.DataFrame(vectors.numpy()).add_prefix("x")

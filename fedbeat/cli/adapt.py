@@ -11,11 +11,11 @@ def main(command: str, arguments: list[str]) -> None:
     args = parser.parse_args(arguments)
     # Only now, so that help need not wait for Lightning.
     from fedbeat.inference.adapting.adapt import adapt
-    from fedbeat.inference.adapting.table import print_choices
-    from fedbeat.inference.loading import moved_data
+    from fedbeat.inference.adapting.terminal import print_choices
+    from fedbeat.inference.run_data import stored_data_options
     from fedbeat.reports.terminal import warn_outside_guarantee
 
-    print_choices(adapt(args.run, moved_data(args.run, args.source)))
+    print_choices(adapt(args.run, stored_data_options(args.run, args.source)))
     if args.run.has_epsilon:
         print("The joint model did train on them, but ε keeps it from learning much of any row.")
     warn_outside_guarantee(args.run, "A model that is adapted or trained alone")

@@ -14,6 +14,6 @@ def main(command: str, arguments: list[str]) -> None:
     )
     args = parser.parse_args(arguments)
     require_writable_output(command, args, [".csv", ".html"], args.source)
-    from fedbeat.cli.auditing import run_audit  # Only now, so that help need not wait for it.
+    from fedbeat.cli.audit_output import run_audit  # Only now, so that help need not wait for it.
 
     run_audit(args)

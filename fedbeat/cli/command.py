@@ -72,11 +72,11 @@ def require_writable_output(
     command: str, args: argparse.Namespace, suffixes: list[str], input_path: str | None = None
 ) -> None:
     """Refuse the `--output` of such a command before any work is done."""
-    from fedbeat.inference.outputs import require_harmless
+    from fedbeat.inference.output_paths import require_safe_output
     from fedbeat.overwriting import Outputs
 
     require(
         args.output.suffix.lower() in suffixes, f"--output must end in {' or '.join(suffixes)}."
     )
-    require_harmless(args.output, args.run, input_path)
+    require_safe_output(args.output, args.run, input_path)
     Outputs(command, args.overwrite).require_replaceable(args.output)

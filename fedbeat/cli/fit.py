@@ -5,7 +5,7 @@ import shlex
 from fedbeat.cli.arguments import stored_config_flags
 from fedbeat.cli.command import COMMANDS, STAGES
 from fedbeat.cli.experiment import Experiment
-from fedbeat.cli.updating import print_update
+from fedbeat.cli.update_output import print_update
 from fedbeat.federation.trainer import new_run_dir
 from fedbeat.reports.terminal import print_run
 

@@ -8,8 +8,8 @@ from jsonargparse import ArgumentParser
 
 from fedbeat.cli.arguments import split_at_equals, stored_config_flags
 from fedbeat.cli.command import COMMANDS
-from fedbeat.data.description.accounts import describe
-from fedbeat.data.description.oddities import announce_oddities
+from fedbeat.data.description.anomalies import log_anomalies
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
@@ -23,7 +23,7 @@ def main(command: str, arguments: list[str]) -> None:
     data, seed, device, history = _parse_data_flags(arguments) or _parse_fit_flags(arguments)
     population = load(data, seed, device=device, history=history)
     description = describe(population)
-    announce_oddities(population, description)
+    log_anomalies(population, description)
     print(overview(population, description))
     if columns := column_table(population.source):
         print_table(["column", "type", "gaps", "values"], columns, is_prose=True)

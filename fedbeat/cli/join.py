@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fedbeat.cli.sites import _built, make_connection_parser, require_sites_extra
+from fedbeat.cli.sites import build_method, make_connection_parser, require_sites_extra
 from fedbeat.sites.address import Address
 
 
@@ -42,7 +42,7 @@ def main(command: str, arguments: list[str]) -> None:
 
 def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
     from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
-    from fedbeat.cli.updating import finish_site_update
+    from fedbeat.cli.update_output import finish_site_update
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.runs.lock import locked
     from fedbeat.runs.run import client_folder
@@ -50,7 +50,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     from fedbeat.sites.connection.dialing import Route
     from fedbeat.sites.connection.reconnecting import answer_coordinator
     from fedbeat.sites.consent import Consent
-    from fedbeat.sites.rehearsal import dry_run
+    from fedbeat.sites.dry_run import dry_run
     from fedbeat.sites.site import Site, introduce
     from fedbeat.sites.site_folder import SiteFolder
 
@@ -73,7 +73,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
             trainer_with,
             specs,
             args.allow,
-            _built,
+            build_method,
             consent,
             config.init_from,
         )

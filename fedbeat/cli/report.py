@@ -44,21 +44,21 @@ def main(command: str, arguments: list[str]) -> None:
 
 
 def _find_suspects(run: Run, source: str | None, count: int) -> list[Suspect]:
-    from fedbeat.inference.loading import moved_data
+    from fedbeat.inference.run_data import stored_data_options
 
-    return fedbeat.audit(run, moved_data(run, source)).gallery(count)
+    return fedbeat.audit(run, stored_data_options(run, source)).gallery(count)
 
 
 def _evaluate(run: Run | None, source: str | None) -> Evaluation:
     """Score the run's model on its data, if that is at hand. A coordinator has no data."""
     if run is None or run.data["role"] == "coordinator":
         return Evaluation()
-    from fedbeat.inference.loading import moved_data
-    from fedbeat.inference.trained import Trained
-    from fedbeat.review.scoring import standing_of
+    from fedbeat.inference.run_data import stored_data_options
+    from fedbeat.inference.trained_model import TrainedModel
+    from fedbeat.review.evaluation import evaluate_run
 
     try:
-        return standing_of(Trained(run), moved_data(run, source))
+        return evaluate_run(TrainedModel(run), stored_data_options(run, source))
     except UserError as error:
         log.warning("The page has only what the run folder holds. %s", error)
         return Evaluation()

@@ -37,7 +37,7 @@ def require_sites_extra() -> None:
     )
 
 
-def _built(
+def build_method(
     method: Mapping[str, Any], network: Mapping[str, Any] | None
 ) -> "tuple[Method, Blueprint | None]":
     """Instantiate the method and the network that a coordinator has sent as plain options."""

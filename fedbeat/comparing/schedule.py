@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedbeat.comparing.trial import Trial
-from fedbeat.data.description.accounts import describe
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.inputs.feature_cache import stored_encoder
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
@@ -17,11 +17,11 @@ from fedbeat.data.rules import ReadingRules
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError
 from fedbeat.federation.job import Job, with_stored_schema
-from fedbeat.federation.private.coverage import as_covered
+from fedbeat.federation.private.coverage import restrict_for_privacy
 from fedbeat.federation.trainer import StageTrainer
+from fedbeat.runs.compatibility import require_same_run
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.run import Run
-from fedbeat.runs.sameness import require_same_run
 from fedbeat.seeding import derive_seed
 from fedbeat.settings import RESULT_OPTIONS, plain
 
@@ -118,7 +118,7 @@ def _group_by_data(trainers: Mapping[Trial, StageTrainer]) -> list[list[_Prepare
     groups = defaultdict(list)
     for trial, trainer in trainers.items():
         with _name_errors(trial):
-            data = as_covered(trial.cell.data, trainer.privacy, {})
+            data = restrict_for_privacy(trial.cell.data, trainer.privacy, {})
             # A run that has begun keeps its rules for reading, and its encoder's revision.
             history = History.of(trial.path)
             encoder = data.encoder and stored_encoder(data.encoder, history.run)

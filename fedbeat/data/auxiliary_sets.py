@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.options import FederatedData
 from fedbeat.data.preparing import (
     build_inputs,
-    decoded,
+    decode_images,
     log_notices,
 )
 from fedbeat.data.readers.checks import (
-    without_markers,
+    skip_unlabelled_rows,
 )
 from fedbeat.data.readers.dispatch import other_parts, read
 from fedbeat.data.readers.layout import Layout
@@ -36,7 +36,7 @@ def read_part(
 ) -> Source:
     """Read one part of a data set, without the rows that are marked as unlabelled."""
     source = read(location, data.root, layout, part)
-    return source if source.labels is None else without_markers(source, data.classes)
+    return source if source.labels is None else skip_unlabelled_rows(source, data.classes)
 
 
 def read_test(data: FederatedData, rules: ReadingRules, source: Source) -> Selection | None:
@@ -114,12 +114,12 @@ def _read_like(
     other = read_part(
         data, location, rules.layout_for(data).expecting(columns, source.is_text), part
     )
-    is_resized = isinstance(other.x, Pictures) or data.image_size
+    is_resized = isinstance(other.x, ImageFiles) or data.image_size
     shape = build_inputs(source, None).shape if is_resized and not source.is_text else None
     if location is data.source and not other.classes:
         return other  # Its images need not be decoded.
     new_notices = tuple(notice for notice in other.notices if notice not in source.notices)
-    other, unreadable = decoded(replace(other, notices=new_notices), shape, rules.resampling)
+    other, unreadable = decode_images(replace(other, notices=new_notices), shape, rules.resampling)
     require(
         other.labels is not None or not unreadable,
         f"{' '.join(other.notices[-1:])} Data without labels must be readable throughout.",

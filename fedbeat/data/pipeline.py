@@ -18,25 +18,25 @@ from fedbeat.data.auxiliary_sets import (
     subsample,
 )
 from fedbeat.data.description import Description
-from fedbeat.data.inputs.feature_cache import Encoder, encoded
-from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.inputs.feature_cache import Encoder, compute_features
+from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END, Tokenizer
 from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.partition import assign_to_clients, draw_folds, split_clients, split_source
 from fedbeat.data.population import Population, Truth
 from fedbeat.data.preparing import (
-    as_trained,
     build_inputs,
-    decoded,
+    decode_images,
     image_shape,
     log_notices,
+    prepare_samples,
     require_alike,
 )
 from fedbeat.data.readers.checks import (
+    add_label_notices,
     require_classes,
-    with_label_notices,
-    without_ownerless,
+    skip_rows_without_client,
 )
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import NAMES
@@ -78,14 +78,16 @@ def load(
     if schema:
         source = _conform(source, schema, data, layout)
     fingerprinter = Fingerprinter(source, layout)
-    source = without_ownerless(source.labelled_as(_select_classes(source, data.classes, site)))
+    source = skip_rows_without_client(
+        source.labelled_as(_select_classes(source, data.classes, site))
+    )
     encoder = Encoder.find(data.encoder, source.is_text, history.run) if data.encoder else None
     encoder_size = _encoder_size(encoder, data, source)
     shape = _choose_image_shape(source, data, rules, schema, encoder_size)
-    source, _ = decoded(source, shape, rules.resampling)
+    source, _ = decode_images(source, shape, rules.resampling)
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
-    source = log_notices(source if is_named else with_label_notices(source))
+    source = log_notices(source if is_named else add_label_notices(source))
     group_column = data.group_column or source.found_group
     groups = group_hashes(source, group_column) if group_column else None
     is_cut_by_chance = is_named or rules.holdout.draw == "chance"
@@ -203,7 +205,7 @@ def _choose_image_shape(
     encoder_size: int | None,
 ) -> Sequence[int] | None:
     """Return the shape to decode images to: a stored run's, a fixed one or an inferred one."""
-    if isinstance(source.x, Pictures):
+    if isinstance(source.x, ImageFiles):
         if schema and len(schema.raw_shape) == 3:
             return schema.raw_shape
         if rules.has_fixed_image_shape and data.image_size:
@@ -219,7 +221,7 @@ def load_test(data: FederatedData, schema: Schema, seed: int, device: torch.devi
         source = read_part(data, data.test, layout, "test")
         labels = align_classes(data, source, schema.classes)[0].y
         rows = subsample((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
-        test = as_trained(source, schema, data.root, rows, device)
+        test = prepare_samples(source, schema, data.root, rows, device)
         test = test.with_targets(torch.from_numpy(labels)[test.rows])
     return Population(source, tuple(schema.classes), clients={}, test=test, rules=schema.rules)
 
@@ -246,7 +248,7 @@ def _with_encoder(
     )
     encoder = encoder.for_inputs(inputs.shape, size, not data.finetune)
     population = replace(population, encoder=encoder)
-    to_features = partial(encoded, encoder=encoder, root=data.root, device=device)
+    to_features = partial(compute_features, encoder=encoder, root=data.root, device=device)
     return population if data.finetune else population.with_inputs(to_features)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fedbeat.data.description.oddities import announce_new_values
+from fedbeat.data.description.anomalies import announce_new_values
 from fedbeat.data.inputs.batches import Arrays, Inputs
-from fedbeat.data.inputs.feature_cache import encoded
-from fedbeat.data.inputs.images import Pictures, Resampling, Shape, as_pixels
+from fedbeat.data.inputs.feature_cache import compute_features
+from fedbeat.data.inputs.images import ImageFiles, Resampling, Shape, as_pixels
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.samples import Samples
@@ -31,7 +31,7 @@ def image_shape(source: Source, size: int | None, encoder_size: int | None) -> S
 
     Images of one small size keep it. An encoder enlarges them itself, which saves memory.
     """
-    if isinstance(source.x, Pictures):
+    if isinstance(source.x, ImageFiles):
         shapes = source.x.shapes()
     elif isinstance(source.x, np.ndarray) and source.x.ndim == 4 and size:
         shapes = {(source.x.shape[3], *source.x.shape[1:3])}
@@ -45,15 +45,15 @@ def image_shape(source: Source, size: int | None, encoder_size: int | None) -> S
     return channels, side, side
 
 
-def decoded(
+def decode_images(
     source: Source, shape: Sequence[int] | None, resampling: Resampling
 ) -> tuple[Source, list[int]]:
     """Return the source with its images at this shape, and the rows that cannot be read."""
     x = source.x
     if shape is None or len(shape) != 3:
         return source, []
-    if isinstance(x, Pictures):
-        pixels, unreadable = x.decoded(tuple(shape), resampling)
+    if isinstance(x, ImageFiles):
+        pixels, unreadable = x.decode(tuple(shape), resampling)
         reported = replace(source, x=pixels, locate=x.where).without("unreadable", unreadable)
         return replace(reported, locate=source.locate, is_decoded=True), unreadable
     is_resizable = isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.shape[3:] in ((1,), (3,))
@@ -68,7 +68,7 @@ def decoded(
 def build_inputs(source: Source, tokenizer: Tokenizer | None) -> Inputs:
     """Return the source's inputs, ready to be batched. Images must be decoded."""
     x = source.x
-    if isinstance(x, Pictures) or (source.is_text and tokenizer is None):
+    if isinstance(x, ImageFiles) or (source.is_text and tokenizer is None):
         kind = "texts" if source.is_text else "images"
         raise UserError(f"{source.name} holds {kind}, but the clients' data does not.")
     if tokenizer is not None and source.is_text:
@@ -76,7 +76,7 @@ def build_inputs(source: Source, tokenizer: Tokenizer | None) -> Inputs:
     return Arrays(torch.from_numpy(x)) if isinstance(x, np.ndarray) else x
 
 
-def as_trained(
+def prepare_samples(
     source: Source,
     schema: Schema,
     root: str | Path | None,
@@ -85,7 +85,7 @@ def as_trained(
 ) -> Samples:
     """Convert new data, or some of its rows, to a trained network's inputs, and log notices."""
     encoder, shape = schema.encoder, schema.raw_shape
-    source, unreadable = decoded(source, shape, schema.rules.resampling)
+    source, unreadable = decode_images(source, shape, schema.rules.resampling)
     inputs = build_inputs(log_notices(source), schema.tokenizer)
     announce_new_values(source, schema)
     if isinstance(inputs, Records) and schema.columns:
@@ -102,7 +102,7 @@ def as_trained(
     selected = np.arange(len(source)) if rows is None else rows
     readable = torch.from_numpy(np.setdiff1d(selected, unreadable).astype(np.int64))
     if encoder and encoder.digest and len(readable):
-        inputs = encoded(inputs, readable, encoder, root, device)
+        inputs = compute_features(inputs, readable, encoder, root, device)
     return Samples(inputs, readable)
 
 

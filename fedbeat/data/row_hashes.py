@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedbeat.data.inputs.batches import Fetched
+from fedbeat.data.inputs.batches import LazyInputs
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
 from fedbeat.data.source import Source, count_distinct
@@ -135,8 +135,8 @@ def content_hashes(source: Source) -> np.ndarray:
     if source.is_text:
         texts = (text.rpartition(CELL_END)[2] for text in source.texts)
         return _hash_bytes(" ".join(text.casefold().split()).encode() for text in texts)
-    assert isinstance(x, np.ndarray | Fetched)
-    samples = map(x.fetch, range(len(x))) if isinstance(x, Fetched) else x
+    assert isinstance(x, np.ndarray | LazyInputs)
+    samples = map(x.fetch, range(len(x))) if isinstance(x, LazyInputs) else x
     return _hash_bytes(sample.tobytes() for sample in samples)
 
 

@@ -14,10 +14,12 @@ from fedbeat.data.inputs.batches import PADDING, Kind
 from fedbeat.data.inputs.feature_cache import Encoder
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.inputs.text import UNKNOWN, Text, Tokenizer
-from fedbeat.data.inputs.transfer import moved
+from fedbeat.data.inputs.transfer import to_device
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.rules import ReadingRules
 from fedbeat.encoders import resolve_model_name
+from fedbeat.targets.classes import Classes
+from fedbeat.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,11 @@ class Schema:
         return len(self.classes)
 
     @property
+    def target(self) -> Target:
+        """The kind of outcome that is predicted."""
+        return Classes(self.num_classes)
+
+    @property
     def raw_shape(self) -> Sequence[int]:
         """The shape of one input before any encoder, and before gaps are flagged."""
         return [len(self.mean)] if self.columns else (self.encoder or self).shape
@@ -139,8 +146,12 @@ class Schema:
     def prepare(self, raw: Tensor) -> Tensor:
         """Turn a batch as `Inputs.take` gives it into what a network takes."""
         if self.kind == "text":
-            return raw if self.common_tokens is None else moved(self._token_lookup, raw.device)[raw]
-        mean, deviation = moved(self._scaling, raw.device)
+            return (
+                raw
+                if self.common_tokens is None
+                else to_device(self._token_lookup, raw.device)[raw]
+            )
+        mean, deviation = to_device(self._scaling, raw.device)
         if self.kind == "vector":
             scaled = (raw - mean) / deviation
             return self._prepare_table(scaled) if self.columns else scaled
@@ -155,7 +166,7 @@ class Schema:
             values = self.linear_range * torch.asinh(values.clamp(-1e9, 1e9) / self.linear_range)
         if not len(self._flagged_slots):
             return values
-        flags = is_gap.float().index_select(1, moved(self._flagged_slots, is_gap.device))
+        flags = is_gap.float().index_select(1, to_device(self._flagged_slots, is_gap.device))
         return torch.cat([values, flags], 1)
 
     @cached_property

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from fedbeat.data.inputs.batches import Fetched
-from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.inputs.batches import LazyInputs
+from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
 from fedbeat.errors import require
@@ -53,7 +53,7 @@ class Source:
     """
 
     name: str
-    x: np.ndarray | Pictures | Records | Fetched
+    x: np.ndarray | ImageFiles | Records | LazyInputs
     labels: np.ndarray | None
     classes: tuple[str, ...]
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -128,36 +128,36 @@ class Source:
         if records := self.records:
             for column, value in zip(records.columns, records.values[row].tolist(), strict=True):
                 is_gap = np.isnan(value)
-                cells[column.name] = "" if is_gap else column.written(value + column.origin)
+                cells[column.name] = "" if is_gap else column.format_value(value + column.origin)
         return _avoid_names(cells, taken)
 
     def shown(self, row: int) -> Image.Image | str:
         """Return a sample for a person to look at. Images must be decoded."""
         x = self.x
-        assert not isinstance(x, Pictures)
+        assert not isinstance(x, ImageFiles)
         if isinstance(x, Records):
             return ", ".join(x.cells(row))
-        sample = x.fetch(row) if isinstance(x, Fetched) else x[row]
+        sample = x.fetch(row) if isinstance(x, LazyInputs) else x[row]
         if isinstance(sample, str) or sample.ndim != 3:
             return str(sample).replace(CELL_END, "; ")
         if sample.dtype != np.uint8:
             sample = (255 * (sample - sample.min()) / (np.ptp(sample) or 1)).astype(np.uint8)
         return Image.fromarray(sample[..., :3] if sample.shape[2] >= 3 else sample[..., 0])
 
-    def noting(self, finding: str, rows: Sequence[int] | np.ndarray) -> "Source":
+    def with_notice(self, finding: str, rows: Sequence[int] | np.ndarray) -> "Source":
         """Add a notice about some rows, if there are any."""
         if len(rows) == 0:
             return self
-        notice = f"{finding}: {listed(map(self.where, rows), len(rows))}."
+        notice = f"{finding}: {format_list(map(self.where, rows), len(rows))}."
         return replace(self, notices=(*self.notices, notice))
 
     def without(self, reason: str, rows: Sequence[int] | np.ndarray) -> "Source":
         """Leave rows out, with a notice. The others keep their positions."""
         if self.labels is None:
-            return self.noting(f"Skipped, {reason}", rows)
+            return self.with_notice(f"Skipped, {reason}", rows)
         labels = self.labels.copy()
         labels[list(rows)] = -1
-        return replace(self.noting(f"Skipped, {reason}", rows), labels=labels)
+        return replace(self.with_notice(f"Skipped, {reason}", rows), labels=labels)
 
     def with_labels(self, cells: np.ndarray | pa.ChunkedArray) -> "Source":
         """Take the labels from cells as they were written. A row with an empty one is left out."""
@@ -167,7 +167,7 @@ class Source:
             spellings = np.unique(np.asarray(cells).astype(str), return_index=True)[1]
             merged = spellings[np.bincount(labels[spellings])[labels[spellings]] > 1]
             finding = "Spellings such as 250 and 250.0 are one class, though others have fractions"
-            source = source.noting(finding, np.sort(merged))
+            source = source.with_notice(finding, np.sort(merged))
         if "" not in names:
             return source
         source = source.without("no label", np.flatnonzero(labels == names.index("")))
@@ -178,7 +178,7 @@ def _avoid_names(cells: Mapping[str, str], taken: Sequence[str]) -> dict[str, st
     return {f"{name}_" if name in taken else name: cell for name, cell in cells.items()}
 
 
-def listed(items: Iterable[str], count: int) -> str:
+def format_list(items: Iterable[str], count: int) -> str:
     """Join the first few of `count` items with commas, and say how many more there are."""
     more = f" and {count - SHOWN:,} more" if count > SHOWN else ""
     return ", ".join(islice(items, SHOWN)) + more

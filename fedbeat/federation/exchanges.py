@@ -16,7 +16,6 @@ from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.aggregation.sparse_rows import restrict_to_rows, row_indices
 from fedbeat.federation.client.batching import MAX_MEMBERS, batch_clients
 from fedbeat.federation.client.vectorized import unstack_replies
-from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.metrics import Tally
 from fedbeat.federation.protocol import (
@@ -31,6 +30,7 @@ from fedbeat.federation.protocol import (
     Visit,
 )
 from fedbeat.federation.traffic import Traffic
+from fedbeat.federation.warm_start import WarmStart
 from fedbeat.privacy.agreement import PrivacyAgreement
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Federation:
     on_message: Callable[..., None]
     aggregation: Aggregation = field(default_factory=Aggregation)
     attendance: Attendance = field(default_factory=Attendance)
-    earlier: Earlier | None = None
+    earlier: WarmStart | None = None
     terms: PrivacyAgreement | None = None
     may_batch_clients: bool = False
     vectorized_size: Callable[[Call], int] = lambda call: 1

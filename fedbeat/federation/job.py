@@ -9,7 +9,7 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint, Buildable
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import describe
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require

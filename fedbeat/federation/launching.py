@@ -17,7 +17,6 @@ from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.visit import Workplace
-from fedbeat.federation.earlier import Earlier
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
 from fedbeat.federation.loop import run_stage
@@ -35,6 +34,7 @@ from fedbeat.federation.transport.forks import fork_workers
 from fedbeat.federation.transport.gloo import GlooLink
 from fedbeat.federation.transport.ranks import Ranks, serve
 from fedbeat.federation.transport.worker import Worker
+from fedbeat.federation.warm_start import WarmStart
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.run import Run
 
@@ -161,7 +161,7 @@ def create_federation(
         finished_state=partial(folder.result, device=trainer.fabric.device),
         on_message=partial(notify, "on_message"),
         aggregation=Aggregation.of(trainer),
-        earlier=Earlier(Run(job.config["init_from"])) if "init_from" in job.config else None,
+        earlier=WarmStart(Run(job.config["init_from"])) if "init_from" in job.config else None,
         terms=job.terms,
     )
 

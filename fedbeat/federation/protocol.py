@@ -20,7 +20,7 @@ FAILURE = "_failure"  # The traceback of an exception in the task.
 USER_ERROR = "_mistake"  # The text of a `UserError` in the task. It ends the run.
 REFUSAL = "_refusal"  # Why there is no reply, as the rest of a sentence about the client.
 MEMBERS = "_members"  # From a batch of clients: a list with the scalars of each.
-MEMBER_ROW_COUNT = "_rows_apart"  # From a batch of clients: its attribute `rows_apart`.
+MEMBER_ROW_COUNT = "_rows_apart"  # From a batch of clients: its `member_row_count`.
 # The refusal of a site that cannot be reached.
 AWAY = "is away."
 

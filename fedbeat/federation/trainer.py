@@ -14,18 +14,17 @@ from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.blueprint import Buildable, instantiate
 from fedbeat.data.description import Description
-from fedbeat.data.description.oddities import announce_new_values, announce_oddities
+from fedbeat.data.description.anomalies import announce_new_values, log_anomalies
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, load_test
 from fedbeat.data.trained_rows import save_trained_rows
-from fedbeat.data.verdicts.history import History, keep_verdicts
+from fedbeat.data.verdicts.history import History, save_verdicts
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.aggregation.compression import Compression
 from fedbeat.federation.aggregation.options import Aggregation, Merge
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
-from fedbeat.federation.earlier import require_earlier_run
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import (
@@ -36,18 +35,19 @@ from fedbeat.federation.launching import (
 )
 from fedbeat.federation.loop import score_stages
 from fedbeat.federation.private.coverage import (
-    as_covered,
     require_covered_options,
+    restrict_for_privacy,
 )
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.tracking.callbacks import build_callback, call_hook
 from fedbeat.federation.transport.devices import Devices, Launch
+from fedbeat.federation.warm_start import require_earlier_run
 from fedbeat.privacy.options import Privacy
+from fedbeat.runs.compatibility import require_same_run, reusable_stages
 from fedbeat.runs.folder import RunFolder, verify
 from fedbeat.runs.lock import locked
 from fedbeat.runs.metrics import Metrics
 from fedbeat.runs.run import Run
-from fedbeat.runs.sameness import require_same_run, reusable_stages
 from fedbeat.settings import RESULT_OPTIONS, plain
 
 log = logging.getLogger(__name__)
@@ -171,7 +171,7 @@ class StageTrainer:
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
         earlier_runs = {"from_run": from_run, "init_from": init_from}
-        data = as_covered(data, self.privacy, earlier_runs)
+        data = restrict_for_privacy(data, self.privacy, earlier_runs)
         require_earlier_run(init_from, run_dir)
         history = History.of(run_dir, from_run, init_from=init_from)
         population = load(data, seed, device=self.fabric.device, history=history)
@@ -198,11 +198,11 @@ class StageTrainer:
                 folder.publish_logs()
                 pending = []
             else:
-                announce_oddities(job.population, job.description)
+                log_anomalies(job.population, job.description)
                 if self.progress:
                     print(overview(job.population, job.description), flush=True)
                 folder.open(donor, reused, {"labels": labels, "is_bound": method.is_bound})
-                keep_verdicts(population.verdicts, path)
+                save_verdicts(population.verdicts, path)
                 if not job.description.has_epsilon:
                     save_trained_rows(population, path)
             if pending or self.fabric.world_size > 1:  # Other processes wait to be dismissed.
@@ -229,7 +229,7 @@ class StageTrainer:
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         description = Description.from_plain(run.data["description"])
         privacy = Privacy.of(run.config["trainer"]["privacy"])
-        seed, data = run.summary["seed"], as_covered(data, privacy, {})
+        seed, data = run.summary["seed"], restrict_for_privacy(data, privacy, {})
         if run.data["role"] == "coordinator":
             description = replace(description, held_out=0, client_tests=False)  # No site is here.
             population = load_test(data, description, seed, self.fabric.device)

@@ -15,9 +15,9 @@ from fedbeat.data.schema import Schema
 from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
 from fedbeat.files import atomic_write, write_json, write_text
-from fedbeat.inference.outputs import require_harmless
+from fedbeat.inference.output_paths import require_safe_output
 from fedbeat.inference.serving import announce_model, load_serving_network
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.overwriting import Outputs
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
@@ -64,7 +64,7 @@ def export(
         overwrite: Also replace files that are not an earlier export's, or that have been edited.
     """
     output = Path(output)
-    model = Trained.of(run)
+    model = TrainedModel.of(run)
     require(output.suffix.lower() == ".onnx", f"The output must end in .onnx, unlike {output}.")
     metadata_file = output.with_suffix(".json")
     tokenizer_file = output.with_suffix(".tokenizer.json")
@@ -73,7 +73,7 @@ def export(
     tokenizer_json = tokenizer.of_model.as_json() if tokenizer and tokenizer.pretrained else None
     paths = [output, metadata_file, *([tokenizer_file] if tokenizer_json else [])]
     for path in paths:
-        require_harmless(path, model.run)
+        require_safe_output(path, model.run)
     outputs = Outputs("export", overwrite)
     outputs.require_replaceable(*paths)
 

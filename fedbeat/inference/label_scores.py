@@ -11,7 +11,7 @@ from torch.nn.functional import one_hot
 
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.noise.compact_logits import expand_logits
 from fedbeat.noise.likelihood import (
@@ -77,7 +77,7 @@ class ScoredLabels:
 
 
 def score_labels(
-    model: Trained, population: Population, is_unchanged: bool
+    model: TrainedModel, population: Population, is_unchanged: bool
 ) -> Iterator[tuple[str, ScoredLabels]]:
     """Yield each client's name and scored labels: training rows, then held-out and test rows.
 
@@ -120,7 +120,7 @@ def score_labels(
 
 
 def _log_columns(
-    model: Trained,
+    model: TrainedModel,
     client_state: dict[str, Any],
     estimator: TransitionEstimator | None,
     samples: Samples,
@@ -142,7 +142,7 @@ def _log_columns(
     return interpolate_columns(log_columns.exp(), labels, doubt).log()
 
 
-def _load_estimator(model: Trained, client: str | None) -> TransitionEstimator | None:
+def _load_estimator(model: TrainedModel, client: str | None) -> TransitionEstimator | None:
     """Return the network that estimates T(x), or None if the run has trained none."""
     if (stage := model.last_stage_with("estimator")) is None:
         return None

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedbeat.data.preparing import as_trained
+from fedbeat.data.preparing import prepare_samples
 from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source, encode, listed
+from fedbeat.data.source import Source, encode, format_list
 from fedbeat.errors import require
 from fedbeat.inference.serving import announce_model, load_serving_network
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Predictor:
     """
 
     def __init__(self, run: Run | str | Path, client: str | None = None, **options: Any) -> None:
-        self._model = model = Trained.of(run)
+        self._model = model = TrainedModel.of(run)
         self._client = None if client is None else str(client)
         self._network = cache(partial(load_serving_network, model))
         self.classes = list(model.description.classes)
@@ -94,7 +94,7 @@ class Predictor:
         return replace(read_objects(inputs, self._root, self._layout), labels=None)
 
     def _probabilities(self, source: Source) -> np.ndarray:
-        samples = as_trained(source, self._schema, self._root)
+        samples = prepare_samples(source, self._schema, self._root)
         probabilities = np.full((len(source), len(self.classes)), np.nan, np.float32)
         for client, client_samples in self._split_by_client(source, samples).items():
             if len(client_samples):
@@ -108,7 +108,7 @@ class Predictor:
         if self._client and "client" in source.fields:
             _, names = encode(source.fields["client"])
             if others := [name for name in names if name != self._client]:
-                shown = listed(others, len(others))
+                shown = format_list(others, len(others))
                 log.warning("The rows of %s also get the model of client %s.", shown, self._client)
         if self._client or not self._model.is_personal or "client" not in source.fields:
             return {self._client or self._model.owner(None): samples}

@@ -4,16 +4,16 @@ import logging
 
 from torch import nn
 
-from fedbeat.data.source import listed
+from fedbeat.data.source import format_list
 from fedbeat.errors import require
 from fedbeat.inference.adapting.adapted_network import AdaptedNetwork
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.choices import PENDING, adapted_folder, choice_of, choices_of
 
 log = logging.getLogger(__name__)
 
 
-def load_serving_network(model: Trained, client: str | None) -> nn.Module:
+def load_serving_network(model: TrainedModel, client: str | None) -> nn.Module:
     """Return the network for a client. If `client` is None, return the joint network."""
     joint = model.network(client)
     choice = None if client is None else choice_of(model.run, client)
@@ -24,13 +24,13 @@ def load_serving_network(model: Trained, client: str | None) -> nn.Module:
         f"Client {client} was adapted in an earlier run, but not yet in this one. Run `fedbeat "
         f"adapt {model.run.path}`, or leave out --client to get the joint model.",
     )
-    alone = Trained.of(adapted_folder(model.run, client) / "alone").network()
+    alone = TrainedModel.of(adapted_folder(model.run, client) / "alone").network()
     if choice["kept"] == "alone":
         return alone
     return AdaptedNetwork(joint, alone, choice["weights"]).eval()
 
 
-def announce_model(model: Trained, client: str | None) -> None:
+def announce_model(model: TrainedModel, client: str | None) -> None:
     """Say which model serves a client, and warn if the user may expect another model."""
     if model.is_personal:
         return
@@ -40,7 +40,7 @@ def announce_model(model: Trained, client: str | None) -> None:
         if adapted:
             log.warning(
                 "This is the joint model. For the one that `adapt` has kept for %s, give --client.",
-                listed(adapted, len(adapted)),
+                format_list(adapted, len(adapted)),
             )
     elif choice := choice_of(model.run, client):
         log.info("Client %s gets the model that `adapt` has kept: %s.", client, choice["kept"])

@@ -10,7 +10,7 @@ from fedbeat.federation.stage import Method, Stage
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.inference.adapting.pending import adapt_pending
 from fedbeat.inference.metrics import score_outputs
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.metrics import Metrics
 from fedbeat.runs.run import Run
@@ -29,7 +29,7 @@ class FederatedTrainer(StageTrainer):
         """Return test metrics, from the stored network if a stage's state cannot be read."""
         if all(folder.result(stage.name, None) is not None for stage in stages):
             return super()._score(stages, job, folder, federation)
-        model = Trained(folder.run)
+        model = TrainedModel(folder.run)
         test = job.population.test
         assert test is not None
         outputs = model.apply(model.network(), test.with_targets())

@@ -10,7 +10,6 @@ from fedbeat.data.description import Description
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.networks.blend import Blend
-from fedbeat.targets.classes import Classes
 from fedbeat.targets.target import Target
 
 State = TypeVar("State")
@@ -38,7 +37,7 @@ class Problem:
 
     @classmethod
     def of(cls, description: Description) -> "Problem":
-        return cls(description, Classes(description.num_classes))
+        return cls(description, description.target)
 
 
 class Fitter(ABC, Generic[State]):

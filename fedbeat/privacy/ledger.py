@@ -17,7 +17,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Tensors
 from fedbeat.files import create_private_file
 from fedbeat.privacy.accountant import Budget, Release
-from fedbeat.privacy.marks import Marks
+from fedbeat.privacy.data_identity import DataIdentity
 from fedbeat.privacy.options import Withheld
 
 # `runs` holds the marks that release 0.2 wrote. No marks are ever replaced or deleted.
@@ -66,14 +66,14 @@ class Ledger:
 
     path: Path
     run: str
-    _marks: Marks | None = None
+    _marks: DataIdentity | None = None
     _are_marks_stored: bool = False
     # The last row of the table `marks` that has been compared with this run's.
     _last_compared: int = 0
     # The other runs on the same data, each with its group column if release 0.2 wrote it, or "".
     _same_data: dict[str, str] = field(default_factory=dict)
 
-    def register(self, marks: Marks) -> None:
+    def register(self, marks: DataIdentity) -> None:
         """Name the data that this run reads. It is written down with the next release.
 
         So a start that is refused, or that only repeats stored replies, changes nothing.
@@ -182,7 +182,9 @@ class Ledger:
         if self._marks:  # Another run may have begun on this data since the last look.
             query = "SELECT rowid, run, path, hashes FROM marks WHERE rowid > ? ORDER BY rowid"
             for rowid, run, path, hashes in connection.execute(query, [self._last_compared]):
-                if run != self.run and self._marks.matches(Marks.unpack_hashes(path, hashes)):
+                if run != self.run and self._marks.matches(
+                    DataIdentity.unpack_hashes(path, hashes)
+                ):
                     self._same_data.setdefault(run, "")
                 self._last_compared = rowid
         linked = connection.execute("SELECT other FROM same_data WHERE run = ?", [self.run])

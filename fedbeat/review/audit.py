@@ -11,16 +11,16 @@ from typing import Any
 
 import torch
 
-from fedbeat.data.description.oddities import client_oddities
+from fedbeat.data.description.anomalies import find_client_anomalies
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.data.source import name_of
 from fedbeat.data.verdicts.lines import COLUMNS, DROP
 from fedbeat.files import write_csv
 from fedbeat.inference.label_scores import ScoredLabels, score_labels
-from fedbeat.inference.loading import is_unchanged, own_data
-from fedbeat.inference.outputs import require_harmless
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.output_paths import require_safe_output
+from fedbeat.inference.run_data import is_unchanged, load_run_data
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.overwriting import Outputs
 from fedbeat.reports.gallery import Suspect
@@ -61,7 +61,7 @@ class Audit:
         return dict(Counter(row["label"] for row in self.rows if row["score"] > WORTH_CHECKING))
 
     @property
-    def memorising(self) -> tuple[float, float] | None:
+    def disputed_shares(self) -> tuple[float, float] | None:
         """The shares of training labels and of held-out labels that the model disputes.
 
         The further apart the shares are, the more wrong labels the model has memorised. This is
@@ -112,7 +112,7 @@ class Audit:
             overwrite: Replace a file that is not the unchanged output of an audit.
         """
         source, lines = self._population.source, self.lines
-        require_harmless(Path(path), self._run, source.name)
+        require_safe_output(Path(path), self._run, source.name)
         if with_inputs:
             lines = [line | source.cells_of(line["row"], taken=list(line)) for line in lines]
         with Outputs("audit", overwrite).replacing(Path(path)):
@@ -120,7 +120,7 @@ class Audit:
 
     def write_page(self, path: str | Path, count: int = 1000, overwrite: bool = False) -> None:
         """Write a page for reviewing the `count` most suspect labels. It holds private samples."""
-        require_harmless(Path(path), self._run, self._population.source.name)
+        require_safe_output(Path(path), self._run, self._population.source.name)
         alternatives: dict[int, int] = {}
         for scored in self._scored.values():
             alternatives.update(
@@ -159,9 +159,9 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         run: A run or its folder.
         data: The run's data, if it has moved or was a Python object.
     """
-    model = Trained.of(run)
+    model = TrainedModel.of(run)
     with capture_warnings() as warnings:
-        population = own_data(model, data)
+        population = load_run_data(model, data)
     is_same_data = is_unchanged(model, population)
     if not is_same_data:  # Otherwise `fit` has already shown these warnings.
         for warning in warnings:
@@ -169,7 +169,7 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         log.warning("The data is no longer quite that which the run was trained on.")
     problems = {
         oddity.client: oddity.text
-        for oddity in client_oddities(population, model.description)
+        for oddity in find_client_anomalies(population, model.description)
         if oddity.spoils_predictions
     }
     rows, noise_rates, scored_clients = [], {}, {}

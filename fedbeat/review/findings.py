@@ -25,7 +25,7 @@ class ClientFinding:
         low: The share of wrong labels that there is evidence for.
         high: The share of labels that the model disputes, which includes the model's own errors.
             `low` and `high` are widened by their sampling error.
-        habit: The client's commonest mistake as (true class, label), or None if all are rare.
+        commonest_mistake: As (true class, label), or None if all mistakes are rare.
         is_outvoted: Whether the client's labels were left out of training.
     """
 
@@ -33,7 +33,7 @@ class ClientFinding:
     worth_checking: int
     low: float
     high: float
-    habit: tuple[str, str] | None
+    commonest_mistake: tuple[str, str] | None
     is_outvoted: bool
 
     @classmethod
@@ -46,7 +46,7 @@ class ClientFinding:
             worth_checking=int((scored.scores > WORTH_CHECKING).sum()),
             low=max(wilson_interval(low, count)[0], 0),
             high=min(wilson_interval(high, count)[1], 1),
-            habit=_find_commonest_mistake(scored, classes),
+            commonest_mistake=_find_commonest_mistake(scored, classes),
             is_outvoted=scored.is_outvoted,
         )
 

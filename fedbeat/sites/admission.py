@@ -14,13 +14,13 @@ from typing import Any
 import torch
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import agree, require_alike
+from fedbeat.data.description.exchange import agree, require_alike
 from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.options import FederatedData
 from fedbeat.data.source import SHOWN, natural_order
 from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
-from fedbeat.federation.private.opening import describe_privately, holders_of_classes
+from fedbeat.federation.private.describing import describe_privately, holders_of_classes
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import Call, Visit
 from fedbeat.files import write_json

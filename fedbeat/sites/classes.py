@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from fedbeat.data.source import listed, natural_order
+from fedbeat.data.source import format_list, natural_order
 from fedbeat.errors import require
 
 REMEDY = "Correct the labels, or give the coordinator the list of classes as --data.classes."
@@ -24,7 +24,7 @@ def agree_on_classes(
     findings = []
     for site, classes in classes_by_site.items():
         if exclusive := [repr(name) for name in classes if site_counts[name] == 1]:
-            findings.append(f"only site {site} has {listed(exclusive, len(exclusive))}")
+            findings.append(f"only site {site} has {format_list(exclusive, len(exclusive))}")
     require(
         are_identical or not findings,
         f"The sites disagree on the classes: {'; '.join(findings)}. {REMEDY}",
@@ -36,7 +36,7 @@ def agree_on_classes(
 def classes_from_counts(site_counts: Mapping[str, int]) -> list[str]:
     """Return the run's classes from how many sites have each, which is all that a sum tells."""
     exclusive = [repr(name) for name, count in site_counts.items() if count == 1]
-    require(not exclusive, f"Only one site has {listed(exclusive, len(exclusive))}. {REMEDY}")
+    require(not exclusive, f"Only one site has {format_list(exclusive, len(exclusive))}. {REMEDY}")
     names = list(site_counts)
     require(len(names) > 1, f"A classifier needs two classes, and there is only {names}.")
     return sorted(names, key=natural_order)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import format_of
+from fedbeat.data.description.exchange import format_of
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
@@ -14,8 +14,8 @@ from fedbeat.federation.private.coverage import require_covered_data, require_co
 from fedbeat.federation.private.guard import Guard
 from fedbeat.privacy.accountant import Budget
 from fedbeat.privacy.agreement import PrivacyAgreement
+from fedbeat.privacy.data_identity import identify_data
 from fedbeat.privacy.ledger import Ledger
-from fedbeat.privacy.marks import mark_data
 from fedbeat.privacy.options import Privacy
 from fedbeat.runs.run import Run
 from fedbeat.sites.keys import Signer
@@ -70,7 +70,7 @@ def require_affordable(guard: Guard, data: FederatedData, population: Population
     require_covered_site(data, population.source)
     require_covered_data(data, population)
     ledger, run = guard.ledger, Run(guard.run_dir)
-    ledger.register(mark_data(guard.name, data, population.source))
+    ledger.register(identify_data(guard.name, data, population.source))
     releases, _ = ledger.releases()
     has_begun = (run.path / "data.json").exists() and run.has_epsilon
     require(

@@ -15,23 +15,23 @@ from fedbeat.data.pipeline import load_test
 from fedbeat.data.rules import ReadingRules
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.aggregation.options import Aggregation
-from fedbeat.federation.earlier import require_earlier_run
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import create_federation, launch, run_stages
 from fedbeat.federation.private.coverage import (
-    as_covered,
     require_every_reply,
     require_whole_cohort,
+    restrict_for_privacy,
 )
 from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.federation.stage import Method, require_private_stages
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.devices import torch_threads
+from fedbeat.federation.warm_start import require_earlier_run
+from fedbeat.runs.compatibility import require_same_run
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.lock import locked
 from fedbeat.runs.run import Run
-from fedbeat.runs.sameness import require_same_run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.admission import AGREEMENT_FILE, Admission
@@ -125,7 +125,7 @@ class Coordinator:
         )
         require(trainer.min_replies <= self.sites, "--trainer.min_replies is more than --sites.")
         privacy = trainer.privacy
-        data = as_covered(_without_simulation(data), privacy, {"init_from": init_from})
+        data = restrict_for_privacy(_without_simulation(data), privacy, {"init_from": init_from})
         if privacy:
             privacy.require_sites(self.sites)
             require_whole_cohort(privacy, method, data)

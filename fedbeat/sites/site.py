@@ -5,20 +5,20 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from fedbeat.blueprint import Blueprint
-from fedbeat.data.description.oddities import announce_oddities
+from fedbeat.data.description.anomalies import log_anomalies
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import read_labelled
-from fedbeat.data.source import encode, listed
+from fedbeat.data.source import encode, format_list
 from fedbeat.data.trained_rows import save_trained_rows
-from fedbeat.data.verdicts.history import keep_verdicts
+from fedbeat.data.verdicts.history import save_verdicts
 from fedbeat.errors import UserError, require
 from fedbeat.federation.job import Job, config_of, stages_of
 from fedbeat.federation.launching import launch
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.coverage import require_covered_site
+from fedbeat.federation.private.describing import DescriptionResponder
 from fedbeat.federation.private.guard import Guard
-from fedbeat.federation.private.opening import Opening
 from fedbeat.federation.protocol import DESCRIPTION_STAGE, Call
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import StageTrainer
@@ -55,7 +55,9 @@ def introduce(
     if not name:
         values = encode(source.fields["client"])[1] if "client" in source.fields else ()
         names = list(filter(None, values))
-        fault = f"several clients: {listed(names, len(names))}" if names else "no column `client`"
+        fault = (
+            f"several clients: {format_list(names, len(names))}" if names else "no column `client`"
+        )
         require(len(names) == 1, f"Give this site a --name. {source.name} has {fault}.")
         name = names[0]
     return name, list(source.classes)
@@ -200,7 +202,9 @@ class Site:
     def _describe_privately(self, order: Message) -> Message:
         guard, loaded = self._guard, self._data.loaded
         assert guard is not None
-        opening = Opening(lambda _: guard, self._classes, loaded.population if loaded else None)
+        opening = DescriptionResponder(
+            lambda _: guard, self._classes, loaded.population if loaded else None
+        )
         call, message = unpack_task(order)
         return opening.answer(call, self._folder.name, message)
 
@@ -222,14 +226,14 @@ class Site:
         stages = stages_of(method, description, network, terms["is_update"])
         job = Job(seed, config, population.as_described(description), description, stages)
         self._folder.open(str(terms["id"]), job)
-        keep_verdicts(population.verdicts, self._folder.path)
+        save_verdicts(population.verdicts, self._folder.path)
         if not (self._privacy and self._privacy.epsilon):
             save_trained_rows(population, self._folder.path)
         self.record.columns = description.columns
 
         oddities = []
         if not self._has_printed_overview:
-            oddities = [oddity.text for oddity in announce_oddities(job.population, description)]
+            oddities = [oddity.text for oddity in log_anomalies(job.population, description)]
             log.info("%s", overview(job.population, description))
         worker = launch(trainer, job, self._folder.path, self._guard)[0]
         self._worker = SiteWorker(job, worker, self._folder, self._allowed)

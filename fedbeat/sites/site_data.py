@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import describe_own, describe_shared, format_of
+from fedbeat.data.description.exchange import describe_shared, format_of, summarize_client
 from fedbeat.data.description.questions import answer
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
@@ -13,7 +13,7 @@ from fedbeat.data.population import Population
 from fedbeat.data.source import Source
 from fedbeat.data.verdicts.history import History
 from fedbeat.federation.message import Message
-from fedbeat.federation.private.coverage import as_covered
+from fedbeat.federation.private.coverage import restrict_for_privacy
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.settings import plain
@@ -53,7 +53,7 @@ class SiteData:
         """Load the data, unless it is loaded with these options, and return the site's account."""
         terms, seed = order.scalars, int(order.scalars["seed"])
         privacy = guard.terms.privacy if guard else None
-        options = as_covered(self._merge_options(order), privacy, {})
+        options = restrict_for_privacy(self._merge_options(order), privacy, {})
         has_epsilon = bool(privacy and privacy.epsilon)
         if has_epsilon:
             require_same_guarantee(self.site_options, terms["data"], terms["has_groups"])
@@ -69,7 +69,7 @@ class SiteData:
         if privacy:
             data_format = format_of(population) if has_epsilon else None
             return Message(scalars={"shared": shared, "format": data_format})
-        account = describe_own(population, self._folder.name)
+        account = summarize_client(population, self._folder.name)
         fingerprint = population.fingerprint["data.source"]
         return Message(scalars={"account": account, "shared": shared, "fingerprint": fingerprint})
 

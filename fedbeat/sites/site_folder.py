@@ -16,9 +16,9 @@ from fedbeat.federation.message import Tensors
 from fedbeat.files import atomic_write, publish_log, write_json, write_log, write_text
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import PrivateState
+from fedbeat.runs.compatibility import RUN_FILES, require_unused
 from fedbeat.runs.history import History
 from fedbeat.runs.run import FORMAT_VERSION, Run, read_stamped
-from fedbeat.runs.sameness import RUN_FILES, require_unused
 from fedbeat.settings import differences, with_absolute_paths
 
 VERSION_STAMP = {"format_version": FORMAT_VERSION}

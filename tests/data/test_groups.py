@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fedbeat as fb
-from fedbeat.data.description.accounts import describe
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.pipeline import load
 from tests.runs import fit
 

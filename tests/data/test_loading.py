@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.data.description.accounts import agree, describe, describe_own, describe_shared
+from fedbeat.data.description.exchange import agree, describe, describe_shared, summarize_client
 from fedbeat.data.pipeline import load
 from fedbeat.data.readers.dispatch import read
 from tests.published import images, write_sentiment140
@@ -41,7 +41,7 @@ def test_scaling_from_the_clients_aggregates_equals_that_of_the_pooled_rows():
 
 def test_clients_that_disagree_on_their_classes_are_named(sites):
     population = load(fb.FederatedData(**sites), 0)
-    accounts = {name: describe_own(population, name) for name in population.clients}
+    accounts = {name: summarize_client(population, name) for name in population.clients}
     accounts["west"]["classes"].pop()
     with pytest.raises(fb.UserError, match="Client west has the classes"):
         agree(accounts, describe_shared(population), ask=None)

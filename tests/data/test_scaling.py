@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import fedbeat as fb
-from fedbeat.data.description.accounts import describe
-from fedbeat.data.description.oddities import client_oddities
+from fedbeat.data.description.anomalies import find_client_anomalies
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.pipeline import load
 from tests.runs import fit
 
@@ -130,4 +130,6 @@ def test_many_zeros_just_beside_the_median_leave_a_spread_and_blame_no_client():
     population = load(fb.FederatedData(saved(table), holdout=0), 0)
     description = describe(population)
     assert description.scales[0][2] > np.median(values[values > 0]) / 3
-    assert not any(each.spoils_predictions for each in client_oddities(population, description))
+    assert not any(
+        each.spoils_predictions for each in find_client_anomalies(population, description)
+    )

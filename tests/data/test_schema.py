@@ -14,7 +14,7 @@ from fedbeat.data import pipeline
 from fedbeat.data.inputs.tabular import EXACT, Column
 from fedbeat.data.pipeline import load
 from fedbeat.data.verdicts.history import History
-from fedbeat.federation.private.coverage import as_covered, require_covered_data
+from fedbeat.federation.private.coverage import require_covered_data, restrict_for_privacy
 from fedbeat.settings import class_path, plain
 from tests.own import read_rows, write_patients, write_rows
 from tests.runs import fit
@@ -114,7 +114,7 @@ def write_images(first, count=12):
 def test_under_epsilon_no_image_decides_how_the_others_are_decoded(first, has_encoder, monkeypatch):
     if has_encoder:  # An encoder enlarges small images itself, so they would keep their size.
         monkeypatch.setattr(pipeline, "_encoder_size", lambda *_: 8)
-    data = as_covered(write_images(first), fb.Privacy(epsilon=1), {})
+    data = restrict_for_privacy(write_images(first), fb.Privacy(epsilon=1), {})
     population = load(data, 0)
     require_covered_data(data, population)
     assert population.source.x.shape == (12, 8, 8, 3)

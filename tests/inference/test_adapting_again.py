@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fedbeat as fb
-from fedbeat.cli.updating import finish_site_update
+from fedbeat.cli.update_output import finish_site_update
 from fedbeat.runs.choices import choices_of, kept_model
 from tests.hospitals import patients, write_hospitals
 from tests.own import read_rows

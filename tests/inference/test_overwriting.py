@@ -14,8 +14,8 @@ import fedbeat as fb
 from fedbeat import encoders
 from fedbeat.files import write_text
 from fedbeat.overwriting import Outputs
+from fedbeat.runs.compatibility import require_same_run
 from fedbeat.runs.folder import RunFolder
-from fedbeat.runs.sameness import require_same_run
 from fedbeat.sites.site_folder import SiteFolder
 from tests.own import write_patients
 from tests.pretrained import bert
@@ -25,8 +25,8 @@ PLAN = fb.Plan(rounds=1, max_steps=1)
 # Each command, the files that it writes, and where its work begins.
 COMMANDS = {
     "predict r --input d.csv": (["predictions.csv"], "fedbeat.Predictor"),
-    "audit r": (["audit.csv"], "fedbeat.cli.auditing.audit"),
-    "audit r --output review.html": (["review.html"], "fedbeat.cli.auditing.audit"),
+    "audit r": (["audit.csv"], "fedbeat.cli.audit_output.audit"),
+    "audit r --output review.html": (["review.html"], "fedbeat.cli.audit_output.audit"),
     "report r": (["report.html"], "fedbeat.cli.report.gather"),
     "export r": (["model.json", "model.onnx"], "fedbeat.inference.export.load_serving_network"),
 }

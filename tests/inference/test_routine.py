@@ -12,7 +12,7 @@ import torch
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from tests.hospitals import patients, write_hospitals
 from tests.own import read_rows, write_patients, write_reviews, write_rows
 from tests.runs import Wiretap, fit
@@ -132,10 +132,10 @@ def test_an_update_starts_where_the_old_model_ended_despite_a_new_class_and_cate
     new = fit(fb.FedAvg(), fb.FederatedData("new.csv"), callbacks=[tap], init_from="old", seed=3)
     assert new.figure("rounds") == fb.FedAvg().train.rounds // 3
     assert new.config["method"]["init_args"]["train"]["rounds"] == fb.FedAvg().train.rounds
-    start = Trained(new).network()
+    start = TrainedModel(new).network()
     sent = tap.of("train", "train")[0][1].tensors
     start.load_state_dict({name.removeprefix("network."): each for name, each in sent.items()})
-    described = Trained(new).description
+    described = TrainedModel(new).description
     inputs = load(fb.FederatedData("new.csv"), 3).as_described(described).pooled.inputs
     with torch.no_grad():
         beliefs = start(described.prepare(inputs.take(torch.arange(3, 243))))[:, 1:].softmax(1)

@@ -11,7 +11,7 @@ import tokenizers
 import torch
 
 import fedbeat as fb
-from fedbeat.data.inputs.feature_cache import Encoder, encoded
+from fedbeat.data.inputs.feature_cache import Encoder, compute_features
 from tests.own import WORDS
 from tests.pretrained import bert, bertweet, sentence_model
 from tests.runs import fit
@@ -24,7 +24,7 @@ ONE_ROUND = fb.FedAvg(fb.Plan(rounds=1))
 def features_of(texts):
     encoder = Encoder.find("model", is_text=True).for_inputs((), None, frozen=True)
     tokens = encoder.tokenizer(fb.Text())(texts)
-    return encoded(tokens, torch.arange(len(texts)), encoder, "cache").values
+    return compute_features(tokens, torch.arange(len(texts)), encoder, "cache").values
 
 
 def states_of(texts, **options):

@@ -149,7 +149,10 @@ def test_each_clients_noise_is_found_with_its_direction(cli):
     for name, own in audit.clients.items():
         rate = wrong[client == int(name)].mean()
         assert own.low <= rate + 0.005 and rate <= own.high < rate + 0.1
-    assert audit.clients["2"].habit == ("cat", "dog") and audit.clients["0"].habit is None
+    assert (
+        audit.clients["2"].commonest_mistake == ("cat", "dog")
+        and audit.clients["0"].commonest_mistake is None
+    )
     assert audit.worth_checking["dog"] == pytest.approx(wrong[true == 0].sum(), rel=0.1)
     output = cli("audit r")[1]
     assert "labels dog where it is cat" in output and "is not a wrong label" in output

@@ -29,7 +29,7 @@ def test_an_overconfident_network_is_calibrated_for_test_predict_and_export():
     assert loss == pytest.approx(run.figure("test_loss"), rel=1e-4)
     session = onnxruntime.InferenceSession(fb.export(run, "m.onnx"))
     np.testing.assert_allclose(session.run(None, {"input": x})[0], found, atol=1e-4)
-    seen, unseen = fb.audit(run).memorising
+    seen, unseen = fb.audit(run).disputed_shares
     assert seen < unseen - 0.1
 
 

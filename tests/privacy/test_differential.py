@@ -19,7 +19,7 @@ from fedbeat.data.population import Holdings
 from fedbeat.federation.job import Job
 from fedbeat.federation.launching import launch
 from fedbeat.federation.private import guard as guards
-from fedbeat.federation.private.opening import Opening
+from fedbeat.federation.private.describing import DescriptionResponder
 from fedbeat.federation.private.simulated import create_guards
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import REFUSAL, Call
@@ -202,7 +202,10 @@ def releases_of(kind, method, monkeypatch):
         worker = launch(fb.FederatedTrainer("cpu", 1), job, Path(), Recording())[0]
         found = {key: worker.answer(Call(s, t, 1, 1), name, m) for key, (s, t, m) in asked.items()}
         tasks = ("size", "magnitudes", "offsets", "distances") if described.kind == "vector" else ()
-        opening, sent = Opening(lambda _: Recording(), (), fewer), fb.Message(scalars=ranges)
+        opening, sent = (
+            DescriptionResponder(lambda _: Recording(), (), fewer),
+            fb.Message(scalars=ranges),
+        )
         found |= {task: opening.answer(Call("", task, 0, 1), name, sent) for task in tasks}
         return {task: reply.tensors["sum"].double() for task, reply in found.items()}
 

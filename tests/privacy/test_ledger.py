@@ -9,10 +9,10 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.data.pipeline import read_labelled
-from fedbeat.privacy import marks as marking
+from fedbeat.privacy import data_identity as marking
 from fedbeat.privacy.accountant import Budget
+from fedbeat.privacy.data_identity import identify_data
 from fedbeat.privacy.ledger import Ledger
-from fedbeat.privacy.marks import mark_data
 from fedbeat.privacy.options import Withheld
 from tests.hospitals import patients
 
@@ -32,7 +32,7 @@ def marks_of(rows, path, site="east", **options):
     Path(path).parent.mkdir(exist_ok=True)
     rows.to_csv(path, index=False)
     data = fb.FederatedData(path, **options)
-    return mark_data(site, data, read_labelled(data))
+    return identify_data(site, data, read_labelled(data))
 
 
 def begin(run, rows, path=None, site="east", **options):
@@ -96,7 +96,7 @@ def test_a_path_keeps_its_budget_whatever_it_holds_and_so_does_the_folder_around
     assert is_charged(begin("second", visits(1)[["age", "label"]], "data/all.csv"))
     folder = fb.FederatedData("data")
     ledger = Ledger(Path("ledger"), "third")
-    ledger.register(mark_data("east", folder, read_labelled(folder)))
+    ledger.register(identify_data("east", folder, read_labelled(folder)))
     assert is_charged(ledger)
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.data.description.accounts import describe
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.pipeline import load
 from fedbeat.federation.private.simulated import describe_simulation
 from fedbeat.privacy.agreement import PrivacyAgreement

@@ -10,15 +10,15 @@ import pandas as pd
 import pytest
 
 import fedbeat as fb
-from fedbeat.cli.sites import _built
-from fedbeat.data.description.accounts import describe
+from fedbeat.cli.sites import build_method
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.description.small_counts import count_holders
 from fedbeat.data.pipeline import load
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent
 from fedbeat.sites.coordinator import Coordinator
-from fedbeat.sites.rehearsal import greeting
+from fedbeat.sites.dry_run import connect_in_process
 from fedbeat.sites.site import Site, introduce
 from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.wire import to_bytes
@@ -74,9 +74,9 @@ def serve(privacy):
     for name in SITES:
         data, consent = fb.FederatedData(f"all/{name}.csv"), Consent(None, None, Path("ledger"))
         classes, folder = introduce(data, name, None)[1], SiteFolder(Path(name), name)
-        sites.append(Overheard(folder, classes, data, TRAINER, own, [], _built, consent))
+        sites.append(Overheard(folder, classes, data, TRAINER, own, [], build_method, consent))
     coordinator = Coordinator(
-        Address.parse("127.0.0.1:1"), 3, None, 60, 99, partial(greeting, sites)
+        Address.parse("127.0.0.1:1"), 3, None, 60, 99, partial(connect_in_process, sites)
     )
     data = fb.FederatedData("unread", holdout=0)
     return coordinator.serve(

@@ -13,9 +13,9 @@ from sklearn import metrics
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.reports.terminal import print_run
-from fedbeat.review.scoring import standing_of
+from fedbeat.review.evaluation import evaluate_run
 from fedbeat.targets.class_metrics import ranking_counts
 from tests.own import read_rows, write_rows
 from tests.runs import ROOT, fit
@@ -48,7 +48,7 @@ def test_every_report_and_the_terminal_name_one_positive_class(cli, capsys, test
     rows, label = holdings.holdout.rows.numpy(), ["ill", "well"].index(positive)
     scores = fb.Predictor(run).probabilities("d.csv")[rows, label]
     expected = metrics.average_precision_score(holdings.holdout.labels == label, scores)
-    own_rows = standing_of(Trained(run)).overall
+    own_rows = evaluate_run(TrainedModel(run)).overall
     assert own_rows.curve_classes == [label]
     assert own_rows.metrics["average_precision"] == pytest.approx(expected, abs=0.1)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import fedbeat as fb
-from fedbeat.cli.sites import _built
+from fedbeat.cli.sites import build_method
 from fedbeat.federation.protocol import Call
 from fedbeat.methods.stages import blending
 from fedbeat.methods.stages.learning import Learning
@@ -84,7 +84,7 @@ class Network:
             plain({"method": fb.Auto(), "network": None}),
         )
         classes, consent = introduce(data, name, None)[1], Consent(None, None, Path("ledger"))
-        self.sites[name] = Site(folder, classes, data, TRAINER, own, [], _built, consent)
+        self.sites[name] = Site(folder, classes, data, TRAINER, own, [], build_method, consent)
         return in_thread(partial(self._greet, Connection(self, name)))
 
     @contextmanager

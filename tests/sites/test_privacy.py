@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.cli.sites import _built
+from fedbeat.cli.sites import build_method
 from fedbeat.federation.protocol import Call
 from fedbeat.privacy.accountant import epsilon_of
 from fedbeat.privacy.ledger import Ledger
@@ -22,7 +22,7 @@ from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent
 from fedbeat.sites.coordinator import Coordinator
-from fedbeat.sites.rehearsal import greeting
+from fedbeat.sites.dry_run import connect_in_process
 from fedbeat.sites.site import Site, introduce
 from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.wire import version
@@ -58,12 +58,14 @@ def site(name, limits=None, folder=None, source=None, **options):
     folder, ledger = Path(folder or name).resolve(), Path("ledger").resolve()
     own, consent = plain({"method": METHOD, "network": None}), Consent(limits, None, ledger)
     classes = introduce(data, name, limits)[1]
-    return Overheard(SiteFolder(folder, name), classes, data, TRAINER, own, [], _built, consent)
+    return Overheard(
+        SiteFolder(folder, name), classes, data, TRAINER, own, [], build_method, consent
+    )
 
 
 def serve(sites, privacy, folder="coordinator", method=METHOD, **options):
     address = Address.parse("127.0.0.1:1")
-    coordinator = Coordinator(address, len(sites), None, 9, 9, partial(greeting, sites))
+    coordinator = Coordinator(address, len(sites), None, 9, 9, partial(connect_in_process, sites))
     data = fb.FederatedData("unread", **options)
     return coordinator.serve(TRAINER(privacy=privacy), method, data, None, 0, Path(folder))
 

@@ -9,7 +9,7 @@ import numpy as np
 from fedbeat.data.description.description import Description
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
-from fedbeat.data.source import Source, listed
+from fedbeat.data.source import Source, format_list
 
 
 def overview(population: Population, description: Description) -> str:
@@ -45,10 +45,10 @@ def column_table(source: Source) -> list[list[str]]:
         values = np.concatenate([source.records.column(c.name)[1] for c in (column, *more)])
         known = values[~np.isnan(values)]
         if names := column.categories:
-            extent = f"{len(names):,}: {listed(names, len(names))}"
+            extent = f"{len(names):,}: {format_list(names, len(names))}"
         else:
             extent = " to ".join(
-                column.written(end(known)) for end in (np.min, np.max) if len(known)
+                column.format_value(end(known)) for end in (np.min, np.max) if len(known)
             )
         kind = f"{1 + len(more)} numbers" if more else column.type
         rows.append([name, kind, f"{len(values) - len(known):,}", extent])
@@ -62,7 +62,7 @@ def _format_types(columns: Sequence[Column]) -> str:
 
 def _format_counts(counts: dict[str, int]) -> str:
     entries = (f"{name} ({count:,})" for name, count in counts.items())
-    return f"{len(counts):,}: {listed(entries, len(counts))}"
+    return f"{len(counts):,}: {format_list(entries, len(counts))}"
 
 
 def _format_input(description: Description) -> str:

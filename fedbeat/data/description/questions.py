@@ -12,7 +12,7 @@ import numpy as np
 
 from fedbeat.data.description.quantiles import GAP_BIN, count_in_bins, find_bins
 from fedbeat.data.description.small_counts import count_holders, count_token_holders
-from fedbeat.data.inputs.tabular import MOST_CATEGORIES, Column, Records
+from fedbeat.data.inputs.tabular import MAX_CATEGORIES, Column, Records
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 
@@ -111,7 +111,7 @@ class Respondent:
 
 def most_common(counts: Mapping[str, int]) -> dict[str, int]:
     """Keep as many categories as a column may have, the commonest first."""
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_CATEGORIES])
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CATEGORIES])
 
 
 def _hash(name: str, salt: str) -> str:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fedbeat.data.inputs.transfer import moved
+from fedbeat.data.inputs.transfer import to_device
 from fedbeat.errors import require_at_least
 
 
@@ -47,4 +47,4 @@ class Augment:
             xs = torch.where(coins[:, None] < 0.5, xs.flip(1), xs)
         padded = pad(images, (0, 0, *[self.shift] * 4))
         index = torch.arange(count)[:, None, None], ys[:, :, None], xs[:, None, :]
-        return padded[tuple(moved(axis, images.device) for axis in index)]
+        return padded[tuple(to_device(axis, images.device) for axis in index)]

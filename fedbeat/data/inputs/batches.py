@@ -12,7 +12,7 @@ Kind = Literal["image", "vector", "text"]
 
 PADDING = 0
 BAG_WIDTH = 1024
-MOST_BYTES_IN_MEMORY = 2**30
+MAX_BYTES_IN_MEMORY = 2**30
 
 
 class Inputs(Protocol):
@@ -54,7 +54,7 @@ class Arrays:
 
 
 @dataclass(frozen=True)
-class Fetched:
+class LazyInputs:
     """Inputs that are too large for memory. `fetch(row)` reads one whenever it is needed."""
 
     fetch: Callable[[int], np.ndarray]
@@ -91,7 +91,7 @@ class Tokens:
 
 def fits_in_memory(num_bytes: int) -> bool:
     """Return whether decoded images of this size are kept, or read again when they are needed."""
-    return num_bytes <= MOST_BYTES_IN_MEMORY
+    return num_bytes <= MAX_BYTES_IN_MEMORY
 
 
 def flat_features(inputs: Inputs, rows: Tensor) -> Tensor:

@@ -139,7 +139,7 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def encoded(
+def compute_features(
     raw: Inputs,
     rows: Tensor,
     encoder: Encoder,

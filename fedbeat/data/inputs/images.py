@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from fedbeat.data.inputs.batches import Fetched, fits_in_memory
+from fedbeat.data.inputs.batches import LazyInputs, fits_in_memory
 from fedbeat.data.inputs.progress import with_progress
 from fedbeat.errors import UserError, require
 
@@ -28,7 +28,7 @@ UNREADABLE = (OSError, ValueError, SyntaxError, EOFError)
 # Below this many bytes an image, threads cost more than they save.
 MIN_BYTES_FOR_THREADS = 20_000
 # Decoding takes up to 20 bytes a pixel, which each thread then keeps. Larger images take turns.
-THREADS, MOST_PIXELS_IN_A_THREAD = 8, 4_000_000
+THREADS, MAX_PIXELS_PER_THREAD = 8, 4_000_000
 
 Shape = tuple[int, ...]  # Channels, height and width.
 
@@ -48,7 +48,7 @@ class Resampling:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class ImageFiles:
     """An image for each row: a file, or the content of one. `where(row)` names it in messages."""
 
     items: Sequence[Path | bytes]
@@ -71,9 +71,9 @@ class Pictures:
         require(shapes, f"None of the images can be read. The first is {self.where(0)}.")
         return shapes
 
-    def decoded(
+    def decode(
         self, shape: Shape, resampling: Resampling
-    ) -> tuple[np.ndarray | Fetched, list[int]]:
+    ) -> tuple[np.ndarray | LazyInputs, list[int]]:
         """Return the pixels, in memory if they fit, and the unreadable rows, which are black."""
         channels, *size = shape
         in_memory = fits_in_memory(len(self) * int(np.prod(shape)))
@@ -99,7 +99,7 @@ class Pictures:
             )
             unreadable = sorted(row for row, is_read in done if not is_read)
         fetch = partial(self._fetch, shape, resampling, frozenset(unreadable))
-        return pixels if in_memory else Fetched(fetch, len(self), "image", shape), unreadable
+        return pixels if in_memory else LazyInputs(fetch, len(self), "image", shape), unreadable
 
     def _fetch(
         self, shape: Shape, resampling: Resampling, unreadable: frozenset[int], row: int
@@ -121,7 +121,7 @@ class Pictures:
 
     def _fits_a_thread(self, shape: Shape, resampling: Resampling, row: int) -> bool:
         with suppress(*UNREADABLE), self._open_reduced(shape, resampling, row) as image:
-            return image.width * image.height <= MOST_PIXELS_IN_A_THREAD
+            return image.width * image.height <= MAX_PIXELS_PER_THREAD
         return False
 
     def _open_reduced(self, shape: Shape, resampling: Resampling, row: int) -> Image.Image:

@@ -14,7 +14,7 @@ from torch import Tensor
 from fedbeat.data.inputs.batches import Kind
 
 # A column keeps this many of its commonest categories. Any other counts as a gap.
-MOST_CATEGORIES = 1000
+MAX_CATEGORIES = 1000
 # Under differential privacy no name may leave, so a category is one of so many slots, by its hash.
 HASHED, HASHED_SLOTS = "hashed", 128
 # A category normally matches in any case and spacing. With this detail, only as it is spelt.
@@ -90,7 +90,7 @@ class Column:
             positions[np.isnan(positions)] = self.categories.index(self.fallback)
         return positions[np.nan_to_num(codes, nan=-1).astype(int)]
 
-    def written(self, value: float) -> str:
+    def format_value(self, value: float) -> str:
         """Format a value for a person to read. Dates are in days since 1970, times in hours."""
         if self.categories:
             return self.categories[int(value)]
@@ -146,7 +146,7 @@ class Records:
     def cells(self, row: int) -> list[str]:
         """Return `name: value` for each of a row's cells that is not a gap."""
         return [
-            f"{column.name}: {column.written(value + column.origin)}"
+            f"{column.name}: {column.format_value(value + column.origin)}"
             for column, value in zip(self.columns, self.values[row].tolist(), strict=True)
             if not math.isnan(value)
         ]

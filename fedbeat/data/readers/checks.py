@@ -20,7 +20,7 @@ BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
 MAX_SURE_CLASSES = 20
 
 
-def without_markers(source: Source, wanted: Sequence[int | str] | None) -> Source:
+def skip_unlabelled_rows(source: Source, wanted: Sequence[int | str] | None) -> Source:
     """Skip the rows with a label such as `n/a`, unless that label is among the `wanted` classes."""
     candidates = [name for name in source.classes if name not in (wanted or ())]
     markers = [name for name in candidates if NO_LABEL.fullmatch(name)]
@@ -63,7 +63,7 @@ def require_classes(source: Source) -> None:
             )
 
 
-def without_ownerless(source: Source) -> Source:
+def skip_rows_without_client(source: Source) -> Source:
     """Skip the labelled rows whose client is empty."""
     if "client" not in source.fields:
         return source
@@ -74,18 +74,18 @@ def without_ownerless(source: Source) -> Source:
     return source.without("no client", rows)
 
 
-def with_label_notices(source: Source) -> Source:
+def add_label_notices(source: Source) -> Source:
     """Note classes and clients that look like one another, and classes with one sample."""
     source = _note_look_alikes(source, source.y, source.classes, "classes")
     if "client" in source.fields:
         source = _note_look_alikes(source, *encode(source.fields["client"]), "clients")
     if "-1" in source.classes and {"0", "1", "2"} <= set(source.classes):
         finding = "The label -1 is a class. If it means none, list the others in --data.classes"
-        source = source.noting(finding, np.flatnonzero(source.y == source.classes.index("-1")))
+        source = source.with_notice(finding, np.flatnonzero(source.y == source.classes.index("-1")))
     labels, first_rows, counts = np.unique(source.y, return_index=True, return_counts=True)
     is_single = (counts == 1) & (labels >= 0)
     names = ", ".join(f"'{source.classes[label]}'" for label in labels[is_single][:10])
-    return source.noting(f"The only sample of its class ({names})", first_rows[is_single])
+    return source.with_notice(f"The only sample of its class ({names})", first_rows[is_single])
 
 
 def _note_look_alikes(
@@ -94,5 +94,5 @@ def _note_look_alikes(
     for group in look_alikes(names):
         spellings = " and ".join(f"'{name}'" for name in group)
         rows = [int(np.argmax(codes == names.index(name))) for name in group]
-        source = source.noting(f"{spellings} look alike, but count as different {noun}", rows)
+        source = source.with_notice(f"{spellings} look alike, but count as different {noun}", rows)
     return source

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
-from fedbeat.data.inputs.batches import Arrays, Fetched, fits_in_memory
+from fedbeat.data.inputs.batches import Arrays, LazyInputs, fits_in_memory
 from fedbeat.data.inputs.images import as_pixels
 from fedbeat.data.readers.npz import validate_inputs
 from fedbeat.data.source import Source
@@ -52,7 +52,9 @@ def read_dataset(data: object, train: bool) -> Source:
         x = np.empty((len(dataset), *example.shape[1:]), example.dtype)
     else:
         like = Arrays(torch.from_numpy(example))
-        x = Fetched(lambda row: convert(get_item(row)[0], row), len(dataset), like.kind, like.shape)
+        x = LazyInputs(
+            lambda row: convert(get_item(row)[0], row), len(dataset), like.kind, like.shape
+        )
     labels, clients = [], []
     for row in range(len(dataset)):
         sample, label, client = get_item(row)

@@ -39,7 +39,7 @@ def read(
     return _check_texts(source) if source.is_text else source
 
 
-def is_at_hand(origin: object) -> bool:
+def is_available(origin: object) -> bool:
     """Return whether the data is a Python object, a named set or a path that exists."""
     if not isinstance(origin, str | os.PathLike):
         return True
@@ -91,4 +91,4 @@ def _check_texts(source: Source) -> Source:
         where = source.where(int(lengths.argmax()))
         raise UserError(f"The text in {where} has more than {MAX_TEXT_LENGTH:,} characters.")
     require(lengths.any(), f"Every text in {source.name} is empty.")
-    return source.noting("Kept, although the text is empty", np.flatnonzero(lengths == 0))
+    return source.with_notice("Kept, although the text is empty", np.flatnonzero(lengths == 0))

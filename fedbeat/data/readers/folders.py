@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
-from fedbeat.data.inputs.images import SUFFIXES, Pictures
+from fedbeat.data.inputs.images import SUFFIXES, ImageFiles
 from fedbeat.data.readers.files import DATA_FILE, FORMATS, LOOSE_FILE, is_data_file, read_files
 from fedbeat.data.readers.image_folders import is_hidden, list_files, read_images
 from fedbeat.data.readers.layout import Layout
@@ -19,7 +19,7 @@ from fedbeat.data.readers.shards import (
     table_of_shard,
 )
 from fedbeat.data.readers.tables.formats import read_sheet
-from fedbeat.data.source import Source, listed
+from fedbeat.data.source import Source, format_list
 from fedbeat.errors import require
 
 # A table of this name, or of a part's name, labels the images beside it.
@@ -181,7 +181,7 @@ class DataFolder:
     def _note_unused_files(self, source: Source) -> Source:
         """Add notices about the files that belong to no part and that no table names."""
         unused = set(self._files).difference(*map(self.files_of, get_args(Part)))
-        if self._tables and isinstance(source.x, Pictures):
+        if self._tables and isinstance(source.x, ImageFiles):
             other_tables = (*self.files_of("validation"), *self.files_of("test"))
             other_folders = {table.parent for table in other_tables}
             unused -= {path for path in self._images if other_folders & set(path.parents)}
@@ -191,7 +191,7 @@ class DataFolder:
         test_images = {path for path in unused_images if "test" in map(part_of, path.parts[:-1])}
         notices = list(source.notices)
         if strays := sorted(unused - test_images):
-            names = listed((str(self.root / path) for path in strays), len(strays))
+            names = format_list((str(self.root / path) for path in strays), len(strays))
             notices.insert(0, f"Skipped, not part of the data: {names}.")
         if test_images:
             notices.append(

@@ -7,7 +7,7 @@ from statistics import mode
 
 import numpy as np
 
-from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.source import Source
 from fedbeat.errors import require
 
@@ -37,7 +37,7 @@ def read_images(
     image's relative path without the folder of its part, such as `train`.
     """
     paths = [file.relative_to(folder) for file in files]
-    pictures = Pictures(files, lambda row: str(files[row]))
+    pictures = ImageFiles(files, lambda row: str(files[row]))
     keys = {"file": np.array([path.as_posix() for path in paths], object)}
     if label_paths is not None:
         paths = list(label_paths)
@@ -61,5 +61,7 @@ def read_images(
     if depth == 0:
         return source
     nested_rows = [row for row, path in enumerate(paths) if len(path.parts) > depth + 1]
-    source = source.noting("In a subfolder of a class, and labelled as that class", nested_rows)
+    source = source.with_notice(
+        "In a subfolder of a class, and labelled as that class", nested_rows
+    )
     return source.with_labels(folder_names(depth - 1))

@@ -73,15 +73,17 @@ class Layout:
     def names(self, role: str) -> tuple[str, ...]:
         """Return the names that the column of a role, such as "label", may have."""
         column = getattr(self, f"{role}_column")
-        return (key(column),) if column else USUAL_NAMES[role]
+        return (normalize_name(column),) if column else USUAL_NAMES[role]
 
     @property
     def known_names(self) -> set[str]:
         """The column names by which a header row is told from a title."""
         features = [*(self.features or ()), *(column.name for column in self.expected)]
-        return {name for role in USUAL_NAMES for name in self.names(role)} | set(map(key, features))
+        return {name for role in USUAL_NAMES for name in self.names(role)} | set(
+            map(normalize_name, features)
+        )
 
 
-def key(name: object) -> str:
+def normalize_name(name: object) -> str:
     """Return a column's name in the form in which names are compared."""
     return str(name).strip().lower()

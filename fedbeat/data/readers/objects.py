@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import validate_inputs
@@ -43,7 +43,7 @@ def read_objects(inputs: Any, root: str | None, layout: Layout) -> Source:
         return Source(NAME, np.array(texts, object), None, ())
     if isinstance(inputs[0], Image.Image | Path):
         items = [item if isinstance(item, Path) else _encode_image(item) for item in inputs]
-        return Source(NAME, Pictures(items, lambda row: f"row {row} of {NAME}"), None, ())
+        return Source(NAME, ImageFiles(items, lambda row: f"row {row} of {NAME}"), None, ())
     require(
         len(set(map(np.shape, inputs))) == 1,
         "All arrays must have one shape. Only Pillow images may differ in size.",

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.parts import SPLIT_FOLDER
 
 # What those programs write beside the shards, or in folders of their own.
@@ -48,7 +48,7 @@ def partition_cells(path: Path) -> dict[str, str]:
     """Return the cells that folders such as `client=north` give to all rows of a file in them."""
     folders = (name.partition("=") for name in path.parts[:-1] if _is_partition(name))
     return {
-        key(unquote(column)): "" if value == MISSING_VALUE else unquote(value)
+        normalize_name(unquote(column)): "" if value == MISSING_VALUE else unquote(value)
         for column, _, value in folders
     }
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbeat.data.source import Source, listed
+from fedbeat.data.source import Source, format_list
 from fedbeat.data.verdicts.fingerprints import Fingerprint, Fingerprinter, hash_label
 from fedbeat.data.verdicts.lines import DROP, Line
 from fedbeat.data.verdicts.matching import Matcher
@@ -105,7 +105,7 @@ class Corrector:
         if edited := (changed & ~is_checked).nonzero()[:, 0].tolist():
             log.warning(
                 "%s has no verdict but another `label` for %s. That label is used, as unchecked.",
-                name, listed(map(self.source.where, edited), len(edited)),
+                name, format_list(map(self.source.where, edited), len(edited)),
             )  # fmt: skip
         return labels, is_checked
 
@@ -150,7 +150,7 @@ class Corrector:
         if (label := line.find(column, self._class_indices)) is None:
             raise UserError(
                 f"'{line[column]}' in {line.where} is neither a class nor '{DROP}'. The classes "
-                f"are {listed(self.source.classes, len(self.source.classes))}."
+                f"are {format_list(self.source.classes, len(self.source.classes))}."
             )
         return Correction(label, is_checked=column == "corrected")
 
@@ -161,7 +161,7 @@ class Corrector:
             ids = [f"{column} {line[column]}" for column in self.source.keys if line[column]]
             return f"{line.where} ({', '.join(ids)})" if ids else line.where
 
-        return listed(map(describe, lines), len(lines))
+        return format_list(map(describe, lines), len(lines))
 
     @cached_property
     def _class_indices(self) -> dict[str, int]:

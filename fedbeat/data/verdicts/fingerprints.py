@@ -19,8 +19,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedbeat.data.inputs.batches import Fetched
-from fedbeat.data.inputs.images import Pictures
+from fedbeat.data.inputs.batches import LazyInputs
+from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.readers.layout import GAP_CODES, Layout
 from fedbeat.data.readers.tables.cells import Cells, extract_groups, matches, to_floats
@@ -141,7 +141,7 @@ class Fingerprinter:
     def _hash_contents(self, columns: Sequence[str]) -> list[int]:
         """Return a hash of each row's cells in these columns, and of an input that is no cell."""
         hashes = np.zeros((len(self.source), len(columns) + 1), "<u8")
-        if not self.source.paths or isinstance(self.source.x, Pictures):
+        if not self.source.paths or isinstance(self.source.x, ImageFiles):
             hashes[:, 0] = np.fromiter(map(self._hash_input, range(len(hashes))), np.uint64)
         for index, name in enumerate(columns, 1):
             cells = (_hash_cells(sheet, name, self.layout) for sheet in self._table.sheets)
@@ -151,13 +151,13 @@ class Fingerprinter:
     def _hash_input(self, row: int) -> int:
         """Return the hash of a row's image, text or vector."""
         inputs = self.source.x
-        if isinstance(inputs, Pictures):
+        if isinstance(inputs, ImageFiles):
             item = inputs.items[row]
             with suppress(OSError):  # The row of an unreadable image is skipped anyway.
                 return _hash_bytes(item if isinstance(item, bytes) else item.read_bytes())
             return 0
-        assert isinstance(inputs, np.ndarray | Fetched)
-        sample = inputs.fetch(row) if isinstance(inputs, Fetched) else inputs[row]
+        assert isinstance(inputs, np.ndarray | LazyInputs)
+        sample = inputs.fetch(row) if isinstance(inputs, LazyInputs) else inputs[row]
         return _hash_text(sample) if isinstance(sample, str) else _hash_bytes(sample.tobytes())
 
     def _ids(self, content_columns: frozenset[str]) -> list[str]:
@@ -169,7 +169,7 @@ class Fingerprinter:
                 return self._table.strings(name).to_pylist()
         if "id" in keys:
             return [name_of(cell) for cell in np.asarray(keys["id"])]
-        if "file" in keys and isinstance(self.source.x, Pictures):
+        if "file" in keys and isinstance(self.source.x, ImageFiles):
             return [Path(file).stem for file in np.asarray(keys["file"])]
         return [""] * len(self.source)
 
@@ -185,7 +185,7 @@ class Fingerprinter:
     @cached_property
     def _role_columns(self) -> set[str]:
         """The columns of the label, the client and the images."""
-        has_images = isinstance(self.source.x, Pictures)
+        has_images = isinstance(self.source.x, ImageFiles)
         roles = ["is the label", "is the client"] + (["is the input"] if has_images else [])
         return {name for name, role in self.source.roles.items() if role in roles}
 
@@ -220,7 +220,7 @@ class Fingerprinter:
         without_ids = frozenset(self._columns).difference(self._id_columns)
         return (
             without_ids
-            if without_ids or isinstance(self.source.x, Pictures)
+            if without_ids or isinstance(self.source.x, ImageFiles)
             else frozenset(self._columns)
         )
 

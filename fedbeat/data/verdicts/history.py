@@ -36,7 +36,7 @@ class Verdicts:
     unused: int = 0
 
 
-def keep_verdicts(verdicts: Verdicts | None, run_dir: Path) -> None:
+def save_verdicts(verdicts: Verdicts | None, run_dir: Path) -> None:
     """Write a run's copy of its verdicts. With None, remove any copy that a failed start left."""
     if verdicts is None:
         (run_dir / VERDICTS_FILE).unlink(missing_ok=True)

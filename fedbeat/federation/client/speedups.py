@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.data.inputs.batches import Arrays
-from fedbeat.data.inputs.transfer import moved
+from fedbeat.data.inputs.transfer import to_device
 from fedbeat.data.samples import Samples
 
 
@@ -50,7 +50,7 @@ class Speedups:
         return Samples(inputs, self.move(samples.rows), tuple(map(self.move, samples.targets)))
 
     def move(self, tensor: Tensor) -> Tensor:
-        return moved(tensor, self.device)
+        return to_device(tensor, self.device)
 
 
 @torch.enable_grad()

@@ -84,7 +84,7 @@ def _find_exclusions(options: Any, flag: str) -> Iterator[str]:
             yield from _find_exclusions(value, flag if name == "init_args" else f"{flag}.{name}")
 
 
-def as_covered(
+def restrict_for_privacy(
     data: FederatedData, privacy: Privacy | None, builds_on: Mapping[str, Any]
 ) -> FederatedData:
     """Return the options to read the data with. `builds_on` has the flags of earlier runs."""

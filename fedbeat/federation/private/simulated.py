@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import describe_shared, format_of
+from fedbeat.data.description.exchange import describe_shared, format_of
 from fedbeat.data.population import Population
+from fedbeat.federation.private.describing import DescriptionResponder, describe_privately
 from fedbeat.federation.private.guard import FOLDER, LEDGER, Guard
-from fedbeat.federation.private.opening import Opening, describe_privately
 from fedbeat.federation.private.sums import Sums
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.ledger import Ledger
@@ -40,7 +40,7 @@ def describe_simulation(
 ) -> Description:
     """Describe the data as the coordinator of a private run would, from totals alone."""
     guard_of = create_guards(terms, run_dir, run)
-    sums = Sums(terms, Opening(guard_of, population.classes, population))
+    sums = Sums(terms, DescriptionResponder(guard_of, population.classes, population))
     formats = dict.fromkeys(population.clients, format_of(population))
     description = describe_privately(sums, formats, describe_shared(population))
     return replace(description, has_truth=population.truth is not None)

@@ -16,8 +16,8 @@ from fedbeat.federation.stage import Method
 from fedbeat.inference.adapting.adapted_network import fit_weights, out_of_fold_logits
 from fedbeat.inference.adapting.local_training import train_alone
 from fedbeat.inference.label_scores import ScoredLabels, score_labels
-from fedbeat.inference.loading import is_unchanged, own_data
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.run_data import is_unchanged, load_run_data
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.methods.stored import build_stored_method
 from fedbeat.noise.likelihood import forward_corrected_losses, select_log_columns
 from fedbeat.notices import capture_warnings
@@ -76,18 +76,18 @@ def adapt(
         data: The run's data, if it has moved or was a Python object.
         method: The method by which a client trains alone. The default is the run's method.
     """
-    joint = Trained.of(run)
+    joint = TrainedModel.of(run)
     return adapt_clients(joint, data, dict.fromkeys(joint.clients, method))
 
 
 def adapt_clients(
-    joint: Trained, data: FederatedData | None, methods: Mapping[str, Method | None]
+    joint: TrainedModel, data: FederatedData | None, methods: Mapping[str, Method | None]
 ) -> dict[str, Choice]:
     """Adapt the clients in `methods`. A client whose method is None trains alone by the run's."""
     require(joint.run.data["role"] != "coordinator", "Each site adapts in its own run folder.")
     require(joint.run.summary["finished"], f"{joint.run.path} is not finished. Go on with `fit`.")
     with capture_warnings():  # `fit` has already shown the data's warnings.
-        population = own_data(joint, data)
+        population = load_run_data(joint, data)
     run_method = joint.run.config["method"]
     require(
         is_unchanged(joint, population),
@@ -132,7 +132,7 @@ def _with_holdout(population: Population) -> Population:
 
 
 def _choose_model(
-    model: Trained, method: Method, client_data: Population, joint: ScoredLabels
+    model: TrainedModel, method: Method, client_data: Population, joint: ScoredLabels
 ) -> Choice:
     """Train one client's local model, fit the adapted one, and compare both with the joint one."""
     if joint.is_outvoted:

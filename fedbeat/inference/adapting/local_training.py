@@ -10,15 +10,15 @@ from fedbeat.federation.launching import open_simulation, run_stages
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.files import create_private_folder
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.runs.choices import adapted_folder
+from fedbeat.runs.compatibility import require_same_run
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.lock import locked
-from fedbeat.runs.sameness import require_same_run
 
 
-def train_alone(joint: Trained, method: Method, client_data: Population) -> Trained:
+def train_alone(joint: TrainedModel, method: Method, client_data: Population) -> TrainedModel:
     """Train the local model of the one client in `client_data`, or open it if it is stored.
 
     The model keeps the joint run's classes, columns and scaling, so both take the same inputs.
@@ -46,4 +46,4 @@ def train_alone(joint: Trained, method: Method, client_data: Population) -> Trai
         if not folder.is_complete():
             folder.open(None, [], {"labels": None, "is_bound": False})
             run_stages(trainer, folder, stages, partial(open_simulation, trainer, job, folder))
-    return Trained(folder.run)
+    return TrainedModel(folder.run)

@@ -7,7 +7,7 @@ from fedbeat.data.options import FederatedData
 from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
 from fedbeat.inference.adapting.adapt import adapt_clients
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.methods.stored import build_stored_method
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
 from fedbeat.runs.choices import PENDING, choices_of
@@ -34,7 +34,7 @@ def adapt_pending(
             client: build_stored_method(choice["method"]) if choice["method"] else method
             for client, choice in pending.items()
         }
-        choices = adapt_clients(Trained(run), data, methods)
+        choices = adapt_clients(TrainedModel(run), data, methods)
     except UserError as error:  # The joint model is trained and stored all the same.
         log.warning("Cannot adapt the clients again: %s Then run `fedbeat adapt`.", error)
         return

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fedbeat.data.source import listed
+from fedbeat.data.source import format_list
 from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
@@ -179,6 +179,6 @@ def _warn_of_failed_classes(server: Server, counts: Tensor) -> None:
             log.warning(
                 "JointTransition may have failed: the classes %s %s. Check their labels, and "
                 "compare with --method GCE.",
-                listed(names, len(names)),
+                format_list(names, len(names)),
                 finding,
             )

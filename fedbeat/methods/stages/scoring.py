@@ -4,7 +4,6 @@ from torch import Tensor, nn
 
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
-from fedbeat.learners.learner import Problem
 from fedbeat.targets.target import Detail, MetricSums
 
 
@@ -55,5 +54,5 @@ def report_client_scores(client: Client, module: nn.Module, with_agreement: bool
 
 
 def _metric_sums(client: Client, module: nn.Module, samples: Samples, detail: Detail) -> MetricSums:
-    target = Problem.of(client.description).target
+    target = client.description.target
     return target.metric_sums(client.predict(module, samples), samples.labels, detail)

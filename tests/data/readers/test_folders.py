@@ -82,7 +82,7 @@ def test_images_read_from_disk_train_as_those_in_memory(monkeypatch):
     files = write_photos("photos")
     Path("list.csv").write_text("Photo;Label\n" + "".join(f"{f};{f.parent.name}\n" for f in files))
     first = fit(SHORT, fb.FederatedData("photos", clients=2, image_size=8))
-    monkeypatch.setattr(inputs, "MOST_BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr(inputs, "MAX_BYTES_IN_MEMORY", 100)
     data = fb.FederatedData("list.csv", clients=2, image_size=8)
     assert isinstance(load(data, 0).pooled.inputs, inputs.Fetched)
     assert_same_weights(first, fit(SHORT, data))
@@ -100,7 +100,7 @@ def test_a_dataset_and_a_data_module_train_as_their_arrays_do(limit, monkeypatch
         test_dataloader = train_dataloader
 
     first = fit(SHORT, fb.FederatedData("d.npz", "d.npz", clients=2))
-    monkeypatch.setattr(inputs, "MOST_BYTES_IN_MEMORY", limit)
+    monkeypatch.setattr(inputs, "MAX_BYTES_IN_MEMORY", limit)
     assert_same_weights(first, fit(SHORT, fb.FederatedData(TensorDataset(x, y), clients=2)))
     run = fit(SHORT, fb.FederatedData(Module(), clients=2))
     assert run.test_accuracy == first.test_accuracy

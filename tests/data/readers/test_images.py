@@ -4,7 +4,7 @@ from torchvision import datasets
 
 import fedbeat as fb
 from fedbeat.data.inputs.images import Resampling
-from fedbeat.data.preparing import decoded, image_shape
+from fedbeat.data.preparing import decode_images, image_shape
 from fedbeat.data.readers.dispatch import read
 from tests.published import images, write_idx, write_parquet, write_set
 
@@ -57,7 +57,7 @@ def test_parquet_gives_pixels_class_names_and_fields(tmp_path):
     write_parquet(tmp_path / "train-1.parquet", x[2:], [1], list("xyz"), Client=["a"])
     source = read(str(tmp_path))
     np.testing.assert_array_equal(
-        decoded(source, image_shape(source, None, None), Resampling())[0].x, x
+        decode_images(source, image_shape(source, None, None), Resampling())[0].x, x
     )
     assert [source.classes[label] for label in source.y] == ["z", "x", "y"]
     assert source.fields["client"].tolist() == ["a", "b", "a"]

@@ -163,13 +163,13 @@ def test_a_file_that_expands_too_far_or_is_too_wide_is_refused(monkeypatch):
 
 @pytest.mark.parametrize(("kind", "largest"), [("JPEG", 100 * 75), ("PNG", 40_000)])
 def test_a_large_image_is_decoded_small_and_looks_the_same(monkeypatch, kind, largest):
-    monkeypatch.setattr(images, "MOST_PIXELS_IN_A_THREAD", 10_000)
+    monkeypatch.setattr(images, "MAX_PIXELS_PER_THREAD", 10_000)
     exif, file, sizes, convert = Image.Exif(), io.BytesIO(), [], images.as_pixels
     exif[0x0112] = 6
     Image.linear_gradient("L").resize((800, 600)).convert("RGB").save(file, kind, exif=exif)
     monkeypatch.setattr(images, "as_pixels", lambda i, s: sizes.append(i.size) or convert(i, s))
     whole, small = (
-        images.Pictures([file.getvalue()], str).decoded((3, 16, 16), resampling)[0]
+        images.ImageFiles([file.getvalue()], str).decode((3, 16, 16), resampling)[0]
         for resampling in (images.Resampling(None, None), images.Resampling(max_pixels=40_000))
     )
     assert sizes[0] == (800, 600) and np.prod(sizes[1]) <= largest

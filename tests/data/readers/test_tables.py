@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import fedbeat as fb
-from fedbeat.data.description.accounts import describe
+from fedbeat.data.description.exchange import describe
 from fedbeat.data.pipeline import load
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout

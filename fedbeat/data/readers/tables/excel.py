@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedbeat.data.readers.layout import Layout, key
+from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.limits import check_archive_size
 from fedbeat.data.readers.tables.sheet import (
     MAX_HEADER_LINE,
@@ -76,7 +76,7 @@ def read_excel(path: Path, layout: Layout) -> Sheet:
     header = header if layout.header else numbered_header(len(header))
     skipped_rows = worksheet.header_row + layout.header
     for address, row, column in _find_uncalculated_formulas(book, worksheet.title):
-        name = key(header[column - 1]) if column <= len(header) else ""
+        name = normalize_name(header[column - 1]) if column <= len(header) else ""
         other_remedy = ", or list the column in --data.ignore" if layout.is_private else ""
         require(
             row <= skipped_rows or not name or not _is_used(name, layout),
@@ -100,7 +100,9 @@ def _choose_worksheet(worksheets: list[Worksheet], path: Path, layout: Layout) -
     require(worksheets, f"{path} is empty.")
     titles = ", ".join(f"'{worksheet.title}'" for worksheet in worksheets)
     named = [
-        worksheet for worksheet in worksheets if key(worksheet.title) == key(layout.sheet or "")
+        worksheet
+        for worksheet in worksheets
+        if normalize_name(worksheet.title) == normalize_name(layout.sheet or "")
     ]
     # Test data and new rows may well lie in a workbook with other names.
     require(
@@ -178,4 +180,4 @@ def _is_used(name: str, layout: Layout) -> bool:
         return False
     if layout.features or layout.expected or not layout.is_private:
         return name in layout.known_names
-    return name not in map(key, layout.ignore or ())
+    return name not in map(normalize_name, layout.ignore or ())

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from fedbeat.data.inputs.tabular import MOST_CATEGORIES, Column, Records
+from fedbeat.data.inputs.tabular import MAX_CATEGORIES, Column, Records
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.cells import Cells, ParsedColumn, matches
 from fedbeat.data.readers.tables.column_types import TYPES
@@ -168,6 +168,6 @@ def _column_notices(
         findings.append(f"has '{words[0]}' among numbers: all are categories")
     elif is_guessed and categories and not words:
         findings.append("has leading zeros, as codes do, so its numbers are categories")
-    if column.width > MOST_CATEGORIES:
-        findings.append(f"keeps its {MOST_CATEGORIES:,} commonest values")
+    if column.width > MAX_CATEGORIES:
+        findings.append(f"keeps its {MAX_CATEGORIES:,} commonest values")
     return [f"The column '{column.name}' {finding}." for finding in findings]

@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL import Image
 
-from fedbeat.data.inputs.images import FORMATS, SUFFIXES, UNREADABLE, Pictures
+from fedbeat.data.inputs.images import FORMATS, SUFFIXES, UNREADABLE, ImageFiles
 from fedbeat.data.readers.image_folders import is_hidden, list_files
 from fedbeat.data.readers.parts import part_of
 from fedbeat.data.readers.tables.table import Table
@@ -43,7 +43,7 @@ class ImageFinder:
         ]
         return 2 * sum(is_image) > len(cells)
 
-    def read_column(self, name: str) -> Pictures:
+    def read_column(self, name: str) -> ImageFiles:
         items = [
             self._resolve(sheet.path, cell)
             for sheet in self._table.sheets
@@ -55,7 +55,7 @@ class ImageFinder:
             item = items[row]
             return f"{item} ({in_table(row)})" if isinstance(item, Path) else in_table(row)
 
-        return Pictures(items, where)
+        return ImageFiles(items, where)
 
     def _resolve(self, table: Path, cell: Any) -> Path | bytes:
         """Return the image's content if the cell holds it, or else the image's path."""

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fedbeat.data.readers.layout import Layout, key
+from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.limits import check_table_size
 from fedbeat.data.readers.tables.delimited import decode_text, read_bytes
 from fedbeat.data.readers.tables.sheet import Sheet
@@ -83,7 +83,7 @@ def _flatten_record(
 ) -> Iterator[tuple[str, str]]:
     """Yield each name and cell as a CSV file would hold them. Objects get dotted names."""
     for field, value in record.items():
-        name = prefix + key(field)
+        name = prefix + normalize_name(field)
         if isinstance(value, Mapping) and max_depth and name not in except_for:
             yield from _flatten_record(value, f"{name}.", max_depth - 1, except_for)
         else:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.limits import check_column_count
 from fedbeat.data.readers.tables.sheet import Sheet, is_text
 
@@ -26,7 +26,7 @@ def flatten_columns(sheet: Sheet, except_for: Collection[str]) -> Sheet:
 def _flatten(name: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
     if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") < 0:
         for field, part in zip(column.type, column.flatten(), strict=True):
-            yield from _flatten(f"{name}.{key(field.name)}", part)
+            yield from _flatten(f"{name}.{normalize_name(field.name)}", part)
     elif (matrix := _to_matrix(column)) is not None:
         for index, values in enumerate(matrix.T):
             yield f"{name}[{index}]", pa.chunked_array([np.ascontiguousarray(values)])

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.limits import BYTES_PER_CELL, check_expanded_size, check_table_size
 from fedbeat.data.readers.tables.sheet import Sheet
 
@@ -34,7 +34,9 @@ def read_parquet(path: Path) -> Sheet:
     columns = [_to_plain_type(column) for column in table.columns]
     hugging_face = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = hugging_face.get("info", {}).get("features", {})
-    class_names = {key(name): info["names"] for name, info in features.items() if "names" in info}
+    class_names = {
+        normalize_name(name): info["names"] for name, info in features.items() if "names" in info
+    }
     return replace(Sheet.of_columns(path, table.column_names, columns), class_names=class_names)
 
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import with_cells
-from fedbeat.data.readers.layout import USUAL_NAMES, Layout, key
+from fedbeat.data.readers.layout import USUAL_NAMES, Layout, normalize_name
 from fedbeat.data.readers.tables.features import read_features
 from fedbeat.data.readers.tables.groups import group_by_agreement, group_by_name
 from fedbeat.data.readers.tables.image_columns import ImageFinder
@@ -171,7 +171,10 @@ class Roles:
     def read_fields(self, with_unassigned: bool) -> dict[str, Any]:
         """Return the columns that a split or a noise model may read, as strings [rows]."""
         table = self.table
-        names = [*(self._unassigned if with_unassigned else ()), *map(key, self.layout.fields)]
+        names = [
+            *(self._unassigned if with_unassigned else ()),
+            *map(normalize_name, self.layout.fields),
+        ]
         if self.group:
             names.append(self.group)
         columns = {
@@ -207,7 +210,7 @@ class Roles:
             return reasons
         if "id" in self.by_role and not layout.id_column:
             reasons[self.by_role["id"]] = "is the id"
-        if "user" in self.table.names and key(layout.group_column) != "user":
+        if "user" in self.table.names and normalize_name(layout.group_column) != "user":
             reasons["user"] = f"is taken to name users. {HOW_TO_USE}"
         ignored = self.table.expand_names(layout.ignore or ())
         return {name: reason for name, reason in reasons.items() if name not in ignored}
@@ -220,7 +223,9 @@ class Roles:
             *self.table.sheets[0].ignored,
         )
         return {
-            **dict.fromkeys(map(key, self.layout.fields), "groups rows, or serves the simulation"),
+            **dict.fromkeys(
+                map(normalize_name, self.layout.fields), "groups rows, or serves the simulation"
+            ),
             **dict.fromkeys(ignored, "is ignored"),
             **{name: f"is the {role}" for role, name in self.by_role.items()},
         }

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.limits import check_column_count, check_table_size
 from fedbeat.errors import UserError, require
 
@@ -81,7 +81,9 @@ class Sheet:
         require(columns and len(columns[0]), f"{path} has no rows.")
         by_name: dict[str, pa.ChunkedArray] = {}
         notices = []
-        for number, (name, column) in enumerate(zip(map(key, header), columns, strict=True), 1):
+        for number, (name, column) in enumerate(
+            zip(map(normalize_name, header), columns, strict=True), 1
+        ):
             if not UNNAMED.fullmatch(name):
                 require(name not in by_name, f"{path} has more than one column named '{name}'.")
                 by_name[name] = column
@@ -147,13 +149,13 @@ def _is_blank(column: pa.ChunkedArray) -> bool:
 
 def find_header_row(rows: Sequence[Sequence[str]], known_names: set[str]) -> int:
     """Return the first row with the most known names or, if none has any, with several cells."""
-    name_sets = [set(map(key, row)) - {""} for row in rows]
+    name_sets = [set(map(normalize_name, row)) - {""} for row in rows]
     scores = [(len(names & known_names), min(len(names), 2)) for names in name_sets]
     return scores.index(max(scores))
 
 
 def count_known_names(cells: Iterable[str], known_names: set[str]) -> int:
-    return len(known_names.intersection(map(key, cells)))
+    return len(known_names.intersection(map(normalize_name, cells)))
 
 
 def numbered_header(width: int) -> list[str]:

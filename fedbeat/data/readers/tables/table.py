@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.tables.sheet import Sheet, describe_row
 from fedbeat.data.source import distinct_of
 from fedbeat.errors import require
@@ -66,7 +66,7 @@ class Table:
     def expand_names(self, names: Sequence[str]) -> list[str]:
         """Normalise names, and replace that of a flattened column by the names of its parts."""
         expanded = []
-        for name in map(key, names):
+        for name in map(normalize_name, names):
             expanded += [name] if name in self.sheets[0].columns else self._parts(name) or [name]
         return list(dict.fromkeys(expanded))
 

@@ -13,11 +13,10 @@ from torch import Tensor, nn
 from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import listed
+from fedbeat.data.source import format_list
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import personal_names
 from fedbeat.federation.protocol import Product
-from fedbeat.learners.learner import Problem
 from fedbeat.networks.tempered import Tempered
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import FINAL, PrivateState, stages_to_search, with_personal
@@ -30,13 +29,13 @@ BATCH_SIZE = 128
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     """A run's final classifier: one network for all clients, or one network for each."""
 
     run: Run
 
     @classmethod
-    def of(cls, run: Run | str | Path) -> "Trained":
+    def of(cls, run: Run | str | Path) -> "TrainedModel":
         return cls(run if isinstance(run, Run) else Run(run))
 
     @cached_property
@@ -46,7 +45,7 @@ class Trained:
     @cached_property
     def target(self) -> Target:
         """The kind of outcome that the run predicts."""
-        return Problem.of(self.description).target
+        return self.description.target
 
     @cached_property
     def stage(self) -> str:
@@ -121,7 +120,7 @@ class Trained:
         cause = f"There is no client '{client}'." if client else "Each client has its own network."
         require(
             client in self.clients,
-            f"{cause} Choose one with --client: {listed(self.clients, len(self.clients))}.",
+            f"{cause} Choose one with --client: {format_list(self.clients, len(self.clients))}.",
         )
         return client if self.is_personal else None
 

@@ -13,7 +13,7 @@ from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.population import Population
 from fedbeat.data.schema import Schema
-from fedbeat.data.source import Source, listed
+from fedbeat.data.source import Source, format_list
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ MIN_VALUES = 10
 
 
 @dataclass(frozen=True)
-class Oddity:
+class Anomaly:
     """A column that differs at one client from the other clients'. The text holds no value."""
 
     client: str
@@ -32,9 +32,9 @@ class Oddity:
     spoils_predictions: bool = False
 
 
-def announce_oddities(population: Population, description: Description) -> list[Oddity]:
+def log_anomalies(population: Population, description: Description) -> list[Anomaly]:
     """Warn of odd clients, of outliers with their lines, and of test values that are new."""
-    oddities = list(client_oddities(population, description))
+    oddities = list(find_client_anomalies(population, description))
     for oddity in oddities:
         log.warning("%s", oddity.text)
     _announce_small_counts(population.source, description)
@@ -48,7 +48,7 @@ def announce_oddities(population: Population, description: Description) -> list[
     return oddities
 
 
-def client_oddities(population: Population, description: Description) -> Iterator[Oddity]:
+def find_client_anomalies(population: Population, description: Description) -> Iterator[Anomaly]:
     """Yield the columns that are empty or far off at a client. Each client can do so alone."""
     records = population.source.records
     if records is None or len(description.sizes) < 2:
@@ -59,7 +59,7 @@ def client_oddities(population: Population, description: Description) -> Iterato
             values = records.column(column.name)[1][rows]
             known, subject = values[~np.isnan(values)], f"The column '{column.name}'"
             if not len(known) and (column.span or column.categories):
-                yield Oddity(client, f"{subject} is empty at client {client}.")
+                yield Anomaly(client, f"{subject} is empty at client {client}.")
             elif column.span:
                 distance = _distance_in_spreads(known, centre, spread)
                 if not distance > FAR_DISTANCE:
@@ -67,7 +67,7 @@ def client_oddities(population: Population, description: Description) -> Iterato
                 text = f"{subject} at client {client} is far from the others'."
                 text += " Is it in another unit?"
                 is_other_unit = distance > OTHER_UNIT_DISTANCE and column.type != "date"
-                yield Oddity(client, text, is_other_unit)
+                yield Anomaly(client, text, is_other_unit)
 
 
 def announce_new_values(source: Source, schema: Schema) -> None:
@@ -77,7 +77,7 @@ def announce_new_values(source: Source, schema: Schema) -> None:
         names = np.array(present[column.name].categories or (), object)
         new = names[np.isnan(column.positions(names.tolist()))]
         if len(new):
-            shown = listed(map(repr, new), len(new))
+            shown = format_list(map(repr, new), len(new))
             log.warning(
                 "In the column '%s', these are new or were rare, and count as %s: %s.",
                 column.name, _fallback_name(column), shown,
@@ -97,11 +97,11 @@ def announce_far_values(source: Source, schema: Schema, rows: np.ndarray) -> Non
             outliers = rows[((values < low - margin) | (values > high + margin))[rows]]
             if len(outliers):
                 cells = (
-                    f"{column.written(values[row])} in {source.where(row)}" for row in outliers
+                    f"{column.format_value(values[row])} in {source.where(row)}" for row in outliers
                 )
                 log.warning(
                     "The column '%s' has values far outside its usual range, about %s to %s: %s.",
-                    column.name, *_format_span(column), listed(cells, len(outliers)),
+                    column.name, *_format_span(column), format_list(cells, len(outliers)),
                 )  # fmt: skip
 
 
@@ -110,7 +110,7 @@ def _announce_small_counts(source: Source, description: Description) -> None:
     if description.withheld:
         log.warning(
             "These columns are no features, since each would single out fewer than %d rows or "
-            "groups: %s.", MIN_COUNT, listed(description.withheld, len(description.withheld)),
+            "groups: %s.", MIN_COUNT, format_list(description.withheld, len(description.withheld)),
         )  # fmt: skip
     pooled = []
     for column in description.columns if source.records else ():
@@ -131,7 +131,7 @@ def _fallback_name(column: Column) -> str:
 def _format_span(column: Column) -> list[str]:
     needs_all_digits = column.origin or column.type in ("date", "time")
     ends = (round(end) if needs_all_digits else float(f"{end:.3g}") for end in column.span or ())
-    return [column.written(end) for end in ends]
+    return [column.format_value(end) for end in ends]
 
 
 def _distance_in_spreads(values: np.ndarray, centre: float, spread: float) -> float:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from fedbeat.data.population import Population
-from fedbeat.data.preparing import as_trained
+from fedbeat.data.preparing import prepare_samples
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import listed
+from fedbeat.data.source import format_list
 from fedbeat.data.trained_rows import find_trained_rows, hash_trained_rows, load_trained_rows
 from fedbeat.errors import UserError, require
-from fedbeat.inference.loading import is_unchanged, own_data
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.run_data import is_unchanged, load_run_data
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.settings import differences
 from fedbeat.targets.ranking import Estimate
@@ -41,16 +41,16 @@ class Update:
     left_out: int
 
 
-def compared(new: Trained, old: Trained) -> Update | None:
+def compare_models(new: TrainedModel, old: TrainedModel) -> Update | None:
     """Score both models on rows that neither trained on. Return None if no rows are held out."""
     with capture_warnings():  # `fit` has just shown the data's warnings.
-        population = own_data(new)
+        population = load_run_data(new)
         if not any(holdings.holdout for holdings in population.clients.values()):
             return None
         if records := population.source.records:
             present = {column.name for column in records.columns}
             missing = [name for name in _names(old)["columns"] if present and name not in present]
-            require(not missing, f"it needs the columns {listed(missing, len(missing))}.")
+            require(not missing, f"it needs the columns {format_list(missing, len(missing))}.")
         rows = torch.cat(
             [holdings.holdout.rows for holdings in population.clients.values()]
         ).numpy()
@@ -67,12 +67,13 @@ def compared(new: Trained, old: Trained) -> Update | None:
     )
 
 
-def changes(new: Trained, old: Trained) -> Iterator[str]:
+def describe_changes(new: TrainedModel, old: TrainedModel) -> Iterator[str]:
     """Yield a sentence for each difference between the runs: clients, classes, columns, options."""
     new_names = _names(new)
     for kind, names in _names(old).items():
         if lost := [name for name in names if name not in new_names[kind]]:
-            yield f"The new run lacks these {kind} of {old.run.path}: {listed(lost, len(lost))}."
+            names = format_list(lost, len(lost))
+            yield f"The new run lacks these {kind} of {old.run.path}: {names}."
     options = [
         change
         for part in ("method", "network", "data", "trainer")
@@ -84,7 +85,7 @@ def changes(new: Trained, old: Trained) -> Iterator[str]:
         yield "The weights that stay with each client were trained afresh."
 
 
-def _names(model: Trained) -> dict[str, list[str]]:
+def _names(model: TrainedModel) -> dict[str, list[str]]:
     return {
         "clients": model.clients,
         "classes": list(model.description.classes),
@@ -92,10 +93,12 @@ def _names(model: Trained) -> dict[str, list[str]]:
     }
 
 
-def _is_correct(model: Trained, population: Population, held_out_rows: np.ndarray) -> np.ndarray:
+def _is_correct(
+    model: TrainedModel, population: Population, held_out_rows: np.ndarray
+) -> np.ndarray:
     """Return for each held-out row, client by client, whether the model predicts its label."""
     root = model.run.config["data"]["root"]
-    inputs = as_trained(population.source, model.description, root, held_out_rows).inputs
+    inputs = prepare_samples(population.source, model.description, root, held_out_rows).inputs
     shared_network = None if model.is_personal else model.network()
     is_correct = []
     for client, holdings in population.clients.items():
@@ -111,7 +114,7 @@ def _is_correct(model: Trained, population: Population, held_out_rows: np.ndarra
     return np.concatenate(is_correct)
 
 
-def _find_seen_rows(old: Trained, new: Trained, population: Population) -> np.ndarray:
+def _find_seen_rows(old: TrainedModel, new: TrainedModel, population: Population) -> np.ndarray:
     """Return for each row of the new run's source whether the old run trained on it, [N]."""
     hashes = load_trained_rows(old.run)
     if hashes is None:
@@ -123,16 +126,16 @@ def _find_seen_rows(old: Trained, new: Trained, population: Population) -> np.nd
     return is_seen
 
 
-def _hash_trained_rows_again(model: Trained) -> np.ndarray:
+def _hash_trained_rows_again(model: TrainedModel) -> np.ndarray:
     """Return the hashes for a run that has stored none, if its data is still as it was."""
     with suppress(UserError):
-        population = own_data(model)
+        population = load_run_data(model)
         if is_unchanged(model, population):
             return hash_trained_rows(population)
     raise UserError(UNKNOWN_ROWS)
 
 
-def _split_rule(model: Trained) -> tuple[object, ...]:
+def _split_rule(model: TrainedModel) -> tuple[object, ...]:
     rules = model.description.rules
     key_columns = rules.roles.group_column, rules.roles.id_column
     return model.run.config["seed_everything"], rules.holdout, key_columns

@@ -7,16 +7,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fedbeat.data.description.oddities import announce_oddities
+from fedbeat.data.description.anomalies import log_anomalies
 from fedbeat.data.description.overview import column_table
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
 from fedbeat.errors import require
 from fedbeat.inference.label_scores import score_labels
-from fedbeat.inference.loading import is_unchanged, own_data
 from fedbeat.inference.metrics import score_outputs
+from fedbeat.inference.run_data import is_unchanged, load_run_data
 from fedbeat.inference.serving import load_serving_network
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.reports.evaluation import Evaluation, Scores
 from fedbeat.review.findings import ClientFinding
@@ -30,14 +30,14 @@ PRIVATE_TRAINING_ROWS = (
 )
 
 
-def standing_of(model: Trained, data: FederatedData | None = None) -> Evaluation:
+def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Evaluation:
     """Return the report's metrics on unseen rows, overall and by client, and the data's warnings.
 
     If the data has changed, there are no metrics, since the rows that the run saw are not known.
     """
     with capture_warnings() as warnings:
-        population = own_data(model, data)
-        announce_oddities(population, model.description)
+        population = load_run_data(model, data)
+        log_anomalies(population, model.description)
     # A report is passed on, so it should not show local paths. `./` and `/` are left as they are.
     folder = f"{Path(population.source.name).parent}{os.sep}"
     warnings = [text.replace(folder, "") if len(folder) > 2 else text for text in warnings]
@@ -71,7 +71,7 @@ def standing_of(model: Trained, data: FederatedData | None = None) -> Evaluation
     return Evaluation(overall, client_scores, client_notes, warnings, columns)
 
 
-def scored_at_site(model: Trained, data: FederatedData) -> Metrics:
+def evaluate_at_site(model: TrainedModel, data: FederatedData) -> Metrics:
     """Return metrics on a site's test data, or else on its held-out rows.
 
     The result's `clients` holds the metrics of each model. The model that `adapt` kept is scored
@@ -80,7 +80,7 @@ def scored_at_site(model: Trained, data: FederatedData) -> Metrics:
     site, seed = model.run.data["site"], model.run.summary["seed"]
     networks = {"joint": model.network(site)}
     if data.test is None:
-        holdings = own_data(model, data).clients[site]
+        holdings = load_run_data(model, data).clients[site]
         samples = holdings.test or holdings.holdout
     else:
         samples = load_test(data, model.description, seed, torch.device("cpu")).test  # type: ignore[assignment]

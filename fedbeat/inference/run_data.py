@@ -5,25 +5,25 @@ from dataclasses import replace
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
-from fedbeat.data.readers.dispatch import is_at_hand
+from fedbeat.data.readers.dispatch import is_available
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import require
-from fedbeat.inference.trained import Trained
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.run import Run
 
 
-def moved_data(run: Run, source: str | None) -> FederatedData:
+def stored_data_options(run: Run, source: str | None) -> FederatedData:
     """Return the run's data options, with another `source` if the data has moved."""
     data = FederatedData.from_plain(run.config["data"])
     return replace(data, source=source or data.source)
 
 
-def own_data(model: Trained, data: FederatedData | None = None) -> Population:
+def load_run_data(model: TrainedModel, data: FederatedData | None = None) -> Population:
     """Load the data of all clients in a simulation, or of the one site in a site's folder."""
     data = data or FederatedData.from_plain(model.run.config["data"])
     was_python_object = str(data.source).startswith("<")  # `load` has a message for this case.
     require(
-        is_at_hand(data.source) or was_python_object,
+        is_available(data.source) or was_python_object,
         f"The run's data is not at {data.source}. Say where it is now with --data.source.",
     )
     seed, site = model.run.summary["seed"], model.run.data.get("site")
@@ -38,6 +38,6 @@ def own_data(model: Trained, data: FederatedData | None = None) -> Population:
     return population
 
 
-def is_unchanged(model: Trained, population: Population) -> bool:
+def is_unchanged(model: TrainedModel, population: Population) -> bool:
     """Return whether `population` comes from the very source that the run was trained on."""
     return population.fingerprint["data.source"] == model.run.data["fingerprint"]["data.source"]

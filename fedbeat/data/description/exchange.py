@@ -38,11 +38,11 @@ def describe(population: Population) -> Description:
     def ask(question: Mapping[str, Any]) -> dict[str, Any]:
         return sum_nested(answer(population, name, question) for name in population.clients)
 
-    summaries = {name: describe_own(population, name) for name in population.clients}
+    summaries = {name: summarize_client(population, name) for name in population.clients}
     return replace(agree(summaries, describe_shared(population), ask), rules=population.rules)
 
 
-def describe_own(population: Population, client: str) -> dict[str, Any]:
+def summarize_client(population: Population, client: str) -> dict[str, Any]:
     """Return a client's summary: its format, its size, and `sums` to be added up.
 
     With public data to take the scaling from, it gives no statistics.

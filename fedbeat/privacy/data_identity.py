@@ -12,7 +12,7 @@ from scipy.stats import binom
 from fedbeat.data.auxiliary_sets import read_part
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.options import FederatedData
-from fedbeat.data.readers.layout import key
+from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.tables.groups import PERSON_ID
 from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.row_hashes import content_hashes, hash_cells
@@ -28,7 +28,7 @@ STORED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class Marks:
+class DataIdentity:
     """The hashes by which a data set is recognised.
 
     Args:
@@ -50,7 +50,7 @@ class Marks:
     group_column: str = ""
     largest_group: int = 1
 
-    def matches(self, stored: "Marks") -> bool:
+    def matches(self, stored: "DataIdentity") -> bool:
         """Return whether these marks, which hold all rows, are of the same data as stored ones."""
         id_pairs = ((ours, theirs) for ours in self.ids.values() for theirs in stored.ids.values())
         return (
@@ -86,7 +86,7 @@ class Marks:
         return safetensors.numpy.save(arrays | {"cell_share": np.array([share])})
 
     @classmethod
-    def unpack_hashes(cls, path: str, content: bytes) -> "Marks":
+    def unpack_hashes(cls, path: str, content: bytes) -> "DataIdentity":
         arrays = safetensors.numpy.load(content)
         ids, cells = (
             {
@@ -98,7 +98,7 @@ class Marks:
         )
         return cls(path, arrays["rows"], ids, cells, float(arrays["cell_share"][0]))
 
-    def _matches_in_shared_columns(self, stored: "Marks") -> bool:
+    def _matches_in_shared_columns(self, stored: "DataIdentity") -> bool:
         """Return whether more rows agree in the columns that both have than chance explains.
 
         Strangers agree in age and sex too. If the two were drawn from one population, each row
@@ -124,11 +124,11 @@ class Marks:
         return bool(binom.sf(in_both - 1, len(repeats), chance_of_both.mean()) < MAX_P_VALUE)
 
 
-def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
+def identify_data(site: str, data: FederatedData, source: Source) -> DataIdentity:
     """Return the marks of a site's data. Images must be decoded."""
-    group_column = key(data.group_column or "")
+    group_column = normalize_name(data.group_column or "")
     ids = {name: cells for name, cells in source.keys.items() if name != "file"}
-    names = map(key, data.ignore or ())
+    names = map(normalize_name, data.ignore or ())
     ignored = [name for name in names if ID.fullmatch(name) or PERSON_ID.fullmatch(name)]
     if ignored and source.is_table:
         ids |= _read_columns(data, ignored)
@@ -137,7 +137,7 @@ def mark_data(site: str, data: FederatedData, source: Source) -> Marks:
     id_hashes = {name: _hash_ids(cells) for name, cells in ids.items()}
     groups = id_hashes.get(group_column, np.empty(0))
     salt = np.uint64(derive_seed(site))
-    return Marks(
+    return DataIdentity(
         path=str(Path(str(data.source)).expanduser().resolve()),
         rows=np.unique(content_hashes(source)),
         ids={name: np.unique(hashes ^ salt) for name, hashes in id_hashes.items()},

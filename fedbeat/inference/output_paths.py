@@ -20,7 +20,7 @@ RUN_FILES = (
 )
 
 
-def require_harmless(output: Path, run: Run, *other_inputs: str | Path | None) -> None:
+def require_safe_output(output: Path, run: Run, *other_inputs: str | Path | None) -> None:
     """Refuse a path that would replace data, or that would be read as data the next time."""
     data = run.config["data"]
     target = output.resolve()

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.accounts import (
+from fedbeat.data.description.columns import PERSON, ScaledColumn, merge_column_types, table_fields
+from fedbeat.data.description.exchange import (
     FORMAT_KEYS,
     SHARED_KEYS,
     agree,
-    describe_own,
     require_alike,
+    summarize_client,
 )
-from fedbeat.data.description.columns import PERSON, ScaledColumn, merge_column_types, table_fields
 from fedbeat.data.description.questions import answer
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
@@ -41,7 +41,7 @@ BYTE_SCALING = 100.0, 75.0
 
 
 @dataclass
-class Opening:
+class DescriptionResponder:
     """Answers the server's questions for clients. A site knows its classes before it has data."""
 
     guard_of: Callable[[str], Guard]
@@ -60,7 +60,7 @@ class Opening:
         if (population := self.population) is None:
             raise Withheld(f"was asked for {task} out of turn.")
         if task == "account":
-            return Message(scalars=_make_summable(describe_own(population, name)))
+            return Message(scalars=_make_summable(summarize_client(population, name)))
         if task == "count_values":
             return Message(scalars=answer(population, name, message.scalars["question"]))
         samples, scalars = population.clients[name].train, message.scalars

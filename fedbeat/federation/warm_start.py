@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Earlier:
+class WarmStart:
     """A stored run whose classifier a new run starts from."""
 
     run: Run

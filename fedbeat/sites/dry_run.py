@@ -58,7 +58,7 @@ def dry_run(
             keys=None,
             timeout=60,
             max_reply_mb=2**20,
-            listen=partial(greeting, sites),
+            listen=partial(connect_in_process, sites),
         )
         try:
             coordinator.serve(trainer, *parts, seed, Path(folder, "coordinator"))
@@ -71,7 +71,7 @@ def dry_run(
 
 
 @contextmanager
-def greeting(sites: Sequence[Site], *listen_arguments: Any) -> Iterator[None]:
+def connect_in_process(sites: Sequence[Site], *listen_arguments: Any) -> Iterator[None]:
     """Stand in for `listen_for_sites`, and connect these sites in this process."""
     *_, greet = listen_arguments
     for site in sites:

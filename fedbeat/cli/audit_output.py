@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 
 from fedbeat.errors import require_between
-from fedbeat.inference.loading import moved_data
+from fedbeat.inference.run_data import stored_data_options
 from fedbeat.reports.gallery import MAX_SUSPECTS
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
 from fedbeat.reports.terminal import MAX_CLASSES_SHOWN, print_table, warn_outside_guarantee
@@ -14,7 +14,7 @@ from fedbeat.review.findings import ClientFinding
 
 def run_audit(args: argparse.Namespace) -> None:
     require_between("--count", args.count, 1, MAX_SUSPECTS)
-    result = audit(args.run, moved_data(args.run, args.source))
+    result = audit(args.run, stored_data_options(args.run, args.source))
     if args.output.suffix.lower() == ".html":
         result.write_page(args.output, args.count, args.overwrite)
         advice = f"Wrote {args.output}, which holds private samples. Open it in a browser."
@@ -52,8 +52,8 @@ def _print_findings(result: Audit) -> None:
         "outcome is not a wrong label: where classes overlap, a model disputes sound labels too. "
         "A range runs from what there is evidence for up to all that the model disputes."
     )
-    if result.memorising is not None:
-        trained_rate, held_out_rate = result.memorising
+    if result.disputed_shares is not None:
+        trained_rate, held_out_rate = result.disputed_shares
         print(
             f"The model has trained on most of these labels, and may have learnt wrong ones. It "
             f"disputes {trained_rate:.1%} of those, and {held_out_rate:.1%} of the held-out ones."
@@ -61,8 +61,12 @@ def _print_findings(result: Audit) -> None:
 
 
 def _client_row(name: str, rate: float, finding: ClientFinding) -> list[str]:
-    habit = "labels {1} where it is {0}".format(*finding.habit) if finding.habit else ""
+    commonest_mistake = (
+        "labels {1} where it is {0}".format(*finding.commonest_mistake)
+        if finding.commonest_mistake
+        else ""
+    )
     counts = f"{finding.labels:,}", f"{finding.worth_checking:,}"
     span = f"{finding.low:.0%} to {finding.high:.0%}"
     title = f"{name} (outvoted)" if finding.is_outvoted else name
-    return [title, *counts, f"{rate:.1%}", span, habit]
+    return [title, *counts, f"{rate:.1%}", span, commonest_mistake]

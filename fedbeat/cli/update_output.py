@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fedbeat.errors import UserError
 from fedbeat.inference.adapting.pending import adapt_pending
-from fedbeat.inference.trained import Trained
-from fedbeat.inference.updating import changes, compared
+from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.inference.update_comparison import compare_models, describe_changes
 from fedbeat.runs.choices import inherit_choices
 from fedbeat.runs.run import Run
 
@@ -23,9 +23,9 @@ def finish_site_update(new: str | Path, old: str | Path) -> None:
 def print_update(new: str | Path, old: str | Path) -> None:
     """Print how the models in two run folders differ, and how they score on held-out rows."""
     try:
-        for change in changes(Trained.of(new), Trained.of(old)):
+        for change in describe_changes(TrainedModel.of(new), TrainedModel.of(old)):
             print(change)
-        update = compared(Trained.of(new), Trained.of(old))
+        update = compare_models(TrainedModel.of(new), TrainedModel.of(old))
     except UserError as error:  # The new model is trained and stored all the same.
         log.warning("The model of %s cannot be compared on this data: %s", old, error)
         return
