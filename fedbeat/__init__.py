@@ -1,4 +1,7 @@
-"""Federated learning with noisy labels and different networks, on PyTorch Lightning."""
+"""Federated learning with noisy labels and different networks, on PyTorch Lightning.
+
+To read the code, start at methods/fedbeat.py or methods/fedmd.py. Both run on federation/loop.py.
+"""
 
 import pkgutil
 from importlib import import_module

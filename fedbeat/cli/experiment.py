@@ -107,7 +107,7 @@ class Experiment(LightningCLI):
             help="Update this earlier run's model on changed data, and compare the two.",
         )
         parser.add_argument(
-            "--from_run", type=str | None, help="Take over the finished stages of this other run."
+            "--from_run", type=str | None, help="Reuse the finished stages of this other run."
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -143,7 +143,7 @@ class Experiment(LightningCLI):
         return self.config.trainer.as_dict()
 
     def _set_seed(self) -> None:
-        """Do nothing, since no draw comes from a global generator's running state."""
+        """Skip global seeding: every random draw derives a seed of its own."""
 
 
 def make_trainer(options: dict[str, Any]) -> FederatedTrainer:

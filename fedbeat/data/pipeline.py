@@ -191,7 +191,7 @@ def _conform(source: Source, schema: Schema, data: FederatedData, layout: Layout
     if source.beside_text and schema.tokenizer and not schema.beside_text:
         texts = (text.rpartition(CELL_END)[2] for text in source.texts)
         return replace(source, x=np.fromiter(texts, object, len(source)), beside_text=None)
-    if isinstance(source.x, Records) and not schema.fits(source.x):
+    if isinstance(source.x, Records) and not schema.is_compatible_with(source.x):
         with suppress(UserError):  # It is other data, as the comparison with the run will say.
             return read_labelled(data, replace(layout, expected=schema.columns))
     return source

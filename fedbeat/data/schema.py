@@ -26,20 +26,23 @@ from fedbeat.targets.target import Target
 class Schema:
     """Everything that training, `predict`, `audit` and the export must do alike to a row.
 
+    A *slot* is a position in a row's vector: one for a number, and one for each category. A *gap*
+    is a missing value.
+
     Args:
         kind: `image`, `vector` or `text`.
         shape: One input as a network sees it.
         classes: The names of the clients' classes.
         columns: A table's features in the order of their slots, with types, units and categories.
-        beside_text: The columns of a table that are read with its texts.
+        beside_text: The columns of a table whose cells are put in front of each text.
         withheld: A table's columns that are not used, since they would single out a few rows.
         mean: The mean of each channel or slot, unscaled. For a table's numbers, the median.
         deviation: Their standard deviation or, for a table, a like measure from quantiles.
-        linear_range: Within about so many deviations of its centre, a table's number reaches the
-            network as it is. Beyond that it grows as its logarithm. None sets no limit.
+        linear_range: A table's scaled values pass through r·asinh(x/r), with this as r, which
+            shrinks outliers. None leaves them as they are.
         has_bytes: Whether the inputs are images from 0 to 255, as uint8.
         tokenizer: Turns texts into token ids.
-        common_tokens: Where words are hashed, the ids that ten texts hold. Others are unknown.
+        common_tokens: Where words are hashed, the ids that occur in at least ten texts.
         encoder: The pretrained model, if any. If it is frozen, the inputs are its vectors.
         rules: The roles of columns, the format of files, and the rule that holds rows out.
     """
@@ -118,7 +121,7 @@ class Schema:
 
     @property
     def input_names(self) -> list[str]:
-        """For a table, what each of a network's inputs stands for."""
+        """For a table, a key for each of a network's inputs. No name holds the separator."""
         slots = [
             f"{column.name}\0{category}"
             for column in self.columns
@@ -131,7 +134,7 @@ class Schema:
         is_text = self.tokenizer is not None
         return layout.expecting(self.beside_text if is_text else self.columns, is_text)
 
-    def fits(self, records: Records) -> bool:
+    def is_compatible_with(self, records: Records) -> bool:
         """Return whether a table has each feature, as numbers or as categories like this schema."""
         names = {column.name for column in records.columns}
         for column in self.columns:

@@ -51,23 +51,23 @@ class WarmStart:
             old[input_layer] = _copy_by_name(
                 old[input_layer], previous.input_names, zeros, description.input_names, 1
             )
-        fitting = {
+        same_shape = {
             name: tensor for name, tensor in old.items() if tensor.shape == fresh[name].shape
         }
-        require(
-            2 * len(fitting) > len(fresh),
+        require(  # If no more than half of the tensors fit, this is another architecture.
+            2 * len(same_shape) > len(fresh),
             f"{self.run.path} has another network. Give the same --method and --network, or leave "
             "out --init_from.",
         )
-        if unmatched := [name for name in fresh if name not in fitting]:
+        if unmatched := [name for name in fresh if name not in same_shape]:
             log.warning("These weights no longer fit, and start afresh: %s.", ", ".join(unmatched))
         log.info("Starting from the weights of %s.", self.run.path)
-        return {**fresh, **fitting}
+        return {**fresh, **same_shape}
 
     def _weights(self) -> Tensors:
-        baselines = self.run.summary["yardsticks"]
+        yardsticks = self.run.summary["yardsticks"]
         for stage in reversed(self.run.finished):
-            if stage not in baselines and self.run.details(stage)["hands_over"] == "classifier":
+            if stage not in yardsticks and self.run.details(stage)["hands_over"] == "classifier":
                 path = self.run.checkpoint(stage)
                 checkpoints.verify(path)
                 return checkpoints.load(path).get("state_dict", {})
@@ -75,7 +75,7 @@ class WarmStart:
 
 
 def require_earlier_run(init_from: str | Path | None, run_dir: str | Path | None) -> None:
-    """Refuse an unusable `init_from`. Once the new run has stored a round, it may be gone."""
+    """Refuse an unusable `init_from`. It need not exist once the new run has a checkpoint."""
     if init_from is None:
         return
     is_same = run_dir and Path(run_dir).resolve() == Path(init_from).resolve()

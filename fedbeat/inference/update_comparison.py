@@ -72,8 +72,8 @@ def describe_changes(new: TrainedModel, old: TrainedModel) -> Iterator[str]:
     new_names = _names(new)
     for kind, names in _names(old).items():
         if lost := [name for name in names if name not in new_names[kind]]:
-            names = format_list(lost, len(lost))
-            yield f"The new run lacks these {kind} of {old.run.path}: {names}."
+            listing = format_list(lost, len(lost))
+            yield f"The new run lacks these {kind} of {old.run.path}: {listing}."
     options = [
         change
         for part in ("method", "network", "data", "trainer")

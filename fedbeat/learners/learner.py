@@ -47,12 +47,12 @@ class Fitter(ABC, Generic[State]):
     """
 
     @abstractmethod
-    def query(self, state: State, is_first: bool) -> Query | None:
+    def query(self, state: State, is_first_of_round: bool) -> Query | None:
         """Return the next question, or None once the fit is finished.
 
         Args:
-            is_first: True for the first question of a round. A client may have restarted since
-                the last round, so this one must hold whatever the client is to keep in memory.
+            is_first_of_round: A client may have restarted since the last round. So the first
+                question of each round must hold whatever the client is to keep in memory.
         """
 
     @abstractmethod
@@ -62,7 +62,7 @@ class Fitter(ABC, Generic[State]):
 
 @dataclass(frozen=True)
 class Learner(Fitter[State]):
-    """One of the models that `Auto` stacks. It fits a model without each fold, all at once.
+    """One of the models that `Auto` stacks. It fits all folds' models at once.
 
     Subclass it as a dataclass. `statistics` and `out_of_fold` run on a client, and all else on
     the server.
@@ -74,8 +74,8 @@ class Learner(Fitter[State]):
     name: ClassVar[str]
     title: ClassVar[str]
     state_type: ClassVar[type]
-    # One without each fold, and last one of all rows.
-    models: ClassVar[int] = FOLDS + 1
+    # A model for each fold, trained on the other folds, and last a model of all rows.
+    model_count: ClassVar[int] = FOLDS + 1
 
     @abstractmethod
     def start(self, seed: int) -> State:
@@ -102,7 +102,10 @@ class Learner(Fitter[State]):
 
     @property
     def network_class(self) -> type[nn.Module]:
-        """The module that maps inputs to logits. It is never sent, so a site runs its own code."""
+        """The module that maps inputs to logits. It is never sent, so a site runs its own code.
+
+        `Blend` without trees is a plain linear layer.
+        """
         return Blend
 
     def metrics(self, state: State) -> dict[str, Any]:

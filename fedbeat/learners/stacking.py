@@ -1,12 +1,14 @@
 """Stacking: weighing and calibrating the learners on their out-of-fold predictions.
 
-The logits are the learners' logits times their weights, plus a bias. A label is drawn from those,
-or from those through T. A *stack* is a dict of these few parameters:
+The stack's logits are the learners' logits times their weights, plus a bias. Labels follow
+softmax(logits) or, if they can be wrong, softmax(logits) @ T, where T is the noise transition
+matrix. A *stack* is a dict of these few parameters:
 
-weights        [learners].
-bias           [C].
-noise, spread  If labels go wrong. See `noise/by_client.py`.
-own_shares     If each client has class shares of its own: how far they apply, [1].
+weights            [learners].
+bias               [C].
+noise, spread      If labels can be wrong. See `noise/by_client.py`.
+label_shift_scale  Only in the test for noise. It multiplies the offset of each client's logits
+                   that matches its class frequencies, [1].
 """
 
 import math
@@ -25,13 +27,13 @@ from fedbeat.learners.learner import Fitter, Query
 from fedbeat.noise import by_client
 from fedbeat.noise.by_client import ClientLabels
 
-# The pull of the learners' weights towards each other.
-WEIGHT_PULL = 10.0
-# Each row of T is fitted as if it had so many more labels, of which this share are drawn at random.
+# The L2 penalty on the deviations of the learners' weights from their mean.
+WEIGHT_SHRINKAGE = 10.0
+# The prior on each row of T: a number of made-up labels, and the share of them that are random.
 PRIOR_LABELS, PRIOR_RANDOM_SHARE = 5.0, 0.25
-# With more parameters, clients send only the diagonal of the Fisher information.
+# Above this number of parameters, clients send only the diagonal of the Fisher information.
 MAX_FULL_FISHER = 150
-# A fit ends once a step would gain less than so many nats, or less than this a row.
+# A fit ends when the expected gain, in nats, is below TOLERANCE + TOLERANCE_PER_ROW × rows.
 TOLERANCE, TOLERANCE_PER_ROW = 0.02, 2e-6
 
 
@@ -57,18 +59,15 @@ class StackFit:
 class Stacking(Fitter[StackFit]):
     """Fits a stack of any form by L-BFGS, with the Fisher information as its first Hessian."""
 
-    rows: int
+    row_count: int
 
-    def query(self, state: StackFit, is_first: bool) -> Query | None:
+    def query(self, state: StackFit, is_first_of_round: bool) -> Query | None:
         search = self._search(state)
-        if search.expected_gain < TOLERANCE + TOLERANCE_PER_ROW * self.rows:
+        if search.expected_gain < TOLERANCE + TOLERANCE_PER_ROW * self.row_count:
             return None
         size = len(search.trial)
-        shapes = {
-            "loss": (),
-            "gradient": (size,),
-            "fisher": (size,) * (1 + (size <= MAX_FULL_FISHER)),
-        }
+        fisher_shape = (size, size) if size <= MAX_FULL_FISHER else (size,)
+        shapes = {"loss": (), "gradient": (size,), "fisher": fisher_shape}
         like = {name: torch.empty(shape, dtype=torch.float64) for name, shape in shapes.items()}
         return Query(Message(_unflatten(search.trial, state.stack)), like)
 
@@ -79,7 +78,7 @@ class Stacking(Fitter[StackFit]):
         search = self._search(state)
         with torch.enable_grad():
             trial = search.trial.clone().requires_grad_()
-            prior = _prior_cost(_unflatten(trial, state.stack))
+            prior = _negative_log_prior(_unflatten(trial, state.stack))
             gradient += torch.autograd.grad(prior, trial)[0]
         search, is_better = lbfgs.record_trial(
             search, float(loss + prior.detach()), gradient, _no_penalty
@@ -107,8 +106,10 @@ class Predictions:
 
     def logits(self, stack: Tensors) -> Tensor:
         """Return the stack's logits, [N, C]."""
-        weighted = (self.out_of_fold * stack["weights"][:, None]).sum(1) + stack["bias"]
-        return weighted + stack["own_shares"] * self._shifts if "own_shares" in stack else weighted
+        logits = (self.out_of_fold * stack["weights"][:, None]).sum(1) + stack["bias"]
+        if "label_shift_scale" in stack:
+            return logits + stack["label_shift_scale"] * self._shifts
+        return logits
 
     @torch.enable_grad()
     def statistics(self, stack: Tensors) -> Tensors:
@@ -125,9 +126,9 @@ class Predictions:
                 .logsumexp(1)
                 .sum()
             )
-        errors, *gradients = torch.autograd.grad(loss, [logits, *stack.values()])
+        logit_gradients, *gradients = torch.autograd.grad(loss, [logits, *stack.values()])
         with torch.no_grad():
-            fisher = self._fisher(stack, errors, log_probabilities.exp() - errors)
+            fisher = self._fisher(stack, logit_gradients, log_probabilities.exp() - logit_gradients)
         gradient = torch.cat([part.flatten() for part in gradients])
         return {"loss": loss.detach(), "gradient": gradient, "fisher": fisher}
 
@@ -136,20 +137,23 @@ class Predictions:
         noise = stack["noise"].double(), stack.get("spread", torch.zeros(1)).double()
         return by_client.client_transitions(self.logits(stack).softmax(1), *noise, self.labelled)
 
-    def _fisher(self, stack: Tensors, errors: Tensor, posterior: Tensor) -> Tensor:
-        """Sum the outer products of the rows' gradients, or only their squares if they are long.
+    def _fisher(self, stack: Tensors, logit_gradients: Tensor, posterior: Tensor) -> Tensor:
+        """Return the empirical Fisher matrix or, for many parameters, its diagonal.
 
         Args:
-            errors: The gradient by the logits, [N, C].
+            logit_gradients: [N, C].
             posterior: P(true class | input, label), [N, C].
         """
-        labelled, classes = self.labelled, errors.shape[1]
+        labelled, classes = self.labelled, logit_gradients.shape[1]
         is_full = sum(part.numel() for part in stack.values()) <= MAX_FULL_FISHER
-        by_row = {"weights": (self.out_of_fold * errors[:, None]).sum(2), "bias": errors}
-        if "own_shares" in stack:
-            by_row["own_shares"] = (self._shifts * errors).sum(1, keepdim=True)
-        if "spread" in stack:  # Rows say little of it. Each client is one draw.
-            by_row["spread"] = errors.new_zeros(len(errors), 1)
+        by_row = {
+            "weights": (self.out_of_fold * logit_gradients[:, None]).sum(2),
+            "bias": logit_gradients,
+        }
+        if "label_shift_scale" in stack:
+            by_row["label_shift_scale"] = (self._shifts * logit_gradients).sum(1, keepdim=True)
+        if "spread" in stack:  # Clients inform it, and not rows: see `spread_information`.
+            by_row["spread"] = logit_gradients.new_zeros(len(logit_gradients), 1)
         squares = {}
         if (noise := stack.get("noise")) is not None:
             is_noisy = (labelled.is_counted & ~labelled.is_checked)[:, None]
@@ -159,12 +163,14 @@ class Predictions:
                     by_client.chance_of_right_label(noise, classes) - is_right
                 ) * is_noisy
             elif is_full:
-                misses = noise.softmax(1) - nn.functional.one_hot(labelled.labels, classes)[:, None]
-                by_row["noise"] = ((posterior * is_noisy)[:, :, None] * misses).flatten(1)
+                by_row_of_t = (
+                    noise.softmax(1) - nn.functional.one_hot(labelled.labels, classes)[:, None]
+                )
+                by_row["noise"] = ((posterior * is_noisy)[:, :, None] * by_row_of_t).flatten(1)
             else:
                 transition, mass = noise.softmax(1), (posterior * is_noisy).square().sum(0)
                 squares["noise"] = (mass[:, None] * transition * (1 - transition)).flatten()
-        of_clients = torch.cat(
+        spread_information = torch.cat(
             [
                 torch.full((part.numel(),), labelled.client_count * (name == "spread"))
                 for name, part in stack.items()
@@ -172,13 +178,17 @@ class Predictions:
         )
         if is_full:
             gradients = torch.cat([by_row[name] for name in stack], 1)
-            return gradients.T @ gradients + of_clients.diag()
+            return gradients.T @ gradients + spread_information.diag()
         squares |= {name: part.square().sum(0) for name, part in by_row.items()}
-        return torch.cat([squares[name] for name in stack]) + of_clients
+        return torch.cat([squares[name] for name in stack]) + spread_information
 
     @cached_property
     def _shifts(self) -> Tensor:
-        """What to add to the logits, [N, C], for the beliefs to add up to each client's counts."""
+        """Offsets of the logits, [N, C], under which each client's beliefs sum to its label counts.
+
+        They come from iterative scaling, with one made-up row in each class. The number of steps
+        depends on that client's size alone, so that batching clients changes no result.
+        """
         labelled, logits = self.labelled, self.out_of_fold.mean(1)
         counts = labelled.sum_by_client(
             nn.functional.one_hot(labelled.labels, logits.shape[1]).double()
@@ -207,10 +217,14 @@ def _no_penalty(point: Tensor) -> tuple[float, Tensor]:
     return 0.0, torch.zeros_like(point)
 
 
-def _prior_cost(stack: Tensors) -> Tensor:
+def _negative_log_prior(stack: Tensors) -> Tensor:
     weights, bias = stack["weights"], stack["bias"]
-    cost = WEIGHT_PULL * (weights - weights.mean()).square().sum() + bias.square().sum()
-    cost = cost + weights.sum().clamp(min=0.01).log().square()
+    cost = WEIGHT_SHRINKAGE * (weights - weights.mean()).square().sum() + bias.square().sum()
+    # This keeps the weights' sum near 1, and above 0. A fold's model leans against that fold's own
+    # class frequencies, so with a weak signal an inverted model would seem to fit.
+    cost = cost + weights.sum().log().square().nan_to_num(math.inf)
     if "noise" not in stack:
         return cost
-    return cost + by_client.prior_cost(stack["noise"], len(bias), PRIOR_LABELS, PRIOR_RANDOM_SHARE)
+    return cost + by_client.negative_log_prior(
+        stack["noise"], len(bias), PRIOR_LABELS, PRIOR_RANDOM_SHARE
+    )

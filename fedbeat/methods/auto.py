@@ -1,10 +1,11 @@
 """Auto: the plain models that win on real data, fitted from sums and stacked by cross-validation.
 
-learners  A linear model and boosted trees, each without every fold, all in the same exchanges.
+learners  A linear model and boosted trees, for every fold, all in the same exchanges.
           A client whose labels contradict the linear model is left out, and they start again.
 blend     Weigh and calibrate them, and correct for wrong labels if there is evidence of any.
 """
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -14,13 +15,15 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.learners.learner import Learner, Problem
 from fedbeat.learners.linear.learner import Linear
-from fedbeat.learners.trees.learner import Trees
+from fedbeat.learners.trees.learner import MAX_NUMBERS, Trees
 from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
-from fedbeat.methods.stages.blending import Blending
-from fedbeat.methods.stages.learning import Learning
+from fedbeat.methods.stages.auto.blending import Blending
+from fedbeat.methods.stages.auto.learning import Learning
 from fedbeat.methods.stages.private.descent import Descent
 from fedbeat.methods.stages.private.linear import PrivateLinear
+
+log = logging.getLogger(__name__)
 
 PRIVATE_ROUNDS = 20
 
@@ -63,10 +66,14 @@ class Auto(Method):
         """Return the models to stack, the linear one first. Override it to add your own."""
         description = problem.description
         is_wanted = self.trees and description.kind == "vector" and not description.encoder
-        if is_wanted and (trees := Trees.for_problem(problem)):
-            # The linear model then takes no more exchanges than the trees do.
-            return [Linear(problem, max_evaluations=trees.steps, max_per_penalty=5), trees]
-        return [Linear(problem)]
+        if not is_wanted:
+            return [Linear(problem)]
+        trees = Trees.for_problem(problem)
+        if trees.numbers_per_exchange > MAX_NUMBERS:
+            log.info("There are too many clients, features and classes to send trees' histograms.")
+            return [Linear(problem)]
+        # The linear model takes no more exchanges than the trees do.
+        return [Linear(problem, max_evaluations=trees.steps, max_per_penalty=5), trees]
 
     def private_stages(
         self, description: Description, network: Blueprint | None

@@ -6,6 +6,7 @@ estimate  Learn T(x) from the pseudo-labels to the noisy labels (eq. 5, 6).
 correct   Train the classifier on through T(x) (eq. 7, 8).
 
 With `cycles`, the last three are played again from the corrected classifier: `extract2` and so on.
+federation/loop.py plays the rounds of every stage.
 """
 
 from dataclasses import dataclass, field, replace

@@ -7,6 +7,7 @@ collaborate  C: each round, clients score a fresh sample of the public data, lea
 pooled       D: the networks of phase A train on all private data together, as an upper bound.
 
 `control` takes phase C's private steps without its digest, to tell collaboration from practice.
+Phase C is in stages/collaborate.py, and federation/loop.py plays the rounds of every stage.
 """
 
 import logging

@@ -1,7 +1,7 @@
 """Label noise whose rate differs by client, as a likelihood with few parameters.
 
 All clients share the pattern of mistakes. A client adds its own *reliability* to the log-odds that
-a label is right. Reliabilities are normal, with deviation `spread`, and are summed out on a grid.
+a label is right. That is normal with standard deviation `spread`, and is marginalised on a grid.
 
 `noise` holds the logits of T, [C, C], or one logit for T's whole diagonal, [1].
 """
@@ -19,7 +19,7 @@ GRID = torch.linspace(-3, 3, 13, dtype=torch.float64)
 
 @dataclass(frozen=True)
 class ClientLabels:
-    """The labels of K clients, end to end.
+    """The labels of K clients, concatenated.
 
     Args:
         labels: [N].
@@ -95,7 +95,9 @@ def client_transitions(
         yield mistakes.diagonal_scatter(diagonal).float()
 
 
-def prior_cost(noise: Tensor, classes: int, prior_labels: float, random_share: float) -> Tensor:
+def negative_log_prior(
+    noise: Tensor, classes: int, prior_labels: float, random_share: float
+) -> Tensor:
     """Return the loss of `prior_labels` made-up labels in each row of T.
 
     A `random_share` of them are drawn at random, and the others are right.

@@ -1,6 +1,7 @@
 """The test for label noise: does a T explain out-of-fold labels better than their being true?
 
-In this test each client has class shares of its own, so sicker patients are no evidence.
+It is a likelihood ratio, less one nat for each free parameter, as in the AIC. Every hypothesis
+gives each client class frequencies of its own, so sicker patients at one are no evidence.
 """
 
 import math
@@ -11,7 +12,7 @@ from torch import Tensor
 
 Stack = Mapping[str, Tensor]
 
-# In nats over all rows: what T must gain, besides one for each of its free numbers.
+# In nats over all rows: what T must gain, besides one for each of its free parameters.
 MIN_EVIDENCE = 2.0
 # With up to 30 classes, fit every entry of T. With up to 100, do so only if that beats even noise.
 MAX_CLASSES_ALWAYS_FULL, MAX_CLASSES_FOR_FULL_T = 30, 100
@@ -25,7 +26,7 @@ MAX_RARE_RATE = 0.05
 def hypotheses(start: Stack) -> dict[str, Stack]:
     """Return the stacks to fit: with true labels, even noise, and every entry of T free."""
     classes = len(start["bias"])
-    true = {**start, "own_shares": torch.ones(1)}
+    true = {**start, "label_shift_scale": torch.ones(1)}
     diagonal = torch.tensor([math.log((1 - START_RATE) / START_RATE * (classes - 1))])
     even = {**true, "noise": diagonal, "spread": torch.tensor([START_SPREAD])}
     even["weights"] = START_SHARPNESS * start["weights"]
@@ -47,7 +48,7 @@ def weigh_evidence(fits: Mapping[str, tuple[Stack, float]]) -> tuple[Stack, floa
         if classes <= MAX_CLASSES_ALWAYS_FULL or full_evidence > evidence:
             noisy = full
         evidence = max(evidence, full_evidence)
-    return {name: part for name, part in noisy.items() if name != "own_shares"}, evidence
+    return {name: part for name, part in noisy.items() if name != "label_shift_scale"}, evidence
 
 
 def rare_mistakes(joint_counts: Tensor) -> Tensor:

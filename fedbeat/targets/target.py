@@ -1,4 +1,4 @@
-"""What a learner needs to know about an outcome, whether that is a class, a number or a time."""
+"""The loss and the metrics that a learner needs of an outcome. Only classes are implemented."""
 
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -6,12 +6,14 @@ from torch import Tensor
 
 # By the name of a metric: a total, and the count to divide it by, or None for a plain sum.
 MetricSums = dict[str, tuple[Any, Any]]
-# How many metrics to sum: `test_loss` and a headline, those of every round, or those of a report.
+# brief: the loss and the main metric. standard: those of every round. full: those of a report.
 Detail = Literal["brief", "standard", "full"]
 
 
 class Derivatives(NamedTuple):
     """The loss of M models on N rows, and its derivatives by their O raw predictions.
+
+    The derivatives must keep to these ranges, since trees sum them as 32-bit integers.
 
     Args:
         loss: [M, N].
@@ -33,7 +35,7 @@ class Target(Protocol):
 
     @property
     def outputs(self) -> int:
-        """The number of raw predictions for a row."""
+        """The number of raw predictions for a row, O: 1 for two classes, and C for more."""
 
     def label_sums(self, labels: Tensor) -> Tensor:
         """Return the sums over rows from which `baseline` follows. Their shape is fixed."""

@@ -10,7 +10,7 @@ import pytest
 import fedbeat as fb
 from fedbeat.federation.client import batching
 from fedbeat.federation.message import ROWS
-from fedbeat.methods.stages import blending
+from fedbeat.methods.stages.auto import blending
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit
 
 ONE = {"devices": 1, "threads": 1}

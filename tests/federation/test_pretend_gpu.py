@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat.methods.stages import blending
+from fedbeat.methods.stages.auto import blending
 from tests.own import write_patients, write_reviews
 from tests.pretend import pretend_gpu
 from tests.runs import fit

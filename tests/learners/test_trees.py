@@ -3,9 +3,12 @@ import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.data.inputs.tabular import Column
+from fedbeat.learners.learner import Problem
 from fedbeat.learners.trees import binning
 from fedbeat.learners.trees.binning import BINS, Buckets
 from fedbeat.learners.trees.histograms import Walk
+from fedbeat.learners.trees.learner import MAX_NUMBERS, Trees
 from fedbeat.learners.trees.splits import L2_PENALTY, best_splits
 
 
@@ -43,3 +46,17 @@ def test_a_clients_walk_and_the_network_reach_the_same_leaves():
     walk = Walk(binning.to_bins(x, network.edges), np.zeros(500, int))
     tree = (part.numpy() for part in (network.features, network.goes_right, network.leaves))
     torch.testing.assert_close(walk.leaf_values(*tree).T, network(x))
+
+
+def test_trees_shrink_to_their_limit_and_count_a_wide_category_in_full():
+    def trees_for(features, classes, clients, columns=()):
+        scaling = {"mean": [0.0] * features, "deviation": [1.0] * features, "columns": columns}
+        sizes, names = dict.fromkeys(map(str, range(clients)), 200), list(map(str, range(classes)))
+        description = fb.Description("vector", [features], names, sizes, **scaling)
+        return Trees.for_problem(Problem.of(description))
+
+    wide = trees_for(64, 10, 16)
+    assert (wide.depth, wide.buckets) == (3, 16) and wide.numbers_per_exchange <= MAX_NUMBERS
+    town = Column("town", categories=list(map(str, range(128))))
+    number, category = trees_for(1, 2, 5), trees_for(128, 2, 5, [town])
+    assert category.numbers_per_exchange == 128 / 32 * number.numbers_per_exchange

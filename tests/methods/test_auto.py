@@ -15,7 +15,7 @@ import fedbeat as fb
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
 from fedbeat.learners.linear.terms import LENGTH
-from fedbeat.methods.stages import blending
+from fedbeat.methods.stages.auto import blending
 from fedbeat.methods.stages.outvoting import lead_over_chance
 from fedbeat.noise import by_client
 from fedbeat.noise.evidence import rare_mistakes, weigh_evidence
@@ -273,3 +273,25 @@ class Trips:
 def test_predictions_keep_the_doubt_of_rare_mistakes_alone():
     kept = rare_mistakes(torch.tensor([[98.0, 2], [30, 70]]))
     torch.testing.assert_close(kept, torch.tensor([[0.98, 0.02], [0, 1]]))
+
+
+def test_a_weak_signal_in_many_classes_does_not_invert_the_model():
+    random = np.random.default_rng(0)
+    np.savez("own", x=random.normal(size=(600, 5)).astype("f4"), y=random.integers(20, size=600))
+    run = fit(fb.Auto(trees=False, correct=False), fb.FederatedData("own.npz"))
+    assert torch.load(run.checkpoint("blend"))["state"]["stack"]["weights"].item() > 0
+
+
+def test_learners_that_cannot_be_stacked_are_refused_before_training():
+    class Twice(fb.Auto):
+        def learners(self, problem):
+            return 2 * super().learners(problem)
+
+    class TreesAlone(fb.Auto):
+        def learners(self, problem):
+            return super().learners(problem)[1:]
+
+    table("d.csv", 60, crossed)
+    for method, reason in ((Twice(), "a name of its own"), (TreesAlone(), "its linear model")):
+        with pytest.raises(fb.UserError, match=reason):
+            fit(method, fb.FederatedData("d.csv"))

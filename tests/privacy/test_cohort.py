@@ -52,7 +52,6 @@ def totals(monkeypatch):
 
     monkeypatch.setattr(Guard, "_summands", terms)
     monkeypatch.setattr(Sums, "_secure_total", total)
-    monkeypatch.setattr("fedbeat.methods.stages.blending.MAX_ROUNDS", 1)
     return unmasked
 
 

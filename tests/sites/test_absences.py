@@ -15,8 +15,8 @@ import pytest
 import fedbeat as fb
 from fedbeat.cli.sites import build_method
 from fedbeat.federation.protocol import Call
-from fedbeat.methods.stages import blending
-from fedbeat.methods.stages.learning import Learning
+from fedbeat.methods.stages.auto import blending
+from fedbeat.methods.stages.auto.learning import Learning
 from fedbeat.privacy.masks import MASKED
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address

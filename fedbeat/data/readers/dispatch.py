@@ -28,12 +28,13 @@ def read(
 ) -> Source:
     """Read a part of a named set, a file, a folder or a dataset.
 
-    Data that lacks the part is read whole. `root` is the folder that holds the named sets.
+    A file is read whole. A folder that lacks the part gives its training files, and a named set
+    gives its test part for any part but `train`. `root` is the folder that holds the named sets.
     """
     if not isinstance(origin, str | os.PathLike):
         source = read_dataset(origin, part == "train")
-    elif _set_name(origin) in NAMES:
-        source = read_named(_set_name(origin), root, part == "train")
+    elif _builtin_dataset_name(origin) in NAMES:
+        source = read_named(_builtin_dataset_name(origin), root, part == "train")
     else:
         source = _read_path(Path(origin).expanduser(), layout or Layout(), part)
     return _check_texts(source) if source.is_text else source
@@ -43,17 +44,17 @@ def is_available(origin: object) -> bool:
     """Return whether the data is a Python object, a named set or a path that exists."""
     if not isinstance(origin, str | os.PathLike):
         return True
-    return _set_name(origin) in NAMES or Path(origin).expanduser().exists()
+    return _builtin_dataset_name(origin) in NAMES or Path(origin).expanduser().exists()
 
 
 def other_parts(origin: object, source: Source) -> list[Part]:
     """Return the parts that the data has beside the training part, the test part first."""
     if not isinstance(origin, str | os.PathLike):
         return ["test"] if has_test_loader(origin) else []
-    return ["test"] if _set_name(origin) in NAMES else list(source.other_parts)
+    return ["test"] if _builtin_dataset_name(origin) in NAMES else list(source.other_parts)
 
 
-def _set_name(origin: str | os.PathLike[str]) -> str:
+def _builtin_dataset_name(origin: str | os.PathLike[str]) -> str:
     """Return the name as `NAMES` would spell it, or "" if a folder of that name holds data."""
     path = Path(origin)
     if path.is_dir() and any(_is_input(file) for file in path.rglob("*")):
@@ -67,7 +68,7 @@ def _is_input(path: Path) -> bool:
 
 def _read_path(path: Path, layout: Layout, part: Part) -> Source:
     require(
-        not str(path).startswith("<"),
+        not str(path).startswith("<"),  # A stored config has a placeholder, such as <Dataset>.
         f"This run's data, {path}, was a Python object or lies at its sites. Give the data itself.",
     )
     require(

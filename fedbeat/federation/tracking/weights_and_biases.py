@@ -187,27 +187,27 @@ def _start_run(logger: WandbLogger, may_take_id: bool, **suggested: Any) -> Any:
     mode = options.get("mode") or wandb.setup().settings.mode
     if mode == "online" and (logger._offline or not is_logged_in()):
         mode = "offline"
-    id_file = (
+    replacement_id_file = (
         None
         if "id" in user_options
         else Path(suggested["dir"], "wandb", f"replaces-{suggested['id']}")
     )
-    if id_file and id_file.exists():
-        options["id"] = id_file.read_text()
-    # Offline, W&B cannot resume. The new record replaces the old, with all of its rounds.
+    if replacement_id_file and replacement_id_file.exists():
+        options["id"] = replacement_id_file.read_text()
+    # Offline, W&B cannot resume. So delete the old record: every round is logged again.
     for record in options["dir"].glob(f"wandb/offline-run-*-{options['id']}"):
         shutil.rmtree(record)
     options |= {"mode": mode, "resume": "allow" if mode == "online" else None}
     try:
-        return _init_or_replace(options, id_file if mode == "online" else None)
+        return _init_or_replace(options, replacement_id_file if mode == "online" else None)
     except wandb.errors.Error as error:
         raise UserError(
             f"W&B cannot start the run: {error}\nWith WANDB_MODE=offline, it is logged to disk."
         ) from error
 
 
-def _init_or_replace(options: dict[str, Any], id_file: Path | None) -> Any:
-    """Call `wandb.init`. If it fails, try a new id, and keep that in `id_file` for later starts.
+def _init_or_replace(options: dict[str, Any], replacement_id_file: Path | None) -> Any:
+    """Call `wandb.init`. If it fails, try a new id, and keep that in `replacement_id_file` for later starts.
 
     W&B refuses the id of a deleted run. Its client may report that as a mere time-out.
     """
@@ -216,10 +216,10 @@ def _init_or_replace(options: dict[str, Any], id_file: Path | None) -> Any:
     try:
         return wandb.init(**options)
     except wandb.errors.Error as error:
-        if id_file is None or isinstance(error, wandb.errors.AuthenticationError):
+        if replacement_id_file is None or isinstance(error, wandb.errors.AuthenticationError):
             raise
     wandb_run = wandb.init(**{**options, "id": uuid.uuid4().hex})
-    write_text(id_file, wandb_run.id)
+    write_text(replacement_id_file, wandb_run.id)
     log.warning(
         "W&B refused the run %s, as it does once a run is deleted. All is logged to a new one, %s.",
         options["id"],

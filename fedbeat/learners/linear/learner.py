@@ -27,14 +27,20 @@ from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.networks.blend import Blend
 from fedbeat.networks.texts import TextLinear
 
-# The λ of (λ/2)·‖W‖², beside a loss that is summed over rows, falls by this factor at each step.
-PENALTY_FACTOR, MIN_PENALTY, BIAS_PENALTY = 10**0.5, 5e-4, 1e-3
-# With more inputs, clients send only the diagonal of their second moments.
+# The penalty is the λ of (λ/2)·‖W‖², beside a loss that is summed over rows. Each step of the path
+# divides it by this factor.
+PENALTY_FACTOR = 10**0.5
+MIN_PENALTY = 5e-4
+# The bias has a λ of its own, just large enough to keep it finite.
+BIAS_PENALTY = 1e-3
+# Above this number of inputs, clients send only the diagonal of their second moments.
 MAX_FULL_MOMENTS = 1024
 # The weights of all folds' models together, which limits the terms of texts.
 MAX_WEIGHTS = 8_000_000
 # A penalty is done with once a step would gain less than this, in nats a row.
 TOLERANCE = 2e-5
+# What a client sums over its rows, beside the gradient.
+SUMS = "training_loss", "validation_loss", "hessian", "row_count"
 
 
 @dataclass(frozen=True)
@@ -42,15 +48,17 @@ class LinearFit:
     """The path of penalties so far.
 
     Args:
-        inputs: What the first exchange found. `scales` are the second moments along `axes`, or
-            without axes those about the `means`. Texts also have their terms' `ids` and `idf`.
+        inputs: What the first exchange found. `axes` and `scales` are the eigenvectors and
+            eigenvalues of XᵀX. Wide inputs have no axes, and `scales` is the diagonal of XᵀX about
+            the `means`. Texts also have their terms' `ids` and `idf`.
         search: The fields of the L-BFGS search, or nothing once it is over. Its point is the
             weights, [1 + D, FOLDS + 1, O], with the bias first and the model of all rows last.
         latest: At the search's best point, the mean out-of-fold `loss` and the mean `hessian`.
         penalties: Those that are still to try, the current one first.
         losses: The out-of-fold loss under each penalty that has been tried.
         weights: Those with the least loss, whose penalty is `penalty`.
-        evaluations: Gradients so far: in all, and under the current penalty.
+        evaluations: The gradients so far.
+        penalty_evaluations: Those under the current penalty.
     """
 
     inputs: Tensors = field(default_factory=dict)
@@ -60,7 +68,8 @@ class LinearFit:
     losses: list[float] = field(default_factory=list)
     weights: Tensor | None = None
     penalty: float = 0.0
-    evaluations: tuple[int, int] = (0, 0)
+    evaluations: int = 0
+    penalty_evaluations: int = 0
 
     @property
     def terms(self) -> Tensors:
@@ -90,21 +99,21 @@ class Linear(Learner[LinearFit]):
         assert fit.weights is not None
         return LinearFit(fit.inputs, vars(lbfgs.Search(fit.weights)), penalties=[penalty])
 
-    def query(self, state: LinearFit, is_first: bool) -> Query | None:
+    def query(self, state: LinearFit, is_first_of_round: bool) -> Query | None:
         if not state.inputs:
             return Query(Message(), self._moments_like())
         if not state.search:
             return None
         weights = state.search["trial"]
-        terms = state.terms if is_first or not state.evaluations[0] else {}
+        terms = state.terms if is_first_of_round or not state.evaluations else {}
         message = Message({"weights": weights, **Message.of_groups(terms=terms).tensors})
         like = {"weights": torch.empty_like(weights, dtype=torch.long)}
-        return Query(message, like | {"sums": torch.empty(4, dtype=torch.long)})
+        return Query(message, like | {name: torch.empty((), dtype=torch.long) for name in SUMS})
 
     def update(self, state: LinearFit, totals: Tensors) -> LinearFit:
         if not state.inputs:
             return self._first_fit(totals)
-        loss, validation_loss, hessian, rows = (totals["sums"].double() * UNIT).tolist()
+        loss, validation_loss, hessian, rows = (int(totals[name]) * UNIT for name in SUMS)
         search, is_better = lbfgs.record_trial(
             lbfgs.Search(**state.search), loss, totals["weights"] * UNIT, _ridge(state.penalties[0])
         )
@@ -113,12 +122,13 @@ class Linear(Learner[LinearFit]):
             state,
             search=vars(search),
             latest=latest if is_better else state.latest,
-            evaluations=(state.evaluations[0] + 1, state.evaluations[1] + 1),
+            evaluations=state.evaluations + 1,
+            penalty_evaluations=state.penalty_evaluations + 1,
         )
         state = self._with_next_trial(state) if is_better else state
         has_converged = state.search["expected_gain"] < TOLERANCE * max(rows, 1) * FOLDS
-        in_all, under_penalty = state.evaluations
-        if has_converged or under_penalty >= self.max_per_penalty or in_all >= self.max_evaluations:
+        is_spent = state.penalty_evaluations >= self.max_per_penalty
+        if has_converged or is_spent or state.evaluations >= self.max_evaluations:
             return self._with_next_penalty(state)
         return state
 
@@ -128,8 +138,8 @@ class Linear(Learner[LinearFit]):
 
     def network(self, state: LinearFit) -> tuple[dict[str, Any], Tensors]:
         assert state.weights is not None
-        table = self.problem.target.network_outputs(state.weights[:, -1])
-        network, weights = linear_network(table, state.terms, self.problem.description)
+        coefficients = self.problem.target.network_outputs(state.weights[:, -1])
+        network, weights = linear_network(coefficients, state.terms, self.problem.description)
         return network.init_args, weights
 
     @property
@@ -152,8 +162,9 @@ class Linear(Learner[LinearFit]):
         rows, outputs = self.problem.description.size, self.problem.target.outputs
         if "texts" in totals:
             terms, squares = choose_terms(
-                totals["texts"], rows, MAX_WEIGHTS // self.models // outputs
+                totals["texts"], rows, MAX_WEIGHTS // self.model_count // outputs
             )
+            # If n texts hold a term with about equal values, its sum is √(n · sum of squares).
             means = (squares * totals["texts"][terms["ids"]]).sqrt() / rows
             scales = nn.functional.pad(squares - rows * means**2, (1, 0), value=rows)
             inputs = {**terms, "means": means, "scales": scales}
@@ -163,10 +174,11 @@ class Linear(Learner[LinearFit]):
             inputs = {"means": torch.zeros(len(moments) - 1), "scales": moments}
         inputs = {name: part if name == "ids" else part.float() for name, part in inputs.items()}
         inputs["scales"] = inputs["scales"].clamp(min=0)
+        # The path starts at ten times the mean squared length of a row, where weights are small.
         highest = max(100, 10 * float(inputs["scales"].sum()) / rows)
         exponents = range(min(8, round(math.log(highest, PENALTY_FACTOR))), -8, -1)
         penalties = [PENALTY_FACTOR**k for k in exponents if PENALTY_FACTOR**k >= MIN_PENALTY]
-        weights = torch.zeros(len(inputs["scales"]), self.models, outputs)
+        weights = torch.zeros(len(inputs["scales"]), self.model_count, outputs)
         return LinearFit(inputs, vars(lbfgs.Search(weights)), penalties=penalties)
 
     def _with_next_trial(self, state: LinearFit) -> LinearFit:
@@ -193,13 +205,15 @@ class Linear(Learner[LinearFit]):
         losses = [*state.losses, state.latest["loss"]]
         if losses[-1] < min(state.losses, default=math.inf):
             state = replace(state, weights=state.search["point"], penalty=state.penalties[0])
-        in_all = state.evaluations[0]
-        state = replace(
-            state, losses=losses, penalties=state.penalties[1:], evaluations=(in_all, 0)
-        )
+        state = replace(state, losses=losses, penalties=state.penalties[1:], penalty_evaluations=0)
         is_flat = len(losses) > 2 and min(losses[-2:]) > min(losses[:-2]) - 1e-4
         has_turned = losses[-1] > 1.01 * min(losses)
-        if is_flat or has_turned or not state.penalties or in_all >= self.max_evaluations:
+        if (
+            is_flat
+            or has_turned
+            or not state.penalties
+            or state.evaluations >= self.max_evaluations
+        ):
             return replace(state, search={})
         return self._with_next_trial(state)
 
@@ -210,7 +224,7 @@ class Linear(Learner[LinearFit]):
             return _count_terms(rows) if rows.description.kind == "text" else _second_moments(rows)
         weights = densify_to_last_row(query.tensors, "weights")
         blocks = input_blocks(rows, query.group("terms"))
-        gradient, sums = None, torch.zeros(4, dtype=torch.long)
+        gradient, totals = None, torch.zeros(len(SUMS), dtype=torch.long)
         for span, inputs in blocks:
             derivatives = self.problem.target.derivatives(
                 _scores(inputs, weights), rows.labels[span]
@@ -225,16 +239,17 @@ class Linear(Learner[LinearFit]):
                 derivatives.hessian[:, -1] * is_counted / len(derivatives.hessian),
                 is_counted.float(),
             )
-            sums += torch.stack([sum_in_units(part.flatten()) for part in parts])
+            totals += torch.stack([sum_in_units(part.flatten()) for part in parts])
         assert gradient is not None
         gradient = gradient.view(-1, *weights.shape[1:])
+        sums = dict(zip(SUMS, totals, strict=True))
         if rows.description.kind != "text":
-            return {"weights": gradient, "sums": sums}
+            return {"weights": gradient, **sums}
         in_use = rows.remember("terms in use", lambda: _terms_in_use([bags for _, bags in blocks]))
-        # Were each client to answer alone, it would send the rows of its own terms and the bias.
+        # For counting bytes: alone, each client would send the weights of its terms and the bias.
         used_apart = (sum(cast(Bags, bags).used_apart) for _, bags in blocks)
-        rows.memory["member rows"] = len(rows.samples) + sum(used_apart)
-        return {**select_rows("weights", in_use, gradient), "sums": sums}
+        rows.memory["unbatched sparse rows"] = len(rows.samples) + sum(used_apart)
+        return {**select_rows("weights", in_use, gradient), **sums}
 
     def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
         weights, parts = densify_to_last_row(model.tensors, "weights"), []
@@ -245,13 +260,18 @@ class Linear(Learner[LinearFit]):
 
 
 def linear_network(
-    table: Tensor, terms: Tensors, description: Description
+    coefficients: Tensor, terms: Tensors, description: Description
 ) -> tuple[Blueprint, Tensors]:
     """Return the network with these weights, [1 + D, C], with the bias first."""
     if terms and description.tokenizer:
-        return text_network(table, terms, description.tokenizer.size)
-    network = Blueprint(Blend, input_shape=[len(table) - 1], num_classes=table.shape[1])
-    return network, {"linear.weight": table[1:].T.contiguous(), "linear.bias": table[0].clone()}
+        return text_network(coefficients, terms, description.tokenizer.size)
+    network = Blueprint(
+        Blend, input_shape=[len(coefficients) - 1], num_classes=coefficients.shape[1]
+    )
+    return network, {
+        "linear.weight": coefficients[1:].T.contiguous(),
+        "linear.bias": coefficients[0].clone(),
+    }
 
 
 def _ridge(strength: float) -> lbfgs.Penalty:
@@ -278,12 +298,12 @@ def _second_moments(rows: Rows) -> Tensors:
 
 
 def _count_terms(rows: Rows) -> Tensors:
-    counts, rows.memory["member rows"] = Counter[int](), 0
+    counts, rows.memory["unbatched sparse rows"] = Counter[int](), 0
     for texts, groups in zip(rows.samples, rows.groups.split(rows.sizes), strict=True):
         has_groups = len(groups.unique()) < len(groups)
         holders = count_token_holders(texts, groups.numpy() if has_groups else None)
         counts.update(holders)
-        rows.memory["member rows"] += len(holders)
+        rows.memory["unbatched sparse rows"] += len(holders)
     return sparse_rows(
         "texts", torch.tensor(list(counts)), torch.tensor(list(counts.values())).float()
     )

@@ -16,12 +16,19 @@ BINS = 256
 UNUSED_EDGE = 1e30
 
 
-def feature_coding(description: Description) -> tuple[Tensor, Tensor]:
-    """Return how D inputs become F features, with one feature for all slots of a category.
+class Coding(NamedTuple):
+    """How D inputs become F features, with one feature for all one-hot inputs of a category.
 
-    Returns:
-        The matrix to multiply inputs by, [D, F], and whether each feature is a category, [F].
+    Args:
+        matrix: What to multiply the inputs by, [D, F].
+        is_category: [F].
     """
+
+    matrix: Tensor
+    is_category: Tensor
+
+
+def feature_coding(description: Description) -> Coding:
     widths = [column.width for column in description.columns if column.width]
     widths += [1] * (description.shape[0] - sum(widths))
     # What a slot's 1 has become once it is prepared. Each category gets a cell of the grid.
@@ -32,7 +39,7 @@ def feature_coding(description: Description) -> tuple[Tensor, Tensor]:
         else torch.ones(1)
         for width, start in zip(widths, accumulate(widths, initial=0), strict=False)
     ]
-    return torch.block_diag(*blocks), torch.tensor(widths) > 1
+    return Coding(torch.block_diag(*blocks), torch.tensor(widths) > 1)
 
 
 def count_on_grid(features: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.learners.trees.binning import BINS, Buckets
 from fedbeat.targets.target import Derivatives, Target
 
+TREE_TENSORS = ("features", "goes_right", "leaves")
+
 
 class Walk:
     """Rows on their way down one tree of each fold.
@@ -56,16 +58,16 @@ class Walk:
 class Booster:
     """What a client keeps between exchanges. All of it follows from the rows and the trees.
 
-    The rows are sorted into `parts`, of which each exchange sums up one.
+    The rows are sorted into `subsets`, of which each exchange sums up one.
 
     Attributes:
         trees: The number of finished trees that the scores include.
     """
 
-    def __init__(self, rows: Rows, bins: np.ndarray, baseline: Tensor, parts: int) -> None:
-        part = (rows.draws * FOLDS % 1 * parts).long().masked_fill(~rows.is_counted, parts)
-        order = part.argsort(stable=True)[: int(rows.is_counted.sum())]
-        self._ends = [0, *part.bincount(minlength=parts).cumsum(0).tolist()]
+    def __init__(self, rows: Rows, bins: np.ndarray, baseline: Tensor, subsets: int) -> None:
+        subset = (rows.draws * FOLDS % 1 * subsets).long().masked_fill(~rows.is_counted, subsets)
+        order = subset.argsort(stable=True)[: int(rows.is_counted.sum())]
+        self._ends = [0, *subset.bincount(minlength=subsets).cumsum(0).tolist()]
         self._bins, self._labels = np.ascontiguousarray(bins[:, order.numpy()]), rows.labels[order]
         self._is_training = rows.is_training[:FOLDS, order]
         self._scores = baseline[:, None, None].repeat(1, FOLDS, len(order))
@@ -74,9 +76,7 @@ class Booster:
 
     def add_trees(self, trees: Tensors) -> None:
         """Add finished trees one by one, so that no sum depends on how many came at once."""
-        for tree in zip(
-            *(trees[name].numpy() for name in ("features", "goes_right", "leaves")), strict=True
-        ):
+        for tree in zip(*(trees[name].numpy() for name in TREE_TENSORS), strict=True):
             self._scores += self._walk(self.trees).leaf_values(*tree)
             del self._walks[self.trees]
             self.trees += 1
@@ -89,33 +89,33 @@ class Booster:
     def derivatives(self, target: Target) -> Derivatives:
         return target.derivatives(self._scores, self._labels)
 
-    def pack(self, derivatives: Derivatives, part: int, unit: float) -> np.ndarray:
-        """Return each row's Hessian and gradient in one int64, [O, FOLDS · rows of the part].
+    def pack(self, derivatives: Derivatives, subset: int, unit: float) -> np.ndarray:
+        """Return each row's Hessian and gradient in one int64, [O, FOLDS · rows of the subset].
 
         Both are in whole units, and zero where a fold must not see the row. One addition sums
         both: the Hessian is the lower half, and is never negative, so nothing carries over.
         """
-        rows = slice(*self._ends[part : part + 2])
+        rows = slice(*self._ends[subset : subset + 2])
         scale = self._is_training[:, rows] / unit
         hessian = (derivatives.hessian[..., rows] * scale).ceil_().long()
         gradient = (derivatives.gradient[..., rows] * scale).round_().long()
         return (gradient * 2**32 + hessian).flatten(1).numpy()
 
-    def nodes(self, tree: int, level: int, splits: Sequence[np.ndarray], part: int) -> np.ndarray:
-        """Return where a part's rows are on that level of a growing tree, [FOLDS, rows]."""
+    def nodes(self, tree: int, level: int, splits: Sequence[np.ndarray], subset: int) -> np.ndarray:
+        """Return where a subset's rows are on that level of a growing tree, [FOLDS, rows]."""
         if self._walk(tree).level > level:  # The round is being played again.
             del self._walks[tree]
         self._walk(tree).descend_to(level, *splits)
-        return self._walk(tree).nodes[:, slice(*self._ends[part : part + 2])]
+        return self._walk(tree).nodes[:, slice(*self._ends[subset : subset + 2])]
 
     def histograms(
-        self, packed: np.ndarray, nodes: np.ndarray, level: int, buckets: Buckets, part: int
+        self, packed: np.ndarray, nodes: np.ndarray, level: int, buckets: Buckets, subset: int
     ) -> Tensor:
         """Sum Hessians and gradients by node and bucket, [O, FOLDS · 2^level, all buckets, 2].
 
         The features' buckets stand end to end.
         """
-        rows, all_buckets = slice(*self._ends[part : part + 2]), buckets.widths.sum()
+        rows, all_buckets = slice(*self._ends[subset : subset + 2]), buckets.widths.sum()
         sums = np.zeros((len(packed), FOLDS * 2**level * all_buckets), np.int64)
         node_starts = nodes.astype(np.intp) * all_buckets
         starts = buckets.widths.cumsum() - buckets.widths

@@ -1,14 +1,15 @@
 """Boosted trees in few exchanges: many trees grow at once, each by one level in every exchange.
 
-Trees that grow one after another take an exchange for each level of each tree. Here every exchange
-starts some trees, deepens all others on the current gradients, and finishes the oldest, whose
-leaves come from that same sum. A forest grows without each fold, and the forests are averaged.
+An exchange is one round trip to all clients. Trees that grow one after another take one for each
+level of each tree. Here every exchange starts some trees, deepens all others on the current
+gradients, and finishes the oldest, whose leaves come from that same sum. Each cross-validation fold
+has a forest, trained on the other folds, and the forests are averaged.
 """
 
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,15 +21,17 @@ from fedbeat.learners.learner import Learner, Problem, Query
 from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.learners.trees import binning
 from fedbeat.learners.trees.binning import BINS, Buckets
-from fedbeat.learners.trees.histograms import Booster, Walk
+from fedbeat.learners.trees.histograms import TREE_TENSORS, Booster, Walk
 from fedbeat.learners.trees.splits import best_splits
 from fedbeat.seeding import numpy_generator
 
-TREE_PARTS = ("features", "goes_right", "leaves")
-# Growth stops when so many exchanges in a row have not lowered the out-of-fold loss.
+SPLIT_TENSORS = TREE_TENSORS[:2]
+# Growth stops after this number of exchanges that have not lowered the out-of-fold loss.
 PATIENCE = 6
-# With more rows, each exchange sums up only a part of them, and there are more exchanges.
+# A larger table is cut into subsets of at most this size, and each exchange sums up one of them.
 MAX_ROWS_AT_ONCE = 50_000
+# The first number keeps a whole fit within 80 exchanges. Larger tables gain from more.
+STEPS, STEPS_PER_FURTHER_SUBSET, MAX_STEPS = 41, 16, 300
 # The numbers that all clients' histograms of one exchange may have together.
 MAX_NUMBERS = 24_000_000
 
@@ -39,9 +42,10 @@ class Forests:
 
     Args:
         seed: It decides which features each level of each tree tries.
-        binning: The features' `coding` and `edges`, and the `baseline` score. Empty at first.
-        trees: `features`, [T, FOLDS, nodes]; `goes_right`, a bit for each bin, [T, FOLDS, nodes,
-            BINS/8]; and `leaves`, [T, FOLDS, leaves, O]. Nodes stand level by level.
+        binning: Empty at first. Then `coding`, which collapses one-hot inputs into features, the
+            features' bin `edges`, and the `baseline` score.
+        trees: `features`, [trees, FOLDS, nodes]; `goes_right`, a bit for each bin, [trees, FOLDS,
+            nodes, BINS/8]; and `leaves`, [trees, FOLDS, leaves, outputs]. Nodes go by level.
         losses: The mean out-of-fold loss at each exchange so far.
     """
 
@@ -74,20 +78,20 @@ class Trees(Learner[Forests]):
     name, title, state_type = "trees", "boosted trees", Forests
 
     @classmethod
-    def for_problem(cls, problem: Problem) -> "Trees | None":
-        """Return trees of a size that suits the rows, or None if their sums would be too large."""
+    def for_problem(cls, problem: Problem) -> "Trees":
+        """Return trees of a size that suits the rows, made smaller if their sums are too large."""
         rows = problem.description.size
-        parts = math.ceil(rows / MAX_ROWS_AT_ONCE)
+        subsets = math.ceil(rows / MAX_ROWS_AT_ONCE)
         trees = cls(
             problem,
-            depth=4 if rows < 1000 else min(6 + round(math.log2(parts)), 9),
-            trees_at_once=3 if parts == 1 else 2,
-            steps=min(41 + 16 * (parts - 1), 300),
+            depth=4 if rows < 1000 else min(6 + round(math.log2(subsets)), 9),
+            trees_at_once=3 if subsets == 1 else 2,
+            steps=min(STEPS + STEPS_PER_FURTHER_SUBSET * (subsets - 1), MAX_STEPS),
         )
-        while trees._numbers_per_exchange > MAX_NUMBERS:
-            if trees.depth == 3:
-                return None
-            trees = replace(trees, depth=trees.depth - 1)
+        shallower = [{"depth": depth} for depth in range(trees.depth - 1, 2, -1)]
+        for change in [*shallower, {"buckets": 16}, {"trees_at_once": 2}]:
+            if trees.numbers_per_exchange > MAX_NUMBERS:
+                trees = replace(trees, **cast(dict[str, Any], change))
         return trees
 
     # On the server
@@ -95,7 +99,7 @@ class Trees(Learner[Forests]):
     def start(self, seed: int) -> Forests:
         return Forests(seed)
 
-    def query(self, state: Forests, is_first: bool) -> Query | None:
+    def query(self, state: Forests, is_first_of_round: bool) -> Query | None:
         if not state.binning:
             grid = torch.empty(len(self._is_category), binning.GRID_SIZE, dtype=torch.int32)
             labels = self.problem.target.label_sums(torch.empty(0, dtype=torch.long))
@@ -103,15 +107,16 @@ class Trees(Learner[Forests]):
         step = len(state.losses)
         if step > self.steps or step - 1 - self._best_step(state) >= PATIENCE:
             return None
-        finished, has_history = step * self.trees_at_once, is_first or step == 0
-        first = 0 if has_history else finished - self.trees_at_once
+        finished = step * self.trees_at_once
+        send_history = is_first_of_round or step == 0
+        first = 0 if send_history else finished - self.trees_at_once
         growing = self._growing(state.seed, step, binning.bins_in_use(state.binning["edges"]))
         message = Message.of_groups(
-            binning=state.binning if has_history else {},
-            finished={name: state.trees[name][first:finished] for name in TREE_PARTS},
-            growing={name: state.trees[name][finished:][: len(growing)] for name in TREE_PARTS[:2]},
+            binning=state.binning if send_history else {},
+            finished={name: state.trees[name][first:finished] for name in TREE_TENSORS},
+            growing={name: state.trees[name][finished:][: len(growing)] for name in SPLIT_TENSORS},
         )
-        like = {"loss": torch.empty(2, dtype=torch.long)}
+        like = {"loss_and_rows": torch.empty(2, dtype=torch.long)}
         for tree, (level, buckets) in growing.items():
             shape = self.problem.target.outputs, FOLDS * 2**level, int(buckets.widths.sum()), 2
             like[str(tree)] = torch.empty(shape, dtype=torch.int32)
@@ -122,22 +127,22 @@ class Trees(Learner[Forests]):
             return self._first_forests(state.seed, totals)
         step, bins = len(state.losses), binning.bins_in_use(state.binning["edges"])
         trees = {name: part.clone() for name, part in state.trees.items()}
-        features, goes_right, leaves = (trees[name].numpy() for name in TREE_PARTS)
+        features, goes_right, leaves = (trees[name].numpy() for name in TREE_TENSORS)
         for tree, (level, buckets) in self._growing(state.seed, step, bins).items():
             output = tree % self.problem.target.outputs
-            splits = best_splits(totals[str(tree)].numpy(), self._unit, buckets, output)
+            splits = best_splits(totals[str(tree)].numpy(), self._fixed_point_unit, buckets, output)
             nodes, shape = slice(2**level - 1, 2 ** (level + 1) - 1), (FOLDS, 2**level, -1)
             features[tree, :, nodes] = splits.feature.reshape(FOLDS, -1)
             goes_right[tree, :, nodes] = np.packbits(splits.goes_right, -1).reshape(shape)
             if level == self.depth - 1:
                 rate = self.learning_rate / self.trees_at_once
                 leaves[tree] = rate * splits.values.reshape(leaves[tree].shape)
-        loss, rows = totals["loss"].tolist()
+        loss, rows = totals["loss_and_rows"].tolist()
         return replace(state, trees=trees, losses=[*state.losses, loss * UNIT / max(rows, 1)])
 
     def model(self, state: Forests) -> Message:
         count = self._best_step(state) * self.trees_at_once
-        finished = {name: state.trees[name][:count].clone() for name in TREE_PARTS}
+        finished = {name: state.trees[name][:count].clone() for name in TREE_TENSORS}
         return Message.of_groups(binning=state.binning, finished=finished)
 
     def network(self, state: Forests) -> tuple[dict[str, Any], Tensors]:
@@ -172,7 +177,7 @@ class Trees(Learner[Forests]):
         return Forests(
             seed,
             {
-                "coding": self._coding[0],
+                "coding": self._coding.matrix,
                 "edges": binning.bin_edges(totals["grid"]),
                 "baseline": target.baseline(totals["labels"]),
             },
@@ -191,7 +196,7 @@ class Trees(Learner[Forests]):
 
     def statistics(self, rows: Rows, query: Message) -> Tensors:
         if "step" not in query.scalars:
-            features = (batch @ self._coding[0] for batch in rows.batches())
+            features = (batch @ self._coding.matrix for batch in rows.batches())
             grid = binning.count_on_grid(torch.cat(list(features)))
             return {
                 "grid": grid,
@@ -199,11 +204,11 @@ class Trees(Learner[Forests]):
             }
         step, growing = query.scalars["step"], query.group("growing")
         booster, bins = self._booster(rows, query), rows.memory["bins in use"]
-        derivatives, part = booster.derivatives(self.problem.target), step % self._parts
-        packed = booster.pack(derivatives, part, self._unit)
-        sums = {"loss": booster.validation_loss(derivatives)}
+        derivatives, part = booster.derivatives(self.problem.target), step % self._row_subsets
+        packed = booster.pack(derivatives, part, self._fixed_point_unit)
+        sums = {"loss_and_rows": booster.validation_loss(derivatives)}
         for tree, (level, buckets) in self._growing(query.scalars["seed"], step, bins).items():
-            splits = [growing[name][tree - booster.trees].numpy() for name in TREE_PARTS[:2]]
+            splits = [growing[name][tree - booster.trees].numpy() for name in SPLIT_TENSORS]
             nodes = booster.nodes(tree, level, splits, part)
             sums[str(tree)] = booster.histograms(packed, nodes, level, buckets, part)
         return sums
@@ -211,7 +216,7 @@ class Trees(Learner[Forests]):
     def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
         bins, trees = self._bin_rows(rows, model.group("binning")), model.group("finished")
         scores = model.group("binning")["baseline"][:, None].repeat(1, len(rows))
-        for tree in zip(*(trees[name].numpy() for name in TREE_PARTS), strict=True):
+        for tree in zip(*(trees[name].numpy() for name in TREE_TENSORS), strict=True):
             scores += Walk(bins, rows.folds.numpy()).leaf_values(*tree)
         return self.problem.target.network_outputs(scores.T)
 
@@ -220,12 +225,12 @@ class Trees(Learner[Forests]):
         finished, trees = query.scalars["step"] * self.trees_at_once, query.group("finished")
         booster = rows.memory.get("booster")
         if (sent := query.group("binning")) and (booster is None or booster.trees > finished):
-            booster = Booster(rows, self._bin_rows(rows, sent), sent["baseline"], self._parts)
+            booster = Booster(rows, self._bin_rows(rows, sent), sent["baseline"], self._row_subsets)
             rows.memory["booster"] = booster
             rows.memory["bins in use"] = binning.bins_in_use(sent["edges"])
         booster = rows.memory["booster"]
-        known = booster.trees - (finished - len(trees["leaves"]))
-        booster.add_trees({name: part[known:] for name, part in trees.items()})
+        already_added = booster.trees - (finished - len(trees["leaves"]))
+        booster.add_trees({name: part[already_added:] for name, part in trees.items()})
         return booster
 
     def _bin_rows(self, rows: Rows, sent: Tensors) -> np.ndarray:
@@ -248,12 +253,12 @@ class Trees(Learner[Forests]):
         return growing
 
     @cached_property
-    def _coding(self) -> tuple[Tensor, Tensor]:
+    def _coding(self) -> binning.Coding:
         return binning.feature_coding(self.problem.description)
 
     @property
     def _is_category(self) -> np.ndarray:
-        return self._coding[1].numpy()
+        return self._coding.is_category.numpy()
 
     @property
     def _features_tried(self) -> int:
@@ -261,17 +266,19 @@ class Trees(Learner[Forests]):
         return min(features, max(3, math.ceil(self.feature_share * features)))
 
     @property
-    def _parts(self) -> int:
+    def _row_subsets(self) -> int:
         return math.ceil(self.problem.description.size / MAX_ROWS_AT_ONCE)
 
     @property
-    def _unit(self) -> float:
+    def _fixed_point_unit(self) -> float:
         """The finest unit in which the gradients of all rows add up to an int32."""
         return 2.0 ** (math.ceil(math.log2(self.problem.description.size + 1)) - 30)
 
     @property
-    def _numbers_per_exchange(self) -> int:
-        """About how many numbers all clients' histograms have together."""
+    def numbers_per_exchange(self) -> float:
+        """About how many numbers all clients' histograms have together, at most."""
+        description = self.problem.description
         nodes = self.trees_at_once * FOLDS * 2**self.depth
-        per_node = self._features_tried * self.buckets * 2 * self.problem.target.outputs
-        return len(self.problem.description.sizes) * nodes * per_node
+        widths = self._coding.matrix.count_nonzero(0).clamp(self.buckets, BINS)
+        per_node = self._features_tried * float(widths.float().mean()) * 2
+        return len(description.sizes) * nodes * per_node * self.problem.target.outputs

@@ -1,4 +1,4 @@
-"""BLTM (Yang et al., ICML 2022) at each client alone, a baseline of the FedBeat paper."""
+"""The Bayes-label transition matrix (Yang et al., ICML 2022) at each client alone."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,7 @@ MAX_CLASSES = 100
 
 @dataclass(frozen=True)
 class BLTM(Method):
-    """Each client estimates T(x) and corrects with it on its own. The score is their mean.
+    """Each client estimates T(x) and corrects with it on its own. Accuracy is their mean.
 
     Args:
         warmup: The training of the first classifier.
@@ -76,7 +76,7 @@ class EstimateAlone(Stage[NoState]):
         return self.plan.rounds
 
     def round(self, server: Server, state: NoState) -> NoState:
-        server.aggregate(self.train)
+        server.aggregate(self.train)  # It only runs the task: nothing is sent back.
         return state
 
     def train(self, client: Client, message: Message) -> None:

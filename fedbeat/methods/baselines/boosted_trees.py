@@ -5,12 +5,12 @@ from typing import Any
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
-from fedbeat.errors import UserError, require
+from fedbeat.errors import require
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.learners.learner import Problem
-from fedbeat.learners.trees.learner import Trees
-from fedbeat.methods.stages.blending import Blending
-from fedbeat.methods.stages.learning import Learning
+from fedbeat.learners.trees.learner import MAX_NUMBERS, Trees
+from fedbeat.methods.stages.auto.blending import Blending
+from fedbeat.methods.stages.auto.learning import Learning
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,11 @@ class BoostedTrees(Method):
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(network is None, "BoostedTrees grows its own network. Leave out --network.")
         require(description.kind == "vector", "BoostedTrees takes tables and vectors.")
-        if (trees := Trees.for_problem(Problem.of(description))) is None:
-            raise UserError(
-                "With so many clients, features and classes, the trees' histograms would be too "
-                "large to send. Use --method Auto."
-            )
+        trees = Trees.for_problem(Problem.of(description))
+        require(
+            trees.numbers_per_exchange <= 16 * MAX_NUMBERS,  # About 1.5 GB.
+            "With so many clients, features and classes, the trees' histograms would be too "
+            "large to send. Use --method Auto.",
+        )
         learning = Learning("learners", [trees], may_outvote=False)
         return [learning, Blending("blend", learning, correct=False)]

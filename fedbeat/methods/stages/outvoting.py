@@ -22,12 +22,12 @@ from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 
 log = logging.getLogger(__name__)
 
-# So many samples of one label are no accident, and so many at other clients can teach a class.
+# From this number of samples on, one label for all is no accident, and others can teach a class.
 ENOUGH_SAMPLES = 20
 # The others must also have this share of their average class's samples.
 ENOUGH_SHARE = 0.25
-# Labels are the wrong way round if they agree with the model so many deviations below chance.
-REVERSED = -3.0
+# Labels are the wrong way round if their agreement with the model has a lower z-score.
+REVERSED_Z_SCORE = -3.0
 STAYS_IN = (
     "Secure sums leave no client out, so the model learns from those labels. If they are wrong, "
     "start a new run once they are corrected, or one without that client."
@@ -72,7 +72,7 @@ def is_doubted(client: Client, stage: str) -> bool:
 
 
 def is_outvoted(client: Client, stage: str) -> bool:
-    """Return whether that stage has left the client out. It saves `judge`'s answer for this."""
+    """Read whether the client is left out, as that stage has saved it."""
     return client.cached("outvoted", lambda: (client.load(stage) or {}).get("outvoted", False))
 
 
@@ -97,7 +97,7 @@ def judge(client: Client, logits: Tensor, was_doubted: bool, folds: int = 1) -> 
             f"labels everything '{name}', but {model} "
             f"finds that class in only {agreement:.0%} of its samples"
         )
-    elif _independent_lead(client, logits, folds) < REVERSED:
+    elif _z_score_by_person(client, logits, folds) < REVERSED_Z_SCORE:
         finding = "seems to have its labels the wrong way round: they contradict the model"
     if finding and stays:
         log.warning("Client %s %s. %s", client.name, finding, STAYS_IN)
@@ -129,9 +129,9 @@ def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
     return float((centred * is_label).sum() / (variance + 1e-6).sqrt())
 
 
-def _independent_lead(client: Client, logits: Tensor, folds: int) -> float:
+def _z_score_by_person(client: Client, logits: Tensor, folds: int) -> float:
     """Return `lead_over_chance` as if the rows of one person were copies, which they nearly are."""
-    rows_by_person = client.draws.unique(return_counts=True)[1].float()
+    rows_by_person = client.draws.unique(return_counts=True)[1].float()  # Each person has one draw.
     design_effect = float(rows_by_person.square().sum() / rows_by_person.sum().clamp(min=1))
     lead = lead_over_chance(logits.softmax(1), client.train.labels, client.folds(folds))
     return lead / max(design_effect, 1) ** 0.5

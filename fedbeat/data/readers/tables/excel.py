@@ -154,11 +154,12 @@ def _find_uncalculated_formulas(book: Any, title: str) -> list[tuple[str, int, i
     results = dict(_formula_results(book[title]))
     is_from_library = book.calculation and book.calculation.calcId == LIBRARIES_CALCULATION_ID
     has_placeholders = is_from_library and set(results.values()) == {"0"}
-    return [
-        (address, *coordinate_to_tuple(address))
+    cells: dict[str, tuple[int, int]] = {
+        address: coordinate_to_tuple(address)
         for address, result in results.items()
         if result is None or has_placeholders
-    ]
+    }
+    return [(address, row, column) for address, (row, column) in cells.items()]
 
 
 def _formula_results(worksheet: Any) -> Iterator[tuple[str, str | None]]:

@@ -21,11 +21,11 @@ def read_json(path: Path, layout: Layout) -> Sheet:
     text = decode_text(read_bytes(path), layout.encoding, path)
     first_line, _, rest = text.strip().partition("\n")
     is_json_lines = rest and first_line.rstrip().endswith("}")
-    if first_line.startswith("[") or (
-        ".json" in path.suffixes and first_line and not is_json_lines
-    ):
+    is_one_object = ".json" in path.suffixes and first_line and not is_json_lines
+    if first_line.startswith("[") or is_one_object:
         rows = _extract_rows(_parse_json(text, str(path)))
         require(rows and all(isinstance(row, dict) for row in rows), f"{path} must list objects.")
+        # The items of an array have no line numbers.
         return replace(records_to_sheet(path, dict(enumerate(rows)), layout), lines=())
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     records = {
@@ -79,16 +79,16 @@ def _extract_rows(document: Any) -> list[Any]:
 
 
 def _flatten_record(
-    record: Mapping[str, Any], prefix: str, max_depth: int, except_for: tuple[str, ...]
+    record: Mapping[str, Any], prefix: str, max_depth: int, keep_nested: tuple[str, ...]
 ) -> Iterator[tuple[str, str]]:
     """Yield each name and cell as a CSV file would hold them. Objects get dotted names."""
     for field, value in record.items():
         name = prefix + normalize_name(field)
-        if isinstance(value, Mapping) and max_depth and name not in except_for:
-            yield from _flatten_record(value, f"{name}.", max_depth - 1, except_for)
+        if isinstance(value, Mapping) and max_depth and name not in keep_nested:
+            yield from _flatten_record(value, f"{name}.", max_depth - 1, keep_nested)
         else:
             value = value.tolist() if getattr(value, "ndim", 0) else value
-            cell = "" if value is None or value != value else str(value)
+            cell = "" if value is None or value != value else str(value)  # Or NaN.
             # JSON can hold half of a surrogate pair, and UTF-8 cannot.
             yield name, cell.encode(errors="replace").decode()
 

@@ -1,25 +1,25 @@
-"""The stage that stacks Auto's learners, through T if there is evidence of wrong labels.
+"""The stage that stacks Auto's learners, and corrects for wrong labels if it finds evidence.
 
-There is evidence if a T explains the out-of-fold labels far better than their being true. That is
-so where beliefs pile up short of certainty, or some clients' labels follow them much less than
-others'. Only then has the stage rounds. Each fits the linear model through T, and T to that model.
+T is the matrix of how labels go wrong. `start` fits the plain stack, and tests for noise by a
+penalised likelihood ratio (see `noise/evidence.py`). If there is noise, each round refits the
+linear model through T, and then the stack and T to that model.
 
-A model that is fitted to the labels as they are can learn a regular mistake, and so hide it. So a
-linear model on its own also gets rounds on trial, which count only if they gain a great deal. All
-clients have one T in those, so that sicker patients at one gain nothing.
+A model that is fitted to noisy labels can learn a regular mistake, and so hide it from the test. So
+a linear model on its own plays rounds *on trial* anyway, which count only if they gain much. Trial
+rounds share one T, so that clients' different class frequencies are not mistaken for noise.
 """
 
 import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import repeat
 from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from fedbeat.blueprint import Blueprint
+from fedbeat.errors import require
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message, Tensors
@@ -29,16 +29,15 @@ from fedbeat.learners.exact import round_total
 from fedbeat.learners.linear.learner import PENALTY_FACTOR, Linear, LinearFit
 from fedbeat.learners.rows import Rows
 from fedbeat.learners.stacking import Predictions, StackFit, Stacking, equal_weights
+from fedbeat.methods.stages.auto.audit_state import save_for_audit, zero_noise_counts
+from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
+from fedbeat.methods.stages.auto.learning import EXCHANGES_PER_ROUND, Learning
 from fedbeat.methods.stages.building import module_checkpoint
-from fedbeat.methods.stages.diagnostics import report_shared_transition
-from fedbeat.methods.stages.fitting import answer_each, bundle, fit_together, unbundle
-from fedbeat.methods.stages.learning import EXCHANGES_PER_ROUND, Learning
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_client_scores, report_test
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.stack import Stack
 from fedbeat.noise.by_client import ClientLabels
-from fedbeat.noise.compact_logits import compress_logits
 from fedbeat.noise.evidence import (
     MAX_CLASSES_FOR_FULL_T,
     MIN_EVIDENCE,
@@ -47,31 +46,29 @@ from fedbeat.noise.evidence import (
     rare_mistakes,
     weigh_evidence,
 )
-from fedbeat.noise.likelihood import posterior, select_log_columns
+from fedbeat.noise.likelihood import select_log_columns
 from fedbeat.noise.noisy_classes import NoisyClasses
 from fedbeat.noise.transition import (
-    MIN_NOISE_RATE,
     confusion_counts,
     estimate_transition,
-    uniform_transition,
 )
 from fedbeat.runs import checkpoints
 from fedbeat.settings import plain
 
 log = logging.getLogger(__name__)
 
-# In nats a row: after a round that gains less, the next tries a lower penalty.
+# After a round that lowers the loss by less than this, in nats a row, the L2 penalty is lowered.
 MIN_PROGRESS = 0.003
-# In nats a row: what rounds on trial must gain, besides T's free numbers. A gain below this may
-# only show that the classes are not quite linear.
+# What rounds on trial must gain, in nats a row, besides one nat for each free parameter of T. A
+# smaller gain may only show that the classes are not quite linear.
 MIN_TRIAL_GAIN = 0.03
 
 
-class Effort(NamedTuple):
-    """The most rounds, and the most exchanges of each fit in them."""
+class Budget(NamedTuple):
+    """The most rounds, and then the most exchanges that each kind of fit may take."""
 
     rounds: int
-    test: int
+    noise_test: int
     first_stack: int
     linear: int
     stack: int
@@ -79,10 +76,10 @@ class Effort(NamedTuple):
 
 # A linear model on its own gains much from being fitted through T. Beside other learners it gains
 # little, so that a whole fit can keep within 80 exchanges.
-THOROUGH = Effort(rounds=15, test=60, first_stack=60, linear=300, stack=60)
-BRIEF = Effort(rounds=2, test=10, first_stack=1, linear=3, stack=3)
-# What the learners leave of so many exchanges, as they do on noisy labels, goes to the test.
-LEARNING_BUDGET = 45
+THOROUGH = Budget(rounds=15, noise_test=60, first_stack=60, linear=300, stack=60)
+BRIEF = Budget(rounds=2, noise_test=10, first_stack=1, linear=3, stack=3)
+# If the learners took fewer exchanges than this, as on noisy labels, the noise test gets the rest.
+LEARNING_EXCHANGES = 45
 
 
 @dataclass(frozen=True)
@@ -92,11 +89,12 @@ class Blended:
     Args:
         stack: See `learners/stacking.py`.
         loss: Its out-of-fold loss over all rows.
-        evidence: By how many nats T beat the labels taken as true, less its free numbers.
+        evidence: By how many nats T beat the labels taken as true, less its free parameters.
         linear: The fields of the linear model, once it has been fitted again through T.
-        penalty: The linear model's in the next round, or None if there is to be none.
+        penalty: The linear model's L2 penalty in the next round. None ends the stage.
         fallback: While T is on trial, the fields of this state without it.
-        kept_mistakes: At the end, the part of T that predictions still go through, [C, C].
+        output_transition: At the end, the rows of T with little noise, [C, C]. Predictions still go
+            through them, so as not to be overconfident.
     """
 
     stack: Tensors
@@ -105,12 +103,12 @@ class Blended:
     linear: dict[str, Any] | None = None
     penalty: float | None = None
     fallback: dict[str, Any] | None = None
-    kept_mistakes: Tensor | None = None
+    output_transition: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class Blending(Stage[Blended]):
-    """Stacks the learners of an earlier stage. With `correct`, the first must be `Linear`."""
+    """Stacks the learners of an earlier stage. With `correct`, it corrects for label noise."""
 
     name: str
     learning: Learning = field(compare=False)
@@ -119,12 +117,24 @@ class Blending(Stage[Blended]):
     state_type = Blended
     needs_every_client = True
 
-    @property
-    def rounds(self) -> int:
-        return self._effort.rounds
+    def __post_init__(self) -> None:
+        names = [learner.name for learner in self.learning.learners]
+        require(
+            len({*names, "stack"}) == len(names) + 1,
+            f"Each learner needs a name of its own, other than 'stack'. They have {names}.",
+        )
+        require(
+            not self.correct or isinstance(self.learning.learners[0], Linear),
+            "To correct for wrong labels, Auto's first learner must be its linear model. Add your "
+            "own learners after those of `super().learners(problem)`, or give correct=False.",
+        )
 
     @property
-    def _effort(self) -> Effort:
+    def rounds(self) -> int:
+        return self._budget.rounds
+
+    @property
+    def _budget(self) -> Budget:
         return THOROUGH if len(self.learning.learners) == 1 else BRIEF
 
     # On the server
@@ -136,7 +146,9 @@ class Blending(Stage[Blended]):
         start = equal_weights(learners, classes)
         starts = {"plain": start} | (hypotheses(start) if self.correct else {})
         used = EXCHANGES_PER_ROUND * server.result(self.learning.name).rounds
-        fits = self._fit_stacks(server, starts, self._effort.test + max(LEARNING_BUDGET - used, 0))
+        fits = self._fit_stacks(
+            server, starts, self._budget.noise_test + max(LEARNING_EXCHANGES - used, 0)
+        )
         trusting = Blended(fits["plain"].stack, fits["plain"].loss)
         if not self.correct:
             return trusting
@@ -145,7 +157,7 @@ class Blending(Stage[Blended]):
         )
         trusting, penalty = replace(trusting, evidence=evidence), states[Linear.name].penalty
         if evidence > MIN_EVIDENCE:
-            fit = self._fit_stack(server, noisy, self._effort.first_stack)
+            fit = self._fit_stack(server, noisy, self._budget.first_stack)
             return Blended(fit.stack, fit.loss, evidence, penalty=penalty)
         if learners > 1 or classes > MAX_CLASSES_FOR_FULL_T:
             return trusting
@@ -166,27 +178,30 @@ class Blending(Stage[Blended]):
         gain = state.fallback["loss"] - state.loss - state.stack["noise"].numel()
         if gain > max(MIN_TRIAL_GAIN * server.description.size, MIN_EVIDENCE):
             by_client = {**state.stack, "spread": torch.tensor([START_SPREAD])}
-            fit = self._fit_stack(server, by_client, self._effort.stack)
+            fit = self._fit_stack(server, by_client, self._budget.stack)
             return replace(state, stack=fit.stack, loss=fit.loss, evidence=gain, fallback=None)
         return Blended(**state.fallback) if is_stalled or server.round == self.rounds else state
 
     def finish(self, server: Server, state: Blended) -> Blended:
         message = self._models(self._states(server, state), state.stack)
-        totals = server.aggregate(self.hand_over, message, like=_zero_counts(state.stack)).tensors
+        totals = server.aggregate(
+            self.hand_over, message, like=zero_noise_counts(state.stack)
+        ).tensors
         server.log("out_of_fold_loss", state.loss / server.description.size)
         if state.evidence is not None:
             server.log("noise_evidence", state.evidence)
         finding = " They show no evidence of wrong labels." if self.correct else ""
         if "noise" in state.stack:
-            wrong, rows = round_total(totals["wrong"]).tolist()
-            rate = wrong / max(rows, 1)
+            rate = float(round_total(totals["expected_wrong"]) / totals["labels"].clamp(min=1))
             server.log("estimated_noise", rate)
             finding = f" They show that about {rate:.0%} of all are wrong, which is corrected for."
         weights = zip(state.stack["weights"].tolist(), self.learning.learners, strict=True)
         blend = " + ".join(f"{weight:.2f} × {learner.title}" for weight, learner in weights)
         log.info("Labels left out of training are best explained by %s.%s", blend, finding)
-        kept_mistakes = rare_mistakes(round_total(totals["joint"])) if "joint" in totals else None
-        return replace(state, kept_mistakes=kept_mistakes)
+        output_transition = (
+            rare_mistakes(round_total(totals["joint"])) if "joint" in totals else None
+        )
+        return replace(state, output_transition=output_transition)
 
     def evaluate(self, server: Server, state: Blended) -> None:
         model, description = self._network(server, state), server.description
@@ -206,7 +221,7 @@ class Blending(Stage[Blended]):
         start = {Linear.name: self._through_transition.restart(states[Linear.name], state.penalty)}
         refitted = fit_together(server, self.sum_up, learner, start)
         server.aggregate(self.predict, self._models(refitted))
-        fit = self._fit_stack(server, state.stack, self._effort.stack)
+        fit = self._fit_stack(server, state.stack, self._budget.stack)
         server.log("out_of_fold_loss", fit.loss / server.description.size)
         is_stalled = state.loss - fit.loss <= MIN_PROGRESS * server.description.size
         is_lowered = state.penalty < states[Linear.name].penalty
@@ -245,8 +260,8 @@ class Blending(Stage[Blended]):
         """Return the weights of the final `Stack`, and as scalars its members' arguments."""
         states, members = self._states(server, state), []
         weights = {name: state.stack[name].float().cpu() for name in ("weights", "bias")}
-        if state.kept_mistakes is not None:
-            weights["transition"] = state.kept_mistakes.cpu()
+        if state.output_transition is not None:
+            weights["transition"] = state.output_transition.cpu()
         for index, learner in enumerate(self.learning.learners):
             arguments, member = learner.network(states[learner.name])
             members.append(arguments)
@@ -273,8 +288,8 @@ class Blending(Stage[Blended]):
         return replace(
             linear,
             problem=replace(linear.problem, target=target),
-            max_evaluations=self._effort.linear,
-            max_per_penalty=self._effort.linear,
+            max_evaluations=self._budget.linear,
+            max_per_penalty=self._budget.linear,
         )
 
     # On a client. The first exchange of each round is `predict`, which fills its memory.
@@ -294,18 +309,21 @@ class Blending(Stage[Blended]):
 
     @additive
     def weigh(self, batch: ClientBatch, message: Message) -> Message:
+        """Return the loss, gradient and Fisher information of each stack in the message."""
         predictions: Predictions = self._rows(batch).memory["predictions"]
         return answer_each(message, lambda _, stack: predictions.statistics(stack.tensors))
 
     @additive
     def sum_up(self, batch: ClientBatch, message: Message) -> Message:
+        """Return the linear model's loss and gradient through T."""
         rows, linear = self._rows(batch).memory["noisy rows"], self._through_transition
         reply = answer_each(message, lambda _, query: linear.statistics(rows, query))
-        batch.member_row_count = rows.memory.get("member rows", 0)
+        batch.member_row_count = rows.memory.get("unbatched sparse rows", 0)
         return reply
 
     @additive
     def count(self, batch: ClientBatch, message: Message) -> Message:
+        """Count the linear model's out-of-fold predictions against the labels."""
         rows = self._rows(batch)
         logits = rows.memory["predictions"].out_of_fold[rows.is_counted, 0]
         return Message({"counts": confusion_counts(logits, rows.labels[rows.is_counted]).long()})
@@ -315,32 +333,15 @@ class Blending(Stage[Blended]):
         """Have each client keep its T and its out-of-fold logits, to audit its labels by."""
         parts = unbundle(message)
         predictions, stack = self._renew_predictions(batch, parts), parts["stack"].tensors
-        transitions = predictions.transitions(stack) if "noise" in stack else repeat(None)
-        by_client = predictions.logits(stack).float().split(batch.sizes)
-        sums = _zero_counts(stack)
-        for client, logits, transition in zip(batch.members, by_client, transitions, strict=False):
-            labels = client.train.labels
-            if outvoted := is_outvoted(client, self.learning.name):
-                client.report("outvoted", 1)
-            if outvoted or transition is None:
-                transition = uniform_transition(logits.shape[1], MIN_NOISE_RATE)
-            else:
-                is_unchecked = ~client.trusted
-                belief = posterior(logits, select_log_columns(transition, labels))[is_unchecked]
-                sums["wrong"][0] += belief.scatter(1, labels[is_unchecked, None], 0).sum()
-                sums["wrong"][1] += len(labels)
-                if "joint" in sums:
-                    sums["joint"].index_add_(1, labels[is_unchecked], belief.T)
-                report_shared_transition(client, transition)
-            kept = compress_logits(logits, labels)
-            client.save({"transition": transition, "out_of_fold": kept, "outvoted": outvoted})
-        return Message(sums)
+        outvoted = [is_outvoted(client, self.learning.name) for client in batch.members]
+        return Message(save_for_audit(batch, predictions, stack, outvoted))
 
     def test(self, client: Client, message: Message) -> None:
         module = client.module(self._module(message), message.tensors)
         report_test(client, module, client.test, with_ranking=client.round > self.rounds)
 
     def test_own(self, client: Client, message: Message) -> None:
+        """Score the model on the client's held-out and test rows."""
         if not is_outvoted(client, self.learning.name):
             report_client_scores(client, client.module(self._module(message), message.tensors))
 
@@ -358,15 +359,7 @@ class Blending(Stage[Blended]):
             if learner.name == Linear.name or learner.name not in logits:
                 logits[learner.name] = learner.out_of_fold(rows, models[learner.name]).double()
         clients = torch.repeat_interleave(torch.tensor(rows.sizes))
-        is_trusted = batch.concatenate(lambda client: client.trusted)
-        labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_trusted)
+        is_checked = batch.concatenate(lambda client: client.trusted)
+        labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_checked)
         rows.memory["predictions"] = Predictions(torch.stack(list(logits.values()), 1), labels)
         return rows.memory["predictions"]
-
-
-def _zero_counts(stack: Tensors) -> dict[str, Tensor]:
-    """Return room for the wrong and all labels and, with a full T, for true classes by labels."""
-    counts = {"wrong": torch.zeros(2, dtype=torch.float64)}
-    if "noise" in stack and stack["noise"].ndim == 2:
-        counts["joint"] = torch.zeros(stack["noise"].shape, dtype=torch.float64)
-    return counts

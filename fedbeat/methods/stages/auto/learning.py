@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from fedbeat.errors import require
 from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
@@ -13,7 +14,7 @@ from fedbeat.federation.stage import Product, Stage
 from fedbeat.learners.learner import Learner
 from fedbeat.learners.rows import FOLDS, Rows
 from fedbeat.methods.stages import outvoting
-from fedbeat.methods.stages.fitting import answer_each, bundle, fit_together, unbundle
+from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
 from fedbeat.runs import checkpoints
 
 EXCHANGES_PER_ROUND, MAX_ROUNDS = 15, 60
@@ -41,7 +42,7 @@ class Fits:
 
 @dataclass(frozen=True)
 class Learning(outvoting.Doubting, Stage[Fits]):
-    """Fits each learner without each fold.
+    """Fits each learner once for every cross-validation fold, on the other folds.
 
     With `may_outvote`, clients then judge their labels by the first learner. If that changes whose
     labels count, all learners start again.
@@ -91,6 +92,14 @@ class Learning(outvoting.Doubting, Stage[Fits]):
     def is_done(self, state: Fits) -> bool:
         return self._are_fitted(state)
 
+    def finish(self, server: Server, state: Fits) -> Fits:
+        require(
+            self._are_fitted(state),
+            f"A learner still has a query after {MAX_ROUNDS * EXCHANGES_PER_ROUND} exchanges. Its "
+            "`query` must return None once it is fitted.",
+        )
+        return state
+
     def _unfitted(self, seed: int) -> Fits:
         return Fits({learner.name: vars(learner.start(seed)) for learner in self.learners})
 
@@ -116,7 +125,7 @@ class Learning(outvoting.Doubting, Stage[Fits]):
         reply = answer_each(
             message, lambda name, query: self._by_name[name].statistics(rows, query)
         )
-        batch.member_row_count = rows.memory.get("member rows", 0)
+        batch.member_row_count = rows.memory.get("unbatched sparse rows", 0)
         return reply
 
     @additive

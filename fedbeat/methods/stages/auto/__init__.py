@@ -1,0 +1,1 @@
+"""The two stages of Auto. Read `learning` first, and then `blending`."""

@@ -1,0 +1,56 @@
+"""What clients keep at the end of Auto for the audit, and the counts of noise that they send."""
+
+from collections.abc import Sequence
+from itertools import repeat
+
+import torch
+from torch import Tensor
+
+from fedbeat.federation.client.batching import ClientBatch
+from fedbeat.federation.message import Tensors
+from fedbeat.learners.stacking import Predictions
+from fedbeat.methods.stages.diagnostics import report_shared_transition
+from fedbeat.noise.compact_logits import compress_logits
+from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
+from fedbeat.noise.likelihood import posterior, select_log_columns
+from fedbeat.noise.transition import MIN_NOISE_RATE, uniform_transition
+
+
+def zero_noise_counts(stack: Tensors) -> dict[str, Tensor]:
+    """Return zeros for the number of `labels`, and for the `expected_wrong` among them.
+
+    If the stack has noise and few enough classes, `joint` counts true classes by labels, [C, C].
+    """
+    shapes: dict[str, tuple[int, ...]] = {"labels": (), "expected_wrong": ()}
+    classes = len(stack["bias"])
+    if "noise" in stack and classes <= MAX_CLASSES_FOR_FULL_T:
+        shapes["joint"] = classes, classes
+    return {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
+
+
+def save_for_audit(
+    batch: ClientBatch, predictions: Predictions, stack: Tensors, outvoted: Sequence[bool]
+) -> dict[str, Tensor]:
+    """Have each client save its T and out-of-fold logits, and return their counts of noise."""
+    transitions = predictions.transitions(stack) if "noise" in stack else repeat(None)
+    by_client = predictions.logits(stack).float().split(batch.sizes)
+    counts = zero_noise_counts(stack)
+    for client, logits, transition, is_outvoted in zip(
+        batch.members, by_client, transitions, outvoted, strict=False
+    ):
+        labels = client.train.labels
+        if is_outvoted:
+            client.report("outvoted", 1)
+        if is_outvoted or transition is None:
+            transition = uniform_transition(logits.shape[1], MIN_NOISE_RATE)
+        else:
+            is_unchecked = ~client.trusted
+            belief = posterior(logits, select_log_columns(transition, labels))[is_unchecked]
+            counts["expected_wrong"] += belief.scatter(1, labels[is_unchecked, None], 0).sum()
+            counts["labels"] += len(labels)
+            if "joint" in counts:
+                counts["joint"].index_add_(1, labels[is_unchecked], belief.T)
+            report_shared_transition(client, transition)
+        compressed = compress_logits(logits, labels)
+        client.save({"transition": transition, "out_of_fold": compressed, "outvoted": is_outvoted})
+    return counts
