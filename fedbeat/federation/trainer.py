@@ -205,7 +205,8 @@ class StageTrainer:
                 save_verdicts(population.verdicts, path)
                 if not job.description.has_epsilon:
                     save_trained_rows(population, path)
-            if pending or self.fabric.world_size > 1:  # Other processes wait to be dismissed.
+            # Loggers and callbacks hear of finished runs too. Other ranks wait for dismissal.
+            if pending or self.loggers or self.callbacks or self.fabric.world_size > 1:
                 run_stages(self, folder, pending, partial(open_simulation, self, job, folder))
         self._after_fit(folder.run, data, method)
         return folder.run

@@ -36,7 +36,7 @@ def write_crowd(kind, classes, seed):
 @pytest.fixture
 def short(monkeypatch):
     monkeypatch.setattr(blending, "MIN_EVIDENCE", -math.inf)
-    monkeypatch.setattr(blending, "MAX_ROUNDS", 1)
+    monkeypatch.setattr(blending, "THOROUGH", blending.THOROUGH._replace(rounds=1))
 
 
 @pytest.mark.parametrize(

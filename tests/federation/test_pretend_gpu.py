@@ -84,7 +84,7 @@ def test_a_text_network_has_no_fault(monkeypatch, network):
 def test_auto_has_no_fault(monkeypatch, write):
     write("rows.csv", count=60)
     monkeypatch.setattr(blending, "MIN_EVIDENCE", -math.inf)  # So that its rounds are played too.
-    monkeypatch.setattr(blending, "MAX_ROUNDS", 1)
+    monkeypatch.setattr(blending, "THOROUGH", blending.BRIEF)
     with pretend_gpu(monkeypatch) as gpu:
         fit(fb.Auto(), fb.FederatedData("rows.csv", clients=2), trainer={"accelerator": "mps"})
     assert not gpu.faults

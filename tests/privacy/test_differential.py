@@ -333,9 +333,15 @@ def test_an_encoders_features_keep_their_mean_and_get_one_spread_that_makes_rows
     x = (torch.randn(4000, 50) + torch.linspace(-1, 1, 50)).relu() * 7
     samples, ones = fb.Samples(Arrays(x), torch.arange(4000)), torch.ones(4000)
 
+    sums = {
+        "magnitudes": scaling.count_magnitudes,
+        "offsets": scaling.sum_offsets,
+        "distances": scaling.sum_distances,
+    }
+
     def measure(task, asked, shape):
         ranges = [torch.tensor([asked["centres"], asked["reach"]])] if "reach" in asked else []
-        return getattr(scaling, task)(samples, ones, True, *ranges), 1.0
+        return sums[task](samples, ones, True, *ranges), 1.0
 
     found = scaling.scaling_of(measure, 4000, 50, is_alike=True)
     torch.testing.assert_close(found.centres.float(), x.mean(0), rtol=0.01, atol=0.01)

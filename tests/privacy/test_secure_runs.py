@@ -77,6 +77,7 @@ def test_the_description_is_the_open_one_but_for_the_sizes(write, sites):
     assert secure.size == opened.size
     assert [*secure.mean, *secure.deviation] == pytest.approx([*opened.mean, *opened.deviation])
     blank = {"sizes": {}, "mean": (), "deviation": (), "hides_sizes": True}
+    blank["rules"] = opened.rules  # They stay with each party, and are not described.
     assert replace(secure, **blank) == replace(opened, **blank)
 
 

@@ -207,7 +207,7 @@ def _start_run(logger: WandbLogger, may_take_id: bool, **suggested: Any) -> Any:
 
 
 def _init_or_replace(options: dict[str, Any], replacement_id_file: Path | None) -> Any:
-    """Call `wandb.init`. If it fails, try a new id, and keep that in `replacement_id_file` for later starts.
+    """Call `wandb.init`. If it fails, try a new id, and keep that in the file for later starts.
 
     W&B refuses the id of a deleted run. Its client may report that as a mere time-out.
     """

@@ -84,7 +84,7 @@ def test_images_read_from_disk_train_as_those_in_memory(monkeypatch):
     first = fit(SHORT, fb.FederatedData("photos", clients=2, image_size=8))
     monkeypatch.setattr(inputs, "MAX_BYTES_IN_MEMORY", 100)
     data = fb.FederatedData("list.csv", clients=2, image_size=8)
-    assert isinstance(load(data, 0).pooled.inputs, inputs.Fetched)
+    assert isinstance(load(data, 0).pooled.inputs, inputs.LazyInputs)
     assert_same_weights(first, fit(SHORT, data))
 
 
