@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import fedbeat as fb
-from fedbeat import encoders
+from fedbeat.encoders.frozen import frozen_encoder
 from fedbeat.files import write_text
 from fedbeat.overwriting import Outputs
 from fedbeat.runs.compatibility import require_same_run
@@ -147,7 +147,7 @@ def test_an_export_keeps_a_users_tokenizer_and_holds_no_local_path(tmp_path, mon
     with pytest.raises(fb.UserError, match=r"out\.tokenizer\.json exists"):
         fb.export(run, "out.onnx")
     fb.export(run, "out.onnx", overwrite=True)
-    encoders.frozen_encoder.cache_clear()
+    frozen_encoder.cache_clear()
     for name in ("out.onnx", "out.json", "out.tokenizer.json"):
         for folder in (tmp_path, ROOT, sys.prefix, Path(torch.__file__).parent):
             assert os.fsencode(folder) not in Path(name).read_bytes(), (name, folder)
