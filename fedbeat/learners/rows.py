@@ -64,7 +64,7 @@ class Rows:
 
     @cached_property
     def folds(self) -> Tensor:
-        """[N]."""
+        """Each row's cross-validation fold, [N]."""
         return (self.draws * FOLDS).long()
 
     @cached_property

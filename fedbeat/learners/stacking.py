@@ -163,10 +163,12 @@ class Predictions:
                     by_client.chance_of_right_label(noise, classes) - is_right
                 ) * is_noisy
             elif is_full:
-                by_row_of_t = (
+                transition_gradients = (
                     noise.softmax(1) - nn.functional.one_hot(labelled.labels, classes)[:, None]
                 )
-                by_row["noise"] = ((posterior * is_noisy)[:, :, None] * by_row_of_t).flatten(1)
+                by_row["noise"] = (
+                    (posterior * is_noisy)[:, :, None] * transition_gradients
+                ).flatten(1)
             else:
                 transition, mass = noise.softmax(1), (posterior * is_noisy).square().sum(0)
                 squares["noise"] = (mass[:, None] * transition * (1 - transition)).flatten()

@@ -15,7 +15,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.learners.learner import Learner, Problem
 from fedbeat.learners.linear.learner import Linear
-from fedbeat.learners.trees.learner import MAX_NUMBERS, Trees
+from fedbeat.learners.trees.learner import MAX_HISTOGRAM_VALUES, Trees
 from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
 from fedbeat.methods.stages.auto.blending import Blending
@@ -69,7 +69,7 @@ class Auto(Method):
         if not is_wanted:
             return [Linear(problem)]
         trees = Trees.for_problem(problem)
-        if trees.numbers_per_exchange > MAX_NUMBERS:
+        if trees.histogram_values > MAX_HISTOGRAM_VALUES:
             log.info("There are too many clients, features and classes to send trees' histograms.")
             return [Linear(problem)]
         # The linear model takes no more exchanges than the trees do.

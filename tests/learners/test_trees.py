@@ -8,7 +8,7 @@ from fedbeat.learners.learner import Problem
 from fedbeat.learners.trees import binning
 from fedbeat.learners.trees.binning import BINS, Buckets
 from fedbeat.learners.trees.histograms import Walk
-from fedbeat.learners.trees.learner import MAX_NUMBERS, Trees
+from fedbeat.learners.trees.learner import MAX_HISTOGRAM_VALUES, Trees
 from fedbeat.learners.trees.splits import L2_PENALTY, best_splits
 
 
@@ -56,7 +56,7 @@ def test_trees_shrink_to_their_limit_and_count_a_wide_category_in_full():
         return Trees.for_problem(Problem.of(description))
 
     wide = trees_for(64, 10, 16)
-    assert (wide.depth, wide.buckets) == (3, 16) and wide.numbers_per_exchange <= MAX_NUMBERS
+    assert (wide.depth, wide.buckets) == (3, 16) and wide.histogram_values <= MAX_HISTOGRAM_VALUES
     town = Column("town", categories=list(map(str, range(128))))
     number, category = trees_for(1, 2, 5), trees_for(128, 2, 5, [town])
-    assert category.numbers_per_exchange == 128 / 32 * number.numbers_per_exchange
+    assert category.histogram_values == 128 / 32 * number.histogram_values

@@ -16,7 +16,7 @@ from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
 from fedbeat.learners.linear.terms import LENGTH
 from fedbeat.methods.stages.auto import blending
-from fedbeat.methods.stages.outvoting import lead_over_chance
+from fedbeat.methods.stages.outvoting import agreement_z_score
 from fedbeat.noise import by_client
 from fedbeat.noise.evidence import rare_mistakes, weigh_evidence
 from fedbeat.targets.ranking import ranking_metrics, wilson_interval
@@ -135,7 +135,7 @@ def test_a_client_that_really_has_one_class_is_let_back_in():
 def test_shuffled_labels_lead_chance_by_a_standard_normal_amount():
     beliefs, labels = torch.randn(60, 3).softmax(1), torch.arange(60) % 7 // 3
     groups = torch.arange(60) % 2
-    leads = [lead_over_chance(beliefs, labels[torch.randperm(60)], groups) for _ in range(300)]
+    leads = [agreement_z_score(beliefs, labels[torch.randperm(60)], groups) for _ in range(300)]
     assert (np.mean(leads), np.std(leads)) == pytest.approx((0, 1), abs=0.15)
 
 

@@ -18,6 +18,7 @@ from fedbeat.inference.adapting.local_training import train_alone
 from fedbeat.inference.label_scores import ScoredLabels, score_labels
 from fedbeat.inference.run_data import is_unchanged, load_run_data
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.learners.rows import FOLDS
 from fedbeat.methods.stored import build_stored_method
 from fedbeat.noise.likelihood import forward_corrected_losses, select_log_columns
 from fedbeat.notices import capture_warnings
@@ -32,7 +33,6 @@ MIN_ROWS = 20
 MIN_LABELS_PER_CLASS = 3
 # A smaller gain in log loss is no reason to keep another model, however certain the gain is.
 MIN_GAIN = 0.001
-FOLDS = 5
 HOLDOUT_SHARE = 0.2
 
 

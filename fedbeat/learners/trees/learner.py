@@ -32,8 +32,8 @@ PATIENCE = 6
 MAX_ROWS_AT_ONCE = 50_000
 # The first number keeps a whole fit within 80 exchanges. Larger tables gain from more.
 STEPS, STEPS_PER_FURTHER_SUBSET, MAX_STEPS = 41, 16, 300
-# The numbers that all clients' histograms of one exchange may have together.
-MAX_NUMBERS = 24_000_000
+# The most values that all clients' histograms of one exchange may hold together.
+MAX_HISTOGRAM_VALUES = 24_000_000
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Trees(Learner[Forests]):
         )
         shallower = [{"depth": depth} for depth in range(trees.depth - 1, 2, -1)]
         for change in [*shallower, {"buckets": 16}, {"trees_at_once": 2}]:
-            if trees.numbers_per_exchange > MAX_NUMBERS:
+            if trees.histogram_values > MAX_HISTOGRAM_VALUES:
                 trees = replace(trees, **cast(dict[str, Any], change))
         return trees
 
@@ -204,13 +204,14 @@ class Trees(Learner[Forests]):
             }
         step, growing = query.scalars["step"], query.group("growing")
         booster, bins = self._booster(rows, query), rows.memory["bins in use"]
-        derivatives, part = booster.derivatives(self.problem.target), step % self._row_subsets
-        packed = booster.pack(derivatives, part, self._fixed_point_unit)
+        derivatives = booster.derivatives(self.problem.target)
+        subset = step % self._row_subsets
+        packed = booster.pack(derivatives, subset, self._fixed_point_unit)
         sums = {"loss_and_rows": booster.validation_loss(derivatives)}
         for tree, (level, buckets) in self._growing(query.scalars["seed"], step, bins).items():
             splits = [growing[name][tree - booster.trees].numpy() for name in SPLIT_TENSORS]
-            nodes = booster.nodes(tree, level, splits, part)
-            sums[str(tree)] = booster.histograms(packed, nodes, level, buckets, part)
+            nodes = booster.nodes(tree, level, splits, subset)
+            sums[str(tree)] = booster.histograms(packed, nodes, level, buckets, subset)
         return sums
 
     def out_of_fold(self, rows: Rows, model: Message) -> Tensor:
@@ -275,8 +276,8 @@ class Trees(Learner[Forests]):
         return 2.0 ** (math.ceil(math.log2(self.problem.description.size + 1)) - 30)
 
     @property
-    def numbers_per_exchange(self) -> float:
-        """About how many numbers all clients' histograms have together, at most."""
+    def histogram_values(self) -> float:
+        """About how many values all clients' histograms have together, at most."""
         description = self.problem.description
         nodes = self.trees_at_once * FOLDS * 2**self.depth
         widths = self._coding.matrix.count_nonzero(0).clamp(self.buckets, BINS)

@@ -8,7 +8,7 @@ from fedbeat.data.description import Description
 from fedbeat.errors import require
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.learners.learner import Problem
-from fedbeat.learners.trees.learner import MAX_NUMBERS, Trees
+from fedbeat.learners.trees.learner import MAX_HISTOGRAM_VALUES, Trees
 from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Learning
 
@@ -22,7 +22,7 @@ class BoostedTrees(Method):
         require(description.kind == "vector", "BoostedTrees takes tables and vectors.")
         trees = Trees.for_problem(Problem.of(description))
         require(
-            trees.numbers_per_exchange <= 16 * MAX_NUMBERS,  # About 1.5 GB.
+            trees.histogram_values <= 16 * MAX_HISTOGRAM_VALUES,  # About 1.5 GB.
             "With so many clients, features and classes, the trees' histograms would be too "
             "large to send. Use --method Auto.",
         )

@@ -115,7 +115,7 @@ def warn_of_contradictions(server: Server, clients: int) -> None:
         log.warning("%s Each such client says so in its own output. %s", finding, STAYS_IN)
 
 
-def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
+def agreement_z_score(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
     """Return a z-score: how far beliefs, [N, C], favour the labels over shuffled labels.
 
     Labels are shuffled within their group. So the classes' shares play no part.
@@ -130,11 +130,11 @@ def lead_over_chance(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
 
 
 def _z_score_by_person(client: Client, logits: Tensor, folds: int) -> float:
-    """Return `lead_over_chance` as if the rows of one person were copies, which they nearly are."""
+    """Return `agreement_z_score` as if one person's rows were copies, which they nearly are."""
     rows_by_person = client.draws.unique(return_counts=True)[1].float()  # Each person has one draw.
     design_effect = float(rows_by_person.square().sum() / rows_by_person.sum().clamp(min=1))
-    lead = lead_over_chance(logits.softmax(1), client.train.labels, client.folds(folds))
-    return lead / max(design_effect, 1) ** 0.5
+    z_score = agreement_z_score(logits.softmax(1), client.train.labels, client.folds(folds))
+    return z_score / max(design_effect, 1) ** 0.5
 
 
 def _only_label(client: Client) -> int | None:

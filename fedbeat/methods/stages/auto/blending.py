@@ -216,18 +216,17 @@ class Blending(Stage[Blended]):
     def _refit(self, server: Server, state: Blended) -> tuple[Blended, bool]:
         """Fit the linear model through T, and then the stack. Also tell if that gained little."""
         assert state.penalty is not None
-        states, learner = self._states(server, state), {Linear.name: self._through_transition}
+        states, linear = self._states(server, state), self._through_transition
         server.aggregate(self.predict, self._models(states, state.stack))
-        start = {Linear.name: self._through_transition.restart(states[Linear.name], state.penalty)}
-        refitted = fit_together(server, self.sum_up, learner, start)
+        start = {Linear.name: linear.restart(states[Linear.name], state.penalty)}
+        refitted = fit_together(server, self.sum_up, {Linear.name: linear}, start)
         server.aggregate(self.predict, self._models(refitted))
         fit = self._fit_stack(server, state.stack, self._budget.stack)
         server.log("out_of_fold_loss", fit.loss / server.description.size)
         is_stalled = state.loss - fit.loss <= MIN_PROGRESS * server.description.size
         is_lowered = state.penalty < states[Linear.name].penalty
-        penalty = state.penalty
         if is_stalled:
-            state = replace(state, penalty=None if is_lowered else penalty / PENALTY_FACTOR)
+            state = replace(state, penalty=None if is_lowered else state.penalty / PENALTY_FACTOR)
         if fit.loss < state.loss:
             state = replace(
                 state, stack=fit.stack, loss=fit.loss, linear=vars(refitted[Linear.name])
