@@ -126,17 +126,17 @@ class Audit:
             alternatives.update(
                 zip(scored.rows.tolist(), scored.alternatives.tolist(), strict=True)
             )
-        classes, source = self._population.classes, self._population.source
+        classes = self._population.classes
         unchecked = (
             line for line in self.lines if not line["corrected"] and line["row"] in alternatives
         )
-        suspects = []
-        for line in islice(unchecked, count):
-            suggested = classes[alternatives[line["row"]]]
-            suspects.append(Suspect({**line, "suggested": suggested}, source.shown(line["row"])))
-        decided = [line for line in self.lines if line["corrected"] or self._was_relabelled(line)]
+        to_check = [
+            {**line, "suggested": classes[alternatives[line["row"]]]}
+            for line in islice(unchecked, count)
+        ]
+        earlier = [line for line in self.lines if line["corrected"] or self._was_relabelled(line)]
         with Outputs("audit", overwrite).replacing(Path(path)):
-            write_review_page(Path(path), suspects, decided, classes, self._run.data["run_id"])
+            write_review_page(Path(path), to_check, earlier, self._population, self._run)
 
     def _was_relabelled(self, line: dict[str, Any]) -> bool:
         """Return whether a corrections file, and not simulated noise, changed the line's label."""

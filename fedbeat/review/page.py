@@ -4,33 +4,42 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedbeat.data.population import Population
+from fedbeat.data.verdicts.lines import COLUMNS
 from fedbeat.errors import require
 from fedbeat.files import csv_line, write_text
 from fedbeat.reports.gallery import Suspect
 from fedbeat.reports.pages import render_template
+from fedbeat.runs.run import Run
 
 
 def write_review_page(
     path: Path,
-    suspects: Sequence[Suspect],
-    decided_lines: Sequence[Mapping[str, Any]],
-    classes: Sequence[str],
-    run_id: str,
+    to_check: Sequence[Mapping[str, Any]],
+    earlier: Sequence[Mapping[str, Any]],
+    population: Population,
+    run: Run,
+    is_drawn: bool = False,
 ) -> None:
     """Write the page, from which the reviewer saves verdicts as a CSV file.
 
     All cells of that file are quoted here, so that the page's script only has to join them.
 
     Args:
-        decided_lines: The audit's lines that already have a verdict. The page saves them again.
-        run_id: The key of this review in the browser's storage.
+        to_check: The audit's lines to review, in order. Each line's `suggested` is the likeliest
+            class other than its label.
+        earlier: The audit's lines that already have a verdict. The page saves them again.
+        is_drawn: Whether `to_check` is a random sample, in random order.
     """
-    require(suspects, "Every label has been checked already.")
-    columns = [name for name in suspects[0].row if name not in ("suggested", "score", "corrected")]
+    require(to_check, "Every label has been checked already.")
+    classes = population.classes
+    suspects = [Suspect(line, population.source.shown(line["row"])) for line in to_check]
+    names = dict.fromkeys(name for line in (*to_check, *earlier) for name in line)
+    columns = [name for name in names if name not in ("suggested", "score", "corrected")]
     header = [*columns, "corrected"]
-    saved_lines = [csv_line([line[name] for name in header]) for line in decided_lines]
+    saved_lines = [csv_line([line.get(name, "") for name in header]) for line in earlier]
     content = {
-        "identity": run_id,
+        "identity": run.data["run_id"],
         "classes": list(classes),
         "classCells": [csv_line([name]) for name in classes],
         "savedLines": [csv_line(header), *saved_lines],
@@ -45,12 +54,12 @@ def _describe_suspect(
     """Return what the page's script needs to show one suspect and to save its verdict."""
     line = suspect.row
     image_url = suspect.image_url
-    id_columns = [name for name in columns if name not in ("row", "client", "label", "fingerprint")]
+    id_columns = [name for name in columns if name not in COLUMNS]
     return {
         **{name: line[name] for name in ("row", "client", "score", "fingerprint")},
         **{name: classes.index(line[name]) for name in ("label", "suggested")},
         "name": " · ".join([*(line[name] for name in id_columns), f"row {line['row']}"]),
         "image": image_url,
         "text": "" if image_url else str(suspect.sample),
-        "cells": csv_line([line[name] for name in columns]),
+        "cells": csv_line([line.get(name, "") for name in columns]),
     }

@@ -9,7 +9,10 @@ from fedbeat.data.readers.tables.formats import read_sheet
 from fedbeat.data.source import Source, name_of
 from fedbeat.errors import UserError, require
 
-COLUMNS = ("row", "client", "label", "suggested", "score", "corrected", "fingerprint")
+COLUMNS = (
+    "row", "client", "label", "suggested", "score", "corrected", "fingerprint",
+    "chance", "draw", "given",
+)  # fmt: skip
 DROP = "drop"
 
 
