@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from fedbeat.blueprint import instantiate
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.text import Text
-from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.simulation.availability import Absence, Availability
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
@@ -85,6 +85,9 @@ class FederatedData:
         header: With false, a table has no header. Its columns are then named 1, 2 and so on, and
             the last is the label unless `label_column` names another.
         date_order: day_first or month_first, where dates such as 03/04/2024 leave that open.
+        item_column: A column whose rows with one value are votes on one item. They are held out
+            together, and `audit` gives them one suggestion.
+        annotator_column: A column that names who gave each label, if that is not the client.
     """
 
     source: Place
@@ -127,6 +130,8 @@ class FederatedData:
     header: bool | None = None
     date_order: Literal["day_first", "month_first"] | None = None
     find_groups: bool | None = None
+    item_column: str | None = None
+    annotator_column: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
@@ -146,6 +151,15 @@ class FederatedData:
         require(self.encoder or not self.finetune, "data.finetune needs --data.encoder.")
         if self.image_size is not None:
             require_between("data.image_size", self.image_size, 1, MAX_IMAGE_SIZE)
+        inputs = [*(self.features or ()), *(self.categorical or ()), self.text_column or "text"]
+        taken = set(map(normalize_name, [*inputs, self.label_column or "label"]))
+        for column in self.layout.vote_columns:
+            require(
+                column not in taken,
+                f"The column '{column}' has two roles. data.item_column and data.annotator_column "
+                "each need a column that is neither a feature nor the label.",
+            )
+            taken.add(column)
 
     @classmethod
     def from_plain(cls, options: Mapping[str, Any]) -> "FederatedData":
@@ -179,3 +193,12 @@ class FederatedData:
 
 class PrivateData(FederatedData):
     """The same options under differential privacy, where no image may decide the shape."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        item = self.item_column
+        require(
+            not item or self.group_column,
+            "An item's input stands in each of its votes, and ε for single rows would not protect "
+            f"it. Give --data.group_column {item} too, or a column whose groups hold whole items.",
+        )

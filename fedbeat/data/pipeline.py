@@ -91,15 +91,17 @@ def load(
     group_column = data.group_column or source.found_group
     groups = group_hashes(source, group_column) if group_column else None
     is_cut_by_chance = is_named or rules.holdout.draw == "chance"
-    row_keys = (
-        None if is_cut_by_chance else RowKeys(source, group_column, seed, rules.holdout.find_groups)
-    )
+    for column in layout.vote_columns:
+        source.column(column)  # A missing one is refused now, and not by the audit.
+    row_keys = None
+    if not is_cut_by_chance:
+        row_keys = RowKeys(source, group_column, seed, rules.holdout.find_groups, data.item_column)
     test = read_test(data, rules, source)
     public, public_classes = read_public(data, rules, source)
     if row_keys:
         _log_repeats(row_keys, test)
     public_rows, private_rows, test_rows = split_source(
-        data, source, seed, row_keys, with_test=test is None
+        _keeping_votes(data), source, seed, row_keys, with_test=test is None
     )
     test = subsample(test or (source, test_rows), data.test_samples, seed)
     public = subsample(public or (source, public_rows), data.public_samples, seed)
@@ -156,10 +158,20 @@ def load(
         contents=row_keys.contents if row_keys else None,
         is_checked=is_checked,
         groups=None if groups is None else torch.from_numpy(groups),
+        client_field=getattr(data.split, "field", "client").lower(),
         fold_draws=draw_folds(source, seed, row_keys),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
     return _with_encoder(population, encoder, data, encoder_size, device) if encoder else population
+
+
+def _keeping_votes(data: FederatedData) -> FederatedData:
+    """Return options with which `split_source` neither drops an item's votes nor parts them."""
+    if not (columns := data.layout.vote_columns):
+        return data
+    # With any group column, the cut follows the rows' keys, and not a field `user`.
+    group_column = data.group_column or columns[0]
+    return replace(data, drop_duplicates=bool(data.drop_duplicates), group_column=group_column)
 
 
 def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:

@@ -73,6 +73,7 @@ class Population:
     test_source: Source | None = None  # If the test data is a table of its own.
     is_checked: Tensor | None = None  # For each row of the source, whether it was reviewed.
     groups: Tensor | None = None  # For each row of the source, a hash of its group.
+    client_field: str = "client"  # The field that names the clients, if the source has it.
 
     def units(self, rows: Tensor) -> Tensor:
         """Number these rows' groups from 0, [N]. Without groups, each row is a unit of its own."""

@@ -33,12 +33,14 @@ class RowKeys:
     Args:
         keeps_groups_apart: Whether to ignore ids and chance likenesses that would chain many
             groups into one, which could then only be held out whole.
+        item_column: The column whose rows with one value are votes on one item.
     """
 
     source: Source
     group_column: str | None
     seed: int
     keeps_groups_apart: bool
+    item_column: str | None = None
 
     def draws(self, purpose: str) -> np.ndarray:
         """Return a number in [0, 1) for each row, [N]. Rows with the same key get the same."""
@@ -74,6 +76,8 @@ class RowKeys:
         source, group = self.source, self.group_column
         contents = self._separate_common(self.contents)
         links = {group: hash_cells(source.column(group), contents)} if group else {}
+        if item := self.item_column:
+            links[item] = hash_cells(source.column(item), contents)
         if group and self.keeps_groups_apart:
             return links | {"content": _break_long_chains(contents, links[group])}
         if source.id_column and source.id_column in source.keys:

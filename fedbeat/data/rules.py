@@ -20,6 +20,8 @@ class ColumnRoles:
     id_column: str | None = None
     group_column: str | None = None
     ignore: Sequence[str] | None = None
+    item_column: str | None = None
+    annotator_column: str | None = None
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ class Layout:
     ignore: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
     group_column: str | None = None
+    item_column: str | None = None
+    annotator_column: str | None = None
     find_groups: bool = False
     sheet: str | None = None
     header: bool = True
@@ -74,6 +76,11 @@ class Layout:
         """Return the names that the column of a role, such as "label", may have."""
         column = getattr(self, f"{role}_column")
         return (normalize_name(column),) if column else USUAL_NAMES[role]
+
+    @property
+    def vote_columns(self) -> list[str]:
+        """The columns of items and of annotators, where options name them."""
+        return [normalize_name(name) for name in (self.item_column, self.annotator_column) if name]
 
     @property
     def known_names(self) -> set[str]:

@@ -30,6 +30,7 @@ def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = 
     table = Table([flatten_columns(sheet, except_for=by_role.values()) for sheet in table.sheets])
     if layout.is_private:
         table.require_columns(layout.ignore or (), "--data.ignore names")
+        table.require_columns(layout.vote_columns, "--data.item_column or annotator_column names")
     roles, inputs = _assign_roles(table, layout, by_role, has_images)
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
     if layout.is_private:
@@ -174,6 +175,7 @@ class Roles:
         names = [
             *(self._unassigned if with_unassigned else ()),
             *map(normalize_name, self.layout.fields),
+            *self.layout.vote_columns,
         ]
         if self.group:
             names.append(self.group)
@@ -212,7 +214,7 @@ class Roles:
             reasons[self.by_role["id"]] = "is the id"
         if "user" in self.table.names and normalize_name(layout.group_column) != "user":
             reasons["user"] = f"is taken to name users. {HOW_TO_USE}"
-        ignored = self.table.expand_names(layout.ignore or ())
+        ignored = (*self.table.expand_names(layout.ignore or ()), *layout.vote_columns)
         return {name: reason for name, reason in reasons.items() if name not in ignored}
 
     @cached_property
@@ -227,6 +229,7 @@ class Roles:
                 map(normalize_name, self.layout.fields), "groups rows, or serves the simulation"
             ),
             **dict.fromkeys(ignored, "is ignored"),
+            **dict.fromkeys(self.layout.vote_columns, "says who voted, or on which item"),
             **{name: f"is the {role}" for role, name in self.by_role.items()},
         }
 
@@ -250,6 +253,7 @@ def _assign_roles(
     if layout.group_column or not (layout.find_groups and layout.is_private):
         return roles, roles.read_inputs(has_images)
     reserved = {column for role, column in by_role.items() if role != "id"}
+    reserved.update(layout.vote_columns)
     reserved.update(table.expand_names([*(layout.features or ()), *(layout.categorical or ())]))
     candidates = [
         name for name in table.names if name not in reserved and not table.is_nested(name)
