@@ -1,26 +1,29 @@
 """Inferring each item's true class from several annotators' votes and a model's prediction.
 
 This is the model of Dawid and Skene (1979), fitted by expectation-maximisation, with the
-classifier as each item's prior. Three changes keep it from being overconfident. An annotator's T
-is shrunk towards the crowd's. A vote is judged by a T that was counted without it. And further
-votes on one item count for less, since annotators tend to err on the same items.
+classifier as each item's prior. An annotator's T is shrunk towards the crowd's, and a vote is
+judged by a T that was counted without it. That model takes mistakes for independent, though people
+tend to err on the same items, so its posterior is then softened.
 
-Shapes use V for votes, I for items and C for classes. Only the columns of T that some vote needs
-are formed, so no tensor is larger than [V, C].
+Shapes use V for votes, I for items and C for classes. Of an annotator's T, only the columns that
+some vote needs are formed, so all annotators together take [V, C].
 """
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-ITERATIONS = 30
+ITERATIONS = 10
 # How many votes the crowd's accuracy is worth in an annotator's own.
 ACCURACY_PRIOR = 4.0
 # How many votes the crowd's T is worth in each row of an annotator's own. The best fit is taken.
 TRANSITION_PRIORS = (2.0, 8.0, 32.0, 512.0)
-# With this correlation between their mistakes, n votes count as n / (1 + (n − 1) · correlation).
-CORRELATION = 0.1
-MAX_MODEL_WEIGHT = 1.5
+# An item's posterior gets the temperature 1 + this · its number of votes.
+TEMPERATURE_PER_VOTE = 0.12
+# The share of a systematic confusion that the consensus is taken to have too: at least this, and
+# all of it once the model foresees dissent with this z-score.
+MIN_SHARED_CONFUSION, CLEAR_Z_SCORE = 0.25, 4.0
+MAX_MODEL_WEIGHT = 2.0
 MIN_LOG_PROBABILITY = -12.0
 
 
@@ -39,7 +42,7 @@ def infer_classes(
     """
     classes, weights = logits.shape[1], weights[:, None]
     log_model = logits.float().log_softmax(1).clamp(min=MIN_LOG_PROBABILITY)
-    log_model = sum_by(items, log_model) / items.bincount()[:, None]
+    log_model = mean_by(items, log_model)
     check_counts = sum_by(items, (checks[:, None] == torch.arange(classes)).float())
     is_settled = check_counts.any(1, keepdim=True)
 
@@ -49,15 +52,15 @@ def infer_classes(
 
     is_vote = one_hot(votes, classes).bool()
     pairs = (voters * classes + votes).unique(return_inverse=True)[1]
-    discount = 1 / (1 + CORRELATION * (sum_by(items, weights) - 1).clamp(min=0))
     posterior = settle(sum_by(items, is_vote * weights) + log_model.exp())
     model_weight, bias = 1.0, torch.zeros(classes)
     for _ in range(ITERATIONS):
         log_columns = _log_columns(posterior[items] * weights, is_vote, voters, pairs)
         model_weight, bias = _refit_prior(log_model, posterior, model_weight, bias)
-        evidence = discount * sum_by(items, weights * log_columns)
-        posterior = settle((model_weight * log_model + bias + evidence).softmax(1))
-    return posterior
+        log_joint = model_weight * log_model + bias + sum_by(items, weights * log_columns)
+        posterior = settle(log_joint.softmax(1))
+    posterior = settle((log_joint / (1 + TEMPERATURE_PER_VOTE * sum_by(items, weights))).softmax(1))
+    return settle(_doubt_consensus(posterior, log_model, items, is_vote * weights))
 
 
 def fewest_wrong(items: Tensor, votes: Tensor) -> Tensor:
@@ -75,6 +78,11 @@ def fewest_wrong(items: Tensor, votes: Tensor) -> Tensor:
 def sum_by(groups: Tensor, values: Tensor) -> Tensor:
     """Sum `values`, [V, ...], within `groups`, [V], which are numbered from 0."""
     return values.new_zeros(int(groups.max()) + 1, *values.shape[1:]).index_add_(0, groups, values)
+
+
+def mean_by(groups: Tensor, values: Tensor) -> Tensor:
+    """Average `values`, [V, C], within `groups`, [V]. An empty group gets zeros."""
+    return sum_by(groups, values) / groups.bincount().clamp(min=1)[:, None]
 
 
 def _log_columns(masses: Tensor, is_vote: Tensor, voters: Tensor, pairs: Tensor) -> Tensor:
@@ -123,3 +131,33 @@ def _refit_prior(
     weight = float((weight + step.clamp(-0.2, 0.2)).clamp(0, MAX_MODEL_WEIGHT))
     prior = (weight * log_model + bias).softmax(1)
     return weight, bias + ((posterior.sum(0) + 1) / (prior.sum(0) + 1)).log()
+
+
+def _doubt_consensus(posterior: Tensor, log_model: Tensor, items: Tensor, votes: Tensor) -> Tensor:
+    """Move belief from each item's likeliest class to those that the crowd confuses with it.
+
+    Where two classes are often confused, some items look like the wrong one to everybody, and no
+    disagreement shows it. The sign that confusions follow the item, and are no mere slips, is that
+    the model foresees which items draw them.
+
+    Args:
+        posterior: [I, C], like `log_model` and the result.
+        votes: One-hot, times their weights, [V, C].
+    """
+    classes = posterior.shape[1]
+    belief, consensus = posterior.max(1, keepdim=True)
+    verdicts = consensus[items, 0]
+    counts = votes.new_zeros(classes, classes).index_add_(0, verdicts, votes)
+    mix_ups = (counts + counts.T).fill_diagonal_(0)
+    margins = mix_ups.sum(1)
+    by_chance = margins.outer(margins) / margins.sum().clamp(min=1) * classes / (classes - 1)
+    excess = (mix_ups - by_chance - (by_chance + 1).sqrt()).clamp(min=0)
+    class_votes = (2 * counts.diagonal() + margins).clamp(min=1)
+    rates = (excess / class_votes[:, None])[consensus[:, 0]]
+
+    dissent, foresight = (x - mean_by(verdicts, x)[verdicts] for x in (votes, log_model[items]))
+    covariances = (sum_by(items, dissent * foresight) * (rates > 0)).sum(1)
+    z_score = covariances.sum() / covariances.norm().clamp(min=1e-6)
+    shared = (z_score / CLEAR_Z_SCORE).clamp(MIN_SHARED_CONFUSION, 1)
+    moved = shared * rates * (belief - posterior)
+    return (posterior + moved).scatter_add(1, consensus, -moved.sum(1, keepdim=True))
