@@ -1,6 +1,7 @@
 """A sample whose label may be wrong, in the form that the HTML pages show."""
 
 import io
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,8 @@ from fedbeat.reports.pages import data_url
 MAX_SUSPECTS = 10_000  # On one page.
 MAX_TEXT_LENGTH = 400
 THUMBNAIL_SIZE = (160, 160)
-MAX_PNG_SIDE = 64  # JPEG would blur images as small as this.
+THUMBNAIL_BYTES = 30_000
+MAX_PNG_SIDE = 128  # JPEG would blur images as small as this.
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,27 @@ class Suspect:
             return None
         thumbnail = self.sample.copy()
         thumbnail.thumbnail(THUMBNAIL_SIZE)
-        image_format = "png" if max(thumbnail.size) <= MAX_PNG_SIDE else "jpeg"
-        file = io.BytesIO()
-        thumbnail.save(file, image_format, quality=85)
-        return data_url(image_format, file.getvalue())
+        return image_url_within(thumbnail, THUMBNAIL_BYTES)
 
     @property
     def text(self) -> str:
         """The sample's text, cut to a length that fits the page."""
         text = str(self.sample)
         return text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…"
+
+
+def image_url_within(image: Image.Image, max_bytes: int) -> str:
+    """Return the image as a data URL, scaled down if its file would be over `max_bytes`."""
+    if max(image.size) <= MAX_PNG_SIDE and len(content := _encode(image, "png")) <= max_bytes:
+        return data_url("png", content)
+    while len(content := _encode(image, "jpeg")) > max_bytes and max(image.size) > 1:
+        scale = 0.95 * math.sqrt(max_bytes / len(content))
+        width, height = (max(1, int(scale * side)) for side in image.size)
+        image = image.resize((width, height))
+    return data_url("jpeg", content)
+
+
+def _encode(image: Image.Image, image_format: str) -> bytes:
+    file = io.BytesIO()
+    image.save(file, image_format, quality=85)
+    return file.getvalue()

@@ -101,6 +101,18 @@ class ImageFiles:
         fetch = partial(self._fetch, shape, resampling, frozenset(unreadable))
         return pixels if in_memory else LazyInputs(fetch, len(self), "image", shape), unreadable
 
+    def original(self, row: int, max_side: int) -> Image.Image | None:
+        """Return an image in its own colours and proportions, or None if it cannot be read."""
+        resampling, bounds = Resampling(jpeg_oversampling=1), (3, max_side, max_side)
+        with suppress(*UNREADABLE), closing(self._open_reduced(bounds, resampling, row)) as file:
+            image = _thin_out(file, resampling.max_pixels)
+            ImageOps.exif_transpose(image, in_place=True)
+            scale = min(1, max_side / max(image.size))
+            width, height = (max(1, round(scale * side)) for side in image.size)
+            pixels = as_pixels(image, (1 if image.mode in GREY_MODES else 3, height, width))
+            return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        return None
+
     def _fetch(
         self, shape: Shape, resampling: Resampling, unreadable: frozenset[int], row: int
     ) -> np.ndarray:

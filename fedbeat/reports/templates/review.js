@@ -1,168 +1,336 @@
-"use strict";
+// The page shows one row at a time, and only that row can be judged. Whatever takes typing is in a modal dialog, and
+// no shortcut acts while one is open. Users' text enters the page as text nodes alone.
 
-// Users' text enters the page through textContent alone.
-const find = (selector, within = document) => within.querySelector(selector);
-const { identity, classes, classCells, savedLines, suspects } = JSON.parse(find("#content").textContent);
-const DROP = -1;
-const STORAGE_KEY = `fedbeat review ${identity}`;
+const { cards, earlierCards, features, isDrawn } = content;
+const MAX_MATCHES = 50;
+const MAX_TINY_SIDE = 64; // Smoothing would only blur an image as small as this.
+const find = (selector) => document.querySelector(selector);
+const filters = [find("#client-filter"), find("#label-filter")];
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-// Every decision so far, as [fingerprint, the index of a class or DROP, the row's cells]. A row's last
-// decision counts. Decisions may also come from an earlier page of this run, made before its data changed.
-let decisions = [];
-let current = suspects[0];
+let current = null; // The card on the screen, or null at the end.
+let undoSteps = []; // This tab's changes, as { card, before, filterValues }.
+let hasUnsavedChanges = false;
 
-function withStorage(use) {
-  try {
-    use(localStorage);
-  } catch {
-    find("#unsaved").hidden = false;
-  }
+function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
-function loadDecisions() {
-  withStorage((storage) => (decisions = JSON.parse(storage.getItem(STORAGE_KEY) ?? "[]")));
+function setText(selector, text, container = selector) {
+  find(selector).textContent = text ?? "";
+  find(container).hidden = !text;
 }
 
-function storeDecisions() {
-  withStorage((storage) => storage.setItem(STORAGE_KEY, JSON.stringify(decisions)));
+// Moving between cards
+
+function filteredCards() {
+  const [client, label] = filters.map((filter) => filter.value);
+  return cards.filter((card) => (!client || card.client === client) && (!label || card.label === label));
 }
 
-function addCard(suspect) {
-  const card = find("template").content.firstElementChild.cloneNode(true);
-  if (suspect.image) {
-    find(".sample", card).append(Object.assign(new Image(), { src: suspect.image, alt: suspect.name }));
-  } else {
-    find(".sample", card).textContent = suspect.text;
-  }
-  const chance = `${(100 * suspect.score).toFixed(suspect.score < 0.1 ? 1 : 0)}% likely wrong`;
-  find(".about", card).textContent = `${suspect.name} · client ${suspect.client} · ${chance}`;
-  find(".given", card).textContent = classes[suspect.label];
-  find(".suggested", card).textContent = classes[suspect.suggested];
-  const menu = find("select", card);
-  const fillMenu = () => menu.length > 1 || menu.append(...classes.map((name, index) => new Option(name, index)));
-  menu.onfocus = menu.onpointerdown = fillMenu; // Filled on demand, since there may be many classes.
-  menu.onchange = () => {
-    if (menu.value !== "") decide(suspect, Number(menu.value));
-    menu.value = "";
-    menu.blur();
-  };
-  card.onclick = ({ target }) => {
-    if (target.dataset.verdict) applyVerdict(suspect, target.dataset.verdict);
-    else if (!target.closest("select")) moveTo(suspect);
-  };
-  suspect.card = find("main").appendChild(card);
+// Return the next card without a verdict, or null. In a random draw that is always the first such card.
+function nextUnchecked(after) {
+  const filtered = filteredCards();
+  const start = isDrawn ? 0 : filtered.indexOf(after) + 1;
+  return [...filtered.slice(start), ...filtered.slice(0, start)].find((card) => !verdictOf(card)) ?? null;
 }
 
-function applyVerdict(suspect, verdict) {
-  decide(suspect, { accept: suspect.suggested, confirm: suspect.label, drop: DROP }[verdict]);
+// Return the card one step back or forward, null for the end, or undefined if there is no such step.
+function neighbour(step) {
+  if (earlierCards.includes(current)) return nextUnchecked();
+  const firstUnchecked = nextUnchecked();
+  const isReachable = (card) => !isDrawn || verdictOf(card) || card === firstUnchecked;
+  const reachable = [...filteredCards().filter(isReachable), ...(firstUnchecked ? [] : [null])];
+  return reachable[reachable.indexOf(current) + step];
 }
 
-function decide(suspect, label) {
-  decisions.push([suspect.fingerprint, label, suspect.cells]);
-  storeDecisions();
-  current = suspect;
-  step(1);
+function show(card) {
+  if (card === undefined) return;
+  if (cards.includes(card) && !filteredCards().includes(card)) filters.forEach((filter) => (filter.value = ""));
+  current = card;
+  render();
+  if (!card) return;
+  renderSample(card);
+  find("#question").scrollTop = find("#sample").scrollTop = 0;
+  if (!find("dialog[open]")) find("#sample").focus(); // Space and ↓ then scroll the sample.
+}
+
+// Changing verdicts
+
+function change(card, entry, message) {
+  storeEntries([[card.key, entry]]);
+  hasUnsavedChanges = true;
+  find("#last").textContent = `${message} · ${card.name}`;
+  find("#saved").hidden = true;
+}
+
+// Give the current card a verdict, or with null remove the one that it has.
+function decide(verdict) {
+  const card = current;
+  if (!card) return;
+  undoSteps.push({ card, before: entries.get(card.key) ?? null, filterValues: filters.map(({ value }) => value) });
+  change(card, verdict && { verdict, columns, cells: card.cells, run }, verdict ? describe(card, verdict) : "Removed");
+  show(verdict ? nextUnchecked(card) : card);
 }
 
 function undo() {
-  const [fingerprint] = decisions.pop() ?? [];
-  storeDecisions();
-  moveTo(suspects.find((suspect) => suspect.fingerprint === fingerprint) ?? current);
-}
-
-function step(offset) {
-  const visible = suspects.filter(isVisible);
-  moveTo(visible[visible.indexOf(current) + offset] ?? current);
-}
-
-function moveTo(suspect) {
-  current = suspect;
-  render();
-  current.card.scrollIntoView({ block: "nearest" });
-}
-
-function moveToUndecided() {
-  const verdicts = new Map(decisions);
-  const visible = suspects.filter(isVisible);
-  moveTo(visible.find((suspect) => !verdicts.has(suspect.fingerprint)) ?? visible[0] ?? current);
-}
-
-function isVisible({ client, label }) {
-  const wantedClient = find("#client").value;
-  const wantedLabel = find("#label").value;
-  return (wantedClient === "" || wantedClient === client) && (wantedLabel === "" || +wantedLabel === label);
-}
-
-function render() {
-  const verdicts = new Map(decisions);
-  for (const suspect of suspects) {
-    const { card } = suspect;
-    const label = verdicts.get(suspect.fingerprint);
-    const changed = label === DROP ? "Dropped" : `Relabelled as ${classes[label]}`;
-    const text = label === undefined ? "" : label === suspect.label ? "Confirmed" : changed;
-    const verdict = find(".verdict", card);
-    if (verdict.textContent !== text) verdict.textContent = text;
-    card.hidden = !isVisible(suspect);
-    card.classList.toggle("done", label !== undefined);
-    card.classList.toggle("current", suspect === current);
-  }
-  const done = suspects.filter((suspect) => verdicts.has(suspect.fingerprint)).length;
-  find("#progress").textContent = `${done} of ${suspects.length} reviewed`;
+  const { card, before, filterValues } = undoSteps.pop();
+  change(card, before, "Undone");
+  filters.forEach((filter, index) => (filter.value = filterValues[index]));
+  show(card);
 }
 
 function save() {
-  const currentCells = new Map(suspects.map((suspect) => [suspect.fingerprint, suspect.cells]));
-  const lines = new Map();
-  for (const [fingerprint, label, cells] of decisions) {
-    lines.set(fingerprint, `${currentCells.get(fingerprint) ?? cells},${classCells[label] ?? "drop"}`);
+  loadEntries();
+  const file = new Blob([verdictsAsCsv()], { type: "text/csv" });
+  element("a", { href: URL.createObjectURL(file), download: content.savedFile }).click();
+  hasUnsavedChanges = false;
+  find("#saved").hidden = !current;
+}
+
+// Drawing
+
+const isClass = (verdict) => classes.some(({ name }) => name === verdict);
+const kindOf = (card, verdict) => (verdict === card.label ? "right" : isClass(verdict) ? "changed" : "dropped");
+
+function describe(card, verdict) {
+  const texts = { right: `${verdict} is right`, changed: `${card.label} → ${verdict}`, dropped: "Dropped" };
+  return texts[kindOf(card, verdict)];
+}
+
+function render() {
+  const filtered = filteredCards();
+  const checked = cards.filter(verdictOf);
+  const share = (some) => `${some.filter(verdictOf).length.toLocaleString("en")} of ${some.length.toLocaleString("en")}`;
+  const filterName = filters.map(({ value }) => value).filter(Boolean).join(", ");
+  find("#progress").textContent = filterName
+    ? `${filterName}: ${share(filtered)} checked · ${share(cards)} in all`
+    : `${share(cards)} checked`;
+  Object.assign(find("progress"), { max: filtered.length || 1, value: filtered.filter(verdictOf).length });
+  find("#unstored").hidden = isStorageReadable && !unstored.size;
+  find("#undo").disabled = !undoSteps.length;
+  find("#back").disabled = neighbour(-1) === undefined;
+  find("#forward").disabled = neighbour(1) === undefined;
+  find("#card").hidden = !current;
+  find("#end").hidden = !!current;
+  if (current) return renderQuestion(current);
+
+  const isComplete = checked.length === cards.length;
+  const tally = (kind) => checked.filter((card) => kindOf(card, verdictOf(card)) === kind).length;
+  find("#end h2").textContent = isComplete ? "All rows are checked" : `No rows are left for ${filterName}`;
+  find("#tally").textContent =
+    `${count(tally("right"), "label")} right, ${tally("changed")} changed, ${count(tally("dropped"), "row")} dropped.`;
+  find("#unfilter").hidden = isComplete;
+}
+
+function renderSample({ name, client, image, text, values = [] }) {
+  find("#about").textContent = client ? `client ${client} · ${name}` : name;
+  find("#enlarge").hidden = !image;
+  if (image) find("#enlarge img").src = image;
+  setText("#text", text);
+  const rows = values.map((value, index) => {
+    const cell = element("td", { className: value === null ? "gap" : "", dir: "auto" }, value ?? "missing");
+    return element("tr", {}, element("th", { scope: "row" }, features[index]), cell);
+  });
+  find("#values").replaceChildren(...rows);
+  find("#values").hidden = !rows.length;
+  const cut = features.length - values.length;
+  setText("#cut", cut ? `Not shown: ${count(cut, "more column")}.` : "");
+}
+
+function renderQuestion(card) {
+  const verdict = verdictOf(card);
+  const keyOf = (label) => classes.find(({ name }) => name === label)?.key;
+  const answer = (label, keys, ...text) => {
+    const hint = element("kbd", {}, keys.filter(Boolean).join(" "));
+    const button = element("button", { onclick: () => decide(label) }, element("span", {}, ...text), hint);
+    return Object.assign(button, { ariaPressed: String(label === verdict), ariaKeyShortcuts: hint.textContent });
+  };
+  const hasKeys = !!classes[0].key;
+  const others = classes.filter(({ name }) => name !== card.label && (hasKeys || name === card.suggested));
+  const isMany = others.length > 3;
+  const buttons = [answer(card.label, ["c"], "The label is ", element("b", {}, "right"))];
+  for (const { name } of others) {
+    const isSuggested = name === card.suggested;
+    const note = isSuggested ? element("span", { className: "muted" }, " suggested") : "";
+    const keys = [isSuggested && "a", keyOf(name)];
+    buttons.push(answer(name, keys, isMany ? "" : "It should be ", element("b", { dir: "auto" }, name), note));
   }
-  const text = [...savedLines, ...lines.values(), ""].join("\r\n");
-  const mark = /[^\x00-\x7f]/.test(text) ? "\ufeff" : ""; // Without it, Excel reads a legacy encoding.
-  const file = new Blob([mark, text], { type: "text/csv" });
-  Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "corrections.csv" }).click();
+  if (!hasKeys) buttons.push(element("button", { onclick: openClasses }, "It is another class…", element("kbd", {}, "r")));
+  if (!isClass(DROP)) buttons.push(answer(DROP, ["d"], "Drop the row"));
+  find("#answers").replaceChildren(...buttons);
+  find("#answers").classList.toggle("many", isMany);
+  find("#label").textContent = card.label;
+  setText("#score", card.score === undefined ? "" : `${(100 * card.score).toFixed(card.score < 0.1 ? 1 : 0)}% likely wrong`);
+  const origin = entries.get(card.key) ? "Your verdict" : "From an earlier review";
+  setText("#standing span", verdict && `${origin}: ${describe(card, verdict)}`, "#standing");
+  find("#clear").hidden = !entries.get(card.key);
 }
 
-function relabel() {
-  const menu = find("select", current.card);
-  menu.focus();
-  menu.showPicker?.();
+// Say which of the browser's verdicts this page does not show, and offer those of another run.
+function renderNotices() {
+  const shownKeys = new Set([...cards, ...earlierCards].map(({ key }) => key));
+  const elsewhere = [...entries].filter(([key, entry]) => entry && !shownKeys.has(key)).length;
+  const elsewhereText = `From an earlier page, on rows that have changed or are not on this one: ${count(elsewhere, "verdict")}.`;
+  setText("#elsewhere span", elsewhere ? `${elsewhereText} Save includes them.` : "", "#elsewhere");
+  const offered = entriesOfOtherRun();
+  const offer = `This browser has ${count(offered.length, "verdict")} on this data from another run, ${offered[0]?.[1].run.name}.`;
+  setText("#other-run span", offered.length ? offer : "", "#other-run");
 }
 
-const KEYS = {
-  a: () => applyVerdict(current, "accept"),
-  c: () => applyVerdict(current, "confirm"),
-  d: () => applyVerdict(current, "drop"),
-  r: relabel,
-  u: undo,
-  arrowdown: () => step(1),
-  arrowup: () => step(-1),
-};
+// Dialogs
+
+function listButton(dialog, action, ...children) {
+  const onclick = () => {
+    find(dialog).close();
+    action();
+  };
+  return element("button", { onclick }, ...children);
+}
+
+function openClasses() {
+  if (!current) return;
+  find("#class-dialog input").value = "";
+  searchClasses();
+  find("#class-dialog").showModal();
+}
+
+function searchClasses() {
+  const typed = find("#class-dialog input").value.trim();
+  const query = typed.toLowerCase();
+  const rank = (name) => (name === typed) + (name.toLowerCase() === query) + name.toLowerCase().startsWith(query);
+  const matches = classes.map(({ name }) => name).filter((name) => name.toLowerCase().includes(query));
+  matches.sort((first, second) => rank(second) - rank(first));
+  const buttons = matches.slice(0, MAX_MATCHES).map((name) => listButton("#class-dialog", () => decide(name), name));
+  if (query) buttons[0]?.classList.add("first-match");
+  const more = matches.length > MAX_MATCHES ? "Type to find the others." : matches.length ? "" : "No class has that name.";
+  find("#class-dialog .list").replaceChildren(...buttons, more);
+}
+
+function openVerdicts() {
+  const buttonFor = (card) => {
+    const name = element("span", { className: "muted" }, [card.client, card.name].filter(Boolean).join(" · "));
+    return listButton("#verdicts-dialog", () => show(card), element("b", {}, describe(card, verdictOf(card))), name);
+  };
+  const buttons = cards.filter(verdictOf).reverse().map(buttonFor);
+  if (earlierCards.length) buttons.push(element("h2", {}, "From earlier reviews"), ...earlierCards.map(buttonFor));
+  const unlisted = content.earlierLines.filter(({ verdict }) => verdict).length - earlierCards.length;
+  if (unlisted) buttons.push(`Saved, but not listed: ${count(unlisted, "more verdict")}.`);
+  find("#verdicts-dialog p").textContent = buttons.length ? "Choose one to see its row or to change it." : "There are none yet.";
+  find("#verdicts-dialog .list").replaceChildren(...buttons);
+  find("#verdicts-dialog").showModal();
+}
+
+function openImage() {
+  if (!current?.image) return;
+  find(".viewer img").src = current.image;
+  find(".viewer").classList.remove("zoomed");
+  find("#image-dialog").showModal();
+}
+
+// Zoom in on the point that was clicked, or on the centre for a key.
+function toggleZoom({ offsetX, offsetY }) {
+  const viewer = find(".viewer");
+  const { clientWidth: width, clientHeight: height } = viewer;
+  viewer.classList.toggle("zoomed");
+  const factor = viewer.scrollWidth / width;
+  viewer.scrollTo(factor * (offsetX ?? width / 2) - width / 2, factor * (offsetY ?? height / 2) - height / 2);
+}
+
+// Keys and clicks
+
+const press = (selector) => () => find(selector).click();
+const SHORTCUTS = new Map([
+  ...classes.filter(({ key }) => key).map(({ key, name }) => [key, () => decide(name)]),
+  ["c", () => decide(current?.label)],
+  ["a", () => current?.suggested && decide(current.suggested)],
+  ["d", () => isClass(DROP) || decide(DROP)],
+  ["r", openClasses],
+  ["z", openImage],
+  ["u", press("#undo")],
+  ["s", press("#save")],
+  ["f", press("#filter")],
+  ["v", press("#verdicts")],
+  ["?", press("#help")],
+  ["arrowleft", press("#back")],
+  ["arrowright", press("#forward")],
+]);
 
 document.onkeydown = (event) => {
   const key = event.key.toLowerCase();
-  if (key === "escape") event.target.blur();
-  const isForBrowser = event.ctrlKey || event.metaKey || event.altKey || event.target.closest("select");
-  if (isForBrowser || !Object.hasOwn(KEYS, key) || (key !== "u" && !isVisible(current))) return;
+  const isPress = key === "enter" || (key === " " && event.target.matches("button"));
+  if (isPress && event.repeat) return event.preventDefault();
+  const isForBrowser = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "s");
+  if (isForBrowser || find("dialog[open]") || !SHORTCUTS.has(key)) return;
   event.preventDefault();
-  KEYS[key]();
+  if (!event.repeat || key.startsWith("arrow")) SHORTCUTS.get(key)();
 };
 
-for (const client of [...new Set(suspects.map((suspect) => suspect.client))].sort()) {
-  find("#client").append(new Option(client, client));
+// A click gives a button no focus, or Space would press it again.
+document.addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault());
+// The second click of a double click would land on a row that the reviewer has not seen.
+find("#answers").addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), true);
+
+function onKey(selector, key, action) {
+  find(selector).onkeydown = (event) => {
+    if (event.key !== key || event.repeat || event.isComposing || event.target.matches("button")) return;
+    event.preventDefault();
+    action(event);
+  };
 }
-for (const label of [...new Set(suspects.map((suspect) => suspect.label))].sort((a, b) => a - b)) {
-  find("#label").append(new Option(classes[label], label));
-}
-find("#client").onchange = find("#label").onchange = ({ target }) => {
-  target.blur();
-  moveToUndecided();
-};
+onKey("#class-dialog", "Enter", () => find(".first-match")?.click());
+onKey("#filter-dialog", "Enter", () => find("#filter-dialog").close());
+onKey("#image-dialog", "z", toggleZoom);
+
 find("#undo").onclick = undo;
-find("#save").onclick = save;
-window.onstorage = () => {
-  loadDecisions(); // The same page may be open in another tab.
-  render();
+find("#save").onclick = find("#save-at-end").onclick = save;
+find("#clear").onclick = () => decide(null);
+find("#back").onclick = () => show(neighbour(-1));
+find("#forward").onclick = () => show(neighbour(1));
+find("#filter").onclick = () => find("#filter-dialog").showModal();
+find("#help").onclick = () => find("#help-dialog").showModal();
+find("#verdicts").onclick = openVerdicts;
+find("#enlarge").onclick = openImage;
+find(".viewer img").onclick = toggleZoom;
+find("#class-dialog input").oninput = searchClasses;
+find("#filter-dialog").onchange = () => show(nextUnchecked());
+find("#unfilter").onclick = () => {
+  filters.forEach((filter) => (filter.value = ""));
+  show(nextUnchecked());
 };
-suspects.forEach(addCard);
-loadDecisions();
-moveToUndecided();
+find("#adopt").onclick = () => {
+  storeEntries(entriesOfOtherRun().map(([key, entry]) => [key, { ...entry, run }]));
+  renderNotices();
+  show(nextUnchecked());
+};
+for (const button of document.querySelectorAll(".dismiss")) button.onclick = () => (button.parentNode.hidden = true);
+for (const image of document.querySelectorAll("img")) {
+  image.onload = () => image.classList.toggle("tiny", Math.max(image.naturalWidth, image.naturalHeight) <= MAX_TINY_SIDE);
+}
+
+// Another tab has changed a verdict. The card stays, so that a key still judges the row that the reviewer was reading.
+window.onstorage = ({ key: name }) => {
+  if (name === null) return storeEntries([...entries]); // Storage was cleared, and this tab has the only copy.
+  if (!name.startsWith(THIS_RUN)) return;
+  const key = name.slice(THIS_RUN.length);
+  undoSteps = undoSteps.filter(({ card }) => card.key !== key);
+  unstored.delete(key);
+  loadEntries();
+  if (current) render();
+  else show(nextUnchecked());
+};
+window.onbeforeunload = (event) => {
+  if (unstored.size && hasUnsavedChanges) event.preventDefault();
+};
+
+["client", "label"].forEach((field, index) => {
+  const names = [...new Set(cards.map((card) => card[field]))].sort(new Intl.Collator("en", { numeric: true }).compare);
+  filters[index].append(...names.map((name) => new Option(name, name)));
+  filters[index].value = "";
+});
+loadEntries();
+hasUnsavedChanges = unstored.size > 0;
+renderNotices();
+show(nextUnchecked());
