@@ -6,7 +6,7 @@ judged by a T that was counted without it. That model takes mistakes for indepen
 tend to err on the same items, so its posterior is then softened.
 
 Shapes use V for votes, I for items and C for classes. Of an annotator's T, only the columns that
-some vote needs are formed, so all annotators together take [V, C].
+some vote needs are formed, so no tensor is larger than [V, C].
 """
 
 import torch
@@ -20,11 +20,11 @@ ACCURACY_PRIOR = 4.0
 TRANSITION_PRIORS = (2.0, 8.0, 32.0, 512.0)
 # An item's posterior gets the temperature 1 + this · its number of votes.
 TEMPERATURE_PER_VOTE = 0.12
-# The share of a systematic confusion that the consensus is taken to have too: at least this, and
-# all of it once the model foresees dissent with this z-score.
-MIN_SHARED_CONFUSION, CLEAR_Z_SCORE = 0.25, 4.0
+# Once the model foresees dissent with this z-score, a consensus is taken to be wrong this many
+# times as often as a careful vote departs from it.
+CLEAR_Z_SCORE, SHARED_MISTAKES = 4.0, 0.5
 MAX_MODEL_WEIGHT = 2.0
-MIN_LOG_PROBABILITY = -12.0
+MIN_LOG_PROBABILITY, TINY = -12.0, 1e-6
 
 
 def infer_classes(
@@ -60,7 +60,10 @@ def infer_classes(
         log_joint = model_weight * log_model + bias + sum_by(items, weights * log_columns)
         posterior = settle(log_joint.softmax(1))
     posterior = settle((log_joint / (1 + TEMPERATURE_PER_VOTE * sum_by(items, weights))).softmax(1))
-    return settle(_doubt_consensus(posterior, log_model, items, is_vote * weights))
+    # Votes of those who guess say nothing about how hard the items are.
+    accuracy = mean_by(voters, posterior[items, votes, None])[voters]
+    care = ((classes * accuracy - 1) / (classes - 1)).clamp(min=0)
+    return settle(_doubt_consensus(posterior, log_model, items, is_vote * weights * care))
 
 
 def fewest_wrong(items: Tensor, votes: Tensor) -> Tensor:
@@ -81,8 +84,8 @@ def sum_by(groups: Tensor, values: Tensor) -> Tensor:
 
 
 def mean_by(groups: Tensor, values: Tensor) -> Tensor:
-    """Average `values`, [V, C], within `groups`, [V]. An empty group gets zeros."""
-    return sum_by(groups, values) / groups.bincount().clamp(min=1)[:, None]
+    """Average `values`, [V, C], within `groups`, [V]. They are numbered from 0 without gaps."""
+    return sum_by(groups, values) / groups.bincount()[:, None]
 
 
 def _log_columns(masses: Tensor, is_vote: Tensor, voters: Tensor, pairs: Tensor) -> Tensor:
@@ -134,30 +137,28 @@ def _refit_prior(
 
 
 def _doubt_consensus(posterior: Tensor, log_model: Tensor, items: Tensor, votes: Tensor) -> Tensor:
-    """Move belief from each item's likeliest class to those that the crowd confuses with it.
+    """Move belief from each item's likeliest class to the model's other candidates.
 
-    Where two classes are often confused, some items look like the wrong one to everybody, and no
-    disagreement shows it. The sign that confusions follow the item, and are no mere slips, is that
-    the model foresees which items draw them.
+    Some items look like another class to most people, and no disagreement shows that mistake. The
+    sign that mistakes follow the item, and are no mere slips, is that the model foresees them.
 
     Args:
         posterior: [I, C], like `log_model` and the result.
         votes: One-hot, times their weights, [V, C].
     """
-    classes = posterior.shape[1]
     belief, consensus = posterior.max(1, keepdim=True)
-    verdicts = consensus[items, 0]
-    counts = votes.new_zeros(classes, classes).index_add_(0, verdicts, votes)
-    mix_ups = (counts + counts.T).fill_diagonal_(0)
-    margins = mix_ups.sum(1)
-    by_chance = margins.outer(margins) / margins.sum().clamp(min=1) * classes / (classes - 1)
-    excess = (mix_ups - by_chance - (by_chance + 1).sqrt()).clamp(min=0)
-    class_votes = (2 * counts.diagonal() + margins).clamp(min=1)
-    rates = (excess / class_votes[:, None])[consensus[:, 0]]
+    is_other = torch.arange(posterior.shape[1]) != consensus
+    counts, groups = sum_by(items, votes), consensus[:, 0].unique(return_inverse=True)[1]
+    dissent, sizes = counts * is_other, counts.sum(1, keepdim=True)
+    usual_dissent = sum_by(groups, dissent) / sum_by(groups, sizes).clamp(min=TINY)
+    foresight = log_model - mean_by(groups, log_model)[groups]
+    covariances = ((dissent - sizes * usual_dissent[groups]) * foresight).sum(1)
+    z_score = covariances.sum() / covariances.norm().clamp(min=TINY)
 
-    dissent, foresight = (x - mean_by(verdicts, x)[verdicts] for x in (votes, log_model[items]))
-    covariances = (sum_by(items, dissent * foresight) * (rates > 0)).sum(1)
-    z_score = covariances.sum() / covariances.norm().clamp(min=1e-6)
-    shared = (z_score / CLEAR_Z_SCORE).clamp(MIN_SHARED_CONFUSION, 1)
-    moved = shared * rates * (belief - posterior)
+    shared = SHARED_MISTAKES * (z_score / CLEAR_Z_SCORE).clamp(0, 1)
+    mean_doubt = shared * dissent.sum() / sizes.sum().clamp(min=TINY)
+    rivals = log_model.exp() * is_other
+    doubts = mean_doubt * rivals / rivals.sum(1).mean()
+    doubts /= (2 * doubts.sum(1, keepdim=True)).clamp(min=1)  # At most half of the belief moves.
+    moved = doubts * (belief - posterior)
     return (posterior + moved).scatter_add(1, consensus, -moved.sum(1, keepdim=True))
