@@ -33,7 +33,16 @@ MEANINGS = {
         "then, for each fold, sums of the rows' losses, gradients and Hessians, for trees by node "
         "and by bucket of an input"
     ),
-    "learners: vote": "whether the first model changes the verdict on this site's labels",
+    "sum_classes": (
+        "for each label, its count and the sum of its rows' inputs or of a network's logits, and "
+        "the sum of all their squares"
+    ),
+    "compare": "how far this site's rows score below their label's class elsewhere, in one sum",
+    "vote": "whether this site's labels contradict the others' model, and roughly how strongly",
+    "vote_secretly": (
+        "whether this site's labels contradict the others' model, roughly how strongly, and if so "
+        "whether it insists on them"
+    ),
     "blend: weigh": (
         "the blend's loss, and sums of the rows' gradients and of their products, for its weights "
         "and for T, the matrix of how labels go wrong"

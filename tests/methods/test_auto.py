@@ -16,7 +16,6 @@ from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.pipeline import load
 from fedbeat.learners.linear.terms import LENGTH
 from fedbeat.methods.stages.auto import blending
-from fedbeat.methods.stages.outvoting import agreement_z_score
 from fedbeat.noise import by_client
 from fedbeat.noise.evidence import rare_mistakes, weigh_evidence
 from fedbeat.targets.ranking import ranking_metrics, wilson_interval
@@ -122,21 +121,6 @@ def test_a_client_with_one_label_or_reversed_labels_is_outvoted_and_named(cli, s
     assert "y (outvoted)" in cli("audit r")[1]
     rates = fb.audit("r").noise_rates
     assert rates["y"] > 0.5 and max(rates["x"], rates["z"]) < 0.02
-
-
-def test_a_client_that_really_has_one_class_is_let_back_in():
-    rows, _ = table("d.csv", 300, lambda rows, random: rows.b > 0)
-    rows[(rows.client != "y") | (rows.label == "yes")].to_csv("d.csv", index=False)
-    run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv"))
-    fitted_twice = [row["round"] for row in run.metrics if row["stage"] == "learners"]
-    assert len(fitted_twice) >= 2 and run.figure("outvoted") is None
-
-
-def test_shuffled_labels_lead_chance_by_a_standard_normal_amount():
-    beliefs, labels = torch.randn(60, 3).softmax(1), torch.arange(60) % 7 // 3
-    groups = torch.arange(60) % 2
-    leads = [agreement_z_score(beliefs, labels[torch.randperm(60)], groups) for _ in range(300)]
-    assert (np.mean(leads), np.std(leads)) == pytest.approx((0, 1), abs=0.15)
 
 
 def test_each_clients_noise_is_found_with_its_direction(cli):

@@ -1,5 +1,6 @@
 """With secure sums, no two totals of a run differ by one site."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,8 +61,8 @@ def assert_every_site_is_in(totals):
     assert totals
     for call, parts in totals:
         assert set(parts) == set(SIZES), call
-        if call.task in ("vote", "score") and call.stage != "collaborate":
-            continue  # These count the sites that contradict the model.
+        if call.task in ("compare", "vote_secretly"):
+            continue  # A site with nothing to say of its labels adds zero. No other total has this.
         has_part = set()
         for terms in parts.values():
             data = {name: each for name, each in terms.items() if name != "numbers"} or terms
@@ -69,20 +70,53 @@ def assert_every_site_is_in(totals):
         assert len(has_part) == 1, call
 
 
+def test_a_registry_of_true_cases_is_in_every_total_and_stops_nothing(totals, caplog):
+    data = fb.FederatedData(write_sites("registry"), holdout=0.2)
+    fit(fb.Auto(trees=False, correct=False), data, trainer=SECURE)
+    assert_every_site_is_in(totals)
+    assert "Client odd" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("method", "odd_labels"),
-    [
-        (fb.Auto(), "reversed"),
-        (fb.Auto(trees=False, correct=False), "registry"),
-        (fb.Calibrated(fb.JointTransition(ONE, ONE)), "one label"),
-    ],
+    [(fb.Auto(), "reversed"), (fb.Calibrated(fb.JointTransition(ONE, ONE)), "one label")],
 )
-def test_a_site_that_would_sit_out_stays_in_every_total(method, odd_labels, totals, caplog):
-    run = fit(method, fb.FederatedData(write_sites(odd_labels), holdout=0.2), trainer=SECURE)
+def test_a_site_that_contradicts_the_others_stops_the_run(method, odd_labels, totals, caplog):
+    data = fb.FederatedData(write_sites(odd_labels), holdout=0.2)
+    with pytest.raises(fb.UserError, match="A site's labels contradict") as stop:
+        fit(method, data, trainer=SECURE)
     assert_every_site_is_in(totals)
-    is_told = "Client odd" in caplog.text and "Secure sums leave no client out" in caplog.text
-    assert is_told == ("labels of 1 of the clients" in caplog.text) == (odd_labels != "registry")
-    assert not any("outvoted" in figures for figures in run.summary["stages"].values())
+    assert totals[-1][0].task == "vote_secretly" and "odd" not in str(stop.value)
+    assert caplog.text.count("Client ") == caplog.text.count("Client odd") == 1
+
+
+def test_a_stopped_run_repeats_its_totals_and_goes_on_only_if_the_site_insists(totals, caplog):
+    def start():
+        totals.clear()
+        method = fb.Auto(trees=False, correct=False)
+        return fb.FederatedTrainer("cpu", **SECURE).fit(method, data, run_dir="run")
+
+    def stopped_after():
+        with pytest.raises(fb.UserError, match="contradict"):
+            start()
+        return [
+            (call.task, [term.tolist() for terms in parts.values() for term in terms.values()])
+            for call, parts in totals
+            if call.stage == "learners"
+        ]
+
+    data = fb.FederatedData(write_sites("reversed"))
+    first, again = stopped_after(), stopped_after()
+    assert again and all(total in first for total in again)
+    write_sites("sound")
+    with pytest.raises(fb.UserError, match="run_dir"):
+        start()
+    assert not [call for call, _ in totals if call.stage == "learners"]
+
+    write_sites("reversed")
+    Path(re.search(r"empty file (\S+)", caplog.text)[1]).touch()
+    assert start().finished == ["learners", "blend"] and "insists on them" in caplog.text
+    assert_every_site_is_in(totals)
 
 
 def test_an_open_run_still_outvotes_that_site(totals):

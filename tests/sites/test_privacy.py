@@ -262,3 +262,30 @@ def test_a_secure_run_outlives_a_killed_site_and_a_killed_coordinator(federation
     federation.finish()
     assert_same_weights("west", "coordinator")
     assert len(fb.Run("coordinator").metrics) == 12
+
+
+def test_a_site_with_swapped_labels_is_told_and_the_run_stops_until_it_insists(caplog):
+    def write(swapped):
+        for at, name in enumerate(NAMES):
+            y = np.arange(100) % 2
+            x = np.random.default_rng(at).normal(3 * y[:, None], size=(100, 2))
+            np.savez(f"{name}.npz", x=x, y=1 - y if name == swapped else y)
+
+    def start_all():
+        sites[:] = [site(name, SECURE, source=f"{name}.npz", categorical=None) for name in NAMES]
+        return serve(sites, SECURE, method=fb.Auto(trees=False, correct=False))
+
+    sites = []
+    write(swapped=NAMES[1])
+    for _ in range(2):
+        with pytest.raises(fb.UserError, match="A site's labels contradict") as stop:
+            start_all()
+        assert not any(name in str(stop.value) for name in NAMES)
+        assert all("labels contradict" in str(each.outcome) for each in sites)
+    assert set(re.findall(r"Client (\w+) seems", caplog.text)) == {NAMES[1]}
+    sent = [read_rows(f"{name}/privacy/sent.csv") for name in NAMES]
+    seen = [[(row["kind"], row["protection"], row["bytes"]) for row in rows[-4:]] for rows in sent]
+    assert seen[0] == seen[1] == seen[2]
+
+    Path(NAMES[1], "privacy/clients", NAMES[1], "labels-are-right").touch()
+    assert start_all().finished == ["learners", "blend"]

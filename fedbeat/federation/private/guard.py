@@ -28,6 +28,8 @@ from fedbeat.runs.run import client_folder
 log = logging.getLogger(__name__)
 
 FOLDER, LEDGER = "privacy", "ledger.sqlite"
+# If a message has this scalar, the task finds there the folder of its client's own private files.
+OWN_FOLDER = "own_folder"
 
 # Runs the task on a message. Its second argument says how the reply is to be summed.
 RunTask = Callable[[Message, Mapping[str, Any]], Message]
@@ -160,10 +162,16 @@ class Guard:
         """Run the task, and keep its metrics at this site."""
         scalars = dict(message.scalars)
         order = scalars.pop(SUM_REQUEST, {})
+        if OWN_FOLDER in scalars:
+            scalars[OWN_FOLDER] = str(self._own_folder)
         reply = run_task(Message(message.tensors, scalars), order)
         if METRICS in reply.scalars:
             self._keep_metrics(call, reply.scalars[METRICS])
         return reply
+
+    @property
+    def _own_folder(self) -> Path:
+        return client_folder(self.run_dir / FOLDER, self.name)
 
     def _keep_metrics(self, call: Call, counts: Counts) -> None:
         """Hold an exchange's metrics for the round's sum, and write them to the site's own log."""
@@ -176,7 +184,7 @@ class Guard:
             {"stage": call.stage, "round": call.round, "name": name, "value": value}
             for name, value in tally.metrics().overall.items()
         ]
-        append_csv(client_folder(self.run_dir / FOLDER, self.name) / "metrics.csv", rows)
+        append_csv(self._own_folder / "metrics.csv", rows)
 
     def _unsent_totals(self, call: Call, exchanges: Sequence[int]) -> dict[str, Any]:
         """Return the total and the count of each metric, over these exchanges of the round."""

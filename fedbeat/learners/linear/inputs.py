@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import accumulate, pairwise
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from fedbeat.federation.message import Tensors
@@ -68,3 +71,15 @@ def input_blocks(rows: Rows, terms: Tensors) -> list[tuple[slice, Vectors | Bags
         return blocks
 
     return rows.remember("input blocks", make_blocks)
+
+
+def inputs_by_client(rows: Rows, terms: Tensors) -> list[list[np.ndarray | csr_array]]:
+    """Return each client's matrices of rows by inputs, as they would be if it were alone."""
+    blocks = [inputs for _, inputs in input_blocks(rows, terms)]
+    matrices: list[np.ndarray | csr_array] = []
+    for block in blocks:
+        matrices += [block.by_text] if isinstance(block, Bags) else map(Tensor.numpy, block.parts)
+    if len(rows.samples) == 1:
+        return [matrices]
+    whole = matrices[0] if isinstance(blocks[0], Bags) else np.concatenate(matrices)
+    return [[whole[start:end]] for start, end in pairwise(accumulate(rows.sizes, initial=0))]

@@ -75,6 +75,19 @@ class LinearFit:
     def terms(self) -> Tensors:
         return {name: self.inputs[name] for name in ("ids", "idf") if name in self.inputs}
 
+    @property
+    def width(self) -> int:
+        """The number of columns that `inputs_by_client` gives. Texts have an empty first one."""
+        return len(self.inputs["scales"]) - (not self.terms)
+
+    @property
+    def products(self) -> Tensor | None:
+        """XᵀX without the bias, [D, D], unless the inputs are too wide."""
+        if "axes" not in self.inputs:
+            return None
+        axes = self.inputs["axes"][1:].double()
+        return axes * self.inputs["scales"] @ axes.T
+
 
 @dataclass(frozen=True)
 class Linear(Learner[LinearFit]):

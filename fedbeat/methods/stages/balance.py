@@ -1,5 +1,6 @@
 """JointTransition's first counts, taken so that no class goes empty."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -8,17 +9,13 @@ from torch import Tensor
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client import Client
+from fedbeat.federation.client.batching import ClientBatch
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import module_checkpoint
-from fedbeat.methods.stages.outvoting import (
-    is_doubted,
-    is_outvoted,
-    judge,
-    keeps_everyone,
-    warn_of_contradictions,
-)
+from fedbeat.methods.stages.outvoting import Voting, is_outvoted
+from fedbeat.noise.contradiction import Parts
 from fedbeat.noise.transition import confusion_counts
 
 MAX_SINKHORN_STEPS, SINKHORN_TOLERANCE = 20, 0.01
@@ -34,11 +31,11 @@ class Balanced:
 
 
 @dataclass(frozen=True)
-class Balance(Stage[Balanced]):
+class Balance(Voting, Stage[Balanced]):
     """Counts the warm-up's predictions against the labels, after a bias has settled near ties.
 
     The bias, of at most `tilt`, shapes these counts and nothing else. So the classes need not be
-    of one size. The stage also outvotes any client whose labels contradict the warm-up.
+    of one size. Clients first vote on their labels, with the warm-up's logits as the inputs.
     """
 
     name: str
@@ -52,9 +49,9 @@ class Balance(Stage[Balanced]):
 
     def round(self, server: Server, state: Balanced) -> Balanced:
         warmup = Message(server.result("warmup").weights)
-        numbers = ["contradicts"] if keeps_everyone(server.description) else []
-        scored = server.aggregate(self.score, warmup, server.choose(), numbers=numbers)
-        warn_of_contradictions(server, scored.scalars.get("contradicts", 0))
+        scored = server.aggregate(self.score, warmup, server.choose())
+        ballot = self.hold_vote(server, scored.clients, server.description.num_classes)
+        self.carry_out(server, ballot)
 
         bias = fit_balancing_bias(server, self.share, scored.clients, self.tilt)
         like = {"counts": torch.zeros(len(bias), len(bias))}
@@ -66,14 +63,14 @@ class Balance(Stage[Balanced]):
 
     # On a client
 
-    def score(self, client: Client, message: Message) -> Message:
-        """Keep the warm-up's logits, and judge the client's labels by them."""
+    def score(self, client: Client, message: Message) -> None:
+        """Keep the warm-up's logits."""
         module = client.module(self.module, message.tensors)
-        logits = client.predict(module, client.train)
-        contradicts = judge(client, logits, is_doubted(client, "warmup"))
-        must_stay = keeps_everyone(client.description)
-        client.save({"logits": logits, "outvoted": contradicts and not must_stay})
-        return Message(scalars={"contradicts": int(contradicts)} if must_stay else {})
+        client.save({"logits": client.predict(module, client.train), "outvoted": False})
+
+    def inputs_to_judge_by(self, batch: ClientBatch, message: Message) -> Sequence[Parts]:
+        all_logits = (_saved_logits(client).nan_to_num(0, 0, 0) for client in batch.members)
+        return [[(logits - logits.mean(1, keepdim=True)).numpy()] for logits in all_logits]
 
     def share(self, client: Client, message: Message) -> Message:
         """Sum the soft predictions of each class, under the bias that is being tried."""
@@ -113,5 +110,8 @@ def soft_counts(logits: Tensor) -> Tensor:
 
 
 def _biased_logits(client: Client, message: Message) -> Tensor:
-    saved = cast(dict[str, Tensor], client.load())
-    return saved["logits"] + message.tensors["bias"].cpu()
+    return _saved_logits(client) + message.tensors["bias"].cpu()
+
+
+def _saved_logits(client: Client) -> Tensor:
+    return cast(dict[str, Tensor], client.load())["logits"]

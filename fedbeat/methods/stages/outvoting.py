@@ -1,49 +1,295 @@
-"""Clients whose labels would mislead the others: one label for everything, or the wrong way round.
+"""The vote on clients whose labels would mislead the others: swapped, or one for everything.
 
-A single label is the easiest to learn, so it would come to rule the model. Such a client is
-doubted, and sits out the first model. It is outvoted if that model then finds mostly other classes
-among its samples. A client that really has one class passes that test. One whose class the others
-lack is never doubted.
-
-A secure sum must hold every client. There no client sits out: one that would be outvoted is told
-so and stays in, and the server learns only how many there are.
+Each client judges its own labels by the others' model, as `noise/contradiction.py` describes. With
+open sums the worst client is left out, and all judge again. A secure sum must hold every client,
+so there the worst client is told, and the run stops.
 """
 
 import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedbeat.data.description import Description
+from fedbeat.errors import UserError
+from fedbeat.federation.aggregation.sparse_rows import select_rows
 from fedbeat.federation.client import Client
+from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message
+from fedbeat.federation.private.guard import OWN_FOLDER
 from fedbeat.federation.server import Server
+from fedbeat.learners.exact import COARSE_UNIT, in_units
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
+from fedbeat.noise.contradiction import (
+    ENOUGH_ROWS,
+    Assessment,
+    ClassSums,
+    Geometry,
+    Parts,
+    Swap,
+    UsualLabel,
+    assess,
+)
 
 log = logging.getLogger(__name__)
 
-# From this number of samples on, one label for all is no accident, and others can teach a class.
-ENOUGH_SAMPLES = 20
-# The others must also have this share of their average class's samples.
+Finding = Swap | UsualLabel
+
+# A client sends the weight of its finding as one of these levels, or 0 if it has none.
+LEVELS, LEVELS_PER_DOUBLING = 256, 4
+# One count of the votes leaves out the worst client, and more up to this share of all rows.
+MAX_SHARE_AT_ONCE, MAX_COUNTS = 0.1, 12
+# To spare the warm-up a client of one label, others need this share of their mean class's rows.
 ENOUGH_SHARE = 0.25
-# Labels are the wrong way round if their agreement with the model has a lower z-score.
-REVERSED_Z_SCORE = -3.0
-STAYS_IN = (
-    "Secure sums leave no client out, so the model learns from those labels. If they are wrong, "
-    "start a new run once they are corrected, or one without that client."
+# A site that insists on its labels creates this file in its own folder.
+INSISTENCE_FILE = "labels-are-right"
+
+STOPPED = (
+    "A site's labels contradict the other sites'. Secure sums cannot leave it out without giving "
+    "it away, so the run stops. Only that site has been told, "
+    "in its own output. If it insists on its labels, the same commands go on with this run. "
+    "Otherwise start a new run, with a new --run_dir everywhere, once it has mended its labels or "
+    "agreed to be left out."
+)
+CHOICES = (
+    "Secure sums cannot leave it out, so the run stops. Nobody is told which site it is.\n"
+    "- If the labels are wrong, mend them and agree to a new run, or agree to one without this "
+    "site. Whoever sees both runs' totals can subtract them. That shows how many labels changed "
+    "and the sum of those rows' inputs or, if the site leaves, all of its sums.\n"
+    "- If the labels are right, create the empty file {file} and run the same commands again."
 )
 
 
-class Doubting:
-    """A mixin for the stage that trains the first model: it finds the clients of one label."""
+@dataclass(frozen=True)
+class Ballot:
+    """The outcome of a vote.
 
-    def raise_doubts(self, server: Server) -> None:
+    Args:
+        question: What the `clients` were last asked. It names those that are left out.
+        stop_level: With secure sums, the level of the finding that stops the run, or else 0.
+    """
+
+    question: Message
+    clients: Sequence[str]
+    stop_level: int = 0
+
+    @property
+    def left_out(self) -> list[str]:
+        return self.question.scalars["left_out"]
+
+
+class Voting(ABC):
+    """A mixin for a stage: `hold_vote`, and then `carry_out`. Its tasks send only sums."""
+
+    name: str
+
+    @abstractmethod
+    def inputs_to_judge_by(self, batch: ClientBatch, message: Message) -> Sequence[Parts]:
+        """Return each member's inputs. The message has the `context` of `hold_vote`."""
+
+    # On the server
+
+    def hold_vote(
+        self,
+        server: Server,
+        clients: Sequence[str],
+        width: int,
+        products: Tensor | None = None,
+        context: Mapping[str, Tensor] | None = None,
+    ) -> Ballot:
+        """Find the clients whose labels contradict the others'. Nobody is told yet.
+
+        Args:
+            width: The number of inputs.
+            products: XᵀX over all those clients, [width, width], if it is known.
+        """
+        question = Message(context or {}, {"left_out": []})
+        if len(clients) < 2:
+            return Ballot(question, clients)
+        sums, squares, clients = self._sum_by_class(server, question, clients, width)
+        geometry = Geometry.of(sums, squares, None if products is None else products.numpy())
+        question = Message(
+            {**question.tensors, **_to_tensors(precision=geometry.precision, mean=geometry.mean)},
+            {**question.scalars, "variance": geometry.variance, "rows": geometry.rows},
+        )
+        first = question = self._with_totals(server, question, clients, sums)
         if keeps_everyone(server.description):
-            return
-        like = {"counts": torch.zeros(server.description.num_classes)}
-        counts = server.aggregate(self.count_labels, like=like).tensors["counts"]
-        known = counts >= max(ENOUGH_SAMPLES, ENOUGH_SHARE * float(counts.mean()))
-        server.aggregate(self.doubt, Message({"known": known}))
+            return self._count_secretly(server, question, clients)
+
+        sizes = server.description.sizes
+        for _ in range(MAX_COUNTS):
+            levels = self._count_openly(server, question, clients)
+            left_out = _next_left_out(question.scalars["left_out"], levels, sizes)
+            if left_out == question.scalars["left_out"]:
+                return Ballot(question, clients)
+            remaining = sorted(sizes[name] for name in set(clients) - set(left_out))
+            if len(remaining) <= len(left_out) or sum(remaining[:-1]) < ENOUGH_ROWS:
+                break
+            question = Message(question.tensors, {**question.scalars, "left_out": left_out})
+            sums, _, clients = self._sum_by_class(server, question, clients, width)
+            question = self._with_totals(server, question, clients, sums)
+        _warn_of_stalemate(server, left_out, clients)
+        return Ballot(first, clients)
+
+    def carry_out(self, server: Server, ballot: Ballot) -> None:
+        """Tell the clients that the vote went against. With secure sums, then stop the run."""
+        scalars = {**ballot.question.scalars, "stop_level": ballot.stop_level}
+        if ballot.stop_level or ballot.left_out:
+            told = ballot.left_out or ballot.clients
+            server.aggregate(self.hear_verdict, Message(ballot.question.tensors, scalars), told)
+        if ballot.stop_level:
+            raise UserError(STOPPED)
+
+    def _sum_by_class(
+        self, server: Server, question: Message, clients: Sequence[str], width: int
+    ) -> tuple[ClassSums, float, list[str]]:
+        """Return the class sums and the squared lengths of the rows that count, and who replied."""
+        classes = server.description.num_classes
+        shapes = {"inputs": (width, classes), "labels": (classes,), "squares": ()}
+        like = {name: torch.empty(shape, dtype=torch.long) for name, shape in shapes.items()}
+        totals = server.aggregate(self.sum_classes, question, clients, like=like)
+        inputs, labels, squares = (totals.tensors[name].numpy() for name in shapes)
+        return ClassSums(inputs.T * COARSE_UNIT, labels), float(squares), totals.clients
+
+    def _with_totals(
+        self, server: Server, question: Message, clients: Sequence[str], sums: ClassSums
+    ) -> Message:
+        """Add all that a client needs to judge its labels to the question."""
+        tensors = {**question.tensors, **_to_tensors(class_sums=sums.inputs)}
+        tensors["class_counts"] = torch.from_numpy(sums.counts)
+        scalars = question.scalars
+        like = {"shortfalls": torch.empty(2, dtype=torch.long)}
+        totals = server.aggregate(self.compare, Message(tensors, scalars), clients, like=like)
+        return Message({**tensors, **totals.tensors}, scalars)
+
+    def _count_openly(
+        self, server: Server, question: Message, clients: Sequence[str]
+    ) -> dict[str, int]:
+        """Return the level of each client that has a finding."""
+        like = {"levels": torch.empty(len(server.clients), dtype=torch.int32)}
+        levels = server.aggregate(self.vote, question, clients, like=like).tensors["levels"]
+        by_name = zip(sorted(server.clients), levels.tolist(), strict=True)
+        return {name: level for name, level in by_name if level > 0}
+
+    def _count_secretly(self, server: Server, question: Message, clients: Sequence[str]) -> Ballot:
+        """Find the gravest level, but not its client. Lesser findings may be that one's doing."""
+        question = Message(question.tensors, {**question.scalars, OWN_FOLDER: ""})
+        like = {name: torch.empty(LEVELS, dtype=torch.int32) for name in ("levels", "insisting")}
+        totals = server.aggregate(self.vote_secretly, question, clients, like=like).tensors
+        gravest = max(totals["levels"].nonzero().flatten().tolist(), default=0)
+        if gravest and totals["insisting"][gravest] == totals["levels"][gravest]:
+            server.log("contradicting_clients", int(totals["levels"][gravest]))
+            log.warning(
+                "A site's labels contradict the other sites', and it insists on them. The model "
+                "learns from them, and no other site's labels are judged."
+            )
+            gravest = 0
+        return Ballot(question, clients, gravest)
+
+    # On a client
+
+    @additive
+    def sum_classes(self, batch: ClientBatch, message: Message) -> Message:
+        """Sum the inputs by label. Of a text's terms, only those that it holds are sent."""
+        all_parts, classes = self.inputs_to_judge_by(batch, message), batch.description.num_classes
+        inputs = np.zeros((classes, all_parts[0][0].shape[1]), np.int64)
+        labels, squares = np.zeros(classes, np.int64), 0
+        is_used = np.zeros(inputs.shape[1], bool)
+        for client, parts in zip(batch.members, all_parts, strict=True):
+            if client.name not in message.scalars["left_out"]:
+                sums = ClassSums.of(parts, client.train.labels.numpy(), classes)
+                columns = np.flatnonzero(sums.inputs.any(0))
+                inputs[:, columns] += _in_units(sums.inputs[:, columns]).numpy()
+                labels += sums.counts
+                squares += round(sum(float((part**2).sum()) for part in parts))
+                is_used[columns] = True
+                batch.member_row_count += len(columns)
+        used, by_input = torch.from_numpy(np.flatnonzero(is_used)), torch.from_numpy(inputs).T
+        totals = {"labels": torch.from_numpy(labels), "squares": torch.tensor(squares)}
+        return Message({**select_rows("inputs", used, by_input.contiguous()), **totals})
+
+    @additive
+    def compare(self, batch: ClientBatch, message: Message) -> Message:
+        """Sum how far the labels' rows fall short of their class, which shows how sites differ."""
+        shortfalls = [
+            _counted_shortfalls(client, assessment, message)
+            for client, assessment in zip(batch.members, self._assess(batch, message), strict=True)
+        ]
+        return Message({"shortfalls": torch.stack(shortfalls).sum(0)})
+
+    @additive
+    def vote(self, batch: ClientBatch, message: Message) -> Message:
+        levels = torch.zeros(len(batch.description.sizes), dtype=torch.int32)
+        for client, finding in self._findings(batch, message):
+            levels[sorted(batch.description.sizes).index(client.name)] = _level_of(finding)
+        return Message({"levels": levels})
+
+    def vote_secretly(self, client: Client, message: Message) -> Message:
+        levels = torch.zeros(LEVELS, dtype=torch.int32)
+        for _, finding in self._findings(ClientBatch([client]), message):
+            levels[_level_of(finding)] = 1
+        return Message({"levels": levels, "insisting": levels * _insistence(message).exists()})
+
+    def hear_verdict(self, client: Client, message: Message) -> None:
+        if is_left_out := client.name in message.scalars["left_out"]:
+            client.save({**(client.load() or {}), "outvoted": True})
+            client.report("outvoted", 1)
+        for _, finding in self._findings(ClientBatch([client]), message):
+            said = f"Client {client.name} {_describe(finding, client.description.classes)}."
+            is_gravest = _level_of(finding) == message.scalars["stop_level"]
+            if is_left_out:
+                log.warning("%s Its labels are left out.", said)
+            elif is_gravest and not (file := _insistence(message)).exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                log.warning("%s %s", said, CHOICES.format(file=file))
+
+    def _findings(self, batch: ClientBatch, message: Message) -> Iterator[tuple[Client, Finding]]:
+        total = message.tensors["shortfalls"].cpu()
+        for client, assessment in zip(batch.members, self._assess(batch, message), strict=True):
+            elsewhere = total - _counted_shortfalls(client, assessment, message)
+            if finding := assessment.finding(elsewhere.numpy() * COARSE_UNIT):
+                yield client, finding
+
+    def _assess(self, batch: ClientBatch, message: Message) -> list[Assessment]:
+        def assess_all() -> list[Assessment]:
+            names = "precision", "mean", "class_sums", "class_counts"
+            precision, mean, *sums = (message.tensors[name].cpu().numpy() for name in names)
+            scalars, totals = message.scalars, ClassSums(*sums)
+            geometry = Geometry(precision.astype(float), mean, scalars["variance"], scalars["rows"])
+            assessments, tested = [], len(batch.description.sizes)
+            all_parts = self.inputs_to_judge_by(batch, message)
+            for client, parts in zip(batch.members, all_parts, strict=True):
+                labels = client.train.labels.numpy()
+                own = ClassSums.of(parts, labels, len(totals.counts))
+                others = totals if client.name in scalars["left_out"] else totals - own
+                effect = _design_effect(client)
+                assessments.append(assess(parts, labels, own, others, geometry, tested, effect))
+            return assessments
+
+        who_counts = (*message.scalars["left_out"], *message.tensors["class_counts"].tolist())
+        return batch.cached("assessments", assess_all, version=hash(who_counts))
+
+
+class GuardedWarmup(Averaging):
+    """FedAvg in which a client that gives one label to everything counts for nothing.
+
+    A single label is the easiest to learn, so it would come to rule the network by which that
+    client is judged. The client takes part if the others lack its class, or if sums are secure.
+    """
+
+    def start(self, server: Server) -> GlobalModel:
+        if not keeps_everyone(server.description):
+            like = {"counts": torch.zeros(server.description.num_classes)}
+            counts = server.aggregate(self.count_labels, like=like).tensors["counts"]
+            known = counts >= max(ENOUGH_ROWS, ENOUGH_SHARE * float(counts.mean()))
+            server.aggregate(self.doubt, Message({"known": known}))
+        return super().start(server)
 
     def count_labels(self, client: Client, message: Message) -> Message:
         counts = client.train.labels.bincount(minlength=client.description.num_classes)
@@ -53,22 +299,10 @@ class Doubting:
         if (label := _only_label(client)) is not None and message.tensors["known"][label]:
             client.save({"is_doubted": True})
 
-
-class GuardedWarmup(Doubting, Averaging):
-    """FedAvg in which a doubted client's weights count for nothing."""
-
-    def start(self, server: Server) -> GlobalModel:
-        self.raise_doubts(server)
-        return super().start(server)
-
     def train(self, client: Client, message: Message) -> Message:
-        if is_doubted(client, self.name):
+        if client.cached("doubted", lambda: "is_doubted" in (client.load() or {})):
             return Message(message.tensors, {"count": 0})
         return super().train(client, message)
-
-
-def is_doubted(client: Client, stage: str) -> bool:
-    return client.cached("doubted", lambda: "is_doubted" in (client.load(stage) or {}))
 
 
 def is_outvoted(client: Client, stage: str) -> bool:
@@ -81,62 +315,74 @@ def keeps_everyone(description: Description) -> bool:
     return description.hides_sizes
 
 
-def judge(client: Client, logits: Tensor, was_doubted: bool, folds: int = 1) -> bool:
-    """Return whether the first model's logits, [N, C], speak against a client's training labels.
+def _next_left_out(
+    left_out: Sequence[str], levels: Mapping[str, int], sizes: Mapping[str, int]
+) -> list[str]:
+    """Let back the clients without a finding, and leave out the gravest of the others."""
+    ranked = sorted(levels.keys() - left_out, key=lambda name: (-levels[name], name))
+    rows_so_far = np.cumsum([sizes[name] for name in ranked])
+    count = max(1, int((rows_so_far <= MAX_SHARE_AT_ONCE * sum(sizes.values())).sum()))
+    return sorted([*(levels.keys() & left_out), *ranked[:count]])
 
-    The client is then outvoted, unless the run `keeps_everyone`. With several `folds`, each fold's
-    logits are those of another model.
-    """
-    labels, finding = client.train.labels, None
-    if stays := keeps_everyone(client.description):
-        was_doubted = _only_label(client) is not None
-    if was_doubted and (agreement := float((logits.argmax(1) == labels).float().mean())) < 0.5:
-        name = client.description.classes[int(labels[0])]
-        model = "the joint model" if stays else "the others' model"
+
+def _warn_of_stalemate(server: Server, accused: Sequence[str], clients: Sequence[str]) -> None:
+    if len(clients) == 2:
+        finding = "The labels of {} and {} contradict each other".format(*sorted(clients))
+    else:
         finding = (
-            f"labels everything '{name}', but {model} "
-            f"finds that class in only {agreement:.0%} of its samples"
+            f"The labels of {', '.join(accused)} and of the other clients contradict each other"
         )
-    elif _z_score_by_person(client, logits, folds) < REVERSED_Z_SCORE:
-        finding = "seems to have its labels the wrong way round: they contradict the model"
-    if finding and stays:
-        log.warning("Client %s %s. %s", client.name, finding, STAYS_IN)
-    elif finding:
-        client.report("outvoted", 1)
-        log.warning("Client %s %s. Its labels are left out.", client.name, finding)
-    return finding is not None
+    server.log("contradicting_clients", 2 if len(clients) == 2 else len(accused))
+    log.warning(
+        "%s. Neither side has a majority, so nobody is left out, and the model may be useless. "
+        "Check that all clients mean the same by each label.",
+        finding,
+    )
 
 
-def warn_of_contradictions(server: Server, clients: int) -> None:
-    """Tell the server of a run that `keeps_everyone` how many clients `judge` has found."""
-    if clients:
-        server.log("contradicting_clients", clients)
-        finding = f"The labels of {clients} of the clients contradict the model."
-        log.warning("%s Each such client says so in its own output. %s", finding, STAYS_IN)
+def _level_of(finding: Finding) -> int:
+    level = LEVELS // 2 + round(LEVELS_PER_DOUBLING * math.log2(finding.weight))
+    return min(max(level, 1), LEVELS - 1)
 
 
-def agreement_z_score(beliefs: Tensor, labels: Tensor, groups: Tensor) -> float:
-    """Return a z-score: how far beliefs, [N, C], favour the labels over shuffled labels.
+def _describe(finding: Finding, classes: Sequence[str]) -> str:
+    """Return the words that follow "Client NAME"."""
+    if isinstance(finding, Swap):
+        pairs = [
+            f"its '{classes[label]}' looks like their '{classes[other]}'"
+            for label, other in list(finding.looks_like.items())[:3]
+        ]
+        more = ", and so on" if len(finding.looks_like) > len(pairs) else ""
+        return f"seems to have labels swapped, by the others' model: {', '.join(pairs)}{more}"
+    rows = "everything" if finding.share == 1 else f"{finding.share:.0%} of its samples"
+    return (
+        f"labels {rows} '{classes[finding.label]}', but the others' model finds that class in "
+        f"only about {max(finding.resemblance, 0):.0%} of those"
+    )
 
-    Labels are shuffled within their group. So the classes' shares play no part.
-    """
-    is_in = (groups == groups.unique()[:, None]).float()
-    mean_in_group = is_in / is_in.sum(1, keepdim=True)
-    is_label = (labels[:, None] == torch.arange(beliefs.shape[1])).float()
-    centred = beliefs - is_in.T @ (mean_in_group @ beliefs)
-    shares = is_in.T @ (mean_in_group @ is_label)
-    variance = (shares * (centred - (centred * shares).sum(1, keepdim=True)).square()).sum()
-    return float((centred * is_label).sum() / (variance + 1e-6).sqrt())
+
+def _counted_shortfalls(client: Client, assessment: Assessment, message: Message) -> Tensor:
+    return _in_units(assessment.shortfalls) * (client.name not in message.scalars["left_out"])
 
 
-def _z_score_by_person(client: Client, logits: Tensor, folds: int) -> float:
-    """Return `agreement_z_score` as if one person's rows were copies, which they nearly are."""
+def _insistence(message: Message) -> Path:
+    return Path(message.scalars[OWN_FOLDER], INSISTENCE_FILE)
+
+
+def _design_effect(client: Client) -> float:
+    """Return how many rows count as one, if one person's rows are copies, which they nearly are."""
     rows_by_person = client.draws.unique(return_counts=True)[1].float()  # Each person has one draw.
-    design_effect = float(rows_by_person.square().sum() / rows_by_person.sum().clamp(min=1))
-    z_score = agreement_z_score(logits.softmax(1), client.train.labels, client.folds(folds))
-    return z_score / max(design_effect, 1) ** 0.5
+    return max(float(rows_by_person.square().sum() / rows_by_person.sum().clamp(min=1)), 1)
 
 
 def _only_label(client: Client) -> int | None:
     labels = client.train.labels
-    return int(labels[0]) if len(labels) >= ENOUGH_SAMPLES and (labels == labels[0]).all() else None
+    return int(labels[0]) if len(labels) >= ENOUGH_ROWS and (labels == labels[0]).all() else None
+
+
+def _in_units(values: np.ndarray) -> Tensor:
+    return in_units(torch.from_numpy(values), COARSE_UNIT).long()
+
+
+def _to_tensors(**arrays: np.ndarray) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array).float().contiguous() for name, array in arrays.items()}

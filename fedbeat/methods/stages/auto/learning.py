@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
 from fedbeat.errors import require
 from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.learners.learner import Learner
-from fedbeat.learners.rows import FOLDS, Rows
-from fedbeat.methods.stages import outvoting
-from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
+from fedbeat.learners.linear.inputs import inputs_by_client
+from fedbeat.learners.linear.learner import LinearFit
+from fedbeat.learners.rows import Rows
+from fedbeat.methods.stages.auto.fitting import answer_each, fit_together
+from fedbeat.methods.stages.outvoting import Voting, is_outvoted
+from fedbeat.noise.contradiction import Parts
 from fedbeat.runs import checkpoints
 
 EXCHANGES_PER_ROUND, MAX_ROUNDS = 15, 60
@@ -26,8 +27,8 @@ class Fits:
 
     Args:
         fields: By learner, the fields of its state.
-        has_voted: Whether the clients have checked their labels against the first learner.
-        rounds: Those that the learners have taken since they last started.
+        has_voted: Whether the clients have judged their labels by the others'.
+        rounds: Those that have been played.
     """
 
     fields: dict[str, dict[str, Any]]
@@ -41,11 +42,11 @@ class Fits:
 
 
 @dataclass(frozen=True)
-class Learning(outvoting.Doubting, Stage[Fits]):
+class Learning(Voting, Stage[Fits]):
     """Fits each learner once for every cross-validation fold, on the other folds.
 
-    With `may_outvote`, clients then judge their labels by the first learner. If that changes whose
-    labels count, all learners start again.
+    With `may_outvote`, clients vote after the first exchange, on the inputs of the linear model,
+    which must be among the learners. The labels of an outvoted client then count for nothing.
     """
 
     name: str
@@ -70,24 +71,26 @@ class Learning(outvoting.Doubting, Stage[Fits]):
 
     def start(self, server: Server) -> Fits:
         server.require_plain_sums()
-        if self.may_outvote:
-            self.raise_doubts(server)
         return self._unfitted(server.seed)
 
     def round(self, server: Server, state: Fits) -> Fits:
-        learners, states = self._by_name, state.states_of(self.learners)
-        states = fit_together(
-            server, self.sum_up, learners, states, EXCHANGES_PER_ROUND, has_voted=state.has_voted
-        )
-        for name, learner in learners.items():
-            for metric, value in learner.metrics(states[name]).items():
-                server.log(metric, value)
-        fields = {name: vars(fit) for name, fit in states.items()}
-        state = replace(state, fields=fields, rounds=state.rounds + 1)
-        if self.may_outvote and not state.has_voted and self._are_fitted(state):
-            has_changed = self._hold_vote(server, states[self.learners[0].name])
-            return replace(self._unfitted(server.seed) if has_changed else state, has_voted=True)
-        return state
+        if not self.may_outvote or state.has_voted:
+            return self._fit(server, state, EXCHANGES_PER_ROUND)
+        is_first_round = not state.rounds
+        if is_first_round:
+            state = replace(self._fit(server, state, 1), rounds=0)
+        fits = state.states_of(self.learners).values()
+        linear = next((fit for fit in fits if isinstance(fit, LinearFit)), None)
+        if linear is not None:
+            context = Message.of_groups(terms=linear.terms).tensors
+            ballot = self.hold_vote(server, server.clients, linear.width, linear.products, context)
+            if ballot.stop_level and is_first_round:
+                # Commit a round before stopping. The run is then bound to these sites and labels,
+                # so that the same command can only ask for the same totals again.
+                return replace(state, rounds=1)
+            self.carry_out(server, ballot)
+            state = self._unfitted(server.seed) if ballot.left_out else state
+        return self._fit(server, replace(state, has_voted=True), EXCHANGES_PER_ROUND - 1)
 
     def is_done(self, state: Fits) -> bool:
         return self._are_fitted(state)
@@ -107,15 +110,16 @@ class Learning(outvoting.Doubting, Stage[Fits]):
         states = state.states_of(self.learners)
         return all(learner.query(states[learner.name], False) is None for learner in self.learners)
 
-    def _hold_vote(self, server: Server, first_state: Any) -> bool:
-        """Return whether other clients are left out from now on than were so far."""
-        message = bundle({"model": self.learners[0].model(first_state)})
-        like = {"changed": torch.tensor(0)}
-        changed = int(server.aggregate(self.vote, message, like=like).tensors["changed"])
-        if outvoting.keeps_everyone(server.description):
-            outvoting.warn_of_contradictions(server, changed)
-            return False
-        return changed > 0
+    def _fit(self, server: Server, state: Fits, exchanges: int) -> Fits:
+        learners, states = self._by_name, state.states_of(self.learners)
+        states = fit_together(
+            server, self.sum_up, learners, states, exchanges, has_voted=state.has_voted
+        )
+        for name, learner in learners.items():
+            for metric, value in learner.metrics(states[name]).items():
+                server.log(metric, value)
+        fields = {name: vars(fit) for name, fit in states.items()}
+        return replace(state, fields=fields, rounds=state.rounds + 1)
 
     # On a client
 
@@ -128,27 +132,18 @@ class Learning(outvoting.Doubting, Stage[Fits]):
         batch.member_row_count = rows.memory.get("unbatched sparse rows", 0)
         return reply
 
-    @additive
-    def vote(self, batch: ClientBatch, message: Message) -> Message:
-        judge, changed = self.learners[0], 0
-        logits = judge.out_of_fold(self._rows(batch, False), unbundle(message)["model"])
-        for client, client_logits in zip(batch.members, logits.split(batch.sizes), strict=True):
-            was_doubted = outvoting.is_doubted(client, self.name)
-            is_outvoted = outvoting.judge(client, client_logits, was_doubted, FOLDS)
-            if (is_outvoted or was_doubted) and not outvoting.keeps_everyone(client.description):
-                client.save({"outvoted": is_outvoted})
-            changed += is_outvoted != was_doubted
-        return Message({"changed": torch.tensor(changed)})
+    def inputs_to_judge_by(self, batch: ClientBatch, message: Message) -> Sequence[Parts]:
+        return inputs_by_client(self._rows(batch, False), message.group("terms"))
 
     def _rows(self, batch: ClientBatch, has_voted: bool) -> Rows:
-        sits_out = outvoting.is_outvoted if has_voted else outvoting.is_doubted
-        return batch.cached(
-            "rows",
-            lambda: Rows.of(
-                batch, batch.repeat_per_row(lambda client: not sits_out(client, self.name))
-            ),
-            version=has_voted,
-        )
+        """Return the batch's rows. Those after the vote share the memory of those before it."""
+        rows = batch.cached("rows", lambda: Rows.of(batch, batch.repeat_per_row(lambda _: True)))
+
+        def without_outvoted() -> Rows:
+            is_left_out = batch.repeat_per_row(lambda client: is_outvoted(client, self.name))
+            return replace(rows, is_counted=~is_left_out)
+
+        return batch.cached("counted rows", without_outvoted) if has_voted else rows
 
     @property
     def _by_name(self) -> dict[str, Learner[Any]]:
