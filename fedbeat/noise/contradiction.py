@@ -6,11 +6,11 @@ gets the others' model exactly, by subtracting its own sums from the totals.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 from scipy.special import ndtri_exp
 
 # A client's inputs: matrices of rows by inputs, one after the other.
@@ -28,8 +28,9 @@ MIN_EFFECT = 0.3
 # A label with this share of a client's rows is its usual one, unless the other rows speak for
 # it: they must resemble its class more than its own rows do, by this z-score.
 USUAL_LABEL_RULES = (0.9, 0.0), (2 / 3, 2.0)
-# The resemblance that a usual label needs, where sound clients differ much and where they do not.
-RESEMBLANCE_LIMITS = 0.5, 2 / 3
+# The resemblance that a usual label needs. A sound site's rows can be shifted far, but they are not
+# also spread like a mix of classes. Rows that are need more.
+MIN_RESEMBLANCE, MIN_RESEMBLANCE_IF_MIXED = 0.5, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,15 @@ class ClassSums:
     def of(cls, parts: Parts, labels: np.ndarray, num_classes: int) -> "ClassSums":
         total, start = np.zeros((num_classes, parts[0].shape[1])), 0
         for part in parts:
-            sums = _by_label(labels[start : start + part.shape[0]], num_classes) @ part
-            total += sums.toarray() if issparse(sums) else sums
+            part_labels = labels[start : start + part.shape[0]]
+            if isinstance(part, csr_array):
+                np.add.at(
+                    total,
+                    (part_labels.repeat(np.diff(part.indptr)), part.indices),
+                    part.data.astype(float),
+                )
+            else:
+                total += _by_label(part_labels, num_classes) @ part
             start += part.shape[0]
         return cls(total, np.bincount(labels, minlength=num_classes))
 
@@ -63,11 +71,13 @@ class Geometry:
     Args:
         precision: The shrunken inverse of their covariance, [D, D]. If it is empty, as for inputs
             that are too wide, it stands for the identity, and the model is the nearest mean.
+        ridge: What was added to the covariance's diagonal.
         variance: A row's mean squared distance from the `mean`, [D], under that precision.
     """
 
     precision: np.ndarray
     mean: np.ndarray
+    ridge: float
     variance: float
     rows: int
 
@@ -76,11 +86,11 @@ class Geometry:
         """Take the rows' sum of squared lengths, and XᵀX, [D, D], if it is known."""
         mean, rows = sums.mean, max(int(sums.counts.sum()), 1)
         if products is None:
-            return cls(np.empty(0), mean, max(squares / rows - float(mean @ mean), 0), rows)
+            return cls(np.empty(0), mean, 0, max(squares / rows - float(mean @ mean), 0), rows)
         covariance, width = products / rows - np.outer(mean, mean), len(mean)
         ridge = (0.5 + 2 * width / rows) * max(np.trace(covariance) / width, 1e-6)
         precision = np.linalg.inv(covariance + ridge * np.eye(width))
-        return cls(precision, mean, float((precision * covariance).sum()), rows)
+        return cls(precision, mean, float(ridge), float((precision * covariance).sum()), rows)
 
     def whiten(self, directions: np.ndarray, own: ClassSums) -> np.ndarray:
         """Multiply directions, [C, D], by the precision without this client's offset from the rest.
@@ -93,6 +103,31 @@ class Geometry:
         share, along = own_rows / max(self.rows - own_rows, 1), self.precision @ offset
         gain = share / max(1 - share * float(offset @ along), 1e-3)  # Sherman and Morrison
         return directions @ self.precision + gain * np.outer(directions @ along, along)
+
+    def variance_elsewhere(
+        self, direction: np.ndarray, weights: np.ndarray, own_scores: np.ndarray
+    ) -> float:
+        """Return the variance of the others' scores under `weights`, a whitened direction, [D]."""
+        if not self.precision.size:
+            return math.inf
+        scatter = self.rows * float(weights @ direction - self.ridge * weights @ weights)
+        return (scatter - len(own_scores) * own_scores.var()) / (self.rows - len(own_scores))
+
+
+@dataclass(frozen=True)
+class ClassElsewhere:
+    """One class at the other clients, whose average row has a score of 0 for it.
+
+    Args:
+        rows: Those with its label, which are a `share` of all.
+        score: The mean score that new rows of the class get.
+        variance: That of the scores of all their rows. It is infinite if it is not known.
+    """
+
+    rows: int
+    share: float
+    score: float
+    variance: float
 
 
 @dataclass(frozen=True)
@@ -111,47 +146,30 @@ class Swap:
 
 @dataclass(frozen=True)
 class UsualLabel:
-    """A label that most of a client's rows have, and that its other rows do not bear out.
+    """A label that most of a client's rows have, although they do not resemble its class.
 
     Args:
         share: Of the client's rows.
         resemblance: Their mean score for that class. It is 1 if they score as the class does
-            elsewhere, and 0 if as the other classes do. `error` is its standard error.
+            elsewhere, and 0 if as the other classes do.
         weight: As for a `Swap`, and on the same scale.
     """
 
     label: int
     share: float
     resemblance: float
-    error: float
     weight: float
 
 
-@dataclass(frozen=True)
-class Assessment:
-    """What the others' model makes of a client's labels.
-
-    Args:
-        shortfalls: The sum over labels of the squared amount by which their resemblance falls short
-            of 1, beyond sampling error, and the number of those labels, [2].
-    """
-
-    swap: Swap | None
-    usual_label: UsualLabel | None
-    shortfalls: np.ndarray
-
-    def finding(self, shortfalls_elsewhere: np.ndarray) -> Swap | UsualLabel | None:
-        """Return what speaks against the labels, given the sum of the others' `shortfalls`."""
-        if self.swap or not self.usual_label:
-            return self.swap
-        squares, count = shortfalls_elsewhere
-        spread = math.sqrt(2 * max(squares, 0) / count) if count > 0.5 else 1
-        limit = np.clip(1 - MIN_Z_SCORE * spread, *RESEMBLANCE_LIMITS)
-        usual = self.usual_label
-        return usual if usual.resemblance + 2 * usual.error < limit else None
+Finding = Swap | UsualLabel
 
 
-def assess(
+def squared_length(part: np.ndarray | csr_array) -> float:
+    """Return the sum of the squares of all entries."""
+    return float(np.square(part.data if isinstance(part, csr_array) else part).sum(dtype=float))
+
+
+def find_contradiction(
     parts: Parts,
     labels: np.ndarray,
     own: ClassSums,
@@ -159,8 +177,8 @@ def assess(
     geometry: Geometry,
     num_clients: int,
     design_effect: float = 1.0,
-) -> Assessment:
-    """Score a client's rows by the others' model, and test its labels against the scores.
+) -> Finding | None:
+    """Score a client's rows by the others' model, and return what speaks against its labels.
 
     Args:
         own: The `ClassSums` of these `parts` and `labels`.
@@ -169,37 +187,54 @@ def assess(
     """
     is_taught = others.counts >= ENOUGH_ROWS
     if is_taught.sum() < 2 or not len(labels):
-        return Assessment(None, None, np.zeros(2))
-    class_rows, all_rows = others.counts.clip(1), others.counts.sum()
-    others_share = all_rows / geometry.rows
+        return None
+    class_rows, others_rows = others.counts.clip(1), others.counts.sum()
     directions = others.inputs / class_rows[:, None] - others.mean
     weights = geometry.whiten(directions, own)
     table = np.ascontiguousarray(weights.T, np.float32)
     scores = np.concatenate([part @ table for part in parts])
     scores -= (weights @ others.mean).astype(np.float32)
 
-    swap = _find_swap(scores, labels, is_taught, num_clients, design_effect)
-    if swap:
-        swap = Swap(swap.looks_like, swap.weight * others_share)
+    finding: Finding | None = _find_swap(scores, labels, is_taught, num_clients, design_effect)
+    label = int(own.counts.argmax())
+    if not finding and is_taught[label] and own.counts[label] >= ENOUGH_ROWS:
+        # A class's own rows made its direction, so new rows of the class score lower by this much.
+        optimism = design_effect * geometry.variance * (1 / class_rows[label] - 1 / others_rows)
+        own_scores = scores[:, label].astype(float)
+        elsewhere = ClassElsewhere(
+            rows=class_rows[label],
+            share=class_rows[label] / others_rows,
+            score=float(weights[label] @ directions[label]) - optimism,
+            variance=geometry.variance_elsewhere(directions[label], weights[label], own_scores),
+        )
+        if elsewhere.score > optimism:
+            finding = _test_label(label, own_scores, labels, elsewhere, num_clients, design_effect)
+    return finding and replace(finding, weight=finding.weight * others_rows / geometry.rows)
 
-    # A class's own rows made its direction, so new rows of the class score lower by this much.
-    optimism = design_effect * geometry.variance * (1 / class_rows - 1 / all_rows)
-    class_score = (weights * directions).sum(1) - optimism
-    is_measured = is_taught & (class_score > optimism) & (own.counts >= ENOUGH_ROWS)
-    usual_label, shortfalls = None, np.zeros(2)
-    for label in map(int, np.flatnonzero(is_measured)):
-        # The average row elsewhere scores 0, and a share of those rows is of this class.
-        share, has_label, rows = class_rows[label] / all_rows, labels == label, own.counts[label]
-        values = share + (1 - share) * scores[:, label].astype(float) / class_score[label]
-        resemblance, variance = values[has_label].mean(), values[has_label].var(ddof=1)
-        error = math.sqrt(design_effect * variance * (1 / rows + 1 / class_rows[label]))
-        shortfalls += min(max(1 - resemblance, 0) ** 2, 1) - min(error**2, 1) / 2, 1
-        is_short = 1 - resemblance > _needed_z_score(math.log(num_clients)) * error
-        if is_short and _is_usual(values, has_label, design_effect):
-            squared_distance = class_score[label] / (1 - share) ** 2  # From the other classes.
-            weight = rows * (1 - resemblance) * squared_distance / 2 * others_share
-            usual_label = UsualLabel(label, rows / len(labels), resemblance, error, weight)
-    return Assessment(swap, usual_label, shortfalls)
+
+def _test_label(
+    label: int,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    elsewhere: ClassElsewhere,
+    num_clients: int,
+    design_effect: float,
+) -> UsualLabel | None:
+    """Compare the rows of a label with its class elsewhere, by their scores for that class, [N]."""
+    gap = elsewhere.score / (1 - elsewhere.share)  # From the other classes' mean score.
+    resemblances, has_label = elsewhere.share + scores / gap, labels == label
+    rows = int(has_label.sum())
+    resemblance, variance = resemblances[has_label].mean(), resemblances[has_label].var(ddof=1)
+    error = math.sqrt(design_effect * variance * (1 / rows + 1 / elsewhere.rows))
+
+    within_class = elsewhere.variance / gap**2 - elsewhere.share * (1 - elsewhere.share)
+    is_mixed = variance > within_class * (1 + MIN_Z_SCORE * math.sqrt(2 * design_effect / rows))
+    is_low = resemblance + 2 * error < (MIN_RESEMBLANCE_IF_MIXED if is_mixed else MIN_RESEMBLANCE)
+    is_significant = 1 - resemblance > _needed_z_score(math.log(num_clients)) * error
+    if not (is_low and is_significant and _is_usual(resemblances, has_label, design_effect)):
+        return None
+    weight = rows * (1 - resemblance) * gap / (1 - elsewhere.share) / 2
+    return UsualLabel(label, rows / len(labels), float(resemblance), float(weight))
 
 
 def _find_swap(
@@ -246,8 +281,8 @@ def _better_codings(
     scores: np.ndarray, labels: np.ndarray, compared: np.ndarray
 ) -> Iterator[dict[int, int]]:
     """Yield the permutation of the compared labels that fits best, and each of its cycles."""
-    by_label = _by_label(labels, scores.shape[1])
-    means = (by_label @ scores)[np.ix_(compared, compared)] / by_label.sum(1)[compared, None]
+    sums = ClassSums.of([scores], labels, scores.shape[1])
+    means = sums.inputs[np.ix_(compared, compared)] / sums.counts[compared, None]
     best = compared[linear_sum_assignment(np.nan_to_num(means), maximize=True)[1]]
     moves = {int(old): int(new) for old, new in zip(compared, best, strict=True) if old != new}
     if moves:
@@ -277,5 +312,6 @@ def _needed_z_score(log_tests: float) -> float:
 
 def _by_label(labels: np.ndarray, num_classes: int) -> csr_array:
     """Return the sparse matrix, [C, N], that sums rows by their label."""
-    entries = np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))
+    starts = np.pad(np.bincount(labels, minlength=num_classes).cumsum(), (1, 0))
+    entries = np.ones(len(labels), np.float32), labels.argsort(kind="stable"), starts
     return csr_array(entries, (num_classes, len(labels)))

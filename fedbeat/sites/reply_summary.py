@@ -37,7 +37,6 @@ MEANINGS = {
         "for each label, its count and the sum of its rows' inputs or of a network's logits, and "
         "the sum of all their squares"
     ),
-    "compare": "how far this site's rows score below their label's class elsewhere, in one sum",
     "vote": "whether this site's labels contradict the others' model, and roughly how strongly",
     "vote_secretly": (
         "whether this site's labels contradict the others' model, roughly how strongly, and if so "

@@ -61,8 +61,8 @@ def assert_every_site_is_in(totals):
     assert totals
     for call, parts in totals:
         assert set(parts) == set(SIZES), call
-        if call.task in ("compare", "vote_secretly"):
-            continue  # A site with nothing to say of its labels adds zero. No other total has this.
+        if call.task == "vote_secretly":
+            continue  # This counts the sites that contradict the others.
         has_part = set()
         for terms in parts.values():
             data = {name: each for name, each in terms.items() if name != "numbers"} or terms

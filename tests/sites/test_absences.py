@@ -135,7 +135,12 @@ def assert_record_explains_every_sum(site):
     lines = read_rows(f"{site}/privacy/sent.csv")
     with_tensors = {line["kind"] for line in lines if re.search(r"\[|tensors", line["content"])}
     kinds = {kind for kind in with_tensors if re.match(r"(learners|blend): ", kind)}
-    assert {"learners: sum_up", "learners: vote", "blend: weigh", "blend: hand_over"} <= kinds
+    assert {
+        "learners: sum_up",
+        "learners: sum_classes",
+        "blend: weigh",
+        "blend: hand_over",
+    } <= kinds
     for kind in kinds:
         meaning = MEANINGS.get(kind) or MEANINGS[kind.partition(": ")[2]]
         assert "".join(meaning.split()) in record
@@ -157,8 +162,8 @@ def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, capl
     undisturbed = fit(
         fb.Auto(), fb.FederatedData("all"), trainer={"privacy": privacy, "devices": 1}
     )
-    last_round = undisturbed.figure("learners/rounds")
-    kills = [("learners", 1, "sum_up"), ("learners", 2, "sum_up"), ("learners", last_round, "vote")]
+    vote = "vote_secretly" if privacy else "vote"
+    kills = [("learners", 1, "sum_up"), ("learners", 1, vote), ("learners", 2, "sum_up")]
     kills += [("blend", 0, "weigh"), ("blend", 1, "sum_up")]
     kills += [("blend", blending.BRIEF.rounds + 1, "hand_over")]
     network = Network(list(kills), unnoticed=(("learners", 2, "sum_up"), ("blend", 0, "weigh")))
@@ -217,23 +222,23 @@ def test_the_others_are_not_asked_alone_and_the_run_resumes_later(method, option
 
 
 def test_a_site_that_drops_out_of_a_round_again_and_again_stops_the_run():
-    network = Network([("learners", 0, "count_labels")] * 9)
+    network = Network([("learners", 1, "sum_classes")] * 9)
     with pytest.raises(fb.UserError, match="failed 5 times for want of east"):
         network.serve(fb.Auto())
     assert len(network.kills) == 4
 
 
 def test_a_clients_error_stops_auto_at_once(monkeypatch, caplog):
-    def count_labels(self, client, message, original=Learning.count_labels):
+    def vote(self, client, message, original=Learning.vote):
         assert client.name != "east", "a private word"
         return original(self, client, message)
 
-    monkeypatch.setattr(Learning, "count_labels", count_labels)
+    monkeypatch.setattr(Learning, "vote", vote)
     with pytest.raises(fb.UserError, match=r"(?s)Client east raised an error.*a private word"):
         fit(fb.Auto(), fb.FederatedData("all"), trainer={"devices": 1})
     with pytest.raises(fb.UserError, match="Client east failed: its own output has the error"):
         (network := Network()).serve(fb.Auto())
-    assert network.asked.count(("east", "learners", 0, "count_labels")) == 1
+    assert network.asked.count(("east", "learners", 1, "vote")) == 1
     assert "Client east failed" in str(network.sites["north"].outcome)
 
 

@@ -8,7 +8,7 @@ so there the worst client is told, and the run stops.
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,22 +24,20 @@ from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import OWN_FOLDER
 from fedbeat.federation.server import Server
-from fedbeat.learners.exact import COARSE_UNIT, in_units
+from fedbeat.learners.exact import COARSE_UNIT
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.noise.contradiction import (
     ENOUGH_ROWS,
-    Assessment,
     ClassSums,
+    Finding,
     Geometry,
     Parts,
     Swap,
-    UsualLabel,
-    assess,
+    find_contradiction,
+    squared_length,
 )
 
 log = logging.getLogger(__name__)
-
-Finding = Swap | UsualLabel
 
 # A client sends the weight of its finding as one of these levels, or 0 if it has none.
 LEVELS, LEVELS_PER_DOUBLING = 256, 4
@@ -114,11 +112,7 @@ class Voting(ABC):
             return Ballot(question, clients)
         sums, squares, clients = self._sum_by_class(server, question, clients, width)
         geometry = Geometry.of(sums, squares, None if products is None else products.numpy())
-        question = Message(
-            {**question.tensors, **_to_tensors(precision=geometry.precision, mean=geometry.mean)},
-            {**question.scalars, "variance": geometry.variance, "rows": geometry.rows},
-        )
-        first = question = self._with_totals(server, question, clients, sums)
+        first = question = _with_sums(_with_geometry(question, geometry), sums)
         if keeps_everyone(server.description):
             return self._count_secretly(server, question, clients)
 
@@ -133,7 +127,7 @@ class Voting(ABC):
                 break
             question = Message(question.tensors, {**question.scalars, "left_out": left_out})
             sums, _, clients = self._sum_by_class(server, question, clients, width)
-            question = self._with_totals(server, question, clients, sums)
+            question = _with_sums(question, sums)
         _warn_of_stalemate(server, left_out, clients)
         return Ballot(first, clients)
 
@@ -156,17 +150,6 @@ class Voting(ABC):
         totals = server.aggregate(self.sum_classes, question, clients, like=like)
         inputs, labels, squares = (totals.tensors[name].numpy() for name in shapes)
         return ClassSums(inputs.T * COARSE_UNIT, labels), float(squares), totals.clients
-
-    def _with_totals(
-        self, server: Server, question: Message, clients: Sequence[str], sums: ClassSums
-    ) -> Message:
-        """Add all that a client needs to judge its labels to the question."""
-        tensors = {**question.tensors, **_to_tensors(class_sums=sums.inputs)}
-        tensors["class_counts"] = torch.from_numpy(sums.counts)
-        scalars = question.scalars
-        like = {"shortfalls": torch.empty(2, dtype=torch.long)}
-        totals = server.aggregate(self.compare, Message(tensors, scalars), clients, like=like)
-        return Message({**tensors, **totals.tensors}, scalars)
 
     def _count_openly(
         self, server: Server, question: Message, clients: Sequence[str]
@@ -205,23 +188,14 @@ class Voting(ABC):
             if client.name not in message.scalars["left_out"]:
                 sums = ClassSums.of(parts, client.train.labels.numpy(), classes)
                 columns = np.flatnonzero(sums.inputs.any(0))
-                inputs[:, columns] += _in_units(sums.inputs[:, columns]).numpy()
+                inputs[:, columns] += np.rint(sums.inputs[:, columns] / COARSE_UNIT).astype(int)
                 labels += sums.counts
-                squares += round(sum(float((part**2).sum()) for part in parts))
+                squares += round(sum(map(squared_length, parts)))
                 is_used[columns] = True
                 batch.member_row_count += len(columns)
         used, by_input = torch.from_numpy(np.flatnonzero(is_used)), torch.from_numpy(inputs).T
         totals = {"labels": torch.from_numpy(labels), "squares": torch.tensor(squares)}
         return Message({**select_rows("inputs", used, by_input.contiguous()), **totals})
-
-    @additive
-    def compare(self, batch: ClientBatch, message: Message) -> Message:
-        """Sum how far the labels' rows fall short of their class, which shows how sites differ."""
-        shortfalls = [
-            _counted_shortfalls(client, assessment, message)
-            for client, assessment in zip(batch.members, self._assess(batch, message), strict=True)
-        ]
-        return Message({"shortfalls": torch.stack(shortfalls).sum(0)})
 
     @additive
     def vote(self, batch: ClientBatch, message: Message) -> Message:
@@ -249,31 +223,20 @@ class Voting(ABC):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 log.warning("%s %s", said, CHOICES.format(file=file))
 
-    def _findings(self, batch: ClientBatch, message: Message) -> Iterator[tuple[Client, Finding]]:
-        total = message.tensors["shortfalls"].cpu()
-        for client, assessment in zip(batch.members, self._assess(batch, message), strict=True):
-            elsewhere = total - _counted_shortfalls(client, assessment, message)
-            if finding := assessment.finding(elsewhere.numpy() * COARSE_UNIT):
-                yield client, finding
-
-    def _assess(self, batch: ClientBatch, message: Message) -> list[Assessment]:
-        def assess_all() -> list[Assessment]:
-            names = "precision", "mean", "class_sums", "class_counts"
-            precision, mean, *sums = (message.tensors[name].cpu().numpy() for name in names)
-            scalars, totals = message.scalars, ClassSums(*sums)
-            geometry = Geometry(precision.astype(float), mean, scalars["variance"], scalars["rows"])
-            assessments, tested = [], len(batch.description.sizes)
-            all_parts = self.inputs_to_judge_by(batch, message)
-            for client, parts in zip(batch.members, all_parts, strict=True):
-                labels = client.train.labels.numpy()
-                own = ClassSums.of(parts, labels, len(totals.counts))
-                others = totals if client.name in scalars["left_out"] else totals - own
-                effect = _design_effect(client)
-                assessments.append(assess(parts, labels, own, others, geometry, tested, effect))
-            return assessments
-
-        who_counts = (*message.scalars["left_out"], *message.tensors["class_counts"].tolist())
-        return batch.cached("assessments", assess_all, version=hash(who_counts))
+    def _findings(self, batch: ClientBatch, message: Message) -> list[tuple[Client, Finding]]:
+        names = "precision", "mean", "class_sums", "class_counts"
+        precision, mean, *sums = (message.tensors[name].cpu().numpy() for name in names)
+        geometry = Geometry(precision.astype(float), mean, **message.scalars["geometry"])
+        totals, num_clients, findings = ClassSums(*sums), len(batch.description.sizes), []
+        all_parts = self.inputs_to_judge_by(batch, message)
+        for client, parts in zip(batch.members, all_parts, strict=True):
+            labels = client.train.labels.numpy()
+            own = ClassSums.of(parts, labels, len(totals.counts))
+            others = totals if client.name in message.scalars["left_out"] else totals - own
+            tests = num_clients, _design_effect(client)
+            if finding := find_contradiction(parts, labels, own, others, geometry, *tests):
+                findings.append((client, finding))
+        return findings
 
 
 class GuardedWarmup(Averaging):
@@ -361,8 +324,15 @@ def _describe(finding: Finding, classes: Sequence[str]) -> str:
     )
 
 
-def _counted_shortfalls(client: Client, assessment: Assessment, message: Message) -> Tensor:
-    return _in_units(assessment.shortfalls) * (client.name not in message.scalars["left_out"])
+def _with_geometry(question: Message, geometry: Geometry) -> Message:
+    tensors = _to_tensors(precision=geometry.precision, mean=geometry.mean)
+    numbers = {name: value for name, value in vars(geometry).items() if name not in tensors}
+    return Message({**question.tensors, **tensors}, {**question.scalars, "geometry": numbers})
+
+
+def _with_sums(question: Message, sums: ClassSums) -> Message:
+    tensors = {"class_counts": torch.from_numpy(sums.counts), **_to_tensors(class_sums=sums.inputs)}
+    return Message({**question.tensors, **tensors}, question.scalars)
 
 
 def _insistence(message: Message) -> Path:
@@ -378,10 +348,6 @@ def _design_effect(client: Client) -> float:
 def _only_label(client: Client) -> int | None:
     labels = client.train.labels
     return int(labels[0]) if len(labels) >= ENOUGH_ROWS and (labels == labels[0]).all() else None
-
-
-def _in_units(values: np.ndarray) -> Tensor:
-    return in_units(torch.from_numpy(values), COARSE_UNIT).long()
 
 
 def _to_tensors(**arrays: np.ndarray) -> dict[str, Tensor]:
