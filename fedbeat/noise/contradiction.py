@@ -270,7 +270,7 @@ def recoding_gain(
     """
     old, new = list(looks_like), list(looks_like.values())
     is_moved = np.isin(labels, old)
-    gains = scores[np.ix_(is_moved, new)] - scores[np.ix_(is_moved, old)]
+    gains = scores[:, new][is_moved] - scores[:, old][is_moved]
     has_label = labels[is_moved, None] == old
     counts, variances = has_label.sum(0), gains.var(0, np.float64, ddof=1)
     gain = ((gains * has_label).sum(0, np.float64) / counts).sum()

@@ -59,7 +59,8 @@ CHOICES = (
     "Secure sums cannot leave it out, so the run stops. Nobody is told which site it is.\n"
     "- If the labels are wrong, mend them and agree to a new run, or agree to one without this "
     "site. Whoever sees both runs' totals can subtract them. That shows how many labels changed "
-    "and the sum of those rows' inputs or, if the site leaves, all of its sums.\n"
+    "and the sum of those rows' inputs or, if the site leaves, all of its sums. Either can show "
+    "which site it was.\n"
     "- If the labels are right, create the empty file {file} and run the same commands again."
 )
 
@@ -149,7 +150,11 @@ class Voting(ABC):
         like = {name: torch.empty(shape, dtype=torch.long) for name, shape in shapes.items()}
         totals = server.aggregate(self.sum_classes, question, clients, like=like)
         inputs, labels, squares = (totals.tensors[name].numpy() for name in shapes)
-        return ClassSums(inputs.T * COARSE_UNIT, labels), float(squares), totals.clients
+        return (
+            ClassSums(inputs.T * COARSE_UNIT, labels),
+            float(squares) * COARSE_UNIT,
+            totals.clients,
+        )
 
     def _count_openly(
         self, server: Server, question: Message, clients: Sequence[str]
@@ -190,7 +195,7 @@ class Voting(ABC):
                 columns = np.flatnonzero(sums.inputs.any(0))
                 inputs[:, columns] += np.rint(sums.inputs[:, columns] / COARSE_UNIT).astype(int)
                 labels += sums.counts
-                squares += round(sum(map(squared_length, parts)))
+                squares += round(sum(map(squared_length, parts)) / COARSE_UNIT)
                 is_used[columns] = True
                 batch.member_row_count += len(columns)
         used, by_input = torch.from_numpy(np.flatnonzero(is_used)), torch.from_numpy(inputs).T
