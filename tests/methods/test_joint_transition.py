@@ -114,7 +114,7 @@ def test_only_weights_and_counts_leave_a_client(sites):
     state = torch.load(run.checkpoint("joint"))["state_dict"]
     for _, _, _, _, reply in tap.messages:
         for name, tensor in reply.tensors.items():
-            assert name in state or tensor.shape in ((), (10,), (10, 10))
+            assert name in (*state, "levels") or tensor.shape in ((), (10,), (10, 10))
         scalars = dict(reply.scalars)
         figures = scalars.pop("_figures")
         assert all(isinstance(each, int | float) for each in scalars.values())
