@@ -264,6 +264,7 @@ def test_a_secure_run_outlives_a_killed_site_and_a_killed_coordinator(federation
     assert len(fb.Run("coordinator").metrics) == 12
 
 
+@pytest.mark.slow
 def test_a_site_with_swapped_labels_is_told_and_the_run_stops_until_it_insists(caplog):
     def write(swapped):
         for at, name in enumerate(NAMES):
