@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import fedbeat as fb
+from fedbeat.data.inputs.images import ImageFiles, Resampling
 
 BATCH = 32
 SGD: dict[str, Any] = {"lr": 0.02, "momentum": 0.9}
@@ -44,8 +45,8 @@ class Workload:
         offsets = np.resize(np.arange(-self.spread, self.spread + 1), self.clients)
         client = np.repeat(np.arange(self.clients), self.samples + offsets)
         rows, first = np.arange(len(client)) % len(train), slice(self.test_samples)
-        np.savez(folder / "train.npz", x=np.asarray(train.x)[rows], y=train.y[rows], client=client)
-        np.savez(folder / "test.npz", x=np.asarray(test.x)[first], y=test.y[first])
+        np.savez(folder / "train.npz", x=_pixels(train.x)[rows], y=train.y[rows], client=client)
+        np.savez(folder / "test.npz", x=_pixels(test.x)[first], y=test.y[first])
 
     def build(self, images: Tensor) -> nn.Module:
         torch.manual_seed(0)
@@ -68,6 +69,12 @@ class Workload:
         network.load_state_dict(weights)
         predicted = torch.cat([network(batch).argmax(1) for batch in images.split(128)])
         return float((predicted == labels).float().mean())
+
+
+def _pixels(images: Any) -> np.ndarray:
+    if isinstance(images, ImageFiles):
+        images, _ = images.decode(max(images.shapes()), Resampling())
+    return np.asarray(images)
 
 
 DEVICE = Workload("SmallCNN", clients=1000, samples=20, spread=8, cohort=100, rounds=20)
