@@ -42,7 +42,9 @@ def scikit_learn(file: Path) -> Callable[[], object]:
     def fit() -> None:
         rows = pd.read_csv(file, na_values="?").astype({"label": str})
         models = {"linear": LogisticRegressionCV(), "boosting": HistGradientBoostingClassifier()}
-        for name, (x, _) in pooled_inputs(Parts(rows, rows[:1], None, False), None).items():
+        for name, (x, _) in pooled_inputs(
+            Parts(rows, rows[:1], rows.label.to_numpy(), False), None
+        ).items():
             models[name].fit(x, rows.label)
 
     warnings.simplefilter("ignore")

@@ -1,13 +1,14 @@
-"""Adapting, reviewing and updating, on real data. See docs/results.md.
+"""Adapting, checking labels and updating, on real data. See docs/results.md.
 
 python -m benchmarks.routine adapt FOLDER [--encoder NAME]     # train and test, both with `client`
-python -m benchmarks.routine review FOLDER [--checked 50 100]  # train, test and truth.csv
+python -m benchmarks.routine checks SETS... [--flip column]    # as for benchmarks.real
 python -m benchmarks.routine update FLAGS_OF_FIT...
 """
 
 import argparse
 import logging
 import tempfile
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ import pandas as pd
 from sklearn import metrics
 
 import fedbeat as fb
+from benchmarks import checks
 from fedbeat.cli.experiment import Experiment
 from fedbeat.runs.choices import adapted_folder
 
@@ -57,25 +59,6 @@ def adapt(given: argparse.Namespace, seed: int, folder: Path) -> Rows:
     yield from pd.DataFrame(found).groupby("row").mean().reset_index().to_dict("records")
 
 
-def review(given: argparse.Namespace, seed: int, folder: Path) -> Rows:
-    """Test accuracy once the true labels have stood in for a reviewer."""
-    train, test = (next(given.folder.glob(f"{part}.*")) for part in ("train", "test"))
-    truth, data = pd.read_csv(given.folder / "truth.csv"), fb.FederatedData(train, test, clients=5)
-    first = TRAINER.fit(fb.Auto(), data, seed=seed, run_dir=folder / "first")
-    yield {"row": 0, "audit": 100 * (first.test_accuracy or 0)}
-    ranked = np.array([line["row"] for line in fb.audit(first).rows])
-    orders = {"audit": ranked, "random": np.random.default_rng(seed).permutation(ranked)}
-    for count in given.checked:
-        found: dict[str, Any] = {"row": count}
-        for name, rows in orders.items():
-            verdicts = {"row": rows[:count], "corrected": truth.true_label[rows[:count]]}
-            pd.DataFrame(verdicts).to_csv(file := folder / f"{name}{count}.csv", index=False)
-            corrected = replace(data, corrections=file)
-            run = TRAINER.fit(fb.Auto(), corrected, seed=seed, run_dir=file.with_suffix(""))
-            found[name] = 100 * (run.test_accuracy or 0)
-        yield found
-
-
 def update(given: argparse.Namespace, seed: int, folder: Path) -> Rows:
     """The old model has four fifths of the rows. Then the others arrive."""
     method, data, network = Experiment(given.flags).parts
@@ -103,23 +86,25 @@ def update(given: argparse.Namespace, seed: int, folder: Path) -> Rows:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    jobs = parser.add_subparsers(required=True)
-    for job in (adapt, review, update):
-        own = jobs.add_parser(job.__name__, allow_abbrev=False)
-        own.set_defaults(job=job)
-        own.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-        if job is not update:
-            own.add_argument("folder", type=Path)
+    jobs = parser.add_subparsers(required=True, dest="job")
+    for name in ("adapt", "checks", "update"):
+        job = jobs.add_parser(name, allow_abbrev=False)
+        job.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    jobs.choices["adapt"].add_argument("folder", type=Path)
     jobs.choices["adapt"].add_argument("--encoder")
     jobs.choices["adapt"].add_argument("--image_size", type=int)
-    jobs.choices["review"].add_argument("--checked", type=int, nargs="+", default=[70, 210])
+    checks.add_arguments(jobs.choices["checks"])
     given, flags = parser.parse_known_args()
     given.flags = flags
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    if given.job == "checks":
+        checks.print_tables(checks.measure(given))
+        return
     rows: list[dict[str, Any]] = []
     for seed in given.seeds:
         with tempfile.TemporaryDirectory() as folder:
-            rows += given.job(given, seed, Path(folder))
+            rows += {"adapt": adapt, "update": update}[given.job](given, seed, Path(folder))
     print(pd.DataFrame(rows).groupby("row", sort=False).agg(["mean", "std"]).round(3).to_string())
 
 

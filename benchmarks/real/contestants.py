@@ -61,7 +61,7 @@ def federated(method: str, parts: Parts, seed: int, encoder: str | None) -> Scor
         predictor = fb.Predictor(run)
         found |= scores(predictor.probabilities(inputs), predictor.classes, parts.test.label)
         audit = pd.DataFrame(fb.audit(run).rows)
-    if parts.wrong is not None:
+    if parts.wrong.any():
         audit["wrong"] = parts.wrong[audit.row]
         found["audit_auroc"] = metrics.roc_auc_score(audit.wrong, audit.score)
         large = audit[audit.groupby("client").row.transform("size") >= LEAST_LABELS]
@@ -96,6 +96,11 @@ def catboost(parts: Parts, seed: int, encoder: str | None) -> Scores:
 
 
 def cleanlab(parts: Parts, seed: int, encoder: str | None) -> Scores:
+    quality = cleanlab_quality(parts, seed, encoder)
+    return {"audit_auroc": metrics.roc_auc_score(parts.wrong, -quality)}
+
+
+def cleanlab_quality(parts: Parts, seed: int, encoder: str | None) -> np.ndarray:
     """Its default score, on five-fold predictions of the pooled model that fits the labels best."""
     from cleanlab.rank import get_label_quality_scores
 
@@ -108,8 +113,7 @@ def cleanlab(parts: Parts, seed: int, encoder: str | None) -> Scores:
             cross_val_predict(model, train, labels, cv=folds, method="predict_proba")
         )
     best = min(predictions, key=lambda each: metrics.log_loss(labels, each))
-    quality = get_label_quality_scores(labels, best)
-    return {"audit_auroc": metrics.roc_auc_score(parts.wrong, -quality)}
+    return get_label_quality_scores(labels, best)
 
 
 def scores(probabilities: np.ndarray, classes: Any, labels: pd.Series) -> Scores:

@@ -9,16 +9,22 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 FLIPPED = 0.2
+# With flips by a column, this share is wrong among the rows of one kind.
+FLIPPED_IN_KIND = 0.8
 
 
 @dataclass(frozen=True)
 class Parts:
-    """The training and the test rows, and which training labels are wrong, where that is known."""
+    """The training and the test rows, and the training rows' true labels, as far as is known."""
 
     train: pd.DataFrame
     test: pd.DataFrame
-    wrong: np.ndarray | None
+    true: np.ndarray
     is_arrays: bool
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return self.train.label.to_numpy() != self.true
 
     def written(self, folder: Path) -> tuple[Path, pd.DataFrame | np.ndarray]:
         """A file of the training rows in the set's own format, and the test inputs to match."""
@@ -53,18 +59,32 @@ def parts(path: Path, seed: int, flip: str | None) -> Parts:
     is_noisy = (path / "truth.csv").is_file()
     true = pd.read_csv(path / "truth.csv").true_label.astype(str) if is_noisy else train.label
     if flip:
-        train = train.assign(label=_flipped(train.label, seed, flip))
-    wrong = (train.label != true).to_numpy() if flip or is_noisy else None
-    return Parts(train, test, wrong, is_arrays=(path / "train.npz").is_file())
+        train = train.assign(label=_flipped(train, seed, flip))
+    return Parts(train, test, true.to_numpy(object), is_arrays=(path / "train.npz").is_file())
 
 
-def _flipped(labels: pd.Series, seed: int, flip: str) -> np.ndarray:
+def _flipped(train: pd.DataFrame, seed: int, flip: str) -> np.ndarray:
+    labels = train.label
     random, classes = np.random.default_rng(seed), labels.value_counts().index.to_numpy()
     flipped, codes = random.random(len(labels)) < FLIPPED, pd.Categorical(labels, classes).codes
     if flip == "one_way":  # The commonest class is mistaken for the next.
         flipped &= codes == 0
+    if flip == "column":
+        flipped = _one_kind(train, random) & (random.random(len(labels)) < FLIPPED_IN_KIND)
     shift = random.integers(1, len(classes), len(labels)) if flip == "even" else 1
     return classes[(codes + flipped * shift) % len(classes)]
+
+
+def _one_kind(train: pd.DataFrame, random: np.random.Generator) -> np.ndarray:
+    """Draw a category, or the top quarter of a number, that 15 to 40% of the rows have."""
+    kinds = []
+    for _, column in train.drop(columns=["label", "client"], errors="ignore").items():
+        if column.dtype.kind in "if" and column.nunique() > 10:
+            kinds.append(column > column.quantile(0.75))
+        else:
+            kinds += [column == value for value in column.dropna().unique()]
+    kinds = [kind.to_numpy() for kind in kinds if 0.15 <= kind.mean() <= 0.4]
+    return kinds[random.integers(len(kinds))]
 
 
 def _file(folder: Path, part: str) -> Path | None:

@@ -10,8 +10,9 @@ def main(command: str, arguments: list[str]) -> None:
         "--with_inputs", **BOOLEAN_FLAG, help="Add each row's text or features to the CSV file."
     )
     parser.add_argument(
-        "--count", type=int, default=1000, help="The suspects on a page, with --output X.html."
+        "--budget", type=int, help="Draw so many rows to check: suspects, and a random sample."
     )
+    parser.add_argument("--count", type=int, help="The suspects on a page without a budget: 1,000.")
     args = parser.parse_args(arguments)
     require_writable_output(command, args, [".csv", ".html"], args.source)
     from fedbeat.cli.audit_output import run_audit  # Only now, so that help need not wait for it.

@@ -1,57 +1,81 @@
 """Writing an audit, and printing its findings."""
 
 import argparse
-from collections import Counter
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict
 
-from fedbeat.errors import require_between
+from fedbeat.errors import require, require_at_least, require_between
 from fedbeat.inference.run_data import stored_data_options
+from fedbeat.reports import wrong_labels
 from fedbeat.reports.gallery import MAX_SUSPECTS
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
 from fedbeat.reports.terminal import MAX_CLASSES_SHOWN, print_table, warn_outside_guarantee
-from fedbeat.review.audit import Audit, audit
-from fedbeat.review.findings import ClientFinding
+from fedbeat.review.audit import SUSPECTS_ON_A_PAGE, Audit, audit
+from fedbeat.review.findings import Finding
+
+HEADINGS = ("labels", "disputed by the model", "checked", "wrong")
+MAX_MISTAKES_SHOWN = 3
 
 
 def run_audit(args: argparse.Namespace) -> None:
-    require_between("--count", args.count, 1, MAX_SUSPECTS)
+    is_page, output = args.output.suffix.lower() == ".html", args.output
+    require(None in (args.budget, args.count), "Give either --budget or --count, not both.")
+    require_at_least("--budget", args.budget, 1)
+    for flag, count in (("--count", args.count), ("--budget", args.budget if is_page else None)):
+        if count is not None:
+            require_between(flag, count, 1, MAX_SUSPECTS)
     result = audit(args.run, stored_data_options(args.run, args.source))
-    if args.output.suffix.lower() == ".html":
-        result.write_page(args.output, args.count, args.overwrite)
-        advice = f"Wrote {args.output}, which holds private samples. Open it in a browser."
+    if is_page:
+        result.write_page(output, args.count or SUSPECTS_ON_A_PAGE, args.overwrite, args.budget)
+        advice = f"Wrote {output}, which holds private samples. Open it in a browser."
     else:
-        result.write(args.output, args.with_inputs == "true", args.overwrite)
-        advice = (
-            f"Wrote {len(result.rows):,} labels to {args.output}, most suspect first. Fill in the "
-            f"column `corrected`, and train again with --data.corrections {args.output}"
-        )
-    _print_findings(result)
+        result.write(output, args.with_inputs == "true", args.overwrite, args.budget)
+        advice = _advice_for_table(result, args)
+    _print_findings(result, has_budget=bool(args.budget))
     print(advice)
     warn_outside_guarantee(args.run, "The audit")
 
 
-def _print_findings(result: Audit) -> None:
-    noisiest = sorted(result.clients, key=lambda name: -result.noise_rates[name])
-    print_table(
-        ["client", "labels", "to check", "estimated noise rate", "range", "commonest mistake"],
-        (
-            _client_row(name, result.noise_rates[name], result.clients[name])
-            for name in noisiest[:MAX_CLIENTS_SHOWN]
-        ),
-    )
-    label_counts = Counter(row["label"] for row in result.rows)
-    to_check = Counter(result.worth_checking)
-    total = to_check.total()
-    if total:
-        rows = [
-            [label, f"{label_counts[label]:,}", f"{count:,}"]
-            for label, count in to_check.most_common(MAX_CLASSES_SHOWN)
-        ]
-        print_table(["label", "labels", "to check"], rows)
-    print(
-        f"Labels more likely wrong than right, and so worth checking: {total:,}. A surprising "
-        "outcome is not a wrong label: where classes overlap, a model disputes sound labels too. "
-        "A range runs from what there is evidence for up to all that the model disputes."
-    )
+def _advice_for_table(result: Audit, args: argparse.Namespace) -> str:
+    if args.budget:
+        advice = (
+            f"Wrote {len(result.draw(args.budget)):,} rows to check to {args.output}. From the "
+            "top, write each row's true class under `corrected`, also where the label is right. "
+            "You may stop anywhere."
+        )
+    else:
+        advice = (
+            f"Wrote {len(result.rows):,} labels to {args.output}, most suspect first. Write your "
+            "verdicts under `corrected`."
+        )
+    options = ["--init_from", str(args.run.path), "--data.corrections", str(args.output)]
+    command = "join ..." if args.run.data["role"] == "site" else "fit"
+    return f"{advice} Then:\n  fedbeat {command} {shlex.join(options)} --run_dir NEW"
+
+
+def _print_findings(result: Audit, has_budget: bool) -> None:
+    if (findings := result.findings) is None:
+        return
+    noisiest = sorted(findings.clients, key=lambda name: -result.noise_rates[name])
+    noisiest = noisiest[:MAX_CLIENTS_SHOWN]
+    rows = [[_client_title(result, name), *_cells(findings.clients[name])] for name in noisiest]
+    print_table(["client", *HEADINGS], rows)
+    print_table(["label", *HEADINGS], _class_rows(findings.classes))
+    for name in noisiest[:MAX_MISTAKES_SHOWN] if result.is_calibrated else ():
+        if mistake := result.commonest_mistake(name):
+            print("Client {0} most often labels '{2}' where it is '{1}'.".format(name, *mistake))
+    overall = findings.overall
+    if overall.wrong.estimate is not None:
+        counts = overall.labels, overall.checked, overall.found
+        print(wrong_labels.describe_checks(asdict(overall.wrong), *counts))
+    else:
+        run, disputed = result.run, result.disputed_unseen
+        *sentences, command = wrong_labels.describe_unchecked(run, str(run.path), *disputed)
+        print(*sentences, *([] if has_budget else [command]), sep="\n")
+    if not result.is_calibrated:
+        print("The scores rank the labels, but are not calibrated until a run learns from checks.")
+    _print_votes(result)
     if result.disputed_shares is not None:
         trained_rate, held_out_rate = result.disputed_shares
         print(
@@ -60,13 +84,31 @@ def _print_findings(result: Audit) -> None:
         )
 
 
-def _client_row(name: str, rate: float, finding: ClientFinding) -> list[str]:
-    commonest_mistake = (
-        "labels {1} where it is {0}".format(*finding.commonest_mistake)
-        if finding.commonest_mistake
-        else ""
+def _print_votes(result: Audit) -> None:
+    if (votes := result.votes) is None:
+        return
+    noisiest = sorted(votes.annotators.items(), key=lambda pair: -pair[1].wrong_share)
+    rows = [[name, f"{count:,}", f"{share:.0%}"] for name, (count, share) in noisiest]
+    if rows:
+        print_table(["annotator", "votes", "likely wrong"], rows[:MAX_CLIENTS_SHOWN])
+    contested, fewest_wrong = int(votes.is_contested.sum()), round(float(votes.fewest_wrong.sum()))
+    print(
+        f"{contested:,} rows are votes on an item that has several, and each item has one "
+        f"suggestion. At least {fewest_wrong:,} labels are wrong, since they disagree."
     )
-    counts = f"{finding.labels:,}", f"{finding.worth_checking:,}"
-    span = f"{finding.low:.0%} to {finding.high:.0%}"
-    title = f"{name} (outvoted)" if finding.is_outvoted else name
-    return [title, *counts, f"{rate:.1%}", span, commonest_mistake]
+
+
+def _class_rows(classes: Mapping[str, Finding]) -> list[list[str]]:
+    worst = sorted(
+        classes, key=lambda name: -(classes[name].wrong.estimate or classes[name].disputed)
+    )
+    return [[name, *_cells(classes[name])] for name in worst[:MAX_CLASSES_SHOWN]]
+
+
+def _cells(finding: Finding) -> list[str]:
+    wrong = wrong_labels.format_share(asdict(finding.wrong))
+    return [f"{finding.labels:,}", f"{finding.disputed:.0%}", f"{finding.checked:,}", wrong]
+
+
+def _client_title(result: Audit, name: str) -> str:
+    return f"{name} (outvoted)" if name in result.outvoted else name

@@ -34,10 +34,12 @@ def print_update(new: str | Path, old: str | Path) -> None:
         return
     gain = update.gain
     verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "not clearly different"
+    conclusion = f"The new one is {verdict}: {gain.format('+.1%')}."
+    if Run(new).summary["noise"]["low"] > 0:  # A model that has unlearnt mistakes agrees less.
+        conclusion = "Some of those labels are wrong, so that does not show which model is better."
     print(
         f"On {update.rows:,} held-out rows, the new model agrees with {update.new:.1%} of the "
-        f"labels, and that of {old} with {update.old:.1%}. The new one is {verdict}: "
-        f"{gain.format('+.1%')}."
+        f"labels, and that of {old} with {update.old:.1%}. {conclusion}"
     )
     if update.left_out:
         print(f"That leaves out {update.left_out:,} held-out rows which the old model trained on.")

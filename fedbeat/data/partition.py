@@ -29,8 +29,9 @@ def split_source(
 ) -> list[np.ndarray]:
     """Return the public, private and test rows. Without `row_keys`, the shares are exact."""
     test_share = data.test_share if with_test else 0.0
-    has_users = "user" in source.fields and not data.group_column
-    may_leak = source.is_text and test_share > 0 and not has_users
+    has_votes = bool(data.layout.vote_columns)  # An item's votes are neither dropped nor parted.
+    has_users = "user" in source.fields and not (data.group_column or has_votes)
+    may_leak = source.is_text and test_share > 0 and not (has_users or has_votes)
     rows = np.flatnonzero(source.y >= 0)
     if may_leak if data.drop_duplicates is None else data.drop_duplicates:
         rows = _drop_duplicates(source, rows, row_keys)

@@ -46,6 +46,7 @@ from fedbeat.data.samples import Samples
 from fedbeat.data.schema import Schema
 from fedbeat.data.simulation.noise import CleanData
 from fedbeat.data.source import Source
+from fedbeat.data.verdicts.checks import Checks
 from fedbeat.data.verdicts.corrections import Corrector
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
 from fedbeat.data.verdicts.history import History
@@ -101,7 +102,7 @@ def load(
     if row_keys:
         _log_repeats(row_keys, test)
     public_rows, private_rows, test_rows = split_source(
-        _keeping_votes(data), source, seed, row_keys, with_test=test is None
+        data, source, seed, row_keys, with_test=test is None
     )
     test = subsample(test or (source, test_rows), data.test_samples, seed)
     public = subsample(public or (source, public_rows), data.public_samples, seed)
@@ -130,12 +131,13 @@ def load(
         shares = assign_to_clients(data, source, private_rows, whole_groups, seed)
     clean = CleanData(source, inputs, shares, seed)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
-    is_checked, verdicts = None, None
+    checks, verdicts = Checks.of(noisy, noisy, {}), None
     if history.applies_to(data):
         corrector = Corrector(source, noisy, fingerprinter)
         is_data_of = cache(partial(_is_data_of, source=data.source, device=device))
         corrections, verdicts, review_name = history.gather(data, corrector, is_data_of)
-        noisy, is_checked = corrector.apply(corrections, review_name)
+        checks = corrector.apply(corrections, review_name)
+        noisy = checks.labels
     clients = split_clients(rules.holdout, clean, noisy, row_keys)
     unknown = {str(absence.client) for absence in data.availability.absences} - set(clients)
     require(not unknown, f"data.availability names unknown clients: {sorted(unknown)}.")
@@ -156,22 +158,13 @@ def load(
         dropped=np.flatnonzero((noisy < 0).numpy() & (source.y >= 0)).tolist(),
         rules=rules,
         contents=row_keys.contents if row_keys else None,
-        is_checked=is_checked,
+        checks=checks,
         groups=None if groups is None else torch.from_numpy(groups),
         client_field=getattr(data.split, "field", "client").lower(),
         fold_draws=draw_folds(source, seed, row_keys),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
     )
     return _with_encoder(population, encoder, data, encoder_size, device) if encoder else population
-
-
-def _keeping_votes(data: FederatedData) -> FederatedData:
-    """Return options with which `split_source` neither drops an item's votes nor parts them."""
-    if not (columns := data.layout.vote_columns):
-        return data
-    # With any group column, the cut follows the rows' keys, and not a field `user`.
-    group_column = data.group_column or columns[0]
-    return replace(data, drop_duplicates=bool(data.drop_duplicates), group_column=group_column)
 
 
 def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:

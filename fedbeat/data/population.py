@@ -22,6 +22,7 @@ from fedbeat.data.schema import Schema
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.simulation.noise import TransitionRows
 from fedbeat.data.source import Source
+from fedbeat.data.verdicts.checks import Checks
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
 from fedbeat.data.verdicts.history import Verdicts
 from fedbeat.errors import require
@@ -71,7 +72,7 @@ class Population:
     contents: np.ndarray | None = None  # For each row of the source, a hash of its input.
     fold_draws: Tensor | None = None  # In [0, 1), for each row of the source.
     test_source: Source | None = None  # If the test data is a table of its own.
-    is_checked: Tensor | None = None  # For each row of the source, whether it was reviewed.
+    checks: Checks = field(default_factory=Checks.of_no_rows)  # For each row of the source.
     groups: Tensor | None = None  # For each row of the source, a hash of its group.
     client_field: str = "client"  # The field that names the clients, if the source has it.
 
@@ -83,11 +84,25 @@ class Population:
         """Return a hash of each of these rows' groups, or None if rows are not grouped."""
         return None if self.groups is None else self.groups[rows].numpy()
 
-    def trusted(self, rows: Tensor) -> Tensor:
-        """Return for each of these rows whether a person has checked its label, [N]."""
-        if self.is_checked is None:
-            return torch.zeros(len(rows), dtype=torch.bool)
-        return self.is_checked[rows]
+    def count_drawn(self, client: str) -> int:
+        """Return how many of a client's training and held-out rows were drawn and checked."""
+        held = self.clients[client]
+        return int(self.checks.is_drawn[torch.cat([held.train.rows, held.holdout.rows])].sum())
+
+    @cached_property
+    def before_draws(self) -> "Population":
+        """The same data as if no drawn row had been checked. Rows picked by hand stay corrected."""
+        checks, is_drawn = self.checks, self.checks.is_drawn
+        labels = checks.given.where(is_drawn, checks.labels)
+        clients = {
+            name: Holdings(
+                *(part.with_targets(labels[part.rows]) for part in (held.train, held.holdout)),
+                held.test,
+            )
+            for name, held in self.clients.items()
+        }
+        checks = replace(checks, labels=labels, is_checked=checks.is_checked & ~is_drawn)
+        return replace(self, clients=clients, checks=checks)
 
     @cached_property
     def parts(self) -> list[Samples]:
@@ -144,7 +159,9 @@ class Population:
         changed = self._map_samples(
             lambda part: part.with_targets(*(lookup[labels] for labels in part.targets))
         )
-        return replace(changed, classes=classes)
+        labels, given = lookup[self.checks.labels], lookup[self.checks.given]
+        checks = replace(self.checks, labels=labels, given=given)
+        return replace(changed, classes=classes, checks=checks)
 
     def _map_samples(self, change: Callable[[Samples], Samples]) -> "Population":
         clients = {
@@ -165,7 +182,7 @@ class Population:
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell whether a run is started again on the same data."""
         client_parts = [part for client in self.clients.values() for part in vars(client).values()]
-        trusted = self.trusted(torch.arange(len(self.source))).nonzero()[:, 0].tolist()
+        trusted = self.checks.is_checked.nonzero()[:, 0].tolist()
         return {
             "data.source": _digest(
                 client_parts, [*self.classes, *self.clients, *map(str, trusted)]

@@ -12,7 +12,7 @@ TEST_SHARD_SIZE = 1024
 
 # The kind of model that a finished stage leaves. An estimator predicts the transition matrix T(x),
 # and a calibration belongs to the last classifier before it.
-Product = Literal["classifier", "estimator", "calibration"]
+Product = Literal["classifier", "estimator", "calibration", "beliefs"]
 
 # The names of scalars that the loop adds to a reply, and takes off again.
 METRICS = "_figures"  # What the task passed to `Client.report`.

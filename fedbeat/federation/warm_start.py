@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -65,9 +66,11 @@ class WarmStart:
         return {**fresh, **same_shape}
 
     def _weights(self) -> Tensors:
+        """Return the last classifier that saw no drawn checks. They must be able to judge it."""
         yardsticks = self.run.summary["yardsticks"]
-        for stage in reversed(self.run.finished):
-            if stage not in yardsticks and self.run.details(stage)["hands_over"] == "classifier":
+        products = {stage: self.run.details(stage)["hands_over"] for stage in self.run.finished}
+        for stage in reversed(list(takewhile(lambda name: products[name] != "beliefs", products))):
+            if stage not in yardsticks and products[stage] == "classifier":
                 path = self.run.checkpoint(stage)
                 checkpoints.verify(path)
                 return checkpoints.load(path).get("state_dict", {})

@@ -12,19 +12,23 @@ from torch.nn.functional import one_hot
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.methods.stages.checks.rows import CHECKS
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.noise.compact_logits import expand_logits
 from fedbeat.noise.likelihood import (
     apply_checked_labels,
-    disputed_share,
     interpolate_columns,
+    log_columns_without_transition,
     posterior,
     select_log_columns,
-    uniform_log_columns,
 )
 
 # If calibration finds no wrong labels, the audit still ranks labels, as if this were the doubt.
 MIN_DOUBT = 0.02
+# Until labels are checked, what looks like a wrong label may be the model's own error. So the
+# posterior gets only this weight, and the label the rest. The second weight is for a method that
+# has looked for wrong labels, and could not tell.
+CREDENCE, CREDENCE_WITHOUT_EVIDENCE = 0.9, 0.5
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,14 @@ class ScoredLabels:
 
     Args:
         rows: The row numbers in the source, [N].
-        labels: [N].
+        labels: After any corrections, [N].
         logits: The model's prediction from the input alone, [N, C].
-        log_columns: log P(label | true class), [N, C].
-        has_transition: True if `log_columns` come from a T that the method estimated, and False
-            if they assume uniform noise.
+        posterior: P(true class | input, label), in float64, [N, C].
+        log_columns: log P(label | true class), [N, C], by the T that the method has estimated.
+            After checks, they allow only the likeliest class. None if labels were taken as true.
+        is_calibrated: Whether the posterior has been learnt from checks.
         is_unseen: Whether the logits come from a model that did not train on the row, [N].
+        is_test: Whether the row is one of the client's test rows, [N].
         is_checked: Whether a person has confirmed or corrected the label, [N].
         is_outvoted: Whether the client's labels were left out of training.
     """
@@ -46,29 +52,18 @@ class ScoredLabels:
     rows: Tensor
     labels: Tensor
     logits: Tensor
-    log_columns: Tensor
-    has_transition: bool
+    posterior: Tensor
+    log_columns: Tensor | None
+    is_calibrated: bool
     is_unseen: Tensor
+    is_test: Tensor
     is_checked: Tensor
     is_outvoted: bool
 
     @cached_property
-    def posterior(self) -> Tensor:
-        """P(true class | input, label), [N, C]."""
-        probabilities = posterior(self.logits, self.log_columns)
-        # `log_columns` leave a checked label a trace of doubt, but its score must be exactly 0.
-        certain = one_hot(self.labels, self.logits.shape[1]).double()
-        return torch.where(self.is_checked[:, None], certain, probabilities)
-
-    @property
-    def mistake_probabilities(self) -> Tensor:
-        """The posterior with 0 for each row's label, [N, C]."""
-        return self.posterior.scatter(1, self.labels[:, None], 0)
-
-    @cached_property
     def scores(self) -> Tensor:
         """The probability that each label is wrong, [N]."""
-        return self.mistake_probabilities.sum(1).clamp(max=1)
+        return self.posterior.scatter(1, self.labels[:, None], 0).sum(1).clamp(max=1)
 
     @property
     def alternatives(self) -> Tensor:
@@ -81,13 +76,14 @@ def score_labels(
 ) -> Iterator[tuple[str, ScoredLabels]]:
     """Yield each client's name and scored labels: training rows, then held-out and test rows.
 
-    Training rows get the run's out-of-fold predictions, if it has some and its data `is_unchanged`.
+    If the run's data `is_unchanged`, its out-of-fold predictions and its beliefs are used.
     """
 
     @lru_cache(1)
     def load_networks(owner: str | None) -> tuple[nn.Module, TransitionEstimator | None]:
         return model.network(owner), _load_estimator(model, owner)
 
+    classes = model.description.num_classes
     for client, holdings in population.clients.items():
         splits = holdings.train, holdings.holdout, holdings.test
         rows = torch.cat([split.rows for split in splits])
@@ -95,47 +91,68 @@ def score_labels(
         samples = Samples(holdings.train.inputs, rows, (labels,))
         network, estimator = load_networks(client if model.is_personal else None)
         logits = model.apply(network, samples.with_targets())
-        client_state = model.read_checkpoint(model.stage, client)
-        is_unseen = torch.arange(len(labels)) >= len(holdings.train)
+        state = model.read_checkpoint(CHECKS, client) | model.read_checkpoint(model.stage, client)
+        is_unseen = torch.arange(len(rows)) >= len(holdings.train)
+        is_test = torch.arange(len(rows)) >= len(holdings.train) + len(holdings.holdout)
         if model.description.has_epsilon:  # Differential privacy keeps it from memorising a row.
             is_unseen[:] = True
-        elif "out_of_fold" in client_state and is_unchanged:
-            logits[~is_unseen] = expand_logits(client_state["out_of_fold"], logits.shape[1])
+        elif "out_of_fold" in state and is_unchanged:
+            logits[~is_unseen] = expand_logits(state["out_of_fold"], classes)
             is_unseen[:] = True
-        is_checked = torch.zeros_like(is_unseen)
-        if population.is_checked is not None:
-            is_checked = population.is_checked[rows]
-        log_columns = _log_columns(model, client_state, estimator, samples, logits)
+
+        is_checked = population.checks.is_checked[rows]
+        log_columns = _log_columns(model, state, estimator, samples, logits)
+        could_not_tell = "out_of_fold" in state or model.description.has_epsilon
+        beliefs = _hedged_posterior(logits, labels, log_columns, could_not_tell)
+        if is_calibrated := "beliefs" in state and is_unchanged:
+            beliefs[~is_test] = expand_logits(state["beliefs"], classes).double().softmax(1)
+        beliefs[is_checked] = one_hot(labels[is_checked], classes).double()
+        if is_calibrated:
+            log_columns = apply_checked_labels(logits, beliefs.argmax(1), torch.ones_like(is_test))
+        elif log_columns is not None:
+            log_columns = apply_checked_labels(log_columns, labels, is_checked)
         scored = ScoredLabels(
             rows=rows,
             labels=labels,
             logits=logits,
-            log_columns=apply_checked_labels(log_columns, labels, is_checked),
-            has_transition="transition" in client_state or estimator is not None,
+            posterior=beliefs,
+            log_columns=log_columns,
+            is_calibrated=is_calibrated,
             is_unseen=is_unseen,
+            is_test=is_test,
             is_checked=is_checked,
-            is_outvoted=client_state.get("outvoted", False),
+            is_outvoted=state.get("outvoted", False),
         )
         yield client, scored
 
 
+def _hedged_posterior(
+    logits: Tensor, labels: Tensor, log_columns: Tensor | None, could_not_tell: bool
+) -> Tensor:
+    """Return the posterior, [N, C], with some weight kept for every label being right."""
+    credence = CREDENCE_WITHOUT_EVIDENCE if log_columns is None and could_not_tell else CREDENCE
+    if log_columns is None:
+        log_columns = log_columns_without_transition(logits, labels)
+    return one_hot(labels, logits.shape[1]).double().lerp(posterior(logits, log_columns), credence)
+
+
 def _log_columns(
     model: TrainedModel,
-    client_state: dict[str, Any],
+    state: dict[str, Any],
     estimator: TransitionEstimator | None,
     samples: Samples,
     logits: Tensor,
-) -> Tensor:
-    """Return log P(label | true class), [N, C]: by the client's T, by T(x), or by uniform noise."""
+) -> Tensor | None:
+    """Return log P(label | true class), [N, C], by the client's T or by T(x), if there is one."""
     labels = samples.labels
-    if client_state.get("outvoted"):  # This client's labels say nothing about the true class.
+    if state.get("outvoted"):  # This client's labels say nothing about the true class.
         return torch.zeros_like(logits)
-    if "transition" in client_state:
-        log_columns = select_log_columns(client_state["transition"], labels)
+    if "transition" in state:
+        log_columns = select_log_columns(state["transition"], labels)
     elif estimator is not None:
         log_columns = model.apply(estimator.log_columns, samples)
     else:
-        return uniform_log_columns(labels, logits.shape[1], disputed_share(logits, labels))
+        return None
     if not model.calibration:
         return log_columns
     doubt = max(model.calibration["doubt"], MIN_DOUBT)

@@ -137,5 +137,5 @@ def _hash_trained_rows_again(model: TrainedModel) -> np.ndarray:
 
 def _split_rule(model: TrainedModel) -> tuple[object, ...]:
     rules = model.description.rules
-    key_columns = rules.roles.group_column, rules.roles.id_column
+    key_columns = rules.roles.group_column, rules.roles.id_column, rules.roles.item_column
     return model.run.config["seed_everything"], rules.holdout, key_columns

@@ -37,6 +37,17 @@ def calibration_losses(logits: Tensor, labels: Tensor, columns: Tensor) -> Tenso
     return torch.stack(losses)
 
 
+def calibration_losses_on_beliefs(logits: Tensor, beliefs: Tensor) -> Tensor:
+    """Do as `calibration_losses` for beliefs, [N, C]. They allow for wrong labels at any doubt."""
+    losses = [
+        nn.functional.cross_entropy(
+            logits.double() / temperature, beliefs.double(), reduction="sum"
+        )
+        for temperature in TEMPERATURES
+    ]
+    return torch.stack(losses)[:, None].repeat(1, len(DOUBTS))
+
+
 def choose_temperature_and_doubt(losses: Tensor) -> tuple[float, float]:
     """Return the likeliest pair, from the sum of all clients' `calibration_losses`.
 

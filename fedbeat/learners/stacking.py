@@ -13,17 +13,14 @@ label_shift_scale  Only in the test for noise. It multiplies the offset of each 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from fedbeat.federation.message import Message, Tensors
-from fedbeat.learners import lbfgs
-from fedbeat.learners.exact import round_total
-from fedbeat.learners.learner import Fitter, Query
+from fedbeat.federation.message import Tensors
+from fedbeat.learners.fisher import MAX_FULL_FISHER
 from fedbeat.noise import by_client
 from fedbeat.noise.by_client import ClientLabels
 
@@ -31,10 +28,6 @@ from fedbeat.noise.by_client import ClientLabels
 WEIGHT_SHRINKAGE = 10.0
 # The prior on each row of T: a number of made-up labels, and the share of them that are random.
 PRIOR_LABELS, PRIOR_RANDOM_SHARE = 5.0, 0.25
-# Above this number of parameters, clients send only the diagonal of the Fisher information.
-MAX_FULL_FISHER = 150
-# A fit ends when the expected gain, in nats, is below TOLERANCE + TOLERANCE_PER_ROW × rows.
-TOLERANCE, TOLERANCE_PER_ROW = 0.02, 2e-6
 
 
 def equal_weights(learners: int, classes: int) -> dict[str, Tensor]:
@@ -42,67 +35,16 @@ def equal_weights(learners: int, classes: int) -> dict[str, Tensor]:
 
 
 @dataclass(frozen=True)
-class StackFit:
-    """The search for the likeliest stack.
-
-    Args:
-        stack: The best so far, whose `loss` is the negative log-likelihood of all labels.
-        search: The fields of the L-BFGS search, on all parameters as one vector.
-    """
-
-    stack: Tensors
-    loss: float = math.inf
-    search: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Stacking(Fitter[StackFit]):
-    """Fits a stack of any form by L-BFGS, with the Fisher information as its first Hessian."""
-
-    row_count: int
-
-    def query(self, state: StackFit, is_first_of_round: bool) -> Query | None:
-        search = self._search(state)
-        if search.expected_gain < TOLERANCE + TOLERANCE_PER_ROW * self.row_count:
-            return None
-        size = len(search.trial)
-        fisher_shape = (size, size) if size <= MAX_FULL_FISHER else (size,)
-        shapes = {"loss": (), "gradient": (size,), "fisher": fisher_shape}
-        like = {name: torch.empty(shape, dtype=torch.float64) for name, shape in shapes.items()}
-        return Query(Message(_unflatten(search.trial, state.stack)), like)
-
-    def update(self, state: StackFit, totals: Tensors) -> StackFit:
-        loss, gradient, fisher = (
-            round_total(totals[name]) for name in ("loss", "gradient", "fisher")
-        )
-        search = self._search(state)
-        with torch.enable_grad():
-            trial = search.trial.clone().requires_grad_()
-            prior = _negative_log_prior(_unflatten(trial, state.stack))
-            gradient += torch.autograd.grad(prior, trial)[0]
-        search, is_better = lbfgs.record_trial(
-            search, float(loss + prior.detach()), gradient, _no_penalty
-        )
-        if is_better:
-            state = replace(state, stack=_unflatten(search.trial, state.stack), loss=float(loss))
-            search = lbfgs.plan_step(search, _no_penalty, partial(_solve, fisher), max_step=2.0)
-        return replace(state, search=vars(search))
-
-    @staticmethod
-    def _search(state: StackFit) -> lbfgs.Search:
-        start = torch.cat([part.flatten() for part in state.stack.values()]).double()
-        return lbfgs.Search(**state.search) if state.search else lbfgs.Search(start)
-
-
-@dataclass(frozen=True)
 class Predictions:
     """What clients stack: their rows' out-of-fold logits, [N, learners, C], and their labels.
 
-    All sums are in float64, and the server rounds them.
+    Where there are `beliefs`, [N, C], they stand in for the labels. All sums are in float64, and
+    the server rounds them.
     """
 
     out_of_fold: Tensor
     labelled: ClientLabels
+    beliefs: Tensor | None = None
 
     def logits(self, stack: Tensors) -> Tensor:
         """Return the stack's logits, [N, C]."""
@@ -118,7 +60,11 @@ class Predictions:
         logits, labelled = self.logits(stack), self.labelled
         log_probabilities = logits.log_softmax(1)
         is_exact = labelled.is_counted & (labelled.is_checked if "noise" in stack else True)
-        loss = -(log_probabilities.gather(1, labelled.labels[:, None])[:, 0] * is_exact).sum()
+        if self.beliefs is None:
+            log_likelihoods = log_probabilities.gather(1, labelled.labels[:, None])[:, 0]
+        else:
+            log_likelihoods = (self.beliefs * log_probabilities).sum(1)
+        loss = -(log_likelihoods * is_exact).sum()
         if "noise" in stack:
             noise = stack["noise"], stack.get("spread", torch.zeros(1))
             loss -= (
@@ -203,23 +149,8 @@ class Predictions:
         return shifts[labelled.clients]
 
 
-def _unflatten(point: Tensor, like: Tensors) -> dict[str, Tensor]:
-    parts = point.split([part.numel() for part in like.values()])
-    return {name: part.view_as(like[name]).clone() for name, part in zip(like, parts, strict=True)}
-
-
-def _solve(fisher: Tensor, gradient: Tensor) -> Tensor:
-    """Divide by the Fisher information, with 1 added for the prior."""
-    if fisher.ndim == 1:
-        return gradient / (fisher + 1)
-    return torch.linalg.solve(fisher + torch.eye(len(fisher)), gradient)
-
-
-def _no_penalty(point: Tensor) -> tuple[float, Tensor]:
-    return 0.0, torch.zeros_like(point)
-
-
-def _negative_log_prior(stack: Tensors) -> Tensor:
+def negative_log_prior(stack: Tensors) -> Tensor:
+    """Return the penalty that keeps a stack near equal weights, and its T near the identity."""
     weights, bias = stack["weights"], stack["bias"]
     cost = WEIGHT_SHRINKAGE * (weights - weights.mean()).square().sum() + bias.square().sum()
     # This keeps the weights' sum near 1, and above 0. A fold's model leans against that fold's own

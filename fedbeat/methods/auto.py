@@ -1,8 +1,10 @@
 """Auto: the plain models that win on real data, fitted from sums and stacked by cross-validation.
 
 learners  A linear model and boosted trees, for every fold, all in the same exchanges.
-          A client whose labels contradict the linear model is left out, and they start again.
-blend     Weigh and calibrate them, and correct for wrong labels if there is evidence of any.
+          First, a client whose labels contradict the others' model is left out.
+blend     Weigh and calibrate them, and allow for wrong labels if that fits better.
+
+With drawn checks, the stages of `stages/checks` follow, and the learners are fitted again.
 """
 
 import logging
@@ -20,8 +22,11 @@ from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
 from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Learning
+from fedbeat.methods.stages.auto.relearning import stages_after_checks
+from fedbeat.methods.stages.checks.rows import has_enough_checks
 from fedbeat.methods.stages.private.descent import Descent
 from fedbeat.methods.stages.private.linear import PrivateLinear
+from fedbeat.noise.noisy_classes import BelievedClasses
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +42,7 @@ class Auto(Method):
 
     Args:
         trees: Try boosted trees on tables and vectors. They take most of the time and of the bytes.
-        correct: Correct the linear model or the blend for wrong labels, given evidence of them.
+        correct: Allow for wrong labels where that fits better, and learn from drawn checks.
         warmup: JointTransition's plan of that name, where it runs.
         joint: Likewise.
     """
@@ -60,7 +65,11 @@ class Auto(Method):
             stages: list[Any] = method.stages(description, network)
             return [replace(stage, needs_every_client=True) for stage in stages]
         learning = Learning("learners", self.learners(Problem.of(description)), may_outvote=True)
-        return [learning, Blending("blend", learning, self.correct)]
+        blending = Blending("blend", learning, self.correct)
+        if not (self.correct and has_enough_checks(description)):
+            return [learning, blending]
+        on_beliefs = Problem(description, BelievedClasses(description.num_classes))
+        return [learning, blending, *stages_after_checks(blending, self.learners(on_beliefs))]
 
     def learners(self, problem: Problem) -> list[Learner[Any]]:
         """Return the models to stack, the linear one first. Override it to add your own."""

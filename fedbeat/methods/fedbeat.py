@@ -6,7 +6,7 @@ estimate  Learn T(x) from the pseudo-labels to the noisy labels (eq. 5, 6).
 correct   Train the classifier on through T(x) (eq. 7, 8).
 
 With `cycles`, the last three are played again from the corrected classifier: `extract2` and so on.
-federation/loop.py plays the rounds of every stage.
+With drawn checks, `stages/checks` follows. federation/loop.py plays the rounds of every stage.
 """
 
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.checks.retraining import stages_after_checks
 from fedbeat.methods.stages.diagnostics import report_transition
 from fedbeat.methods.stages.extraction import Extract, extracted_samples
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
@@ -122,7 +123,7 @@ class FedBeat(Method):
                 estimator=estimator,
             )
             stages += [extract, estimate, correct]
-        return stages
+        return [*stages, *stages_after_checks(correct, network, description)]
 
     def _estimator(self, network: Blueprint, classes: int) -> Blueprint:
         default_head = DenseHead if classes <= MAX_CLASSES_FOR_DENSE_HEAD else LowRankHead

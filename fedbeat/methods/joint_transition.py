@@ -3,6 +3,8 @@
 warmup   Average classifiers trained on the noisy labels.
 balance  Where two labels are about equally likely, settle it so that no class goes empty.
 joint    Train through T. The same steps count predictions against labels, for the next T.
+
+With drawn checks, the stages of `stages/checks` follow.
 """
 
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.balance import Balance
 from fedbeat.methods.stages.building import network_for
+from fedbeat.methods.stages.checks.retraining import stages_after_checks
 from fedbeat.methods.stages.joint import Joint
 from fedbeat.methods.stages.outvoting import GuardedWarmup
 from fedbeat.methods.stages.private.network import PrivateNetwork, private_network
@@ -56,18 +59,20 @@ class JointTransition(Method):
         network = network_for(description, network)
         noisy = Blueprint(NoisyClassifier, network=network)
         joint = Blueprint(JointClassifier, network=network)
+        last = Joint(
+            "joint",
+            self.joint,
+            joint,
+            after="warmup",
+            by_client=self.by_client,
+            caution=self.caution,
+            annealing=self.annealing,
+        )
         return [
             GuardedWarmup("warmup", self.warmup, noisy),
             Balance("balance", noisy, self.tilt),
-            Joint(
-                "joint",
-                self.joint,
-                joint,
-                after="warmup",
-                by_client=self.by_client,
-                caution=self.caution,
-                annealing=self.annealing,
-            ),
+            last,
+            *stages_after_checks(last, network, description),
         ]
 
     def private_stages(

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 # It stands for log 0, and keeps losses finite.
 LOG_IMPOSSIBLE = -50.0
+# A client's class shares are measured as if it had so many more labels of each class.
+PRIOR_LABELS = 5
 
 
 def select_log_columns(
@@ -47,6 +49,21 @@ def uniform_log_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
     rate = min(max(rate, 0.01), 1 - 1 / classes)
     is_label = nn.functional.one_hot(labels, classes).bool()
     return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()
+
+
+def log_columns_without_transition(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return one client's log columns, [N, C], if all that the model disputes were wrong labels.
+
+    A wrong label is taken to be drawn like any other of the client's, and the model's class shares
+    are moved to the client's. So neither a rare class nor a registry of cases looks wrong as such.
+    """
+    is_label = nn.functional.one_hot(labels, logits.shape[1]).float()
+    counts = is_label.sum(0)
+    shift = ((counts + PRIOR_LABELS) / (logits.softmax(1).sum(0) + PRIOR_LABELS)).log()
+    shares = counts / len(labels)
+    disputed = disputed_share(logits + shift, labels)
+    redrawn = (disputed / (1 - shares.square().sum()).clamp(min=1e-6)).clamp(0.01, 0.9)
+    return is_label.lerp(shares[labels, None], redrawn).log() + shift
 
 
 def interpolate_columns(columns: Tensor, labels: Tensor, doubt: float) -> Tensor:

@@ -8,13 +8,6 @@ from torch import Tensor
 # T's diagonal stays at least this share of the way from chance to certainty. Counts cannot tell a
 # weak classifier's errors from wrong labels, and it would stop learning if all were excused.
 MIN_TRUST = 0.45
-# Without evidence of noise, the audit still ranks labels, as if this share were wrong.
-MIN_NOISE_RATE = 0.005
-
-
-def uniform_transition(classes: int, rate: float) -> Tensor:
-    """Return the T, [C, C], in which a share `rate` of labels go to the other classes evenly."""
-    return torch.full((classes, classes), rate / (classes - 1)).fill_diagonal_(1 - rate)
 
 
 def confusion_counts(logits: Tensor, labels: Tensor, out: Tensor | None = None) -> Tensor:

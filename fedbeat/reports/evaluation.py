@@ -115,6 +115,7 @@ class Evaluation:
         notes: For each client, the range of its share of wrong labels, and the model it has kept.
         warnings: Sentences on what is odd about the data.
         columns: For a table, each column's name, type, gaps and use.
+        wrong_by_class: After checks, each label's name, rows, checks and share of wrong ones.
     """
 
     overall: Scores | None = None
@@ -122,3 +123,4 @@ class Evaluation:
     notes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     columns: Sequence[Sequence[str]] = ()
+    wrong_by_class: Sequence[Sequence[str]] = ()

@@ -8,6 +8,7 @@ from fedbeat.reports.evaluation import TEST_ROWS, Evaluation, Scores
 from fedbeat.reports.plots import quality
 from fedbeat.reports.sections import Section
 from fedbeat.reports.table_formats import MISSING, Table
+from fedbeat.reports.wrong_labels import describe_run
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import wilson_interval
 
@@ -21,6 +22,7 @@ def single_run_sections(run: Run, evaluation: Evaluation) -> Iterator[Section]:
     """Yield the sections for which the run folder or the data has anything to show."""
     if scores := _choose_scores(run, evaluation):
         yield _quality_section(scores, run.data["description"]["classes"])
+    yield _wrong_labels_section(run, evaluation)
     if evaluation.clients:
         yield _clients_section(evaluation)
     elif section := _stored_clients_section(run):
@@ -103,6 +105,16 @@ def _threshold_table(scores: Scores, classes: Sequence[str]) -> Table:
         )
     header = ["from a probability of", "flagged", "recall", "precision", "false alarms", "predict"]
     return Table(f"Thresholds for '{classes[label]}'", header, rows)
+
+
+def _wrong_labels_section(run: Run, evaluation: Evaluation) -> Section:
+    # A report is passed on, so it names the run's folder without the path to it.
+    note = " ".join(describe_run(run, folder=run.path.name))
+    section = Section("Wrong labels", note)
+    if evaluation.wrong_by_class:
+        header = ["label as first given", "rows", "checked", "wrong"]
+        section.tables.append(_truncated_table("", header, evaluation.wrong_by_class))
+    return section
 
 
 def _clients_section(evaluation: Evaluation) -> Section:

@@ -13,6 +13,7 @@ from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.evaluation import Scores
 from fedbeat.reports.metric_names import format_metric, metric_title
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN, format_lead, format_score
+from fedbeat.reports.wrong_labels import describe_run
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import wilson_interval
 
@@ -104,6 +105,8 @@ def print_run(run: Run) -> None:
     _print_outvoted(stages.values())
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
+    if summary["finished"] and (summary["noise_rate"] is None or summary["noise"]["estimate"]):
+        print(*describe_run(run, str(run.path)), sep="\n")
     _print_privacy(summary.get("privacy", {}))
     print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
 

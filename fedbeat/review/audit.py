@@ -5,17 +5,20 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch.nn.functional import one_hot
 
 from fedbeat.data.description.anomalies import find_client_anomalies
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.data.source import name_of
+from fedbeat.data.verdicts.checks import Draw
 from fedbeat.data.verdicts.lines import COLUMNS, DROP
+from fedbeat.errors import require, require_at_least
 from fedbeat.files import write_csv
 from fedbeat.inference.label_scores import ScoredLabels, score_labels
 from fedbeat.inference.output_paths import require_safe_output
@@ -24,11 +27,18 @@ from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.overwriting import Outputs
 from fedbeat.reports.gallery import Suspect
-from fedbeat.review.findings import WORTH_CHECKING, ClientFinding
+from fedbeat.review.budget import draw_rows
+from fedbeat.review.findings import Findings, commonest_mistake
 from fedbeat.review.page import write_review_page
+from fedbeat.review.votes import Votes, join_votes
 from fedbeat.runs.run import Run
+from fedbeat.seeding import numpy_generator
 
 log = logging.getLogger(__name__)
+
+SUSPECTS_ON_A_PAGE = 1000
+
+Line = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -39,26 +49,37 @@ class Audit:
         rows: For each sample, its `row` in the source, its `client`, its `label`, the `suggested`
             one, the `score`, and its file or id if it has one. A label that a person has checked
             scores 0.
-        noise_rates: Each client's estimated share of wrong labels, which is its mean score. The
-            rate is NaN if the client's columns are too unlike the others' for the model to apply.
+        noise_rates: Each client's mean score, by which clients can be compared. It is NaN if the
+            client's columns are too unlike the others' for the model to apply.
+        votes: What the votes say, if any item has several.
     """
 
-    rows: list[dict[str, Any]] = field(repr=False)
+    rows: list[Line] = field(repr=False)
     noise_rates: dict[str, float]
+    run: Run
+    votes: Votes | None = field(repr=False)
     _population: Population = field(repr=False)
-    _run: Run = field(repr=False)
     _scored: dict[str, ScoredLabels] = field(repr=False)
 
     @cached_property
-    def clients(self) -> dict[str, ClientFinding]:
-        """The summary of each client whose labels could be scored."""
-        classes = self._population.classes
-        return {name: ClientFinding.of(scored, classes) for name, scored in self._scored.items()}
+    def findings(self) -> Findings | None:
+        """The share of wrong labels: `overall`, and in `clients` and `classes` by name."""
+        return Findings.of(self._population, self._scored, self.votes) if self._scored else None
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether the scores have been learnt from checks."""
+        return all(scored.is_calibrated for scored in self._scored.values())
+
+    @property
+    def outvoted(self) -> list[str]:
+        """The clients whose labels were left out of training."""
+        return [name for name, scored in self._scored.items() if scored.is_outvoted]
 
     @property
     def worth_checking(self) -> dict[str, int]:
-        """The number of labels that are more likely wrong than right, by class, without zeros."""
-        return dict(Counter(row["label"] for row in self.rows if row["score"] > WORTH_CHECKING))
+        """The number of labels that score above one half, by class, without zeros."""
+        return dict(Counter(row["label"] for row in self.rows if row["score"] > 0.5))
 
     @property
     def disputed_shares(self) -> tuple[float, float] | None:
@@ -67,26 +88,39 @@ class Audit:
         The further apart the shares are, the more wrong labels the model has memorised. This is
         None unless the audit has rows of both kinds.
         """
-        counts = torch.zeros(2, 2)  # [is unseen, is disputed]
-        for scored in self._scored.values():
-            is_disputed = scored.logits.argmax(1) != scored.labels
-            counts += (2 * scored.is_unseen + is_disputed).bincount(minlength=4).view(2, 2)
+        counts = self._disputes
         seen, unseen = (counts[:, 1] / counts.sum(1)).tolist()
         return (seen, unseen) if counts.sum(1).all() else None
 
+    @property
+    def disputed_unseen(self) -> tuple[float, int]:
+        """The share of labels that the model disputes among rows it never saw, and those rows."""
+        agreed, disputed = self._disputes[1].tolist()
+        return disputed / max(agreed + disputed, 1), agreed + disputed
+
+    def commonest_mistake(self, client: str) -> tuple[str, str] | None:
+        """Return a client's commonest (true class, label), or None if all mistakes are rare."""
+        scored, population = self._scored[client], self._population
+        given = population.checks.given[scored.rows].where(scored.is_checked, scored.labels)
+        return commonest_mistake(scored, given, population.classes)
+
     @cached_property
-    def lines(self) -> list[dict[str, Any]]:
+    def _disputes(self) -> torch.Tensor:
+        counts = torch.zeros(2, 2, dtype=torch.long)  # [is unseen, is disputed]
+        for scored in self._scored.values():
+            is_disputed = scored.logits.argmax(1) != scored.labels
+            counts += (2 * scored.is_unseen + is_disputed).bincount(minlength=4).view(2, 2)
+        return counts
+
+    @cached_property
+    def lines(self) -> list[Line]:
         """The lines of the CSV file: `rows`, with a `fingerprint` and any verdict as `corrected`.
 
         Rows that earlier reviews dropped come last, so that a file of these lines drops them too.
+        If there are verdicts, the columns `given` and `draw` keep their history.
         """
         population, source = self._population, self._population.source
-        checked = population.is_checked
-        is_checked = [False] * len(source) if checked is None else checked.tolist()
-        lines = [
-            {**line, "corrected": line["label"] if is_checked[line["row"]] else ""}
-            for line in self.rows
-        ]
+        lines = [{**line, "corrected": ""} for line in self.rows]
         for row in population.dropped:
             client = name_of(source.fields["client"][row]) if "client" in source.fields else ""
             lines.append(
@@ -101,44 +135,98 @@ class Audit:
                 }
             )
         assert population.fingerprinter is not None
-        fingerprints = population.fingerprinter.current
-        return [{**line, "fingerprint": str(fingerprints[line["row"]])} for line in lines]
+        for line in lines:
+            line["fingerprint"] = str(population.fingerprinter.current[line["row"]])
+            if self._verdicts:
+                verdict = self._verdicts.get(line["row"], {})
+                line |= {name: verdict.get(name, "") for name in ("given", "draw")}
+                line["corrected"] = verdict.get("corrected", line["corrected"])
+        return lines
 
-    def write(self, path: str | Path, with_inputs: bool = False, overwrite: bool = False) -> None:
+    def draw(self, budget: int) -> list[Line]:
+        """Return at most `budget` unchecked lines: suspects and a random sample, in random order.
+
+        Each has its `chance` of being drawn, and a `draw` that must come back with its verdict.
+        """
+        require_at_least("The budget", budget, 1)
+        test_rows = {
+            row for held in self._population.clients.values() for row in held.test.rows.tolist()
+        }
+        lines = [
+            line for line in self.lines if not line["corrected"] and line["row"] not in test_rows
+        ]
+        require(lines, "Every label has been checked already.")
+        earlier = filter(None, (Draw.parse(verdict["draw"]) for verdict in self._verdicts.values()))
+        review = 1 + max((draw.review for draw in earlier), default=0)
+        random = numpy_generator(self.run.summary["seed"], "review", review, budget)
+        drawn = draw_rows(np.array([line["client"] for line in lines]), budget, review, random)
+        return [
+            {**lines[position], "chance": round(chance, 8), "draw": str(draw)}
+            for position, chance, draw in drawn
+        ]
+
+    def write(
+        self,
+        path: str | Path,
+        with_inputs: bool = False,
+        overwrite: bool = False,
+        budget: int | None = None,
+    ) -> None:
         """Write the lines as CSV, for a reviewer to fill in `corrected`.
 
         Args:
             with_inputs: Give each line its text or its features' values too.
             overwrite: Replace a file that is not the unchanged output of an audit.
+            budget: Write only the lines that `draw` gives.
         """
-        source, lines = self._population.source, self.lines
-        require_safe_output(Path(path), self._run, source.name)
+        source = self._population.source
+        require_safe_output(Path(path), self.run, source.name)
+        lines = self.lines if budget is None else self.draw(budget)
         if with_inputs:
-            lines = [line | source.cells_of(line["row"], taken=list(line)) for line in lines]
+            lines = [line | source.cells_of(line["row"], [*line, *COLUMNS]) for line in lines]
         with Outputs("audit", overwrite).replacing(Path(path)):
             write_csv(Path(path), lines, private=True)
 
-    def write_page(self, path: str | Path, count: int = 1000, overwrite: bool = False) -> None:
-        """Write a page for reviewing the `count` most suspect labels. It holds private samples."""
-        require_safe_output(Path(path), self._run, self._population.source.name)
+    def write_page(
+        self,
+        path: str | Path,
+        count: int = SUSPECTS_ON_A_PAGE,
+        overwrite: bool = False,
+        budget: int | None = None,
+    ) -> None:
+        """Write a page for reviewing the `count` most suspect labels, or a `budget`'s `draw`.
+
+        The page holds private samples.
+        """
+        require_safe_output(Path(path), self.run, self._population.source.name)
+        to_check = self._suspects(count) if budget is None else self.draw(budget)
+        earlier = [line for line in self.lines if line["corrected"] or self._was_relabelled(line)]
+        with Outputs("audit", overwrite).replacing(Path(path)):
+            write_review_page(
+                Path(path), to_check, earlier, self._population, self.run, bool(budget)
+            )
+
+    def _suspects(self, count: int) -> list[Line]:
+        """Return the most suspect unchecked lines. Each suggests another class than its label."""
         alternatives: dict[int, int] = {}
         for scored in self._scored.values():
             alternatives.update(
                 zip(scored.rows.tolist(), scored.alternatives.tolist(), strict=True)
             )
-        classes = self._population.classes
-        unchecked = (
+        lines = [
             line for line in self.lines if not line["corrected"] and line["row"] in alternatives
-        )
-        to_check = [
-            {**line, "suggested": classes[alternatives[line["row"]]]}
-            for line in islice(unchecked, count)
         ]
-        earlier = [line for line in self.lines if line["corrected"] or self._was_relabelled(line)]
-        with Outputs("audit", overwrite).replacing(Path(path)):
-            write_review_page(Path(path), to_check, earlier, self._population, self._run)
+        classes = self._population.classes
+        return [{**line, "suggested": classes[alternatives[line["row"]]]} for line in lines[:count]]
 
-    def _was_relabelled(self, line: dict[str, Any]) -> bool:
+    @cached_property
+    def _verdicts(self) -> dict[int, dict[str, str]]:
+        """By row, the cells that the run keeps of each verdict."""
+        verdicts = self._population.verdicts
+        lines = verdicts.lines if verdicts else []
+        return {int(cells["row"]): cells for cells in lines if "corrected" in cells}
+
+    def _was_relabelled(self, line: Line) -> bool:
         """Return whether a corrections file, and not simulated noise, changed the line's label."""
         source, truth = self._population.source, self._population.truth
         return truth is None and line["label"] != source.classes[source.y[line["row"]]]
@@ -151,9 +239,10 @@ class Audit:
 
 
 def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
-    """Score every label as 1 − P(true = label | x, label), from the classifier and T.
+    """Score every label as 1 − P(true = label | x, label), from the model and any checks or votes.
 
-    A client's scores come from its own samples and the finished model alone.
+    A client's scores need only its own samples and the finished run. Only a simulation joins votes
+    that different clients have cast.
 
     Args:
         run: A run or its folder.
@@ -172,22 +261,23 @@ def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
         for oddity in find_client_anomalies(population, model.description)
         if oddity.spoils_predictions
     }
-    rows, noise_rates, scored_clients = [], {}, {}
-    for client, scored in score_labels(model, population, is_same_data):
-        if client in problems:
-            log.warning("%s Until that is mended, its labels are not judged.", problems[client])
-            noise_rates[client] = math.nan
-            # Its labels are listed like checked ones: with a score of 0, and no other suggestion.
-            scored = replace(scored, is_checked=torch.ones_like(scored.is_checked))
-        else:
-            noise_rates[client] = float(scored.scores.mean())
-            scored_clients[client] = scored
-        rows += _client_rows(client, scored, population)
+    scored, rows = dict(score_labels(model, population, is_same_data)), []
+    noise_rates = dict.fromkeys(scored, math.nan)
+    for client, problem in problems.items():
+        log.warning("%s Until that is mended, its labels are not judged.", problem)
+        # Its labels are listed like checked ones: with a score of 0, and no other suggestion.
+        unjudged = scored.pop(client)
+        certain = one_hot(unjudged.labels, len(population.classes)).double()
+        rows += _client_rows(client, replace(unjudged, posterior=certain), population)
+    votes = join_votes(population, scored)
+    for client, of_client in (votes.applied_to(scored) if votes else scored).items():
+        scored[client], noise_rates[client] = of_client, float(of_client.scores.mean())
+        rows += _client_rows(client, of_client, population)
     rows.sort(key=lambda row: (-row["score"], row["row"]))
-    return Audit(rows, noise_rates, population, model.run, scored_clients)
+    return Audit(rows, noise_rates, model.run, votes, population, scored)
 
 
-def _client_rows(client: str, scored: ScoredLabels, population: Population) -> list[dict[str, Any]]:
+def _client_rows(client: str, scored: ScoredLabels, population: Population) -> list[Line]:
     """Return one client's part of `Audit.rows`."""
     tensors = scored.rows, scored.labels, scored.posterior.argmax(1), scored.scores
     columns = [tensor.tolist() for tensor in tensors]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -19,7 +20,8 @@ from fedbeat.inference.serving import load_serving_network
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.reports.evaluation import Evaluation, Scores
-from fedbeat.review.findings import ClientFinding
+from fedbeat.reports.wrong_labels import format_share
+from fedbeat.review.findings import Findings
 from fedbeat.runs.choices import kept_model
 from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class
@@ -57,18 +59,24 @@ def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Eval
         return Scores(which_rows, {**metrics.overall, **metrics.arrays}, positive)
 
     batches, client_scores, client_notes = [], {}, {}
-    for client, scored in score_labels(model, population, is_unchanged=True):
+    scored_clients = dict(score_labels(model, population, is_unchanged=True))
+    findings = Findings.of(population, scored_clients)
+    for client, scored in scored_clients.items():
         if scored.is_outvoted:
             warnings.append(f"Client {client} was outvoted. Its labels are left out of all scores.")
         elif scored.is_unseen.any():
             batch = scored.logits[scored.is_unseen], scored.labels[scored.is_unseen]
             batches.append(batch)
             client_scores[client] = score([batch])
-            finding = ClientFinding.of(scored, population.classes)
-            noise_range = f"{finding.low:.0%} to {finding.high:.0%}"
-            client_notes[client] = noise_range, kept_model(model.run, client)
+            wrong_share = format_share(asdict(findings.clients[client].wrong))
+            client_notes[client] = wrong_share, kept_model(model.run, client)
     overall = score(batches) if batches else None
-    return Evaluation(overall, client_scores, client_notes, warnings, columns)
+    wrong_by_class = [
+        [name, f"{finding.labels:,}", f"{finding.checked:,}", format_share(asdict(finding.wrong))]
+        for name, finding in findings.classes.items()
+        if findings.overall.checked
+    ]
+    return Evaluation(overall, client_scores, client_notes, warnings, columns, wrong_by_class)
 
 
 def evaluate_at_site(model: TrainedModel, data: FederatedData) -> Metrics:

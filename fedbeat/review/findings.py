@@ -1,62 +1,86 @@
-"""Summarising an audit for one client: how many labels to check, and how labels go wrong."""
+"""Summarising an audit for some of its rows: all, a client's, or those with one label."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
+from fedbeat.data.population import Population
 from fedbeat.inference.label_scores import ScoredLabels
-from fedbeat.noise.likelihood import disputed_share
-from fedbeat.targets.ranking import wilson_interval
+from fedbeat.noise.shares import WrongShare, share_terms
+from fedbeat.review.votes import Votes
 
-# A label is worth checking if it is more likely wrong than right.
-WORTH_CHECKING = 0.5
 # A client's commonest mistake is named only if its expected count and share reach both of these.
 MIN_MISTAKE_COUNT, MIN_MISTAKE_SHARE = 3, 0.01
 
 
 @dataclass(frozen=True)
-class ClientFinding:
-    """The audit's summary of one client.
+class Finding:
+    """What is known of some labels. A client's test rows are not among them.
 
     Args:
-        labels: The number of the client's labels.
-        worth_checking: How many labels are more likely wrong than right.
-        low: The share of wrong labels that there is evidence for.
-        high: The share of labels that the model disputes, which includes the model's own errors.
-            `low` and `high` are widened by their sampling error.
-        commonest_mistake: As (true class, label), or None if all mistakes are rare.
-        is_outvoted: Whether the client's labels were left out of training.
+        labels: Their number.
+        checked: How many a person has checked, and `found` how many of those were wrong.
+        disputed: The share that the model does not predict, its own errors included.
+        wrong: The share that was wrong as first given.
     """
 
     labels: int
-    worth_checking: int
-    low: float
-    high: float
-    commonest_mistake: tuple[str, str] | None
-    is_outvoted: bool
+    checked: int
+    found: int
+    disputed: float
+    wrong: WrongShare
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A `Finding` for all labels, for each client, and for each class as it was first given."""
+
+    overall: Finding
+    clients: dict[str, Finding]
+    classes: dict[str, Finding]
 
     @classmethod
-    def of(cls, scored: ScoredLabels, classes: Sequence[str]) -> "ClientFinding":
-        count = len(scored.labels)
-        noise_rate = float(scored.scores.mean())
-        low, high = sorted([noise_rate, disputed_share(scored.logits, scored.labels)])
-        return cls(
-            labels=count,
-            worth_checking=int((scored.scores > WORTH_CHECKING).sum()),
-            low=max(wilson_interval(low, count)[0], 0),
-            high=min(wilson_interval(high, count)[1], 1),
-            commonest_mistake=_find_commonest_mistake(scored, classes),
-            is_outvoted=scored.is_outvoted,
-        )
+    def of(
+        cls, population: Population, scored: Mapping[str, ScoredLabels], votes: Votes | None = None
+    ) -> "Findings":
+        is_calibrated = all(client.is_calibrated for client in scored.values())
+
+        def finding(sums: Tensor, is_part: bool = True) -> Finding:
+            labels, checked, found = map(int, sums[:3])
+            wrong = WrongShare.of(sums[:-1], is_calibrated, is_part)
+            return Finding(labels, checked, found, float(sums[-1]) / labels, wrong)
+
+        clients, by_class = {}, torch.zeros(len(population.classes), 1, dtype=torch.float64)
+        for name, client in scored.items():
+            checks, is_kept = population.checks[client.rows], ~client.is_test
+            is_disputed = client.logits.argmax(1) != client.labels
+            terms = torch.cat([share_terms(checks, client.scores), is_disputed[:, None]], 1)[
+                is_kept
+            ]
+            clients[name] = finding(terms.sum(0))
+            by_class = by_class.expand(-1, terms.shape[1]).index_add(
+                0, checks.given[is_kept], terms
+            )
+        pairs = zip(population.classes, by_class, strict=True)
+        classes = {name: finding(sums) for name, sums in pairs if sums[0]}
+        overall = finding(by_class.sum(0), is_part=False)
+        if votes and overall.wrong.estimate is None:  # Votes that disagree cannot all be right.
+            low = max(overall.wrong.low, float(votes.fewest_wrong.sum()) / overall.labels)
+            overall = replace(overall, wrong=replace(overall.wrong, low=low))
+        return cls(overall, clients, classes)
 
 
-def _find_commonest_mistake(scored: ScoredLabels, classes: Sequence[str]) -> tuple[str, str] | None:
+def commonest_mistake(
+    scored: ScoredLabels, given: Tensor, classes: Sequence[str]
+) -> tuple[str, str] | None:
+    """Return the likeliest (true class, label) of a client's wrong labels, unless all are rare."""
     # The table has a row only for each label that the client uses, since C×C may be too large.
-    used_labels, label_indices = scored.labels.unique(return_inverse=True)
-    expected_counts = torch.zeros(len(used_labels), len(classes))
-    expected_counts.index_add_(0, label_indices, scored.mistake_probabilities.float())
-    if expected_counts.max() < max(MIN_MISTAKE_COUNT, MIN_MISTAKE_SHARE * len(scored.labels)):
+    used_labels, label_indices = given.unique(return_inverse=True)
+    expected_counts = torch.zeros(len(used_labels), len(classes), dtype=torch.float64)
+    expected_counts.index_add_(0, label_indices, scored.posterior.scatter(1, given[:, None], 0))
+    if expected_counts.max() < max(MIN_MISTAKE_COUNT, MIN_MISTAKE_SHARE * len(given)):
         return None
     label_index, true_class = divmod(int(expected_counts.argmax()), len(classes))
     return classes[true_class], classes[used_labels[label_index]]

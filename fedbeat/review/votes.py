@@ -1,7 +1,7 @@
 """Joining the votes on each item into one belief about its class, for the audit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -43,6 +43,19 @@ class Votes:
     fewest_wrong: Tensor
     annotators: dict[str, Annotator]
 
+    def applied_to(self, scored: Mapping[str, ScoredLabels]) -> dict[str, ScoredLabels]:
+        """Return the clients' scored labels with this posterior for the rows that have one."""
+        sorted_rows, order = self.rows.sort()
+        applied = {}
+        for name, client in scored.items():
+            positions = torch.searchsorted(sorted_rows, client.rows).clamp(max=len(order) - 1)
+            has_votes = (sorted_rows[positions] == client.rows) & ~client.is_checked
+            if client.is_calibrated:  # Checks say more of a single vote than its annotator does.
+                has_votes &= self.is_contested[order[positions]]
+            posterior = self.posterior[order[positions]].where(has_votes[:, None], client.posterior)
+            applied[name] = replace(client, posterior=posterior)
+        return applied
+
 
 def join_votes(population: Population, scored: Mapping[str, ScoredLabels]) -> Votes | None:
     """Join the votes in these clients' rows. Return None if no item has several votes."""
@@ -52,14 +65,12 @@ def join_votes(population: Population, scored: Mapping[str, ScoredLabels]) -> Vo
         torch.cat([getattr(client, name) for client in scored.values()])
         for name in ("rows", "labels", "is_checked")
     )
-    votes = _votes_as_cast(population, rows, labels, is_checked)
+    votes = population.checks.given[rows].where(is_checked, labels)
     found = find_items(population, rows.numpy(), votes.numpy())
     if found is None:
         return None
     items, voters = torch.from_numpy(found.items), torch.from_numpy(found.voters)
     weights = torch.from_numpy(found.weights).float()
-    if population.truth:  # A check has replaced the simulated vote, which is then unknown.
-        weights[is_checked] = 0
     logits = torch.cat([client.logits for client in scored.values()])
     checks = torch.where(is_checked, labels, -1)
     posterior = infer_classes(items, voters, votes, weights, logits, checks).double()[items]
@@ -76,13 +87,3 @@ def join_votes(population: Population, scored: Mapping[str, ScoredLabels]) -> Vo
     kept = is_contested | (is_known.float().mean() > 0.5)
     lower_bound = fewest_wrong(items, labels)
     return Votes(rows[kept], posterior[kept], is_contested[kept], lower_bound[kept], annotators)
-
-
-def _votes_as_cast(
-    population: Population, rows: Tensor, labels: Tensor, is_checked: Tensor
-) -> Tensor:
-    """Return the labels as they were before any correction, [M], if the source holds them."""
-    if population.truth:
-        return labels
-    given = torch.from_numpy(population.source.labelled_as(population.classes).y)[rows]
-    return torch.where(is_checked & (given >= 0), given, labels)

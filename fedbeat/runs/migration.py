@@ -69,7 +69,8 @@ def migrate_data(facts: Content, data_options: Mapping[str, Any]) -> Content:
 def migrate_summary(summary: Content, num_classes: int) -> Content:
     """Migrate `summary.json`."""
     no_privacy = {"epsilon": None, "delta": None, "secure": False}
-    return {"privacy": no_privacy, **migrate_metrics(summary, summary, num_classes)}
+    added = {"privacy": no_privacy, "noise": {"estimate": None, "low": 0.0, "high": 1.0}}
+    return added | migrate_metrics(summary, summary, num_classes)
 
 
 def migrate_details(details: Content, num_classes: int, method: str) -> Content:

@@ -47,6 +47,18 @@ MEANINGS = {
         "and for T, the matrix of how labels go wrong"
     ),
     "blend: sum_up": "for each fold, sums of the rows' losses, gradients and Hessians through T",
+    "checks: sum_up": "for each fold, sums of the checked rows' losses, gradients and Hessians",
+    "checks: validate": "the loss of the checked rows, under several settings",
+    "checks: count_words": "in how many checked texts each hashed term occurs",
+    "checks: search": (
+        "for each category, common word and cut of a number, how many checked rows have it, and "
+        "rounded sums of how surprising their verdicts were"
+    ),
+    "checks: hand_over": "the numbers of labels, of checks and of wrong labels, plain and weighted",
+    "relearn: sum_up": "as `learners` does, for beliefs in place of labels",
+    "reblend: weigh": "the blend's loss, and sums of the rows' gradients and of their products",
+    "reblend: hand_over": "zeros",
+    "assess: sum_up": "sums of how often the model is believed to be right, and is by the checks",
     "blend: count": "how often each predicted class meets each label",
     "blend: hand_over": (
         "zeros or, with evidence of wrong labels, the number of labels, how many of them are "

@@ -181,7 +181,7 @@ def saved(page):
     population = load(fb.FederatedData("d.csv", corrections="corrections.csv", holdout=0), 0)
     pooled = population.pooled
     labels = dict(zip(pooled.rows.tolist(), pooled.labels.tolist(), strict=True))
-    return {row: labels.get(row) for row in population.is_checked.nonzero()[:, 0].tolist()}
+    return {row: labels.get(row) for row in population.checks.is_checked.nonzero()[:, 0].tolist()}
 
 
 @pytest.mark.slow

@@ -100,7 +100,7 @@ def test_corrections_match_by_id_as_a_spreadsheet_leaves_it(ids, cells, rows):
         with pytest.raises(fb.UserError, match=rows):
             load(data, 0)
     else:
-        assert load(data, 0).is_checked.nonzero()[:, 0].tolist() == sorted(rows)
+        assert load(data, 0).checks.is_checked.nonzero()[:, 0].tolist() == sorted(rows)
 
 
 @pytest.mark.parametrize("method", [fb.Auto(trees=False), fb.JointTransition(PLAN, PLAN)])
@@ -207,7 +207,7 @@ def test_a_verdict_never_moves_to_another_row(caplog):
     write(with_ids=True)
     lines = [{"client": "a", "id": f"p{n}", "label": "", "corrected": "drop"} for n in (1, 5)]
     population = checked([*lines, {"client": "b", "id": "p0", "label": "y", "corrected": ""}])
-    assert population.dropped == [0] and population.is_checked.sum() == 1
+    assert population.dropped == [0] and population.checks.is_checked.sum() == 1
     assert "no verdict but another `label`" in caplog.text
     write(with_ids=False)
     with pytest.raises(fb.UserError, match=r"no longer in b\.csv"):

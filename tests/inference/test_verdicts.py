@@ -70,7 +70,7 @@ def outcome(table, corrections="c.csv", source=None, **options):
     labels = np.array(population.classes)[
         population.pooled.labels[population.pooled.rows.argsort()]
     ]
-    checked = table.index[population.is_checked.numpy()]
+    checked = table.index[population.checks.is_checked.numpy()]
     return set(checked), set(table.index[labels != table.label])
 
 

@@ -82,7 +82,7 @@ def test_flipped_labels_are_found_and_corrected_and_the_trees_export():
     _, wrong = table("d.csv", 990, crossed, flipped=0.15)
     table("t.csv", 300, crossed, seed=1)
     run = fit(fb.Auto(), fb.FederatedData("d.csv", "t.csv"))
-    assert run.figure("estimated_noise") == pytest.approx(0.15, abs=0.04)
+    assert run.figure("assumed_noise") == pytest.approx(0.15, abs=0.04)
     assert run.test_accuracy > 0.95 and run.figure("test_loss") < 0.15
     audit = pd.DataFrame(fb.audit(run).rows)
     assert metrics.roc_auc_score(wrong[audit.row], audit.score) > 0.97
@@ -105,8 +105,8 @@ def test_sicker_patients_at_one_client_are_no_wrong_labels():
     table("d.csv", 1500, sicker_at_z)[0].drop(columns="a").to_csv("d.csv", index=False)
     run = fit(fb.Auto(trees=False), fb.FederatedData("d.csv"))
     audit = fb.audit(run)
-    assert run.figure("estimated_noise") is None and run.figure("outvoted") is None
-    assert not audit.worth_checking and audit.clients["z"].low < 0.01 < audit.clients["z"].high
+    assert run.figure("assumed_noise") is None and run.figure("outvoted") is None
+    assert not audit.worth_checking and audit.findings.clients["z"].wrong.low == 0
 
 
 @pytest.mark.parametrize("spoil", [lambda labels: "no", lambda labels: labels.map(OTHER)])
@@ -123,23 +123,20 @@ def test_a_client_with_one_label_or_reversed_labels_is_outvoted_and_named(cli, s
     assert rates["y"] > 0.5 and max(rates["x"], rates["z"]) < 0.02
 
 
-def test_each_clients_noise_is_found_with_its_direction(cli):
+def test_each_clients_noise_is_found_with_its_direction():
     random = np.random.default_rng(0)
     true, client = random.integers(3, size=900), np.arange(900) % 3
     wrong = random.random(900) < np.array([0, 0.2, 0.3])[client] * np.array([2, 0.5, 0])[true]
     x = (4 * np.eye(3)[true] + random.normal(size=(900, 3))).astype("f4")
     np.savez("d.npz", x=x, y=np.array(["cat", "dog", "eel"])[true + wrong], client=client)
     audit = fb.audit(fit(fb.Auto(trees=False), fb.FederatedData("d.npz"), run_dir="r"))
-    for name, own in audit.clients.items():
+    for name, finding in audit.findings.clients.items():
         rate = wrong[client == int(name)].mean()
-        assert own.low <= rate + 0.005 and rate <= own.high < rate + 0.1
-    assert (
-        audit.clients["2"].commonest_mistake == ("cat", "dog")
-        and audit.clients["0"].commonest_mistake is None
-    )
+        assert audit.noise_rates[name] == pytest.approx(rate, abs=0.04)
+        assert rate <= finding.disputed < rate + 0.05
+    assert audit.commonest_mistake("2") == ("cat", "dog") and audit.commonest_mistake("0") is None
     assert audit.worth_checking["dog"] == pytest.approx(wrong[true == 0].sum(), rel=0.1)
-    output = cli("audit r")[1]
-    assert "labels dog where it is cat" in output and "is not a wrong label" in output
+    assert max(row["score"] for row in audit.rows) <= 0.9
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (1,)])
@@ -233,7 +230,7 @@ def test_rounds_on_trial_count_only_if_a_mistake_had_been_learnt(rate, monkeypat
     data = fb.FederatedData("own.npz", clients=2, noise=fb.PairFlip(rate) if rate else None)
     run = fit(fb.Auto(trees=False), data)
     assert run.figure("blend/rounds") >= 1
-    assert (run.figure("estimated_noise") or 0) == pytest.approx(rate, abs=0.05)
+    assert (run.figure("assumed_noise") or 0) == pytest.approx(rate, abs=0.05)
 
 
 def test_a_table_takes_at_most_80_round_trips_although_no_fit_ends_early(monkeypatch):

@@ -21,7 +21,7 @@ from fedbeat.noise.private_counts import (
     has_evidence_of_noise,
     shrink_counts,
 )
-from fedbeat.noise.transition import confusion_counts, uniform_transition
+from fedbeat.noise.transition import confusion_counts
 from fedbeat.targets.classes import Classes
 
 
@@ -52,7 +52,7 @@ def test_the_gradient_through_t_is_that_of_the_loss():
 def test_even_columns_are_those_of_the_even_matrix():
     labels = torch.tensor([2, 0])
     assert_close(
-        uniform_log_columns(labels, 3, 0.2), select_log_columns(uniform_transition(3, 0.2), labels)
+        uniform_log_columns(labels, 3, 0.2), select_log_columns(0.1 + 0.7 * torch.eye(3), labels)
     )
 
 

@@ -3,8 +3,10 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+import fedbeat as fb
 from tests.inference.test_verdicts import (
     FLIPPED,
     ONE_ROUND,
@@ -14,7 +16,8 @@ from tests.inference.test_verdicts import (
     review,
     saved,
 )
-from tests.sites.federations import config_of
+from tests.review.test_checks import LINEAR, answer, assert_covers, mostly_in_ward_a, write_wards
+from tests.sites.federations import NAMES, config_of
 
 
 @pytest.mark.slow
@@ -37,3 +40,35 @@ def test_a_sites_verdicts_stay_with_it_and_outlast_their_file(federation, cli):
     federation.join("north", *site, "--init_from", "earlier-north")
     federation.finish()
     assert kept_rows("north") == {2: FLIPPED[table.label[3]], 16: FLIPPED[table.label[17]]}
+
+
+@pytest.mark.slow
+def test_sites_keep_their_checks_and_learn_from_them_by_secure_sums(federation, cli):
+    true, table = write_wards(mostly_in_ward_a), pd.read_csv("d.csv")
+    config, secure = config_of(LINEAR), ("--trainer.privacy.secure", "true")
+    federation.serve(config, "--sites", 3, *secure)
+    for name in NAMES:
+        table[table.client == name].to_csv(f"{name}.csv", index=False)
+        federation.join(name, "--data.source", f"{name}.csv")
+    federation.finish()
+    shutil.move("coordinator", "first")
+    federation.serve(config, "--sites", 3, *secure, "--init_from", "first")
+    for name in NAMES:
+        assert cli(f"audit {name} --budget 50 --output {name}-checks.csv")[0] == 0
+        answer(f"{name}-checks.csv", true[table.client == name])
+        shutil.move(name, f"first-{name}")
+        review = "--data.corrections", f"{name}-checks.csv", "--init_from", f"first-{name}"
+        federation.join(name, "--data.source", f"{name}.csv", *review)
+    federation.finish()
+    noise = fb.Run("coordinator").summary["noise"]
+    assert_covers(noise, (table.label != true).mean())
+    assert "'ward' is 'A'" in federation.said("coordinator")
+    assert not list(Path("coordinator").glob("**/clients/*")) + list(
+        Path("coordinator").glob("verdicts*")
+    )
+    assert fb.Run("east").summary["noise"] == noise and fb.audit("east").is_calibrated
+    assert not [
+        line
+        for line in Path("east/sent.csv").read_text().splitlines()
+        if "checks:" in line and "CLEAR" in line
+    ]

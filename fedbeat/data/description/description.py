@@ -13,6 +13,7 @@ class Description(Schema):
     Args:
         sizes: Each client's number of training samples, by name.
         held_out: The number of samples that all clients hold out together.
+        drawn: The number of those and of the training samples that were drawn and checked.
         client_tests: Whether clients have test samples of their own.
         has_truth: Whether this is a simulation that knows the true labels.
         public_size: The number of public samples.
@@ -31,6 +32,7 @@ class Description(Schema):
     public_classes: Sequence[str] = ()
     hides_sizes: bool = False
     releases: Sequence[Sequence[float]] = ()
+    drawn: int = 0
 
     @property
     def schema(self) -> Schema:

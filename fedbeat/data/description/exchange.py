@@ -50,6 +50,7 @@ def summarize_client(population: Population, client: str) -> dict[str, Any]:
     holdings, records = population.clients[client], population.source.records
     inputs, rows = holdings.train.inputs, holdings.train.rows
     sums: dict[str, Any] = {"held_out": len(holdings.holdout), "tested": len(holdings.test)}
+    sums["drawn"] = population.count_drawn(client)
     summary = format_of(population)
     if records:
         summary["types"] = column_types(records, rows.numpy())
@@ -130,6 +131,7 @@ def agree(
             **inputs,
             "sizes": sizes,
             "held_out": total["held_out"],
+            "drawn": total["drawn"],
             "client_tests": total["tested"] > 0,
             "has_truth": all(summary["has_truth"] for summary in summaries.values()),
         }

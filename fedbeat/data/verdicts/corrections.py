@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fedbeat.data.source import Source, format_list
+from fedbeat.data.verdicts.checks import Checks, Draw
 from fedbeat.data.verdicts.fingerprints import Fingerprint, Fingerprinter, hash_label
 from fedbeat.data.verdicts.lines import DROP, Line
 from fedbeat.data.verdicts.matching import Matcher
@@ -22,10 +22,23 @@ log = logging.getLogger(__name__)
 
 
 class Correction(NamedTuple):
-    """A row's new class, or DROP. A verdict is checked, and an edited `label` is not."""
+    """A row's new class, or DROP. A verdict is checked, and an edited `label` is not.
+
+    Args:
+        given: The class that the row had when it was first checked.
+        draw: How it came to be checked, if its line says so.
+    """
 
     label: str
     is_checked: bool
+    given: str
+    draw: Draw | None = None
+
+    def after(self, older: "Correction") -> "Correction":
+        """Return what holds once this correction follows another of the same row."""
+        if not older.is_checked:
+            return self
+        return older._replace(label=self.label) if self.is_checked else older
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,7 @@ class Corrector:
                     old.label == new.label or old.is_checked != new.is_checked,
                     f"Row {row} gets a second, different label in {line.where}.",
                 )
-                corrections[row] = new if new.is_checked else old
+                corrections[row] = new if new.is_checked and not old.draw else old
         if unmatched:
             log.warning(
                 "Verdicts that match no row of %s, and are not used: %s. Their rows are gone, "
@@ -88,14 +101,19 @@ class Corrector:
             )  # fmt: skip
         return usable
 
-    def apply(self, corrections: Mapping[int, Correction], name: str) -> tuple[Tensor, Tensor]:
-        """Return the labels [N], with -1 for a dropped row, and which of them were checked [N]."""
-        labels, is_checked = self.labels.clone(), torch.zeros(len(self.labels), dtype=torch.bool)
+    def apply(self, corrections: Mapping[int, Correction], name: str) -> Checks:
+        """Return the labels, with -1 for a dropped row, and how they were checked."""
+        labels = self.labels.clone()
         labels[list(corrections)] = labels.new_tensor(
             [self._class_indices[correction.label] for correction in corrections.values()]
         )
-        is_checked[[row for row, correction in corrections.items() if correction.is_checked]] = True
-        changed = labels != self.labels
+        draws = {row: verdict.draw for row, verdict in corrections.items() if verdict.draw}
+        given = labels.clone()
+        given[list(draws)] = given.new_tensor(
+            [self._class_indices[corrections[row].given] for row in draws]
+        )
+        checks = Checks.of(labels, given, draws)
+        changed, is_checked = labels != self.labels, checks.is_checked
         dropped = int((changed & (labels < 0)).sum())
         confirmed = int((is_checked & ~changed).sum())
         log.info(
@@ -107,7 +125,7 @@ class Corrector:
                 "%s has no verdict but another `label` for %s. That label is used, as unchecked.",
                 name, format_list(map(self.source.where, edited), len(edited)),
             )  # fmt: skip
-        return labels, is_checked
+        return checks
 
     def _match_fingerprints(
         self, lines: Sequence[Line], fingerprints: Sequence[Fingerprint | None]
@@ -141,9 +159,9 @@ class Corrector:
     ) -> Correction | None:
         """Return the change that a line asks for, or None if its label is unchanged or stale."""
         column = "corrected" if line["corrected"] else "label"
+        source_label = self.source.classes[self.source.y[row]]
+        is_mended = recorded and recorded.label != hash_label(source_label)
         if column == "label":
-            source_label = self.source.classes[self.source.y[row]]
-            is_mended = recorded and recorded.label != hash_label(source_label)
             is_same = not line["label"] or line.find("label", {self._row_classes[row]})
             if is_same or (is_mended and not _is_label_edited(line, recorded)):
                 return None
@@ -152,7 +170,11 @@ class Corrector:
                 f"'{line[column]}' in {line.where} is neither a class nor '{DROP}'. The classes "
                 f"are {format_list(self.source.classes, len(self.source.classes))}."
             )
-        return Correction(label, is_checked=column == "corrected")
+        classes = self.source.classes
+        given = line.find("given", classes) or (is_mended and line.find("label", classes))
+        is_checked = column == "corrected"
+        draw = Draw.parse(line["draw"]) if is_checked else None
+        return Correction(label, is_checked, given or self._row_classes[row], draw)
 
     def _list_lines(self, lines: Sequence[Line]) -> str:
         """Name the first few lines, with their ids, for a message."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from fedbeat.data.description import Description
 from fedbeat.data.options import FederatedData
 from fedbeat.data.schema import Schema
+from fedbeat.data.verdicts.checks import Draw
 from fedbeat.data.verdicts.corrections import Correction, Corrector
 from fedbeat.data.verdicts.lines import COLUMNS, Line, read_lines
 from fedbeat.errors import UserError
@@ -99,7 +100,8 @@ class History:
             lines = [
                 Line(f"row {cells['row']} of {self.run.path}", cells) for cells in verdicts.lines
             ]
-            corrections, _ = corrector.read(corrector.drop_lost_classes(lines), is_unchanged)
+            kept, _ = corrector.read(corrector.drop_lost_classes(lines), is_unchanged)
+            corrections = _merge({}, kept)
             origins.append(str(path))
             if new_file and not self._must_read(new_file, verdicts):
                 new_file = None
@@ -110,7 +112,7 @@ class History:
             # The run has no copy of its verdicts, only the path of their file.
             try:
                 lines = read_lines(self._earlier_file, corrector.source)
-                corrections, _ = corrector.read(lines, is_unchanged)
+                corrections = _merge({}, corrector.read(lines, is_unchanged)[0])
                 origins.append(str(self._earlier_file))
             except UserError as error:
                 log.warning("The earlier run's verdicts are not carried over. %s", error)
@@ -122,9 +124,7 @@ class History:
                     raise
                 log.warning("The verdicts that the earlier run left unused stay so. %s", error)
                 newer, unused = {}, verdicts.unused
-            for row, correction in newer.items():
-                if correction.is_checked or not corrections.get(row, correction).is_checked:
-                    corrections[row] = correction
+            corrections = _merge(corrections, newer)
             origins.append(str(new_file))
             verdicts = Verdicts([], _hash_file(new_file), unused)
         updated = replace(verdicts, lines=_as_lines(corrections, corrector))
@@ -155,6 +155,20 @@ class History:
         return Path(path) if path else None
 
 
+def _merge(
+    older: Mapping[int, Correction], newer: Mapping[int, Correction]
+) -> dict[int, Correction]:
+    """Add a review to the earlier ones. Each of its verdicts gets a `draw`, if only its number."""
+    numbers = [correction.draw.review + 1 for correction in older.values() if correction.draw]
+    numbers += [correction.draw.review for correction in newer.values() if correction.draw]
+    by_hand, merged = Draw(max(numbers, default=1)), dict(older)
+    for row, correction in newer.items():
+        if correction.is_checked:
+            correction = correction._replace(draw=correction.draw or by_hand)
+        merged[row] = correction.after(older[row]) if row in older else correction
+    return merged
+
+
 def _as_lines(corrections: Mapping[int, Correction], corrector: Corrector) -> list[dict[str, str]]:
     return [
         {
@@ -162,6 +176,9 @@ def _as_lines(corrections: Mapping[int, Correction], corrector: Corrector) -> li
             **corrector.source.keys_of(row, taken=COLUMNS),
             "corrected" if correction.is_checked else "label": correction.label,
             "fingerprint": str(corrector.fingerprinter.current[row]),
+            **(
+                {"given": correction.given, "draw": str(correction.draw)} if correction.draw else {}
+            ),
         }
         for row, correction in sorted(corrections.items())
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from fedbeat.data.description import Description
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
+from fedbeat.data.verdicts.checks import Checks
 from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.client.fabric import ClientFabric
@@ -58,6 +59,12 @@ class Workplace:
     products: Mapping[str, str | None] = field(default_factory=dict)
     modules: dict[str, tuple[object, WorkingCopy[Any]]] = field(default_factory=dict)
     cache: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
+
+    def population_in(self, stage: str) -> Population:
+        """Return the data as a stage sees it. Draws are hidden until a stage learns from them."""
+        later_stages = dropwhile(stage.__ne__, self.products)
+        is_before = "beliefs" in [self.products[name] for name in later_stages][1:]
+        return self.population.before_draws if is_before else self.population
 
     @property
     def trains_plainly(self) -> bool:
@@ -128,7 +135,11 @@ class Client:
     @property
     def trusted(self) -> Tensor:
         """For each training sample, whether a person has confirmed or corrected its label."""
-        return self._workplace.population.trusted(self.train.rows)
+        return self.checks(self.train).is_checked
+
+    def checks(self, samples: Samples) -> Checks:
+        """Return what reviews have done to some of the client's samples."""
+        return self._workplace.population_in(self._stage).checks[samples.rows]
 
     @property
     def augment(self) -> Augment:
@@ -151,9 +162,11 @@ class Client:
         assert draws is not None
         return draws[self.train.rows]
 
-    def folds(self, count: int) -> Tensor:
-        """Return a fold for each training sample, by its draw."""
-        return (self.draws * count).long()
+    def folds(self, count: int, samples: Samples | None = None) -> Tensor:
+        """Return a fold for each of the samples, by its draw. By default they are `train`."""
+        draws = self._workplace.population.fold_draws
+        assert draws is not None
+        return (draws[(self.train if samples is None else samples).rows] * count).long()
 
     def cached(self, key: str, make: Callable[[], T], version: int = 0) -> T:
         """Return `make()`, and keep the result in memory for this stage and version.

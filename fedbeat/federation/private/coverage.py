@@ -140,6 +140,12 @@ def require_covered_data(data: FederatedData, population: Population) -> None:
     source, inputs = population.source, population.parts[0].inputs
     _require_declared_columns(data, source)
     _require_declared_decimal(data, source, population.rules.layout_for(data))
+    require(
+        not population.checks.is_drawn.any(),
+        "ε does not cover learning from checks that `audit --budget` drew: whether a row is drawn "
+        "depends on the other rows, and sums over so few would drown in the noise. To mend just "
+        f"those rows, delete the column `draw` from {data.corrections}.",
+    )
     if inputs.kind == "image":
         require(
             population.has_bytes,

@@ -119,7 +119,7 @@ class Worker:
 
     def _create_client(self, call: Call, recipient: str | int) -> Client:
         """Return the named client, or for a number, a client that has only that test shard."""
-        population = self._workplace.population
+        population = self._workplace.population_in(call.stage)
         if isinstance(recipient, str):
             data = population.clients[recipient]
             test = population.test if call.is_test and population.test else data.test

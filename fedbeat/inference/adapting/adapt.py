@@ -137,17 +137,16 @@ def _choose_model(
     """Train one client's local model, fit the adapted one, and compare both with the joint one."""
     if joint.is_outvoted:
         return Choice("joint", rows=0)
-    (holdings,) = client_data.clients.values()
-    is_test = torch.isin(joint.rows, holdings.test.rows)
-    is_usable = joint.is_unseen & ~is_test  # Test rows must steer no choice.
+    is_usable = joint.is_unseen & ~joint.is_test  # Test rows must steer no choice.
     if is_usable.sum() < MIN_ROWS:
         return Choice("joint", rows=int(is_usable.sum()))
     local_model = train_alone(model, method, client_data)
     ((_, alone),) = score_labels(local_model, client_data, is_unchanged=True)
     is_usable &= alone.is_unseen
 
-    labels = joint.labels[is_usable]
+    labels = (joint.posterior.argmax(1) if joint.is_calibrated else joint.labels)[is_usable]
     log_columns = _log_columns(joint)[is_usable]
+    local_columns = log_columns if joint.is_calibrated else _log_columns(alone)[is_usable]
     logits = {"joint": joint.logits[is_usable], "alone": alone.logits[is_usable]}
     # A model that has hardly seen a class rules it out, and the client's rows cannot expose that.
     class_counts = joint.labels.bincount(minlength=log_columns.shape[1])
@@ -159,7 +158,7 @@ def _choose_model(
 
     losses = {
         "joint": forward_corrected_losses(logits["joint"], log_columns),
-        "alone": forward_corrected_losses(logits["alone"], _log_columns(alone)[is_usable]),
+        "alone": forward_corrected_losses(logits["alone"], local_columns),
         "adapted": forward_corrected_losses(logits["adapted"], log_columns),
     }
     gain = {
@@ -190,6 +189,6 @@ def _best_model(gain: Mapping[str, Estimate], has_all_classes: bool) -> str:
 
 def _log_columns(scored: ScoredLabels) -> Tensor:
     """Return log T[:, label], [N, C]. For a model that has estimated no T, T is the identity."""
-    if scored.has_transition:
+    if scored.log_columns is not None:
         return scored.log_columns
     return select_log_columns(torch.eye(scored.logits.shape[1]), scored.labels)

@@ -28,6 +28,7 @@ def train_alone(joint: TrainedModel, method: Method, client_data: Population) ->
         joint.description,
         sizes={client: len(holdings.train)},
         held_out=len(holdings.holdout),
+        drawn=client_data.count_drawn(client),
         client_tests=False,
         hides_sizes=False,
         releases=(),

@@ -171,6 +171,10 @@ class Averaging(Stage[GlobalModel]):
     def checkpoint(self, server: Server, state: GlobalModel) -> dict[str, Any]:
         return module_checkpoint(self.module, state.weights)
 
+    def classifier(self, server: Server) -> Message:
+        """Return the finished stage's weights, for `load_classifier` in a later stage."""
+        return Message(server.result(self.name).weights)
+
     def holdout_score(self, server: Server, weights: Tensors) -> float | None:
         """Return the mean of `validate`'s score over held-out samples, or None without any."""
         if not server.description.held_out:
@@ -207,6 +211,9 @@ class Averaging(Stage[GlobalModel]):
                 "fills in: call it with the parameters in `configure_optimizers`."
             ) from None
         return self.module(optimizer=self.plan.optimizer_blueprint())
+
+    def load_classifier(self, client: Client, message: Message) -> LightningModule:
+        return client.module(self.build, message.tensors)
 
     def samples(self, client: Client) -> Samples:
         """Return the samples that the client trains on."""

@@ -15,9 +15,11 @@ from fedbeat.learners.calibration import (
     DOUBTS,
     TEMPERATURES,
     calibration_losses,
+    calibration_losses_on_beliefs,
     choose_temperature_and_doubt,
 )
 from fedbeat.methods.stages.averaging import Averaging
+from fedbeat.methods.stages.checks.rows import CHECKS, load_beliefs
 from fedbeat.methods.stages.scoring import class_logits, report_client_scores, report_test
 from fedbeat.networks.tempered import Tempered
 from fedbeat.noise.likelihood import select_log_columns
@@ -78,10 +80,13 @@ class Calibrate(Stage[Calibration]):
 
     def try_all(self, client: Client, message: Message) -> Message:
         """Score the held-out labels at each temperature and doubt."""
-        saved = client.load(self.classifier.name) or {}
+        saved = self._saved(client)
         samples = client.holdout[:0] if saved.get("outvoted") else client.holdout
         module = client.module(self.classifier.build, message.tensors)
         logits = class_logits(client, module, samples)
+        if "beliefs" in saved:
+            beliefs = load_beliefs(client)[len(client.train) :][: len(samples)]
+            return Message({"losses": calibration_losses_on_beliefs(logits, beliefs)})
         if "transition" in saved:  # As JointTransition leaves it.
             columns = select_log_columns(saved["transition"], samples.labels).exp()
         elif "holdout_log_columns" in saved:  # As FedBeat leaves them.
@@ -94,8 +99,12 @@ class Calibrate(Stage[Calibration]):
         report_test(client, self._load_tempered(client, message), client.test)
 
     def test_own(self, client: Client, message: Message) -> None:
-        if not (client.load(self.classifier.name) or {}).get("outvoted"):
+        if not self._saved(client).get("outvoted"):
             report_client_scores(client, self._load_tempered(client, message))
+
+    def _saved(self, client: Client) -> dict[str, Any]:
+        """Return what the client knows of its labels: from any checks, or else from training."""
+        return client.load(CHECKS) or client.load(self.classifier.name) or {}
 
     def _load_tempered(self, client: Client, message: Message) -> nn.Module:
         module = client.module(self.classifier.build, message.tensors)

@@ -13,7 +13,6 @@ from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.noise.compact_logits import compress_logits
 from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
 from fedbeat.noise.likelihood import posterior, select_log_columns
-from fedbeat.noise.transition import MIN_NOISE_RATE, uniform_transition
 
 
 def zero_noise_counts(stack: Tensors) -> dict[str, Tensor]:
@@ -31,7 +30,7 @@ def zero_noise_counts(stack: Tensors) -> dict[str, Tensor]:
 def save_for_audit(
     batch: ClientBatch, predictions: Predictions, stack: Tensors, outvoted: Sequence[bool]
 ) -> dict[str, Tensor]:
-    """Have each client save its T and out-of-fold logits, and return their counts of noise."""
+    """Have each client save its out-of-fold logits and any T, and return their counts of noise."""
     transitions = predictions.transitions(stack) if "noise" in stack else repeat(None)
     by_client = predictions.logits(stack).float().split(batch.sizes)
     counts = zero_noise_counts(stack)
@@ -39,11 +38,12 @@ def save_for_audit(
         batch.members, by_client, transitions, outvoted, strict=False
     ):
         labels = client.train.labels
+        state = {"out_of_fold": compress_logits(logits, labels), "outvoted": is_outvoted}
         if is_outvoted:
             client.report("outvoted", 1)
-        if is_outvoted or transition is None:
-            transition = uniform_transition(logits.shape[1], MIN_NOISE_RATE)
         else:
+            client.report("disputed", (logits.argmax(1) != labels).sum(), len(labels))
+        if transition is not None and not is_outvoted:
             is_unchecked = ~client.trusted
             belief = posterior(logits, select_log_columns(transition, labels))[is_unchecked]
             counts["expected_wrong"] += belief.scatter(1, labels[is_unchecked, None], 0).sum()
@@ -51,6 +51,6 @@ def save_for_audit(
             if "joint" in counts:
                 counts["joint"].index_add_(1, labels[is_unchecked], belief.T)
             report_shared_transition(client, transition)
-        compressed = compress_logits(logits, labels)
-        client.save({"transition": transition, "out_of_fold": compressed, "outvoted": is_outvoted})
+            state["transition"] = transition
+        client.save(state)
     return counts

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
@@ -26,9 +26,10 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
 from fedbeat.learners.exact import round_total
+from fedbeat.learners.fisher import FisherFit, FisherScoring
 from fedbeat.learners.linear.learner import PENALTY_FACTOR, Linear, LinearFit
 from fedbeat.learners.rows import Rows
-from fedbeat.learners.stacking import Predictions, StackFit, Stacking, equal_weights
+from fedbeat.learners.stacking import Predictions, equal_weights, negative_log_prior
 from fedbeat.methods.stages.auto.audit_state import save_for_audit, zero_noise_counts
 from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
 from fedbeat.methods.stages.auto.learning import EXCHANGES_PER_ROUND, Learning
@@ -141,7 +142,7 @@ class Blending(Stage[Blended]):
 
     def start(self, server: Server) -> Blended:
         learners, classes = len(self.learning.learners), server.description.num_classes
-        states = self._states(server)
+        states = self.states(server)
         server.aggregate(self.predict, self._models(states))
         start = equal_weights(learners, classes)
         starts = {"plain": start} | (hypotheses(start) if self.correct else {})
@@ -149,16 +150,16 @@ class Blending(Stage[Blended]):
         fits = self._fit_stacks(
             server, starts, self._budget.noise_test + max(LEARNING_EXCHANGES - used, 0)
         )
-        trusting = Blended(fits["plain"].stack, fits["plain"].loss)
+        trusting = Blended(fits["plain"].parameters, fits["plain"].loss)
         if not self.correct:
             return trusting
         noisy, evidence = weigh_evidence(
-            {name: (fit.stack, fit.loss) for name, fit in fits.items()}
+            {name: (fit.parameters, fit.loss) for name, fit in fits.items()}
         )
         trusting, penalty = replace(trusting, evidence=evidence), states[Linear.name].penalty
         if evidence > MIN_EVIDENCE:
             fit = self._fit_stack(server, noisy, self._budget.first_stack)
-            return Blended(fit.stack, fit.loss, evidence, penalty=penalty)
+            return Blended(fit.parameters, fit.loss, evidence, penalty=penalty)
         if learners > 1 or classes > MAX_CLASSES_FOR_FULL_T:
             return trusting
         like = {"counts": torch.zeros(classes, classes, dtype=torch.long)}
@@ -179,44 +180,44 @@ class Blending(Stage[Blended]):
         if gain > max(MIN_TRIAL_GAIN * server.description.size, MIN_EVIDENCE):
             by_client = {**state.stack, "spread": torch.tensor([START_SPREAD])}
             fit = self._fit_stack(server, by_client, self._budget.stack)
-            return replace(state, stack=fit.stack, loss=fit.loss, evidence=gain, fallback=None)
+            return replace(state, stack=fit.parameters, loss=fit.loss, evidence=gain, fallback=None)
         return Blended(**state.fallback) if is_stalled or server.round == self.rounds else state
 
     def finish(self, server: Server, state: Blended) -> Blended:
-        message = self._models(self._states(server, state), state.stack)
+        message = self._models(self.states(server, state), state.stack)
         totals = server.aggregate(
             self.hand_over, message, like=zero_noise_counts(state.stack)
         ).tensors
         server.log("out_of_fold_loss", state.loss / server.description.size)
         if state.evidence is not None:
             server.log("noise_evidence", state.evidence)
-        finding = " They show no evidence of wrong labels." if self.correct else ""
+        finding = ""
         if "noise" in state.stack:
             rate = float(round_total(totals["expected_wrong"]) / totals["labels"].clamp(min=1))
-            server.log("estimated_noise", rate)
-            finding = f" They show that about {rate:.0%} of all are wrong, which is corrected for."
+            server.log("assumed_noise", rate)
+            finding = ", and by allowing for wrong labels"
         weights = zip(state.stack["weights"].tolist(), self.learning.learners, strict=True)
         blend = " + ".join(f"{weight:.2f} × {learner.title}" for weight, learner in weights)
-        log.info("Labels left out of training are best explained by %s.%s", blend, finding)
+        log.info("Labels left out of training are best explained by %s%s.", blend, finding)
         output_transition = (
             rare_mistakes(round_total(totals["joint"])) if "joint" in totals else None
         )
         return replace(state, output_transition=output_transition)
 
     def evaluate(self, server: Server, state: Blended) -> None:
-        model, description = self._network(server, state), server.description
+        model, description = self.classifier(server, state), server.description
         server.test(self.test, model)
         if server.round > self.rounds and (description.held_out or description.client_tests):
             server.aggregate(self.test_own, model)
 
     def checkpoint(self, server: Server, state: Blended) -> dict[str, Any]:
-        model = self._network(server, state)
+        model = self.classifier(server, state)
         return module_checkpoint(self._module(model), model.tensors)
 
     def _refit(self, server: Server, state: Blended) -> tuple[Blended, bool]:
         """Fit the linear model through T, and then the stack. Also tell if that gained little."""
         assert state.penalty is not None
-        states, linear = self._states(server, state), self._through_transition
+        states, linear = self.states(server, state), self._through_transition
         server.aggregate(self.predict, self._models(states, state.stack))
         start = {Linear.name: linear.restart(states[Linear.name], state.penalty)}
         refitted = fit_together(server, self.sum_up, {Linear.name: linear}, start)
@@ -229,21 +230,21 @@ class Blending(Stage[Blended]):
             state = replace(state, penalty=None if is_lowered else state.penalty / PENALTY_FACTOR)
         if fit.loss < state.loss:
             state = replace(
-                state, stack=fit.stack, loss=fit.loss, linear=vars(refitted[Linear.name])
+                state, stack=fit.parameters, loss=fit.loss, linear=vars(refitted[Linear.name])
             )
         return state, is_stalled
 
     def _fit_stacks(
         self, server: Server, starts: Mapping[str, Tensors], max_exchanges: int
-    ) -> dict[str, StackFit]:
-        fitters = dict.fromkeys(starts, Stacking(server.description.size))
-        states = {name: StackFit(start) for name, start in starts.items()}
+    ) -> dict[str, FisherFit]:
+        fitters = dict.fromkeys(starts, FisherScoring(server.description.size, negative_log_prior))
+        states = {name: FisherFit(start) for name, start in starts.items()}
         return fit_together(server, self.weigh, fitters, states, max_exchanges)
 
-    def _fit_stack(self, server: Server, start: Tensors, max_exchanges: int) -> StackFit:
+    def _fit_stack(self, server: Server, start: Tensors, max_exchanges: int) -> FisherFit:
         return self._fit_stacks(server, {"stack": start}, max_exchanges)["stack"]
 
-    def _states(self, server: Server, state: Blended | None = None) -> dict[str, Any]:
+    def states(self, server: Server, state: Blended | None = None) -> dict[str, Any]:
         """Return each learner's state, with the linear model as this stage has refitted it."""
         states = server.result(self.learning.name).states_of(self.learning.learners)
         if state and state.linear:
@@ -255,9 +256,10 @@ class Blending(Stage[Blended]):
         models = {learner.name: learner.model(states[learner.name]) for learner in learners}
         return bundle(models | ({"stack": Message(stack)} if stack else {}))
 
-    def _network(self, server: Server, state: Blended) -> Message:
+    def classifier(self, server: Server, state: Blended | None = None) -> Message:
         """Return the weights of the final `Stack`, and as scalars its members' arguments."""
-        states, members = self._states(server, state), []
+        state = state or server.result(self.name)
+        states, members = self.states(server, state), []
         weights = {name: state.stack[name].float().cpu() for name in ("weights", "bias")}
         if state.output_transition is not None:
             weights["transition"] = state.output_transition.cpu()
@@ -269,7 +271,7 @@ class Blending(Stage[Blended]):
         return Message(weights, {"members": members})
 
     def _module(self, model: Message) -> Blueprint:
-        """Return how to build the module whose weights `_network` gave."""
+        """Return how to build the module whose weights `classifier` gave."""
         pairs = zip(self.learning.learners, model.scalars["members"], strict=True)
         members = [Blueprint(learner.network_class, **arguments) for learner, arguments in pairs]
         stack = Blueprint(
@@ -332,23 +334,32 @@ class Blending(Stage[Blended]):
         """Have each client keep its T and its out-of-fold logits, to audit its labels by."""
         parts = unbundle(message)
         predictions, stack = self._renew_predictions(batch, parts), parts["stack"].tensors
-        outvoted = [is_outvoted(client, self.learning.name) for client in batch.members]
+        outvoted = list(map(self._is_left_out, batch.members))
         return Message(save_for_audit(batch, predictions, stack, outvoted))
 
     def test(self, client: Client, message: Message) -> None:
-        module = client.module(self._module(message), message.tensors)
+        module = self.load_classifier(client, message)
         report_test(client, module, client.test, with_ranking=client.round > self.rounds)
 
     def test_own(self, client: Client, message: Message) -> None:
         """Score the model on the client's held-out and test rows."""
-        if not is_outvoted(client, self.learning.name):
-            report_client_scores(client, client.module(self._module(message), message.tensors))
+        if not self._is_left_out(client):
+            report_client_scores(client, self.load_classifier(client, message))
+
+    def load_classifier(self, client: Client, message: Message) -> nn.Module:
+        return client.module(self._module(message), message.tensors)
+
+    def _is_left_out(self, client: Client) -> bool:
+        return is_outvoted(client, self.learning.name)
+
+    def _beliefs(self, batch: ClientBatch) -> Tensor | None:
+        """Return what to fit in place of the labels, [N, C], if anything."""
+        return None
 
     def _rows(self, batch: ClientBatch) -> Rows:
-        def is_counted(client: Client) -> bool:
-            return not is_outvoted(client, self.learning.name)
-
-        return batch.cached("rows", lambda: Rows.of(batch, batch.repeat_per_row(is_counted)))
+        return batch.cached(
+            "rows", lambda: Rows.of(batch, ~batch.repeat_per_row(self._is_left_out))
+        )
 
     def _renew_predictions(self, batch: ClientBatch, models: Mapping[str, Message]) -> Predictions:
         """Only the linear model changes in this stage, so each other learner predicts once."""
@@ -360,5 +371,6 @@ class Blending(Stage[Blended]):
         clients = torch.repeat_interleave(torch.tensor(rows.sizes))
         is_checked = batch.concatenate(lambda client: client.trusted)
         labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_checked)
-        rows.memory["predictions"] = Predictions(torch.stack(list(logits.values()), 1), labels)
+        stacked = torch.stack(list(logits.values()), 1)
+        rows.memory["predictions"] = Predictions(stacked, labels, self._beliefs(batch))
         return rows.memory["predictions"]

@@ -32,7 +32,7 @@ from fedbeat.noise.private_counts import (
     has_evidence_of_noise,
     shrink_counts,
 )
-from fedbeat.noise.transition import MIN_NOISE_RATE, estimate_transition, uniform_transition
+from fedbeat.noise.transition import estimate_transition
 from fedbeat.privacy.noise import Bounded, unit_weights
 
 # Shares of the privacy budget that describing the data has left. The rest is for gradients.
@@ -191,9 +191,7 @@ class Descent(Stage[Descended]):
         client.report("train_agreement", (logits.argmax(1) == labels).sum(), len(labels))
         if (transition := read_transition(message, client)) is not None:
             report_shared_transition(client, transition)
-        else:
-            transition = uniform_transition(logits.shape[1], MIN_NOISE_RATE)
-        client.save({"transition": transition})
+            client.save({"transition": transition})
 
     def test(self, client: Client, message: Message) -> None:
         module = client.module(self.module_of(message), message.weights)

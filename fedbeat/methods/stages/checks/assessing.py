@@ -1,0 +1,73 @@
+"""Estimating the accuracy against true labels, from the beliefs and the checks.
+
+The beliefs say how often the classifier is right on rows that it never saw. The drawn checks then
+correct that for the beliefs' own error. A network has trained on the checked rows, so for those
+the first model's predictions stand in.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message
+from fedbeat.federation.server import Server
+from fedbeat.federation.stage import NoState, Product, Stage
+from fedbeat.learners.exact import round_total
+from fedbeat.methods.stages.checks.rows import (
+    CHECKS,
+    ClassifierStage,
+    final_logits,
+    labelled_samples,
+    load_log_beliefs,
+)
+
+# There is no estimate unless the checks stand for this share of the rows.
+MIN_COVERED_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Assess(Stage[NoState]):
+    """Logs `true_accuracy` with its standard error, and `first_true_accuracy` before retraining."""
+
+    name: str
+    last: ClassifierStage = field(compare=False)
+    needs_every_client: bool = field(default=True, compare=False, kw_only=True)
+
+    @property
+    def hands_over(self) -> Product | None:
+        return None
+
+    def round(self, server: Server, state: NoState) -> NoState:
+        like = {name: torch.zeros(4, dtype=torch.float64) for name in ("first", "last")}
+        like["sizes"] = torch.zeros(3, dtype=torch.float64)
+        totals = server.aggregate(self.sum_up, self.last.classifier(server), like=like).tensors
+        rows, unseen, covered = round_total(totals["sizes"]).tolist()
+        if not unseen or covered < MIN_COVERED_SHARE * rows:
+            return state
+        for model, metric in (("first", "first_true_accuracy"), ("last", "true_accuracy")):
+            expected, squares, correction, variance = round_total(totals[model]).tolist()
+            mean = expected / unseen
+            server.log(metric, min(max(mean + correction / covered, 0), 1))
+            error = math.sqrt(max(squares / unseen - mean**2, 0) / unseen + variance / covered**2)
+            server.log(f"{metric}_error", error)
+        return state
+
+    def sum_up(self, client: Client, message: Message) -> Message:
+        logits, is_unseen = final_logits(client, self.last, message)
+        checks, saved = client.checks(labelled_samples(client)), client.load(CHECKS) or {}
+        beliefs, weights = load_log_beliefs(client).double().softmax(1), checks.weights
+
+        def sums(predictions: Tensor) -> Tensor:
+            chances = beliefs.gather(1, predictions[:, None])[:, 0]
+            errors = (predictions == checks.labels).double() - chances
+            variances = weights * (weights - 1).clamp(min=0) * errors.square()
+            parts = chances[is_unseen], chances[is_unseen].square(), weights * errors, variances
+            return torch.stack([part.sum() for part in parts])
+
+        first = saved["first_predictions"]
+        sizes = weights.new_tensor([len(first), is_unseen.sum(), weights.sum()])
+        last = logits.argmax(1).where(is_unseen, first)
+        return Message({"first": sums(first), "last": sums(last), "sizes": sizes})

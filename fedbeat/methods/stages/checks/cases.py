@@ -1,0 +1,173 @@
+"""A client's side of the second model: sums over its checked rows, and beliefs for all its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedbeat.data.description import Description
+from fedbeat.data.samples import Samples
+from fedbeat.federation.client import Client
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.learners.fisher import MAX_FULL_FISHER
+from fedbeat.learners.rows import FOLDS
+from fedbeat.methods.stages.checks.rows import ClassifierStage, final_logits, labelled_samples
+from fedbeat.noise import beliefs, conditions
+from fedbeat.noise.beliefs import Opinions
+from fedbeat.noise.conditions import Condition
+from fedbeat.noise.likelihood import log_columns_without_transition, select_log_columns
+
+
+@dataclass(frozen=True)
+class SecondModel:
+    """A second model for each fold, fitted without that fold, and last one for all checked rows.
+
+    Args:
+        weights: [FOLDS + 1, P].
+        conditions: Each model's conditions, as lists of their fields.
+        trust, spread: See `noise/beliefs.py`.
+    """
+
+    weights: Tensor = field(default_factory=lambda: torch.empty(0))
+    conditions: list[list[Any]] = field(default_factory=list)
+    trust: float = 1.0
+    spread: float = 0.0
+
+    @property
+    def message(self) -> Message:
+        scalars = {name: value for name, value in vars(self).items() if name != "weights"}
+        return Message({"weights": self.weights}, scalars)
+
+    @classmethod
+    def of(cls, message: Message) -> "SecondModel":
+        scalars = (message.scalars[name] for name in ("conditions", "trust", "spread"))
+        return cls(message.tensors["weights"].cpu(), *scalars)
+
+    def log_beliefs(self, client: Client, opinions: Opinions, is_outvoted: bool) -> Tensor:
+        """Return the beliefs of all of a client's rows, [N, C]. A drawn row's is out of fold.
+
+        An outvoted client's labels go wrong unlike the others'. Only its own checks speak of them.
+        """
+        samples = labelled_samples(client)
+        is_drawn, cases = client.checks(samples).is_drawn, Cases.of(client, opinions, is_outvoted)
+        trust, spread = (0, beliefs.SPREADS[-1]) if is_outvoted else (self.trust, self.spread)
+        holds = conditions.evaluate(self.conditions[-1], samples, client.description)
+        adjustments = trust * opinions.adjustments(holds, self.weights[-1])
+        adjustments[is_drawn] = trust * cases.out_of_fold(self)
+        likelihoods = cases.opinions.offset_log_likelihoods(adjustments[is_drawn], cases.truth)
+        return opinions.log_beliefs(adjustments, beliefs.client_offset(likelihoods, float(spread)))
+
+
+def opinions_of(client: Client, stage: ClassifierStage, message: Message) -> tuple[Opinions, bool]:
+    """Return a stage's opinion of `labelled_samples`, and whether it has outvoted the client."""
+    logits, _ = final_logits(client, stage, message)
+    checks, saved = client.checks(labelled_samples(client)), client.load(stage.name) or {}
+    labels = checks.given.where(checks.is_drawn, checks.labels)
+    if is_outvoted := saved.get("outvoted", False):
+        log_columns = torch.zeros_like(logits)
+    elif "transition" in saved:
+        log_columns = select_log_columns(saved["transition"], labels)
+    elif "log_columns" in saved:  # As FedBeat leaves them.
+        log_columns = torch.cat([saved["log_columns"], saved["holdout_log_columns"]])
+    else:
+        log_columns = log_columns_without_transition(logits, labels)
+    return Opinions(logits, log_columns, labels), is_outvoted
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The drawn and checked rows of one client or, in a simulation, of several end to end.
+
+    Args:
+        truth: The verdicts, [N].
+        folds: [N].
+        clients: The number of each row's client, [N].
+        is_counted: False for the rows of an outvoted client, [N].
+    """
+
+    description: Description
+    samples: Samples
+    opinions: Opinions
+    truth: Tensor
+    folds: Tensor
+    clients: Tensor
+    is_counted: Tensor
+
+    @classmethod
+    def of(cls, client: Client, opinions: Opinions, is_outvoted: bool) -> "Cases":
+        samples = labelled_samples(client)
+        checks = client.checks(samples)
+        drawn, truth = samples[checks.is_drawn], checks.labels[checks.is_drawn]
+        by_row = client.folds(FOLDS, drawn), torch.zeros_like(truth)
+        is_counted = torch.full(truth.shape, not is_outvoted)
+        return cls(client.description, drawn, opinions[checks.is_drawn], truth, *by_row, is_counted)
+
+    @classmethod
+    def join(cls, parts: Sequence["Cases"]) -> "Cases":
+        def joined(name: str) -> Tensor:
+            return torch.cat([attrgetter(name)(part) for part in parts])
+
+        return cls(
+            parts[0].description,
+            Samples(parts[0].samples.inputs, joined("samples.rows")),
+            Opinions(*map(joined, ("opinions.logits", "opinions.log_columns", "opinions.labels"))),
+            truth=joined("truth"),
+            folds=joined("folds"),
+            clients=torch.repeat_interleave(torch.tensor([len(part.truth) for part in parts])),
+            is_counted=joined("is_counted"),
+        )
+
+    def statistics(self, fold: int, of_fold: Sequence[Condition], weights: Tensor) -> Tensors:
+        """Return the sums by which one fold's model is fitted."""
+        rows = self._training_rows(fold)
+        holds, is_full = self._holds(of_fold, rows), len(weights) <= MAX_FULL_FISHER
+        return self.opinions[rows].statistics(holds, self.truth[rows], weights, is_full)
+
+    def out_of_fold(self, model: SecondModel) -> Tensor:
+        """Return each row's adjustments by the model that never saw the row, [N, C]."""
+        adjustments = torch.zeros_like(self.opinions.log_prior)
+        for fold in self.folds.unique().tolist():
+            rows = self.folds == fold
+            adjustments[rows] = self._adjustments(model, fold, rows)
+        return adjustments
+
+    def validation_losses(self, model: SecondModel) -> Tensor:
+        """Return the out-of-fold loss of all verdicts, [trusts, spreads]."""
+        adjustments, losses = self.out_of_fold(model), []
+        present, clients = self.clients.unique(return_inverse=True)
+        for trust in beliefs.TRUSTS:
+            by_row = self.opinions.offset_log_likelihoods(trust * adjustments, self.truth)
+            by_client = by_row.new_zeros(len(present), len(beliefs.OFFSETS))
+            by_client.index_add_(0, clients, by_row * self.is_counted[:, None])
+            joint = by_client[:, None] + beliefs.offset_log_prior(beliefs.SPREADS)
+            losses.append(-joint.logsumexp(2).sum(0))
+        return torch.stack(losses)
+
+    def residual_sums(self, model: SecondModel, candidates: Sequence[Condition]) -> Tensor:
+        """Return for each fold the sums that `best_condition` takes, [FOLDS + 1, K + 1, 3]."""
+        terms = torch.zeros(len(self.truth), FOLDS + 1, 3)
+        for fold in range(FOLDS + 1):
+            rows = self._training_rows(fold)
+            opinions = self.opinions[rows]
+            log_beliefs = opinions.log_beliefs(self._adjustments(model, fold, rows), 0)
+            chances = log_beliefs.gather(1, opinions.labels[:, None])[:, 0].exp()
+            is_right = self.truth[rows] == opinions.labels
+            terms[rows, fold] = conditions.score_terms(chances, is_right).float()
+        sums = torch.zeros(FOLDS + 1, len(candidates) + 1, 3, dtype=torch.int32)
+        for rows in torch.arange(len(terms)).split(conditions.BATCH_SIZE):
+            holds = torch.nn.functional.pad(self._holds(candidates, rows).float(), (0, 1), value=1)
+            sums += torch.einsum("nk,nfs->fks", holds, terms[rows]).int()
+        return sums
+
+    def _training_rows(self, fold: int) -> Tensor:
+        return (self.folds != fold) & self.is_counted
+
+    def _holds(self, tried: Sequence[Condition], rows: Tensor) -> Tensor:
+        return conditions.evaluate(tried, self.samples[rows], self.description)
+
+    def _adjustments(self, model: SecondModel, fold: int, rows: Tensor) -> Tensor:
+        holds = self._holds(model.conditions[fold], rows)
+        return self.opinions[rows].adjustments(holds, model.weights[fold])
