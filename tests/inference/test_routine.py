@@ -173,8 +173,9 @@ def test_a_teams_report_leads_with_quality_and_its_thresholds_are_those_of_predi
     assert cli("report r")[0] == 0
     page = Path("report.html").read_text()
     titles = [unescape(each) for each in re.findall("<h2[^>]*>(.*)</h2>", page)]
-    assert titles[:3] == [
+    assert titles[:4] == [
         "How good the model is",
+        "Wrong labels",
         "Each client's own result",
         "Findings about the data",
     ]

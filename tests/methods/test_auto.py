@@ -64,7 +64,7 @@ def test_overlapping_classes_are_no_wrong_labels_and_the_metrics_are_sklearns(cl
     status, output, error = cli(
         "fit --method Auto --data.source d.csv --data.test t.csv --run_dir r"
     )
-    assert status == 0 and "no evidence of wrong labels" in error and "always guessing" in output
+    assert status == 0 and "allowing for wrong labels" not in error and "always guessing" in output
     run = fb.Run("r")
     assert np.mean([row["score"] > 0.5 for row in fb.audit(run).rows]) < 0.005
     assert run.figure("calibration_error") < 0.04
@@ -237,7 +237,7 @@ def test_a_table_takes_at_most_80_round_trips_although_no_fit_ends_early(monkeyp
     monkeypatch.setattr(blending, "MIN_EVIDENCE", -math.inf)
     monkeypatch.setattr(blending, "MIN_PROGRESS", -math.inf)
     monkeypatch.setattr("fedbeat.learners.trees.learner.PATIENCE", math.inf)
-    monkeypatch.setattr("fedbeat.learners.stacking.TOLERANCE", -math.inf)
+    monkeypatch.setattr("fedbeat.learners.fisher.TOLERANCE", -math.inf)
     table("d.csv", 300, overlapping)
     trips = Trips()
     fit(fb.Auto(), fb.FederatedData("d.csv"), callbacks=[trips])

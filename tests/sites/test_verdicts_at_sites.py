@@ -69,6 +69,6 @@ def test_sites_keep_their_checks_and_learn_from_them_by_secure_sums(federation, 
     assert fb.Run("east").summary["noise"] == noise and fb.audit("east").is_calibrated
     assert not [
         line
-        for line in Path("east/sent.csv").read_text().splitlines()
+        for line in Path("east/privacy/sent.csv").read_text().splitlines()
         if "checks:" in line and "CLEAR" in line
     ]
