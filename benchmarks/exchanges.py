@@ -71,7 +71,7 @@ def between_sites(folder: Path) -> float:
     """The seconds of one exchange."""
     run_together(folder, f"keys {' '.join(SITES)} --host localhost --output keys")
     np.savez(folder / "rows.npz", x=np.arange(40.0).reshape(20, 2), y=np.arange(20) % 2)
-    address = f"--address localhost:{free_port()}"
+    address = f"--address localhost:{free_port()} --trainer.privacy.secure false"
     join = f"join {address} --data.source rows.npz --allow {METHOD}"
     run_together(
         folder,

@@ -90,6 +90,26 @@ def stored_method_name(arguments: Sequence[str]) -> str | None:
     return None
 
 
+def stated_option(arguments: Sequence[str], name: str) -> Any:
+    """Return the last value that a flag or a config gives an option, or None if none does.
+
+    The parser cannot tell an option that was left out from one that was set to its default.
+    """
+    stated = None
+    for flag, text in pairwise(split_at_equals(arguments)):
+        if flag in CONFIG_FLAGS:
+            value, rest = _parse_yaml(find_config(text).read_bytes()), name
+        elif f"--{name}.".startswith(f"{flag}."):
+            rest = f"--{name}".removeprefix(flag).lstrip(".")
+            value = _parse_yaml(text) if rest else text
+        else:
+            continue
+        for key in filter(None, rest.split(".")):
+            value = value.get(key) if isinstance(value, dict) else None
+        stated = stated if value is None else value
+    return stated
+
+
 def split_at_equals(arguments: Sequence[str]) -> Iterator[str]:
     """Write `--flag=value` as two arguments, unless the value would then look like a flag."""
     for argument in arguments:

@@ -4,7 +4,14 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fedbeat.cli.sites import build_method, make_connection_parser, require_sites_extra
+from fedbeat.cli.sites import (
+    SECURE,
+    build_method,
+    has_begun_unmasked,
+    make_connection_parser,
+    require_sites_extra,
+    with_secure_default,
+)
 from fedbeat.sites.address import Address
 
 
@@ -41,6 +48,7 @@ def main(command: str, arguments: list[str]) -> None:
 
 
 def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
+    from fedbeat.cli.arguments import stated_option
     from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
     from fedbeat.cli.update_output import finish_site_update
     from fedbeat.federation.transport.devices import torch_threads
@@ -56,7 +64,8 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
 
     route = None if args.dry_run == "true" else Route.of(address, args.keys, args.insecure)
     # The method in a site's folder is the coordinator's, and must not pass for the site's own.
-    experiment = Experiment([*fit_flags, "--trainer.devices", "1"], DEFAULT_METHOD)
+    flags = with_secure_default([*fit_flags, "--trainer.devices", "1"])
+    experiment = Experiment(flags, DEFAULT_METHOD)
     method, data, network = experiment.parts
     config, limits = experiment.config, experiment.trainer.privacy
     name, classes = introduce(data, args.name, limits)
@@ -93,7 +102,10 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     run_dir = Path(config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
     with locked(run_dir):
         folder = SiteFolder(run_dir, name)
-        site = make_site(folder, Consent(limits, args.keys, args.ledger.expanduser()))
+        consent = Consent(limits, args.keys, args.ledger.expanduser())
+        if stated_option(fit_flags, SECURE) is None and has_begun_unmasked(run_dir):
+            consent = consent.allowing_unmasked(folder.run.data["run_id"])
+        site = make_site(folder, consent)
         if not folder.is_finished:
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
                 answer_coordinator(site, route)

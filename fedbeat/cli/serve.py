@@ -4,7 +4,12 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from fedbeat.cli.sites import make_connection_parser, require_sites_extra
+from fedbeat.cli.sites import (
+    has_begun_unmasked,
+    make_connection_parser,
+    require_sites_extra,
+    with_secure_default,
+)
 from fedbeat.errors import require
 from fedbeat.sites.address import Address
 
@@ -26,7 +31,7 @@ def main(command: str, arguments: list[str]) -> None:
 
 
 def _serve(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
-    from fedbeat.cli.arguments import stored_config_flags
+    from fedbeat.cli.arguments import stated_option, stored_config_flags
     from fedbeat.cli.experiment import Experiment
     from fedbeat.federation.trainer import new_run_dir
     from fedbeat.reports.terminal import print_run
@@ -46,6 +51,7 @@ def _serve(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> 
         address, site_count, args.keys, args.timeout, args.max_reply_mb, listen
     )
     flags = [*stored_config_flags(fit_flags), *fit_flags]
+    flags = with_secure_default(flags, not has_begun_unmasked(stated_option(flags, "run_dir")))
     experiment = Experiment(["--data.source", SOURCE_AT_SITES, *flags, "--trainer.devices", "1"])
     method, data, network = experiment.parts
     config = experiment.config

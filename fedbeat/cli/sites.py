@@ -16,9 +16,14 @@ if TYPE_CHECKING:
     from fedbeat.blueprint import Blueprint
     from fedbeat.federation.stage import Method
 
+SECURE = "trainer.privacy.secure"
+
 
 def make_connection_parser(command: str) -> argparse.ArgumentParser:
-    epilog = "Flags of `fit` may follow, such as --config, --run_dir and --data.source."
+    epilog = (
+        "Flags of `fit` may follow, such as --config, --run_dir and --data.source. Sums are "
+        f"secure, unless the coordinator and every site give --{SECURE} false."
+    )
     parser = make_parser(command, epilog=epilog, allow_abbrev=False)
     parser.add_argument("--address", default=DEFAULT_ADDRESS, help="The coordinator's HOST:PORT.")
     parser.add_argument("--keys", type=Path, help="This end's folder from `fedbeat keys`.")
@@ -35,6 +40,23 @@ def require_sites_extra() -> None:
         find_spec("websockets") and find_spec("python_socks"),
         f"Running between sites needs more packages: {install_command('sites')}",
     )
+
+
+def with_secure_default(flags: list[str], is_secure: bool = True) -> list[str]:
+    """Return the flags of `fit`, with secure sums as they state them, or else as `is_secure`."""
+    from fedbeat.cli.arguments import stated_option
+
+    stated = stated_option(flags, SECURE)
+    return [*flags, f"--{SECURE}", str(is_secure if stated is None else stated).lower()]
+
+
+def has_begun_unmasked(run_dir: str | Path | None) -> bool:
+    """Return whether this folder holds a run without secure sums, which goes on as it began."""
+    from fedbeat.runs.run import Run
+
+    if not (run_dir and all(Path(run_dir, name).exists() for name in ("data.json", "config.yaml"))):
+        return False
+    return not (Run(run_dir).config["trainer"]["privacy"] or {}).get("secure")
 
 
 def build_method(

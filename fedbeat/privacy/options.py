@@ -1,12 +1,24 @@
 """The options under `--trainer.privacy`."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fedbeat.errors import require, require_between
 
-MIN_SITES, MAX_SITES = 3, 500
+log = logging.getLogger(__name__)
+
+MAX_SITES = 500
+OPT_OUT = "--trainer.privacy.secure false"
+NON_SECURE_REMEDY = (
+    f"Or let the server read each client's replies, with {OPT_OUT}. Between sites, give that to "
+    "`serve` and to every `join`."
+)
+TWO_SITES = (
+    "With only two sites, each can subtract its own part from a total, and so learns the other's "
+    "part. So does a coordinator that either site runs or helps."
+)
 
 
 @dataclass(frozen=True)
@@ -15,6 +27,7 @@ class Privacy:
 
     Args:
         secure: Mask all that clients send, so that the server learns only totals over several.
+            `serve` and `join` do so unless this is set to false.
         epsilon: Differential privacy's ε for the whole run, for a row or a group of rows.
         delta: Its δ. Keep it well below one over the number of rows.
         colluding: How many clients may share all they know with the server, in a secure run.
@@ -45,8 +58,10 @@ class Privacy:
 
     @property
     def min_sites(self) -> int:
-        """The fewest clients of a run: with secure sums, two besides those that may collude."""
-        return max(MIN_SITES, self.colluding + 2) if self.secure else 1
+        """The fewest clients of a run. Where several may collude, there must be two more."""
+        if not self.secure:
+            return 1
+        return self.colluding + 2 if self.colluding > 1 else 2
 
     def noise_shares(self, sites: int) -> int:
         """Return how many clients' noise adds up to the whole: all that do not collude."""
@@ -55,10 +70,18 @@ class Privacy:
     def require_sites(self, sites: int) -> None:
         """Refuse a number of sites that secure sums cannot serve."""
         require(
+            not self.secure or sites > 1,
+            f"No sum can hide the part of a single client. Add another. {NON_SECURE_REMEDY}",
+        )
+        require(
             not self.secure or self.min_sites <= sites <= MAX_SITES,
             f"Secure sums need from {self.min_sites} to {MAX_SITES} clients, and there are "
             f"{sites}. A total of fewer would show what the others sent.",
         )
+
+    def warn_of_two_sites(self, sites: int) -> None:
+        if self.secure and sites == 2:
+            log.warning(TWO_SITES)
 
     def shortfalls(self, requested: "Privacy | None") -> list[str]:
         """Return the flags that a run's privacy must add to keep to this site's limits."""

@@ -131,7 +131,7 @@ def _print_outvoted(stages: Iterable[Mapping[str, Any]]) -> None:
 
 def _print_privacy(privacy: Mapping[str, Any]) -> None:
     if privacy.get("secure"):
-        print("Sums were secure: the server saw totals over three clients or more.")
+        print("Sums were secure: the server saw only totals over all clients.")
     if privacy.get("epsilon") is not None:
         print(f"The model has ε = {privacy['epsilon']:.3f} at δ = {privacy['delta']:g}.")
 

@@ -1,7 +1,7 @@
 """What a site agrees to, whatever the coordinator asks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,15 @@ from fedbeat.privacy.accountant import Budget
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.data_identity import identify_data
 from fedbeat.privacy.ledger import Ledger
-from fedbeat.privacy.options import Privacy
+from fedbeat.privacy.options import OPT_OUT, Privacy
 from fedbeat.runs.run import Run
 from fedbeat.sites.keys import Signer
 from fedbeat.sites.site_folder import SiteFolder
+
+NO_MASKS = (
+    "This run has no secure sums, so the coordinator would read each site's replies. A site that "
+    f"agrees to that joins with {OPT_OUT}."
+)
 
 
 class Objection(UserError):
@@ -39,17 +44,33 @@ class Consent:
         limits: The site's own `--trainer.privacy`.
         keys: The site's folder of keys, if it has one.
         ledger: The file with the ε that all of the site's runs have spent.
+        unmasked_run: The id of the only run that may go on without secure sums, as it began.
     """
 
     limits: Privacy | None
     keys: Path | None
     ledger: Path
+    unmasked_run: str | None = None
+
+    def allowing_unmasked(self, run_id: str) -> "Consent":
+        """Return these limits, but without secure sums for one run that has begun so."""
+        assert self.limits is not None
+        limits = replace(self.limits, secure=False) if self.limits.epsilon else None
+        return replace(self, limits=limits, unmasked_run=run_id)
+
+    def accept_run(self, run_id: str, privacy: Privacy | None) -> None:
+        """Object to another run without secure sums than the one that was allowed."""
+        is_secure = privacy and privacy.secure
+        object_unless(is_secure or self.unmasked_run in (None, run_id), NO_MASKS)
 
     def accept_privacy(self, requested: Mapping[str, Any] | None) -> Privacy | None:
         """Return the run's privacy options, or object if they are weaker than the limits."""
         privacy = Privacy.of(requested)
         lacking = self.limits.shortfalls(privacy) if self.limits else []
-        object_unless(not lacking, f"This site takes part only with {' '.join(lacking)}, or more.")
+        reason = f"This site takes part only with {' '.join(lacking)}, or more."
+        if "--trainer.privacy.secure true" in lacking:
+            reason = f"{reason} {NO_MASKS}"
+        object_unless(not lacking, reason)
         return privacy
 
     def make_guard(self, privacy: Privacy, sites: Sequence[str], folder: SiteFolder) -> Guard:

@@ -130,6 +130,7 @@ class Coordinator:
             privacy.require_sites(self.sites)
             require_whole_cohort(privacy, method, data)
             require_every_reply(privacy, trainer.min_replies, self.sites)
+            privacy.warn_of_two_sites(self.sites)
             if privacy.epsilon:
                 require_private_stages(method)
         return data

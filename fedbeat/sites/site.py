@@ -146,7 +146,7 @@ class Site:
         if self._privacy:
             handlers["enlist"] = self._enlist
         if self._is_greeted and (self._guard or not self._privacy):
-            handlers["describe"] = lambda order: self._data.describe(order, self._guard)
+            handlers["describe"] = self._describe
         if self._data.loaded:
             handlers["brief"] = self._brief
             if not self._privacy:
@@ -191,6 +191,7 @@ class Site:
         if guard is None or guard.terms.sites != sites:
             guard = self._consent.make_guard(self._privacy, sites, self._folder)
             self._start_over(guard)
+            self._privacy.warn_of_two_sites(len(sites))
         require_same_partners(guard, str(order.scalars["folders"]))
 
     def _start_over(self, guard: Guard | None) -> None:
@@ -198,6 +199,10 @@ class Site:
         self._guard = guard
         self._data.loaded = None
         self._worker = None
+
+    def _describe(self, order: Message) -> Message:
+        self._consent.accept_run(str(order.scalars["id"]), self._privacy)
+        return self._data.describe(order, self._guard)
 
     def _describe_privately(self, order: Message) -> Message:
         guard, loaded = self._guard, self._data.loaded

@@ -143,7 +143,7 @@ def test_a_client_that_diverges_stops_the_run(sites):
         (fb.FedAvg(), {"merge": "median"}, {}, "trainer.merge cannot apply"),
         (fb.FedAvg(), {"steps": Trimmed()}, {}, "trainer.steps cannot apply"),
         (fb.FedAvg(), {"compress": "int8"}, {}, "trainer.compress cannot apply"),
-        (fb.FedAvg(), {}, {"clients": 2}, "need from 3 to 500 clients, and there are 2"),
+        (fb.FedAvg(), {}, {"clients": 1}, "No sum can hide the part of a single client"),
         (fb.FedAvg(), {"privacy": {"secure": True, "colluding": 2}}, {}, "need from 4"),
         (fb.FedAvg(), {"privacy": {"colluding": 2}}, {}, "do nothing without"),
     ],

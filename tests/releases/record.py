@@ -42,6 +42,7 @@ def short(method):
 TABLE = "--data.source patients.csv"
 TEXTS = "--data.source reviews.csv --data.clients 2"
 SMALL_MLP = "--network MLP --network.hidden [8]"
+UNMASKED = "--trainer.privacy.secure false"  # No sum can hide a single site.
 STEPS = f"--trainer.server_optimizer adam --trainer.compress int8 {SMALL_MLP}"
 DECLARED = '--data.classes ["=ill","-1"] --data.categorical [ward]'
 JPEGS = f"--data.source jpegs --data.image_size 8 {short('JointTransition')} {SMALL_MLP}"
@@ -162,13 +163,13 @@ def record_reviewed(name):
     return record_fit(name, f"{flags} --data.corrections {review}", inputs)
 
 
-def spend(name, coordinator_flags="", status=0):
+def spend(name, coordinator_flags="", status=0, shared=UNMASKED):
     """Let one site with a limit take part in a run of ε = `SPENT`."""
     prefix, site = name.split("-")
     source, flags, declared = SPENDERS[name]
     limits = f"--ledger {LEDGER} --trainer.privacy.epsilon {LIMIT}"
-    site_flags = f"--name {site} --data.source {source} {flags} {limits}"
-    asked = f"{declared} --trainer.privacy.epsilon {SPENT} {coordinator_flags}"
+    site_flags = f"--name {site} --data.source {source} {flags} {limits} {shared}"
+    asked = f"{declared} --trainer.privacy.epsilon {SPENT} {coordinator_flags} {shared}"
     federate(f"{prefix}-", {site: site_flags}, asked, status)
 
 

@@ -26,7 +26,7 @@ def join(cli):
 
     def join(name, source, epsilon=record.SPENT, site=None):
         _, site_flags, declared = record.SPENDERS[name]
-        shared = f"--address {free_address()} --trainer.threads 1"
+        shared = f"--address {free_address()} --trainer.threads 1 {record.UNMASKED}"
         asked = f"{declared} --trainer.privacy.epsilon {epsilon}"
         limits = f"--ledger {LEDGER} --trainer.privacy.epsilon {record.LIMIT}"
         own = f"--name {site or name.split('-')[1]} --data.source {source} {site_flags}"
@@ -115,6 +115,6 @@ def test_other_data_has_a_budget_of_its_own(release, name, join):
 @pytest.mark.parametrize(("release", "name"), stored_runs({"spending-east"}))
 def test_a_stopped_run_resumes_and_spends_only_the_rest(release, name):
     unpack(release)
-    record.spend(name)
+    record.spend(name, shared="")  # A run goes on as it began, without a new flag.
     assert fb.Run(name).summary["finished"]
     assert spent_on_the_data(name) == pytest.approx(record.SPENT, abs=0.01)

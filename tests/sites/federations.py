@@ -46,6 +46,11 @@ class Federation:
     def __init__(self):
         self.address = f"127.0.0.1:{free_port()}"
         self.processes, self.output = {}, {}
+        self.shared_flags = ()
+
+    def opt_out(self):
+        """Let every party that starts from now on do without secure sums."""
+        self.shared_flags = ("--trainer.privacy.secure", "false")
 
     def serve(self, config, *flags, **options):
         Path("config.yaml").write_text(yaml.safe_dump(config))
@@ -84,7 +89,7 @@ class Federation:
         self.processes[name].wait()
 
     def _start(self, name, command, *flags, **options):
-        own = ("--address", self.address, "--run_dir", name)
+        own = ("--address", self.address, "--run_dir", name, *self.shared_flags)
         self.processes[name], self.output[name] = start(command, *own, *flags, **options), ""
         os.set_blocking(self.processes[name].stdout.fileno(), False)
 

@@ -57,6 +57,7 @@ cli.main()
 
 
 def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federation):
+    federation.opt_out()
     method = small_fedbeat(warmup=ONE_ROUND, estimate=ONE_ROUND, correct=ONE_ROUND, threshold=0.1)
     make_keys(Path("keys"), NAMES, ["127.0.0.1"])
     make_keys(Path("other"), ["west"], ["127.0.0.1"])
@@ -99,6 +100,7 @@ def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federat
 
 @pytest.mark.slow
 def test_fedmd_equals_the_simulation_although_the_coordinator_is_killed(federation):
+    federation.opt_out()
     plans = dict.fromkeys(("public", "private"), ONE_ROUND)
     method = small_fedmd(participants=[], collaborate=fb.Plan(rounds=3), **plans)
     config = config_of(method, public="public.npz")
@@ -126,6 +128,7 @@ def test_fedmd_equals_the_simulation_although_the_coordinator_is_killed(federati
 
 @pytest.mark.slow
 def test_a_site_that_is_killed_in_each_stage_is_left_out_and_comes_back(federation):
+    federation.opt_out()
     plan = fb.Plan(rounds=25, batch_size=16, lr=0.01)
     method = small_fedbeat(warmup=plan, estimate=plan, correct=plan, threshold=0.1)
     config, flags = config_of(method), ("--keys", "keys/coordinator", "--timeout", 20, *SLOWLY)
@@ -155,6 +158,7 @@ def test_a_site_that_is_killed_in_each_stage_is_left_out_and_comes_back(federati
 
 @pytest.mark.slow
 def test_a_site_that_misses_a_whole_phase_of_fedmd_goes_on_with_its_own_network(federation):
+    federation.opt_out()
     plans = {"public": fb.Plan(rounds=15), "private": ONE_ROUND, "collaborate": fb.Plan(rounds=25)}
     config = config_of(small_fedmd(participants=[], **plans), public="public.npz")
     federation.serve(config, "--sites", 3, "--timeout", 10, *SLOWLY)
@@ -176,6 +180,7 @@ def test_a_site_that_misses_a_whole_phase_of_fedmd_goes_on_with_its_own_network(
 
 @pytest.mark.slow
 def test_bad_and_late_replies_are_refused_by_name_and_never_counted(federation):
+    federation.opt_out()
     method = fb.FedAvg(fb.Plan(rounds=12))
     config = {**config_of(method, holdout=0, public="public.npz"), "network": "MLP"}
     federation.serve(config, "--sites", 3, "--timeout", 10, "--max_reply_mb", 1, *SLOWLY)
@@ -212,6 +217,7 @@ def test_bad_and_late_replies_are_refused_by_name_and_never_counted(federation):
     ],
 )
 def test_a_mismatch_ends_every_party_and_names_the_site(federation, fault, message):
+    federation.opt_out()
     x, y = (np.load("east.npz")[name] for name in "xy")
     np.savez(
         "east.npz", x=x[:, :, : 8 - (fault == "shape")], y=y + 70 * (y == 7) * (fault == "class")
@@ -226,6 +232,7 @@ def test_a_mismatch_ends_every_party_and_names_the_site(federation, fault, messa
 
 @pytest.mark.slow
 def test_another_version_is_sent_away_and_the_default_method_runs_with_the_rest(federation):
+    federation.opt_out()
     older = "import fedbeat, fedbeat.cli.main as cli; fedbeat.__version__ = '0.0.1'; cli.main()"
     method = fb.JointTransition(ONE_ROUND, joint=fb.Plan(rounds=2))
     federation.serve(config_of(method), "--sites", 3)
@@ -243,6 +250,7 @@ def test_another_version_is_sent_away_and_the_default_method_runs_with_the_rest(
 
 @pytest.mark.slow
 def test_a_run_waits_for_the_only_site_and_plays_its_round_again(federation):
+    federation.opt_out()
     method = fb.FedAvg(fb.Plan(rounds=12))
     federation.serve(config_of(method), "--sites", 1, "--timeout", 30, *SLOWLY)
     federation.join("north")

@@ -107,6 +107,7 @@ def test_a_site_connects_again_if_the_coordinator_freezes_in_a_large_reply(keys,
 def test_a_run_ends_although_a_site_is_stopped(federation):
     network = ("--network", "MLP", "--network.hidden", "[2048,2048]")  # 17 MB of weights.
     config = config_of(fb.FedAvg(fb.Plan(rounds=2)), holdout=0)
+    federation.opt_out()
     federation.serve(config, "--sites", 2, "--timeout", 10, *network, program=("-c", FREEZING))
     federation.join("south")
     Path("south.pid").write_text(str(federation.processes["south"].pid))
@@ -154,7 +155,7 @@ def test_ctrl_c_ends_a_site_that_waits_for_a_message():
 
 def test_ctrl_c_ends_a_coordinator_that_waits_for_sites(cli, caplog):
     def serve():
-        if cli(f"serve --sites 1 --address {free_address()}")[0] == 130:
+        if cli(f"serve --sites 3 --address {free_address()}")[0] == 130:
             raise KeyboardInterrupt
 
     assert_ctrl_c_ends(

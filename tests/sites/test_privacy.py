@@ -205,9 +205,9 @@ def test_a_folder_that_has_spent_its_budget_serves_no_other_run_and_keeps_its_re
 def test_a_dry_run_shows_what_would_leave_and_keeps_nothing(cli):
     before, join = set(Path().rglob("*")), "join --dry_run true --name east --data.source east.csv"
     flags = "--address unknown.invalid:9 --method FedAvg --method.train.rounds 2"
-    status, shown, _ = cli(join, flags)
+    status, shown, _ = cli(join, flags, "--trainer.privacy.secure false")
     assert status == 0 and "train: train (2 sent" in shown.partition("IN THE CLEAR")[2]
-    flags += " --trainer.privacy.epsilon 3 --trainer.privacy.secure true"
+    flags += " --trainer.privacy.epsilon 3"
     flags += ' --data.classes ["no","yes"]'
     assert "--data.categorical" in cli(join, flags)[2]
     shown = cli(join, flags, "--data.categorical [cp]")[1]

@@ -347,6 +347,7 @@ def test_an_unregistered_key_is_still_named_behind_nginx():
 
 @pytest.mark.slow
 def test_a_run_goes_through_squid_and_nginx(federation, monkeypatch):
+    federation.opt_out()
     with nginx(federation.address) as front, squid(front.port) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"{LOGIN}@{proxy}")
         federation.join("north", "--keys", SITE_KEYS, "--address", proxied(front))

@@ -31,6 +31,7 @@ SHORT = fb.Plan(rounds=2, batch_size=16, lr=0.03)
     ids=lambda method: type(method).__name__,
 )
 def test_a_baseline_with_private_state(federation, method):
+    federation.opt_out()
     federation.serve(config_of(method), "--sites", 3)
     for name in NAMES:
         federation.join(name)
@@ -57,6 +58,7 @@ def photos():
 @pytest.mark.parametrize("finetune", [False, True], ids=["frozen", "tuned"])
 @pytest.mark.parametrize("make", [reviews, photos])
 def test_an_encoder_that_each_party_keeps_in_another_folder(federation, make, finetune):
+    federation.opt_out()
     method, (everything, own) = fb.JointTransition(SHORT, joint=SHORT), make()
     federation.serve(config_of(method, encoder="model", finetune=finetune), "--sites", 3)
     for name in NAMES:
@@ -75,7 +77,9 @@ def test_an_encoder_that_each_party_keeps_in_another_folder(federation, make, fi
 def test_auto_fits_the_same_model(federation, kind):
     reviews() if kind == "texts" else write_patients("all.csv")
     options = {"privacy": fb.Privacy(secure=True)} if kind == "secure_table" else {}
-    federation.serve({**config_of(fb.Auto()), "trainer": plain(options)}, "--sites", 3)
+    if not options:
+        federation.opt_out()
+    federation.serve(config_of(fb.Auto()), "--sites", 3)
     for name in NAMES:
         write_rows(f"{name}.csv", [row for row in read_rows("all.csv") if row["client"] == name])
         federation.join(name, "--data.source", f"{name}.csv")
@@ -86,6 +90,7 @@ def test_auto_fits_the_same_model(federation, kind):
 
 
 def test_a_table_with_every_option_and_a_site_in_another_unit(federation):
+    federation.opt_out()
     write_patients("all.csv")
     rows = [
         {**row, "dose": float(row["dose"]) * (1000 if row["client"] == "east" else 1)}
@@ -108,6 +113,7 @@ def test_a_table_with_every_option_and_a_site_in_another_unit(federation):
 
 
 def test_a_site_tests_adapts_reports_and_updates_in_its_own_folder(federation, cli):
+    federation.opt_out()
     write_hospitals(Path("sites"))
     names, method = ("cleveland", "hungarian", "va"), fb.Calibrated(fb.FedAvg(SHORT))
     Path("sites/switzerland.csv").unlink()

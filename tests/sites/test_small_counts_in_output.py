@@ -13,6 +13,7 @@ from tests.sites.federations import config_of
 @pytest.mark.parametrize("kind", ["table", "text"])
 def test_a_rare_name_word_or_value_is_in_no_other_partys_output(kind, federation):
     write_sites(kind)
+    federation.opt_out()
     federation.serve(config_of(fb.Auto(), holdout=0), "--sites", 3)
     for name in SITES:
         federation.join(name, "--name", name, "--data.source", f"all/{name}.csv")

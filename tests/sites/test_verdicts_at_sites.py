@@ -22,6 +22,7 @@ from tests.sites.federations import NAMES, config_of
 
 @pytest.mark.slow
 def test_a_sites_verdicts_stay_with_it_and_outlast_their_file(federation, cli):
+    federation.opt_out()
     table = patients()
     site = ("--name", "north", "--data.source", "d.csv", "--data.corrections", "c.csv")
     review(table, [3])

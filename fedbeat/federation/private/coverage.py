@@ -19,7 +19,7 @@ from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import Aggregation
-from fedbeat.privacy.options import Privacy
+from fedbeat.privacy.options import NON_SECURE_REMEDY, Privacy
 from fedbeat.settings import plain
 
 # At a real site, these let one row decide what becomes of others.
@@ -33,7 +33,6 @@ ROW_COUPLING_OPTIONS = (
 WHOLE_COHORT = (
     "A secure sum holds every client: two totals that differ by one would give that one away."
 )
-NON_SECURE_REMEDY = "Or run without --trainer.privacy.secure."
 
 
 def require_covered_options(privacy: Privacy, options: Aggregation, precision: object) -> None:
@@ -46,7 +45,9 @@ def require_covered_options(privacy: Privacy, options: Aggregation, precision: o
         refused = ["merge"] * is_merged + ["steps"] * bool(options.steps_with("merge"))
         refused += ["compress"] * bool(options.compress)
         reason = "A secure sum is of whole vectors, and shows no single one to merge"
-    require(not refused, f"{reason}, so --trainer.{', --trainer.'.join(refused)} cannot apply.")
+    remedy = "" if privacy.epsilon else f" Leave that out. {NON_SECURE_REMEDY}"
+    flags = ", ".join(f"--trainer.{name}" for name in refused)
+    require(not refused, f"{reason}, so {flags} cannot apply.{remedy}")
 
 
 def require_whole_cohort(privacy: Privacy, method: Any, data: FederatedData) -> None:

@@ -155,7 +155,7 @@ class Guard:
     def _former_deviation(self, call: Call) -> float:
         """Return the noise in replies that version 0.2 stored, which let a fifth of sites miss."""
         privacy, sites = self.terms.privacy, len(self.terms.sites)
-        present = max(privacy.min_sites, sites - max(1, sites // 5))
+        present = max(3, privacy.min_sites, sites - max(1, sites // 5))
         return call.noise / privacy.noise_shares(present) ** 0.5
 
     def _run_task(self, call: Call, message: Message, run_task: RunTask) -> Message:

@@ -88,7 +88,7 @@ class Sums:
             not self.terms.privacy.secure or set(names) == set(sites),
             f"The stage {call.stage} asks {len(names)} of the {len(sites)} clients for "
             f"{call.task}. A secure sum holds every client, since two totals that differ by one "
-            "would give that one away. Use another method, or leave out --trainer.privacy.secure.",
+            "would give that one away. Use another method, or give --trainer.privacy.secure false.",
         )
 
     def _find_keys(
