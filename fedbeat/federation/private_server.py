@@ -42,7 +42,9 @@ class PrivateServer(Server):
         super().__init__(federation, stage, round, memory)
         assert federation.terms is not None
         self.terms = federation.terms
-        self._sums = Sums(self.terms, federation.transport, self._exchanges.record)
+        self._sums = Sums(
+            self.terms, federation.transport, self._exchanges.record, federation.attendance
+        )
         # The numbers of the exchanges whose metrics the clients still hold.
         self._unsummed_exchanges: list[int] = []
 

@@ -72,7 +72,7 @@ class Call:
 
     @property
     def moment(self) -> str:
-        """The round and the stage in words. Sites sign this text along with their keys."""
+        """The round and the stage in words."""
         return (
             f"round {self.round} of {self.stage}"
             if self.stage != DESCRIPTION_STAGE
@@ -111,9 +111,11 @@ class Attendance:
 
     Attributes:
         seconds: How long `wait_for` waits at most.
+        has_keys: Whether the clients that are connected now share the keys of secure sums.
     """
 
     seconds: float = 0.0
+    has_keys: bool = False
 
     def begin_round(self) -> None:
         """Admit the clients that are connected now. One that connects later waits a round."""

@@ -1,9 +1,10 @@
 """A site's part in secure sums: a mask in common with each other site, which cancels in the total.
 
-offer   The site makes a new X25519 key, and signs its public half.
+offer   The site makes a new X25519 key, and signs its public half with the run's id and terms.
 agree   It is sent every site's offer, and derives a secret with each other site.
 masked  For each sum, it adds or subtracts one AES-CTR stream per secret. This step repeats.
 
+Keys last until a sum fails or any party connects anew, and then all sites make new ones.
 The masks cancel only if every site of the run has answered the same question. So the replies of
 fewer sites tell nothing, and there is no way to recover a total without one. All cryptography is
 `cryptography`'s, and no secret leaves memory.
@@ -48,14 +49,14 @@ class Party:
     """One site's key, and the secrets that it shares with the others.
 
     Args:
-        moment: The round in which the keys are agreed. Signatures cover it, and the terms.
+        run_id: Signatures cover it, the list of sites and the privacy options.
         identity: Signs this site's offer and checks those of the others. None does neither.
     """
 
     def __init__(
-        self, name: str, terms: PrivacyAgreement, moment: str, identity: Identity | None
+        self, name: str, terms: PrivacyAgreement, run_id: str, identity: Identity | None
     ) -> None:
-        self._name, self._terms, self._moment, self._identity = name, terms, moment, identity
+        self._name, self._terms, self._run_id, self._identity = name, terms, run_id, identity
         self._key = X25519PrivateKey.generate()
         self._public_key = self._key.public_key().public_bytes_raw().hex()
         self._pair_secrets: dict[str, bytes] = {}
@@ -100,7 +101,7 @@ class Party:
     def _statement(self, name: str, key: str) -> bytes:
         """Return what a site signs to vouch for its key."""
         terms = [asdict(self._terms.privacy), list(self._terms.sites)]
-        return f"fedbeat secure sum {json.dumps([*terms, self._moment, name, key])}".encode()
+        return f"fedbeat secure sum {json.dumps([*terms, self._run_id, name, key])}".encode()
 
 
 def apply_masks(summands: FixedPoint, masks: Iterable[tuple[bytes, bool]]) -> None:

@@ -83,14 +83,20 @@ def build_table(chunks: Collection[bytes], num_cells: int) -> Tensor:
     return torch.from_numpy(table)
 
 
-def recover_keys(total: Tensor) -> list[str] | None:
-    """Return the sorted keys in a sum of tables, or None if the table is too full to tell.
+def count_chunks(total: Tensor) -> int:
+    """Return how many chunks were added to a sum of tables, however full it is."""
+    return int(total[0, :, 0].sum())
+
+
+def recover_keys(total: Tensor) -> dict[str, int] | None:
+    """Return how many of the summed tables hold each key, by sorted key, or None if too full.
 
     A pure cell, which holds only copies of one chunk, gives that chunk. Subtracting the chunk from
     its other cells makes more cells pure.
     """
     table = total.numpy().copy()
     chunks_by_key = defaultdict(list)
+    holders = {}
     while table.any():
         # A pure cell is a multiple of its count. The checksum then tells whether it really is pure.
         is_multiple = ~(table % table[..., :1].clip(1)).any(-1)
@@ -105,8 +111,11 @@ def recover_keys(total: Tensor) -> list[str] | None:
             return None
         np.subtract.at(table, (np.arange(SUBTABLES), positions[pure]), cells[pure, None])
         for index in pure:
-            chunks_by_key[chunks[index][:HASH_BYTES]].append(chunks[index])
-    return sorted(map(_join_chunks, chunks_by_key.values()))
+            key_hash = chunks[index][:HASH_BYTES]
+            chunks_by_key[key_hash].append(chunks[index])
+            holders[key_hash] = int(counts[index, 0])
+    keys = {_join_chunks(chunks): holders[key_hash] for key_hash, chunks in chunks_by_key.items()}
+    return dict(sorted(keys.items()))
 
 
 def _join_chunks(chunks: Iterable[bytes]) -> str:

@@ -3,7 +3,7 @@
 `coordinator.py` sends orders, and `site.py` replies. An order is a `Message` with a `verb`:
 
     hello      The site gives its name and version, and accepts or refuses the run's privacy.
-    enlist     In a private run, the site learns who takes part.
+    enlist     In a private run, the site learns the run's id and who takes part.
     describe   The site loads its data and describes it. `count` asks further questions.
     brief      The site gets the method and the agreed description, and prepares to train.
     task       The site runs one task of a stage, as a simulated client would.

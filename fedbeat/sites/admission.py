@@ -22,7 +22,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.describing import describe_privately, holders_of_classes
 from fedbeat.federation.private.sums import Sums
-from fedbeat.federation.protocol import Call, Visit
+from fedbeat.federation.protocol import AWAY, Call, Visit
 from fedbeat.files import write_json
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
@@ -50,6 +50,7 @@ class Admission:
         agreement: The content of `sites.json`, or nothing until the sites have agreed. It holds
             the run's `id`, the `description`, the `token` and data `fingerprint` of each of the
             `sites`, and the names of those that have been `served` the final model.
+        key_holders: The sites that have agreed on the keys of secure sums to describe the data.
     """
 
     def __init__(
@@ -64,7 +65,10 @@ class Admission:
         self._all_arrived = threading.Event()
         self._is_agreed = threading.Event()
         self._lock = threading.Lock()
+        self._run_id = ""
+        self._briefed: dict[str, Member] = {}
         self.agreement: dict[str, Any] = {}
+        self.key_holders: Mapping[str, Member] = {}
         self.roster = Roster(self._admit, config["trainer"]["privacy"])
 
     def negotiate(self, check: Callable[[dict[str, Any]], object]) -> None:
@@ -86,6 +90,7 @@ class Admission:
 
     def restore(self, run_dir: Path) -> None:
         self.agreement = Run(run_dir).read_described(AGREEMENT_FILE)
+        self._run_id = self.agreement["id"]
         names = list(self.agreement["sites"])
         require(
             self._site_count == len(names), f"{run_dir} is a run of the sites {names}. Fix --sites."
@@ -108,6 +113,7 @@ class Admission:
 
     def _agree(self, check: Callable[[dict[str, Any]], object]) -> None:
         members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
+        self._run_id = uuid.uuid4().hex
         describe_all = self._describe_privately if self._privacy else self._describe_openly
         description, replies = describe_all(members)
         sites = {
@@ -115,13 +121,14 @@ class Admission:
             for name, member in members.items()
         }
         self.agreement = {
-            "id": uuid.uuid4().hex,
+            "id": self._run_id,
             "description": plain(description),
             "sites": sites,
             "served": [],
         }
         check(self.agreement)
         self._run_for_all(members, self._brief)
+        self._briefed = members
 
     def _describe_openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
         """Return the description, and each site's reply to `describe`."""
@@ -143,7 +150,7 @@ class Admission:
         """Return the same as `_describe_openly`, from secure or noised sums."""
         assert self._privacy is not None
         tokens = {name: member.token for name, member in members.items()}
-        self._run_for_all(members, partial(_enlist, tokens))
+        self._run_for_all(members, partial(_enlist, self._run_id, tokens))
         sums = Sums(PrivacyAgreement(self._privacy, list(members)), self)
         declared_or_counted = self._data.classes or classes_from_counts(holders_of_classes(sums))
         classes = list(map(str, declared_or_counted))
@@ -153,19 +160,26 @@ class Admission:
         shared = next(iter(shared_by_site.values()))
         with _blaming_malformed_accounts():
             require_alike(shared_by_site, _keys_to_compare(shared))
-            return describe_privately(sums, formats, shared), replies
+            description = describe_privately(sums, formats, shared)
+        self.key_holders = members if sums.attendance.has_keys else {}
+        return description, replies
 
     def _admit(self, member: Member) -> None:
-        """Block until the sites have agreed, then check this site and brief it."""
+        """Block until the sites have agreed, then check this site and brief it if it is new."""
         self._register_arrival(member)
         self._is_agreed.wait()
+        if self._briefed.get(member.name) is member:
+            if self._waiting[member.name] is not member or not member.connection.is_open:
+                raise NoReply(AWAY)
+            return
         sites = self.agreement["sites"]
         if member.name not in sites:
             raise Refused(f"is none of this run's sites: {', '.join(sites)}.")
         if sites[member.name]["token"] != member.token:
             raise Refused("has another --run_dir than before, and so lacks its private state.")
         if self._privacy:
-            _enlist({name: site["token"] for name, site in sites.items()}, member)
+            tokens = {name: site["token"] for name, site in sites.items()}
+            _enlist(self._run_id, tokens, member)
         reply = self._describe(member, self.agreement["description"]["classes"])
         if reply["fingerprint"] != sites[member.name]["fingerprint"]:
             raise Refused("has other samples or labels than when the run began.")
@@ -190,7 +204,7 @@ class Admission:
         terms = {
             "seed": self._config["seed_everything"],
             "data": {**options, "classes": classes},
-            "id": self.agreement.get("id", ""),  # A new run has no id yet.
+            "id": self._run_id,
             "has_groups": bool(self._data.group_column),
             "has_encoder": bool(self._data.encoder),
         }
@@ -239,9 +253,9 @@ class Admission:
         return {name: future.result() for name, future in futures.items()}
 
 
-def _enlist(tokens: Mapping[str, str], member: Member) -> None:
+def _enlist(run_id: str, tokens: Mapping[str, str], member: Member) -> None:
     """Tell a site who takes part. A token admits its holder, so the site gets only their digest."""
-    terms = {"sites": list(tokens), "folders": f"{derive_seed(*tokens.values()):x}"}
+    terms = {"id": run_id, "sites": list(tokens), "folders": f"{derive_seed(*tokens.values()):x}"}
     ask(member.connection, "enlist", Message(scalars=terms))
 
 

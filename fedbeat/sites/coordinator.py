@@ -104,8 +104,10 @@ class Coordinator:
             if not folder.is_complete():
                 roster.wait_for(names, len(names), self.timeout)
                 folder.open(None, [], {"labels": None, "is_bound": method.is_bound})
+                transport = SiteTransport(roster, names, tester, self.timeout)
+                transport.inherit_keys(admission.key_holders)
                 with torch_threads(trainer.devices.layout(1)[1]):
-                    _train(trainer, job, folder, SiteTransport(roster, names, tester, self.timeout))
+                    _train(trainer, job, folder, transport)
 
             served = admission.agreement["served"]
             unserved = [name for name in names if name not in served]

@@ -23,7 +23,7 @@ from fedbeat.federation.protocol import DESCRIPTION_STAGE, Call
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.privacy.options import Privacy
-from fedbeat.sites.consent import Consent, Objection, require_same_partners
+from fedbeat.sites.consent import Consent, Objection, object_unless, require_same_partners
 from fedbeat.sites.record import Record
 from fedbeat.sites.site_data import SiteData
 from fedbeat.sites.site_folder import SiteFolder
@@ -192,6 +192,7 @@ class Site:
             guard = self._consent.make_guard(self._privacy, sites, self._folder)
             self._start_over(guard)
             self._privacy.warn_of_two_sites(len(sites))
+        guard.enlist(str(order.scalars["id"]))
         require_same_partners(guard, str(order.scalars["folders"]))
 
     def _start_over(self, guard: Guard | None) -> None:
@@ -216,6 +217,10 @@ class Site:
     def _brief(self, order: Message) -> Message:
         """Build the job that the coordinator describes, and get ready for its tasks."""
         terms = order.scalars
+        object_unless(
+            not self._guard or self._guard.run_id == terms["id"],
+            "This site was enlisted for another run.",
+        )
         specs = choose_method_and_network(
             terms["method"], terms["network"], self._site_config, self._allowed
         )

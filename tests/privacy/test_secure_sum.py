@@ -116,6 +116,14 @@ def test_a_sum_takes_one_round_trip_until_a_restart_calls_for_new_keys():
     assert first != second
 
 
+def test_a_site_drops_its_keys_when_it_connects_again():
+    sites = Sites(powers())
+    sites.total()
+    sites.guard_of("b").enlist("run")
+    with pytest.raises(TooFewReplies, match="Client b has no keys"):
+        sites.total()
+
+
 def test_neither_end_takes_part_in_a_sum_of_only_some_sites():
     sites = Sites(powers())
     with pytest.raises(fb.UserError, match="asks 4 of the 5 clients"):
@@ -162,14 +170,14 @@ def test_masked_values_and_their_partial_sums_are_uniform_and_no_mask_repeats():
     assert all(len((a["wide"] - b["wide"]).unique()) > 20_000 for a, b in pairs)
 
 
-@pytest.mark.parametrize("forged", ["unsigned", "another key", "another round", "other terms"])
+@pytest.mark.parametrize("forged", ["unsigned", "another key", "another run", "other terms"])
 def test_with_keys_the_coordinator_cannot_stand_in_for_a_site(forged):
     make_keys(Path("keys"), list("abc"), ["localhost"])
     make_keys(Path("own"), list("abc"), ["localhost"])
 
-    def party(name, folder="keys", moment="round 1", colluding=1):
+    def party(name, folder="keys", run_id="first", colluding=1):
         terms = PrivacyAgreement(fb.Privacy(secure=True, colluding=colluding), list("abc"))
-        return Party(name, terms, moment, folder and Signer.of(Path(folder, name), "abc"))
+        return Party(name, terms, run_id, folder and Signer.of(Path(folder, name), "abc"))
 
     first, second = party("a"), party("b")
     offers = {"a": first.offer(), "b": second.offer(), "c": party("c").offer()}
@@ -177,7 +185,7 @@ def test_with_keys_the_coordinator_cannot_stand_in_for_a_site(forged):
     changes = {
         "unsigned": {"folder": None},
         "another key": {"folder": "own"},
-        "another round": {"moment": "round 2"},
+        "another run": {"run_id": "second"},
         "other terms": {"colluding": 0},
     }
     with pytest.raises(Withheld, match="site c has not signed"):
@@ -226,7 +234,7 @@ def test_dicts_with_different_keys_add_up(seed):
         for name in "abcd"
     }
     sites = Sites({name: fb.Message(scalars=own) for name, own in contents.items()})
-    total = Sums(sites.terms, sites).sparse_total(CALL, fb.Message(), list("abcd"))
+    total = Sums(sites.terms, sites).sparse_total(CALL, fb.Message())
     assert total == sum_nested(contents.values())
     assert "long" not in json.dumps([reply.scalars for *_, reply in sites.seen])
 
@@ -234,4 +242,15 @@ def test_dicts_with_different_keys_add_up(seed):
 def test_a_table_that_is_too_full_gives_no_keys():
     chunks = list(sparse.split_into_chunks(map(str, range(300))))
     assert sparse.recover_keys(sparse.build_table(chunks, 50)) is None
-    assert sparse.recover_keys(3 * sparse.build_table(chunks, 400)) == sorted(map(str, range(300)))
+    total = 3 * sparse.build_table(chunks, 400) + sparse.build_table(chunks[:1], 400)
+    assert sparse.recover_keys(total) == dict.fromkeys(map(str, range(300)), 3) | {"0": 4}
+
+
+@pytest.mark.parametrize(("num_keys", "trips"), [(0, 1), (100, 2), (3000, 3)])
+def test_a_dict_takes_a_trip_for_its_values_and_one_for_its_keys_unless_they_are_many(
+    num_keys, trips
+):
+    counts = dict.fromkeys(map(str, range(num_keys)), 1)
+    sites = Sites(dict.fromkeys("abc", fb.Message(scalars=counts)))
+    assert sites.sums.sparse_total(CALL, fb.Message()) == dict.fromkeys(counts, 3)
+    assert len(sites.sent(MASKED, "a")) == trips

@@ -80,7 +80,7 @@ class DescriptionResponder:
 
 def holders_of_classes(sums: Sums) -> dict[str, int]:
     """Return how many sites have each class."""
-    return sums.sparse_total(Call(DESCRIPTION_STAGE, "classes", 0, 0), Message(), sums.terms.sites)
+    return sums.sparse_total(Call(DESCRIPTION_STAGE, "classes", 0, 0), Message())
 
 
 def describe_privately(
@@ -115,7 +115,7 @@ def _describe_from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, D
 
     def total_of(task: str, **scalars: Any) -> dict[str, Any]:
         call = Call(DESCRIPTION_STAGE, task, 0, next(exchanges))
-        return sums.sparse_total(call, Message(scalars=scalars), sites)
+        return sums.sparse_total(call, Message(scalars=scalars))
 
     total = total_of("account")
     columns = sorted(total.get("columns", {}).items(), key=lambda entry: entry[1]["at"])

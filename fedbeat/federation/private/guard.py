@@ -53,12 +53,18 @@ class Guard:
     identity: Identity | None = None
     limit: Budget | None = None
     shares_noise: bool = True
+    run_id: str = field(default="", init=False)
     _party: Party | None = None
     # A sparse sum takes several questions. This holds its exchange, and the result of its task.
     _sparse_exchange: str = ""
     _sparse_leaves: sparse.Leaves = field(default_factory=dict)
     # For the latest stage and round, the metrics of each exchange.
     _unsent_metrics: dict[tuple[str, int], dict[int, Any]] = field(default_factory=dict)
+
+    def enlist(self, run_id: str) -> None:
+        """Note the run of a new connection, and drop the keys of any earlier connection."""
+        self.run_id = run_id
+        self._party = None
 
     def answer(self, call: Call, message: Message, run_task: RunTask) -> Message:
         """Return the reply that may leave the client, or a refusal. Any error voids the keys."""
@@ -87,7 +93,7 @@ class Guard:
     def _answer_secure_step(self, call: Call, message: Message, run_task: RunTask) -> Message:
         """Take the step of a secure sum that the call names. `privacy.masks` describes them."""
         if call.step == OFFER and self.terms.privacy.secure:
-            self._party = Party(self.name, self.terms, call.moment, self.identity)
+            self._party = Party(self.name, self.terms, self.run_id, self.identity)
             return Message(scalars={"content": self._party.offer()})
         if self._party is None or call.step not in (AGREE, MASKED):
             raise Withheld("has no keys for this secure sum. It has restarted, or missed a step.")
@@ -109,25 +115,20 @@ class Guard:
         return self._run_task(call, message, run_task).tensors
 
     def _sparse_summands(self, call: Call, message: Message, run_task: RunTask) -> Tensors:
-        """Answer one question of a sparse sum: `size`, `table`, `holders` or `values`."""
+        """Answer one question of a sparse sum: for its `table` of keys, or for their `values`."""
         order = message.scalars[SUM_REQUEST]
         part = order["sparse"]
         exchange = f"{call.stage} {call.round}.{call.exchange}"
-        if part == "size" or self._sparse_exchange != exchange:
+        if not order["is_repeat"] or self._sparse_exchange != exchange:
             if call.task == TALLY:
                 content: Mapping[str, Any] = self._unsent_totals(call, order["exchanges"])
             else:
                 content = self._run_task(call, message, run_task).scalars
             self._sparse_leaves = sparse.flatten(content)
             self._sparse_exchange = exchange
-        leaves = self._sparse_leaves
-        if part == "holders":
-            return {part: torch.tensor([key in leaves for key in order["keys"]]).long()}
         if part == "values":
-            return {part: sparse.to_vector(leaves, order["keys"])}
-        chunks = list(sparse.split_into_chunks(leaves))
-        if part == "size":
-            return {part: torch.tensor(len(chunks))}
+            return {part: sparse.to_vector(self._sparse_leaves, order["keys"])}
+        chunks = list(sparse.split_into_chunks(self._sparse_leaves))
         return {part: sparse.build_table(chunks, order["cells"])}
 
     def _noised(self, call: Call, message: Message, run_task: RunTask) -> Tensors:

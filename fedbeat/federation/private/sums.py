@@ -13,6 +13,7 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.protocol import (
     SUM_REQUEST,
     USER_ERROR,
+    Attendance,
     Call,
     TooFewReplies,
     Transport,
@@ -23,15 +24,18 @@ from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.fixed_point import FixedPoint
 from fedbeat.privacy.masks import AGREE, CHECK, MASKED, OFFER
 
+# The cells of a sparse sum's first table. Most descriptions and metrics fit, and need no second.
+FIRST_TABLE_CELLS, FIRST_METRICS_CELLS = 128, 24
 MAX_TABLE_CELLS = 2**22
 
 
 @dataclass
 class Sums:
-    """Asks the sites' guards. Keys are agreed before its first secure sum, and after a failure.
+    """Asks the sites' guards. Keys are agreed before a secure sum only if the sites have none.
 
     Args:
         on_message: Is called with the call, the client, the message and the reply of each visit.
+        attendance: Remembers from round to round whether the sites have keys.
 
     Attributes:
         faults: By client, why its reply to the last question did not count.
@@ -40,8 +44,8 @@ class Sums:
     terms: PrivacyAgreement
     transport: Transport
     on_message: Callable[[Call, str, Message, Message], None] = lambda *_: None
+    attendance: Attendance = field(default_factory=Attendance)
     faults: dict[str, str] = field(default_factory=dict)
-    _has_keys: bool = field(default=False, init=False)
 
     def total(
         self, call: Call, message: Message, names: Sequence[str], like: Tensors
@@ -58,12 +62,10 @@ class Sums:
             add_in_place(total, reply.tensors)
         return total, list(names)
 
-    def sparse_total(
-        self, call: Call, message: Message, names: Sequence[str], **order: Any
-    ) -> dict[str, Any]:
+    def sparse_total(self, call: Call, message: Message) -> dict[str, Any]:
         """Return the sum of nested dicts, whose keys may differ between the clients."""
-        keys = self._find_keys(call, message, names, order)
-        return self._sum_values(call, message, keys, order)
+        holders = self._count_holders(call, message, FIRST_TABLE_CELLS, {})
+        return self._sum_values(call, message, list(holders), {})
 
     def common_total(
         self, call: Call, message: Message, **order: Any
@@ -72,14 +74,9 @@ class Sums:
 
         Also return the top-level names of the other keys, whose values are never asked for.
         """
-        keys = self._find_keys(call, message, self.terms.sites, order)
-        if not keys:
-            return {}, set()
-        like = torch.zeros(len(keys), dtype=torch.long)
-        holders = self._sum_part(call, message, "holders", like, {**order, "keys": keys}).tolist()
-        num_sites = len(self.terms.sites)
-        common = [key for key, count in zip(keys, holders, strict=True) if count == num_sites]
-        left_out = {sparse.top_level_name(key) for key in set(keys) - set(common)}
+        holders = self._count_holders(call, message, FIRST_METRICS_CELLS, order)
+        common = [key for key, count in holders.items() if count == len(self.terms.sites)]
+        left_out = {sparse.top_level_name(key) for key in holders.keys() - common}
         return self._sum_values(call, message, common, order), left_out
 
     def _require_every_site(self, call: Call, names: Sequence[str]) -> None:
@@ -91,22 +88,21 @@ class Sums:
             "would give that one away. Use another method, or give --trainer.privacy.secure false.",
         )
 
-    def _find_keys(
-        self, call: Call, message: Message, names: Sequence[str], order: dict[str, Any]
-    ) -> list[str]:
-        """Return the union of the clients' keys, from ever larger sums of their lookup tables."""
-        self._require_every_site(call, names)
-        num_chunks = int(self._sum_part(call, message, "size", torch.tensor(0), order))
-        if not num_chunks:
-            return []
-        num_cells = 8 + num_chunks // len(names)
+    def _count_holders(
+        self, call: Call, message: Message, num_cells: int, order: dict[str, Any]
+    ) -> dict[str, int]:
+        """Return how many clients have each key, from ever larger sums of their lookup tables."""
+        is_repeat = False
         while num_cells <= MAX_TABLE_CELLS:
             shape = sparse.SUBTABLES, num_cells, sparse.CELL_WIDTH
             like = torch.empty(shape, dtype=torch.int64, device="meta")
-            table = self._sum_part(call, message, "table", like, {**order, "cells": num_cells})
-            if (keys := sparse.recover_keys(table)) is not None:
-                return keys
-            num_cells *= 2
+            table_order = {**order, "cells": num_cells, "is_repeat": is_repeat}
+            table = self._sum_part(call, message, "table", like, table_order)
+            if (holders := sparse.recover_keys(table)) is not None:
+                return holders
+            chunks_per_site = sparse.count_chunks(table) // len(self.terms.sites)
+            num_cells = max(2 * num_cells, chunks_per_site)
+            is_repeat = True
         raise UserError("The clients have too many columns or categories for a secure sum.")
 
     def _sum_values(
@@ -115,7 +111,8 @@ class Sums:
         if not keys:
             return {}
         like = sparse.to_vector({}, keys)
-        values = self._sum_part(call, message, "values", like, {**order, "keys": keys})
+        values_order = {**order, "keys": keys, "is_repeat": True}
+        values = self._sum_part(call, message, "values", like, values_order)
         return sparse.from_vector(keys, values)
 
     def _sum_part(
@@ -129,8 +126,8 @@ class Sums:
 
     def _secure_total(self, call: Call, message: Message, like: Tensors) -> Tensors:
         """Return the sum of all sites' masked replies, in which the masks cancel."""
-        had_keys = self._has_keys
-        self._has_keys = False  # Until this sum succeeds, since any failure voids the keys.
+        had_keys = self.attendance.has_keys
+        self.attendance.has_keys = False  # Until this sum succeeds: any failure voids the keys.
         if not had_keys:
             self._agree_on_keys(call)
         like = {**like, CHECK: torch.tensor(0)}
@@ -143,7 +140,7 @@ class Sums:
                 f"The clients' masks do not cancel in {call.moment}, so there is no total. The "
                 "same command resumes the run with new keys."
             )
-        self._has_keys = True
+        self.attendance.has_keys = True
         return total
 
     def _agree_on_keys(self, call: Call) -> None:

@@ -1,0 +1,136 @@
+"""Secure sums between sites that run in this process: their messages, restarts and model."""
+
+from collections import Counter
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedbeat as fb
+from fedbeat.privacy import masks
+from fedbeat.sites.address import Address
+from fedbeat.sites.connection.listener import NoReply
+from fedbeat.sites.coordinator import Coordinator
+from fedbeat.sites.dry_run import LocalConnection
+from fedbeat.sites.waiting import in_thread
+from tests.hospitals import patients
+from tests.own import read_rows
+from tests.runs import assert_same_weights
+from tests.sites.test_privacy import SECURE, TRAINER, site
+
+SIZES = {"east": 150, "north": 60, "south": 30}
+TWO_ROUNDS = fb.FedAvg(fb.Plan(rounds=2, epochs=1))
+
+
+@pytest.fixture(autouse=True)
+def _tables():
+    Path("all").mkdir()
+    for seed, (name, size) in enumerate(SIZES.items()):
+        patients(size, np.random.default_rng(seed)).to_csv(f"all/{name}.csv", index=False)
+
+
+class Killed(BaseException):
+    """Ends the coordinator, with no chance to tell the sites."""
+
+
+class Connection(LocalConnection):
+    def __init__(self, cohort, name):
+        super().__init__(cohort.sites[name])
+        self.cohort, self.name = cohort, name
+
+    def ask(self, content):
+        reply = super().ask(content) if self.is_open else None
+        if self.is_open and self.name == "south":
+            self.cohort.after_reply_of_south()
+        if not self.is_open:
+            reply = Future()
+            reply.set_exception(NoReply("is away."))
+        return reply
+
+
+class Cohort:
+    """Runs a coordinator and its sites. `faults` has a function by the number of south's reply."""
+
+    def __init__(self, folder, names=tuple(SIZES), faults=None):
+        self.folder, self.faults, self.replies = Path(folder), faults or {}, 0
+        self.sites = {name: self.start_site(name) for name in names}
+        self.connections = {}
+
+    def start_site(self, name):
+        return site(name, SECURE, self.folder / name, f"all/{name}.csv", categorical=None)
+
+    def connect(self, name):
+        self.connections[name] = Connection(self, name)
+        return in_thread(partial(self.greet, self.connections[name]))
+
+    def after_reply_of_south(self):
+        self.replies += 1
+        self.faults.get(self.replies, lambda cohort: None)(self)
+
+    def cut_link(self):
+        self.connections["south"].is_open = False
+        return self.connect("south")
+
+    def restart_site(self):
+        self.sites["south"] = self.start_site("south")
+        return self.cut_link()
+
+    def kill_coordinator(self):
+        raise Killed
+
+    def serve(self, method, network=None, callbacks=None):
+        @contextmanager
+        def listen(*arguments):
+            self.greet = arguments[-1]
+            for name in self.sites:
+                self.connect(name)
+            yield
+
+        coordinator = Coordinator(
+            Address.parse("127.0.0.1:1"), len(self.sites), None, 60, 99, listen
+        )
+        trainer, data = TRAINER(privacy=SECURE, callbacks=callbacks), fb.FederatedData("unread")
+        return coordinator.serve(trainer, method, data, network, 0, self.folder / "coordinator")
+
+    def sent(self, name):
+        return [row["kind"] for row in read_rows(self.folder / name / "privacy/sent.csv")]
+
+
+@pytest.fixture
+def mask_uses(monkeypatch):
+    """How often each AES key was added, and how often it was subtracted."""
+    uses = Counter()
+
+    def apply_masks(summands, keys_and_signs, original=masks.apply_masks):
+        uses.update(keys_and_signs)
+        original(summands, keys_and_signs)
+
+    monkeypatch.setattr(masks, "apply_masks", apply_masks)
+    return uses
+
+
+def test_no_mask_is_used_twice_and_the_model_is_the_same_whoever_restarts(mask_uses):
+    whole = Cohort("whole")
+    expected = whole.serve(TWO_ROUNDS)
+    first_sum = whole.sent("south").index("train: train") + 1
+
+    class RestartingBetweenRounds:
+        def on_round_end(self, row):
+            cohort.restart_site().result()
+
+    # Each strikes once the others have masked their answers, so those are asked for again.
+    faults = {
+        first_sum: Cohort.restart_site,
+        first_sum + 8: Cohort.cut_link,
+        first_sum + 26: Cohort.kill_coordinator,
+    }
+    cohort = Cohort("broken", faults=faults)
+    with pytest.raises(Killed):
+        cohort.serve(TWO_ROUNDS, callbacks=RestartingBetweenRounds())
+    assert_same_weights(cohort.serve(TWO_ROUNDS), expected)
+    sent = cohort.sent("east")
+    assert sent.count("train: train") == 2 + 3 and sent.count("secure sum: offer") == 1 + 4
+    assert set(mask_uses.values()) == {1}
