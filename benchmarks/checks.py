@@ -14,14 +14,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn import metrics
 
 import fedbeat as fb
 from benchmarks.real.contestants import CLIENTS, GROUP, Scores, cleanlab_quality, scores
 from benchmarks.real.sets import Parts, parts, sets_under
+from fedbeat.data.verdicts.checks import Checks
+from fedbeat.data.verdicts.shares import CheckSums, WrongShare, check_terms
+from fedbeat.review.budget import draw_rows
 
 TRAINER = fb.FederatedTrainer("cpu", 1, progress=False, evaluate_every=100)
-SCORE_BINS, SLIP_RATE = 10, 0.1
+SCORE_BINS, SLIP_RATE, DRAWS = 10, 0.1, 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,20 @@ class Trial:
 
     def drawn(self) -> Scores:
         return self._scores(self._review(self._first, "drawn", self.budget))
+
+    def shares(self) -> Scores:
+        """The share of wrong labels over ten draws. It needs no further training."""
+        lines, random = pd.DataFrame(fb.audit(self._first).rows), np.random.default_rng(self.seed)
+        is_wrong = torch.tensor(self.parts.wrong[lines.row]).long()
+        found = []
+        for _ in range(DRAWS):
+            drawn = draw_rows(lines.client.to_numpy(), self.budget, 0, random)
+            draws = {position: draw for position, _, draw in drawn}
+            labels = torch.zeros_like(is_wrong)
+            labels[list(draws)] = is_wrong[list(draws)]
+            terms = check_terms(Checks.of(labels, torch.zeros_like(labels), draws))
+            found.append(self._share_scores(vars(WrongShare.of(CheckSums(*terms.sum(0).tolist())))))
+        return pd.DataFrame(found).mean().to_dict()
 
     def slips(self) -> Scores:
         """The reviewer gives another class one time in ten."""
@@ -105,7 +123,7 @@ class Trial:
         return 100 * scores(probabilities, predictor.classes, self.parts.test.label)["accuracy"]
 
     def _scores(self, run: fb.Run) -> Scores:
-        is_wrong, noise = self.parts.train.label.to_numpy() != self.parts.true, run.summary["noise"]
+        is_wrong, noise = self.parts.wrong, run.summary["noise"]
         found = {"accuracy": self._accuracy(run)}
         lines = pd.DataFrame(fb.audit(run).lines).query("corrected == ''")
         wrong, bins = is_wrong[lines.row], (lines.score * (SCORE_BINS - 1e-6)).astype(int)
@@ -113,19 +131,25 @@ class Trial:
         if wrong.any():
             found["audit"] = metrics.roc_auc_score(wrong, lines.score)
         if noise["estimate"] is not None:
-            found["error"] = 100 * abs(noise["estimate"] - is_wrong.mean())
-            found["covered"] = float(noise["low"] <= is_wrong.mean() <= noise["high"])
-            found["width"] = 100 * (noise["high"] - noise["low"])
+            found |= self._share_scores(noise)
         if (accuracy := run.figure("true_accuracy")) is not None:
             found["accuracy_error"] = abs(100 * accuracy - found["accuracy"])
         return found
+
+    def _share_scores(self, noise: dict[str, float]) -> Scores:
+        share = self.parts.wrong.mean()
+        return {
+            "error": 100 * abs(noise["estimate"] - share),
+            "covered": float(noise["low"] <= share <= noise["high"]),
+            "width": 100 * (noise["high"] - noise["low"]),
+        }
 
 
 WAYS: dict[str, Callable[[Trial], Scores]] = {
     way.__name__: way
     for way in (
         *(Trial.unchecked, Trial.drawn, Trial.random, Trial.cleanlab),
-        *(Trial.slips, Trial.halves, Trial.true),
+        *(Trial.shares, Trial.slips, Trial.halves, Trial.true),
     )
 }
 

@@ -74,7 +74,10 @@ def _print_findings(result: Audit, has_budget: bool) -> None:
         *sentences, command = wrong_labels.describe_unchecked(run, str(run.path), *disputed)
         print(*sentences, *([] if has_budget else [command]), sep="\n")
     if not result.is_calibrated:
-        print("The scores rank the labels, but are not calibrated until a run learns from checks.")
+        print(
+            "The scores rank the labels. They are calibrated only after a run has learnt from "
+            "drawn checks, on this very data."
+        )
     _print_votes(result)
     if result.disputed_shares is not None:
         trained_rate, held_out_rate = result.disputed_shares
@@ -91,10 +94,10 @@ def _print_votes(result: Audit) -> None:
     rows = [[name, f"{count:,}", f"{share:.0%}"] for name, (count, share) in noisiest]
     if rows:
         print_table(["annotator", "votes", "likely wrong"], rows[:MAX_CLIENTS_SHOWN])
-    contested, fewest_wrong = int(votes.is_contested.sum()), round(float(votes.fewest_wrong.sum()))
+    contested = int(votes.is_contested.sum())
     print(
         f"{contested:,} rows are votes on an item that has several, and each item has one "
-        f"suggestion. At least {fewest_wrong:,} labels are wrong, since they disagree."
+        f"suggestion. At least {votes.fewest_wrong:,} labels are wrong, since they disagree."
     )
 
 

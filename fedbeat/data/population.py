@@ -25,6 +25,7 @@ from fedbeat.data.source import Source
 from fedbeat.data.verdicts.checks import Checks
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
 from fedbeat.data.verdicts.history import Verdicts
+from fedbeat.data.verdicts.shares import CheckSums, check_terms
 from fedbeat.errors import require
 
 
@@ -84,10 +85,11 @@ class Population:
         """Return a hash of each of these rows' groups, or None if rows are not grouped."""
         return None if self.groups is None else self.groups[rows].numpy()
 
-    def count_drawn(self, client: str) -> int:
-        """Return how many of a client's training and held-out rows were drawn and checked."""
+    def check_sums(self, client: str) -> CheckSums:
+        """Return the sums over the checks of a client's training and held-out rows."""
         held = self.clients[client]
-        return int(self.checks.is_drawn[torch.cat([held.train.rows, held.holdout.rows])].sum())
+        checks = self.checks[torch.cat([held.train.rows, held.holdout.rows])]
+        return CheckSums(*check_terms(checks).sum(0).tolist())
 
     @cached_property
     def before_draws(self) -> "Population":

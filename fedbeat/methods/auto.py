@@ -22,7 +22,7 @@ from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
 from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Learning
-from fedbeat.methods.stages.auto.relearning import stages_after_checks
+from fedbeat.methods.stages.auto.relearning import relearning_stages
 from fedbeat.methods.stages.checks.rows import has_enough_checks
 from fedbeat.methods.stages.private.descent import Descent
 from fedbeat.methods.stages.private.linear import PrivateLinear
@@ -69,7 +69,7 @@ class Auto(Method):
         if not (self.correct and has_enough_checks(description)):
             return [learning, blending]
         on_beliefs = Problem(description, BelievedClasses(description.num_classes))
-        return [learning, blending, *stages_after_checks(blending, self.learners(on_beliefs))]
+        return [learning, blending, *relearning_stages(blending, self.learners(on_beliefs))]
 
     def learners(self, problem: Problem) -> list[Learner[Any]]:
         """Return the models to stack, the linear one first. Override it to add your own."""

@@ -26,7 +26,7 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.building import network_for
-from fedbeat.methods.stages.checks.retraining import stages_after_checks
+from fedbeat.methods.stages.checks.retraining import retraining_stages
 from fedbeat.methods.stages.diagnostics import report_transition
 from fedbeat.methods.stages.extraction import Extract, extracted_samples
 from fedbeat.modules.corrected_classifier import CorrectedClassifier
@@ -123,7 +123,7 @@ class FedBeat(Method):
                 estimator=estimator,
             )
             stages += [extract, estimate, correct]
-        return [*stages, *stages_after_checks(correct, network, description)]
+        return [*stages, *retraining_stages(correct, network, description)]
 
     def _estimator(self, network: Blueprint, classes: int) -> Blueprint:
         default_head = DenseHead if classes <= MAX_CLASSES_FOR_DENSE_HEAD else LowRankHead

@@ -19,7 +19,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.balance import Balance
 from fedbeat.methods.stages.building import network_for
-from fedbeat.methods.stages.checks.retraining import stages_after_checks
+from fedbeat.methods.stages.checks.retraining import retraining_stages
 from fedbeat.methods.stages.joint import Joint
 from fedbeat.methods.stages.outvoting import GuardedWarmup
 from fedbeat.methods.stages.private.network import PrivateNetwork, private_network
@@ -72,7 +72,7 @@ class JointTransition(Method):
             GuardedWarmup("warmup", self.warmup, noisy),
             Balance("balance", noisy, self.tilt),
             last,
-            *stages_after_checks(last, network, description),
+            *retraining_stages(last, network, description),
         ]
 
     def private_stages(

@@ -14,8 +14,9 @@ from fedbeat.data.samples import Samples
 # Scaled numbers are cut at up to so many points from -2 to 2, within a limit for all inputs.
 MAX_CUTS, MAX_CANDIDATES = 33, 10_000
 MAX_WORDS = 1000
+MIN_Z_SCORE = 3.0
 BATCH_SIZE = 256
-# Residuals and variances are summed in coarse units. That is exact, and marks no single row.
+# Residuals and variances are summed in coarse units. That is exact, and many rows share each value.
 RESIDUAL_UNIT, VARIANCE_UNIT = 1 / 8, 1 / 32
 
 
@@ -77,8 +78,8 @@ def score_terms(label_chances: Tensor, is_right: Tensor) -> Tensor:
     return torch.stack([torch.ones_like(residuals), residuals.round(), variances.floor() + 1], 1)
 
 
-def best_condition(candidates: Sequence[Condition], sums: Tensor) -> tuple[Condition, float]:
-    """Return the condition under which labels are wrong most surprisingly, and its z-score.
+def best_condition(candidates: Sequence[Condition], sums: Tensor) -> Condition | None:
+    """Return the condition under which labels are wrong most surprisingly, if beyond chance.
 
     This is Rao's score test. `sums`, [K + 1, 3], are those of `score_terms` over the rows for which
     each candidate holds, and last over all rows.
@@ -88,7 +89,9 @@ def best_condition(candidates: Sequence[Condition], sums: Tensor) -> tuple[Condi
     z_scores = (residuals - shares * residuals[-1]) / (variances * (1 - shares)).sqrt()
     z_scores = z_scores.where((counts >= MIN_COUNT) & (counts[-1] - counts >= MIN_COUNT), 0)
     best = int(z_scores[:-1].abs().argmax())
-    return candidates[best]._replace(is_true=bool(z_scores[best] < 0)), abs(float(z_scores[best]))
+    if abs(z_scores[best]) < max(MIN_Z_SCORE, math.sqrt(2 * math.log(len(candidates)))):
+        return None  # The largest of so many z-scores is about that large by chance.
+    return candidates[best]._replace(is_true=bool(z_scores[best] < 0))
 
 
 def describe(condition: Condition, description: Description) -> str:

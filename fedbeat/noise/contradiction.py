@@ -5,7 +5,7 @@ gets the others' model exactly, by subtracting its own sums from the totals.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -195,7 +195,17 @@ def find_contradiction(
     scores = np.concatenate([part @ table for part in parts])
     scores -= (weights @ others.mean).astype(np.float32)
 
-    finding: Finding | None = _find_swap(scores, labels, is_taught, num_clients, design_effect)
+    def others_error(looks_like: dict[int, int]) -> float:
+        """Return the standard error that a recoding's gain has from the others' class means."""
+        old, new = list(looks_like), list(looks_like.values())
+        means = own.inputs / own.counts.clip(1)[:, None]
+        contrasts = geometry.whiten(means[old] - means[new], own).T.astype(np.float32)
+        variances = np.concatenate([part @ contrasts for part in parts]).var(0, np.float64)
+        return math.sqrt((variances / class_rows[new]).sum())
+
+    finding: Finding | None = _find_swap(
+        scores, labels, is_taught, num_clients, design_effect, others_error
+    )
     label = int(own.counts.argmax())
     if not finding and is_taught[label] and own.counts[label] >= ENOUGH_ROWS:
         # A class's own rows made its direction, so new rows of the class score lower by this much.
@@ -243,8 +253,12 @@ def _find_swap(
     is_taught: np.ndarray,
     num_clients: int,
     design_effect: float,
+    others_error: Callable[[dict[int, int]], float],
 ) -> Swap | None:
-    """Return the weightiest exchange of labels that fits the scores, [N, C], beyond chance."""
+    """Return the weightiest exchange of labels that fits the scores, [N, C], beyond chance.
+
+    Chance acts on the others too. If their labels say nothing, their model points anywhere.
+    """
     counts = np.bincount(labels, minlength=len(is_taught))
     in_use = counts[counts > 0]
     enough = MIN_LABEL_SHARE * float(np.median(in_use)) if len(in_use) > 2 else 0
@@ -254,8 +268,9 @@ def _find_swap(
         moved = len(looks_like)
         gain, error, deviation = recoding_gain(scores, labels, looks_like)
         log_tests = math.log(num_clients * math.perm(len(compared), moved) // moved)
-        is_significant = gain > _needed_z_score(log_tests) * error * design_effect**0.5
-        if is_significant and gain > MIN_EFFECT * deviation * moved / 2:
+        max_error = gain / _needed_z_score(log_tests) / design_effect**0.5
+        is_large = gain > MIN_EFFECT * deviation * moved / 2
+        if is_large and error < max_error and others_error(looks_like) < max_error:
             swaps.append(Swap(looks_like, gain / float((1 / counts[list(looks_like)]).mean())))
     return max(swaps, key=lambda swap: swap.weight, default=None)
 

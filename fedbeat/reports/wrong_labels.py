@@ -22,25 +22,24 @@ def format_share(noise: Mapping[str, Any]) -> str:
 
 def describe_run(run: Run, folder: str) -> Iterator[str]:
     """Yield sentences on a finished run's wrong labels. A command in them names `folder`."""
+    description = run.data["description"]
     if (noise := run.summary["noise"])["estimate"] is not None:
-        counts = (int(run.figure(name) or 0) for name in ("labels", "checked", "found_wrong"))
-        yield describe_checks(noise, *counts)
-        yield from describe_accuracy(run)
-        yield advise(run)
+        labels = sum(description["sizes"].values()) + description["held_out"]
+        yield describe_checks(noise, labels, description["checked"], description["found_wrong"])
+        yield from _describe_accuracy(run)
+        yield _advise(run, labels, description["found_wrong"] / labels)
     elif (disputed := run.figure("disputed")) is not None:
-        rows = sum(run.data["description"]["sizes"].values())
+        rows = sum(description["sizes"].values())
         yield from describe_unchecked(run, folder, disputed, rows)
     elif (agreement := run.figure("holdout_agreement")) is not None:
-        yield from describe_unchecked(
-            run, folder, 1 - agreement, run.data["description"]["held_out"]
-        )
+        yield from describe_unchecked(run, folder, 1 - agreement, description["held_out"])
     else:
         yield from describe_unchecked(run, folder, None, 0)
 
 
 def describe_unchecked(run: Run, folder: str, disputed: float | None, rows: int) -> Iterator[str]:
     """Yield what can be said without a draw. `disputed` is a share of so many unseen rows."""
-    yield "How many labels are wrong cannot be told until some are drawn at random and checked."
+    yield "How many labels are wrong cannot be told until enough are drawn at random and checked."
     if disputed is not None and rows:
         yield (
             f"If mistakes fall by chance, it is 0% to {wilson_interval(disputed, rows)[1]:.0%}: "
@@ -61,29 +60,36 @@ def describe_checks(noise: Mapping[str, Any], labels: int, checked: int, found: 
     )
 
 
-def describe_accuracy(run: Run) -> Iterator[str]:
+def _describe_accuracy(run: Run) -> Iterator[str]:
     """Yield the estimate of the accuracy against true labels, if the run has one."""
-    accuracy, first = run.figure("true_accuracy"), run.figure("first_true_accuracy")
-    if accuracy is not None:
+    accuracy, gain = run.figure("true_accuracy"), run.figure("true_gain")
+    if accuracy is not None and gain is not None:
         margin = Z_95 * (run.figure("true_accuracy_error") or 0)
         yield (
             f"Against true labels, the accuracy is about {accuracy:.0%} "
             f"({max(accuracy - margin, 0):.0%} to {min(accuracy + margin, 1):.0%}). Before "
-            f"learning from the checks, it was about {first:.0%}."
+            f"learning from the checks, it was about {min(accuracy - gain, 1):.0%}."
         )
 
 
-def advise(run: Run) -> str:
-    """Say whether more checking is likely to pay, in a run that has learnt from checks."""
-    noise, labels = run.summary["noise"], run.figure("labels") or 1
-    mended = (run.figure("found_wrong") or 0) / labels
-    if noise["high"] - mended < FEW_WRONG:
-        left = f"at most about {round(labels * (noise['high'] - mended)):,} wrong labels are left"
+def _advise(run: Run, labels: int, mended_share: float) -> str:
+    """Say whether more checking is likely to pay, in a run that has an estimate of its noise."""
+    noise = run.summary["noise"]
+    if (most := noise["high"] - mended_share) < FEW_WRONG:
+        left = f"at most about {labels * most:z,.0f} wrong labels are left"
         return f"More checking is unlikely to pay: {left}."
-    left = f"about {round(labels * (noise['estimate'] - mended)):,} wrong labels are left"
-    accuracy, first = run.figure("true_accuracy"), run.figure("first_true_accuracy")
-    if accuracy is None or first is None:
-        return "Whether more checking would pay cannot be told, until all clients have checks."
-    if accuracy - first >= MIN_GAIN and noise["estimate"] - mended >= FEW_WRONG:
+    left = f"about {labels * (noise['estimate'] - mended_share):z,.0f} wrong labels are left"
+    if run.figure("trust") is None:
+        return (
+            f"The checks have mended their own rows alone, and {left}. Auto, JointTransition and "
+            "FedBeat correct other rows too, from 50 drawn checks on."
+        )
+    if (gain := run.figure("true_gain")) is None:
+        return (
+            f"Whether more checking would pay cannot be told, though {left}. That takes checks at "
+            "all clients and, for a network, held-out rows."
+        )
+    has_helped = gain > max(MIN_GAIN, run.figure("true_gain_error") or 0)
+    if has_helped and noise["estimate"] - mended_share >= FEW_WRONG:
         return f"More checking is likely to pay: these checks have helped, and {left}."
-    return f"More checking would mend labels, since {left}, but may do little for the model."
+    return f"These checks have not clearly helped the model. More would mend labels, since {left}."

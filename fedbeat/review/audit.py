@@ -16,7 +16,6 @@ from fedbeat.data.description.anomalies import find_client_anomalies
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.data.source import name_of
-from fedbeat.data.verdicts.checks import Draw
 from fedbeat.data.verdicts.lines import COLUMNS, DROP
 from fedbeat.errors import require, require_at_least
 from fedbeat.files import write_csv
@@ -156,10 +155,9 @@ class Audit:
             line for line in self.lines if not line["corrected"] and line["row"] not in test_rows
         ]
         require(lines, "Every label has been checked already.")
-        earlier = filter(None, (Draw.parse(verdict["draw"]) for verdict in self._verdicts.values()))
-        review = 1 + max((draw.review for draw in earlier), default=0)
-        random = numpy_generator(self.run.summary["seed"], "review", review, budget)
-        drawn = draw_rows(np.array([line["client"] for line in lines]), budget, review, random)
+        earlier = len(self._verdicts)
+        random = numpy_generator(self.run.summary["seed"], "review", earlier + 1, budget)
+        drawn = draw_rows(np.array([line["client"] for line in lines]), budget, earlier, random)
         return [
             {**lines[position], "chance": round(chance, 8), "draw": str(draw)}
             for position, chance, draw in drawn

@@ -24,13 +24,13 @@ class Drawn(NamedTuple):
 
 
 def draw_rows(
-    clients: np.ndarray, budget: int, review: int, random: np.random.Generator
+    clients: np.ndarray, budget: int, earlier: int, random: np.random.Generator
 ) -> list[Drawn]:
     """Draw a stratified sample, in an order of which every beginning is such a sample too.
 
     Args:
         clients: Each candidate's client, [N]. The candidates are sorted, most suspect first.
-        review: The number of this review.
+        earlier: The number of verdicts so far.
     """
     budget = min(budget, len(clients))
     bands, chances = _bands_and_chances(len(clients), budget)
@@ -40,11 +40,14 @@ def draw_rows(
     by_place = []
     for stratum, count in enumerate(_apportion(np.bincount(strata, chances), budget)):
         members = np.flatnonzero(strata == stratum)
-        draw = Draw(review, budget, stratum + 1, len(members))
+        draw = Draw(earlier, budget, stratum + 1, len(members))
         places = (np.arange(count) + random.random(count)) / count
         for place, index in zip(places, random.choice(members, count, replace=False), strict=True):
-            by_place.append((place, Drawn(int(index), float(count / len(members)), draw)))
-    return [drawn for _, drawn in sorted(by_place)]
+            by_place.append((place, int(index), float(count / len(members)), draw))
+    return [
+        Drawn(position, chance, draw._replace(place=place))
+        for place, (_, position, chance, draw) in enumerate(sorted(by_place), 1)
+    ]
 
 
 def _bands_and_chances(rows: int, budget: int) -> tuple[np.ndarray, np.ndarray]:

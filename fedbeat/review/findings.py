@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fedbeat.data.population import Population
+from fedbeat.data.verdicts.shares import CheckSums, WrongShare, check_terms
 from fedbeat.inference.label_scores import ScoredLabels
-from fedbeat.noise.shares import WrongShare, share_terms
 from fedbeat.review.votes import Votes
 
 # A client's commonest mistake is named only if its expected count and share reach both of these.
@@ -48,26 +48,25 @@ class Findings:
         is_calibrated = all(client.is_calibrated for client in scored.values())
 
         def finding(sums: Tensor, is_part: bool = True) -> Finding:
-            labels, checked, found = map(int, sums[:3])
-            wrong = WrongShare.of(sums[:-1], is_calibrated, is_part)
-            return Finding(labels, checked, found, float(sums[-1]) / labels, wrong)
+            disputed, expected, *rest = sums.tolist()
+            checks = CheckSums(*rest)
+            wrong = WrongShare.of(checks, is_part, expected if is_calibrated and is_part else None)
+            labels, checked, found = map(round, (checks.labels, checks.checked, checks.found))
+            return Finding(labels, checked, found, disputed / labels, wrong)
 
-        clients, by_class = {}, torch.zeros(len(population.classes), 1, dtype=torch.float64)
+        clients, width = {}, 2 + len(CheckSums._fields)
+        by_class = torch.zeros(len(population.classes), width, dtype=torch.float64)
         for name, client in scored.items():
             checks, is_kept = population.checks[client.rows], ~client.is_test
             is_disputed = client.logits.argmax(1) != client.labels
-            terms = torch.cat([share_terms(checks, client.scores), is_disputed[:, None]], 1)[
-                is_kept
-            ]
+            terms = torch.column_stack([is_disputed, client.scores, check_terms(checks)])[is_kept]
             clients[name] = finding(terms.sum(0))
-            by_class = by_class.expand(-1, terms.shape[1]).index_add(
-                0, checks.given[is_kept], terms
-            )
+            by_class.index_add_(0, checks.given[is_kept], terms)
         pairs = zip(population.classes, by_class, strict=True)
-        classes = {name: finding(sums) for name, sums in pairs if sums[0]}
+        classes = {name: finding(sums) for name, sums in pairs if sums.any()}
         overall = finding(by_class.sum(0), is_part=False)
         if votes and overall.wrong.estimate is None:  # Votes that disagree cannot all be right.
-            low = max(overall.wrong.low, float(votes.fewest_wrong.sum()) / overall.labels)
+            low = max(overall.wrong.low, votes.fewest_wrong / overall.labels)
             overall = replace(overall, wrong=replace(overall.wrong, low=low))
         return cls(overall, clients, classes)
 

@@ -32,15 +32,15 @@ class Votes:
             rows come from annotators whose reliability is known.
         posterior: P(true class | the item's votes and input), in float64, [M, C].
         is_contested: Whether the row's item has several votes, [M].
-        fewest_wrong: The row's share in the least number of labels that must be wrong because
-            they disagree, after any corrections, [M].
+        fewest_wrong: The least number of labels that must be wrong because they disagree, after
+            any corrections, and without the clients' test rows.
         annotators: Those that the annotator column names.
     """
 
     rows: Tensor
     posterior: Tensor
     is_contested: Tensor
-    fewest_wrong: Tensor
+    fewest_wrong: int
     annotators: dict[str, Annotator]
 
     def applied_to(self, scored: Mapping[str, ScoredLabels]) -> dict[str, ScoredLabels]:
@@ -61,9 +61,9 @@ def join_votes(population: Population, scored: Mapping[str, ScoredLabels]) -> Vo
     """Join the votes in these clients' rows. Return None if no item has several votes."""
     if not scored:
         return None
-    rows, labels, is_checked = (
+    rows, labels, is_checked, is_test = (
         torch.cat([getattr(client, name) for client in scored.values()])
-        for name in ("rows", "labels", "is_checked")
+        for name in ("rows", "labels", "is_checked", "is_test")
     )
     votes = population.checks.given[rows].where(is_checked, labels)
     found = find_items(population, rows.numpy(), votes.numpy())
@@ -85,5 +85,5 @@ def join_votes(population: Population, scored: Mapping[str, ScoredLabels]) -> Vo
     is_contested = items.bincount()[items] > 1
     is_known = sum_by(voters, is_contested.long())[voters] >= MIN_COMPARED_VOTES
     kept = is_contested | (is_known.float().mean() > 0.5)
-    lower_bound = fewest_wrong(items, labels)
-    return Votes(rows[kept], posterior[kept], is_contested[kept], lower_bound[kept], annotators)
+    lower_bound = round(float(fewest_wrong(items[~is_test], labels[~is_test]).sum()))
+    return Votes(rows[kept], posterior[kept], is_contested[kept], lower_bound, annotators)

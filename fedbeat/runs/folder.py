@@ -18,7 +18,7 @@ from fedbeat.runs import checkpoints
 from fedbeat.runs.choices import inherit_choices
 from fedbeat.runs.client_state import PrivateState
 from fedbeat.runs.history import History
-from fedbeat.runs.metrics import TRAFFIC, Metrics, noise_summary
+from fedbeat.runs.metrics import TRAFFIC, Metrics
 from fedbeat.runs.migration import migrate_metrics
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.runs.writer import Writer
@@ -251,7 +251,7 @@ class RunFolder:
             "seconds": sum(stage["seconds"] for stage in stages.values()),
             "test_accuracy": accuracy,
             "noise_rate": self.data["noise_rate"],
-            "noise": noise_summary(stages.values()),
+            "noise": self.data["description"]["noise"],
             "privacy": self._privacy_summary(stages),
             "stages": stages,
         }

@@ -1,6 +1,5 @@
 """What is measured in a round or a stage."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -39,11 +38,3 @@ class Metrics:
         """Add `median_<name>` over the clients, if any of them reported that metric."""
         values = [metrics[name] for metrics in self.clients.values() if name in metrics]
         return self.merge(Metrics({f"median_{name}": median(values)})) if values else self
-
-
-def noise_summary(stages: Iterable[Mapping[str, Any]]) -> dict[str, float | None]:
-    """Return the share of wrong labels, by the stage that measured it. Else it could be any."""
-    noise = {"estimate": None, "low": 0.0, "high": 1.0}
-    for metrics in stages:
-        noise = {name: metrics.get(f"noise_{name}", value) for name, value in noise.items()}
-    return noise

@@ -16,6 +16,7 @@ _BRIER = re.compile(r"(client/.*/)?(holdout_)?brier")
 _ADDED_TRAINER_OPTIONS = (
     *("server_optimizer", "server_lr", "compress", "top_share", "personal", "steps", "privacy"),
 )
+_UNKNOWN_NOISE = {"estimate": None, "low": 0.0, "high": 1.0}
 _ROLES = ("label", "client", "text", "image", "id", "group")
 # What the releases did is spelt out, so that a stored run does not follow a change of the defaults.
 _GAP_CODES = ("", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", ".")
@@ -69,7 +70,7 @@ def migrate_data(facts: Content, data_options: Mapping[str, Any]) -> Content:
 def migrate_summary(summary: Content, num_classes: int) -> Content:
     """Migrate `summary.json`."""
     no_privacy = {"epsilon": None, "delta": None, "secure": False}
-    added = {"privacy": no_privacy, "noise": {"estimate": None, "low": 0.0, "high": 1.0}}
+    added = {"privacy": no_privacy, "noise": _UNKNOWN_NOISE}
     return added | migrate_metrics(summary, summary, num_classes)
 
 
@@ -115,6 +116,7 @@ def migrate_checkpoint(checkpoint: Content) -> Content:
 def _migrate_description(description: Content, data_options: Mapping[str, Any]) -> Content:
     """Spell out as values of the schema what the release did in its code."""
     description = {"hides_sizes": False, "releases": [], "linear_range": 2.0, **description}
+    description |= {"checked": 0, "drawn": 0, "found_wrong": 0, "noise": _UNKNOWN_NOISE}
     roles = [*(f"{role}_column" for role in _ROLES), "ignore"]
     rules: dict[str, Content] = {
         "roles": {name: data_options.get(name) for name in roles},

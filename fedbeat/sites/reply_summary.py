@@ -54,7 +54,6 @@ MEANINGS = {
         "for each category, common word and cut of a number, how many checked rows have it, and "
         "rounded sums of how surprising their verdicts were"
     ),
-    "checks: hand_over": "the numbers of labels, of checks and of wrong labels, plain and weighted",
     "relearn: sum_up": "as `learners` does, for beliefs in place of labels",
     "reblend: weigh": "the blend's loss, and sums of the rows' gradients and of their products",
     "reblend: hand_over": "zeros",

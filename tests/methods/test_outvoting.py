@@ -4,7 +4,7 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import fedbeat as fb
-from fedbeat.noise.contradiction import ClassSums, Geometry, recoding_gain
+from fedbeat.noise.contradiction import ClassSums, Geometry, find_contradiction, recoding_gain
 from tests.runs import Wiretap, assert_same_weights, fit
 
 LINEAR = fb.Auto(trees=False, correct=False)
@@ -84,6 +84,16 @@ def test_half_of_the_clients_cannot_outvote_the_other_half(swapped, said, caplog
     x, y, client = sites([150] * 2 * len(swapped))
     assert not outvoted(x, np.where(np.isin(client, swapped), 1 - y, y), client)
     assert said in caplog.text
+
+
+def test_a_sound_client_is_not_outvoted_by_others_whose_labels_say_nothing():
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        x, client = random.normal(size=(900, 4)).astype("f4"), np.arange(900) % 3
+        y = np.where(client == 0, x[:, 0] + x[:, 1] > 0, random.integers(2, size=900))
+        total, own = ClassSums.of([x], y, 2), ClassSums.of([x[::3]], y[::3], 2)
+        geometry = Geometry.of(total, float((x**2).sum()), x.T @ x)
+        assert find_contradiction([x[::3]], y[::3], own, total - own, geometry, 3) is None
 
 
 def test_many_small_clients_are_outvoted_together():

@@ -53,8 +53,9 @@ def test_the_best_condition_is_the_one_with_more_mistakes_and_enough_rows():
     is_right = torch.arange(100) >= 30
     holds = torch.stack([torch.arange(100) < 9, torch.arange(100) >= 40, torch.ones(100)], 1)
     sums = holds.double().T @ conditions.score_terms(torch.full((100,), 0.75), is_right)
-    best, z_score = conditions.best_condition([Condition(0), Condition(1)], sums)
-    assert best == Condition(1, is_true=False) and z_score > 7
+    best = conditions.best_condition([Condition(0), Condition(1)], sums)
+    assert best == Condition(1, is_true=False)
+    assert conditions.best_condition([Condition(0)], sums[[0, 2]]) is None
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -153,7 +153,7 @@ def test_reviews_add_up_and_outlast_their_files_and_a_mended_source():
         assert not checked & set(rows)
         checked |= set(rows[:count])
         run = fit(LINEAR, data, trainer=ONE, run_dir=f"r{number}", init_from=run.path)
-    assert run.figure("checked") == 120
+    assert run.data["description"]["checked"] == 120
     assert_covers(run.summary["noise"], (table.label != true).mean())
 
     fb.audit(run).write("all.csv")
@@ -163,7 +163,15 @@ def test_reviews_add_up_and_outlast_their_files_and_a_mended_source():
     table.to_csv("d.csv", index=False)
     mended = load(replace(data, corrections="all.csv"), 0).checks
     torch.testing.assert_close(vars(mended), vars(expected))
-    assert (mended.given != mended.labels).sum() == run.figure("found_wrong")
+    assert (mended.given != mended.labels).sum() == run.data["description"]["found_wrong"]
+
+
+def test_a_few_checks_give_the_share_but_teach_nothing_and_calibrate_nothing(cli):
+    true = write_wards(mostly_in_ward_a)
+    _, run = learnt(LINEAR, fb.FederatedData("d.csv"), true, budget=40)
+    assert run.finished == ["learners", "blend"] and not fb.audit(run).is_calibrated
+    assert 0.05 < run.summary["noise"]["low"] < 0.2 < run.summary["noise"]["high"] < 0.5
+    assert "mended their own rows alone" in cli("fit --run_dir second")[1]
 
 
 def test_before_any_check_nobody_is_accused_of_what_may_be_the_models_error(cli):

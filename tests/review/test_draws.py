@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fedbeat.data.verdicts.checks import Checks, Draw, sampling_weights
-from fedbeat.noise.shares import WrongShare, share_terms
+from fedbeat.data.verdicts.shares import CheckSums, WrongShare, check_terms
 from fedbeat.review.budget import draw_rows
 
 ROWS = 2000
@@ -22,13 +22,12 @@ def checked(draws, is_wrong=IS_WRONG):
 
 
 def share_of(draws, is_wrong=IS_WRONG):
-    sums = share_terms(checked(draws, is_wrong), torch.zeros(len(is_wrong))).sum(0)
-    return WrongShare.of(sums, is_calibrated=False)
+    return WrongShare.of(CheckSums(*check_terms(checked(draws, is_wrong)).sum(0).tolist()))
 
 
-def review(earlier, number, budget, answered, random):
+def review(earlier, budget, answered, random):
     unchecked = np.setdiff1d(np.arange(ROWS), list(earlier))
-    drawn = draw_rows(CLIENTS[unchecked], budget, number, random)[:answered]
+    drawn = draw_rows(CLIENTS[unchecked], budget, len(earlier), random)[:answered]
     return earlier | {int(unchecked[position]): draw for position, _, draw in drawn}
 
 
@@ -60,9 +59,9 @@ def test_rows_are_drawn_as_often_as_their_chances_say_and_suspects_more_often():
 def test_the_estimate_is_unbiased_and_its_interval_covers_the_truth(reviews, picked):
     random, shares = np.random.default_rng(1), []
     for _ in range(150):
-        draws = dict.fromkeys(range(picked), Draw(1))  # The top suspects, checked by hand.
-        for number, (budget, answered) in enumerate(reviews, 2):
-            draws = review(draws, number, budget, answered, random)
+        draws = dict.fromkeys(range(picked), Draw(0))  # The top suspects, checked by hand.
+        for budget, answered in reviews:
+            draws = review(draws, budget, answered, random)
         shares.append(share_of(draws))
     truth = IS_WRONG.mean()
     assert np.mean([share.estimate for share in shares]) == pytest.approx(truth, abs=0.01)
@@ -71,9 +70,11 @@ def test_the_estimate_is_unbiased_and_its_interval_covers_the_truth(reviews, pic
 
 
 def test_the_weights_of_two_reviews_by_arithmetic():
-    first, second = Draw(1, 2, 1, 100), Draw(2, 6, 1, 98)
+    first, second = Draw(0, 2, 1, 100), Draw(2, 6, 1, 98)
     weights = sampling_weights([first] * 2 + [second] * 6)
     assert weights == pytest.approx([0.25 * 50 + 0.75] * 2 + [0.75 * 98 / 6] * 6)
+    # If the first review gets two more verdicts afterwards, each still stands for all 100 rows.
+    assert sum(sampling_weights([first] * 4 + [second] * 6)) == pytest.approx(100)
 
 
 def test_without_a_draw_only_the_checked_rows_are_known():
@@ -86,7 +87,7 @@ def test_without_a_draw_only_the_checked_rows_are_known():
 
 
 def test_a_client_that_nobody_reviewed_could_have_any_share():
-    draws = review({}, 1, 400, 400, np.random.default_rng(0))
+    draws = review({}, 400, 400, np.random.default_rng(0))
     draws = {row: draw for row, draw in draws.items() if CLIENTS[row] != 0}
     is_wrong = CLIENTS == 0
     share = share_of(draws, is_wrong)
@@ -94,8 +95,11 @@ def test_a_client_that_nobody_reviewed_could_have_any_share():
 
 
 def test_a_review_that_lists_only_the_mistakes_is_no_sample(caplog):
-    draws = review({}, 1, 200, 200, np.random.default_rng(0))
+    draws = review({}, 200, 200, np.random.default_rng(0))
     only_wrong = {row: draw for row, draw in draws.items() if IS_WRONG[row]}
     assert not checked(only_wrong).is_drawn.any() and share_of(only_wrong).estimate is None
     assert "write it under `corrected` too" in caplog.text
-    assert checked(draws, np.ones(ROWS, bool)).is_drawn.sum() == 200  # Every label is wrong.
+    with_a_few_right = only_wrong | dict(list(draws.items())[:8])
+    assert not checked(with_a_few_right).is_drawn.any()
+    first_half = dict(list(draws.items())[:100])
+    assert checked(first_half, np.ones(ROWS, bool)).is_drawn.sum() == 100  # Every label is wrong.

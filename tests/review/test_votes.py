@@ -39,6 +39,7 @@ def joined(population, checks=()):
         rows = torch.cat([client.train.rows, client.holdout.rows])
         labels = [checks.get(row, population.source.y[row]) for row in rows.tolist()]
         scored[name] = SimpleNamespace(
+            is_test=torch.zeros(len(rows), dtype=torch.bool),
             rows=rows,
             labels=torch.tensor(labels),
             logits=torch.zeros(len(rows), len(population.classes)),

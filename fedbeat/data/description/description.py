@@ -1,9 +1,10 @@
 """What everyone knows about the data: its schema, and how much of it the clients have."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 
 from fedbeat.data.schema import Schema
+from fedbeat.data.verdicts.shares import WrongShare
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,6 @@ class Description(Schema):
     Args:
         sizes: Each client's number of training samples, by name.
         held_out: The number of samples that all clients hold out together.
-        drawn: The number of those and of the training samples that were drawn and checked.
         client_tests: Whether clients have test samples of their own.
         has_truth: Whether this is a simulation that knows the true labels.
         public_size: The number of public samples.
@@ -21,6 +21,9 @@ class Description(Schema):
         public_classes: Classes that only the public data has. Their outputs follow the others.
         hides_sizes: Whether `sizes` are only equal parts of the total, as in a private run.
         releases: Under differential privacy, the noise and the rate of each release that it took.
+        checked: The number of training and held-out labels that a person has checked. Of those,
+            `drawn` were drawn at random, and `found_wrong` were wrong.
+        noise: The `WrongShare` that follows from them.
     """
 
     sizes: Mapping[str, int]
@@ -32,12 +35,15 @@ class Description(Schema):
     public_classes: Sequence[str] = ()
     hides_sizes: bool = False
     releases: Sequence[Sequence[float]] = ()
+    checked: int = 0
     drawn: int = 0
+    found_wrong: int = 0
+    noise: Mapping[str, float | None] = field(default_factory=lambda: asdict(WrongShare()))
 
     @property
     def schema(self) -> Schema:
         """The schema alone, without anything that was counted."""
-        return Schema(**{field.name: getattr(self, field.name) for field in fields(Schema)})
+        return Schema(**{part.name: getattr(self, part.name) for part in fields(Schema)})
 
     @property
     def has_epsilon(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
+from fedbeat.data.verdicts.shares import CheckSums, WrongShare
 from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
 
@@ -50,7 +51,7 @@ def summarize_client(population: Population, client: str) -> dict[str, Any]:
     holdings, records = population.clients[client], population.source.records
     inputs, rows = holdings.train.inputs, holdings.train.rows
     sums: dict[str, Any] = {"held_out": len(holdings.holdout), "tested": len(holdings.test)}
-    sums["drawn"] = population.count_drawn(client)
+    sums["checks"] = list(population.check_sums(client))
     summary = format_of(population)
     if records:
         summary["types"] = column_types(records, rows.numpy())
@@ -131,11 +132,18 @@ def agree(
             **inputs,
             "sizes": sizes,
             "held_out": total["held_out"],
-            "drawn": total["drawn"],
+            **describe_checks(CheckSums(*total["checks"])),
             "client_tests": total["tested"] > 0,
             "has_truth": all(summary["has_truth"] for summary in summaries.values()),
         }
     )
+
+
+def describe_checks(sums: CheckSums) -> dict[str, Any]:
+    """Return the description's fields on checked labels. Rounding hides the order of the sums."""
+    noise = {name: value and round(value, 6) for name, value in asdict(WrongShare.of(sums)).items()}
+    counts = {"checked": sums.checked, "drawn": sums.drawn, "found_wrong": sums.found}
+    return {name: round(count) for name, count in counts.items()} | {"noise": noise}
 
 
 def _describe_table(columns: Sequence[Column], size: int, ask: Ask) -> dict[str, Any]:

@@ -17,27 +17,33 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 # The letter in front keeps a spreadsheet from reading a number or a date.
-_DRAW = re.compile(r"r(\d{1,9})(?:-n(\d{1,9})-s(\d{1,9})-(\d{1,12}))?")
-# A review with gaps in which fewer verdicts than this confirm a label lists only the mistakes.
-MIN_CONFIRMED_SHARE, MIN_ANSWERED_SHARE = 0.1, 0.9
+_DRAW = re.compile(r"r(\d{1,9})(?:-n(\d{1,9})-s(\d{1,9})-(\d{1,12})-(\d{1,9}))?")
+# A reviewer who skipped many lines, and confirmed few of the others, wrote down just the mistakes.
+MIN_ANSWERED_SHARE, MIN_CONFIRMED_SHARE = 0.8, 0.25
 
 
 class Draw(NamedTuple):
-    """How a row came to be checked. All but `review` are 0 if a person picked the row.
+    """How a row came to be checked. All but `earlier` are 0 if a person picked the row.
 
     Args:
-        review: The number of the review, from 1. It drew from the rows that no earlier one checked.
-        budget: The number of rows that it drew.
+        earlier: The number of verdicts before its review, which drew from the other rows.
+        budget: The number of rows that the review drew.
         stratum: The number of the row's stratum, and `size` the rows that it was drawn from.
+        place: The row's place in the review, from 1.
     """
 
-    review: int
+    earlier: int
     budget: int = 0
     stratum: int = 0
     size: int = 0
+    place: int = 0
+
+    @property
+    def review(self) -> tuple[int, int]:
+        return self.earlier, self.budget
 
     def __str__(self) -> str:
-        return "r{}-n{}-s{}-{}".format(*self) if self.size else f"r{self.review}"
+        return "r{}-n{}-s{}-{}-{}".format(*self) if self.size else f"r{self.earlier}"
 
     @classmethod
     def parse(cls, cell: str) -> "Draw | None":
@@ -92,15 +98,19 @@ def sampling_weights(draws: list[Draw]) -> list[float]:
     own rows stand for their strata. The reviews are averaged by their numbers of verdicts, as in
     Des Raj's estimator.
     """
-    answered = Counter(draw for draw in draws if draw.size)
-    by_review = Counter(draw[:2] for draw in answered.elements())
-    shares = {review: count / answered.total() for review, count in by_review.items()}
-    weights = {}
-    for draw in set(draws):
-        weights[draw] = sum(share for (number, _), share in shares.items() if number > draw.review)
-        if draw.size:
-            weights[draw] += shares[draw[:2]] * draw.size / answered[draw]
-    return [weights[draw] for draw in draws]
+    strata = [draw._replace(place=0) for draw in draws]
+    answered = Counter(stratum for stratum in strata if stratum.size)
+    weights = dict.fromkeys(strata, 0.0)
+    for review, count in Counter(stratum.review for stratum in answered.elements()).items():
+        share, earlier = count / answered.total(), review[0]
+        # An earlier review may have gone on after this one was drawn.
+        before = sum(draw.earlier < earlier for draw in draws)
+        for stratum in weights:
+            if stratum.review == review:
+                weights[stratum] += share * stratum.size / answered[stratum]
+            elif stratum.earlier < earlier:
+                weights[stratum] += share * min(earlier / before, 1)
+    return [weights[stratum] for stratum in strata]
 
 
 def _without_biased_draws(draws: Mapping[int, Draw], is_confirmed: Tensor) -> dict[int, Draw]:
@@ -108,15 +118,16 @@ def _without_biased_draws(draws: Mapping[int, Draw], is_confirmed: Tensor) -> di
     rows_by_review, draws = defaultdict(list), dict(draws)
     for row, draw in draws.items():
         if draw.size:
-            rows_by_review[draw.review, draw.budget].append(row)
-    for (review, budget), rows in rows_by_review.items():
-        has_gaps = len(rows) < MIN_ANSWERED_SHARE * budget
+            rows_by_review[draw.review].append(row)
+    for (earlier, _), rows in rows_by_review.items():
+        last_place = max(draws[row].place for row in rows)
+        has_gaps = len(rows) < MIN_ANSWERED_SHARE * last_place
         if has_gaps and is_confirmed[rows].float().mean() < MIN_CONFIRMED_SHARE:
             log.warning(
-                "Of %d drawn rows, %d have a verdict, and hardly any of those confirms its label. "
+                "Of the first %d drawn rows, %d have a verdict, and few of these confirm a label. "
                 "They mend their own rows, but are no random sample, so nothing is learnt from "
                 "them about other rows. Where a label is right, write it under `corrected` too.",
-                budget, len(rows),
+                last_place, len(rows),
             )  # fmt: skip
-            draws |= dict.fromkeys(rows, Draw(review))
+            draws |= dict.fromkeys(rows, Draw(earlier))
     return draws

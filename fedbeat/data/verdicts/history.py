@@ -158,10 +158,10 @@ class History:
 def _merge(
     older: Mapping[int, Correction], newer: Mapping[int, Correction]
 ) -> dict[int, Correction]:
-    """Add a review to the earlier ones. Each of its verdicts gets a `draw`, if only its number."""
-    numbers = [correction.draw.review + 1 for correction in older.values() if correction.draw]
-    numbers += [correction.draw.review for correction in newer.values() if correction.draw]
-    by_hand, merged = Draw(max(numbers, default=1)), dict(older)
+    """Add a review to the earlier ones. A verdict without a `draw` gets one for a picked row."""
+    counts = [correction.draw.earlier for correction in newer.values() if correction.draw]
+    earlier = max([sum(correction.is_checked for correction in older.values()), *counts])
+    by_hand, merged = Draw(earlier), dict(older)
     for row, correction in newer.items():
         if correction.is_checked:
             correction = correction._replace(draw=correction.draw or by_hand)

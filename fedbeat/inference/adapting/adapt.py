@@ -47,6 +47,7 @@ class Choice:
         log_loss: Each model's log loss on those rows.
         gain: The joint model's log loss minus that of each other model, paired by row.
         weights: The adapted model's factors for the joint and the local logits, and then its bias.
+        is_by_beliefs: Whether the labels were first corrected by what the run learnt from checks.
     """
 
     kept: str
@@ -55,6 +56,7 @@ class Choice:
     log_loss: dict[str, Estimate] = field(default_factory=dict)
     gain: dict[str, Estimate] = field(default_factory=dict)
     weights: list[float] = field(default_factory=list)
+    is_by_beliefs: bool = False
 
     @property
     def is_clear(self) -> bool:
@@ -173,6 +175,7 @@ def _choose_model(
         log_loss={name: Estimate.of_mean(losses[name].numpy()) for name in logits},
         gain=gain,
         weights=fit_weights(logits["joint"], local_logits, log_columns).tolist(),
+        is_by_beliefs=joint.is_calibrated,
     )
 
 

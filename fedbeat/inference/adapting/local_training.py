@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from fedbeat.data.description.exchange import describe_checks
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.federation.job import Job
@@ -28,10 +29,10 @@ def train_alone(joint: TrainedModel, method: Method, client_data: Population) ->
         joint.description,
         sizes={client: len(holdings.train)},
         held_out=len(holdings.holdout),
-        drawn=client_data.count_drawn(client),
         client_tests=False,
         hides_sizes=False,
         releases=(),
+        **describe_checks(client_data.check_sums(client)),
     )
     config = joint.run.config
     trainer = StageTrainer(devices=1, progress=False)

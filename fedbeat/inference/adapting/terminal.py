@@ -26,6 +26,8 @@ def print_choices(choices: Mapping[str, Choice]) -> None:
             (row for client, choice in shown for row in _table_rows(client, choice)),
         )
         print("On rows that no model trained on, with 95% intervals. The gain is in log loss.")
+        if any(choice.is_by_beliefs for choice in compared.values()):
+            print("The labels are as the run has corrected them, which flatters the joint model.")
     clients_by_finding: dict[str, list[str]] = {}
     for client, choice in choices.items():
         clients_by_finding.setdefault(_finding(choice), []).append(client)

@@ -275,7 +275,9 @@ class GuardedWarmup(Averaging):
 
 def is_outvoted(client: Client, stage: str) -> bool:
     """Read whether the client is left out, as that stage has saved it."""
-    return client.cached("outvoted", lambda: (client.load(stage) or {}).get("outvoted", False))
+    return client.cached(
+        f"outvoted in {stage}", lambda: (client.load(stage) or {}).get("outvoted", False)
+    )
 
 
 def keeps_everyone(description: Description) -> bool:

@@ -57,7 +57,7 @@ class Reblending(Blending):
         return batch.concatenate(lambda client: load_beliefs(client)[: len(client.train)])
 
 
-def stages_after_checks(first: Blending, learners: Sequence[Learner[Any]]) -> list[Stage[Any]]:
+def relearning_stages(first: Blending, learners: Sequence[Learner[Any]]) -> list[Stage[Any]]:
     """Return the stages that follow `blend` if enough drawn rows have been checked."""
     linear, *others = learners
     assert isinstance(linear, Linear)

@@ -26,11 +26,12 @@ from fedbeat.methods.stages.checks.rows import (
 
 # There is no estimate unless the checks stand for this share of the rows.
 MIN_COVERED_SHARE = 0.9
+METRICS = "true_accuracy", "true_gain"
 
 
 @dataclass(frozen=True)
 class Assess(Stage[NoState]):
-    """Logs `true_accuracy` with its standard error, and `first_true_accuracy` before retraining."""
+    """Logs `true_accuracy`, its `true_gain` over the first model, and their standard errors."""
 
     name: str
     last: ClassifierStage = field(compare=False)
@@ -41,16 +42,16 @@ class Assess(Stage[NoState]):
         return None
 
     def round(self, server: Server, state: NoState) -> NoState:
-        like = {name: torch.zeros(4, dtype=torch.float64) for name in ("first", "last")}
+        like = {name: torch.zeros(4, dtype=torch.float64) for name in METRICS}
         like["sizes"] = torch.zeros(3, dtype=torch.float64)
         totals = server.aggregate(self.sum_up, self.last.classifier(server), like=like).tensors
         rows, unseen, covered = round_total(totals["sizes"]).tolist()
         if not unseen or covered < MIN_COVERED_SHARE * rows:
             return state
-        for model, metric in (("first", "first_true_accuracy"), ("last", "true_accuracy")):
-            expected, squares, correction, variance = round_total(totals[model]).tolist()
+        for metric in METRICS:
+            expected, squares, correction, variance = round_total(totals[metric]).tolist()
             mean = expected / unseen
-            server.log(metric, min(max(mean + correction / covered, 0), 1))
+            server.log(metric, min(mean + correction / covered, 1))
             error = math.sqrt(max(squares / unseen - mean**2, 0) / unseen + variance / covered**2)
             server.log(f"{metric}_error", error)
         return state
@@ -60,14 +61,19 @@ class Assess(Stage[NoState]):
         checks, saved = client.checks(labelled_samples(client)), client.load(CHECKS) or {}
         beliefs, weights = load_log_beliefs(client).double().softmax(1), checks.weights
 
-        def sums(predictions: Tensor) -> Tensor:
+        def chances_and_hits(predictions: Tensor) -> Tensor:
             chances = beliefs.gather(1, predictions[:, None])[:, 0]
-            errors = (predictions == checks.labels).double() - chances
+            return torch.stack([chances, (predictions == checks.labels).double()])
+
+        def sums(chances: Tensor, hits: Tensor) -> Tensor:
+            errors = hits - chances
             variances = weights * (weights - 1).clamp(min=0) * errors.square()
             parts = chances[is_unseen], chances[is_unseen].square(), weights * errors, variances
             return torch.stack([part.sum() for part in parts])
 
-        first = saved["first_predictions"]
-        sizes = weights.new_tensor([len(first), is_unseen.sum(), weights.sum()])
-        last = logits.argmax(1).where(is_unseen, first)
-        return Message({"first": sums(first), "last": sums(last), "sizes": sizes})
+        first = chances_and_hits(saved["first_predictions"])
+        last = chances_and_hits(logits.argmax(1).where(is_unseen, saved["first_predictions"]))
+        sizes = weights.new_tensor([len(logits), is_unseen.sum(), weights.sum()])
+        return Message(
+            {"true_accuracy": sums(*last), "true_gain": sums(*(last - first)), "sizes": sizes}
+        )

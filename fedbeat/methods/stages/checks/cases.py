@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fedbeat.data.description import Description
+from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
@@ -27,12 +28,12 @@ class SecondModel:
 
     Args:
         weights: [FOLDS + 1, P].
-        conditions: Each model's conditions, as lists of their fields.
+        conditions: Each `Condition`, as a list of its fields.
         trust, spread: See `noise/beliefs.py`.
     """
 
     weights: Tensor = field(default_factory=lambda: torch.empty(0))
-    conditions: list[list[Any]] = field(default_factory=list)
+    conditions: list[Any] = field(default_factory=list)
     trust: float = 1.0
     spread: float = 0.0
 
@@ -54,7 +55,7 @@ class SecondModel:
         samples = labelled_samples(client)
         is_drawn, cases = client.checks(samples).is_drawn, Cases.of(client, opinions, is_outvoted)
         trust, spread = (0, beliefs.SPREADS[-1]) if is_outvoted else (self.trust, self.spread)
-        holds = conditions.evaluate(self.conditions[-1], samples, client.description)
+        holds = conditions.evaluate(self.conditions, samples, client.description)
         adjustments = trust * opinions.adjustments(holds, self.weights[-1])
         adjustments[is_drawn] = trust * cases.out_of_fold(self)
         likelihoods = cases.opinions.offset_log_likelihoods(adjustments[is_drawn], cases.truth)
@@ -120,10 +121,10 @@ class Cases:
             is_counted=joined("is_counted"),
         )
 
-    def statistics(self, fold: int, of_fold: Sequence[Condition], weights: Tensor) -> Tensors:
+    def statistics(self, fold: int, chosen: Sequence[Condition], weights: Tensor) -> Tensors:
         """Return the sums by which one fold's model is fitted."""
         rows = self._training_rows(fold)
-        holds, is_full = self._holds(of_fold, rows), len(weights) <= MAX_FULL_FISHER
+        holds, is_full = self._holds(chosen, rows), len(weights) <= MAX_FULL_FISHER
         return self.opinions[rows].statistics(holds, self.truth[rows], weights, is_full)
 
     def out_of_fold(self, model: SecondModel) -> Tensor:
@@ -147,19 +148,19 @@ class Cases:
         return torch.stack(losses)
 
     def residual_sums(self, model: SecondModel, candidates: Sequence[Condition]) -> Tensor:
-        """Return for each fold the sums that `best_condition` takes, [FOLDS + 1, K + 1, 3]."""
-        terms = torch.zeros(len(self.truth), FOLDS + 1, 3)
-        for fold in range(FOLDS + 1):
-            rows = self._training_rows(fold)
+        """Return the sums that `best_condition` takes, [K + 1, 3].
+
+        They count each input's values, so a client with fewer than ten cases adds nothing.
+        """
+        has_enough = self.clients.bincount()[self.clients] >= MIN_COUNT
+        sums = torch.zeros(len(candidates) + 1, 3, dtype=torch.int32)
+        for rows in (self.is_counted & has_enough).nonzero()[:, 0].split(conditions.BATCH_SIZE):
             opinions = self.opinions[rows]
-            log_beliefs = opinions.log_beliefs(self._adjustments(model, fold, rows), 0)
+            log_beliefs = opinions.log_beliefs(self._adjustments(model, FOLDS, rows), 0)
             chances = log_beliefs.gather(1, opinions.labels[:, None])[:, 0].exp()
-            is_right = self.truth[rows] == opinions.labels
-            terms[rows, fold] = conditions.score_terms(chances, is_right).float()
-        sums = torch.zeros(FOLDS + 1, len(candidates) + 1, 3, dtype=torch.int32)
-        for rows in torch.arange(len(terms)).split(conditions.BATCH_SIZE):
-            holds = torch.nn.functional.pad(self._holds(candidates, rows).float(), (0, 1), value=1)
-            sums += torch.einsum("nk,nfs->fks", holds, terms[rows]).int()
+            terms = conditions.score_terms(chances, self.truth[rows] == opinions.labels).float()
+            sums[:-1] += (self._holds(candidates, rows).float().T @ terms).int()
+            sums[-1] += terms.sum(0).int()
         return sums
 
     def _training_rows(self, fold: int) -> Tensor:
@@ -169,5 +170,5 @@ class Cases:
         return conditions.evaluate(tried, self.samples[rows], self.description)
 
     def _adjustments(self, model: SecondModel, fold: int, rows: Tensor) -> Tensor:
-        holds = self._holds(model.conditions[fold], rows)
+        holds = self._holds(model.conditions, rows)
         return self.opinions[rows].adjustments(holds, model.weights[fold])

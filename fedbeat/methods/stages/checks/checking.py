@@ -6,13 +6,13 @@ folds that were left out decide how far to trust it, and whether a condition on 
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fedbeat.data.description.small_counts import count_token_holders
+from fedbeat.data.description.small_counts import MIN_COUNT, count_token_holders
 from fedbeat.federation.aggregation.sparse_rows import sparse_rows
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.batching import ClientBatch, additive
@@ -28,13 +28,12 @@ from fedbeat.methods.stages.checks.rows import ClassifierStage, labelled_samples
 from fedbeat.noise import beliefs, conditions
 from fedbeat.noise.compact_logits import compress_logits
 from fedbeat.noise.conditions import Condition
-from fedbeat.noise.shares import TERMS, WrongShare, share_terms
 
 log = logging.getLogger(__name__)
 
 MAX_EXCHANGES_PER_FIT, MAX_CONDITIONS = 25, 3
-# A condition is tried from this z-score on, and kept if left-out checks gain so many nats by it.
-MIN_Z_SCORE, MIN_GAIN = 3.0, 2.0
+# A condition is kept if left-out checks gain so many nats by it.
+MIN_GAIN = 2.0
 # With this many checks, an outvoted client's beliefs are good enough to train on.
 MIN_CHECKS_TO_RETURN = 20
 
@@ -57,14 +56,12 @@ class Checking(Stage[SecondModel]):
 
     def round(self, server: Server, state: SecondModel) -> SecondModel:
         server.aggregate(self.recall, self.first.classifier(server))
-        model, loss = self._fit(server, [[] for _ in range(FOLDS + 1)])
+        model, loss = self._fit(server, [])
         candidates = self._candidates(server)
-        while candidates and len(model.conditions[-1]) < MAX_CONDITIONS:
-            best = self._best_conditions(server, model, candidates)
-            if best[-1][1] < MIN_Z_SCORE:
+        while candidates and len(model.conditions) < MAX_CONDITIONS:
+            if (condition := self._find_condition(server, model, candidates)) is None:
                 break
-            longer = [[*old, new] for old, (new, _) in zip(model.conditions, best, strict=True)]
-            richer, richer_loss = self._fit(server, longer)
+            richer, richer_loss = self._fit(server, [*model.conditions, list(condition)])
             if richer_loss > loss - MIN_GAIN:
                 break
             model, loss = richer, richer_loss
@@ -72,36 +69,29 @@ class Checking(Stage[SecondModel]):
 
     def finish(self, server: Server, state: SecondModel) -> SecondModel:
         message = bundle({"first": self.first.classifier(server), "second": state.message})
-        like = {"shares": torch.zeros(TERMS, dtype=torch.float64)}
-        sums = round_total(server.aggregate(self.hand_over, message, like=like).tensors["shares"])
-        for name, value in asdict(WrongShare.of(sums, is_calibrated=True)).items():
-            server.log(f"noise_{name}", value)
-        server.log("labels", int(sums[0]))
-        server.log("checked", int(sums[1]))
-        server.log("found_wrong", int(sums[2]))
+        server.aggregate(self.hand_over, message)
         server.log("trust", state.trust)
-        for condition in state.conditions[-1]:
+        for condition in state.conditions:
             where = conditions.describe(Condition(*condition), server.description)
             log.info("The checks show that labels are wrong more often where %s.", where)
         return state
 
-    def _fit(self, server: Server, by_fold: list[list[Condition]]) -> tuple[SecondModel, float]:
-        """Fit each fold's model under its conditions. Also return the loss of left-out checks."""
-        size = beliefs.weight_count(server.description.num_classes, len(by_fold[-1]))
+    def _fit(self, server: Server, chosen: list[Any]) -> tuple[SecondModel, float]:
+        """Fit each fold's model under the conditions. Also return the loss of left-out checks."""
+        size = beliefs.weight_count(server.description.num_classes, len(chosen))
         names = [str(fold) for fold in range(FOLDS + 1)]
         fitters = dict.fromkeys(names, FisherScoring(server.description.drawn, _standard_normal))
         starts = dict.fromkeys(names, FisherFit({"weights": torch.zeros(size)}))
-        as_lists = [[list(condition) for condition in of_fold] for of_fold in by_fold]
         fits = fit_together(
-            server, self.sum_up, fitters, starts, MAX_EXCHANGES_PER_FIT, conditions=as_lists
+            server, self.sum_up, fitters, starts, MAX_EXCHANGES_PER_FIT, conditions=chosen
         )
         weights = torch.stack([fits[name].parameters["weights"] for name in names])
         like = {"losses": torch.zeros(len(beliefs.TRUSTS), len(beliefs.SPREADS)).double()}
-        totals = server.aggregate(self.validate, SecondModel(weights, as_lists).message, like=like)
+        totals = server.aggregate(self.validate, SecondModel(weights, chosen).message, like=like)
         losses = round_total(totals.tensors["losses"])
         row, column = divmod(int(losses.argmin()), len(beliefs.SPREADS))
         trust, spread = float(beliefs.TRUSTS[row]), float(beliefs.SPREADS[column])
-        return SecondModel(weights, as_lists, trust, spread), float(losses.min())
+        return SecondModel(weights, chosen, trust, spread), float(losses.min())
 
     def _candidates(self, server: Server) -> list[Condition]:
         """Return the conditions to search. A pixel or an encoder's feature means too little."""
@@ -113,17 +103,17 @@ class Checking(Stage[SecondModel]):
         is_plain_vector = description.kind == "vector" and not description.encoder
         return conditions.vector_conditions(description) if is_plain_vector else []
 
-    def _best_conditions(
+    def _find_condition(
         self, server: Server, model: SecondModel, candidates: Sequence[Condition]
-    ) -> list[tuple[Condition, float]]:
-        """Return each fold's best further condition, with its z-score."""
+    ) -> Condition | None:
+        """Search on all checks at once. Sums by fold would be of too few rows to hide any."""
         inputs, cuts, _ = map(torch.tensor, zip(*candidates, strict=True))
         message = bundle(
             {"second": model.message, "tried": Message({"inputs": inputs, "cuts": cuts})}
         )
-        like = {"sums": torch.zeros(FOLDS + 1, len(candidates) + 1, 3, dtype=torch.int32)}
+        like = {"sums": torch.zeros(len(candidates) + 1, 3, dtype=torch.int32)}
         sums = server.aggregate(self.search, message, like=like).tensors["sums"]
-        return [conditions.best_condition(candidates, of_fold) for of_fold in sums]
+        return conditions.best_condition(candidates, sums)
 
     # On a client. The first exchange is `recall`, which fills its memory.
 
@@ -137,17 +127,18 @@ class Checking(Stage[SecondModel]):
 
     def count_words(self, client: Client, message: Message) -> Message:
         samples = labelled_samples(client)
-        holders = count_token_holders(samples[client.checks(samples).is_drawn], None)
+        drawn = samples[client.checks(samples).is_drawn]
+        holders = count_token_holders(drawn, None) if len(drawn) >= MIN_COUNT else {}
         counts = torch.tensor(list(holders.values()), dtype=torch.float32)
         return Message(sparse_rows("texts", torch.tensor(list(holders), dtype=torch.long), counts))
 
     @additive
     def sum_up(self, batch: ClientBatch, message: Message) -> Message:
         """Return the loss, gradient and Hessian of each fold's model."""
-        cases, by_fold = _memory(batch)["cases"], message.scalars["conditions"]
+        cases, chosen = _memory(batch)["cases"], message.scalars["conditions"]
 
         def statistics(fold: str, query: Message) -> Tensors:
-            return cases.statistics(int(fold), by_fold[int(fold)], query.tensors["weights"])
+            return cases.statistics(int(fold), chosen, query.tensors["weights"])
 
         return answer_each(message, statistics)
 
@@ -160,15 +151,15 @@ class Checking(Stage[SecondModel]):
 
     @additive
     def search(self, batch: ClientBatch, message: Message) -> Message:
-        """Sum each fold's residuals under each candidate."""
+        """Sum the residuals under each candidate."""
         parts = unbundle(message)
         tried = (parts["tried"].tensors[name].tolist() for name in ("inputs", "cuts"))
         candidates = list(map(Condition, *tried))
         sums = _memory(batch)["cases"].residual_sums(SecondModel.of(parts["second"]), candidates)
         return Message({"sums": sums})
 
-    def hand_over(self, client: Client, message: Message) -> Message:
-        """Save the client's beliefs, and return its sums for the share of wrong labels."""
+    def hand_over(self, client: Client, message: Message) -> None:
+        """Save the client's beliefs."""
         parts, samples = unbundle(message), labelled_samples(client)
         opinions, is_outvoted = opinions_of(client, self.first, parts["first"])
         checks = client.checks(samples)
@@ -177,11 +168,9 @@ class Checking(Stage[SecondModel]):
             {
                 "beliefs": compress_logits(log_beliefs.float(), checks.labels),
                 "first_predictions": opinions.logits.argmax(1),
-                "outvoted": is_outvoted and int(checks.is_checked.sum()) < MIN_CHECKS_TO_RETURN,
+                "outvoted": is_outvoted and int(checks.is_drawn.sum()) < MIN_CHECKS_TO_RETURN,
             }
         )
-        scores = 1 - log_beliefs.gather(1, checks.labels[:, None])[:, 0].exp()
-        return Message({"shares": share_terms(checks, scores).sum(0)})
 
 
 def _memory(batch: ClientBatch) -> dict[str, Any]:

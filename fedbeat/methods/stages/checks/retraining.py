@@ -33,7 +33,7 @@ class Retraining(Averaging):
         return super().train(client, message)
 
 
-def stages_after_checks(
+def retraining_stages(
     first: Averaging, network: Blueprint, description: Description
 ) -> list[Stage[Any]]:
     """Return the stages that follow a network's own, if enough drawn rows have been checked."""

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
@@ -16,6 +15,8 @@ from fedbeat.noise.beliefs import settle, training_weights
 from fedbeat.noise.compact_logits import expand_logits
 
 CHECKS = "checks"
+# A second model from fewer drawn checks can do more harm than good.
+MIN_CHECKS = 50
 
 
 class ClassifierStage(Protocol):
@@ -28,8 +29,8 @@ class ClassifierStage(Protocol):
 
 
 def has_enough_checks(description: Description) -> bool:
-    """Return whether enough drawn rows were checked for sums over them to leave the clients."""
-    return description.drawn >= MIN_COUNT
+    """Return whether enough drawn rows were checked to learn from them."""
+    return description.drawn >= MIN_CHECKS
 
 
 def labelled_samples(client: Client) -> Samples:
