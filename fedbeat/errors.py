@@ -5,6 +5,10 @@ class UserError(ValueError):
     """A mistake in options, data or stored files. Its text names the cause and the remedy."""
 
 
+class TemporaryError(UserError):
+    """Nothing needs changing: the same command may succeed later."""
+
+
 def require(condition: object, message: str) -> None:
     """Raise `UserError(message)` unless the condition holds."""
     if not condition:

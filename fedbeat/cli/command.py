@@ -6,7 +6,8 @@ from typing import Any
 
 from fedbeat.errors import require
 
-FAILED, USER_MISTAKE, INTERRUPTED = 1, 2, 130
+# 75 is EX_TEMPFAIL of sysexits.h. The last two are 128 plus the numbers of SIGINT and SIGTERM.
+FAILED, USER_MISTAKE, TRY_AGAIN, INTERRUPTED, TERMINATED = 1, 2, 75, 130, 143
 
 # The commands that run one stage: its method, and what it does.
 STAGES = {
@@ -35,6 +36,7 @@ COMMANDS = {
     "dashboard": "Save a W&B workspace that compares methods.",
     "serve": "Coordinate a run between separate sites.",
     "join": "Take part in such a run, with this site's own data.",
+    "status": "Say which stage such a run is in, who is connected, and who is waited for.",
     "keys": "Make certificates and keys for a coordinator and its sites.",
     "demo": "Compare JointTransition, FedBeat and FedAvg on noisy digits.",
     "configs": "List the configs that come with fedbeat, or print one.",

@@ -39,6 +39,9 @@ def main(command: str, arguments: list[str]) -> None:
         default="~/.fedbeat/ledger.sqlite",
         help="The file that keeps the ε of all this site's runs. [%(default)s]",
     )
+    parser.add_argument(
+        "--max_order_mb", type=float, default=4096, help="The largest message to take, in MiB."
+    )
     args, fit_flags = parser.parse_known_args(arguments)
     address = Address.parse(args.address)
     if args.dry_run != "true":
@@ -61,8 +64,13 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     from fedbeat.sites.dry_run import dry_run
     from fedbeat.sites.site import Site, introduce
     from fedbeat.sites.site_folder import SiteFolder
+    from fedbeat.sites.status import Activity, publish_status
 
-    route = None if args.dry_run == "true" else Route.of(address, args.keys, args.insecure)
+    route = (
+        None
+        if args.dry_run == "true"
+        else Route.of(address, args.keys, args.insecure, args.max_order_mb)
+    )
     # The method in a site's folder is the coordinator's, and must not pass for the site's own.
     flags = with_secure_default([*fit_flags, "--trainer.devices", "1"])
     experiment = Experiment(flags, DEFAULT_METHOD)
@@ -100,7 +108,8 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         print(dry_run(name, make_stand_in, trainer, experiment.parts, config.seed_everything))
         return
     run_dir = Path(config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
-    with locked(run_dir):
+    activity = Activity()
+    with locked(run_dir), publish_status(run_dir, f"Site {name}", activity):
         folder = SiteFolder(run_dir, name)
         consent = Consent(limits, args.keys, args.ledger.expanduser())
         if stated_option(fit_flags, SECURE) is None and has_begun_unmasked(run_dir):
@@ -108,7 +117,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         site = make_site(folder, consent)
         if not folder.is_finished:
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
-                answer_coordinator(site, route)
+                answer_coordinator(site, route, activity)
     print(f"The run is done. Site {name} has the model in {run_dir}")
     print(f"What left this site is listed in {site.record.path}")
     if config.init_from:

@@ -3,8 +3,12 @@
 import errno
 import io
 import logging
+import re
 import sys
 from typing import Any
+
+# All control codes but the tab and the line feed.
+CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def prepare_output() -> None:
@@ -40,4 +44,6 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        text = CONTROL_CODES.sub(" ", record.getMessage())
+        # One write, so that the lines of two threads cannot run into each other.
+        print(f"{prefix}{text}\n", end="", file=sys.stderr)

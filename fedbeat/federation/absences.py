@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fedbeat.errors import TemporaryError
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.files import append_csv
@@ -15,6 +16,10 @@ log = logging.getLogger(__name__)
 ABSENCES_FILE = "absences.csv"
 # A site that drops out of one round this often will keep doing so, as when it is too slow.
 MAX_ATTEMPTS = 5
+
+
+class StillAbsent(TooFewReplies, TemporaryError):
+    """A site that the run needs has not come back in time."""
 
 
 def record_absences(
@@ -64,7 +69,7 @@ class Absences:
             names,
         )
         if not attendance.wait_for(absent, len(absent) if needs_all else 1):
-            raise TooFewReplies(
+            raise StillAbsent(
                 f"{error}\nWaited {attendance.seconds:g} s for {names} in vain. Every finished "
                 "round is kept, so the same command resumes the run. To go on without a site, "
                 "start a new run in new folders."

@@ -8,5 +8,6 @@
     brief      The site gets the method and the agreed description, and prepares to train.
     task       The site runs one task of a stage, as a simulated client would.
     result     The site stores a finished stage. `finish` then ends the run.
-    wait       The run is waiting for another site. `dismiss` ends the site with an error.
+    dismiss    The site ends with an error.
+    notice     The site learns who is connected and waited for. To this alone it does not reply.
 """

@@ -37,7 +37,9 @@ from fedbeat.sites.address import Address
 from fedbeat.sites.admission import AGREEMENT_FILE, Admission
 from fedbeat.sites.connection.listener import listen_for_sites
 from fedbeat.sites.handover import hand_over
+from fedbeat.sites.keys import load_public_keys
 from fedbeat.sites.roster import dismiss
+from fedbeat.sites.status import publish_status
 from fedbeat.sites.transport import SiteTransport
 
 log = logging.getLogger(__name__)
@@ -88,7 +90,14 @@ class Coordinator:
         roster, max_bytes = admission.roster, int(self.max_reply_mb * 2**20)
         make_job = partial(_make_job, method, data, network, config, trainer)
 
-        with locked(run_dir), self.listen(self.address, self.keys, max_bytes, roster.greet):
+        board = roster.board
+        board.expect(list(load_public_keys(self.keys)) if self.keys else [], self.sites)
+
+        with (
+            locked(run_dir),
+            publish_status(run_dir, "The coordinator", board.activity, board.refresh),
+            self.listen(self.address, self.keys, max_bytes, roster.greet),
+        ):
             log.info("Waiting at %s for %d sites.", self.address, self.sites)
             if is_new_run:
                 admission.negotiate(check=make_job)
@@ -96,6 +105,7 @@ class Coordinator:
                 admission.restore(run_dir)
             job = make_job(admission.agreement)
             names = list(admission.agreement["sites"])
+            board.expect(names, self.sites)
             folder = RunFolder(run_dir, config, _data_facts(job, names), job.stages)
             require_same_run(folder)
             admission.commit(run_dir)
@@ -109,6 +119,7 @@ class Coordinator:
                 with torch_threads(trainer.devices.layout(1)[1]):
                     _train(trainer, job, folder, transport)
 
+            board.activity.enter("(handover)")
             served = admission.agreement["served"]
             unserved = [name for name in names if name not in served]
             served += hand_over(roster, folder, unserved, self.timeout)

@@ -32,6 +32,10 @@ class LocalConnection:
     site: Site
     key_name: str = ""
     is_open: bool = True
+    asked_at: float | None = None
+
+    def tell(self, content: bytes) -> None:
+        """Drop the notice: in one process, no site waits for another."""
 
     def ask(self, content: bytes) -> Future[bytes]:
         future = Future[bytes]()

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from fedbeat.federation.message import Message
+from fedbeat.sites.attendance import AttendanceBoard
 from fedbeat.sites.connection.listener import NoReply, Refused, SiteConnection, await_reply
 from fedbeat.sites.waiting import in_thread, wait_until_done
 from fedbeat.sites.weight_cache import WeightCache
-from fedbeat.sites.wire import sanitize, to_bytes, version
+from fedbeat.sites.wire import MISFIT_ERRORS, sanitize, to_bytes, version
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +44,17 @@ class Roster:
         self._admit = admit
         self._privacy = privacy
         self.present: dict[str, Member] = {}
+        self.board = AttendanceBoard()
 
     def wait_for(self, names: Collection[str], count: int, seconds: float) -> bool:
         """Wait until `count` of these sites are present. Return False if time runs out."""
         deadline = time.monotonic() + seconds
+        self.board.needed = names
         while sum(name in self.present for name in names) < count:
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.05)
+        self.board.needed = ()
         return True
 
     def drop(self, member: Member) -> None:
@@ -66,14 +70,21 @@ class Roster:
             hello = ask(connection, "hello", greeting).scalars
             name = sanitize(hello.get("name", name))
             member = _parse_hello(connection, hello)
+            self.board.add(connection, member.name)
             self._admit(member)
             self.present[member.name] = member
             log.info("Site %s is ready.", name)
         except Refused as refusal:
-            log.warning("Site %s is sent away: it %s", name, refusal)
-            dismiss([connection], f"The coordinator refuses this site: it {refusal}")
+            self._send_away(connection, name, str(refusal))
+        except MISFIT_ERRORS as error:
+            self._send_away(connection, name, f"sent a malformed reply: {sanitize(repr(error))}")
         except NoReply:
             pass  # The site is greeted when it connects again.
+
+    def _send_away(self, connection: SiteConnection, name: str, reason: str) -> None:
+        self.board.remove(connection)
+        log.warning("Site %s is sent away: it %s", name, reason)
+        dismiss([connection], f"The coordinator refuses this site: it {reason}")
 
 
 def ask(connection: SiteConnection, verb: str, message: Message) -> Message:

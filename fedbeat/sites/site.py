@@ -152,7 +152,6 @@ class Site:
             if not self._privacy:
                 handlers["count"] = self._data.count
         if self._worker:
-            handlers["wait"] = _announce_wait
             handlers["result"] = self._worker.store_result
             handlers["finish"] = self._worker.finish
         if call and call.stage == DESCRIPTION_STAGE:
@@ -252,8 +251,3 @@ class Site:
 
     def _dismiss(self, order: Message) -> None:
         self.outcome = self.outcome or UserError(sanitize(order.scalars["error"]))
-
-
-def _announce_wait(order: Message) -> None:
-    absent = sanitize(", ".join(map(str, order.scalars["sites"])))
-    log.warning("The run is waiting for %s. It will then play this round again.", absent)

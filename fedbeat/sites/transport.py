@@ -57,9 +57,6 @@ class SiteTransport(Attendance):
         return [name for name in self.names if self._find_member(name) is None]
 
     def wait_for(self, names: Sequence[str], count: int) -> bool:
-        notice = to_bytes(Message(scalars={"verb": "wait", "sites": list(names)}))
-        for member in filter(None, map(self._find_member, self.names)):
-            member.connection.ask(notice)
         return self.roster.wait_for(names, count, self.seconds)
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
@@ -67,6 +64,7 @@ class SiteTransport(Attendance):
             assert self.tester is not None
             yield from self.tester.deliver(call, visits)
             return
+        self.roster.board.activity.enter(call.stage, call.round)
         members = [self._find_member(str(visit.recipient)) for visit in visits]
         serialized: dict[tuple[int, bool], bytes] = {}  # Most visits share one message.
         replies = {}

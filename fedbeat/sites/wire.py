@@ -14,6 +14,10 @@ from fedbeat.federation.message import Message
 # Raise this number with any change to what coordinator and sites say to each other.
 PROTOCOL = 4
 MAX_TEXT_LENGTH = 2000
+# Deeper or larger values are valid JSON, but overflow Python's stack or a float when they are used.
+MAX_DEPTH, MAX_INTEGER_BITS = 64, 512
+# What Python raises when content lacks a key, or has another type or size than its reader expects.
+MISFIT_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 DTYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
@@ -43,12 +47,42 @@ def from_bytes(content: Any) -> Message:
         notes = json.loads(header["__metadata__"]["notes"])
         tensors = {name: _as_tensor(arrays[name]) for name in notes["order"]}
         message = Message(tensors, notes["scalars"])
-    except (safetensors.SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
+    except (safetensors.SafetensorError, RuntimeError, *MISFIT_ERRORS) as error:
         raise MalformedMessage from error
-    has_known_dtypes = all(tensor.dtype in DTYPES for tensor in tensors.values())
-    if not (isinstance(message.scalars, dict) and has_known_dtypes):
+    is_valid = (
+        notes["order"] == list(tensors)
+        and len(tensors) == len(arrays)
+        and all(map(_is_valid_tensor, tensors.values()))
+        and isinstance(message.scalars, dict)
+        and _is_within_limits(message.scalars)
+    )
+    if not is_valid:
         raise MalformedMessage
     return message
+
+
+def _is_valid_tensor(tensor: Tensor) -> bool:
+    if tensor.dtype == torch.bool:  # Torch's behaviour is undefined for a byte other than 0 and 1.
+        return bool((tensor.view(torch.uint8) <= 1).all())
+    return tensor.dtype in DTYPES
+
+
+def _is_within_limits(scalars: dict[str, Any]) -> bool:
+    """Return whether parsed JSON keeps to `MAX_DEPTH` and `MAX_INTEGER_BITS`."""
+    containers: list[Any] = [scalars]
+    for _ in range(MAX_DEPTH):
+        children = []
+        for container in containers:
+            for value in container.values() if type(container) is dict else container:
+                kind = type(value)
+                if kind is int and value.bit_length() > MAX_INTEGER_BITS:
+                    return False
+                if kind is list or kind is dict:
+                    children.append(value)
+        if not children:
+            return True
+        containers = children
+    return False
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:

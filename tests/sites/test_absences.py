@@ -14,6 +14,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.cli.sites import build_method
+from fedbeat.errors import TemporaryError
 from fedbeat.federation.protocol import Call
 from fedbeat.methods.stages.auto import blending
 from fedbeat.methods.stages.auto.learning import Learning
@@ -101,6 +102,10 @@ class Connection:
     name: str
     key_name: str = ""
     is_open: bool = True
+    asked_at: None = None
+
+    def tell(self, content):
+        pass
 
     def ask(self, content):
         network, message, future = self.network, from_bytes(content), Future()
@@ -173,7 +178,7 @@ def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, capl
     assert_same_weights("east", undisturbed)
     assert scores_of(run) == scores_of(undisturbed)
     assert absences() == [(stage, round, False) for stage, round, _ in kills]
-    assert "for east to come back" in caplog.text and "The run is waiting for east" in caplog.text
+    assert "for east to come back" in caplog.text
     assert "Traceback" not in caplog.text and "left out of round" not in caplog.text
     assert_record_explains_every_sum("east")
 
@@ -213,7 +218,7 @@ def test_the_best_round_is_chosen_by_scores_from_the_same_sites(monkeypatch):
 )
 def test_the_others_are_not_asked_alone_and_the_run_resumes_later(method, options):
     network = Network([("train", 2, "train")], comes_back=False)
-    with pytest.raises(fb.UserError, match="Waited 60 s for east"):
+    with pytest.raises(TemporaryError, match="Waited 60 s for east"):
         network.serve(method, **options)
     assert network.asked.count(("north", "train", 2, "train")) == 1
     assert network.sites["north"].outcome is None

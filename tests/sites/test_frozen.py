@@ -93,10 +93,10 @@ def test_a_site_connects_again_if_the_coordinator_freezes_in_a_large_reply(keys,
 
     with serving(address := free_address(), keys[0]) as nodes, joining(address, keys[1]) as site:
         site.answer = answer_at_length
-        connection = nodes.get(timeout=LIMIT)._connection
+        node = nodes.get(timeout=LIMIT)
         monkeypatch.setattr(frames, "PING_SECONDS", LIMIT)  # For the next connection.
-        connection.send(to_bytes(Message()))
-        with frozen(connection):
+        node.ask(to_bytes(Message()))
+        with frozen(node._connection):
             is_frozen.set()
             wait_until(nodes.qsize)
         del site.answer

@@ -286,10 +286,14 @@ def squid(allowed_port):
 
 
 def nginx(coordinator, *changes):
-    """nginx with the example of the docs, after each (old, new) of `changes`."""
+    """nginx with the shipped example, after each (old, new) of `changes`."""
     address, folder = free_address(), Path.cwd()
-    example = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/sites.md").read_text(), re.DOTALL)[1]
-    places = ("443", str(address)), ("127.0.0.1:9092", str(coordinator)), ("/srv", str(folder))
+    example = (ROOT / "deploy/nginx.conf").read_text()
+    places = (
+        ("443", str(address)),
+        ("127.0.0.1:9092", str(coordinator)),
+        ("/etc/fedbeat/coordinator", str(folder / COORDINATOR_KEYS)),
+    )
     for old, new in (*places, *changes):
         assert old in example
         example = example.replace(old, new)

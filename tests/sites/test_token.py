@@ -14,6 +14,7 @@ from websockets.sync.server import serve
 import fedbeat as fb
 from fedbeat.federation.message import Message
 from fedbeat.sites.address import Address
+from fedbeat.sites.connection.frames import Channel
 from fedbeat.sites.connection.gate import CHALLENGE, PROOF, SITE_CHALLENGE
 from fedbeat.sites.connection.user_token import TOKEN_PATH, UserToken
 from fedbeat.sites.waiting import in_thread
@@ -49,7 +50,7 @@ def stranger(make_proof):
 
     def greet(connection):
         with suppress(ConnectionClosed):
-            connection.send(to_bytes(Message()))
+            Channel(connection, "coordinator").send(to_bytes(Message()))
             connection.recv()
 
     listener = socket.create_server(("127.0.0.1", 0))

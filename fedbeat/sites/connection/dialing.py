@@ -1,5 +1,7 @@
 """Opening one connection to the coordinator, in which each end proves who it is."""
 
+import math
+import secrets
 import socket
 import ssl
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.sites.address import Address, Protection
 from fedbeat.sites.certificates import load_site_tls
 from fedbeat.sites.connection import gate
-from fedbeat.sites.connection.frames import PING_SECONDS, SILENT_LOGGER, limit_stalls
+from fedbeat.sites.connection.frames import CONNECTION_ID, PING_SECONDS, SILENT_LOGGER, limit_stalls
 from fedbeat.sites.connection.proxy import Proxy, find_proxy
 from fedbeat.sites.connection.user_token import UserToken
 from fedbeat.sites.keys import load_site_key
@@ -45,10 +47,14 @@ class Route:
     tls: ssl.SSLContext | None
     key: ec.EllipticCurvePrivateKey | None
     token: UserToken | None
+    max_order_mb: float | None = None
 
     @classmethod
-    def of(cls, address: Address, keys: Path | None, insecure: bool) -> "Route":
+    def of(
+        cls, address: Address, keys: Path | None, insecure: bool, max_order_mb: float | None = None
+    ) -> "Route":
         """Read the keys, the token and the proxy setting, so that a mistake in them shows now."""
+        require(max_order_mb is None or 0 < max_order_mb < 1e8, "--max_order_mb must be above 0.")
         protection = address.protection(keys is not None, insecure)
         return cls(
             address,
@@ -57,6 +63,7 @@ class Route:
             tls=load_site_tls(keys) if keys else None,
             key=load_site_key(keys) if keys else None,
             token=UserToken.load() if protection is Protection.TOKEN else None,
+            max_order_mb=max_order_mb,
         )
 
 
@@ -81,7 +88,7 @@ def request_connection(
         proxy=route.proxy.url if route.proxy else None,
         create_connection=create_connection,
         user_agent_header="fedbeat",
-        max_size=None,
+        max_size=math.ceil(route.max_order_mb * 2**20) if route.max_order_mb else None,
         max_queue=None,  # A busy site must go on reading, or it would be taken for a frozen one.
         compression=None,
         ping_timeout=PING_SECONDS,
@@ -110,8 +117,9 @@ class _ProvingConnection(ClientConnection):
         super().__init__(sock, *arguments, **options)
 
     def handshake(self, additional_headers: Any = None, *arguments: Any, **options: Any) -> None:
+        headers = {CONNECTION_ID: secrets.token_hex(16), **self._proof_headers()}
         try:
-            super().handshake(self._proof_headers(), *arguments, **options)
+            super().handshake(headers, *arguments, **options)
         except InvalidStatus as refusal:
             raise HttpRefusal(refusal.response) from None
 

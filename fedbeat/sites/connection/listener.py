@@ -1,27 +1,39 @@
 """The coordinator's end of the connections: it listens, asks and collects replies."""
 
+import logging
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from websockets import CloseCode, ConnectionClosed
+from websockets import ConnectionClosed
 from websockets.sync.server import ServerConnection, serve
 
 from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 from fedbeat.sites.address import Address
 from fedbeat.sites.certificates import load_coordinator_tls
-from fedbeat.sites.connection.frames import PING_SECONDS, SILENT_LOGGER, cut_off, limit_stalls, send
+from fedbeat.sites.connection.frames import (
+    PING_SECONDS,
+    SILENT_LOGGER,
+    Channel,
+    MisplacedMessage,
+    cut_off,
+    is_too_big,
+    limit_stalls,
+)
 from fedbeat.sites.connection.gate import Gate
 from fedbeat.sites.keys import load_public_keys
 from fedbeat.sites.waiting import in_thread, wait_until_done
 from fedbeat.sites.wire import MalformedMessage, from_bytes
+
+log = logging.getLogger(__name__)
 
 NO_REPLY = "is gone, or did not reply in time."
 
@@ -39,12 +51,15 @@ class SiteConnection:
 
     Attributes:
         key_name: The name of the key that the site proved to have, if there are keys.
+        asked_at: The Unix time since which the site has owed a reply, or None if it owes none.
     """
 
     def __init__(self, connection: ServerConnection, max_bytes: int) -> None:
         self.key_name = connection.username
         self.is_open = True
+        self.asked_at: float | None = None
         self._connection = connection
+        self._channel = Channel(connection, "coordinator")
         self._max_bytes = max_bytes
         self._pending = deque[Future[bytes]]()
         self._lock = threading.Lock()
@@ -56,27 +71,44 @@ class SiteConnection:
         with self._lock:
             if self.is_open:
                 self._pending.append(future)
-                self._sender.submit(send, self._connection, content)
+                self.asked_at = self.asked_at or time.time()
+                self._sender.submit(self._channel.send, content)
             else:
                 future.set_exception(NoReply(NO_REPLY))
         return future
+
+    def tell(self, content: bytes) -> None:
+        """Send a notice without blocking. The site does not reply to it."""
+        with self._lock:
+            if self.is_open:
+                self._sender.submit(self._channel.send, content)
 
     def receive_replies(self) -> None:
         """Resolve the futures of `ask` until the connection ends."""
         reason: Exception = NoReply(NO_REPLY)
         try:
-            with suppress(IndexError):  # A reply to nothing ends the connection.
-                while True:
-                    content = self._connection.recv(decode=False)
-                    self._pending.popleft().set_result(content)
+            while True:
+                self._resolve_oldest(self._channel.receive())
+        except MisplacedMessage:
+            reason = NoReply("sent a message that is replayed, unasked or from another run.")
+            log.warning("Site %s is cut off: it %s", self.key_name or "of unknown name", reason)
+            cut_off(self._connection)
         except ConnectionClosed as closed:
-            if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+            if is_too_big(closed):
                 reason = Refused(f"sent more than --max_reply_mb, {self._max_bytes / 2**20:g}.")
         with self._lock:
             self.is_open = False
             self._sender.shutdown(wait=False, cancel_futures=True)
         while self._pending:
             self._pending.popleft().set_exception(reason)
+
+    def _resolve_oldest(self, content: bytes) -> None:
+        with self._lock:
+            if not self._pending:
+                raise MisplacedMessage
+            future = self._pending.popleft()
+            self.asked_at = time.time() if self._pending else None
+        future.set_result(content)
 
 
 def await_reply(reply: Future[bytes], seconds: float | None) -> Message:
