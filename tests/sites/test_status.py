@@ -164,7 +164,7 @@ def test_the_units_commands_stop_on_sigterm_and_resume(cli):
     make_keys(Path("keys"), ["north"], ["127.0.0.1"])
     Path("keys/north").rename("keys/site")
     write_patients("keys/north.csv", count=60)
-    Path("keys/serve.yaml").write_text("method: {class_path: FedAvg}")
+    Path("keys/serve.yaml").write_text("method: {class_path: FedAvg, init_args: {train: {rounds: 1}}}")
 
     def launch(command, *flags):
         line = re.search(r"^ExecStart=\S+ (.*)", unit(command).replace("\\\n", ""), re.M)[1]
