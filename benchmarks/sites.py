@@ -13,12 +13,10 @@ import numpy as np
 import torch
 
 import fedbeat as fb
-from benchmarks.parties import free_port, run_together
+from benchmarks.parties import ONE_THREAD, free_port, run_together
 
 SITES, SAMPLES = 10, 32
 OPTIONS = "--method FedAvg --method.train.rounds 7 --method.train.epochs 1 --network ResNet18"
-# All parties share this machine's cores.
-ONE_THREAD = "--trainer.threads 1"
 
 
 def main() -> None:
