@@ -37,7 +37,7 @@ COMMANDS = {
     "serve": "Coordinate a run between separate sites.",
     "join": "Take part in such a run, with this site's own data.",
     "status": "Say which stage such a run is in, who is connected, and who is waited for.",
-    "keys": "Make certificates and keys for a coordinator and its sites.",
+    "keys": "Make a site's or a coordinator's keys, and confirm the roster of all.",
     "demo": "Compare JointTransition, FedBeat and FedAvg on noisy digits.",
     "configs": "List the configs that come with fedbeat, or print one.",
 }

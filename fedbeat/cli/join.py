@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from fedbeat.cli.command import BOOLEAN_FLAG
 from fedbeat.cli.sites import (
     SECURE,
     build_method,
@@ -18,7 +19,9 @@ from fedbeat.sites.address import Address
 def main(command: str, arguments: list[str]) -> None:
     parser = make_connection_parser(command)
     parser.epilog = f"{parser.epilog} Those under --trainer.privacy are this site's limits."
-    parser.add_argument("--name", help="By default the `client` value in this site's data.")
+    parser.add_argument(
+        "--name", help="By default that of this site's key, or the `client` value in its data."
+    )
     parser.add_argument(
         "--allow",
         action="append",
@@ -32,6 +35,11 @@ def main(command: str, arguments: list[str]) -> None:
         type=str.lower,
         help="Connect to nobody. Play the run that these flags describe, and show what would "
         "leave this site.",
+    )
+    parser.add_argument(
+        "--labels_are_right",
+        **BOOLEAN_FLAG,
+        help="Go on with this site's labels, although they contradict the other sites'.",
     )
     parser.add_argument(
         "--ledger",
@@ -55,6 +63,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
     from fedbeat.cli.update_output import finish_site_update
     from fedbeat.federation.transport.devices import torch_threads
+    from fedbeat.methods.stages.outvoting import set_insistence
     from fedbeat.runs.lock import locked
     from fedbeat.runs.run import client_folder
     from fedbeat.settings import plain
@@ -62,6 +71,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     from fedbeat.sites.connection.reconnecting import answer_coordinator
     from fedbeat.sites.consent import Consent
     from fedbeat.sites.dry_run import dry_run
+    from fedbeat.sites.keys import load_public_keys, name_of_site_key
     from fedbeat.sites.site import Site, introduce
     from fedbeat.sites.site_folder import SiteFolder
     from fedbeat.sites.status import Activity, publish_status
@@ -76,7 +86,8 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     experiment = Experiment(flags, DEFAULT_METHOD)
     method, data, network = experiment.parts
     config, limits = experiment.config, experiment.trainer.privacy
-    name, classes = introduce(data, args.name, limits)
+    key_name = name_of_site_key(args.keys) if args.keys else None
+    name, classes = introduce(data, args.name or key_name, limits)
 
     def trainer_with(**overrides: Any) -> Any:
         return make_trainer({**experiment.trainer_options, **overrides})
@@ -102,15 +113,19 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         trainer = trainer_with(progress=False, logger=None)
         print(
             "A dry run: nothing is sent or kept. Copies of this site stand in for the others, "
-            "without keys. It takes as long as training does.\n",
+            "without keys. It takes as long as training does. The output holds private data.\n",
             flush=True,
         )
-        print(dry_run(name, make_stand_in, trainer, experiment.parts, config.seed_everything))
+        site_count = len(load_public_keys(args.keys)) if key_name else None
+        seed = config.seed_everything
+        print(dry_run(name, make_stand_in, trainer, experiment.parts, seed, site_count))
         return
     run_dir = Path(config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
     activity = Activity()
     with locked(run_dir), publish_status(run_dir, f"Site {name}", activity):
         folder = SiteFolder(run_dir, name)
+        if args.labels_are_right:
+            set_insistence(run_dir, name, args.labels_are_right == "true")
         consent = Consent(limits, args.keys, args.ledger.expanduser())
         if stated_option(fit_flags, SECURE) is None and has_begun_unmasked(run_dir):
             consent = consent.allowing_unmasked(folder.run.data["run_id"])

@@ -16,8 +16,8 @@ NON_SECURE_REMEDY = (
     "`serve` and to every `join`."
 )
 TWO_SITES = (
-    "With only two sites, each can subtract its own part from a total, and so learns the other's "
-    "part. So does a coordinator that either site runs or helps."
+    "If a run has only two sites, each can subtract its own part from a total, and so learns "
+    "the other's part. So does a coordinator that either site runs or helps."
 )
 
 

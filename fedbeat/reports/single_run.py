@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fedbeat.privacy.exposure import who_learns_what
+from fedbeat.privacy.options import Privacy
 from fedbeat.reports.evaluation import TEST_ROWS, Evaluation, Scores
 from fedbeat.reports.plots import quality
 from fedbeat.reports.sections import Section
@@ -29,6 +31,15 @@ def single_run_sections(run: Run, evaluation: Evaluation) -> Iterator[Section]:
         yield section
     if evaluation.warnings or evaluation.columns:
         yield _findings_section(evaluation)
+    if run.data["role"] != "simulation":
+        yield _privacy_section(run)
+
+
+def _privacy_section(run: Run) -> Section:
+    privacy = Privacy.of(run.config["trainer"]["privacy"])
+    statements = who_learns_what(privacy, len(run.data["description"]["sizes"]))
+    note = "Each site's privacy/record.txt lists the messages that left that site."
+    return Section("Who can learn what", note, bullet_points=statements)
 
 
 def _choose_scores(run: Run, evaluation: Evaluation) -> Scores | None:

@@ -22,7 +22,7 @@ def load_coordinator_tls(folder: Path) -> ssl.SSLContext:
     """Load the coordinator's certificate, and refuse one that no site would accept."""
     require_files(folder, CERTIFICATE_FILE, CERTIFICATE_KEY_FILE)
     path, key_path = folder / CERTIFICATE_FILE, folder / CERTIFICATE_KEY_FILE
-    remedy = "Replace it, or make all keys anew with `fedbeat keys` and hand them out again."
+    remedy = "Replace it, or run `fedbeat keys --coordinator` with a new --output."
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         certificate = x509.load_pem_x509_certificate(path.read_bytes())
@@ -45,7 +45,11 @@ def load_coordinator_tls(folder: Path) -> ssl.SSLContext:
 
 def load_site_tls(folder: Path) -> ssl.SSLContext:
     """Return a context that trusts the authority in a site's folder, and no other."""
-    require_files(folder, AUTHORITY_FILE)
+    require(
+        (folder / AUTHORITY_FILE).is_file(),
+        f"{folder} lacks {AUTHORITY_FILE}. It comes with the coordinator's roster, by `fedbeat "
+        "keys --roster`.",
+    )
     try:
         return ssl.create_default_context(cafile=folder / AUTHORITY_FILE)
     except OSError as error:
@@ -58,6 +62,20 @@ def load_site_tls(folder: Path) -> ssl.SSLContext:
 def require_files(folder: Path, *names: str) -> None:
     missing = [name for name in names if not (folder / name).is_file()]
     require(not missing, f"{folder} lacks {' and '.join(missing)}. `fedbeat keys` makes them.")
+
+
+def require_hosts(folder: Path, hosts: Sequence[str]) -> None:
+    """Refuse the coordinator's certificate unless it is valid, and for all of these hosts."""
+    load_coordinator_tls(folder)
+    path = folder / CERTIFICATE_FILE
+    extensions = (
+        entry.value for entry in x509.load_pem_x509_certificate(path.read_bytes()).extensions
+    )
+    names = next(
+        (value for value in extensions if isinstance(value, x509.SubjectAlternativeName)), ()
+    )
+    missing = [host for host in hosts if _parse_host(host) not in names]
+    require(not missing, f"{path} is not for {', '.join(missing)}. Give a new --output.")
 
 
 def make_certificates(hosts: Sequence[str]) -> dict[str, bytes]:

@@ -78,6 +78,11 @@ class Consent:
             folder.name in sites and len(set(sites)) == len(sites), "The list of sites is wrong."
         )
         signer = Signer.of(self.keys, sites) if self.keys and privacy.secure else None
+        object_unless(
+            not signer or len(sites) > 2 or len(signer.public_keys) == 2,
+            "The run has only two of the roster's sites, and each would learn the other's totals. "
+            "If that is meant, confirm a roster of just those two.",
+        )
         limits = self.limits
         budget = Budget(limits.epsilon, limits.delta) if limits and limits.epsilon else None
         ledger = Ledger(self.ledger, folder.token)

@@ -16,9 +16,12 @@ from fedbeat.errors import UserError
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.notices import capture_warnings
+from fedbeat.privacy.exposure import who_learns_what
 from fedbeat.sites.address import DEFAULT_ADDRESS, Address
 from fedbeat.sites.coordinator import Coordinator
+from fedbeat.sites.record import wrap
 from fedbeat.sites.site import Site
+from fedbeat.sites.transcript import Transcript
 from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import from_bytes, to_bytes
 
@@ -50,12 +53,19 @@ def dry_run(
     trainer: StageTrainer,
     parts: tuple[Method, FederatedData, Blueprint | None],
     seed: int,
+    real_site_count: int | None,
 ) -> str:
-    """Return the site's `record.txt` after the run. `make_site` gets an empty folder and a name."""
+    """Return who could learn what, the content that would leave the site, and its messages.
+
+    Args:
+        make_site: Gets an empty folder and a name.
+        real_site_count: How many sites the real run would have, if that is known.
+    """
     site_count = trainer.privacy.min_sites if trainer.privacy else 1
     names = [name, *(f"{name}, copy {number}" for number in range(1, site_count))]
     with TemporaryDirectory() as folder, capture_warnings():  # Each copy would warn again.
         sites = [make_site(Path(folder, str(index)), names[index]) for index in range(site_count)]
+        transcript = sites[0].record = Transcript(Path(folder, "0"), name, sites[0].population)
         coordinator = Coordinator(
             Address.parse(DEFAULT_ADDRESS),
             site_count,
@@ -71,7 +81,8 @@ def dry_run(
             if isinstance(site_error, UserError) and str(error) not in str(site_error):
                 raise site_error from None  # A site keeps the cause of its own error to itself.
             raise
-        return sites[0].record.path.read_text("utf-8")
+    exposure = map(wrap, who_learns_what(trainer.privacy, real_site_count))
+    return "\n\n".join([*exposure, *transcript.paragraphs(), *transcript.list_messages()])
 
 
 @contextmanager

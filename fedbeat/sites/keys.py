@@ -1,4 +1,4 @@
-"""The sites' signing keys in the folders that `--keys` takes, and `fedbeat keys`."""
+"""The sites' signing keys in the folders that `--keys` takes."""
 
 import os
 import re
@@ -24,41 +24,65 @@ SIGNATURE_ALGORITHM = ec.ECDSA(hashes.SHA384())
 
 
 def make_keys(output: Path, sites: Sequence[str], hosts: Sequence[str]) -> None:
-    """Write a folder for the coordinator, and one for each site."""
-    for name in sites:
-        require(
-            re.fullmatch(r"\w[\w.-]*", name) and name.lower() != COORDINATOR_FOLDER,
-            f"'{name}' cannot name a site's folder. Use letters, digits, '.', '-' and '_'.",
-        )
-    require(len({name.lower() for name in sites}) == len(sites), "A site is named twice.")
+    """For a trial, write a folder for the coordinator, and one for each site."""
+    require_site_names(sites)
     require(not any(output.glob("*")), f"{output} is not empty, and keys are never replaced.")
     tls_files = make_certificates(hosts)
     for file_name, content in tls_files.items():
-        _write_private(output / COORDINATOR_FOLDER / file_name, content)
+        write_private(output / COORDINATOR_FOLDER / file_name, content)
     for name in sites:
-        key = ec.generate_private_key(ec.SECP384R1())
-        public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        public = f"{make_site_key(output / name)}\n".encode()
         for party in (COORDINATOR_FOLDER, *sites):
-            _write_private(output / party / PUBLIC_KEYS_FOLDER / f"{name}.pub", public + b"\n")
-        secret = key.private_bytes(
-            Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption()
+            write_private(output / party / PUBLIC_KEYS_FOLDER / f"{name}.pub", public)
+        write_private(output / name / AUTHORITY_FILE, tls_files[AUTHORITY_FILE])
+
+
+def require_site_names(sites: Sequence[str]) -> None:
+    """Refuse names that cannot serve as the names of files."""
+    for name in sites:
+        require(
+            re.fullmatch(r"\w[\w.-]*", name) and name.lower() != COORDINATOR_FOLDER,
+            f"{name!r} cannot name a site's folder. Use letters, digits, '.', '-' and '_'.",
         )
-        _write_private(output / name / SITE_KEY_FILE, secret)
-        _write_private(output / name / AUTHORITY_FILE, tls_files[AUTHORITY_FILE])
+    require(len({name.lower() for name in sites}) == len(sites), "A site is named twice.")
+
+
+def make_site_key(folder: Path) -> str:
+    """Write a new private key into a site's folder, and return its public half."""
+    key = ec.generate_private_key(ec.SECP384R1())
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption())
+    write_private(folder / SITE_KEY_FILE, secret)
+    return format_public_key(key.public_key())
+
+
+def format_public_key(key: ec.EllipticCurvePublicKey) -> str:
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+
+def parse_public_key(content: bytes, origin: str) -> ec.EllipticCurvePublicKey:
+    """Read a key in OpenSSH's format. `origin` names it in an error."""
+    try:
+        key = serialization.load_ssh_public_key(content)
+    except (ValueError, UnsupportedAlgorithm) as error:
+        raise UserError(f"{origin} is no public key in OpenSSH's format.") from error
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise UserError(f"{origin} is no ECDSA key. Make one with `fedbeat keys --site NAME`.")
+    return key
+
+
+def name_of_site_key(folder: Path) -> str | None:
+    """Return the name under which a site's folder lists its own key, if it does."""
+    if not any((folder / PUBLIC_KEYS_FOLDER).glob("*.pub")):
+        return None
+    own_key = load_site_key(folder).public_key()
+    return next((name for name, key in load_public_keys(folder).items() if key == own_key), None)
 
 
 def load_public_keys(folder: Path) -> dict[str, ec.EllipticCurvePublicKey]:
     """Return the sites' public keys by name."""
     folder = folder / PUBLIC_KEYS_FOLDER
-    keys = {}
-    for path in sorted(folder.glob("*.pub")):
-        try:
-            key = serialization.load_ssh_public_key(path.read_bytes())
-        except (ValueError, UnsupportedAlgorithm) as error:
-            raise UserError(f"{path} is no public key in OpenSSH's format.") from error
-        if not isinstance(key, ec.EllipticCurvePublicKey):
-            raise UserError(f"{path} is no ECDSA key. Make one with `ssh-keygen -t ecdsa -b 384`.")
-        keys[path.stem] = key
+    paths = sorted(folder.glob("*.pub"))
+    keys = {path.stem: parse_public_key(path.read_bytes(), str(path)) for path in paths}
     require(keys, f"{folder} holds no NAME.pub, so no site could join.")
     distinct = {key.public_numbers() for key in keys.values()}
     require(len(distinct) == len(keys), f"Two sites in {folder} share a key.")
@@ -90,7 +114,8 @@ class Signer:
         require(
             not missing,
             f"Secure sums need every site's public key, and {public_folder} lacks "
-            f"{', '.join(missing)}. Get each from its own site, and not from the coordinator.",
+            f"{', '.join(missing)}. Confirm a roster of all sites with `fedbeat keys --roster`, "
+            "or put each site's own file there.",
         )
         return cls(load_site_key(folder), public_keys)
 
@@ -112,7 +137,7 @@ def verify(key: ec.EllipticCurvePublicKey, content: bytes, signature: str) -> bo
     return False
 
 
-def _write_private(path: Path, content: bytes) -> None:
+def write_private(path: Path, content: bytes) -> None:
     """Create a file that only its owner can read, from the first byte on."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

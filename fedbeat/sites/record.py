@@ -20,6 +20,7 @@ from fedbeat.federation.private.guard import FOLDER, Guard
 from fedbeat.federation.protocol import Call
 from fedbeat.files import append_csv, publish_log, read_log, write_text
 from fedbeat.privacy.accountant import epsilon_of
+from fedbeat.privacy.exposure import who_learns_what
 from fedbeat.sites.reply_summary import CLEAR, EMPTY, PUBLIC_KEYS, summarize_reply
 from fedbeat.sites.wire import sanitize
 
@@ -43,13 +44,14 @@ class Tally:
 
 
 class Record:
-    """Writes both files. `columns` are those that all sites have agreed on, once they have."""
+    """Writes both files. `columns` and `site_count` are set once all sites have agreed."""
 
     def __init__(self, run_dir: Path, site: str, group_column: str | None) -> None:
         self.path = run_dir / FOLDER / "record.txt"
         self.columns: Sequence[Column] = ()
+        self.site_count: int | None = None
         self._log_path = self.path.with_name("sent.csv")
-        self._site = site
+        self.site = site
         self._unit = f"the rows of one {group_column}" if group_column else "one row"
         self._tallies: dict[str, dict[str, Tally]] = {}  # By protection, and then by kind.
         self._written_at = -math.inf
@@ -70,22 +72,29 @@ class Record:
     def write(self, guard: Guard | None) -> None:
         if guard is None and self._tallies.keys() - {CLEAR, EMPTY}:
             return  # A private run's site has restarted, and does not know its terms yet.
+        privacy = guard.terms.privacy if guard else None
+        site_count = len(guard.terms.sites) if guard else self.site_count
         paragraphs = [
-            f"What left the site {self._site}",
-            *map(_wrap, _describe_guarantees(guard, self._unit)),
+            f"What left the site {self.site}",
+            *map(wrap, who_learns_what(privacy, site_count)),
+            *map(wrap, _describe_guarantees(guard, self._unit)),
             *_list_shared_categories(self.columns),
-            *map(self._list_replies, sorted(self._tallies, key=_least_protected_first)),
-            _wrap(CLOSING_NOTE),
+            *self.list_messages(),
+            wrap(CLOSING_NOTE),
         ]
         write_text(self.path, "\n\n".join(paragraphs) + "\n", private=True)
         self._written_at = time.monotonic()
+
+    def list_messages(self) -> Iterator[str]:
+        """Yield a paragraph for each protection, with the kinds of messages that had it."""
+        return map(self._list_replies, sorted(self._tallies, key=_least_protected_first))
 
     def _list_replies(self, protection: str) -> str:
         lines = [f"Messages that were {protection}", "-" * LINE_WIDTH]
         for kind, tally in self._tallies[protection].items():
             lines.append(f"{kind} ({tally.count:,} sent, {tally.total_bytes:,} bytes in all)")
             if tally.content and protection not in (EMPTY, PUBLIC_KEYS):
-                lines.append(_wrap(tally.content, "    "))
+                lines.append(wrap(tally.content, "    "))
         return "\n".join(lines)
 
     def _tally(self, line: Mapping[str, Any]) -> Tally:
@@ -101,16 +110,11 @@ class Record:
 def _describe_guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
     privacy = guard.terms.privacy if guard else None
     if guard and privacy and privacy.secure:
-        signing = (
-            "signed by the sites" if guard.identity else "NOT signed, since there were no --keys"
-        )
         yield (
-            f"Secure sums: masked values can be read only as a total over all "
-            f"{len(guard.terms.sites)} sites, even if the coordinator "
-            f"colludes with {privacy.colluding}. The keys were {signing}."
+            "The keys of the secure sums were signed by the sites."
+            if guard.identity
+            else "The keys of the secure sums were NOT signed, since there were no --keys."
         )
-    else:
-        yield "Secure sums: none. The coordinator read this site's messages one by one."
     if guard and privacy and privacy.epsilon:
         this_run, other_runs = guard.ledger.releases()
         yield (
@@ -122,25 +126,23 @@ def _describe_guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
         )
         if privacy.secure and guard.shares_noise:
             yield "The sites shared the noise, so that ε rests on the secure sums."
-    else:
-        yield "Differential privacy: none. No ε bounds what the messages reveal of a row."
 
 
 def _list_shared_categories(columns: Sequence[Column]) -> Iterator[str]:
     named = [column for column in columns if column.categories and column.detail != HASHED]
     if named:
-        yield _wrap(
+        yield wrap(
             f"The coordinator and all sites know these categories by name, since {MIN_COUNT} rows "
             "or groups hold each of them, over all sites. No rarer category's name was sent."
         )
     for column in named:
         categories = ", ".join(map(sanitize, column.categories or ()))
-        yield _wrap(f"{sanitize(column.name)}: {categories}", "    ")
+        yield wrap(f"{sanitize(column.name)}: {categories}", "    ")
 
 
 def _least_protected_first(protection: str) -> tuple[int, str]:
     return {CLEAR: 0, PUBLIC_KEYS: 2, EMPTY: 3}.get(protection, 1), protection
 
 
-def _wrap(text: str, indent: str = "") -> str:
+def wrap(text: str, indent: str = "") -> str:
     return textwrap.fill(text, LINE_WIDTH, initial_indent=indent, subsequent_indent=indent)

@@ -73,10 +73,14 @@ def summarize_reply(
     return {
         "kind": sanitize(_name_kind(order, call)),
         "round": call.round if call else "",
-        "protection": _name_protection(call, reply, guard),
+        "protection": name_protection(call, reply, guard),
         "bytes": reply.nbytes,
         "content": sanitize("; ".join(_describe_content(order, call, reply))),
     }
+
+
+def meaning_of(call: Call) -> str | None:
+    return MEANINGS.get(f"{call.stage}: {call.task}") or MEANINGS.get(call.task)
 
 
 def _name_kind(order: Message, call: Call | None) -> str:
@@ -86,7 +90,7 @@ def _name_kind(order: Message, call: Call | None) -> str:
     return f"secure sum: {call.step}" if is_key_exchange else f"{call.stage}: {call.task}"
 
 
-def _name_protection(call: Call | None, reply: Message, guard: Guard | None) -> str:
+def name_protection(call: Call | None, reply: Message, guard: Guard | None) -> str:
     if not (reply.tensors or any(reply.scalars.values())):
         return EMPTY
     if call and call.step and "content" in reply.scalars:
@@ -101,7 +105,7 @@ def _describe_content(order: Message, call: Call | None, reply: Message) -> Iter
     if "counts" in reply.scalars and not call:  # Its keys are hashes and bins by the thousand.
         yield MEANINGS["count_values"]
         return
-    meaning = call and (MEANINGS.get(f"{call.stage}: {call.task}") or MEANINGS.get(call.task))
+    meaning = call and meaning_of(call)
     if meaning and reply.tensors:
         yield meaning
     tensors = {name: tensor for name, tensor in reply.tensors.items() if tensor.numel()}

@@ -9,6 +9,7 @@ from fedbeat.data.description.anomalies import log_anomalies
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import read_labelled
+from fedbeat.data.population import Population
 from fedbeat.data.source import encode, format_list
 from fedbeat.data.trained_rows import save_trained_rows
 from fedbeat.data.verdicts.history import save_verdicts
@@ -105,6 +106,11 @@ class Site:
         self._worker: SiteWorker | None = None
         self.record = Record(folder.path, folder.name, data.group_column)
         self.outcome: bool | UserError | None = None
+
+    def population(self) -> Population:
+        """Return the site's data, which is loaded once the coordinator has asked about it."""
+        assert self._data.loaded is not None
+        return self._data.loaded.population
 
     def answer(self, order: Message) -> Message:
         """Return the reply to an order. Nothing leaves a site in any other way."""
@@ -239,6 +245,7 @@ class Site:
         if not (self._privacy and self._privacy.epsilon):
             save_trained_rows(population, self._folder.path)
         self.record.columns = description.columns
+        self.record.site_count = len(description.sizes)
 
         oddities = []
         if not self._has_printed_overview:

@@ -15,9 +15,12 @@ import torch
 import fedbeat as fb
 from fedbeat.cli.sites import build_method
 from fedbeat.federation.protocol import Call
+from fedbeat.methods.stages.outvoting import set_insistence
 from fedbeat.privacy.accountant import epsilon_of
 from fedbeat.privacy.ledger import Ledger
 from fedbeat.privacy.noise import Bounded
+from fedbeat.reports.evaluation import Evaluation
+from fedbeat.reports.single_run import single_run_sections
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent
@@ -202,17 +205,44 @@ def test_a_folder_that_has_spent_its_budget_serves_no_other_run_and_keeps_its_re
         serve([site(name, BOTH) for name in NAMES], BOTH, "second", method, classes=["no", "yes"])
 
 
-def test_a_dry_run_shows_what_would_leave_and_keeps_nothing(cli):
-    before, join = set(Path().rglob("*")), "join --dry_run true --name east --data.source east.csv"
-    flags = "--address unknown.invalid:9 --method FedAvg --method.train.rounds 2"
-    status, shown, _ = cli(join, flags, "--trainer.privacy.secure false")
-    assert status == 0 and "train: train (2 sent" in shown.partition("IN THE CLEAR")[2]
-    flags += " --trainer.privacy.epsilon 3"
-    flags += ' --data.classes ["no","yes"]'
-    assert "--data.categorical" in cli(join, flags)[2]
-    shown = cli(join, flags, "--data.categorical [cp]")[1]
-    assert "train: slope (20 sent" in shown.partition("noised and masked")[2]
-    assert set(Path().rglob("*")) == before
+@pytest.mark.parametrize("protection", ["IN THE CLEAR", "MASKED", "NOISED"])
+def test_a_dry_run_shows_what_would_leave_and_keeps_nothing(cli, protection):
+    kinds = ["common"] * 30 + ["few"] * 9 + ["single"]
+    rows = {"kind": kinds, "dose": [4, 8] * 20, "label": ["no", "no", "yes", "yes"] * 10}
+    pd.DataFrame(rows).to_csv("own.csv", index=False)
+    before, join = set(Path().rglob("*")), "join --dry_run true --name east --data.source own.csv"
+    join += " --data.holdout 0 --method FedAvg --method.train.rounds 1"
+    if protection == "IN THE CLEAR":
+        join += " --trainer.privacy.secure false"
+    elif protection == "NOISED":
+        join += ' --trainer.privacy.epsilon 3 --data.classes ["no","yes"]'
+        assert "--data.categorical" in cli(join)[2]
+    status, output, error = cli(join, "--data.categorical [kind]")
+    assert status == 0 and set(Path().rglob("*")) == before, error
+    parts = {part.partition(":")[0]: " ".join(part.split()) for part in output.split("\n\n")}
+    assert parts.keys() & {"MASKED", "NOISED"} == {protection} - {"IN THE CLEAR"}
+    assert ("common" in parts["IN THE CLEAR"]) == (protection == "IN THE CLEAR")
+    shown = parts[protection]
+    if protection == "NOISED":
+        assert "rows or groups sum: 40 " in shown and "(30)" not in output
+    else:
+        assert "named, with their counts of rows kind: common (30) " in shown
+        assert "bring them to 10 kind: few (9), single (1) " in shown
+        assert "dose: 4 (20), 8 (20) " in shown and "train, train" in shown
+
+
+@pytest.mark.parametrize(
+    ("count", "privacy", "learnt"),
+    [(2, SECURE, "totals over all 2 sites"), (3, None, "reads each site's replies one by one")],
+)
+def test_the_record_and_the_report_say_who_learns_what(count, privacy, learnt, caplog):
+    serve([site(name, privacy) for name in NAMES[:count]], privacy)
+    record = " ".join(Path("east/privacy/record.txt").read_text().split())
+    *_, section = single_run_sections(fb.Run("east"), Evaluation())
+    for text in (record, " ".join(section.bullet_points)):
+        assert learnt in text and "Totals and the model can still reveal single rows" in text
+        assert ("each can subtract its own part" in text) == (count == 2)
+    assert caplog.text.count("each can subtract its own part") == (3 if count == 2 else 0)
 
 
 @pytest.mark.slow
@@ -288,5 +318,5 @@ def test_a_site_with_swapped_labels_is_told_and_the_run_stops_until_it_insists(c
     seen = [[(row["kind"], row["protection"], row["bytes"]) for row in rows[-4:]] for rows in sent]
     assert seen[0] == seen[1] == seen[2]
 
-    Path(NAMES[1], "privacy/clients", NAMES[1], "labels-are-right").touch()
+    set_insistence(Path(NAMES[1]), NAMES[1], True)
     assert start_all().finished == ["learners", "blend"]

@@ -44,6 +44,7 @@ class Guard:
         identity: Signs this site's keys and checks those of the others. None does neither.
         limit: The budget that the site allows all runs on its data together.
         shares_noise: False if the site adds all of the noise, even to a secure sum.
+        on_result: Is shown each task's call, message and unprotected result, in a dry run.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Guard:
     limit: Budget | None = None
     shares_noise: bool = True
     run_id: str = field(default="", init=False)
+    on_result: Callable[[Call, Message, Message], None] | None = None
     _party: Party | None = None
     # A sparse sum takes several questions. This holds its exchange, and the result of its task.
     _sparse_exchange: str = ""
@@ -166,6 +168,8 @@ class Guard:
         if OWN_FOLDER in scalars:
             scalars[OWN_FOLDER] = str(self._own_folder)
         reply = run_task(Message(message.tensors, scalars), order)
+        if self.on_result:
+            self.on_result(call, message, reply)
         if METRICS in reply.scalars:
             self._keep_metrics(call, reply.scalars[METRICS])
         return reply

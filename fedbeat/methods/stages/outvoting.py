@@ -22,8 +22,9 @@ from fedbeat.federation.aggregation.sparse_rows import select_rows
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message
-from fedbeat.federation.private.guard import OWN_FOLDER
+from fedbeat.federation.private.guard import FOLDER, OWN_FOLDER
 from fedbeat.federation.server import Server
+from fedbeat.files import create_private_file
 from fedbeat.learners.exact import COARSE_UNIT
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.noise.contradiction import (
@@ -36,6 +37,7 @@ from fedbeat.noise.contradiction import (
     find_contradiction,
     squared_length,
 )
+from fedbeat.runs.run import client_folder
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,8 @@ CHOICES = (
     "site. Whoever sees both runs' totals can subtract them. That shows how many labels changed "
     "and the sum of those rows' inputs or, if the site leaves, all of its sums. Either can show "
     "which site it was.\n"
-    "- If the labels are right, create the empty file {file} and run the same commands again."
+    "- If the labels are right, run the same commands again, and add --labels_are_right to this "
+    "site's `join`. In a simulation, create the empty file {file}."
 )
 
 
@@ -340,6 +343,15 @@ def _with_geometry(question: Message, geometry: Geometry) -> Message:
 def _with_sums(question: Message, sums: ClassSums) -> Message:
     tensors = {"class_counts": torch.from_numpy(sums.counts), **_to_tensors(class_sums=sums.inputs)}
     return Message({**question.tensors, **tensors}, question.scalars)
+
+
+def set_insistence(run_dir: Path, client: str, insists: bool) -> None:
+    """Store whether a client insists on its labels, for the rest of a run with secure sums."""
+    file = client_folder(run_dir / FOLDER, client) / INSISTENCE_FILE
+    if insists:
+        create_private_file(file)
+    else:
+        file.unlink(missing_ok=True)
 
 
 def _insistence(message: Message) -> Path:
