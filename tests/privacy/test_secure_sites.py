@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import fedbeat as fb
 from fedbeat.privacy import masks
@@ -17,8 +18,8 @@ from fedbeat.sites.coordinator import Coordinator
 from fedbeat.sites.dry_run import LocalConnection
 from fedbeat.sites.waiting import in_thread
 from tests.hospitals import patients
-from tests.own import read_rows
-from tests.runs import assert_same_weights
+from tests.own import read_rows, write_reviews, write_rows
+from tests.runs import assert_same_weights, fit, weights
 from tests.sites.test_privacy import SECURE, TRAINER, site
 
 SIZES = {"east": 150, "north": 60, "south": 30}
@@ -112,6 +113,7 @@ def mask_uses(monkeypatch):
     return uses
 
 
+@pytest.mark.slow
 def test_no_mask_is_used_twice_and_the_model_is_the_same_whoever_restarts(mask_uses):
     whole = Cohort("whole")
     expected = whole.serve(TWO_ROUNDS)
@@ -134,3 +136,38 @@ def test_no_mask_is_used_twice_and_the_model_is_the_same_whoever_restarts(mask_u
     sent = cohort.sent("east")
     assert sent.count("train: train") == 2 + 3 and sent.count("secure sum: offer") == 1 + 4
     assert set(mask_uses.values()) == {1}
+
+
+def test_two_sites_fit_the_model_of_a_plain_simulation_and_set_up_only_once():
+    Path("all/north.csv").unlink()
+    cohort = Cohort("sites", ["east", "south"])
+    run = cohort.serve(fb.Auto(trees=False))
+    assert_same_weights(run, fit(fb.Auto(trees=False), fb.FederatedData("all")))
+    sent = Counter(cohort.sent("south"))
+    once = "hello", "enlist", "secure sum: offer", "secure sum: agree", "describe", "brief"
+    assert [sent[kind] for kind in once] == [1] * len(once)
+    assert sent["(description): classes"] == sent["(description): account"] == 2
+    assert sent["learners: (metrics)"] == sum(row["stage"] == "learners" for row in run.metrics)
+
+
+def write_texts():
+    write_reviews("reviews.csv")
+    rows = [{"text": row["text"], "label": row["label"]} for row in read_rows("reviews.csv")]
+    for name, part in zip(SIZES, np.split(rows, [len(rows) // 2, len(rows) * 5 // 6]), strict=True):
+        write_rows(f"all/{name}.csv", list(part))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["table", "texts", "network"])
+def test_secure_sites_of_unequal_size_fit_the_model_of_a_plain_simulation(kind):
+    if kind == "texts":
+        write_texts()
+    # With `epochs` open, the number of passes follows from the mean size.
+    plan = fb.Plan(rounds=2, epochs=None)
+    method, network = fb.Auto(warmup=plan, joint=plan), None
+    if kind == "network":
+        network = fb.Blueprint("MLP", dropout=0.2)
+    at_sites = Cohort("sites").serve(method, network)
+    simulated = fit(method, fb.FederatedData("all"), network, trainer={"devices": 1})
+    tolerance = 1e-4 if network else 0
+    torch.testing.assert_close(weights(at_sites), weights(simulated), rtol=0, atol=tolerance)
