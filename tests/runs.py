@@ -68,11 +68,12 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def start(*arguments, program=("-m", "fedbeat"), within=()):
+def start(*arguments, program=("-m", "fedbeat"), within=(), cwd=None):
     """Start the real command in a process group of its own."""
     return subprocess.Popen(
         [*within, sys.executable, *program, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": str(ROOT)},
+        cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

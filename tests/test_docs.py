@@ -79,6 +79,14 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles}
 
 
+def test_the_claims_of_privacy_name_tests_that_exist():
+    page = (ROOT / "docs/privacy.md").read_text()
+    source = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
+    assert set(re.findall(r"`(test_\w+)`", page)) <= set(re.findall(r"def (test_\w+)", source))
+    claims = re.search(r"^\|---.*\n((\|.*\n)+)", page, re.MULTILINE)[1].splitlines()
+    assert all("`test_" in claim for claim in claims)
+
+
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = (own for name, own in project["optional-dependencies"].items() if name != "dev")

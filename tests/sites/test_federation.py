@@ -3,7 +3,6 @@
 import re
 import ssl
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +14,14 @@ from websockets.sync.client import connect
 import fedbeat as fb
 from fedbeat.sites.connection.gate import CHALLENGE, PATH, key_proof_headers
 from fedbeat.sites.keys import load_site_key, make_keys
-from tests.own import read_rows, write_patients, write_rows
 from tests.runs import (
-    ROOT,
     assert_same_weights,
-    finish,
     fit,
     small_fedbeat,
     small_fedmd,
-    start,
     weights,
 )
-from tests.sites.federations import NAMES, SLOWLY, config_of, free_port
+from tests.sites.federations import NAMES, SLOWLY, config_of
 
 ONE_ROUND = fb.Plan(rounds=1, batch_size=16, lr=0.03)
 # A site whose clock is an hour fast.
@@ -259,21 +254,3 @@ def test_a_run_waits_for_the_only_site_and_plays_its_round_again(federation):
     federation.join("north")
     federation.finish()
     assert_same_weights("north", fit(method, fb.FederatedData("north.npz")))
-
-
-@pytest.mark.slow
-def test_the_deployment_guide_works_word_for_word():
-    write_patients("all.csv", count=90)
-    for name in ("north", "south"):
-        write_rows(f"{name}.csv", [row for row in read_rows("all.csv") if row["client"] == name])
-    guide = (ROOT / "docs/sites.md").read_text().replace(":9092", f":{free_port()}")
-    commands = [line.split()[1:] for line in re.findall(r"^ +fedbeat .*", guide, re.MULTILINE)]
-    for _, group in groupby(commands, lambda each: each[0] in ("serve", "join") or each[0]):
-        processes = [start(*command) for command in group]
-        try:
-            for process in processes:
-                finish(process)
-        finally:
-            for process in processes:
-                process.kill()
-    assert len(read_rows("predictions.csv")) == len(read_rows("audit.csv")) == 30

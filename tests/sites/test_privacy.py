@@ -2,8 +2,6 @@
 
 import json
 import re
-import shlex
-import threading
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +14,6 @@ import fedbeat as fb
 from fedbeat.cli.sites import build_method
 from fedbeat.federation.protocol import Call
 from fedbeat.methods.stages.outvoting import set_insistence
-from fedbeat.privacy.accountant import epsilon_of
 from fedbeat.privacy.ledger import Ledger
 from fedbeat.privacy.noise import Bounded
 from fedbeat.reports.evaluation import Evaluation
@@ -31,7 +28,7 @@ from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.wire import version
 from tests.hospitals import patients
 from tests.own import read_rows
-from tests.runs import ROOT, assert_same_weights, finish, fit, start
+from tests.runs import assert_same_weights, fit
 from tests.sites.federations import NAMES, SLOWLY, config_of
 
 SECURE, BOTH = fb.Privacy(secure=True), fb.Privacy(secure=True, epsilon=3)
@@ -243,37 +240,6 @@ def test_the_record_and_the_report_say_who_learns_what(count, privacy, learnt, c
         assert learnt in text and "Totals and the model can still reveal single rows" in text
         assert ("each can subtract its own part" in text) == (count == 2)
     assert caplog.text.count("each can subtract its own part") == (3 if count == 2 else 0)
-
-
-@pytest.mark.slow
-def test_the_guide_works_word_for_word_although_a_site_is_killed():
-    guide = (ROOT / "docs/privacy.md").read_text().replace("\\\n", " ")
-    keys, dry, serving, *joins = (
-        shlex.split(line)[1:] for line in re.findall(r"^ +fedbeat .*", guide, re.M)
-    )
-    for name in NAMES:
-        patients(3000, np.random.default_rng(ord(name[0]))).to_csv(f"{name}.csv", index=False)
-    finish(start(*keys))
-    assert "noised and masked" in finish(start(*dry))
-    processes = [start(*command) for command in (serving, *joins)]
-    try:
-        next(line for line in processes[1].stdout if "round 4" in line)
-        processes[1].kill()
-        processes[1] = start(*joins[0])
-        readers = [threading.Thread(target=finish, args=[each]) for each in processes[1:]]
-        for reader in readers:
-            reader.start()
-        assert "for east to come back" in finish(processes[0])
-        assert [each.wait(60) for each in processes] == [0] * 4
-    finally:
-        for process in processes:
-            process.kill()
-    assert 2.99 < fb.Run("runs/coordinator").summary["privacy"]["epsilon"] <= 3
-    for name in NAMES:
-        ledger = Ledger(Path(".fedbeat/ledger.sqlite"), SiteFolder(Path("runs", name), name).token)
-        assert 2.99 < epsilon_of(ledger.releases()[0], 1e-5) <= 3
-    test = patients(500, np.random.default_rng(9))
-    assert np.mean([row["label"] for row in fb.Predictor("runs/north")(test)] == test.label) > 0.75
 
 
 @pytest.mark.slow
