@@ -107,7 +107,7 @@ class Transcript(Record):
             shown = [f"#{token} ({count})" for token, count in list(counts.items())[:MAX_SHOWN]]
             self._keep(protection, QUESTIONS[task], "words", _format_list(shown, len(counts)))
         elif task != "name_categories":  # Which are named depends on the real partners' rows.
-            self._add_reply(protection, QUESTIONS[task], Message(scalars=counts))
+            self._add_reply(protection, QUESTIONS.get(task, task), Message(scalars=counts))
 
     def _add_categories(self, protection: str, salt: str, by_hash: Mapping[str, Any]) -> None:
         question = {"task": "name_categories", "hashes": by_hash, "salt": salt}

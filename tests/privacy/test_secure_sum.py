@@ -201,7 +201,7 @@ def test_the_sites_that_do_not_collude_add_the_whole_of_the_noise(count, colludi
     assert total["sum"].var() * (count - colluding) / count == pytest.approx(25, rel=0.05)
 
 
-@pytest.mark.parametrize(("shares", "is_sent_again"), [(3, True), (4, True), (5, False)])
+@pytest.mark.parametrize(("shares", "is_sent_again"), [(1, True), (3, True), (4, True), (5, False)])
 def test_a_stored_reply_is_sent_again_only_if_it_has_enough_noise(shares, is_sent_again):
     """Each of five sites adds a quarter of the variance. Version 0.2 stored it with a third."""
     sites = Sites(dict.fromkeys("abcde", Bounded({"sum": torch.zeros(1)})), epsilon=3)

@@ -264,6 +264,7 @@ cli.main()
 
 @pytest.mark.slow
 def test_auto_outlives_a_process_that_is_killed_in_each_stage(federation):
+    federation.opt_out()
     stages = ["learners", "blend"]
     federation.serve(config_of(fb.Auto()), "--sites", 3)
 

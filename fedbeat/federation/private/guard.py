@@ -142,7 +142,8 @@ class Guard:
             raise Withheld("sends nothing without noise.")
         shares = self.terms.privacy.noise_shares(len(self.terms.sites)) if self.shares_noise else 1
         deviation = call.noise / shares**0.5
-        for enough in dict.fromkeys([deviation, max(deviation, self._former_deviation(call))]):
+        former = max(deviation, self._former_deviation(call))
+        for enough in dict.fromkeys([deviation, former, call.noise]):
             stored = self.ledger.reply_to(_ledger_key(call, message, enough), call.round)
             if stored is not None:
                 return stored
