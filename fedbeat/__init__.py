@@ -46,6 +46,7 @@ _EXPORTS = {
     "methods.auto": ["Auto"],
     "methods.baselines.boosted_trees": ["BoostedTrees"],
     "methods.calibrated": ["Calibrated"],
+    "networks.additive": ["Additive"],
     "networks.blend": ["Blend"],
     "networks.stack": ["Stack"],
     "learners.learner": ["Learner", "Query"],

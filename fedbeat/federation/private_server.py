@@ -82,12 +82,16 @@ class PrivateServer(Server):
             counted,
         )
 
-    def noise_for(self, share: float, steps: int = 1, rate: float = 1.0) -> float:
+    def noise_for(
+        self, share: float, steps: int = 1, rate: float = 1.0, *, is_exact: bool = False
+    ) -> float:
         """Return the noise multiplier at which `steps` releases use this share of the budget.
 
         The share is of what remains after describing the data. `rate` is the sampling rate.
+        `is_exact` takes the exact bound, which holds only if no release of the whole run samples.
         """
-        budget = self.terms.budget
+        is_exact = is_exact and self.description.allows_exact_bound
+        budget = self.terms.budget.exact if is_exact else self.terms.budget
         remaining = 1 - budget.share_of(self.description.releases)
         return budget.noise_for(share * remaining, steps, rate)
 

@@ -107,11 +107,20 @@ class Ledger:
             this_run, others = self._read_spending(connection)
         return {spending.group_column for spending in (this_run, *others)}
 
-    def has_room(self, whole_run: Release, limit: Budget) -> bool:
-        """Return whether the limit holds if this run costs so much in all."""
+    def has_room(self, budget: Budget, limit: Budget, is_full_batch: bool) -> bool:
+        """Return whether the limit holds if this run spends all of its budget.
+
+        Args:
+            is_full_batch: Whether the run is planned by the exact bound, and so never samples.
+        """
         with self._transaction() as connection:
             this_run, others = self._read_spending(connection)
-        return _is_within(limit, [replace(this_run, releases=[whole_run]), *others])
+        # A run that has begun was let in at its full cost, which for release 0.2 was Rényi's.
+        plan = budget.exact if is_full_batch and not this_run.releases else budget
+        runs = [replace(this_run, releases=[(plan.noise_for(1.0), 1.0)]), *others]
+        if is_full_batch:
+            return _is_within(limit, runs)
+        return all(limit.share_of(releases) <= 1 for releases in _costs_by_unit(runs))
 
     def keep_partners(self, folders: str) -> bool:
         """Note the folders that share this run's noise. Return False if others have done so."""
@@ -224,5 +233,8 @@ class Ledger:
 
 def _is_within(limit: Budget, runs: Sequence[Spending]) -> bool:
     """Return whether all runs together keep to the limit, for each unit that any one protects."""
-    costs = ([cost for run in runs for cost in run.cost_for(unit)] for unit in runs)
-    return all(limit.share_of(releases) <= 1 for releases in costs)
+    return all(map(limit.allows, _costs_by_unit(runs)))
+
+
+def _costs_by_unit(runs: Sequence[Spending]) -> Iterator[list[Release]]:
+    return ([cost for run in runs for cost in run.cost_for(unit)] for unit in runs)

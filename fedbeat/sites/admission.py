@@ -201,12 +201,14 @@ class Admission:
     def _describe(self, member: Member, classes: list[str]) -> Mapping[str, Any]:
         """Have a site load its data with the shared options, and return what it says of it."""
         options = {name: self._config["data"][name] for name in SHARED_DATA_OPTIONS}
+        is_auto = self._config["method"]["class_path"] == "fedbeat.Auto"
         terms = {
             "seed": self._config["seed_everything"],
             "data": {**options, "classes": classes},
             "id": self._run_id,
             "has_groups": bool(self._data.group_column),
             "has_encoder": bool(self._data.encoder),
+            "is_plain_auto": is_auto and not self._config["network"],
         }
         tensors = {}
         if self._data.public and not member.has_public:

@@ -91,8 +91,13 @@ class Consent:
         return Guard(folder.name, terms, ledger, folder.path, signer, budget, shares_noise)
 
 
-def require_affordable(guard: Guard, data: FederatedData, population: Population) -> None:
-    """Check, before anything is sent, that ε covers this data and fits within the site's limit."""
+def require_affordable(
+    guard: Guard, data: FederatedData, population: Population, is_plain_auto: bool
+) -> None:
+    """Check, before anything is sent, that ε covers this data and fits within the site's limit.
+
+    `is_plain_auto` says that the method is Auto without a network, which samples only images.
+    """
     require_covered_site(data, population.source)
     require_covered_data(data, population)
     ledger, run = guard.ledger, Run(guard.run_dir)
@@ -104,8 +109,8 @@ def require_affordable(guard: Guard, data: FederatedData, population: Population
         f"{ledger.path} lacks what the run in {run.path} has spent. Give the --ledger that the "
         "run began with.",
     )
-    whole_run = (guard.terms.budget.noise_for(1.0), 1.0)  # As one release that uses all rows.
-    if guard.limit and not ledger.has_room(whole_run, guard.limit):
+    is_full_batch = is_plain_auto and format_of(population)["kind"] != "image"
+    if guard.limit and not ledger.has_room(guard.terms.budget, guard.limit, is_full_batch):
         epsilon = guard.limit.epsilon
         reason = f"With earlier runs on this data, this site would exceed its ε of {epsilon:g}."
         if len(ledger.group_columns()) > 1:

@@ -62,7 +62,7 @@ class SiteData:
             self._history = replace(self._history, keeps_schema=is_resumed)
             loaded = self._load(options, seed)
             if guard and has_epsilon:
-                require_affordable(guard, options, loaded.population)
+                require_affordable(guard, options, loaded.population, terms["is_plain_auto"])
             self.loaded = loaded
         population = self.loaded.population
         shared = describe_shared(population, anywhere=True)

@@ -49,9 +49,9 @@ def write_table(path, count, seed=0):
 
 @pytest.mark.parametrize(
     ("epsilon", "delta", "steps", "rate"),
-    [(0.5, 1e-5, 100, 1), (3, 1e-5, 260, 0.03), (8, 1e-8, 50, 0.2)],
+    [(3, 1e-5, 260, 0.03), (8, 1e-8, 50, 0.2)],
 )
-def test_the_accountant_agrees_with_a_second_library(epsilon, delta, steps, rate):
+def test_the_accountant_of_sampled_steps_agrees_with_a_second_library(epsilon, delta, steps, rate):
     budget = Budget(epsilon, delta)
     first, rest = budget.noise_for(0.1), budget.noise_for(0.9, steps, rate)
     ours = epsilon_of([(first, 1.0), *[(rest, rate)] * steps], delta)
@@ -62,6 +62,26 @@ def test_the_accountant_agrees_with_a_second_library(epsilon, delta, steps, rate
         theirs.append(accountant.compose(step, steps).get_epsilon(delta))
     assert ours == pytest.approx(theirs[0], rel=0.02)
     assert theirs[1] < ours <= epsilon < 1.08 * ours
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.1, 1e-2), (1, 1e-5), (8, 1e-8), (100, 1e-12)])
+def test_the_exact_bound_agrees_with_a_second_library(epsilon, delta):
+    exact = Budget(epsilon, delta).exact
+    least_noise = dp_accounting.get_sigma_gaussian(epsilon, delta)
+    assert least_noise < exact.noise_for(1.0) < 1.001 * least_noise
+    assert epsilon_of([(least_noise, 1.0)], delta) == pytest.approx(epsilon, rel=1e-6)
+    assert exact.allows([(least_noise * 1.00001, 1.0)])
+    assert not exact.allows([(least_noise * 0.99999, 1.0)])
+
+
+def test_full_batch_steps_compose_as_a_second_library_finds_numerically():
+    exact = Budget(1, 1e-5).exact
+    first, rest = exact.noise_for(0.1), exact.noise_for(0.9, 100)
+    accountant = dp_accounting.pld.PLDAccountant()
+    accountant.compose(dp_accounting.GaussianDpEvent(first))
+    theirs = accountant.compose(dp_accounting.GaussianDpEvent(rest), 100).get_epsilon(1e-5)
+    assert epsilon_of([(first, 1.0), *[(rest, 1.0)] * 100], 1e-5) == pytest.approx(theirs, rel=1e-4)
+    assert 0.998 < theirs <= 1
 
 
 class Releasing:
@@ -104,12 +124,12 @@ def test_a_share_of_the_noise_never_leaves_without_a_mask():
 
 
 def test_a_question_that_comes_again_costs_nothing_and_the_budget_is_never_exceeded():
-    half = Budget(3, 1e-5).noise_for(0.5)
+    half = Budget(3, 1e-5).exact.noise_for(0.5)
     first = Releasing(torch.zeros(5)).total(half)
     site = Releasing(torch.ones(5))  # It has restarted.
     assert torch.equal(site.total(half), first)
     assert not torch.equal(site.total(half, round=2), first)
-    for asked in (half, 1e-9, -1.0, math.nan):
+    for asked in (half, 1e-9, 1e-200, -1.0, math.nan):
         assert REFUSAL in site.answer(Call("s", "t", 3, 1, noise=asked)).scalars
     assert 2.99 < epsilon_of(site.guard_of("a").ledger.releases()[0], 1e-5) <= 3
 
@@ -233,7 +253,28 @@ def test_one_unit_however_extreme_moves_each_release_by_at_most_one_and_the_orde
             assert each.isfinite().all() and whole[task].isfinite().all()
     torch.testing.assert_close(replies(torch.arange(60).flip(0)), whole, rtol=0, atol=1e-4)
     assert {"count", "try_temperatures"} & set(largest)
+    if kind == "table":  # The extreme rows are clipped to just 1, with their weights on the knots.
+        assert largest["first slope"] == pytest.approx(1, abs=1e-4)
     assert max(largest.values()) <= 1 + 1e-4 and largest["first slope"] > 0.1
+
+
+def test_a_curve_is_straight_between_its_knots_and_flat_beyond_them():
+    model = fb.Additive([3], 1, slots=[0, 2]).requires_grad_(False)
+    model.linear.weight.zero_(), model.linear.bias.zero_()
+    knots = torch.linspace(-8, 8, 33)
+    model.curves.copy_(torch.cat([knots**2, 1000 * knots])[:, None])
+    x = torch.tensor([[1.0, 5, 0], [1.25, 5, 0], [-1e30, 5, 0], [0, 5, 0.1], [0, 5, 1e30]])
+    assert model(x).flatten().tolist() == pytest.approx([1, (1 + 2.25) / 2, 64, 100, 8000], 1e-4)
+
+
+def test_a_risk_at_both_ends_of_a_number_is_learnt(monkeypatch):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"ward": random.choice(list("ab"), 3000), "dose": random.normal(size=3000)})
+    rows.assign(label=np.where(rows.dose.abs() > 1, "yes", "no")).to_csv("own.csv", index=False)
+    monkeypatch.setattr("fedbeat.methods.auto.PRIVATE_ROUNDS", 5)
+    options = {"categorical": ["ward"], "clients": 1, "test_share": 0.2}
+    run = fit(fb.Auto(), fb.FederatedData("own.csv", **TABLE | options), trainer=private())
+    assert run.figure("auroc") > 0.95  # A straight line gives 0.5.
 
 
 def lower_bound(inside, outside, delta=1e-5):
@@ -286,7 +327,7 @@ def test_a_table_is_learnt_scaled_used_and_resumed_within_its_epsilon(cli):
     assert not any(reply.scalars["_figures"] for *_, reply in tap.messages)
     assert f"{done.test_accuracy:.1%}" in cli("test run")[1]
     assert cli("predict run --input test.csv")[0] == cli("report run")[0] == 0
-    assert "worth checking: 0." in cli("audit run")[1]
+    assert cli("audit run")[0] == 0 and pd.read_csv("audit.csv").score.max() <= 0.5
     status, _, warnings = cli("adapt run")
     assert status == 0 and "outside the run's privacy guarantee" in warnings
     assert cli("export run")[0] == 0

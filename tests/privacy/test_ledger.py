@@ -10,7 +10,7 @@ import pytest
 import fedbeat as fb
 from fedbeat.data.pipeline import read_labelled
 from fedbeat.privacy import data_identity as marking
-from fedbeat.privacy.accountant import Budget
+from fedbeat.privacy.accountant import Budget, epsilon_of
 from fedbeat.privacy.data_identity import identify_data
 from fedbeat.privacy.ledger import Ledger
 from fedbeat.privacy.options import Withheld
@@ -139,13 +139,41 @@ def test_a_run_by_rows_costs_a_group_once_for_each_of_its_rows():
 
 
 def test_a_later_run_by_rows_cannot_break_the_limit_for_groups():
-    spend(begin("groups", visits(), **GROUPED), (BUDGET.noise_for(0.5), 1.0))
+    spend(begin("groups", visits(), **GROUPED), (BUDGET.exact.noise_for(0.5), 1.0))
     by_rows = begin("rows", visits(), **IGNORED)
     # The cost grows with the square of the sensitivity: 16 times for four rows.
-    small, large = ((BUDGET.noise_for(share / 16), 1.0) for share in (0.45, 0.55))
-    assert by_rows.has_room(small, BUDGET) and not by_rows.has_room(large, BUDGET)
+    small, large = ((BUDGET.exact.noise_for(share / 16), 1.0) for share in (0.45, 0.55))
+    for release, fits in ((small, True), (large, False)):
+        assert by_rows.has_room(Budget(epsilon_of([release], 1e-5), 1e-5), BUDGET, True) == fits
     with pytest.raises(Withheld):
         spend(by_rows, large, BUDGET)
+
+
+@pytest.mark.parametrize("is_one_run", [True, False])
+@pytest.mark.parametrize("order", [1, -1], ids=["sampled last", "sampled first"])
+def test_one_sampled_release_ends_the_exact_bound_for_all_on_the_data(order, is_one_run):
+    """By the exact bound both would fit, even if the sampled one took all rows."""
+    earlier, later = [(BUDGET.exact.noise_for(0.95), 1.0), (1000.0, 0.5)][::order]
+    ledger = spend(begin("first", visits()), earlier, BUDGET)
+    with pytest.raises(Withheld):
+        spend(ledger if is_one_run else begin("second", visits()), later, BUDGET)
+
+
+def test_a_run_is_let_in_only_if_it_fits_by_the_bound_that_will_count_it():
+    """Two Gaussian releases of ε = 2 have ε = 2.95 exactly, and over 3 by Rényi's bound."""
+    two = Budget(2, 1e-5)
+    spend(begin("first", visits()), (two.exact.noise_for(1.0), 1.0))
+    second = begin("second", visits())
+    assert second.has_room(two, BUDGET, is_full_batch=True)
+    assert not second.has_room(two, BUDGET, is_full_batch=False)
+    spend(begin("sampled", visits()), (1000.0, 0.5))
+    assert not second.has_room(two, BUDGET, is_full_batch=True)
+
+
+def test_a_run_that_renyis_bound_let_in_may_go_on_beside_a_sampled_one():
+    spend(begin("sampled", visits()), (1000.0, 0.5))
+    assert not begin("new", visits()).has_room(BUDGET, BUDGET, is_full_batch=True)
+    assert spend(begin("begun", visits())).has_room(BUDGET, BUDGET, is_full_batch=True)
 
 
 def test_a_run_cannot_change_its_unit():

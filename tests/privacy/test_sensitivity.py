@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import dp_accounting
 import lightning
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from fedbeat.federation.protocol import Call
 from fedbeat.methods.stages.private import network as private_network
 from fedbeat.methods.stages.private.gradients import GradientClipper
 from fedbeat.privacy import noise
+from fedbeat.privacy.accountant import Budget
 from fedbeat.seeding import generator
 from tests.privacy.test_differential import ONE, Recording, private
 from tests.runs import fit
@@ -174,7 +176,10 @@ def test_a_run_under_epsilon_takes_dropout_and_augmentation(monkeypatch):
     monkeypatch.setattr(private_network.PrivateNetwork, "steps_per_round", 1)
     data = fb.FederatedData("digits", clients=1, samples_per_client=40, augment=fb.Augment(shift=1))
     run = fit(fb.FedAvg(ONE), data, NETWORKS["SmallCNN"], trainer=private())
-    assert 2.9 < run.summary["privacy"]["epsilon"] <= 3
+    # A network's noise is planned for sampling. These few rows were all taken, which costs less.
+    planned = Budget(3, 1e-5).noise_for(1.0)
+    exact = dp_accounting.get_epsilon_gaussian(planned, 1e-5)
+    assert run.summary["privacy"]["epsilon"] == pytest.approx(exact, abs=0.01)
 
 
 def test_one_cell_cannot_decide_the_decimal_mark_of_the_others():

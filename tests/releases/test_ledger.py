@@ -1,11 +1,13 @@
 """A ledger that a release kept still counts what was spent. Each site in it spent ε = 2 of 2.5."""
 
+import math
 import re
 import signal
 import threading
 from pathlib import Path
 
 import pytest
+from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 
 import fedbeat as fb
 from tests.own import read_rows, write_rows
@@ -15,6 +17,8 @@ from tests.releases.commands import TIMEOUT_SECONDS, free_address, started
 
 SPENT_BY_ROW = stored_runs({"spent-north"})
 SPENT_BY_GROUP = stored_runs({"spent-south"})
+# All of a stored run's releases, as one. Rényi's bound, by which they were planned, calls it ε = 2.
+STORED_NOISE = 2.151
 OVER_THE_LIMIT = f"exceed its ε of {record.LIMIT}"
 
 
@@ -97,8 +101,9 @@ def test_what_is_left_can_be_spent_and_adds_to_what_was(release, name, join):
     unpack(release)
     status, error = join(name, "north.csv", epsilon=1)
     assert status == 0, error
-    # Gaussian releases compose roughly as the root of the sum of squares: √(2² + 1²) = 2.24.
-    assert spent_on_the_data("new") == pytest.approx(2.24, abs=0.15)
+    # Gaussian releases compose as one whose 1/noise is the root of the sum of squares.
+    together = 1 / math.hypot(1 / STORED_NOISE, 1 / get_sigma_gaussian(1, 1e-5))
+    assert spent_on_the_data("new") == pytest.approx(get_epsilon_gaussian(together, 1e-5), abs=0.01)
 
 
 @pytest.mark.slow
@@ -117,4 +122,5 @@ def test_a_stopped_run_resumes_and_spends_only_the_rest(release, name):
     unpack(release)
     record.spend(name, shared="")  # A run goes on as it began, without a new flag.
     assert fb.Run(name).summary["finished"]
-    assert spent_on_the_data(name) == pytest.approx(record.SPENT, abs=0.01)
+    whole_plan = get_epsilon_gaussian(STORED_NOISE, 1e-5)
+    assert spent_on_the_data(name) == pytest.approx(whole_plan, abs=0.003)

@@ -21,6 +21,8 @@ class Description(Schema):
         public_classes: Classes that only the public data has. Their outputs follow the others.
         hides_sizes: Whether `sizes` are only equal parts of the total, as in a private run.
         releases: Under differential privacy, the noise and the rate of each release that it took.
+        allows_exact_bound: Whether the rest of that budget may be planned by the exact bound.
+        allows_curves: Whether the linear model under ε may have a curve for each number.
         checked: The number of training and held-out labels that a person has checked. Of those,
             `drawn` were drawn at random, and `found_wrong` were wrong.
         noise: The `WrongShare` that follows from them.
@@ -35,6 +37,8 @@ class Description(Schema):
     public_classes: Sequence[str] = ()
     hides_sizes: bool = False
     releases: Sequence[Sequence[float]] = ()
+    allows_exact_bound: bool = True
+    allows_curves: bool = True
     checked: int = 0
     drawn: int = 0
     found_wrong: int = 0

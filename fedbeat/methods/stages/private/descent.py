@@ -80,6 +80,8 @@ class Descent(Stage[Descended]):
 
     state_type = Descended
     steps_per_round: ClassVar[int]
+    # Whether every step takes all rows, whatever their number, so that the exact bound holds.
+    is_full_batch: ClassVar[bool] = False
 
     @property
     def rounds(self) -> int:
@@ -114,7 +116,8 @@ class Descent(Stage[Descended]):
         return state
 
     def finish(self, server: Server, state: Descended) -> Descended:
-        server.aggregate(self.hand_over, attach_transition(self.model(server, state), state))
+        model = self.model(server, state)
+        server.aggregate(self.hand_over, attach_transition(model, state.transition))
         return state
 
     def evaluate(self, server: Server, state: Descended) -> None:
@@ -145,7 +148,8 @@ class Descent(Stage[Descended]):
     def _count_transition(self, server: PrivateServer, state: Descended) -> Descended:
         """Return the state with a new T, unless T needs evidence of wrong labels and has none."""
         classes = server.description.num_classes
-        noise = server.noise_for(COUNTS_SHARE, len(self._counting_rounds))
+        releases = len(self._counting_rounds)
+        noise = server.noise_for(COUNTS_SHARE, releases, is_exact=self.is_full_batch)
         noise_std = server.terms.total_noise(noise) * COUNTS_NORM
         sizes = [classes**2, 2 * CONFIDENCE_BINS]
         totals = server.release(self.count, self.model(server, state), [sum(sizes)], noise)
@@ -160,7 +164,7 @@ class Descent(Stage[Descended]):
         return state
 
     def _fit_temperature(self, server: PrivateServer, state: Descended) -> Descended:
-        noise = server.noise_for(TEMPERATURE_SHARE)
+        noise = server.noise_for(TEMPERATURE_SHARE, is_exact=self.is_full_batch)
         model = self.model(server, state)
         gap_sums = server.release(self.try_temperatures, model, PRIVATE_TEMPERATURES.shape, noise)
         sampling_variance = server.description.size / (4 * len(PRIVATE_TEMPERATURES))
@@ -208,9 +212,9 @@ def row_weights(client: Client) -> Tensor:
     return client.cached("row weights", lambda: unit_weights(client.units))
 
 
-def attach_transition(message: Message, state: Descended) -> Message:
-    """Return the message with the state's T added."""
-    table = Message.of_groups(table={"values": state.transition}).tensors
+def attach_transition(message: Message, transition: Tensor) -> Message:
+    """Return the message with T added. It is empty while there is none."""
+    table = Message.of_groups(table={"values": transition}).tensors
     return replace(message, tensors={**message.tensors, **table})
 
 

@@ -1,8 +1,14 @@
-"""Logistic regression under differential privacy, for tables, vectors and texts."""
+"""Logistic regression under differential privacy, for tables, vectors and texts.
+
+Each of a table's numbers also gets a curve, whose knots are fixed and so cost nothing to find.
+"""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import cast
 
 import torch
+from scipy.sparse import csr_array
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
@@ -12,9 +18,9 @@ from fedbeat.federation.client.batching import MAX_BATCH_ROWS, ClientBatch
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
-from fedbeat.learners.linear.inputs import input_blocks
+from fedbeat.learners.linear.inputs import Vectors, input_blocks
 from fedbeat.learners.linear.learner import linear_network
-from fedbeat.learners.linear.terms import LENGTH
+from fedbeat.learners.linear.terms import LENGTH, Bags
 from fedbeat.learners.rows import Rows
 from fedbeat.methods.stages.private.descent import (
     Descended,
@@ -24,14 +30,19 @@ from fedbeat.methods.stages.private.descent import (
     row_weights,
 )
 from fedbeat.modules.noisy_classifier import NoisyClassifier
+from fedbeat.networks.additive import KNOTS, Additive, interpolation_weights
 from fedbeat.networks.blend import Blend
 from fedbeat.networks.texts import TextLinear
 from fedbeat.noise.likelihood import forward_corrected_gradient, select_log_columns
+from fedbeat.noise.transition import shift_diagonal_odds
 from fedbeat.privacy.noise import Bounded
 
 # A row's gradient is clipped to this share of a typical input's norm.
 CLIP_SHARE = 0.35
-MOMENTUM = 0.9
+MOMENTUM, MOMENTUM_FOR_ENCODERS = 0.9, 0.7
+# An encoder's labels are trusted less than T says, by so much in log-odds. That helps where wrong
+# labels depend on the input, since the model learns some of them, and T counts those as right.
+DISTRUST_FOR_ENCODERS = 0.4
 MAX_LEARNING_RATE = 1.0
 # The learning rate is lowered until the noise of all steps moves a logit by at most this much.
 MAX_LOGIT_NOISE, MAX_LOGIT_NOISE_IN_TABLES = 1.0, 2.0
@@ -39,13 +50,48 @@ MAX_LOGIT_NOISE, MAX_LOGIT_NOISE_IN_TABLES = 1.0, 2.0
 TERMS_SHARE = 0.15
 # A term is kept if its count is so many deviations of the noise above zero.
 MIN_TERM_DEVIATIONS = 4.0
+# The mean of t² + (1 − t)², for a number at a uniform share t of the way between two knots.
+KNOTS_SQUARED_NORM = 2 / 3
+
+
+@dataclass(frozen=True)
+class VectorsWithKnots:
+    """A block of inputs, and each row's weights on the curves' knots, [N, knots], as more inputs.
+
+    Args:
+        squared_lengths: Each row's, over both parts, [N].
+    """
+
+    vectors: Vectors
+    knots: csr_array
+    squared_lengths: torch.Tensor
+
+    @classmethod
+    def of(cls, vectors: Vectors, slots: list[int]) -> "VectorsWithKnots":
+        numbers = torch.cat([part[:, slots] for part in vectors.parts])
+        knots, weights = interpolation_weights(numbers)
+        row_starts = torch.arange(len(knots) + 1) * knots.shape[1]
+        entries = weights.flatten().numpy(), knots.flatten().numpy(), row_starts.numpy()
+        matrix = csr_array(entries, shape=(len(knots), KNOTS * len(slots)))
+        return cls(vectors, matrix, vectors.squared_lengths + weights.square().sum(1))
+
+    def times(self, weights: torch.Tensor) -> torch.Tensor:
+        """Return the logits, [N, C], under weights of [1 + inputs + knots, C]."""
+        linear, curves = weights.tensor_split([-self.knots.shape[1]])
+        return self.vectors.times(linear) + torch.from_numpy(self.knots @ curves.numpy())
+
+    def gradient(self, errors: torch.Tensor) -> torch.Tensor:
+        """Return the gradient by the weights, from that by the logits, [C, N]."""
+        by_knots = torch.from_numpy(self.knots.T @ errors.T.numpy())
+        return torch.cat([self.vectors.gradient(errors), by_knots])
 
 
 @dataclass(frozen=True)
 class PrivateLinear(Descent):
-    """Full-batch descent with momentum. `point` is [1 + inputs, C], with the bias first."""
+    """Full-batch descent with momentum. `point` is [1 + inputs + knots, C], the bias first."""
 
     steps_per_round = 5
+    is_full_batch = True
 
     # On the server
 
@@ -53,7 +99,8 @@ class PrivateLinear(Descent):
         description = server.description
         # The first step finds a text's terms, and starts anew with one input for each.
         inputs = 1 if description.kind == "text" else description.shape[0]
-        return _zero_state(inputs, description.num_classes, terms={})
+        knots = KNOTS * len(_curved_slots(description))
+        return _zero_state(inputs + knots, description.num_classes, terms={})
 
     def step(self, server: PrivateServer, state: Descended, index: int) -> Descended:
         description = server.description
@@ -63,38 +110,50 @@ class PrivateLinear(Descent):
             if index == 0:
                 state = self._choose_terms(server)
 
-        noise = server.noise_for(budget_share, self.total_steps)
+        momentum, transition = MOMENTUM, state.transition
+        if description.encoder:
+            momentum = MOMENTUM_FOR_ENCODERS
+            if len(transition):
+                transition = shift_diagonal_odds(transition, -DISTRUST_FOR_ENCODERS)
+
+        noise = server.noise_for(budget_share, self.total_steps, is_exact=True)
         terms = Message.of_groups(terms=state.memory["terms"]).tensors
-        message = attach_transition(Message({"weights": state.point, **terms}), state)
+        message = attach_transition(Message({"weights": state.point, **terms}), transition)
         input_norm = _typical_input_norm(description)
         scale = CLIP_SHARE * input_norm / description.size
         gradient = scale * server.release(self.slope, message, state.point.shape, noise)
 
         # How far the noise of all steps would move a logit, at a learning rate of 1.
         gradient_noise = scale * server.terms.total_noise(noise)
-        logit_noise = gradient_noise * self.total_steps**0.5 / (1 - MOMENTUM) * input_norm
+        logit_noise = gradient_noise * self.total_steps**0.5 / (1 - momentum) * input_norm
         allowed_noise = MAX_LOGIT_NOISE_IN_TABLES if description.columns else MAX_LOGIT_NOISE
         learning_rate = min(MAX_LEARNING_RATE, allowed_noise / logit_noise)
 
-        velocity = MOMENTUM * state.memory["velocity"].cpu() + gradient
+        velocity = momentum * state.memory["velocity"].cpu() + gradient
         point = state.point.cpu() - learning_rate * velocity
         return replace(state, point=point, memory={**state.memory, "velocity": velocity})
 
     def model(self, server: Server, state: Descended) -> Message:
         table = state.average.cpu() / state.temperature
-        network, weights = linear_network(table, state.memory["terms"], server.description)
+        slots = _curved_slots(server.description)
+        linear, curves = table.tensor_split([len(table) - KNOTS * len(slots)])
+        network, weights = linear_network(linear, state.memory["terms"], server.description)
+        if slots:
+            network = Blueprint(Additive, **network.init_args, slots=slots)
+            weights = {"curves": curves.clone(), **weights}
         tensors = {f"network.{name}": weight for name, weight in weights.items()}
         return Message(tensors, network.init_args)
 
     def module_of(self, model: Message) -> Blueprint:
-        network = TextLinear if "terms" in model.scalars else Blend
+        for_vectors = Additive if "slots" in model.scalars else Blend
+        network = TextLinear if "terms" in model.scalars else for_vectors
         return Blueprint(NoisyClassifier, network=Blueprint(network, **model.scalars))
 
     def _choose_terms(self, server: PrivateServer) -> Descended:
         """Return a first state for the terms whose counts stand out from the noise."""
         tokenizer = server.description.tokenizer
         assert tokenizer is not None
-        noise = server.noise_for(TERMS_SHARE)
+        noise = server.noise_for(TERMS_SHARE, is_exact=True)
         counts = server.release(self.count_terms, Message(), [tokenizer.size], noise)
         term_count = int((counts > MIN_TERM_DEVIATIONS * server.terms.total_noise(noise)).sum())
         ids = counts.topk(max(term_count, 1)).indices.sort().values
@@ -130,7 +189,8 @@ class PrivateLinear(Descent):
         is_checked = client.trusted
         clip_norm = CLIP_SHARE * _typical_input_norm(client.description)
         total = torch.zeros_like(weights)
-        for span, inputs in input_blocks(rows, message.group("terms")):
+        blocks = input_blocks(rows, message.group("terms"))
+        for span, inputs in client.cached("blocks", lambda: _add_curves(blocks, rows.description)):
             log_columns = select_log_columns(transition, rows.labels[span], is_checked[span])
             errors = forward_corrected_gradient(inputs.times(weights), log_columns)
             norms = errors.norm(dim=1) * (1 + inputs.squared_lengths).sqrt()
@@ -145,8 +205,25 @@ def _zero_state(inputs: int, classes: int, terms: Tensors) -> Descended:
     return Descended(zeros, zeros, {"velocity": zeros, "terms": terms})
 
 
+def _curved_slots(description: Description) -> list[int]:
+    """Return the positions of the inputs that get a curve: a table's numbers."""
+    columns = description.columns if description.allows_curves else ()
+    first_slots = accumulate((column.width for column in columns), initial=0)
+    pairs = zip(columns, first_slots, strict=False)
+    return [slot for column, slot in pairs if column.categories is None]
+
+
+def _add_curves(
+    blocks: list[tuple[slice, Vectors | Bags]], description: Description
+) -> list[tuple[slice, Vectors | Bags | VectorsWithKnots]]:
+    if not (slots := _curved_slots(description)):
+        return list(blocks)
+    return [(span, VectorsWithKnots.of(cast(Vectors, inputs), slots)) for span, inputs in blocks]
+
+
 def _typical_input_norm(description: Description) -> float:
     """Return the norm of a typical input, with the 1 that multiplies the bias."""
     if description.kind == "text":
         return LENGTH
-    return (1 + (len(description.columns) or description.shape[0])) ** 0.5
+    features = len(description.columns) or description.shape[0]
+    return (1 + features + KNOTS_SQUARED_NORM * len(_curved_slots(description))) ** 0.5

@@ -91,7 +91,7 @@ class PrivateNetwork(Descent):
     def step(self, server: PrivateServer, state: Descended, index: int) -> Descended:
         rate = _sampling_rate(server.description)
         noise = server.noise_for(self.gradient_share, self.total_steps, rate)
-        message = attach_transition(Message({"point": state.point}), state)
+        message = attach_transition(Message({"point": state.point}), state.transition)
         gradient = server.release(self.slope, message, state.point.shape, noise, rate)
         # Adam works in place, and the old state must stay whole in case the round is played again.
         point = state.point.to("cpu", copy=True)
