@@ -116,16 +116,20 @@ def test_a_site_refuses_a_run_that_asks_for_more(asked, flag):
     assert "out of turn" in own.answer(fb.Message(scalars={"verb": "describe"})).scalars["mistake"]
 
 
-def test_a_site_counts_its_budget_across_runs_on_the_same_data():
-    def run(number):
-        sites = [site(name, fb.Privacy(epsilon=3), f"{name}{number}") for name in NAMES]
-        serve(sites, fb.Privacy(epsilon=2), f"coordinator{number}", classes=["no", "yes"])
+def test_a_site_counts_its_budget_across_runs_on_the_same_data(monkeypatch):
+    monkeypatch.setattr("fedbeat.methods.auto.PRIVATE_ROUNDS", 1)
 
-    run(1)
-    run(2)  # Two of ε = 2 compose to less than 3.
+    def run(number, method):
+        sites = [site(name, fb.Privacy(epsilon=3), f"{name}{number}") for name in NAMES]
+        serve(sites, fb.Privacy(epsilon=2), f"coordinator{number}", method, classes=["no", "yes"])
+
+    run(1, fb.Auto())
+    with pytest.raises(fb.UserError, match="With earlier runs on this data"):
+        run(0, METHOD)  # A network may sample rows, and then Rényi's bound counts both runs.
+    run(2, fb.Auto())  # Two of ε = 2 compose to less than 3, by the exact bound.
     assert re.search(r"it is\sε\s=\s2\.9", Path("east2/privacy/record.txt").read_text())
     with pytest.raises(fb.UserError, match="With earlier runs on this data"):
-        run(3)
+        run(3, fb.Auto())
     assert not Ledger(Path("ledger"), SiteFolder(Path("east3"), "east").token).releases()[0]
 
 
