@@ -66,7 +66,8 @@ class Admission:
         self._is_agreed = threading.Event()
         self._lock = threading.Lock()
         self._run_id = ""
-        self._briefed: dict[str, Member] = {}
+        # The sites of the latest attempt to agree. One that connects anew is not among them.
+        self._cohort: dict[str, Member] = {}
         self.agreement: dict[str, Any] = {}
         self.key_holders: Mapping[str, Member] = {}
         self.roster = Roster(self._admit, config["trainer"]["privacy"])
@@ -105,7 +106,7 @@ class Admission:
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         """Act as the `Transport` for private sums over the sites that wait for the start."""
         orders = {str(visit.recipient): task_order(call, visit.message) for visit in visits}
-        members = {name: self._waiting[name] for name in orders}
+        members = {name: self._cohort[name] for name in orders}
         replies = self._run_for_all(
             members, lambda member: ask(member.connection, "task", orders[member.name])
         )
@@ -113,7 +114,7 @@ class Admission:
 
     def _agree(self, check: Callable[[dict[str, Any]], object]) -> None:
         members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
-        self._run_id = uuid.uuid4().hex
+        self._cohort, self._run_id = members, uuid.uuid4().hex
         describe_all = self._describe_privately if self._privacy else self._describe_openly
         description, replies = describe_all(members)
         sites = {
@@ -128,7 +129,6 @@ class Admission:
         }
         check(self.agreement)
         self._run_for_all(members, self._brief)
-        self._briefed = members
 
     def _describe_openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
         """Return the description, and each site's reply to `describe`."""
@@ -168,7 +168,7 @@ class Admission:
         """Block until the sites have agreed, then check this site and brief it if it is new."""
         self._register_arrival(member)
         self._is_agreed.wait()
-        if self._briefed.get(member.name) is member:
+        if self._cohort.get(member.name) is member:  # It was briefed with the agreement.
             if self._waiting[member.name] is not member or not member.connection.is_open:
                 raise NoReply(AWAY)
             return

@@ -1,5 +1,7 @@
 """Secure sums between sites that run in this process: their messages, restarts and model."""
 
+import logging
+import time
 from collections import Counter
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -171,3 +173,19 @@ def test_secure_sites_of_unequal_size_fit_the_model_of_a_plain_simulation(kind):
     simulated = fit(method, fb.FederatedData("all"), network, trainer={"devices": 1})
     tolerance = 1e-4 if network else 0
     torch.testing.assert_close(weights(at_sites), weights(simulated), rtol=0, atol=tolerance)
+
+
+def test_a_site_that_is_back_before_the_next_question_of_the_description_is_enlisted_again(caplog):
+    def restart_unnoticed(cohort):
+        closed = Connection(cohort, "south")
+        closed.is_open = False
+        cohort.connections["south"].ask = closed.ask
+        cohort.sites["south"] = cohort.start_site("south")
+        cohort.connect("south")
+        while caplog.text.count("Site south has come") < 2:
+            time.sleep(0.01)
+
+    caplog.set_level(logging.INFO, "fedbeat")
+    cohort = Cohort("sites", ["east", "south"], faults={4: restart_unnoticed})
+    assert cohort.serve(fb.FedAvg(fb.Plan(rounds=1))).finished == ["train"]
+    assert cohort.sent("east").count("secure sum: offer") == 2
