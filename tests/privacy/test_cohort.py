@@ -114,7 +114,7 @@ def test_a_stopped_run_repeats_its_totals_and_goes_on_only_if_the_site_insists(t
     assert not [call for call, _ in totals if call.stage == "learners"]
 
     write_sites("reversed")
-    Path(re.search(r"empty file (\S+)", caplog.text)[1]).touch()
+    Path(re.search(r"empty file (\S+right)", caplog.text)[1]).touch()
     assert start().finished == ["learners", "blend"] and "insists on them" in caplog.text
     assert_every_site_is_in(totals)
 
