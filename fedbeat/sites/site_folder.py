@@ -67,11 +67,11 @@ class SiteFolder:
                 before["data.source"] == now["data.source"],
                 "This site has other samples or labels than when the run began.",
             )
+        require(
+            self.belongs_to(run_id) or not (self.is_finished or self._has_later_state(job)),
+            f"{self.path} holds the state of another run. Give a new --run_dir.",
+        )
         if self._has_state:
-            require(
-                self.run.data["run_id"] == run_id or not self._has_later_state(job),
-                f"{self.path} holds the state of another run. Give a new --run_dir.",
-            )
             for key in ("seed_everything", "method", "network"):
                 changes = list(differences(self.run.config[key], job.config[key], key))
                 require(not changes, f"{self.path} holds a run with other settings: {changes[:3]}")
