@@ -4,7 +4,8 @@
 
 The table's three largest clients are the sites, with TLS and keys. Each reaches the coordinator
 through a relay on the loopback, whose death cuts the link. As under the shipped service files, a
-party that is killed or ends with status 75 is started again. Any other error fails the trial.
+party that is killed or ends with status 75 is started again. Any other error fails the trial. If the
+coordinator has finished while a site was away, it is started once more, as its warning asks.
 """
 
 import argparse
@@ -97,6 +98,7 @@ class Trial:
             self._launchers[name] = partial(fork_command, folder, name, join)
             link = partial(relay, relay_port, port)
             self._launchers[f"link {name}"] = partial(Fork, link, folder / "links.log")
+        self.is_served_twice = False
         self._running: dict[str, Fork] = {}
 
     def count_messages(self) -> int:
@@ -119,11 +121,17 @@ class Trial:
                         self._running[name] = self._launchers[name]()
                     elif process.status:
                         return f"{name} ended with status {process.status}"
+                if self._running[COORDINATOR].status == 0 and not self._are_all_served():
+                    self.is_served_twice = True
+                    self._running[COORDINATOR] = self._launchers[COORDINATOR]()
                 time.sleep(0.01)
             return "the fault came too late" if fault else None
         finally:
             for process in self._running.values():
                 process.kill()
+
+    def _are_all_served(self) -> bool:
+        return all((self.folder / name / "summary.json").exists() for name in self.sites)
 
     def _strike(self, fault: Fault) -> None:
         names = [fault.victim]
@@ -160,6 +168,8 @@ def main() -> None:
             gaps = [largest_difference(trial.folder / name, model) for name in trial.parties]
             outcome = f"weights differ by {max(gaps):.1g}" if any(gaps) else EQUAL
         print(f"{seed}: {outcome} after {time.monotonic() - start:.0f} s, {fault}", flush=True)
+        if trial.is_served_twice:
+            print(f"{seed}: a second `serve` handed the model over.")
         label = f"{fault.kind}, {'the coordinator' if fault.victim == COORDINATOR else 'a site'}"
         trials[label] += 1
         equal[label] += outcome == EQUAL
