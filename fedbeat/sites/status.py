@@ -40,7 +40,7 @@ class Presence:
     def describe_wait(self) -> str:
         """Return a sentence that says whom the run waits for, or an empty text."""
         names = [f"{name}'s reply" if name in self.connected else name for name in self.awaited]
-        return f"The run is waiting for {' and '.join(names)}." if names else ""
+        return f"The run is waiting for {', '.join(names)}." if names else ""
 
 
 @dataclass
