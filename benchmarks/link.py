@@ -1,7 +1,7 @@
 """The default run between real sites, on the loopback and over a slow link, beside its simulation.
 
     python -m benchmarks.link heart/train.csv
-    python -m benchmarks.link stroke/train.csv --sites 12 --repeats 1
+    python -m benchmarks.link stroke/train.csv --sites 12 --categorical heparin_before face
 
 The table's column `client` gives the sites. Over the link, each party has a network namespace of
 its own. Not every kernel has netem, so a process between TUN devices delays the packets. TCP's
@@ -12,6 +12,7 @@ import argparse
 import ctypes
 import fcntl
 import heapq
+import json
 import os
 import select
 import struct
@@ -121,7 +122,8 @@ def run_sites(folder: Path, label: str, host: str, namespaces: dict[str, int]) -
     with ExitStack() as stack:
         parties = [fork_command(folder, label, f"serve {address} --keys keys/coordinator")]
         for name, namespace in namespaces.items():
-            command = f"join {address} --keys keys/{name} --data.source {name}.csv"
+            command = f"join {address} --keys keys/{name} --config data.yaml"
+            command += f" --data.source {name}.csv"
             enter = partial(call_libc, "setns", namespace, CLONE_NEWNET)
             parties.append(fork_command(folder, f"{label}-{name}", command, enter))
         for party in parties:
@@ -183,6 +185,7 @@ def main() -> None:
     parser.add_argument("table", type=Path)
     parser.add_argument("--sites", type=int, help="Take only this many of the largest clients.")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--categorical", nargs="+", default=[], help="For --data.categorical.")
     args = parser.parse_args()
     if IS_ISOLATED not in os.environ:  # Start again in a namespace, which is the coordinator's.
         command = ["unshare", "-rn", sys.executable, "-m", "benchmarks.link", *sys.argv[1:]]
@@ -195,8 +198,11 @@ def main() -> None:
         folder = Path(temporary)
         names = write_sites(args.table, folder, args.sites)
         make_keys(folder / "keys", names, ["127.0.0.1", COORDINATOR_HOST])
+        (folder / "data.yaml").write_text(json.dumps({"data": {"categorical": args.categorical}}))
         start = time.monotonic()
-        simulation = fork_command(folder, "simulation", "fit --data.source all.csv")
+        simulation = fork_command(
+            folder, "simulation", "fit --config data.yaml --data.source all.csv"
+        )
         if simulation.poll(waits=True):
             sys.exit((folder / "simulation.log").read_text())
         print(f"The simulation takes {time.monotonic() - start:.1f} s.")
