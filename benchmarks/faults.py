@@ -4,8 +4,8 @@
 
 The table's three largest clients are the sites, with TLS and keys. Each reaches the coordinator
 through a relay on the loopback, whose death cuts the link. As under the shipped service files, a
-party that is killed or ends with status 75 is started again. Any other error fails the trial. If the
-coordinator has finished while a site was away, it is started once more, as its warning asks.
+party that is killed or ends with status 75 is started again. Any other error fails the trial. If
+the coordinator has finished while a site was away, it is started once more, as its warning asks.
 """
 
 import argparse

@@ -147,7 +147,8 @@ def run_sites(folder: Path, label: str, host: str, namespaces: dict[str, int]) -
 
 def measure(folder: Path, names: list[str], repeats: int) -> dict[str, list[Measurement]]:
     """Run on the loopback and over the link in turn."""
-    namespaces, other_end = {}, {}
+    namespaces: dict[str, int] = {}
+    other_end: dict[int, int] = {}
     for number, name in enumerate(names, 1):
         site_host = f"10.0.{number}.2"
         with new_namespace() as namespaces[name]:

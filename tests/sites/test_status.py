@@ -15,6 +15,7 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.federation.absences import StillAbsent
+from fedbeat.settings import plain
 from fedbeat.sites import attendance, status
 from fedbeat.sites.attendance import AttendanceBoard
 from fedbeat.sites.connection.dialing import Route
@@ -164,7 +165,7 @@ def test_the_units_commands_stop_on_sigterm_and_resume(cli):
     make_keys(Path("keys"), ["north"], ["127.0.0.1"])
     Path("keys/north").rename("keys/site")
     write_patients("keys/north.csv", count=60)
-    Path("keys/serve.yaml").write_text("method: {class_path: FedAvg, init_args: {train: {rounds: 1}}}")
+    Path("keys/serve.yaml").write_text(json.dumps({"method": plain(fb.FedAvg(fb.Plan(rounds=1)))}))
 
     def launch(command, *flags):
         line = re.search(r"^ExecStart=\S+ (.*)", unit(command).replace("\\\n", ""), re.M)[1]
