@@ -78,17 +78,35 @@ class Consent:
             folder.name in sites and len(set(sites)) == len(sites), "The list of sites is wrong."
         )
         signer = Signer.of(self.keys, sites) if self.keys and privacy.secure else None
-        object_unless(
-            not signer or len(sites) > 2 or len(signer.public_keys) == 2,
-            "The run has only two of the roster's sites, and each would learn the other's totals. "
-            "If that is meant, confirm a roster of just those two.",
-        )
+        if privacy.secure:
+            _require_expected_cohort(set(sites), folder.cohort, signer)
         limits = self.limits
         budget = Budget(limits.epsilon, limits.delta) if limits and limits.epsilon else None
         ledger = Ledger(self.ledger, folder.token)
         shares_noise = limits is None or limits.secure
         terms = PrivacyAgreement(privacy, sites)
         return Guard(folder.name, terms, ledger, folder.path, signer, budget, shares_noise)
+
+
+def _require_expected_cohort(
+    sites: set[str], earlier: set[str] | None, signer: Signer | None
+) -> None:
+    """Object to other sites than those of the folder's earlier sums, or else of the roster."""
+    if earlier:
+        object_unless(
+            sites == earlier,
+            f"This site has given sums together with {', '.join(sorted(earlier))}. Totals over "
+            "other sites would show, by their difference, the part of those that left or came. "
+            "Bring back the same sites. Or, if all accept what the two runs reveal, give each "
+            "site a new --run_dir.",
+        )
+    elif signer:
+        absent = sorted(signer.public_keys.keys() - sites)
+        object_unless(
+            not absent,
+            f"Secure sums hold the whole roster, and this run lacks {', '.join(absent)}. If that "
+            "is meant, confirm a roster of just the run's sites.",
+        )
 
 
 def require_affordable(

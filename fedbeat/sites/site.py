@@ -23,6 +23,7 @@ from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.protocol import DESCRIPTION_STAGE, Call
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import StageTrainer
+from fedbeat.privacy.masks import MASKED
 from fedbeat.privacy.options import Privacy
 from fedbeat.sites.consent import Consent, Objection, object_unless, require_same_partners
 from fedbeat.sites.record import Record
@@ -129,6 +130,8 @@ class Site:
         handler = self._available_handlers(call).get(verb)
         if handler is None:
             return Message(scalars={"mistake": f"It was asked for {verb} out of turn."})
+        if call and call.step == MASKED and self._guard and self._guard.terms.privacy.secure:
+            self._folder.keep_cohort(self._guard.terms.sites)
         try:
             reply = handler(order) or Message()
         except Objection as error:

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from fedbeat.runs.run import FORMAT_VERSION, Run, read_stamped
 from fedbeat.settings import differences, with_absolute_paths
 
 VERSION_STAMP = {"format_version": FORMAT_VERSION}
+COHORT_FILE = "privacy/cohort.json"
 
 
 class SiteFolder:
@@ -51,6 +52,25 @@ class SiteFolder:
     @property
     def is_finished(self) -> bool:
         return (self.path / "summary.json").exists()
+
+    @property
+    def description(self) -> Mapping[str, Any]:
+        """The stored description of the run's data, which is empty until the run has begun."""
+        return self.run.data["description"] if (self.path / "data.json").exists() else {}
+
+    @property
+    def cohort(self) -> set[str] | None:
+        """The sites with which this folder has taken part in secure sums, if it has."""
+        if (self.path / COHORT_FILE).exists():
+            return set(read_stamped(self.path / COHORT_FILE, json.loads)["sites"])
+        has_begun = self.description and (self.path / "config.yaml").exists()
+        if has_begun and (self.run.config["trainer"]["privacy"] or {}).get("secure"):
+            return set(self.description["sizes"])
+        return None
+
+    def keep_cohort(self, sites: Sequence[str]) -> None:
+        if not (self.path / COHORT_FILE).exists():
+            write_json(self.path / COHORT_FILE, {**VERSION_STAMP, "sites": sites}, private=True)
 
     def belongs_to(self, run_id: str) -> bool:
         return (self.path / "data.json").exists() and self.run.data["run_id"] == run_id

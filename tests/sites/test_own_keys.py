@@ -80,7 +80,7 @@ def test_a_new_roster_keeps_the_private_keys_and_drops_a_site_only_if_that_is_me
     confirm(cli, "east", assemble())
     before = {path: path.read_bytes() for path in Path().glob("*/*.key")}
     folder, consent = SiteFolder(Path("run"), "east"), Consent(None, Path("east"), Path("ledger"))
-    with pytest.raises(Objection, match="only two of the roster's sites"):
+    with pytest.raises(Objection, match="hold the whole roster"):
         consent.make_guard(fb.Privacy(secure=True), NAMES[:2], folder)
     fingerprint = assemble(NAMES[:2], "--overwrite")
     assert "south.pub. If that is meant" in confirm(cli, "east", fingerprint)[2]

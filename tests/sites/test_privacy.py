@@ -290,3 +290,19 @@ def test_a_site_with_swapped_labels_is_told_and_the_run_stops_until_it_insists(c
 
     set_insistence(Path(NAMES[1]), NAMES[1], True)
     assert start_all().finished == ["learners", "blend"]
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_site_that_has_given_one_sum_gives_none_to_other_sites(is_restarted, monkeypatch):
+    def stop(*_):
+        raise fb.UserError("Stopped after the first sum.")
+
+    monkeypatch.setattr("fedbeat.sites.admission.classes_from_counts", stop)
+    sites = [site(name, SECURE) for name in NAMES]
+    with pytest.raises(fb.UserError, match="after the first sum"):
+        serve(sites, SECURE)
+    sites = [site(name, SECURE) for name in NAMES] if is_restarted else sites
+    with pytest.raises(fb.UserError, match="has given sums together with east, north, south"):
+        serve(sites[:2], SECURE)
+    with pytest.raises(fb.UserError, match="after the first sum"):
+        serve([site(name, SECURE) for name in NAMES], SECURE)
