@@ -26,6 +26,8 @@ from fedbeat.sites.wire import sanitize
 
 REWRITE_SECONDS = 10
 LINE_WIDTH = 100
+OPENING_KINDS = {"hello", "enlist", "dismiss"}
+NO_TERMS = "No terms of a run were agreed with a coordinator. Only the messages below were sent."
 CLOSING_NOTE = (
     "This folder, the ledger, and any audit, report or adapted model hold what was learnt from "
     "this site's rows without protection. None of that was sent, and no ε covers it. Only the "
@@ -50,6 +52,7 @@ class Record:
         self.path = run_dir / FOLDER / "record.txt"
         self.columns: Sequence[Column] = ()
         self.site_count: int | None = None
+        self.is_unprotected = False  # Whether the site has accepted a run with no masks or noise.
         self._log_path = self.path.with_name("sent.csv")
         self.site = site
         self._unit = f"the rows of one {group_column}" if group_column else "one row"
@@ -70,13 +73,17 @@ class Record:
             self.write(guard)
 
     def write(self, guard: Guard | None) -> None:
-        if guard is None and self._tallies.keys() - {CLEAR, EMPTY}:
-            return  # A private run's site has restarted, and does not know its terms yet.
+        has_terms = guard is not None or self.is_unprotected
+        kinds = {kind for tallies in self._tallies.values() for kind in tallies}
+        has_protected = self._tallies.keys() - {CLEAR, EMPTY}
+        if (guard is None and has_protected) or (not has_terms and kinds - OPENING_KINDS):
+            return  # The site has restarted, and does not know its run's terms yet.
         privacy = guard.terms.privacy if guard else None
         site_count = len(guard.terms.sites) if guard else self.site_count
+        exposure = who_learns_what(privacy, site_count) if has_terms else [NO_TERMS]
         paragraphs = [
             f"What left the site {self.site}",
-            *map(wrap, who_learns_what(privacy, site_count)),
+            *map(wrap, exposure),
             *map(wrap, _describe_guarantees(guard, self._unit)),
             *_list_shared_categories(self.columns),
             *self.list_messages(),

@@ -182,6 +182,7 @@ class Site:
             self._start_over(guard=None)
         self._is_greeted = True
         self._privacy = privacy
+        self.record.is_unprotected = privacy is None and self.outcome is None
         return Message(
             scalars={
                 "version": version(),

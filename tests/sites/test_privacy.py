@@ -306,3 +306,10 @@ def test_a_site_that_has_given_one_sum_gives_none_to_other_sites(is_restarted, m
         serve(sites[:2], SECURE)
     with pytest.raises(fb.UserError, match="after the first sum"):
         serve([site(name, SECURE) for name in NAMES], SECURE)
+
+
+@pytest.mark.parametrize("asked", [SECURE, None], ids=["not yet enlisted", "refused"])
+def test_the_record_claims_no_terms_before_they_are_agreed(asked):
+    site("east", SECURE).answer(hello(asked))
+    record = " ".join(Path("east/privacy/record.txt").read_text().split())
+    assert "No terms of a run were agreed" in record and "not secure" not in record
