@@ -90,15 +90,18 @@ def stored_method_name(arguments: Sequence[str]) -> str | None:
     return None
 
 
-def stated_option(arguments: Sequence[str], name: str) -> Any:
+def stated_option(arguments: Sequence[str], name: str, stored_default: Any = None) -> Any:
     """Return the last value that a flag or a config gives an option, or None if none does.
 
     The parser cannot tell an option that was left out from one that was set to its default.
+    A run's stored config spells out every default, so `stored_default` there states nothing.
     """
     stated = None
     for flag, text in pairwise(split_at_equals(arguments)):
+        is_stored = False
         if flag in CONFIG_FLAGS:
             value, rest = _parse_yaml(find_config(text).read_bytes()), name
+            is_stored = isinstance(value, dict) and "format_version" in value
         elif f"--{name}.".startswith(f"{flag}."):
             rest = f"--{name}".removeprefix(flag).lstrip(".")
             value = _parse_yaml(text) if rest else text
@@ -106,7 +109,8 @@ def stated_option(arguments: Sequence[str], name: str) -> Any:
             continue
         for key in filter(None, rest.split(".")):
             value = value.get(key) if isinstance(value, dict) else None
-        stated = stated if value is None else value
+        if value is not None and not (is_stored and value == stored_default):
+            stated = value
     return stated
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from fedbeat.cli.command import BOOLEAN_FLAG
 from fedbeat.cli.sites import (
-    SECURE,
     build_method,
     has_begun_unmasked,
     make_connection_parser,
     require_sites_extra,
+    stated_secure,
     with_secure_default,
 )
 from fedbeat.sites.address import Address
@@ -59,7 +59,6 @@ def main(command: str, arguments: list[str]) -> None:
 
 
 def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
-    from fedbeat.cli.arguments import stated_option
     from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
     from fedbeat.cli.update_output import finish_site_update
     from fedbeat.federation.transport.devices import torch_threads
@@ -127,7 +126,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         if args.labels_are_right:
             set_insistence(run_dir, name, args.labels_are_right == "true")
         consent = Consent(limits, args.keys, args.ledger.expanduser())
-        if stated_option(fit_flags, SECURE) is None and has_begun_unmasked(run_dir):
+        if stated_secure(fit_flags) is None and has_begun_unmasked(run_dir):
             consent = consent.allowing_unmasked(folder.run.data["run_id"])
         site = make_site(folder, consent)
         if not folder.is_finished:

@@ -42,11 +42,16 @@ def require_sites_extra() -> None:
     )
 
 
-def with_secure_default(flags: list[str], is_secure: bool = True) -> list[str]:
-    """Return the flags of `fit`, with secure sums as they state them, or else as `is_secure`."""
+def stated_secure(flags: list[str]) -> Any:
+    """Return what the user says of secure sums, or None. A run's stored config opts nobody out."""
     from fedbeat.cli.arguments import stated_option
 
-    stated = stated_option(flags, SECURE)
+    return stated_option(flags, SECURE, stored_default=False)
+
+
+def with_secure_default(flags: list[str], is_secure: bool = True) -> list[str]:
+    """Return the flags of `fit`, with secure sums as they state them, or else as `is_secure`."""
+    stated = stated_secure(flags)
     return [*flags, f"--{SECURE}", str(is_secure if stated is None else stated).lower()]
 
 

@@ -178,6 +178,9 @@ class Site:
                 "Install the same."
             )
         privacy = self._consent.accept_privacy(order.scalars.get("privacy"))
+        is_news = privacy != self._privacy or not self._is_greeted
+        if is_news and not (privacy and privacy.secure):
+            log.warning("This run has no secure sums: the coordinator reads this site's replies.")
         if privacy != self._privacy:
             self._start_over(guard=None)
         self._is_greeted = True

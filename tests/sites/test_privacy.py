@@ -244,6 +244,7 @@ def test_the_record_and_the_report_say_who_learns_what(count, privacy, learnt, c
         assert learnt in text and "Totals and the model can still reveal single rows" in text
         assert ("each can subtract its own part" in text) == (count == 2)
     assert caplog.text.count("each can subtract its own part") == (3 if count == 2 else 0)
+    assert caplog.text.count("This run has no secure sums") == (0 if privacy else count)
 
 
 @pytest.mark.slow
