@@ -1,6 +1,7 @@
 """`fedbeat join`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -108,8 +109,13 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     def make_stand_in(path: Path, name: str) -> Site:
         return make_site(SiteFolder(path, name), Consent(limits, None, path / "ledger.sqlite"))
 
+    run_dir = Path(config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
+    goes_on_unmasked = stated_secure(fit_flags) is None and has_begun_unmasked(run_dir)
     if route is None:
-        trainer = trainer_with(progress=False, logger=None)
+        if goes_on_unmasked:
+            print(f"{run_dir} holds a run without secure sums, so this dry run has none either.")
+            limits = replace(limits, secure=False) if limits and limits.epsilon else None
+        trainer = trainer_with(progress=False, logger=None, privacy=limits)
         print(
             "A dry run: nothing is sent or kept. Copies of this site stand in for the others, "
             "without keys. It takes as long as training does. The output holds private data.\n",
@@ -119,15 +125,13 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         seed = config.seed_everything
         print(dry_run(name, make_stand_in, trainer, experiment.parts, seed, site_count))
         return
-    run_dir = Path(config.run_dir or f"runs/site-{client_folder(Path(), name).name}")
     activity = Activity()
     with locked(run_dir), publish_status(run_dir, f"Site {name}", activity):
         folder = SiteFolder(run_dir, name)
         if args.labels_are_right:
             set_insistence(run_dir, name, args.labels_are_right == "true")
-        consent = Consent(limits, args.keys, args.ledger.expanduser())
-        if stated_secure(fit_flags) is None and has_begun_unmasked(run_dir):
-            consent = consent.allowing_unmasked(folder.run.data["run_id"])
+        unmasked_run = folder.run.data["run_id"] if goes_on_unmasked else None
+        consent = Consent(limits, args.keys, args.ledger.expanduser(), unmasked_run)
         site = make_site(folder, consent)
         if not folder.is_finished:
             with torch_threads(experiment.trainer.devices.layout(1)[1]):

@@ -91,7 +91,7 @@ class Admission:
 
     def restore(self, run_dir: Path) -> None:
         self.agreement = Run(run_dir).read_described(AGREEMENT_FILE)
-        self._run_id = self.agreement["id"]
+        self._run_id = self.roster.run_id = self.agreement["id"]
         names = list(self.agreement["sites"])
         require(
             self._site_count == len(names), f"{run_dir} is a run of the sites {names}. Fix --sites."
@@ -101,6 +101,7 @@ class Admission:
         """Store the agreement. From now on its sites are admitted, and no others."""
         content = {**self.agreement, "format_version": FORMAT_VERSION}
         write_json(run_dir / AGREEMENT_FILE, content, private=True)
+        self.roster.run_id = self._run_id
         self._is_agreed.set()
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:

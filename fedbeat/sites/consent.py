@@ -52,26 +52,18 @@ class Consent:
     ledger: Path
     unmasked_run: str | None = None
 
-    def allowing_unmasked(self, run_id: str) -> "Consent":
-        """Return these limits, but without secure sums for one run that has begun so."""
-        assert self.limits is not None
-        limits = replace(self.limits, secure=False) if self.limits.epsilon else None
-        return replace(self, limits=limits, unmasked_run=run_id)
-
-    def accept_run(self, run_id: str, privacy: Privacy | None) -> None:
-        """Object to another run without secure sums than the one that was allowed."""
-        is_secure = privacy and privacy.secure
-        object_unless(is_secure or self.unmasked_run in (None, run_id), NO_MASKS)
-
-    def accept_privacy(self, requested: Mapping[str, Any] | None) -> Privacy | None:
-        """Return the run's privacy options, or object if they are weaker than the limits."""
-        privacy = Privacy.of(requested)
-        lacking = self.limits.shortfalls(privacy) if self.limits else []
+    def accept_run(self, run_id: str | None, privacy: Privacy | None) -> None:
+        """Object if this run's privacy is weaker than the limits. A new run has no id yet."""
+        limits = self.limits
+        if limits is None:
+            return
+        if run_id and run_id == self.unmasked_run:
+            limits = replace(limits, secure=False)
+        lacking = limits.shortfalls(privacy)
         reason = f"This site takes part only with {' '.join(lacking)}, or more."
-        if "--trainer.privacy.secure true" in lacking:
+        if limits.secure and not (privacy and privacy.secure):
             reason = f"{reason} {NO_MASKS}"
         object_unless(not lacking, reason)
-        return privacy
 
     def make_guard(self, privacy: Privacy, sites: Sequence[str], folder: SiteFolder) -> Guard:
         object_unless(

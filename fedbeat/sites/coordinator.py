@@ -92,6 +92,8 @@ class Coordinator:
 
         board = roster.board
         board.expect(list(load_public_keys(self.keys)) if self.keys else [], self.sites)
+        if not is_new_run:
+            admission.restore(run_dir)  # Before any site is greeted, which tells it the run's id.
 
         with (
             locked(run_dir),
@@ -101,8 +103,6 @@ class Coordinator:
             log.info("Waiting at %s for %d sites.", self.address, self.sites)
             if is_new_run:
                 admission.negotiate(check=make_job)
-            else:
-                admission.restore(run_dir)
             job = make_job(admission.agreement)
             names = list(admission.agreement["sites"])
             board.expect(names, self.sites)

@@ -38,11 +38,15 @@ class Roster:
     Args:
         admit: Makes a site ready for tasks, or raises `Refused`. It may block.
         privacy: The run's privacy options, which a site is told before it says anything.
+
+    Attributes:
+        run_id: A site is told this too, once the run has been agreed on.
     """
 
     def __init__(self, admit: Callable[[Member], None], privacy: Mapping[str, Any] | None) -> None:
         self._admit = admit
         self._privacy = privacy
+        self.run_id: str | None = None
         self.present: dict[str, Member] = {}
         self.board = AttendanceBoard()
 
@@ -66,8 +70,8 @@ class Roster:
     def greet(self, connection: SiteConnection) -> None:
         name = connection.key_name or "of unknown name"
         try:
-            greeting = Message(scalars={"version": version(), "privacy": self._privacy})
-            hello = ask(connection, "hello", greeting).scalars
+            greeting = {"version": version(), "privacy": self._privacy, "id": self.run_id}
+            hello = ask(connection, "hello", Message(scalars=greeting)).scalars
             name = sanitize(hello.get("name", name))
             member = _parse_hello(connection, hello)
             self.board.add(connection, member.name)

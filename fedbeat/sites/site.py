@@ -177,7 +177,8 @@ class Site:
                 f"The coordinator runs {their_version}, and this site runs {version()}. "
                 "Install the same."
             )
-        privacy = self._consent.accept_privacy(order.scalars.get("privacy"))
+        privacy = Privacy.of(order.scalars.get("privacy"))
+        self._consent.accept_run(order.scalars.get("id"), privacy)
         is_news = privacy != self._privacy or not self._is_greeted
         if is_news and not (privacy and privacy.secure):
             log.warning("This run has no secure sums: the coordinator reads this site's replies.")
@@ -198,6 +199,7 @@ class Site:
 
     def _enlist(self, order: Message) -> None:
         assert self._privacy is not None
+        self._consent.accept_run(str(order.scalars["id"]), self._privacy)
         sites = list(map(str, order.scalars["sites"]))
         guard = self._guard
         if guard is None or guard.terms.sites != sites:
@@ -229,6 +231,7 @@ class Site:
     def _brief(self, order: Message) -> Message:
         """Build the job that the coordinator describes, and get ready for its tasks."""
         terms = order.scalars
+        self._consent.accept_run(str(terms["id"]), self._privacy)
         object_unless(
             not self._guard or self._guard.run_id == terms["id"],
             "This site was enlisted for another run.",

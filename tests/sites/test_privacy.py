@@ -314,3 +314,28 @@ def test_the_record_claims_no_terms_before_they_are_agreed(asked):
     site("east", SECURE).answer(hello(asked))
     record = " ".join(Path("east/privacy/record.txt").read_text().split())
     assert "No terms of a run were agreed" in record and "not secure" not in record
+
+
+def test_a_site_makes_an_exception_only_for_the_run_that_it_began_unmasked(cli):
+    def restarted():
+        east = site("east")
+        limits, run_id = fb.Privacy(secure=True, colluding=2), fb.Run("east").data["run_id"]
+        east._consent = Consent(limits, None, Path("ledger"), run_id)
+        return east
+
+    serve([site("east")], None)
+    for asked, flag in ((None, "secure true"), (SECURE, "colluding 2")):
+        (reason,) = restarted().answer(hello(asked)).scalars.values()
+        assert flag in reason
+    assert "one by one" in " ".join(Path("east/privacy/record.txt").read_text().split())
+
+    agreement = json.loads(Path("coordinator/sites.json").read_text())
+    Path("coordinator/sites.json").write_text(json.dumps({**agreement, "served": []}))
+    serve([east := restarted()], None)
+    assert east.outcome is True
+    brief = fb.Message(scalars={"verb": "brief", "id": "another"})
+    assert "no secure sums" in east.answer(brief).scalars["mistake"]
+
+    join = "join --dry_run true --name east --data.source east.csv --run_dir east --method FedAvg"
+    status, output, error = cli(join, "--method.train.rounds 1")
+    assert status == 0 and "one by one" in output and "MASKED" not in output, error

@@ -35,7 +35,7 @@ def test_only_a_stated_false_turns_secure_sums_off(config, flags, expected):
 def test_a_run_without_masks_needs_a_sites_word_unless_its_folder_began_that_run(cli, monkeypatch):
     def open_run(site, *_):
         """Stand in for a coordinator that has opted out."""
-        hello = {"verb": "hello", "version": version(), "privacy": None}
+        hello = {"verb": "hello", "version": version(), "privacy": None, "id": run_id}
         if "mistake" not in site.answer(fb.Message(scalars=hello)).scalars:
             site.answer(fb.Message(scalars={"verb": "describe", "id": run_id}))
         raise site.outcome
@@ -50,7 +50,7 @@ def test_a_run_without_masks_needs_a_sites_word_unless_its_folder_began_that_run
     assert "joins with --trainer.privacy.secure false" in cli(join)[2]
     assert "would send" in cli(join, "--trainer.privacy.secure false")[2]
 
-    monkeypatch.setattr(fb.Run, "data", {"run_id": "begun"})
+    monkeypatch.setattr(fb.Run, "data", {"run_id": "begun", "description": {}})
     monkeypatch.setattr(fb.Run, "config", {"trainer": {"privacy": None}})
     for name in ("data.json", "config.yaml"):
         Path("east", name).touch()
