@@ -37,7 +37,8 @@ def single_run_sections(run: Run, evaluation: Evaluation) -> Iterator[Section]:
 
 def _privacy_section(run: Run) -> Section:
     privacy = Privacy.of(run.config["trainer"]["privacy"])
-    statements = who_learns_what(privacy, len(run.data["description"]["sizes"]))
+    description = run.data["description"]
+    statements = who_learns_what(privacy, len(description["sizes"]), description)
     note = "Each site's privacy/record.txt lists the messages that left that site."
     return Section("Who can learn what", note, bullet_points=statements)
 

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fedbeat.privacy.exposure import CHANGING_COHORT
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.evaluation import Scores
 from fedbeat.reports.metric_names import format_metric, metric_title
@@ -107,7 +108,7 @@ def print_run(run: Run) -> None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
     if summary["finished"] and (summary["noise_rate"] is None or summary["noise"]["estimate"]):
         print(*describe_run(run, str(run.path)), sep="\n")
-    _print_privacy(summary.get("privacy", {}))
+    _print_privacy(summary.get("privacy", {}), run)
     print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
 
 
@@ -129,9 +130,11 @@ def _print_outvoted(stages: Iterable[Mapping[str, Any]]) -> None:
         print(f"Outvoted, and left out of training and scoring: {', '.join(sorted(clients))}.")
 
 
-def _print_privacy(privacy: Mapping[str, Any]) -> None:
-    if privacy.get("secure"):
+def _print_privacy(privacy: Mapping[str, Any], run: Run) -> None:
+    if privacy.get("secure") and run.data["description"]["has_fixed_cohort"]:
         print("Sums were secure: the server saw only totals over all clients.")
+    elif privacy.get("secure"):
+        print(f"Sums were secure: the server saw only totals. {CHANGING_COHORT}")
     if privacy.get("epsilon") is not None:
         print(f"The model has ε = {privacy['epsilon']:.3f} at δ = {privacy['delta']:g}.")
 

@@ -46,12 +46,12 @@ class Tally:
 
 
 class Record:
-    """Writes both files. `columns` and `site_count` are set once all sites have agreed."""
+    """Writes both files. `columns` and the plain `description` are set once all have agreed."""
 
     def __init__(self, run_dir: Path, site: str, group_column: str | None) -> None:
         self.path = run_dir / FOLDER / "record.txt"
         self.columns: Sequence[Column] = ()
-        self.site_count: int | None = None
+        self.description: Mapping[str, Any] = {}
         self.is_unprotected = False  # Whether the site has accepted a run with no masks or noise.
         self._log_path = self.path.with_name("sent.csv")
         self.site = site
@@ -79,13 +79,14 @@ class Record:
         if (guard is None and has_protected) or (not has_terms and kinds - OPENING_KINDS):
             return  # The site has restarted, and does not know its run's terms yet.
         privacy = guard.terms.privacy if guard else None
-        site_count = len(guard.terms.sites) if guard else self.site_count
-        exposure = who_learns_what(privacy, site_count) if has_terms else [NO_TERMS]
+        description = self.description
+        site_count = len(guard.terms.sites if guard else description.get("sizes", ())) or None
+        exposure = who_learns_what(privacy, site_count, description) if has_terms else [NO_TERMS]
         paragraphs = [
             f"What left the site {self.site}",
             *map(wrap, exposure),
             *map(wrap, _describe_guarantees(guard, self._unit)),
-            *_list_shared_categories(self.columns),
+            *_list_shared_categories(self.columns, description.get("hides_rare_names", True)),
             *self.list_messages(),
             wrap(CLOSING_NOTE),
         ]
@@ -135,9 +136,11 @@ def _describe_guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
             yield "The sites shared the noise, so that ε rests on the secure sums."
 
 
-def _list_shared_categories(columns: Sequence[Column]) -> Iterator[str]:
+def _list_shared_categories(columns: Sequence[Column], hides_rare_names: bool) -> Iterator[str]:
     named = [column for column in columns if column.categories and column.detail != HASHED]
-    if named:
+    if named and not hides_rare_names:
+        yield "The coordinator and all sites know these categories by name."
+    elif named:
         yield wrap(
             f"The coordinator and all sites know these categories by name, since {MIN_COUNT} rows "
             "or groups hold each of them, over all sites. No rarer category's name was sent."

@@ -106,6 +106,7 @@ class Site:
         self._guard: Guard | None = None
         self._worker: SiteWorker | None = None
         self.record = Record(folder.path, folder.name, data.group_column)
+        self.record.description = folder.description
         self.outcome: bool | UserError | None = None
 
     def population(self) -> Population:
@@ -255,7 +256,7 @@ class Site:
         if not (self._privacy and self._privacy.epsilon):
             save_trained_rows(population, self._folder.path)
         self.record.columns = description.columns
-        self.record.site_count = len(description.sizes)
+        self.record.description = terms["description"]
 
         oddities = []
         if not self._has_printed_overview:

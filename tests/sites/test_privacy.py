@@ -14,10 +14,12 @@ import fedbeat as fb
 from fedbeat.cli.sites import build_method
 from fedbeat.federation.protocol import Call
 from fedbeat.methods.stages.outvoting import set_insistence
+from fedbeat.privacy.exposure import who_learns_what
 from fedbeat.privacy.ledger import Ledger
 from fedbeat.privacy.noise import Bounded
 from fedbeat.reports.evaluation import Evaluation
 from fedbeat.reports.single_run import single_run_sections
+from fedbeat.reports.terminal import print_run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
 from fedbeat.sites.consent import Consent
@@ -339,3 +341,22 @@ def test_a_site_makes_an_exception_only_for_the_run_that_it_began_unmasked(cli):
     join = "join --dry_run true --name east --data.source east.csv --run_dir east --method FedAvg"
     status, output, error = cli(join, "--method.train.rounds 1")
     assert status == 0 and "one by one" in output and "MASKED" not in output, error
+
+
+def test_nothing_claims_for_a_stored_run_what_its_release_did_not_do(capsys):
+    serve([site(name, SECURE) for name in NAMES[:2]], SECURE)
+    for path in map(Path, ("coordinator/sites.json", "coordinator/data.json", "east/data.json")):
+        stored = {**json.loads(path.read_text()), "format_version": 2}
+        path.write_text(json.dumps({**stored, "served": []}))
+    *_, section = single_run_sections(fb.Run("east"), Evaluation())
+    print_run(fb.Run("coordinator"))
+    serve([site(name, SECURE) for name in NAMES[:2]], SECURE)
+    record = " ".join(Path("east/privacy/record.txt").read_text().split())
+    for text in (record, " ".join(section.bullet_points), capsys.readouterr().out):
+        assert "may have left some clients out" in text
+        assert not re.search("over all|is not named|No rarer", text)
+
+
+def test_the_words_on_epsilon_give_its_factor():
+    assert "about 20.1 times" in who_learns_what(BOTH, 3, {})[-1]
+    assert "about 2.69e+43 times" in who_learns_what(fb.Privacy(epsilon=100), 3, {})[-1]

@@ -23,6 +23,8 @@ class Description(Schema):
         releases: Under differential privacy, the noise and the rate of each release that it took.
         allows_exact_bound: Whether the rest of that budget may be planned by the exact bound.
         allows_curves: Whether the linear model under ε may have a curve for each number.
+        hides_rare_names: Whether the categories that few rows hold went unnamed.
+        has_fixed_cohort: Whether every secure sum has held all clients.
         checked: The number of training and held-out labels that a person has checked. Of those,
             `drawn` were drawn at random, and `found_wrong` were wrong.
         noise: The `WrongShare` that follows from them.
@@ -39,6 +41,8 @@ class Description(Schema):
     releases: Sequence[Sequence[float]] = ()
     allows_exact_bound: bool = True
     allows_curves: bool = True
+    hides_rare_names: bool = True
+    has_fixed_cohort: bool = True
     checked: int = 0
     drawn: int = 0
     found_wrong: int = 0
