@@ -97,5 +97,9 @@ class Auto(Method):
 
 
 def _needs_network(description: Description, network: Blueprint | None) -> bool:
-    is_tuned = description.encoder is not None and not description.encoder.digest
-    return network is not None or description.kind == "image" or is_tuned
+    return network is not None or inputs_need_network(description.kind, description.encoder)
+
+
+def inputs_need_network(kind: str, encoder: Any) -> bool:
+    """Return whether Auto trains a network unasked: for images, or to tune an encoder."""
+    return kind == "image" or (encoder is not None and not encoder.digest)

@@ -107,16 +107,18 @@ class Ledger:
             this_run, others = self._read_spending(connection)
         return {spending.group_column for spending in (this_run, *others)}
 
-    def has_room(self, budget: Budget, limit: Budget, is_full_batch: bool) -> bool:
+    def has_room(
+        self, budget: Budget, limit: Budget, is_full_batch: bool, allows_exact_bound: bool = True
+    ) -> bool:
         """Return whether the limit holds if this run spends all of its budget.
 
         Args:
-            is_full_batch: Whether the run is planned by the exact bound, and so never samples.
+            is_full_batch: Whether the run never samples, so that the exact bound can count it.
+            allows_exact_bound: Whether it is then also planned by that bound.
         """
         with self._transaction() as connection:
             this_run, others = self._read_spending(connection)
-        # A run that has begun was let in at its full cost, which for release 0.2 was Rényi's.
-        plan = budget.exact if is_full_batch and not this_run.releases else budget
+        plan = budget.exact if is_full_batch and allows_exact_bound else budget
         runs = [replace(this_run, releases=[(plan.noise_for(1.0), 1.0)]), *others]
         if is_full_batch:
             return _is_within(limit, runs)

@@ -12,6 +12,7 @@ from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
 from fedbeat.federation.private.coverage import require_covered_data, require_covered_site
 from fedbeat.federation.private.guard import Guard
+from fedbeat.methods.auto import inputs_need_network
 from fedbeat.privacy.accountant import Budget
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.data_identity import identify_data
@@ -102,11 +103,15 @@ def _require_expected_cohort(
 
 
 def require_affordable(
-    guard: Guard, data: FederatedData, population: Population, is_plain_auto: bool
+    guard: Guard,
+    data: FederatedData,
+    population: Population,
+    is_plain_auto: bool,
+    allows_exact_bound: bool,
 ) -> None:
     """Check, before anything is sent, that ε covers this data and fits within the site's limit.
 
-    `is_plain_auto` says that the method is Auto without a network, which samples only images.
+    `is_plain_auto` says that the method is Auto and is given no network.
     """
     require_covered_site(data, population.source)
     require_covered_data(data, population)
@@ -119,8 +124,9 @@ def require_affordable(
         f"{ledger.path} lacks what the run in {run.path} has spent. Give the --ledger that the "
         "run began with.",
     )
-    is_full_batch = is_plain_auto and format_of(population)["kind"] != "image"
-    if guard.limit and not ledger.has_room(guard.terms.budget, guard.limit, is_full_batch):
+    kind, budget = format_of(population)["kind"], guard.terms.budget
+    is_full_batch = is_plain_auto and not inputs_need_network(kind, population.encoder)
+    if guard.limit and not ledger.has_room(budget, guard.limit, is_full_batch, allows_exact_bound):
         epsilon = guard.limit.epsilon
         reason = f"With earlier runs on this data, this site would exceed its ε of {epsilon:g}."
         if len(ledger.group_columns()) > 1:

@@ -62,7 +62,9 @@ class SiteData:
             self._history = replace(self._history, keeps_schema=is_resumed)
             loaded = self._load(options, seed)
             if guard and has_epsilon:
-                require_affordable(guard, options, loaded.population, terms["is_plain_auto"])
+                is_exact = not is_resumed or self._folder.description["allows_exact_bound"]
+                is_plain_auto = terms["is_plain_auto"]
+                require_affordable(guard, options, loaded.population, is_plain_auto, is_exact)
             self.loaded = loaded
         population = self.loaded.population
         shared = describe_shared(population, anywhere=True)

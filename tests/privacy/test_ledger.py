@@ -173,7 +173,9 @@ def test_a_run_is_let_in_only_if_it_fits_by_the_bound_that_will_count_it():
 def test_a_run_that_renyis_bound_let_in_may_go_on_beside_a_sampled_one():
     spend(begin("sampled", visits()), (1000.0, 0.5))
     assert not begin("new", visits()).has_room(BUDGET, BUDGET, is_full_batch=True)
-    assert spend(begin("begun", visits())).has_room(BUDGET, BUDGET, is_full_batch=True)
+    begun = spend(begin("begun", visits()))
+    assert begun.has_room(BUDGET, BUDGET, is_full_batch=True, allows_exact_bound=False)
+    assert not begun.has_room(BUDGET, BUDGET, is_full_batch=True)
 
 
 def test_a_run_cannot_change_its_unit():
