@@ -125,11 +125,11 @@ class PrivateServer(Server):
         self._exchanges.require_attendance(call)
         names = list(self.clients if clients is None else clients)
         try:
-            total, counted = self._sums.total(call, message, names, like)
+            total = self._sums.total(call, message, names, like)
         finally:
             self._exchanges.faults |= self._sums.faults
         self._unsummed_exchanges.append(call.exchange)
-        return total, counted
+        return total, names
 
     def _collect_metrics(self) -> Metrics:
         privacy = self.terms.privacy

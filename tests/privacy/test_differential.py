@@ -104,7 +104,7 @@ class Releasing:
 
     def total(self, noise, round=1, names=None):
         call, like = Call("s", "t", round, 1, noise=noise), {"sum": self.reply.tensors["sum"]}
-        return Sums(self.terms, self).total(call, fb.Message(), names or self.terms.sites, like)[0][
+        return Sums(self.terms, self).total(call, fb.Message(), names or self.terms.sites, like)[
             "sum"
         ]
 

@@ -78,8 +78,7 @@ def test_the_total_is_that_of_the_values_whatever_their_type_and_size(seed):
         )
         for name in range((3, 4, 7, 18)[seed])
     }
-    total, counted = Sites(replies).total()
-    assert counted == list(replies)
+    total = Sites(replies).total()
     for name, each in total.items():
         wanted = sum(reply.tensors[name].double() for reply in replies.values()).to(each.dtype)
         rtol, atol = (1e-12, 1e-16) if name in ("double", "whole") else (1e-6, 1e-6)
@@ -100,18 +99,18 @@ def test_there_is_no_total_without_a_site_and_a_whole_one_once_it_is_back(step):
         sites.total()
     assert bool(sites.sent(MASKED, "a")) == (step == MASKED)
     sites.gone = {}
-    assert sites.total()[0]["x"].tolist() == [31, -31]
+    assert sites.total()["x"].tolist() == [31, -31]
 
 
 def test_a_sum_takes_one_round_trip_until_a_restart_calls_for_new_keys():
     sites = Sites(powers())
     for _ in range(3):
-        assert sites.total()[0]["x"][0] == 31
+        assert sites.total()["x"][0] == 31
     assert [step for step, name, _ in sites.seen if name == "a"] == [OFFER, AGREE, *[MASKED] * 3]
     sites.restart()
     with pytest.raises(TooFewReplies, match="has no keys"):
         sites.total()
-    assert sites.total()[0]["x"][0] == 31
+    assert sites.total()["x"][0] == 31
     first, second = (reply.scalars["content"]["key"] for reply in sites.sent(OFFER, "a"))
     assert first != second
 
@@ -197,7 +196,7 @@ def test_with_keys_the_coordinator_cannot_stand_in_for_a_site(forged):
 @pytest.mark.parametrize(("count", "colluding"), [(3, 1), (5, 1), (10, 3)])
 def test_the_sites_that_do_not_collude_add_the_whole_of_the_noise(count, colluding):
     replies = dict.fromkeys("abcdefghij"[:count], Bounded({"sum": torch.zeros(40_000)}))
-    total = Sites(replies, epsilon=3, colluding=colluding).total(replace(CALL, noise=5.0))[0]
+    total = Sites(replies, epsilon=3, colluding=colluding).total(replace(CALL, noise=5.0))
     assert total["sum"].var() * (count - colluding) / count == pytest.approx(25, rel=0.05)
 
 
@@ -209,7 +208,7 @@ def test_a_stored_reply_is_sent_again_only_if_it_has_enough_noise(shares, is_sen
     for name in "abcde":
         stored = {"sum": torch.tensor([1000.0])}
         sites.guard_of(name).ledger.spend(question, 1, (9, 1), stored, sites.terms.budget, None)
-    total = sites.total(replace(CALL, noise=9.0))[0]["sum"]
+    total = sites.total(replace(CALL, noise=9.0))["sum"]
     assert (total == 5000) == is_sent_again
 
 

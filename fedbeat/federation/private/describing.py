@@ -166,7 +166,7 @@ def _describe_from_releases(
         releases.append([noise, 1.0])
         call = Call(DESCRIPTION_STAGE, task, 0, len(releases), noise=noise)
         template = {"sum": torch.empty(tuple(shape))}
-        total = sums.total(call, Message(scalars=scalars | order), terms.sites, template)[0]
+        total = sums.total(call, Message(scalars=scalars | order), terms.sites, template)
         return total["sum"].double(), terms.total_noise(noise)
 
     require_alike(formats, FORMAT_KEYS)

@@ -47,20 +47,15 @@ class Sums:
     attendance: Attendance = field(default_factory=Attendance)
     faults: dict[str, str] = field(default_factory=dict)
 
-    def total(
-        self, call: Call, message: Message, names: Sequence[str], like: Tensors
-    ) -> tuple[Tensors, list[str]]:
-        """Return the sum of tensors such as `like`, and the clients that are in it.
-
-        Those clients are all of `names`. If one of them fails, this raises `TooFewReplies`.
-        """
+    def total(self, call: Call, message: Message, names: Sequence[str], like: Tensors) -> Tensors:
+        """Return the sum of tensors such as `like` over all `names`, or raise `TooFewReplies`."""
         self._require_every_site(call, names)
         if self.terms.privacy.secure and like:
-            return self._secure_total(call, message, like), list(names)
+            return self._secure_total(call, message, like)
         total = {name: torch.zeros(like[name].shape, dtype=like[name].dtype) for name in like}
         for _, reply in self._ask(call, "", message, names, like):
             add_in_place(total, reply.tensors)
-        return total, list(names)
+        return total
 
     def sparse_total(self, call: Call, message: Message) -> dict[str, Any]:
         """Return the sum of nested dicts, whose keys may differ between the clients."""
@@ -121,8 +116,7 @@ class Sums:
         """Ask every site one question of a sparse sum, and return the total of the answers."""
         scalars = {**message.scalars, SUM_REQUEST: {"sparse": part, **order}}
         question = replace(message, scalars=scalars)
-        total, _ = self.total(call, question, self.terms.sites, {part: like})
-        return total[part]
+        return self.total(call, question, self.terms.sites, {part: like})[part]
 
     def _secure_total(self, call: Call, message: Message, like: Tensors) -> Tensors:
         """Return the sum of all sites' masked replies, in which the masks cancel."""
