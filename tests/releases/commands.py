@@ -1,14 +1,12 @@
 """Running fedbeat as a user does, in ways that work with the code of every release."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import fedbeat as fb
 from fedbeat.cli.main import main
+from tests.forks import Fork
 
 ONE_THREAD = "--trainer.devices 1 --trainer.threads 1"
 INTERRUPTED = 130
@@ -48,16 +46,13 @@ def free_address():
 @contextmanager
 def started(*lines):
     """Start a process for each command line, and kill those that are left at the end."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    processes = [
-        subprocess.Popen([sys.executable, "-m", "fedbeat", *line.split()], env=environment)
-        for line in lines
-    ]
+    processes = [Fork(*line.split()) for line in lines]
     try:
         yield processes
     finally:
         for process in processes:
             process.kill()
+            print(process.stdout.read())
             process.wait()
 
 

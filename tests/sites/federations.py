@@ -12,6 +12,7 @@ import yaml
 
 from fedbeat.data.readers.dispatch import read
 from fedbeat.settings import plain
+from tests.forks import Fork
 from tests.runs import start
 
 NAMES = ("east", "north", "south")
@@ -86,11 +87,13 @@ class Federation:
     def kill(self, name):
         with suppress(ProcessLookupError):
             os.killpg(self.processes[name].pid, signal.SIGKILL)
+        self.processes[name].kill()  # It may not have its own process group yet.
         self.processes[name].wait()
 
     def _start(self, name, command, *flags, **options):
         own = ("--address", self.address, "--run_dir", name, *self.shared_flags)
-        self.processes[name], self.output[name] = start(command, *own, *flags, **options), ""
+        launch = start if options else Fork
+        self.processes[name], self.output[name] = launch(command, *own, *flags, **options), ""
         os.set_blocking(self.processes[name].stdout.fileno(), False)
 
 
