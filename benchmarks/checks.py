@@ -184,9 +184,10 @@ def measure(given: argparse.Namespace) -> pd.DataFrame:
 
 def print_tables(table: pd.DataFrame) -> None:
     """Print accuracy by set and way, and then the other scores of each way as means over seeds."""
-    accuracy = table.groupby(["set", "way"], sort=False).accuracy.agg(["mean", "std"])
-    cells = accuracy.apply(lambda row: f"{row['mean']:.1f} ± {row['std']:.1f}", axis=1)
-    print(cells.unstack(sort=False).to_string(), end="\n\n")
+    if "accuracy" in table:
+        trained = table.dropna(subset="accuracy").groupby(["set", "way"], sort=False)
+        cells = trained.accuracy.apply(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}")
+        print(cells.unstack(sort=False).to_string(), end="\n\n")
     means = table.groupby(["way", "set"], sort=False).mean()
     print(means.loc[table.way.unique()].round(3).to_string(), end="\n\n")
     print(means.groupby("way", sort=False).mean().round(3).to_string())
