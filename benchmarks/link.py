@@ -122,7 +122,7 @@ def run_sites(folder: Path, label: str, host: str, namespaces: dict[str, int]) -
     with ExitStack() as stack:
         parties = [fork_command(folder, label, f"serve {address} --keys keys/coordinator")]
         for name, namespace in namespaces.items():
-            command = f"join {address} --keys keys/{name} --config data.yaml"
+            command = f"join {address} --keys keys/{name}"
             command += f" --data.source {name}.csv"
             enter = partial(call_libc, "setns", namespace, CLONE_NEWNET)
             parties.append(fork_command(folder, f"{label}-{name}", command, enter))
@@ -186,7 +186,7 @@ def main() -> None:
     parser.add_argument("table", type=Path)
     parser.add_argument("--sites", type=int, help="Take only this many of the largest clients.")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--categorical", nargs="+", default=[], help="For --data.categorical.")
+    parser.add_argument("--categorical", nargs="+", default=[], help="For the simulation.")
     args = parser.parse_args()
     if IS_ISOLATED not in os.environ:  # Start again in a namespace, which is the coordinator's.
         command = ["unshare", "-rn", sys.executable, "-m", "benchmarks.link", *sys.argv[1:]]

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from fedbeat.data.description import Description
+from fedbeat.data.description.columns import PartlyYesOrNo
 from fedbeat.data.description.exchange import agree, require_alike
 from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.options import FederatedData
@@ -49,7 +50,8 @@ class Admission:
     Attributes:
         agreement: The content of `sites.json`, or nothing until the sites have agreed. It holds
             the run's `id`, the `description`, the `token` and data `fingerprint` of each of the
-            `sites`, and the names of those that have been `served` the final model.
+            `sites`, the columns that they agreed to read as `categorical`, and the names of the
+            sites that have been `served` the final model.
         key_holders: The sites that have agreed on the keys of secure sums to describe the data.
     """
 
@@ -66,6 +68,7 @@ class Admission:
         self._is_agreed = threading.Event()
         self._lock = threading.Lock()
         self._run_id = ""
+        self._categorical: list[str] = []
         # The sites of the latest attempt to agree. One that connects anew is not among them.
         self._cohort: dict[str, Member] = {}
         self.agreement: dict[str, Any] = {}
@@ -92,6 +95,7 @@ class Admission:
     def restore(self, run_dir: Path) -> None:
         self.agreement = Run(run_dir).read_described(AGREEMENT_FILE)
         self._run_id = self.roster.run_id = self.agreement["id"]
+        self._categorical = self.agreement.get("categorical", [])
         names = list(self.agreement["sites"])
         require(
             self._site_count == len(names), f"{run_dir} is a run of the sites {names}. Fix --sites."
@@ -117,7 +121,15 @@ class Admission:
         members = {name: self._waiting[name] for name in sorted(self._waiting, key=natural_order)}
         self._cohort, self._run_id = members, uuid.uuid4().hex
         describe_all = self._describe_privately if self._privacy else self._describe_openly
-        description, replies = describe_all(members)
+        self._categorical = []
+        try:
+            description, replies = describe_all(members)
+        except PartlyYesOrNo as error:
+            if self._privacy and self._privacy.epsilon:  # No row may decide what a column is.
+                raise
+            log.info("All sites read the columns %s as categories.", error.names)
+            self._categorical = error.names
+            description, replies = describe_all(members)
         sites = {
             name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
             for name, member in members.items()
@@ -126,6 +138,7 @@ class Admission:
             "id": self._run_id,
             "description": plain(description),
             "sites": sites,
+            "categorical": self._categorical,
             "served": [],
         }
         check(self.agreement)
@@ -207,6 +220,7 @@ class Admission:
             "seed": self._config["seed_everything"],
             "data": {**options, "classes": classes},
             "id": self._run_id,
+            "categorical": self._categorical,
             "has_groups": bool(self._data.group_column),
             "has_encoder": bool(self._data.encoder),
             "is_plain_auto": is_auto and not self._config["network"],

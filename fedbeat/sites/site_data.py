@@ -109,6 +109,8 @@ class SiteData:
         )
         shared = {name: terms["data"][name] for name in SHARED_DATA_OPTIONS}
         shared["text"] = {**shared["text"], "glove": local["text"]["glove"]}
+        if agreed := terms.get("categorical"):
+            shared["categorical"] = list(dict.fromkeys([*(local["categorical"] or ()), *agreed]))
         if "public" in terms and not local["public"]:
             path = self._folder.save_public_data(terms["public"], order.tensors["public"])
             shared["public"] = str(path)

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -150,6 +151,18 @@ def test_two_sites_fit_the_model_of_a_plain_simulation_and_set_up_only_once():
     assert [sent[kind] for kind in once] == [1] * len(once)
     assert sent["(description): classes"] == sent["(description): account"] == 2
     assert sent["learners: (metrics)"] == sum(row["stage"] == "learners" for row in run.metrics)
+
+
+def test_a_column_that_is_yes_or_no_at_only_some_sites_becomes_categories_at_all():
+    for name, answers in (("east", "YNC"), ("north", "YN"), ("south", "N")):
+        table = pd.read_csv(f"all/{name}.csv")
+        table.assign(face=np.resize(list(answers), len(table))).to_csv(
+            f"all/{name}.csv", index=False
+        )
+    cohort = Cohort("sites", faults={45: Cohort.restart_site})
+    run = cohort.serve(fb.Auto(trees=False))
+    assert cohort.sent("south").count("hello") == 2
+    assert_same_weights(run, fit(fb.Auto(trees=False), fb.FederatedData("all")))
 
 
 def write_texts():

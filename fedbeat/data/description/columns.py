@@ -11,7 +11,7 @@ from fedbeat.data.description.quantiles import MAX_PASSES, Histogram
 from fedbeat.data.description.questions import most_common
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask, is_small
 from fedbeat.data.inputs.tabular import Column, Records
-from fedbeat.errors import require
+from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
 
 # A column whose centre is so many spreads from zero would lose its detail in float32.
@@ -27,6 +27,17 @@ class ScaledColumn:
     column: Column
     centre: float = 0.0
     spread: float = 1.0
+
+
+class PartlyYesOrNo(UserError):
+    """Columns that hold yes and no at some clients, and other categories at others."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"Only some clients have nothing but yes and no in the columns {names}. List those in "
+            "--data.categorical or --data.ignore."
+        )
+        self.names = names
 
 
 def table_fields(features: Sequence[ScaledColumn]) -> dict[str, Any]:
@@ -65,7 +76,13 @@ def merge_column_types(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
             f"Only one of the clients {client} and {reference} has the columns "
             f"{sorted(unshared)} as features. List them all in --data.features.",
         )
-    return [_merge_types(name, types) for name in first if name not in person_columns]
+    names = [name for name in first if name not in person_columns]
+    kinds = {
+        name: {by_name[name][0] for by_name in types.values() if by_name[name]} for name in names
+    }
+    if mixed := [name for name in names if kinds[name] == {"yes/no", "category"}]:
+        raise PartlyYesOrNo(mixed)
+    return [_merge_types(name, types) for name in names]
 
 
 def with_common_categories(columns: Sequence[Column], ask: Ask) -> list[Column]:
