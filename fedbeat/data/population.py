@@ -98,7 +98,8 @@ class Population:
         labels = checks.given.where(is_drawn, checks.labels)
         clients = {
             name: Holdings(
-                *(part.with_targets(labels[part.rows]) for part in (held.train, held.holdout)),
+                held.train.with_targets(labels[held.train.rows]),
+                held.holdout.with_targets(labels[held.holdout.rows]),
                 held.test,
             )
             for name, held in self.clients.items()

@@ -132,7 +132,8 @@ class Opinions:
 
 def weight_count(classes: int, conditions: int) -> int:
     """Return the number of the second model's weights, P."""
-    one_row = Opinions(*torch.zeros(2, 1, classes), torch.zeros(1, dtype=torch.long))
+    zeros = torch.zeros(1, classes)
+    one_row = Opinions(zeros, zeros, torch.zeros(1, dtype=torch.long))
     return one_row.features(torch.zeros(1, conditions)).shape[2]
 
 
