@@ -21,9 +21,10 @@ from fedbeat.privacy.options import Privacy
 from fedbeat.runs.run import FORMAT_VERSION, begun_runs
 from fedbeat.settings import plain
 
-# The fields of a schema that are measured on the training rows.
+# The fields of a schema that are measured on the training rows, and how privately that was done.
 MEASURED_FIELDS = (
     *("shape", "columns", "withheld", "mean", "deviation", "linear_range", "common_tokens"),
+    *("hides_rare_names", "has_fixed_cohort"),
 )
 
 

@@ -27,6 +27,7 @@ from fedbeat.sites.wire import sanitize
 REWRITE_SECONDS = 10
 LINE_WIDTH = 100
 OPENING_KINDS = {"hello", "enlist", "dismiss"}
+SOME_IN_THE_CLEAR = "That does not hold for the messages below that left in the clear."
 NO_TERMS = "No terms of a run were agreed with a coordinator. Only the messages below were sent."
 CLOSING_NOTE = (
     "This folder, the ledger, and any audit, report or adapted model hold what was learnt from "
@@ -76,12 +77,14 @@ class Record:
         has_terms = guard is not None or self.is_unprotected
         kinds = {kind for tallies in self._tallies.values() for kind in tallies}
         has_protected = self._tallies.keys() - {CLEAR, EMPTY}
-        if (guard is None and has_protected) or (not has_terms and kinds - OPENING_KINDS):
+        if not has_terms and (has_protected or kinds - OPENING_KINDS):
             return  # The site has restarted, and does not know its run's terms yet.
         privacy = guard.terms.privacy if guard else None
         description = self.description
         site_count = len(guard.terms.sites if guard else description.get("sizes", ())) or None
         exposure = who_learns_what(privacy, site_count, description) if has_terms else [NO_TERMS]
+        if privacy and self._tallies.get(CLEAR, {}).keys() - OPENING_KINDS - {"describe", "brief"}:
+            exposure = [*exposure, SOME_IN_THE_CLEAR]
         paragraphs = [
             f"What left the site {self.site}",
             *map(wrap, exposure),

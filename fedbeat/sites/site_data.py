@@ -8,7 +8,7 @@ from fedbeat.data.description import Description
 from fedbeat.data.description.exchange import describe_shared, format_of, summarize_client
 from fedbeat.data.description.questions import answer
 from fedbeat.data.options import FederatedData
-from fedbeat.data.pipeline import load
+from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
 from fedbeat.data.source import Source
 from fedbeat.data.verdicts.history import History
@@ -56,6 +56,9 @@ class SiteData:
         options = restrict_for_privacy(self._merge_options(order), privacy, {})
         has_epsilon = bool(privacy and privacy.epsilon)
         if has_epsilon:
+            object_unless(
+                not terms.get("categorical"), "Under ε, only this site types its columns."
+            )
             require_same_guarantee(self.site_options, terms["data"], terms["has_groups"])
         if self.loaded is None or (self.loaded.options, self.loaded.seed) != (options, seed):
             is_resumed = self._folder.belongs_to(str(terms["id"]))
@@ -110,6 +113,11 @@ class SiteData:
         shared = {name: terms["data"][name] for name in SHARED_DATA_OPTIONS}
         shared["text"] = {**shared["text"], "glove": local["text"]["glove"]}
         if agreed := terms.get("categorical"):
+            records = read_labelled(self.site_options).records
+            object_unless(
+                set(agreed) <= {column.name for column in (records.columns if records else ())},
+                "The coordinator asks for categories of a column that is no feature at this site.",
+            )
             shared["categorical"] = list(dict.fromkeys([*(local["categorical"] or ()), *agreed]))
         if "public" in terms and not local["public"]:
             path = self._folder.save_public_data(terms["public"], order.tensors["public"])

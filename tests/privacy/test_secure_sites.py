@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.data.description.columns import PartlyYesOrNo
 from fedbeat.privacy import masks
 from fedbeat.sites.address import Address
 from fedbeat.sites.connection.listener import NoReply
@@ -163,6 +164,19 @@ def test_a_column_that_is_yes_or_no_at_only_some_sites_becomes_categories_at_all
     run = cohort.serve(fb.Auto(trees=False))
     assert cohort.sent("south").count("hello") == 2
     assert_same_weights(run, fit(fb.Auto(trees=False), fb.FederatedData("all")))
+
+
+def test_a_site_reads_no_column_as_categories_that_it_has_set_aside(monkeypatch):
+    def clash(*arguments):
+        raise PartlyYesOrNo(["surname"])
+
+    for name in SIZES:
+        table = pd.read_csv(f"all/{name}.csv")
+        table["surname"] = [f"{name} family {row}" for row in table.index]
+        table.to_csv(f"all/{name}.csv", index=False)
+    monkeypatch.setattr("fedbeat.sites.admission.describe_privately", clash)
+    with pytest.raises(fb.UserError, match="no feature at this site"):
+        Cohort("sites").serve(TWO_ROUNDS)
 
 
 def write_texts():

@@ -29,6 +29,10 @@ from fedbeat.settings import plain
 
 # The entries in which all clients' summaries must be equal.
 FORMAT_KEYS = ("kind", "shape", "has_bytes", "classes")
+MISMATCH_HINTS = {
+    "shape": " For images, set --data.image_size.",
+    "public_data": " If the files are equal, --data.categorical can make their columns' types so.",
+}
 # The entries of `describe_shared` that are fields of the description.
 SHARED_KEYS = ("public_size", "public_labelled", "public_classes", "tokenizer", "encoder")
 
@@ -200,7 +204,7 @@ def _require_equal(key: str, values: Mapping[str, Any]) -> None:
     usual = Counter(texts.values()).most_common(1)[0][0]
     reference = next(client for client, text in texts.items() if text == usual)
     outlier = next(client for client, text in texts.items() if text != usual)
-    hint = " For images, set --data.image_size." if key == "shape" else ""
+    hint = MISMATCH_HINTS.get(key, "")
     raise UserError(
         f"Client {outlier} has the {key.replace('_', ' ')} {texts[outlier][:200]}, but client "
         f"{reference} has {usual[:200]}. All clients must agree on it.{hint}"
