@@ -23,6 +23,8 @@ ENOUGH_ROWS = 20
 MIN_LABEL_ROWS, MIN_LABEL_SHARE = 3, 0.2
 # The z-score that a finding needs at least, and the chance that luck gives any client one.
 MIN_Z_SCORE, FALSE_ALARM_RATE = 3.0, 0.01
+# Labels agree with the others' model if shifting them would lose by this z-score.
+AGREEMENT_Z_SCORE = 1.5
 # Exchanged labels must lie this many standard deviations the wrong way: an AUROC below 0.42.
 MIN_EFFECT = 0.3
 # A label with this share of a client's rows is its usual one, unless the other rows speak for
@@ -161,6 +163,11 @@ class UsualLabel:
     weight: float
 
 
+@dataclass(frozen=True)
+class Agreement:
+    """Labels that the others' model bears out, beyond chance."""
+
+
 Finding = Swap | UsualLabel
 
 
@@ -177,8 +184,8 @@ def find_contradiction(
     geometry: Geometry,
     num_clients: int,
     design_effect: float = 1.0,
-) -> Finding | None:
-    """Score a client's rows by the others' model, and return what speaks against its labels.
+) -> Finding | Agreement | None:
+    """Score a client's rows by the others' model, and return what that says of its labels.
 
     Args:
         own: The `ClassSums` of these `parts` and `labels`.
@@ -219,7 +226,15 @@ def find_contradiction(
         )
         if elsewhere.score > optimism:
             finding = _test_label(label, own_scores, labels, elsewhere, num_clients, design_effect)
-    return finding and replace(finding, weight=finding.weight * others_rows / geometry.rows)
+    if finding:
+        return replace(finding, weight=finding.weight * others_rows / geometry.rows)
+    compared = _compared_labels(labels, is_taught).tolist()
+    if len(compared) < 2:
+        return None
+    shifted = dict(zip(compared, [*compared[1:], compared[0]], strict=True))
+    gain, error, _ = recoding_gain(scores, labels, shifted)
+    needed = AGREEMENT_Z_SCORE * max(error, others_error(shifted)) * design_effect**0.5
+    return Agreement() if -gain > needed else None
 
 
 def _test_label(
@@ -259,10 +274,7 @@ def _find_swap(
 
     Chance acts on the others too. If their labels say nothing, their model points anywhere.
     """
-    counts = np.bincount(labels, minlength=len(is_taught))
-    in_use = counts[counts > 0]
-    enough = MIN_LABEL_SHARE * float(np.median(in_use)) if len(in_use) > 2 else 0
-    compared = np.flatnonzero(is_taught & (counts >= max(MIN_LABEL_ROWS, enough)))
+    counts, compared = np.bincount(labels), _compared_labels(labels, is_taught)
     swaps = []
     for looks_like in _better_codings(scores, labels, compared):
         moved = len(looks_like)
@@ -273,6 +285,14 @@ def _find_swap(
         if is_large and error < max_error and others_error(looks_like) < max_error:
             swaps.append(Swap(looks_like, gain / float((1 / counts[list(looks_like)]).mean())))
     return max(swaps, key=lambda swap: swap.weight, default=None)
+
+
+def _compared_labels(labels: np.ndarray, is_taught: np.ndarray) -> np.ndarray:
+    """Return the labels of which both this client and the others have enough rows."""
+    counts = np.bincount(labels, minlength=len(is_taught))
+    in_use = counts[counts > 0]
+    enough = MIN_LABEL_SHARE * float(np.median(in_use)) if len(in_use) > 2 else 0
+    return np.flatnonzero(is_taught & (counts >= max(MIN_LABEL_ROWS, enough)))
 
 
 def recoding_gain(

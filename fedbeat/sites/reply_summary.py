@@ -37,7 +37,7 @@ MEANINGS = {
         "for each label, its count and the sum of its rows' inputs or of a network's logits, and "
         "the sum of all their squares"
     ),
-    "vote": "whether this site's labels contradict the others' model, and roughly how strongly",
+    "vote": "whether this site's labels agree with the others' model, or how far they do not",
     "vote_secretly": (
         "whether this site's labels contradict the others' model, roughly how strongly, and if so "
         "whether it insists on them"

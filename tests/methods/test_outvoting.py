@@ -4,7 +4,13 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import fedbeat as fb
-from fedbeat.noise.contradiction import ClassSums, Geometry, find_contradiction, recoding_gain
+from fedbeat.noise.contradiction import (
+    Agreement,
+    ClassSums,
+    Geometry,
+    find_contradiction,
+    recoding_gain,
+)
 from tests.runs import Wiretap, assert_same_weights, fit
 
 LINEAR = fb.Auto(trees=False, correct=False)
@@ -93,7 +99,16 @@ def test_a_sound_client_is_not_outvoted_by_others_whose_labels_say_nothing():
         y = np.where(client == 0, x[:, 0] + x[:, 1] > 0, random.integers(2, size=900))
         total, own = ClassSums.of([x], y, 2), ClassSums.of([x[::3]], y[::3], 2)
         geometry = Geometry.of(total, float((x**2).sum()), x.T @ x)
-        assert find_contradiction([x[::3]], y[::3], own, total - own, geometry, 3) is None
+        assert find_contradiction([x[::3]], y[::3], own, total - own, geometry, 3) in (
+            None,
+            Agreement(),
+        )
+
+
+def test_one_client_cannot_outvote_another_while_the_third_says_nothing(caplog):
+    x, y, client = sites([300] * 3)
+    y = np.select([client == "c0", client == "c1"], [1 - y, np.arange(900) % 2], y)
+    assert not outvoted(x, y, client) and "contradict" in caplog.text
 
 
 def test_many_small_clients_are_outvoted_together():

@@ -29,6 +29,7 @@ from fedbeat.learners.exact import COARSE_UNIT
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.noise.contradiction import (
     ENOUGH_ROWS,
+    Agreement,
     ClassSums,
     Finding,
     Geometry,
@@ -122,10 +123,12 @@ class Voting(ABC):
 
         sizes = server.description.sizes
         for _ in range(MAX_COUNTS):
-            levels = self._count_openly(server, question, clients)
+            levels, agreeing = self._count_openly(server, question, clients)
             left_out = _next_left_out(question.scalars["left_out"], levels, sizes)
             if left_out == question.scalars["left_out"]:
-                return Ballot(question, clients)
+                if agreeing or not left_out:
+                    return Ballot(question, clients)
+                break  # No two of the others bear each other out, so it is one word against one.
             remaining = sorted(sizes[name] for name in set(clients) - set(left_out))
             if len(remaining) <= len(left_out) or sum(remaining[:-1]) < ENOUGH_ROWS:
                 break
@@ -161,12 +164,13 @@ class Voting(ABC):
 
     def _count_openly(
         self, server: Server, question: Message, clients: Sequence[str]
-    ) -> dict[str, int]:
-        """Return the level of each client that has a finding."""
+    ) -> tuple[dict[str, int], int]:
+        """Return the level of each client that has a finding, and how many others agree."""
         like = {"levels": torch.empty(len(server.clients), dtype=torch.int32)}
-        levels = server.aggregate(self.vote, question, clients, like=like).tensors["levels"]
-        by_name = zip(sorted(server.clients), levels.tolist(), strict=True)
-        return {name: level for name, level in by_name if level > 0}
+        like["agreeing"] = torch.empty((), dtype=torch.long)
+        totals = server.aggregate(self.vote, question, clients, like=like).tensors
+        by_name = zip(sorted(server.clients), totals["levels"].tolist(), strict=True)
+        return {name: level for name, level in by_name if level > 0}, int(totals["agreeing"])
 
     def _count_secretly(self, server: Server, question: Message, clients: Sequence[str]) -> Ballot:
         """Find the gravest level, but not its client. Lesser findings may be that one's doing."""
@@ -208,9 +212,13 @@ class Voting(ABC):
     @additive
     def vote(self, batch: ClientBatch, message: Message) -> Message:
         levels = torch.zeros(len(batch.description.sizes), dtype=torch.int32)
-        for client, finding in self._findings(batch, message):
-            levels[sorted(batch.description.sizes).index(client.name)] = _level_of(finding)
-        return Message({"levels": levels})
+        agreeing = 0
+        for client, result in self._judge(batch, message):
+            if isinstance(result, Agreement):
+                agreeing += client.name not in message.scalars["left_out"]
+            else:
+                levels[sorted(batch.description.sizes).index(client.name)] = _level_of(result)
+        return Message({"levels": levels, "agreeing": torch.tensor(agreeing)})
 
     def vote_secretly(self, client: Client, message: Message) -> Message:
         levels = torch.zeros(LEVELS, dtype=torch.int32)
@@ -232,6 +240,12 @@ class Voting(ABC):
                 log.warning("%s %s", said, CHOICES.format(file=file))
 
     def _findings(self, batch: ClientBatch, message: Message) -> list[tuple[Client, Finding]]:
+        results = self._judge(batch, message)
+        return [(client, result) for client, result in results if not isinstance(result, Agreement)]
+
+    def _judge(
+        self, batch: ClientBatch, message: Message
+    ) -> list[tuple[Client, Finding | Agreement]]:
         names = "precision", "mean", "class_sums", "class_counts"
         precision, mean, *sums = (message.tensors[name].cpu().numpy() for name in names)
         geometry = Geometry(precision.astype(float), mean, **message.scalars["geometry"])
