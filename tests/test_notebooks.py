@@ -7,12 +7,10 @@ from nbclient import NotebookClient
 
 from tests.runs import ROOT
 
-NOTEBOOKS = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem[0] != "1"))
-    for path in sorted(ROOT.glob("notebooks/*.ipynb"))
-]
+NOTEBOOKS = [pytest.param(path, id=path.stem) for path in sorted(ROOT.glob("notebooks/*.ipynb"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS)
 def test_a_notebook_runs_and_shows_a_picture(path, tmp_path, monkeypatch):
     kernel = tmp_path / "jupyter/kernels/this"

@@ -125,7 +125,8 @@ def test_help_and_print_config_come_from_the_signatures(cli):
     assert printed["method"]["init_args"]["ensemble"] == 3
 
 
-@pytest.mark.parametrize("strategy", ["auto", pytest.param("ddp", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["auto", "ddp"])
 def test_ctrl_c_on_two_devices_prints_a_command_that_goes_on_and_wandb_ran_once(cli, strategy):
     signal = "{class_path: tests.runs.Signal, init_args: {stage: correct, round: 2, task: train, name: SIGINT}}"  # noqa: E501
     flags = ["--trainer.devices=2", "--trainer.logger=true", f"--trainer.callbacks=[{signal}]"]

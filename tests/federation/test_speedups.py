@@ -85,6 +85,7 @@ fb.FederatedTrainer(devices=2, min_replies=2).fit(fb.FedAvg(fb.Plan(1)), data, "
 
 
 @FORKS
+@pytest.mark.slow
 def test_a_process_that_has_compiled_something_still_trains_every_client():
     finish(start(program=["-c", COMPILED_FIRST]))
 

@@ -51,6 +51,7 @@ cli.main()
 """
 
 
+@pytest.mark.slow
 def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federation):
     federation.opt_out()
     method = small_fedbeat(warmup=ONE_ROUND, estimate=ONE_ROUND, correct=ONE_ROUND, threshold=0.1)
