@@ -94,8 +94,7 @@ class Population:
     @cached_property
     def before_draws(self) -> "Population":
         """The same data as if no drawn row had been checked. Rows picked by hand stay corrected."""
-        checks, is_drawn = self.checks, self.checks.is_drawn
-        labels = checks.given.where(is_drawn, checks.labels)
+        checks, labels = self.checks, self.checks.labels_before_draws
         clients = {
             name: Holdings(
                 held.train.with_targets(labels[held.train.rows]),
@@ -104,7 +103,7 @@ class Population:
             )
             for name, held in self.clients.items()
         }
-        checks = replace(checks, labels=labels, is_checked=checks.is_checked & ~is_drawn)
+        checks = replace(checks, labels=labels, is_checked=checks.is_checked & ~checks.is_drawn)
         return replace(self, clients=clients, checks=checks)
 
     @cached_property

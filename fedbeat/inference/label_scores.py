@@ -14,9 +14,11 @@ from fedbeat.data.samples import Samples
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.methods.stages.checks.rows import CHECKS
 from fedbeat.modules.transition_estimator import TransitionEstimator
+from fedbeat.noise.beliefs import apply_verdicts
 from fedbeat.noise.compact_logits import expand_logits
 from fedbeat.noise.likelihood import (
     apply_checked_labels,
+    identity_log_columns,
     interpolate_columns,
     log_columns_without_transition,
     posterior,
@@ -106,9 +108,9 @@ def score_labels(
         beliefs = _hedged_posterior(logits, labels, log_columns, could_not_tell)
         if is_calibrated := "beliefs" in state and is_unchanged:
             beliefs[~is_test] = expand_logits(state["beliefs"], classes).double().softmax(1)
-        beliefs[is_checked] = one_hot(labels[is_checked], classes).double()
+        beliefs = apply_verdicts(beliefs, labels, is_checked)
         if is_calibrated:
-            log_columns = apply_checked_labels(logits, beliefs.argmax(1), torch.ones_like(is_test))
+            log_columns = identity_log_columns(beliefs.argmax(1), classes)
         elif log_columns is not None:
             log_columns = apply_checked_labels(log_columns, labels, is_checked)
         scored = ScoredLabels(

@@ -148,10 +148,10 @@ def client_offset(log_likelihoods: Tensor, spread: float) -> float:
     return float((log_likelihoods.sum(0) + log_prior).softmax(0) @ OFFSETS)
 
 
-def settle(log_beliefs: Tensor, labels: Tensor, is_checked: Tensor) -> Tensor:
+def apply_verdicts(beliefs: Tensor, labels: Tensor, is_checked: Tensor) -> Tensor:
     """Return the beliefs, [N, C], with certainty in each label that a person has checked."""
-    certain = one_hot(labels, log_beliefs.shape[1]).to(log_beliefs)
-    return torch.where(is_checked[:, None], certain, log_beliefs.softmax(1))
+    certain = one_hot(labels, beliefs.shape[1]).to(beliefs)
+    return torch.where(is_checked[:, None], certain, beliefs)
 
 
 def training_weights(beliefs: Tensor, is_checked: Tensor) -> Tensor:

@@ -37,8 +37,14 @@ def apply_checked_labels(log_columns: Tensor, labels: Tensor, is_checked: Tensor
 
     This is how checked labels enter the loss and the posterior: they bypass T.
     """
-    is_other_class = torch.arange(log_columns.shape[1], device=labels.device) != labels[:, None]
-    return torch.where(is_checked[:, None], is_other_class * LOG_IMPOSSIBLE, log_columns)
+    certain = identity_log_columns(labels, log_columns.shape[1])
+    return torch.where(is_checked[:, None], certain, log_columns)
+
+
+def identity_log_columns(labels: Tensor, classes: int) -> Tensor:
+    """Return the log columns, [N, C], of labels that are never wrong."""
+    is_other_class = torch.arange(classes, device=labels.device) != labels[:, None]
+    return is_other_class * LOG_IMPOSSIBLE
 
 
 def uniform_log_columns(labels: Tensor, classes: int, rate: float) -> Tensor:

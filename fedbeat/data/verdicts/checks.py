@@ -87,6 +87,16 @@ class Checks:
         labels = torch.empty(0, dtype=torch.long)
         return cls.of(labels, labels, {})
 
+    @property
+    def labels_before_draws(self) -> Tensor:
+        """The labels as first given for drawn rows, and after any verdicts for all others."""
+        return self.given.where(self.is_drawn, self.labels)
+
+    @property
+    def variance_weights(self) -> Tensor:
+        """w · (w − 1): the factor of a row's squared error in the variance of a weighted total."""
+        return self.weights * (self.weights - 1).clamp(min=0)
+
     def __getitem__(self, rows: Tensor) -> "Checks":
         return Checks(*(values[rows] for values in vars(self).values()))
 

@@ -29,7 +29,7 @@ class CheckSums(NamedTuple):
         labels: Their number, of which `checked` have a verdict, and `drawn` by a random draw.
         found: The checked labels that were wrong.
         covered: The sum of the checks' weights, and `covered_wrong` that over wrong labels.
-        variance: The sum of w · (w − 1) over the weights.
+        variance: The sum of their `variance_weights`.
     """
 
     labels: float
@@ -45,7 +45,7 @@ def check_terms(checks: Checks) -> Tensor:
     """Return each row's part in the `CheckSums`, [N, 7]."""
     is_wrong, weights = checks.labels != checks.given, checks.weights
     counts = torch.ones_like(weights), checks.is_checked, checks.is_drawn, is_wrong
-    weighted = weights, weights * is_wrong, weights * (weights - 1).clamp(min=0)
+    weighted = weights, weights * is_wrong, checks.variance_weights
     return torch.stack([term.double() for term in (*counts, *weighted)], 1)
 
 

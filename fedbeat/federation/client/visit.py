@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -62,9 +62,14 @@ class Workplace:
 
     def population_in(self, stage: str) -> Population:
         """Return the data as a stage sees it. Draws are hidden until a stage learns from them."""
-        later_stages = dropwhile(stage.__ne__, self.products)
-        is_before = "beliefs" in [self.products[name] for name in later_stages][1:]
-        return self.population.before_draws if is_before else self.population
+        hides_draws = stage in self._stages_before_beliefs
+        return self.population.before_draws if hides_draws else self.population
+
+    @cached_property
+    def _stages_before_beliefs(self) -> set[str]:
+        stages = list(self.products)
+        places = [place for place, name in enumerate(stages) if self.products[name] == "beliefs"]
+        return set(stages[: max(places, default=0)])
 
     @property
     def trains_plainly(self) -> bool:

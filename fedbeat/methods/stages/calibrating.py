@@ -58,7 +58,7 @@ class Calibrate(Stage[Calibration]):
         if not server.description.held_out:
             log.warning("No labels are held out, so the probabilities are not calibrated.")
             return state
-        message = Message(server.result(self.classifier.name).weights)
+        message = self.classifier.classifier(server)
         like = {"losses": torch.zeros(len(TEMPERATURES), len(DOUBTS), dtype=torch.float64)}
         losses = server.aggregate(self.try_all, message, like=like).tensors["losses"]
         temperature, doubt = choose_temperature_and_doubt(losses)
@@ -82,7 +82,7 @@ class Calibrate(Stage[Calibration]):
         """Score the held-out labels at each temperature and doubt."""
         saved = self._saved(client)
         samples = client.holdout[:0] if saved.get("outvoted") else client.holdout
-        module = client.module(self.classifier.build, message.tensors)
+        module = self.classifier.load_classifier(client, message)
         logits = class_logits(client, module, samples)
         if "beliefs" in saved:
             beliefs = load_beliefs(client)[len(client.train) :][: len(samples)]
@@ -107,5 +107,5 @@ class Calibrate(Stage[Calibration]):
         return client.load(CHECKS) or client.load(self.classifier.name) or {}
 
     def _load_tempered(self, client: Client, message: Message) -> nn.Module:
-        module = client.module(self.classifier.build, message.tensors)
+        module = self.classifier.load_classifier(client, message)
         return Tempered(module, message.scalars["temperature"])

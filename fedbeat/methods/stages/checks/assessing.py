@@ -67,7 +67,7 @@ class Assess(Stage[NoState]):
 
         def sums(chances: Tensor, hits: Tensor) -> Tensor:
             errors = hits - chances
-            variances = weights * (weights - 1).clamp(min=0) * errors.square()
+            variances = checks.variance_weights * errors.square()
             parts = chances[is_unseen], chances[is_unseen].square(), weights * errors, variances
             return torch.stack([part.sum() for part in parts])
 

@@ -66,7 +66,7 @@ def opinions_of(client: Client, stage: ClassifierStage, message: Message) -> tup
     """Return a stage's opinion of `labelled_samples`, and whether it has outvoted the client."""
     logits, _ = final_logits(client, stage, message)
     checks, saved = client.checks(labelled_samples(client)), client.load(stage.name) or {}
-    labels = checks.given.where(checks.is_drawn, checks.labels)
+    labels = checks.labels_before_draws
     if is_outvoted := saved.get("outvoted", False):
         log_columns = torch.zeros_like(logits)
     elif "transition" in saved:

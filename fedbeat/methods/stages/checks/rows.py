@@ -11,7 +11,7 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.scoring import class_logits
-from fedbeat.noise.beliefs import settle, training_weights
+from fedbeat.noise.beliefs import apply_verdicts, training_weights
 from fedbeat.noise.compact_logits import expand_logits
 
 CHECKS = "checks"
@@ -59,7 +59,7 @@ def load_log_beliefs(client: Client) -> Tensor:
 def load_beliefs(client: Client) -> Tensor:
     """Return the beliefs of `labelled_samples`, [N, C]. That of a checked row is certain."""
     checks = client.checks(labelled_samples(client))
-    return settle(load_log_beliefs(client), checks.labels, checks.is_checked)
+    return apply_verdicts(load_log_beliefs(client).softmax(1), checks.labels, checks.is_checked)
 
 
 def weighted_beliefs(client: Client) -> Tensor:
