@@ -65,7 +65,7 @@ _EXPORTS = {
     "methods.joint_transition": ["JointTransition"],
     "methods.baselines.local": ["Local"],
     "methods.baselines.oracle": ["Oracle"],
-    "methods.stages.personal": ["Participant"],
+    "methods.stages.participants": ["Participant"],
     "methods.baselines.pooled": ["Pooled"],
     "methods.baselines.sce": ["SCE"],
     "methods.baselines.true_labels": ["TrueLabels"],

@@ -13,7 +13,7 @@ Phase C is in stages/collaborate.py, and federation/loop.py plays the rounds of 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import cycle
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -21,13 +21,19 @@ from torch import nn
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.inputs.augment import Augment
-from fedbeat.errors import UserError, require, require_at_least
+from fedbeat.errors import require, require_at_least
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.stages.building import network_for
-from fedbeat.methods.stages.collaborate import Collaborate, count_outputs
+from fedbeat.methods.stages.collaborate import Collaborate
 from fedbeat.methods.stages.consensus import Consensus
-from fedbeat.methods.stages.personal import PLANS, Alone, ClientSetup, Participant
+from fedbeat.methods.stages.participants import (
+    PLANS,
+    Participant,
+    assign_participants,
+    client_setups,
+    count_outputs,
+)
+from fedbeat.methods.stages.personal import Alone
 from fedbeat.modules.distill_student import Criterion, DistillStudent
 
 log = logging.getLogger(__name__)
@@ -115,27 +121,14 @@ class FedMD(Method):
             "the source.",
         )
         require(not self.augment or description.kind == "image", "method.augment needs images.")
-        participants = self._assign_participants(description)
-        networks = _build_networks(participants, description, network)
+        participants = assign_participants(self.participants, description, network)
         loss = Blueprint.of(self.loss or nn.CrossEntropyLoss)
         plans = {phase: getattr(self, phase) for phase in PLANS}
         plans["digest"] = replace(self.digest, rounds=self.collaborate.rounds)
         if not description.public_labelled:  # Phase A then only makes the first weights.
             plans["public"] = replace(self.public, rounds=1)
 
-        def setups(**phase_by_step: str) -> dict[str, ClientSetup]:
-            """Return each client's network, with its plan of the named phase for each step."""
-            return {
-                client: ClientSetup(
-                    networks[client],
-                    {
-                        step: participant.adjust_plan(phase, plans[phase])
-                        for step, phase in phase_by_step.items()
-                    },
-                    own_start=True,
-                )
-                for client, participant in participants.items()
-            }
+        setups = partial(client_setups, participants, plans)
 
         # Phases A and B: transfer learning, from the public data to each client's private data.
         public = Alone("public", plans["public"], setups(train="public"), data="public")
@@ -179,14 +172,6 @@ class FedMD(Method):
         )
         return [public, private, collaborate, control, pooled]
 
-    def _assign_participants(self, description: Description) -> dict[str, Participant]:
-        """Return each client's participant: the one with its name, or else the next unnamed one."""
-        named = {str(p.name): p for p in self.participants if p.name is not None}
-        unknown = sorted(set(named) - set(description.sizes))
-        require(not unknown, f"The participants {unknown} are not clients of this data.")
-        unnamed = cycle([p for p in self.participants if p.name is None] or [Participant()])
-        return {client: named.get(client) or next(unnamed) for client in description.sizes}
-
     def _vote_weights(
         self, participants: Mapping[str, Participant], description: Description
     ) -> dict[str, float]:
@@ -222,19 +207,3 @@ class FedMD(Method):
         if max_size < size:
             log.info("To stay within max_bytes, each round aligns on %d samples.", max_size)
         return min(size, max_size)
-
-
-def _build_networks(
-    participants: Mapping[str, Participant], description: Description, default: Blueprint | None
-) -> dict[str, Blueprint]:
-    """Return each client's network, with one head over the private and the public classes."""
-    outputs = count_outputs(description)
-    by_participant: dict[int, Blueprint] = {}  # Many clients may share one, which is tried once.
-    for client, participant in participants.items():
-        if id(participant) not in by_participant:
-            try:
-                network = network_for(description, participant.network or default, outputs)
-            except UserError as error:
-                raise UserError(f"Client {client}: {error}") from error
-            by_participant[id(participant)] = network
-    return {client: by_participant[id(participant)] for client, participant in participants.items()}

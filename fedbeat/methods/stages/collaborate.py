@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint
-from fedbeat.data.description import Description
 from fedbeat.data.inputs.augment import Augment
 from fedbeat.data.inputs.batches import Arrays
 from fedbeat.data.samples import Samples
@@ -16,6 +15,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState
 from fedbeat.methods.stages.consensus import Consensus
+from fedbeat.methods.stages.participants import count_outputs
 from fedbeat.methods.stages.personal import Alone, PersonalNetwork
 from fedbeat.methods.stages.scoring import class_logits
 from fedbeat.noise.likelihood import disputed_share, posterior, uniform_log_columns
@@ -125,11 +125,6 @@ class Collaborate(Alone):
         shared_random = generator(client.seed, "alignment", client.round)
         images = self.augment(samples.inputs.take(samples.rows), shared_random)
         return Samples(Arrays(images), torch.arange(len(images)))
-
-
-def count_outputs(description: Description) -> int:
-    """Return the width of one head over the clients' classes and those of the public data alone."""
-    return description.num_classes + len(description.public_classes)
 
 
 def soft_labels(logits: Tensor, labels: Tensor, consensus: Tensor) -> Tensor:

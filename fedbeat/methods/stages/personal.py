@@ -1,14 +1,13 @@
 """Clients that each keep a network of their own, which never leaves them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from torch import nn
 
 from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.samples import Samples
-from fedbeat.errors import require, require_at_least
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
@@ -18,51 +17,6 @@ from fedbeat.methods.stages.building import build_seeded, module_checkpoint
 from fedbeat.methods.stages.scoring import report_agreement, report_client_scores, report_metrics
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
-
-PLANS = ("public", "private", "collaborate", "digest", "pooled")
-# The options of a plan that are a client's to choose. The rest is the server's.
-PARTICIPANT_OPTIONS = frozenset(option.name for option in fields(Plan)) - {
-    "rounds",
-    "participation",
-}
-
-
-@dataclass(frozen=True)
-class Participant:
-    """One client's own choices.
-
-    Args:
-        network: Its network: a name, or `{class_path, init_args}`. By default `--network`.
-        plan: Options that replace those of every phase's plan, such as `{optimizer: SGD, lr: 0.1}`.
-        phases: The same for single plans, such as `{digest: {batch_size: 64}}`.
-        weight: Its weight in the consensus.
-        name: The client that this is for. Participants without one go to the other clients in
-            order, and start over if they run out.
-    """
-
-    network: Blueprint | None = None
-    plan: dict[str, Any] = field(default_factory=dict)
-    phases: dict[str, dict[str, Any]] = field(default_factory=dict)
-    weight: float = 1.0
-    name: str | int | None = None
-
-    def __post_init__(self) -> None:
-        if self.network is not None:
-            object.__setattr__(self, "network", Blueprint.of(self.network))
-        require_at_least("A participant's weight", self.weight, 0)
-        unknown = set(self.phases) - set(PLANS)
-        require(not unknown, f"There is no plan {sorted(unknown)}. There are: {', '.join(PLANS)}.")
-        unknown = set(self.plan).union(*self.phases.values()) - PARTICIPANT_OPTIONS
-        require(
-            not unknown,
-            f"A participant cannot set {sorted(unknown)}. It can set: "
-            f"{', '.join(sorted(PARTICIPANT_OPTIONS))}.",
-        )
-
-    def adjust_plan(self, phase: str, plan: Plan) -> Plan:
-        """Return a phase's plan with this participant's options in place of the shared ones."""
-        changes = {**self.plan, **self.phases.get(phase, {})}
-        return replace(plan, **changes) if changes else plan
 
 
 @dataclass(frozen=True)
