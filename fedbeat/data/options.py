@@ -43,8 +43,9 @@ class FederatedData:
         clients: The number of clients, unless a field names them.
         samples_per_client: Each client's samples, held-out ones included. By default all data is
             shared out.
-        split: IID, BalancedIID, Dirichlet, SomeClasses, ByField, ByWorker or SortedUsers. By
-            default the field `client` makes the clients, else the field `user`, else chance.
+        split: IID, BalancedIID, Dirichlet, DirichletByClass, LongTail, SomeClasses, ByField,
+            ByWorker or SortedUsers. By default the field `client` makes the clients, else the
+            field `user`, else chance.
         noise: Label noise to add: InstanceDependent, Symmetric, PairFlip, ByClient or Given.
         holdout: The share of each client's own labels that is kept out of training, to measure
             agreement and to choose a round.

@@ -67,6 +67,40 @@ class SmallCNN(nn.Module):
         return self.head(self.features(images))
 
 
+class FedAvgCNN(nn.Module):
+    """The CNN of McMahan et al. (2017) as PFLlib has it: 5×5 convolutions without padding or norm.
+
+    Args:
+        input_shape: Channels, height and width. It is taken from the data.
+        num_classes: The number of outputs. It is taken from the data.
+        input_mean: The mean that the standardised images are given, to match another scaling.
+        input_deviation: Their standard deviation, likewise.
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        input_mean: float = 0.0,
+        input_deviation: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.input_mean, self.input_deviation = input_mean, input_deviation
+        channels, *size = input_shape
+        height, width = (((side - 4) // 2 - 4) // 2 for side in size)
+        # Pooling before ReLU gives the same values as after it, for a quarter of the work.
+        self.features = nn.Sequential(
+            *(nn.Conv2d(channels, 32, 5), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Conv2d(32, 64, 5), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(64 * height * width, 512), nn.ReLU()),
+        )
+        self.head = nn.Linear(512, num_classes)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images * self.input_deviation + self.input_mean))
+
+
 class ResNet18(ResNet):
     """ResNet-18 with a 3×3 stem and no first pooling, as is usual for 32×32 images."""
 

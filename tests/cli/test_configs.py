@@ -36,7 +36,7 @@ def shrunk(config, root, monkeypatch):
     """Write the data that the config names, and return the flags that cut it down."""
     data, method = config["data"], config["method"]["class_path"]
     flags = [f"--data.root {root} --data.test_samples 4"]
-    for name in {data["source"], data.get("public")} & set(TORCHVISION):
+    for name in {data["source"].removesuffix("_merged"), data.get("public")} & set(TORCHVISION):
         _, labels = write_set(name, root, monkeypatch, count=200)
     if data["source"].endswith(".csv"):
         write_sentiment140(root / data["source"])
@@ -46,6 +46,8 @@ def shrunk(config, root, monkeypatch):
         flags.append(f"--data.clients {participants} --data.samples_per_client 1")
     if "SomeClasses" in str(data):
         flags.append("--data.samples_per_client 4")
+    if "DirichletByClass" in str(data):
+        flags.append("--data.samples_per_client 20 --data.split.min_samples 2")
     if "Given" in str(data):
         torch.save({"worse_label": (labels + 1) % 10}, data["noise"]["init_args"]["path"])
     flags += [f"--method.{plan}.rounds 1 --method.{plan}.max_steps 1" for plan in PLANS[method]]

@@ -79,3 +79,19 @@ def test_a_long_tail_falls_geometrically():
     np.savez("d.npz", x=np.zeros((300, 1)), y=np.arange(300) % 3)
     data = fb.FederatedData("d.npz", clients=5, holdout=0, split=fb.LongTail(ratio=4))
     assert load(data, 0).pooled.labels.bincount().tolist() == [100, 50, 25]
+
+
+def test_with_seed_1_a_split_by_class_gives_the_clients_in_pfllibs_readme():
+    mnist = [6903, 7877, 6990, 7141, 6824, 6313, 6876, 7293, 6825, 6958]
+    shares, by_class = share(fb.DirichletByClass(0.1, min_samples=40, seed=1), mnist, clients=20)
+    assert by_class[0].tolist() == [140, 890, 0, 0, 1, 319, 0, 29, 1067, 184]
+    assert by_class.sum(1)[:3].tolist() == [2630, 499, 1630]
+    assert sorted(np.concatenate(list(shares.values()))) == list(range(70_000))
+
+
+def test_a_split_by_class_keeps_the_mean_size_and_the_least_or_says_that_it_cannot():
+    _, by_class = share(fb.DirichletByClass(0.3, min_samples=8), [200, 0, 200], clients=5, size=20)
+    assert by_class.sum() == 100
+    assert 8 <= by_class.sum(1).min() < 20
+    with pytest.raises(fb.UserError, match="fewer than 11 samples"):
+        share(fb.DirichletByClass(min_samples=11), [10, 10], clients=2)

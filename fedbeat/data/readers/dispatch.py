@@ -12,7 +12,7 @@ from fedbeat.data.readers.files import DATA_FILE, FORMATS, is_data_file, read_fi
 from fedbeat.data.readers.folders import DataFolder
 from fedbeat.data.readers.image_folders import read_images
 from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.named import NAMES, read_named
+from fedbeat.data.readers.named import MERGED, NAMES, read_named
 from fedbeat.data.readers.parts import Part
 from fedbeat.data.source import MAX_TEXT_LENGTH, Source
 from fedbeat.errors import UserError, require
@@ -51,7 +51,8 @@ def other_parts(origin: object, source: Source) -> list[Part]:
     """Return the parts that the data has beside the training part, the test part first."""
     if not isinstance(origin, str | os.PathLike):
         return ["test"] if has_test_loader(origin) else []
-    return ["test"] if _builtin_dataset_name(origin) in NAMES else list(source.other_parts)
+    name = _builtin_dataset_name(origin)
+    return ["test"] if name in NAMES and name not in MERGED else list(source.other_parts)
 
 
 def _builtin_dataset_name(origin: str | os.PathLike[str]) -> str:

@@ -27,7 +27,9 @@ TORCHVISION = {
         for split in ("byclass", "bymerge", "balanced", "letters", "digits", "mnist")
     },
 }
-NAMES = ("digits", *TORCHVISION)
+# These have their test part among the training rows, for protocols that cut their own.
+MERGED = {f"{name}_merged": name for name in ("cifar10", "cifar100", "mnist", "fashion_mnist")}
+NAMES = ("digits", *TORCHVISION, *MERGED)
 DIGIT_NAMES = tuple("0123456789")
 
 
@@ -35,6 +37,14 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
     """Read a set's training or test part from `root`. A missing set is downloaded first."""
     if name == "digits":
         return _read_digits(train)
+    if name in MERGED:
+        parts = [read_named(MERGED[name], root, is_train) for is_train in (True, False)]
+        images, labels = [part.x for part in parts], [part.y for part in parts]
+        return Source(name, np.concatenate(images), np.concatenate(labels), parts[0].classes)
+    return _read_images(name, root, train)
+
+
+def _read_images(name: str, root: str | Path | None, train: bool) -> Source:
     from torchvision import datasets
 
     folder = Path(root or DEFAULT_ROOT).expanduser()

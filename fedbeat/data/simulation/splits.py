@@ -8,10 +8,12 @@ import numpy as np
 
 from fedbeat.data.readers.workers import read_workers
 from fedbeat.data.source import Source, encode
-from fedbeat.errors import require, require_at_least, require_between
+from fedbeat.errors import UserError, require, require_at_least, require_between
 from fedbeat.settings import Choice
 
 Shares = dict[str, np.ndarray]
+
+MAX_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,54 @@ class Dirichlet(Split):
             clients.append(np.concatenate(taken))
             left -= counts
         return _name_by_number(clients)
+
+
+@dataclass(frozen=True)
+class DirichletByClass(Split):
+    """Clients of unequal size: each class is divided among them by a Dirichlet draw.
+
+    `--data.samples_per_client` sets their mean size.
+
+    Args:
+        alpha: The concentration. Smaller values give each class to fewer clients.
+        min_samples: The split is drawn again until every client has so many samples.
+        skip_full: A client that has reached the mean size gets none of the later classes.
+        seed: Draw from NumPy's `RandomState(seed)`, whatever the run's seed. With 1, the clients
+            are those of PFLlib.
+    """
+
+    alpha: float = 0.5
+    min_samples: int = 10
+    skip_full: bool = True
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.alpha < np.inf, f"alpha must be above 0, not {self.alpha}.")
+        require_at_least("min_samples", self.min_samples, 1)
+        require_between("seed", self.seed or 0, 0, 2**32 - 1)
+
+    def share(self, pool: Pool) -> Shares:
+        random = pool.random if self.seed is None else np.random.RandomState(self.seed)
+        total = sum(pool.sizes())
+        rows = pool.rows if total == len(pool.rows) else random.permutation(pool.rows)[:total]
+        classes = _group_rows(rows, pool.source.y[rows], len(pool.source.classes))
+        for _ in range(MAX_DRAWS):
+            clients = [rows[:0]] * pool.clients
+            for class_rows in classes:
+                shuffled = random.permutation(class_rows)
+                # A small alpha draws exact zeros, which could leave no client to take the class.
+                shares = random.dirichlet(np.full(pool.clients, self.alpha)) + 1e-300
+                if self.skip_full and len(class_rows):
+                    shares *= [len(held) < total / pool.clients for held in clients]
+                cuts = (np.cumsum(shares / shares.sum()) * len(shuffled)).astype(int)[:-1]
+                parts = np.split(shuffled, cuts)
+                clients = [np.concatenate(pair) for pair in zip(clients, parts, strict=True)]
+            if min(map(len, clients)) >= self.min_samples:
+                return _name_by_number(clients)
+        raise UserError(
+            f"In {MAX_DRAWS} draws, some client always had fewer than {self.min_samples} samples. "
+            "Raise --data.split.alpha, or lower --data.split.min_samples or --data.clients."
+        )
 
 
 @dataclass(frozen=True)
