@@ -12,7 +12,7 @@ from torch.nn.functional import one_hot
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.inference.trained_model import TrainedModel
-from fedbeat.methods.stages.checks.rows import CHECKS
+from fedbeat.methods.stages.checks.rows import CHECKS, saved_log_columns
 from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.noise.beliefs import apply_verdicts
 from fedbeat.noise.compact_logits import expand_logits
@@ -22,7 +22,6 @@ from fedbeat.noise.likelihood import (
     interpolate_columns,
     log_columns_without_transition,
     posterior,
-    select_log_columns,
 )
 
 # If calibration finds no wrong labels, the audit still ranks labels, as if this were the doubt.
@@ -147,15 +146,10 @@ def _log_columns(
 ) -> Tensor | None:
     """Return log P(label | true class), [N, C], by the client's T or by T(x), if there is one."""
     labels = samples.labels
-    if state.get("outvoted"):  # This client's labels say nothing about the true class.
-        return torch.zeros_like(logits)
-    if "transition" in state:
-        log_columns = select_log_columns(state["transition"], labels)
-    elif estimator is not None:
+    log_columns = saved_log_columns(state, labels, logits.shape[1], rows=None)
+    if log_columns is None and estimator is not None:
         log_columns = model.apply(estimator.log_columns, samples)
-    else:
-        return None
-    if not model.calibration:
+    if log_columns is None or state.get("outvoted") or not model.calibration:
         return log_columns
     doubt = max(model.calibration["doubt"], MIN_DOUBT)
     return interpolate_columns(log_columns.exp(), labels, doubt).log()

@@ -19,10 +19,9 @@ from fedbeat.learners.calibration import (
     choose_temperature_and_doubt,
 )
 from fedbeat.methods.stages.averaging import Averaging
-from fedbeat.methods.stages.checks.rows import CHECKS, load_beliefs
+from fedbeat.methods.stages.checks.rows import CHECKS, load_beliefs, saved_log_columns
 from fedbeat.methods.stages.scoring import class_logits, report_client_scores, report_test
 from fedbeat.networks.tempered import Tempered
-from fedbeat.noise.likelihood import select_log_columns
 
 log = logging.getLogger(__name__)
 
@@ -87,12 +86,10 @@ class Calibrate(Stage[Calibration]):
         if "beliefs" in saved:
             beliefs = load_beliefs(client)[len(client.train) :][: len(samples)]
             return Message({"losses": calibration_losses_on_beliefs(logits, beliefs)})
-        if "transition" in saved:  # As JointTransition leaves it.
-            columns = select_log_columns(saved["transition"], samples.labels).exp()
-        elif "holdout_log_columns" in saved:  # As FedBeat leaves them.
-            columns = saved["holdout_log_columns"].exp()
-        else:  # With no T, a doubt of 1 means labels that are drawn by chance.
-            columns = torch.full_like(logits, 1 / logits.shape[1])
+        classes, holdout_rows = logits.shape[1], slice(len(client.train), None)
+        log_columns = saved_log_columns(saved, samples.labels, classes, holdout_rows)
+        # With no T, a doubt of 1 means labels that are drawn by chance.
+        columns = torch.full_like(logits, 1 / classes) if log_columns is None else log_columns.exp()
         return Message({"losses": calibration_losses(logits, samples.labels, columns)})
 
     def test(self, client: Client, message: Message) -> None:

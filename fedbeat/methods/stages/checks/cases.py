@@ -15,11 +15,16 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.learners.fisher import MAX_FULL_FISHER
 from fedbeat.learners.rows import FOLDS
-from fedbeat.methods.stages.checks.rows import ClassifierStage, final_logits, labelled_samples
+from fedbeat.methods.stages.checks.rows import (
+    ClassifierStage,
+    final_logits,
+    labelled_samples,
+    saved_log_columns,
+)
 from fedbeat.noise import beliefs, conditions
 from fedbeat.noise.beliefs import Opinions
 from fedbeat.noise.conditions import Condition
-from fedbeat.noise.likelihood import log_columns_without_transition, select_log_columns
+from fedbeat.noise.likelihood import log_columns_without_transition
 
 
 @dataclass(frozen=True)
@@ -67,15 +72,10 @@ def opinions_of(client: Client, stage: ClassifierStage, message: Message) -> tup
     logits, _ = final_logits(client, stage, message)
     checks, saved = client.checks(labelled_samples(client)), client.load(stage.name) or {}
     labels = checks.labels_before_draws
-    if is_outvoted := saved.get("outvoted", False):
-        log_columns = torch.zeros_like(logits)
-    elif "transition" in saved:
-        log_columns = select_log_columns(saved["transition"], labels)
-    elif "log_columns" in saved:  # As FedBeat leaves them.
-        log_columns = torch.cat([saved["log_columns"], saved["holdout_log_columns"]])
-    else:
+    log_columns = saved_log_columns(saved, labels, logits.shape[1], slice(None))
+    if log_columns is None:
         log_columns = log_columns_without_transition(logits, labels)
-    return Opinions(logits, log_columns, labels), is_outvoted
+    return Opinions(logits, log_columns, labels), saved.get("outvoted", False)
 
 
 @dataclass(frozen=True)
