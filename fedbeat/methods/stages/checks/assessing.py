@@ -21,7 +21,7 @@ from fedbeat.methods.stages.checks.rows import (
     ClassifierStage,
     final_logits,
     labelled_samples,
-    load_log_beliefs,
+    saved_log_beliefs,
 )
 
 # There is no estimate unless the checks stand for this share of the rows.
@@ -59,7 +59,8 @@ class Assess(Stage[NoState]):
     def sum_up(self, client: Client, message: Message) -> Message:
         logits, is_unseen = final_logits(client, self.last, message)
         checks, saved = client.checks(labelled_samples(client)), client.load(CHECKS) or {}
-        beliefs, weights = load_log_beliefs(client).double().softmax(1), checks.weights
+        beliefs = saved_log_beliefs(saved, client.description.num_classes).double().softmax(1)
+        weights = checks.weights
 
         def chances_and_hits(predictions: Tensor) -> Tensor:
             chances = beliefs.gather(1, predictions[:, None])[:, 0]

@@ -26,6 +26,7 @@ from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_togethe
 from fedbeat.methods.stages.checks.cases import Cases, SecondModel, opinions_of
 from fedbeat.methods.stages.checks.rows import ClassifierStage, labelled_samples
 from fedbeat.noise import beliefs, conditions
+from fedbeat.noise.beliefs import Opinions
 from fedbeat.noise.compact_logits import compress_logits
 from fedbeat.noise.conditions import Condition
 
@@ -119,11 +120,12 @@ class Checking(Stage[SecondModel]):
 
     @additive
     def recall(self, batch: ClientBatch, message: Message) -> None:
-        """Keep in memory what the first model thinks of the checked rows."""
-        cases = [
-            Cases.of(client, *opinions_of(client, self.first, message)) for client in batch.members
-        ]
-        _memory(batch)["cases"] = Cases.join(cases)
+        """Keep in memory the first model's outputs, and apart from them the drawn rows."""
+        outputs = _memory(batch)["outputs"] = self._run_first_model(batch, message)
+        pairs = zip(batch.members, outputs, strict=True)
+        _memory(batch)["cases"] = Cases.join(
+            [Cases.of(client, *output) for client, output in pairs]
+        )
 
     def count_words(self, client: Client, message: Message) -> Message:
         samples = labelled_samples(client)
@@ -158,19 +160,28 @@ class Checking(Stage[SecondModel]):
         sums = _memory(batch)["cases"].residual_sums(SecondModel.of(parts["second"]), candidates)
         return Message({"sums": sums})
 
-    def hand_over(self, client: Client, message: Message) -> None:
-        """Save the client's beliefs."""
-        parts, samples = unbundle(message), labelled_samples(client)
-        opinions, is_outvoted = opinions_of(client, self.first, parts["first"])
-        checks = client.checks(samples)
-        log_beliefs = SecondModel.of(parts["second"]).log_beliefs(client, opinions, is_outvoted)
-        client.save(
-            {
-                "beliefs": compress_logits(log_beliefs.float(), checks.labels),
-                "first_predictions": opinions.logits.argmax(1),
-                "outvoted": is_outvoted and int(checks.is_drawn.sum()) < MIN_CHECKS_TO_RETURN,
-            }
+    @additive
+    def hand_over(self, batch: ClientBatch, message: Message) -> None:
+        """Have each client save its beliefs. After a restart, the first model runs again."""
+        parts = unbundle(message)
+        outputs = _memory(batch).pop("outputs", None) or self._run_first_model(
+            batch, parts["first"]
         )
+        second_model = SecondModel.of(parts["second"])
+        for client in batch.members:
+            opinions, is_outvoted = outputs.pop(0)  # Free each client's once it is saved.
+            checks = client.checks(labelled_samples(client))
+            log_beliefs = second_model.log_beliefs(client, opinions, is_outvoted)
+            client.save(
+                {
+                    "beliefs": compress_logits(log_beliefs.float(), checks.labels),
+                    "first_predictions": opinions.logits.argmax(1),
+                    "outvoted": is_outvoted and int(checks.is_drawn.sum()) < MIN_CHECKS_TO_RETURN,
+                }
+            )
+
+    def _run_first_model(self, batch: ClientBatch, message: Message) -> list[tuple[Opinions, bool]]:
+        return [opinions_of(client, self.first, message) for client in batch.members]
 
 
 def _memory(batch: ClientBatch) -> dict[str, Any]:

@@ -70,17 +70,17 @@ def saved_log_columns(
     return None
 
 
-def load_log_beliefs(client: Client) -> Tensor:
+def saved_log_beliefs(saved: Mapping[str, Any] | None, classes: int) -> Tensor:
     """Return the second model's logits for `labelled_samples`. None rests on its row's verdict."""
-    saved = client.load(CHECKS)
     assert saved is not None
-    return expand_logits(saved["beliefs"], client.description.num_classes)
+    return expand_logits(saved["beliefs"], classes)
 
 
 def load_beliefs(client: Client) -> Tensor:
     """Return the beliefs of `labelled_samples`, [N, C]. That of a checked row is certain."""
     checks = client.checks(labelled_samples(client))
-    return apply_verdicts(load_log_beliefs(client).softmax(1), checks.labels, checks.is_checked)
+    log_beliefs = saved_log_beliefs(client.load(CHECKS), client.description.num_classes)
+    return apply_verdicts(log_beliefs.softmax(1), checks.labels, checks.is_checked)
 
 
 def weighted_beliefs(client: Client) -> Tensor:
