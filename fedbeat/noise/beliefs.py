@@ -35,7 +35,7 @@ SPREADS = torch.tensor([0.01, 0.5, 1.0, 2.0, 4.0], dtype=torch.float64)
 
 
 @dataclass(frozen=True)
-class Opinions:
+class FirstModelOutputs:
     """What the second model is given of N rows.
 
     Args:
@@ -48,8 +48,8 @@ class Opinions:
     log_columns: Tensor
     labels: Tensor
 
-    def __getitem__(self, rows: Tensor | slice) -> "Opinions":
-        return Opinions(self.logits[rows], self.log_columns[rows], self.labels[rows])
+    def __getitem__(self, rows: Tensor | slice) -> "FirstModelOutputs":
+        return FirstModelOutputs(self.logits[rows], self.log_columns[rows], self.labels[rows])
 
     @cached_property
     def log_probabilities(self) -> Tensor:
@@ -133,7 +133,7 @@ class Opinions:
 def weight_count(classes: int, conditions: int) -> int:
     """Return the number of the second model's weights, P."""
     zeros = torch.zeros(1, classes)
-    one_row = Opinions(zeros, zeros, torch.zeros(1, dtype=torch.long))
+    one_row = FirstModelOutputs(zeros, zeros, torch.zeros(1, dtype=torch.long))
     return one_row.features(torch.zeros(1, conditions)).shape[2]
 
 

@@ -168,7 +168,7 @@ class Agreement:
     """Labels that the others' model bears out, beyond chance."""
 
 
-Finding = Swap | UsualLabel
+Contradiction = Swap | UsualLabel
 
 
 def squared_length(part: np.ndarray | csr_array) -> float:
@@ -184,7 +184,7 @@ def find_contradiction(
     geometry: Geometry,
     num_clients: int,
     design_effect: float = 1.0,
-) -> Finding | Agreement | None:
+) -> Contradiction | Agreement | None:
     """Score a client's rows by the others' model, and return what that says of its labels.
 
     Args:
@@ -210,7 +210,7 @@ def find_contradiction(
         variances = np.concatenate([part @ contrasts for part in parts]).var(0, np.float64)
         return math.sqrt((variances / class_rows[new]).sum())
 
-    finding: Finding | None = _find_swap(
+    finding: Contradiction | None = _find_swap(
         scores, labels, is_taught, num_clients, design_effect, others_error
     )
     label = int(own.counts.argmax())

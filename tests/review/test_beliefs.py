@@ -4,29 +4,29 @@ import pytest
 import torch
 
 from fedbeat.noise import beliefs, conditions
-from fedbeat.noise.beliefs import Opinions
+from fedbeat.noise.beliefs import FirstModelOutputs
 from fedbeat.noise.conditions import Condition
 from fedbeat.noise.noisy_classes import BelievedClasses
 
 
-def opinions_and_truth(classes, rows=30):
+def outputs_and_truth(classes, rows=30):
     torch.manual_seed(0)
     labels, truth = torch.randint(classes, (2, rows))
-    return Opinions(torch.randn(rows, classes), -torch.rand(rows, classes), labels), truth
+    return FirstModelOutputs(torch.randn(rows, classes), -torch.rand(rows, classes), labels), truth
 
 
 @pytest.mark.parametrize("classes", [2, 13, 101])
 def test_the_sums_are_the_loss_and_its_derivatives(classes, monkeypatch):
     monkeypatch.setattr(beliefs, "MAX_FEATURE_VALUES", 5000)
-    opinions, truth = opinions_and_truth(classes)
+    first, truth = outputs_and_truth(classes)
     holds, weights = torch.rand(30, 1) < 0.5, torch.randn(beliefs.weight_count(classes, 1)).double()
 
     def loss(weights):
-        logits = opinions.log_prior + opinions.adjustments(holds, weights)
+        logits = first.log_prior + first.adjustments(holds, weights)
         return torch.nn.functional.cross_entropy(logits, truth, reduction="sum")
 
     sums, hessian = (
-        opinions.statistics(holds, truth, weights, True),
+        first.statistics(holds, truth, weights, True),
         torch.func.hessian(loss)(weights),
     )
     expected = {
@@ -35,17 +35,17 @@ def test_the_sums_are_the_loss_and_its_derivatives(classes, monkeypatch):
         "fisher": hessian,
     }
     torch.testing.assert_close(sums, expected)
-    diagonal = opinions.statistics(holds, truth, weights, False)["fisher"]
+    diagonal = first.statistics(holds, truth, weights, False)["fisher"]
     torch.testing.assert_close(diagonal, hessian.diagonal())
 
 
 def test_an_offset_multiplies_the_odds_that_the_label_is_right():
-    opinions, truth = opinions_and_truth(3)
+    first, truth = outputs_and_truth(3)
     adjustments = torch.randn(30, 3).double()
     expected = [
-        opinions.log_beliefs(adjustments, offset)[range(30), truth] for offset in beliefs.OFFSETS
+        first.log_beliefs(adjustments, offset)[range(30), truth] for offset in beliefs.OFFSETS
     ]
-    found = opinions.offset_log_likelihoods(adjustments, truth)
+    found = first.offset_log_likelihoods(adjustments, truth)
     torch.testing.assert_close(found, torch.stack(expected, 1))
 
 

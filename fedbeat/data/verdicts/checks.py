@@ -23,16 +23,16 @@ MIN_ANSWERED_SHARE, MIN_CONFIRMED_SHARE = 0.8, 0.25
 
 
 class Draw(NamedTuple):
-    """How a row came to be checked. All but `earlier` are 0 if a person picked the row.
+    """How a row came to be checked. For a row that a person picked, all but the first are 0.
 
     Args:
-        earlier: The number of verdicts before its review, which drew from the other rows.
+        verdicts_before: Those given before its review, which drew from the other rows.
         budget: The number of rows that the review drew.
         stratum: The number of the row's stratum, and `size` the rows that it was drawn from.
         place: The row's place in the review, from 1.
     """
 
-    earlier: int
+    verdicts_before: int
     budget: int = 0
     stratum: int = 0
     size: int = 0
@@ -40,10 +40,10 @@ class Draw(NamedTuple):
 
     @property
     def review(self) -> tuple[int, int]:
-        return self.earlier, self.budget
+        return self.verdicts_before, self.budget
 
     def __str__(self) -> str:
-        return "r{}-n{}-s{}-{}-{}".format(*self) if self.size else f"r{self.earlier}"
+        return "r{}-n{}-s{}-{}-{}".format(*self) if self.size else f"r{self.verdicts_before}"
 
     @classmethod
     def parse(cls, cell: str) -> "Draw | None":
@@ -114,11 +114,11 @@ def sampling_weights(draws: list[Draw]) -> list[float]:
     for review, count in Counter(stratum.review for stratum in answered.elements()).items():
         share, earlier = count / answered.total(), review[0]
         # An earlier review may have gone on after this one was drawn.
-        before = sum(draw.earlier < earlier for draw in draws)
+        before = sum(draw.verdicts_before < earlier for draw in draws)
         for stratum in weights:
             if stratum.review == review:
                 weights[stratum] += share * stratum.size / answered[stratum]
-            elif stratum.earlier < earlier:
+            elif stratum.verdicts_before < earlier:
                 weights[stratum] += share * min(earlier / before, 1)
     return [weights[stratum] for stratum in strata]
 

@@ -159,7 +159,7 @@ def _merge(
     older: Mapping[int, Correction], newer: Mapping[int, Correction]
 ) -> dict[int, Correction]:
     """Add a review to the earlier ones. A verdict without a `draw` gets one for a picked row."""
-    counts = [correction.draw.earlier for correction in newer.values() if correction.draw]
+    counts = [correction.draw.verdicts_before for correction in newer.values() if correction.draw]
     earlier = max([sum(correction.is_checked for correction in older.values()), *counts])
     by_hand, merged = Draw(earlier), dict(older)
     for row, correction in newer.items():

@@ -31,7 +31,7 @@ from fedbeat.noise.contradiction import (
     ENOUGH_ROWS,
     Agreement,
     ClassSums,
-    Finding,
+    Contradiction,
     Geometry,
     Parts,
     Swap,
@@ -239,13 +239,13 @@ class Voting(ABC):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 log.warning("%s %s", said, CHOICES.format(file=file))
 
-    def _findings(self, batch: ClientBatch, message: Message) -> list[tuple[Client, Finding]]:
+    def _findings(self, batch: ClientBatch, message: Message) -> list[tuple[Client, Contradiction]]:
         results = self._judge(batch, message)
         return [(client, result) for client, result in results if not isinstance(result, Agreement)]
 
     def _judge(
         self, batch: ClientBatch, message: Message
-    ) -> list[tuple[Client, Finding | Agreement]]:
+    ) -> list[tuple[Client, Contradiction | Agreement]]:
         names = "precision", "mean", "class_sums", "class_counts"
         precision, mean, *sums = (message.tensors[name].cpu().numpy() for name in names)
         geometry = Geometry(precision.astype(float), mean, **message.scalars["geometry"])
@@ -327,12 +327,12 @@ def _warn_of_stalemate(server: Server, accused: Sequence[str], clients: Sequence
     )
 
 
-def _level_of(finding: Finding) -> int:
+def _level_of(finding: Contradiction) -> int:
     level = LEVELS // 2 + round(LEVELS_PER_DOUBLING * math.log2(finding.weight))
     return min(max(level, 1), LEVELS - 1)
 
 
-def _describe(finding: Finding, classes: Sequence[str]) -> str:
+def _describe(finding: Contradiction, classes: Sequence[str]) -> str:
     """Return the words that follow "Client NAME"."""
     if isinstance(finding, Swap):
         pairs = [

@@ -23,10 +23,10 @@ from fedbeat.learners.exact import round_total
 from fedbeat.learners.fisher import FisherFit, FisherScoring
 from fedbeat.learners.rows import FOLDS
 from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
-from fedbeat.methods.stages.checks.cases import Cases, SecondModel, opinions_of
 from fedbeat.methods.stages.checks.rows import ClassifierStage, labelled_samples
+from fedbeat.methods.stages.checks.second_model import DrawnRows, SecondModel, first_model_outputs
 from fedbeat.noise import beliefs, conditions
-from fedbeat.noise.beliefs import Opinions
+from fedbeat.noise.beliefs import FirstModelOutputs
 from fedbeat.noise.compact_logits import compress_logits
 from fedbeat.noise.conditions import Condition
 
@@ -123,8 +123,8 @@ class Checking(Stage[SecondModel]):
         """Keep in memory the first model's outputs, and apart from them the drawn rows."""
         outputs = _memory(batch)["outputs"] = self._run_first_model(batch, message)
         pairs = zip(batch.members, outputs, strict=True)
-        _memory(batch)["cases"] = Cases.join(
-            [Cases.of(client, *output) for client, output in pairs]
+        _memory(batch)["drawn"] = DrawnRows.join(
+            [DrawnRows.of(client, *output) for client, output in pairs]
         )
 
     def count_words(self, client: Client, message: Message) -> Message:
@@ -137,10 +137,10 @@ class Checking(Stage[SecondModel]):
     @additive
     def sum_up(self, batch: ClientBatch, message: Message) -> Message:
         """Return the loss, gradient and Hessian of each fold's model."""
-        cases, chosen = _memory(batch)["cases"], message.scalars["conditions"]
+        drawn_rows, chosen = _memory(batch)["drawn"], message.scalars["conditions"]
 
         def statistics(fold: str, query: Message) -> Tensors:
-            return cases.statistics(int(fold), chosen, query.tensors["weights"])
+            return drawn_rows.statistics(int(fold), chosen, query.tensors["weights"])
 
         return answer_each(message, statistics)
 
@@ -148,7 +148,7 @@ class Checking(Stage[SecondModel]):
     def validate(self, batch: ClientBatch, message: Message) -> Message:
         """Return the loss of left-out checks under each trust and each spread."""
         return Message(
-            {"losses": _memory(batch)["cases"].validation_losses(SecondModel.of(message))}
+            {"losses": _memory(batch)["drawn"].validation_losses(SecondModel.of(message))}
         )
 
     @additive
@@ -157,7 +157,7 @@ class Checking(Stage[SecondModel]):
         parts = unbundle(message)
         tried = (parts["tried"].tensors[name].tolist() for name in ("inputs", "cuts"))
         candidates = list(map(Condition, *tried))
-        sums = _memory(batch)["cases"].residual_sums(SecondModel.of(parts["second"]), candidates)
+        sums = _memory(batch)["drawn"].residual_sums(SecondModel.of(parts["second"]), candidates)
         return Message({"sums": sums})
 
     @additive
@@ -169,19 +169,21 @@ class Checking(Stage[SecondModel]):
         )
         second_model = SecondModel.of(parts["second"])
         for client in batch.members:
-            opinions, is_outvoted = outputs.pop(0)  # Free each client's once it is saved.
+            first, is_outvoted = outputs.pop(0)  # Free each client's once it is saved.
             checks = client.checks(labelled_samples(client))
-            log_beliefs = second_model.log_beliefs(client, opinions, is_outvoted)
+            log_beliefs = second_model.log_beliefs(client, first, is_outvoted)
             client.save(
                 {
                     "beliefs": compress_logits(log_beliefs.float(), checks.labels),
-                    "first_predictions": opinions.logits.argmax(1),
+                    "first_predictions": first.logits.argmax(1),
                     "outvoted": is_outvoted and int(checks.is_drawn.sum()) < MIN_CHECKS_TO_RETURN,
                 }
             )
 
-    def _run_first_model(self, batch: ClientBatch, message: Message) -> list[tuple[Opinions, bool]]:
-        return [opinions_of(client, self.first, message) for client in batch.members]
+    def _run_first_model(
+        self, batch: ClientBatch, message: Message
+    ) -> list[tuple[FirstModelOutputs, bool]]:
+        return [first_model_outputs(client, self.first, message) for client in batch.members]
 
 
 def _memory(batch: ClientBatch) -> dict[str, Any]:

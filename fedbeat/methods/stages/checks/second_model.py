@@ -22,7 +22,7 @@ from fedbeat.methods.stages.checks.rows import (
     saved_log_columns,
 )
 from fedbeat.noise import beliefs, conditions
-from fedbeat.noise.beliefs import Opinions
+from fedbeat.noise.beliefs import FirstModelOutputs
 from fedbeat.noise.conditions import Condition
 from fedbeat.noise.likelihood import log_columns_without_transition
 
@@ -52,34 +52,37 @@ class SecondModel:
         scalars = (message.scalars[name] for name in ("conditions", "trust", "spread"))
         return cls(message.tensors["weights"].cpu(), *scalars)
 
-    def log_beliefs(self, client: Client, opinions: Opinions, is_outvoted: bool) -> Tensor:
+    def log_beliefs(self, client: Client, first: FirstModelOutputs, is_outvoted: bool) -> Tensor:
         """Return the beliefs of all of a client's rows, [N, C]. A drawn row's is out of fold.
 
         An outvoted client's labels go wrong unlike the others'. Only its own checks speak of them.
         """
         samples = labelled_samples(client)
-        is_drawn, cases = client.checks(samples).is_drawn, Cases.of(client, opinions, is_outvoted)
+        is_drawn = client.checks(samples).is_drawn
+        drawn = DrawnRows.of(client, first, is_outvoted)
         trust, spread = (0, beliefs.SPREADS[-1]) if is_outvoted else (self.trust, self.spread)
         holds = conditions.evaluate(self.conditions, samples, client.description)
-        adjustments = trust * opinions.adjustments(holds, self.weights[-1])
-        adjustments[is_drawn] = trust * cases.out_of_fold(self)
-        likelihoods = cases.opinions.offset_log_likelihoods(adjustments[is_drawn], cases.truth)
-        return opinions.log_beliefs(adjustments, beliefs.client_offset(likelihoods, float(spread)))
+        adjustments = trust * first.adjustments(holds, self.weights[-1])
+        adjustments[is_drawn] = trust * drawn.out_of_fold(self)
+        likelihoods = drawn.first.offset_log_likelihoods(adjustments[is_drawn], drawn.truth)
+        return first.log_beliefs(adjustments, beliefs.client_offset(likelihoods, float(spread)))
 
 
-def opinions_of(client: Client, stage: ClassifierStage, message: Message) -> tuple[Opinions, bool]:
-    """Return a stage's opinion of `labelled_samples`, and whether it has outvoted the client."""
+def first_model_outputs(
+    client: Client, stage: ClassifierStage, message: Message
+) -> tuple[FirstModelOutputs, bool]:
+    """Return a stage's outputs for `labelled_samples`, and whether it outvoted the client."""
     logits, _ = final_logits(client, stage, message)
     checks, saved = client.checks(labelled_samples(client)), client.load(stage.name) or {}
     labels = checks.labels_before_draws
     log_columns = saved_log_columns(saved, labels, logits.shape[1], slice(None))
     if log_columns is None:
         log_columns = log_columns_without_transition(logits, labels)
-    return Opinions(logits, log_columns, labels), saved.get("outvoted", False)
+    return FirstModelOutputs(logits, log_columns, labels), saved.get("outvoted", False)
 
 
 @dataclass(frozen=True)
-class Cases:
+class DrawnRows:
     """The drawn and checked rows of one client or, in a simulation, of several end to end.
 
     Args:
@@ -91,30 +94,30 @@ class Cases:
 
     description: Description
     samples: Samples
-    opinions: Opinions
+    first: FirstModelOutputs
     truth: Tensor
     folds: Tensor
     clients: Tensor
     is_counted: Tensor
 
     @classmethod
-    def of(cls, client: Client, opinions: Opinions, is_outvoted: bool) -> "Cases":
+    def of(cls, client: Client, first: FirstModelOutputs, is_outvoted: bool) -> "DrawnRows":
         samples = labelled_samples(client)
         checks = client.checks(samples)
         drawn, truth = samples[checks.is_drawn], checks.labels[checks.is_drawn]
         by_row = client.folds(FOLDS, drawn), torch.zeros_like(truth)
         is_counted = torch.full(truth.shape, not is_outvoted)
-        return cls(client.description, drawn, opinions[checks.is_drawn], truth, *by_row, is_counted)
+        return cls(client.description, drawn, first[checks.is_drawn], truth, *by_row, is_counted)
 
     @classmethod
-    def join(cls, parts: Sequence["Cases"]) -> "Cases":
+    def join(cls, parts: Sequence["DrawnRows"]) -> "DrawnRows":
         def joined(name: str) -> Tensor:
             return torch.cat([attrgetter(name)(part) for part in parts])
 
         return cls(
             parts[0].description,
             Samples(parts[0].samples.inputs, joined("samples.rows")),
-            Opinions(*map(joined, ("opinions.logits", "opinions.log_columns", "opinions.labels"))),
+            FirstModelOutputs(*map(joined, ("first.logits", "first.log_columns", "first.labels"))),
             truth=joined("truth"),
             folds=joined("folds"),
             clients=torch.repeat_interleave(torch.tensor([len(part.truth) for part in parts])),
@@ -125,11 +128,11 @@ class Cases:
         """Return the sums by which one fold's model is fitted."""
         rows = self._training_rows(fold)
         holds, is_full = self._holds(chosen, rows), len(weights) <= MAX_FULL_FISHER
-        return self.opinions[rows].statistics(holds, self.truth[rows], weights, is_full)
+        return self.first[rows].statistics(holds, self.truth[rows], weights, is_full)
 
     def out_of_fold(self, model: SecondModel) -> Tensor:
         """Return each row's adjustments by the model that never saw the row, [N, C]."""
-        adjustments = torch.zeros_like(self.opinions.log_prior)
+        adjustments = torch.zeros_like(self.first.log_prior)
         for fold in self.folds.unique().tolist():
             rows = self.folds == fold
             adjustments[rows] = self._adjustments(model, fold, rows)
@@ -140,7 +143,7 @@ class Cases:
         adjustments, losses = self.out_of_fold(model), []
         present, clients = self.clients.unique(return_inverse=True)
         for trust in beliefs.TRUSTS:
-            by_row = self.opinions.offset_log_likelihoods(trust * adjustments, self.truth)
+            by_row = self.first.offset_log_likelihoods(trust * adjustments, self.truth)
             by_client = by_row.new_zeros(len(present), len(beliefs.OFFSETS))
             by_client.index_add_(0, clients, by_row * self.is_counted[:, None])
             joint = by_client[:, None] + beliefs.offset_log_prior(beliefs.SPREADS)
@@ -150,15 +153,15 @@ class Cases:
     def residual_sums(self, model: SecondModel, candidates: Sequence[Condition]) -> Tensor:
         """Return the sums that `best_condition` takes, [K + 1, 3].
 
-        They count each input's values, so a client with fewer than ten cases adds nothing.
+        They count each input's values, so a client with fewer than ten drawn rows adds nothing.
         """
         has_enough = self.clients.bincount()[self.clients] >= MIN_COUNT
         sums = torch.zeros(len(candidates) + 1, 3, dtype=torch.int32)
         for rows in (self.is_counted & has_enough).nonzero()[:, 0].split(conditions.BATCH_SIZE):
-            opinions = self.opinions[rows]
-            log_beliefs = opinions.log_beliefs(self._adjustments(model, FOLDS, rows), 0)
-            chances = log_beliefs.gather(1, opinions.labels[:, None])[:, 0].exp()
-            terms = conditions.score_terms(chances, self.truth[rows] == opinions.labels).float()
+            first = self.first[rows]
+            log_beliefs = first.log_beliefs(self._adjustments(model, FOLDS, rows), 0)
+            chances = log_beliefs.gather(1, first.labels[:, None])[:, 0].exp()
+            terms = conditions.score_terms(chances, self.truth[rows] == first.labels).float()
             sums[:-1] += (self._holds(candidates, rows).float().T @ terms).int()
             sums[-1] += terms.sum(0).int()
         return sums
@@ -171,4 +174,4 @@ class Cases:
 
     def _adjustments(self, model: SecondModel, fold: int, rows: Tensor) -> Tensor:
         holds = self._holds(model.conditions, rows)
-        return self.opinions[rows].adjustments(holds, model.weights[fold])
+        return self.first[rows].adjustments(holds, model.weights[fold])
