@@ -11,7 +11,7 @@ rounds share one T, so that clients' different class frequencies are not mistake
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
@@ -109,11 +109,18 @@ class Blended:
 
 @dataclass(frozen=True)
 class Blending(Stage[Blended]):
-    """Stacks the learners of an earlier stage. With `correct`, it corrects for label noise."""
+    """Stacks the learners of an earlier stage. With `correct`, it corrects for label noise.
+
+    Args:
+        beliefs_of: Gives what to fit in place of a client's labels, [N, C].
+        outvoted_in: The stage that says which clients are left out. By default `learning`.
+    """
 
     name: str
     learning: Learning = field(compare=False)
     correct: bool
+    beliefs_of: Callable[[Client], Tensor] | None = field(default=None, compare=False)
+    outvoted_in: str | None = field(default=None, compare=False)
 
     state_type = Blended
     needs_every_client = True
@@ -350,11 +357,7 @@ class Blending(Stage[Blended]):
         return client.module(self._module(message), message.tensors)
 
     def _is_left_out(self, client: Client) -> bool:
-        return is_outvoted(client, self.learning.name)
-
-    def _beliefs(self, batch: ClientBatch) -> Tensor | None:
-        """Return what to fit in place of the labels, [N, C], if anything."""
-        return None
+        return is_outvoted(client, self.outvoted_in or self.learning.name)
 
     def _rows(self, batch: ClientBatch) -> Rows:
         return batch.cached(
@@ -372,5 +375,6 @@ class Blending(Stage[Blended]):
         is_checked = batch.concatenate(lambda client: client.trusted)
         labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_checked)
         stacked = torch.stack(list(logits.values()), 1)
-        rows.memory["predictions"] = Predictions(stacked, labels, self._beliefs(batch))
+        beliefs = batch.concatenate(self.beliefs_of) if self.beliefs_of else None
+        rows.memory["predictions"] = Predictions(stacked, labels, beliefs)
         return rows.memory["predictions"]

@@ -1,6 +1,6 @@
 """The stage in which Auto's learners are fitted, all in the same exchanges."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,17 +41,26 @@ class Fits:
         return {learner.name: learner.state_type(**fields[learner.name]) for learner in learners}
 
 
+def labelled_rows(batch: ClientBatch) -> Rows:
+    """Return all of the batch's training rows, with their labels."""
+    return Rows.of(batch, batch.repeat_per_row(lambda _: True))
+
+
 @dataclass(frozen=True)
 class Learning(Voting, Stage[Fits]):
     """Fits each learner once for every cross-validation fold, on the other folds.
 
     With `may_outvote`, clients vote after the first exchange, on the inputs of the linear model,
     which must be among the learners. The labels of an outvoted client then count for nothing.
+    `make_rows` gives the rows to fit, with their targets.
     """
 
     name: str
     learners: Sequence[Learner[Any]] = field(compare=False)
     may_outvote: bool
+    make_rows: Callable[[ClientBatch], Rows] = field(
+        default=labelled_rows, compare=False, kw_only=True
+    )
 
     state_type = Fits
     needs_every_client = True
@@ -137,7 +146,7 @@ class Learning(Voting, Stage[Fits]):
 
     def _rows(self, batch: ClientBatch, has_voted: bool) -> Rows:
         """Return the batch's rows. Those after the vote share the memory of those before it."""
-        rows = batch.cached("rows", lambda: Rows.of(batch, batch.repeat_per_row(lambda _: True)))
+        rows = batch.cached("rows", lambda: self.make_rows(batch))
 
         def without_outvoted() -> Rows:
             is_left_out = batch.repeat_per_row(lambda client: is_outvoted(client, self.name))

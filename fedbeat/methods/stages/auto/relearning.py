@@ -23,7 +23,7 @@ from fedbeat.methods.stages.outvoting import is_outvoted
 
 @dataclass(frozen=True)
 class Relearning(Learning):
-    """Fits the learners to weighted beliefs. Their target must be `BelievedClasses`."""
+    """Fits the learners again, starting from the linear model of the stage `first`."""
 
     first: Blending = field(compare=False)
 
@@ -39,22 +39,15 @@ class Relearning(Learning):
             super().start(server).fields | {linear.name: vars(linear.restart(fit, fit.penalty))}
         )
 
-    def _rows(self, batch: ClientBatch, has_voted: bool) -> Rows:
-        def make_rows() -> Rows:
-            is_left_out = batch.repeat_per_row(lambda client: is_outvoted(client, CHECKS))
-            return replace(Rows.of(batch, ~is_left_out), labels=batch.concatenate(weighted_beliefs))
 
-        return batch.cached("rows", make_rows)
+def _rows_with_weighted_beliefs(batch: ClientBatch) -> Rows:
+    """Return the rows for learners whose target is `BelievedClasses`."""
+    is_left_out = batch.repeat_per_row(lambda client: is_outvoted(client, CHECKS))
+    return replace(Rows.of(batch, ~is_left_out), labels=batch.concatenate(weighted_beliefs))
 
 
-class Reblending(Blending):
-    """Stacks the learners on the plain beliefs, which calibrates them to the true classes."""
-
-    def _is_left_out(self, client: Client) -> bool:
-        return is_outvoted(client, CHECKS)
-
-    def _beliefs(self, batch: ClientBatch) -> Tensor | None:
-        return batch.concatenate(lambda client: load_beliefs(client)[: len(client.train)])
+def _training_beliefs(client: Client) -> Tensor:
+    return load_beliefs(client)[: len(client.train)]
 
 
 def relearning_stages(first: Blending, learners: Sequence[Learner[Any]]) -> list[Stage[Any]]:
@@ -62,6 +55,15 @@ def relearning_stages(first: Blending, learners: Sequence[Learner[Any]]) -> list
     linear, *others = learners
     assert isinstance(linear, Linear)
     linear = replace(linear, max_per_penalty=linear.max_evaluations)
-    learning = Relearning("relearn", [linear, *others], may_outvote=False, first=first)
-    blending = Reblending("reblend", learning, correct=False)
+    learning = Relearning(
+        "relearn",
+        [linear, *others],
+        may_outvote=False,
+        first=first,
+        make_rows=_rows_with_weighted_beliefs,
+    )
+    # Stacking on the plain beliefs calibrates the learners to the true classes.
+    blending = Blending(
+        "reblend", learning, correct=False, beliefs_of=_training_beliefs, outvoted_in=CHECKS
+    )
     return [Checking(CHECKS, first), learning, blending, Assess("assess", blending)]
