@@ -59,8 +59,15 @@ def images(sites):
     return fb.FederatedData(**sites, public=sites["test"], **options, **split)
 
 
-@pytest.mark.parametrize("option", OPTIONS)
-@pytest.mark.parametrize("name", METHODS)
+# These merge single replies themselves, and so refuse the trainer's other options.
+ACCEPTED = dict.fromkeys(("FedELC", "FedNoRo"), ("plain", "median, resident, half"))
+ACCEPTED["RHFL"] = ("plain",)
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [(name, option) for name in METHODS for option in ACCEPTED.get(name, OPTIONS)],
+)
 def test_a_method_has_no_fault(sites, monkeypatch, name, option):
     assert faults_of(monkeypatch, short(name), images(sites), TINY, **OPTIONS[option]) == ""
 

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import fedbeat as fb
-from fedbeat.methods.baselines.fedcorr import in_upper_component, mean_lid
+from fedbeat.methods.baselines.fedcorr import mean_lid
+from fedbeat.methods.baselines.mixture import in_upper_component
 from fedbeat.modules.revised_classifier import RevisedClassifier
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, killed, weights
@@ -17,6 +18,8 @@ LONG = fb.Plan(rounds=8, epochs=4, optimizer="Adam", lr=0.005)
 STAGED = {
     "bltm": fb.BLTM(replace(SHORT, epochs=3), 0.0, SHORT, SHORT),
     "fedcorr": fb.FedCorr(SHORT, SHORT, SHORT),
+    "fednoro": fb.FedNoRo(replace(SHORT, epochs=3), SHORT),
+    "fedelc": fb.FedELC(replace(SHORT, epochs=3), SHORT),
 }
 SIMPLE = [fb.FedProx, fb.GCE, fb.SCE, fb.Local, fb.Pooled, fb.TrueLabels, fb.Oracle]
 LOGITS, LABELS = torch.tensor([[0.25, 0.75], [0.64, 0.36]]).log(), torch.tensor([0, 0])
@@ -70,6 +73,7 @@ def test_every_baseline_runs_on_text(method, tmp_path, caplog):
     [
         ("bltm", [("estimate", 2, "train"), ("correct", 2, "train")]),
         ("fedcorr", [("identify", 2, "train"), ("train", 2, "train")]),
+        ("fedelc", [("warmup", 3, "class_losses"), ("train", 2, "train")]),
     ],
 )
 def test_a_baseline_with_private_state_resumes_to_the_same_weights(sites, name, moments):

@@ -141,6 +141,9 @@ EXCLUDING = [
     (fb.Calibrated(fb.JointTransition(ONE, HALF)), {}, {}, "--method.method.joint.participation 1"),
     (fb.FedMD([fb.Participant("MLP", weight=0.0)]), {}, {}, "participants a weight above 0"),
     (fb.FedCorr(), {}, {}, "use another method than FedCorr"),
+    (fb.FedNoRo(), {}, {}, "use another method than FedNoRo"),
+    (fb.FedELC(), {}, {}, "use another method than FedELC"),
+    (fb.RHFL(), {}, {}, "use another method than RHFL"),
     (fb.FedAvg(ONE), {}, {"min_replies": 3}, "leave out --trainer.min_replies"),
     (fb.Auto(), {"availability": fb.Availability(0.1)}, {}, "leave out --data.availability"),
 ]

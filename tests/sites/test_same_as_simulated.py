@@ -25,6 +25,8 @@ SHORT = fb.Plan(rounds=2, batch_size=16, lr=0.03)
     "method",
     [
         fb.FedCorr(SHORT, SHORT, SHORT),
+        fb.FedNoRo(SHORT, SHORT),
+        fb.FedELC(SHORT, SHORT),
         fb.BLTM(replace(SHORT, epochs=3), 0.0, SHORT, SHORT),
         fb.Local(SHORT),
     ],

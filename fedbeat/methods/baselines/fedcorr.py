@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +24,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server, TooFewReplies
 from fedbeat.federation.stage import Method, Stage
+from fedbeat.methods.baselines.mixture import in_upper_component
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.building import network_for
 from fedbeat.modules.mixup_classifier import MixupClassifier
@@ -275,14 +275,3 @@ def mean_lid(points: Tensor) -> float:
     distances = torch.cat(nearest)[:, 1:] + 1e-12  # The nearest of all is the point itself.
     mean_log_ratios = (distances / distances[:, -1:]).log().mean(1)
     return float((-1 / mean_log_ratios.clamp(max=-1e-3)).mean())
-
-
-def in_upper_component(values: Tensor) -> np.ndarray:
-    """Fit two Gaussians to the values, [N], and return whether each belongs to the higher one."""
-    from sklearn.mixture import GaussianMixture
-
-    if len(values.unique()) < 2:
-        return np.zeros(len(values), bool)
-    column = values.double().numpy()[:, None]
-    mixture = GaussianMixture(2, random_state=0).fit(column)
-    return mixture.predict(column) == mixture.means_.argmax()

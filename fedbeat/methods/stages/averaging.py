@@ -142,15 +142,8 @@ class Averaging(Stage[GlobalModel]):
         else:
             score = self.holdout_score(server, new_state.weights)
             scored_state, scored_round = new_state, server.round
-        if self.keep_best and scored_round and score is not None:
-            latest = {
-                "weights": scored_state.weights,
-                "variance": scored_state.variance,
-                "score": score,
-                "round": scored_round,
-                "absent": server.absent_clients,
-            }
-            new_state = replace(new_state, best=self._choose_best(server, state.best, latest))
+        best = self.best_so_far(server, scored_state, scored_round, score)
+        new_state = replace(new_state, best=best)
         return new_state, replace(totals, scalars={**totals.scalars, "holdout_score": score})
 
     def finish(self, server: Server, state: GlobalModel) -> GlobalModel:
@@ -183,10 +176,20 @@ class Averaging(Stage[GlobalModel]):
         totals = server.aggregate(self.validate, Message(weights), clients, numbers=SCORE_NAMES)
         return _mean_score(totals)
 
-    def _choose_best(
-        self, server: Server, best: dict[str, Any], latest: dict[str, Any]
+    def best_so_far(
+        self, server: Server, state: GlobalModel, round: int, score: float | None
     ) -> dict[str, Any]:
-        """Return the round with the better score. Both scores come from the same sites."""
+        """Return `state.best`, or this round if it scores better at the same sites."""
+        best = state.best
+        if not (self.keep_best and round and score is not None):
+            return best
+        latest: dict[str, Any] = {
+            "weights": state.weights,
+            "variance": state.variance,
+            "score": score,
+            "round": round,
+            "absent": server.absent_clients,
+        }
         if best and best.get("absent", []) != latest["absent"]:
             score = self.holdout_score(server, best["weights"])
             best = {**best, "score": score, "absent": server.absent_clients}
