@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -44,6 +45,19 @@ def atomic_write(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Give a file a second name, or where the file system cannot, copy it whole or not at all."""
+    try:
+        os.link(source, target)
+    except OSError:
+        is_private = Path(source).stat().st_mode & 0o777 == PRIVATE_FILE
+        with (
+            Path(source).open("rb") as file,
+            atomic_write(Path(target), private=is_private) as copy,
+        ):
+            shutil.copyfileobj(file, copy)
 
 
 def create_private_file(path: Path) -> None:

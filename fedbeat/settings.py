@@ -95,6 +95,11 @@ def differences(stored: Any, current: Any, name: str = "") -> Iterator[str]:
             yield from differences(before, now, flag)
 
 
+def changed_option(difference: str) -> str:
+    """Return the option's name from a line of `differences`."""
+    return difference.partition(": was ")[0]
+
+
 def _fill_defaults(stored: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     """Return a class's options with the named ones that they leave out at their defaults."""
     try:

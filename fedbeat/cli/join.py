@@ -43,6 +43,11 @@ def main(command: str, arguments: list[str]) -> None:
         help="Go on with this site's labels, although they contradict the other sites'.",
     )
     parser.add_argument(
+        "--reopen",
+        **BOOLEAN_FLAG,
+        help="Take part again in a finished run, which the coordinator has given more rounds.",
+    )
+    parser.add_argument(
         "--ledger",
         type=Path,
         default="~/.fedbeat/ledger.sqlite",
@@ -63,6 +68,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
     from fedbeat.cli.update_output import finish_site_update
     from fedbeat.federation.transport.devices import torch_threads
+    from fedbeat.inference.adapting.pending import adapt_pending
     from fedbeat.methods.stages.outvoting import set_insistence
     from fedbeat.runs.lock import locked
     from fedbeat.runs.run import client_folder
@@ -133,10 +139,12 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         unmasked_run = folder.run.data["run_id"] if goes_on_unmasked else None
         consent = Consent(limits, args.keys, args.ledger.expanduser(), unmasked_run)
         site = make_site(folder, consent)
-        if not folder.is_finished:
+        if args.reopen == "true" or not folder.is_finished:
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
                 answer_coordinator(site, route, activity)
     print(f"The run is done. Site {name} has the model in {run_dir}")
     print(f"What left this site is listed in {site.record.path}")
     if config.init_from:
         finish_site_update(run_dir, config.init_from)
+    else:
+        adapt_pending(folder.run)

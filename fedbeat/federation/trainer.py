@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -47,6 +47,7 @@ from fedbeat.runs.compatibility import require_same_run, reusable_stages
 from fedbeat.runs.folder import RunFolder, verify
 from fedbeat.runs.lock import locked
 from fedbeat.runs.metrics import Metrics
+from fedbeat.runs.revisions import apply_revisions
 from fedbeat.runs.run import Run
 from fedbeat.settings import RESULT_OPTIONS, plain
 
@@ -161,7 +162,8 @@ class StageTrainer:
             data: The data and its clients.
             network: A class, its name or a `functools.partial`. By default it suits the data.
             seed: By default that of `lightning.seed_everything`, or else 0.
-            run_dir: Where the run lives. If it holds this run already, the run resumes.
+            run_dir: Where the run lives. If it holds this run already, the run resumes. The
+                method may then have more rounds, or new options for stages that have not begun.
             from_run: Another run, whose finished stages are taken over.
             stage: The one stage to run.
             labels: The run's `group`, `method` and `setting`, for W&B and the report.
@@ -191,7 +193,10 @@ class StageTrainer:
         reused = reusable_stages(folder, donor, stage) if donor else []
         pending = _select_stages(folder, stage, reused)
         with locked(path):
-            require_same_run(folder)
+            apply_revisions(path)
+            if revision := require_same_run(folder, may_revise=True):
+                _select_stages(folder, stage, reused, undone=revision.kept_rounds)
+                apply_revisions(path, revision)
             if folder.is_complete(stage):
                 log.info("The run in %s is finished already.", path)
                 folder.record_moved_data()
@@ -275,7 +280,9 @@ def new_run_dir(method: Method) -> Path:
     return Path("runs") / f"{type(method).__name__.lower()}-{stamp}-{os.urandom(6).hex()}"
 
 
-def _select_stages(folder: RunFolder, name: str | None, reused: Sequence[str]) -> list[Stage[Any]]:
+def _select_stages(
+    folder: RunFolder, name: str | None, reused: Sequence[str], undone: Collection[str] = ()
+) -> list[Stage[Any]]:
     """Return all wanted stages, or the named one if the stages that it needs are finished."""
     stages = cast(dict[str, Stage[Any]], folder.stages)
     if name is None:
@@ -285,11 +292,13 @@ def _select_stages(folder: RunFolder, name: str | None, reused: Sequence[str]) -
         f"This method has no stage '{name}'. Its stages: {', '.join(folder.stages)}.",
     )
     needs = folder.needs(folder.stages[name])
-    missing = [stage for stage in needs if stage not in reused and not folder.is_finished(stage)]
+    finished = {*reused, *filter(folder.is_finished, needs)} - set(undone)
+    missing = [stage for stage in needs if stage not in finished]
     require(
         not missing,
         f"The stage {name} comes after {' and '.join(missing)}, which {folder.path} has not "
-        "finished. Run that first with the same --run_dir, or name a run that has with --from_run.",
+        "finished with these options. Run that first with the same --run_dir, or name a run that "
+        "has with --from_run.",
     )
     return [stages[name]]
 

@@ -17,6 +17,8 @@ RUN_FILES = (
     "*/figures.json",
     "privacy/**/*",
     "adapted/**/*",
+    "revisions.json",
+    "earlier/[0-9]*/**/*",
 )
 
 

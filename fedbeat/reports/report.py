@@ -13,6 +13,7 @@ from fedbeat.reports.evaluation import Evaluation
 from fedbeat.reports.gallery import Suspect
 from fedbeat.reports.pages import data_url, render_template
 from fedbeat.reports.plots.style import render_figure
+from fedbeat.reports.revisions import describe_revisions
 from fedbeat.reports.sections import plot_sections
 from fedbeat.reports.single_run import single_run_sections
 from fedbeat.runs.run import Run
@@ -74,6 +75,12 @@ def write_report(
         leading_sections=leading_sections,
         tables=tables,
         unfinished=[entry for entry in comparison.entries if not entry.is_finished],
+        revisions=[
+            f"{entry.path.name}: {sentence}"
+            for entry in comparison.entries
+            if entry.is_started
+            for sentence in describe_revisions(entry.run)
+        ],
         sections=plot_sections(comparison),
         gallery=gallery,
         plot_url=lambda plot: data_url("svg+xml", render_figure(plot, "svg")),

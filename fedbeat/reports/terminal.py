@@ -13,6 +13,7 @@ from fedbeat.privacy.exposure import CHANGING_COHORT
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.evaluation import Scores
 from fedbeat.reports.metric_names import format_metric, metric_title
+from fedbeat.reports.revisions import describe_revisions
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN, format_lead, format_score
 from fedbeat.reports.wrong_labels import describe_run
 from fedbeat.runs.run import Run
@@ -108,6 +109,8 @@ def print_run(run: Run) -> None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
     if summary["finished"] and (summary["noise_rate"] is None or summary["noise"]["estimate"]):
         print(*describe_run(run, str(run.path)), sep="\n")
+    for sentence in describe_revisions(run):
+        print(sentence)
     _print_privacy(summary.get("privacy", {}), run)
     print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
 

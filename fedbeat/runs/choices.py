@@ -1,6 +1,7 @@
 """Which model `adapt` has kept for each client of a run, and whose choice is still to be made."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,13 @@ def choices_of(run: Run) -> dict[str, dict[str, Any]]:
 def write_choice(run: Run, client: str, choice: dict[str, Any]) -> None:
     content = {"format_version": FORMAT_VERSION, **choice}
     write_json(adapted_folder(run, client) / "choice.json", content)
+
+
+def reset_choices(run: Run) -> None:
+    """Mark every adapted client to be adapted again, since the joint model is about to change."""
+    for client, choice in choices_of(run).items():
+        write_choice(run, client, {"kept": PENDING, "method": choice.get("method")})
+        shutil.rmtree(adapted_folder(run, client) / "alone", ignore_errors=True)
 
 
 def inherit_choices(run: Run, earlier: Run) -> None:

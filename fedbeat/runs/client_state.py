@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from fedbeat.files import link_or_copy
 from fedbeat.runs import checkpoints
 from fedbeat.runs.run import client_folder
 
@@ -67,16 +67,33 @@ class PrivateState:
             if not committed <= moment <= now:
                 path.unlink(missing_ok=True)
 
-    def seal(self) -> None:
-        """Once the stage is finished, keep the newest version alone, as `final.ckpt`."""
-        shutil.rmtree(self.folder / STEPS, ignore_errors=True)
-        if (self.folder / PERSONAL).exists():
-            self.part(PERSONAL).seal()
-        versions = [path for _, path in sorted(self._versions().items())]
-        for path in versions[:-1]:
-            path.unlink()
-        if versions:
-            versions[-1].replace(self.folder / "final.ckpt")
+    def seal(self, last_round: int | None = None) -> None:
+        """Once the stage is finished, keep the newest version as `final.ckpt`.
+
+        Args:
+            last_round: Also keep the state after this round, from which more rounds would go on.
+        """
+        for part in (self, self.part(PERSONAL)):
+            versions, final = part._versions(), part.folder / "final.ckpt"
+            if versions and not final.exists():
+                link_or_copy(versions[max(versions)], final)
+        self._keep_only(last_round)
+
+    def rewind(self, round: int) -> None:
+        """Go back to the state after that round. This also undoes `seal`."""
+        for part in (self, self.part(PERSONAL)):
+            (part.folder / "final.ckpt").unlink(missing_ok=True)
+        self._keep_only(round)
+
+    def _keep_only(self, round: int | None) -> None:
+        """Delete all versions but the newest up to that round, here and in the loop's parts."""
+        for part in (self, self.part(PERSONAL), self.part(STEPS)):
+            versions = part._versions()
+            kept = max(
+                (moment for moment in versions if round and moment[0] <= round), default=None
+            )
+            for moment in versions.keys() - {kept}:
+                versions[moment].unlink()
 
     def _versions(self) -> dict[Moment, Path]:
         matches = {path: _VERSION.fullmatch(path.name) for path in self.folder.glob("round-*")}

@@ -1,5 +1,6 @@
 """Committing a run's rounds and stages to its folder."""
 
+import json
 import logging
 import math
 import shutil
@@ -20,9 +21,16 @@ from fedbeat.runs.client_state import PrivateState
 from fedbeat.runs.history import History
 from fedbeat.runs.metrics import TRAFFIC, Metrics
 from fedbeat.runs.migration import migrate_metrics
+from fedbeat.runs.revisions import (
+    Revision,
+    has_rounds_option,
+    revisions_of,
+    rewind_stage,
+    write_revisions,
+)
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.runs.writer import Writer
-from fedbeat.settings import plain, with_absolute_paths
+from fedbeat.settings import differences, plain, with_absolute_paths
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +82,17 @@ class RunFolder:
         self.stages = {stage.name: stage for stage in stages}
         self.run, self.writer = Run(path), Writer()
         self._retired: list[str] = []
+        self._settings: dict[str, dict[str, Any]] = {}
         require(len(self.stages) == len(stages), "The method has two stages of the same name.")
 
     def is_finished(self, stage: str) -> bool:
         return (self.path / stage / "final.ckpt").exists()
+
+    def settings(self, stage: str) -> dict[str, Any]:
+        """Return the settings that a stage has today. With many clients they are slow to list."""
+        if stage not in self._settings:
+            self._settings[stage] = self.stages[stage].settings()
+        return self._settings[stage]
 
     def is_complete(self, stage: str | None = None) -> bool:
         """Return whether the stored run is finished, and has the named stage too if one is named.
@@ -118,7 +133,7 @@ class RunFolder:
             inherit_choices(self.run, Run(self.config["init_from"]))
         if donor is not None:
             inherit_choices(self.run, donor)
-        to_copy = [name for name in taken if not self.is_finished(name)]
+        to_copy = [name for name in taken if donor and self._lacks(name, donor)]
         committed: dict[str, float] = {
             name: self._committed_rounds(name) for name in self.stages if name not in to_copy
         }
@@ -133,7 +148,7 @@ class RunFolder:
         self._finalize_stages()
         for name in to_copy:
             assert donor is not None
-            self._copy_stage(donor.path / name, self.path / name)
+            self._copy_stage(donor, name)
         self._finalize_stages()
 
     def progress(self, stage: StoredStage, device: Any) -> Progress | None:
@@ -159,6 +174,7 @@ class RunFolder:
         self.history.append(row)
         table = self.history.text
         content = {"round": progress.round, "figures": vars(progress.metrics)}
+        content["settings"] = json.dumps(self.settings(row["stage"]))
         content |= checkpoints.snapshot({"state": vars(progress.state), "steps": progress.memory})
 
         def write() -> None:
@@ -181,7 +197,7 @@ class RunFolder:
         stage_totals = Metrics({"rounds": num_rounds, **totals}).with_traffic_of(metrics)
         details = {
             "format_version": FORMAT_VERSION,
-            "settings": stage.settings(),
+            "settings": self.settings(stage.name),
             "hands_over": stage.hands_over,
             **asdict(metrics.merge(stage_totals)),
         }
@@ -229,12 +245,15 @@ class RunFolder:
         self.publish_logs()
         finished = [*self._retired, *filter(self.is_finished, self.stages)]
         stages: dict[str, dict[str, Any]] = {}
-        accuracy = None
+        accuracy, has_epsilon = None, bool(self.data["description"]["releases"])
         for name in finished:
-            (self.path / name / "last.ckpt").unlink(missing_ok=True)
-            for client in (self.path / name).glob("clients/*"):
-                PrivateState(client).seal()
             details = self.run.details(name)
+            # What more rounds would go on from is kept, unless there can be none.
+            may_go_on = has_rounds_option(details["settings"]) and not has_epsilon
+            if not may_go_on:
+                (self.path / name / "last.ckpt").unlink(missing_ok=True)
+            for client in (self.path / name).glob("clients/*"):
+                PrivateState(client).seal(details["overall"]["rounds"] if may_go_on else None)
             stages[name] = {"test_accuracy": None, **details["overall"]}
             stages[name]["clients"] = details["clients"]
             if name in self.stages and not self.stages[name].is_yardstick:
@@ -281,12 +300,26 @@ class RunFolder:
         shutil.rmtree(self.path / name / "clients", ignore_errors=True)
         return 0
 
-    @staticmethod
-    def _copy_stage(source: Path, target: Path) -> None:
-        partial = target.with_name(f".{target.name}.partial")
+    def _lacks(self, stage: str, donor: Run) -> bool:
+        """Return whether to copy a stage. A copy that has got more rounds is not replaced."""
+        has_gone_on = (self.path / stage / "last.ckpt").exists() and self._changes(stage, donor)
+        return not (self.is_finished(stage) or has_gone_on)
+
+    def _changes(self, stage: str, donor: Run) -> list[str]:
+        return list(differences(donor.details(stage)["settings"], self.settings(stage), stage))
+
+    def _copy_stage(self, donor: Run, stage: str) -> None:
+        """Copy a donor's stage. If it is to have more rounds here, the copy is unfinished."""
+        target, partial = self.path / stage, self.path / f".{stage}.partial"
         for leftover in (partial, target):
             shutil.rmtree(leftover, ignore_errors=True)
-        shutil.copytree(source, partial)
+        shutil.copytree(donor.path / stage, partial)
+        if self._changes(stage, donor):
+            played = donor.details(stage)["overall"]["rounds"]
+            rewind_stage(partial, played)
+            changes = list(differences(donor.config["method"], self.config["method"], "method"))
+            revision = Revision(changes, {stage: played}, is_applied=True)
+            write_revisions(self.path, [*revisions_of(self.path), revision])
         partial.rename(target)
 
 

@@ -16,6 +16,7 @@ from fedbeat.files import read_log
 from fedbeat.runs import migration
 
 FORMAT_VERSION = 3
+REVISIONS_FILE = "revisions.json"
 
 
 class Run:
@@ -54,6 +55,13 @@ class Run:
         rows, facts = _read(self.path / "metrics.csv", _parse_rows, read_log), self.data
         num_classes = len(facts["description"]["classes"])
         return [migration.migrate_metrics(row, facts, num_classes) for row in rows]
+
+    @property
+    def revisions(self) -> list[dict[str, Any]]:
+        """Each time that the options changed: the `changes`, and the `kept_rounds` by stage."""
+        if not (self.path / REVISIONS_FILE).exists():
+            return []
+        return self._read_stamped(REVISIONS_FILE, json.loads)["revisions"]
 
     @property
     def test_accuracy(self) -> float | None:

@@ -27,6 +27,7 @@ from fedbeat.federation.protocol import AWAY, Call, Visit
 from fedbeat.files import write_json
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
+from fedbeat.runs.revisions import Revision
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import derive_seed
 from fedbeat.settings import plain
@@ -50,8 +51,8 @@ class Admission:
     Attributes:
         agreement: The content of `sites.json`, or nothing until the sites have agreed. It holds
             the run's `id`, the `description`, the `token` and data `fingerprint` of each of the
-            `sites`, the columns that they agreed to read as `categorical`, and the names of the
-            sites that have been `served` the final model.
+            `sites`, the columns that they agreed to read as `categorical`, the names of the
+            sites that have been `served` the final model, and any `revisions` of the options.
         key_holders: The sites that have agreed on the keys of secure sums to describe the data.
     """
 
@@ -100,6 +101,13 @@ class Admission:
         require(
             self._site_count == len(names), f"{run_dir} is a run of the sites {names}. Fix --sites."
         )
+
+    def announce(self, revisions: Sequence[Revision]) -> None:
+        """Pass the run's revisions on to each site that is briefed. New ones void the handover."""
+        if len(revisions) > len(self.agreement.get("revisions", ())):
+            if self.agreement["served"]:
+                log.info("Sites that have the model take part again by `join --reopen true`.")
+            self.agreement |= {"revisions": plain(revisions), "served": []}
 
     def commit(self, run_dir: Path) -> None:
         """Store the agreement. From now on its sites are admitted, and no others."""
@@ -242,6 +250,7 @@ class Admission:
     def _brief(self, member: Member) -> None:
         terms = {name: self._config[name] for name in ("method", "network", "trainer")}
         terms |= {name: self.agreement[name] for name in ("id", "description")}
+        terms["revisions"] = self.agreement.get("revisions", [])
         terms["is_update"] = "init_from" in self._config
         oddities = ask(member.connection, "brief", Message(scalars=terms)).scalars.get("oddities")
         if isinstance(oddities, list):

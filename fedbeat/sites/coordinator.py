@@ -31,6 +31,7 @@ from fedbeat.federation.warm_start import require_earlier_run
 from fedbeat.runs.compatibility import require_same_run
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.lock import locked
+from fedbeat.runs.revisions import apply_revisions, revisions_of
 from fedbeat.runs.run import Run
 from fedbeat.settings import plain
 from fedbeat.sites.address import Address
@@ -107,7 +108,10 @@ class Coordinator:
             names = list(admission.agreement["sites"])
             board.expect(names, self.sites)
             folder = RunFolder(run_dir, config, _data_facts(job, names), job.stages)
-            require_same_run(folder)
+            apply_revisions(run_dir)
+            if revision := require_same_run(folder, may_revise=True):
+                apply_revisions(run_dir, revision)
+            admission.announce(revisions_of(run_dir))
             admission.commit(run_dir)
 
             tester = launch(trainer, job, run_dir)[0] if job.population.test else None

@@ -251,7 +251,7 @@ class Site:
         description = method.reading(description, network)
         stages = stages_of(method, description, network, terms["is_update"])
         job = Job(seed, config, population.as_described(description), description, stages)
-        self._folder.open(str(terms["id"]), job)
+        self._folder.open(str(terms["id"]), job, terms.get("revisions", []))
         save_verdicts(population.verdicts, self._folder.path)
         if not (self._privacy and self._privacy.epsilon):
             save_trained_rows(population, self._folder.path)

@@ -18,8 +18,9 @@ from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import PrivateState
 from fedbeat.runs.compatibility import RUN_FILES, require_unused
 from fedbeat.runs.history import History
+from fedbeat.runs.revisions import Revision, apply_revisions, revisions_of
 from fedbeat.runs.run import FORMAT_VERSION, Run, read_stamped
-from fedbeat.settings import differences, with_absolute_paths
+from fedbeat.settings import changed_option, differences, with_absolute_paths
 
 VERSION_STAMP = {"format_version": FORMAT_VERSION}
 COHORT_FILE = "privacy/cohort.json"
@@ -51,7 +52,7 @@ class SiteFolder:
 
     @property
     def is_finished(self) -> bool:
-        return (self.path / "summary.json").exists()
+        return (self.path / "summary.json").exists() and self.run.summary["finished"]
 
     @property
     def description(self) -> Mapping[str, Any]:
@@ -75,8 +76,12 @@ class SiteFolder:
     def belongs_to(self, run_id: str) -> bool:
         return (self.path / "data.json").exists() and self.run.data["run_id"] == run_id
 
-    def open(self, run_id: str, job: Job) -> None:
-        """Write the run's config and facts. Another run's private state is refused, not deleted."""
+    def open(self, run_id: str, job: Job, revisions: Sequence[Mapping[str, Any]] = ()) -> None:
+        """Write the run's config and facts. Another run's private state is refused, not deleted.
+
+        Args:
+            revisions: The fields of each `Revision` that the coordinator has made to the run.
+        """
         is_new = not (self.path / "data.json").exists()
         config_path = self.path / "config.yaml"
         if is_new:
@@ -91,12 +96,22 @@ class SiteFolder:
             self.belongs_to(run_id) or not (self.is_finished or self._has_later_state(job)),
             f"{self.path} holds the state of another run. Give a new --run_dir.",
         )
+        require(
+            not (revisions and job.description.has_epsilon),
+            "A run under ε cannot change its options.",
+        )
+        revised = {changed_option(line) for revision in revisions for line in revision["changes"]}
         if self._has_state:
             for key in ("seed_everything", "method", "network"):
-                changes = list(differences(self.run.config[key], job.config[key], key))
+                changes = [
+                    change
+                    for change in differences(self.run.config[key], job.config[key], key)
+                    if not (key == "method" and changed_option(change) in revised)
+                ]
                 require(not changes, f"{self.path} holds a run with other settings: {changes[:3]}")
         elif is_new and config_path.exists():  # The user put that file there.
             write_text(self.path / "config.given.yaml", config_path.read_text("utf-8"))
+        self._follow_revisions(revisions, job)
         facts = {
             **VERSION_STAMP,
             "run_id": run_id,
@@ -107,6 +122,15 @@ class SiteFolder:
         write_json(self.path / "data.json", facts)
         config = with_absolute_paths(job.config)
         write_text(config_path, yaml.safe_dump(config, sort_keys=False))
+
+    def _follow_revisions(self, revisions: Sequence[Mapping[str, Any]], job: Job) -> None:
+        """Rewind this site's stages as the coordinator has its own. Each revision applies once."""
+        names, new = [stage.name for stage in job.stages], []
+        for revision in revisions[len(revisions_of(self.path)) :]:
+            stated = revision["kept_rounds"]  # Only the names of real stages may become paths.
+            kept_rounds = {name: int(stated[name]) for name in names if name in stated}
+            new.append(Revision(list(map(str, revision["changes"])), kept_rounds))
+        apply_revisions(self.path, *new)
 
     def save_public_data(self, name: str, content: Tensor) -> Path:
         """Store the coordinator's file of public data. Only its format is taken from its name."""
@@ -119,13 +143,19 @@ class SiteFolder:
         return path
 
     def save_stage(
-        self, stage: str, weights: Tensors, arguments: Any, details: Mapping[str, Any]
+        self,
+        stage: str,
+        weights: Tensors,
+        arguments: Any,
+        details: Mapping[str, Any],
+        last_round: int | None,
     ) -> None:
+        """Store a finished stage. `last_round` is as for `PrivateState.seal`."""
         parts = {"state_dict": weights, "hyper_parameters": arguments}
         checkpoint = {key: part for key, part in parts.items() if part}
         write_json(self.path / stage / "figures.json", {**details, **VERSION_STAMP})
         checkpoints.save(self.path / stage / "final.ckpt", checkpoint)
-        PrivateState.of(self.path, stage, self.name).seal()
+        PrivateState.of(self.path, stage, self.name).seal(last_round)
 
     def finish(self, summary: Mapping[str, Any], rows: list[dict[str, Any]], job: Job) -> None:
         """Write the metrics of this site's stages, and last the summary, which marks the end."""

@@ -142,7 +142,7 @@ def test_all_options_together_survive_a_kill_and_more_workers(sites, method, sta
     killed(lambda callbacks: run(callbacks, options, run_dir="cut"), stage, 3, "train")
     assert_same_weights(whole, run(trainer=options, run_dir="cut"))
     assert figures_by_round("whole") == figures_by_round("cut")
-    assert not list(Path("whole").rglob("steps"))
+    assert all(len(list(steps.iterdir())) == 1 for steps in Path("whole").rglob("steps"))
 
 
 def test_personal_weights_never_leave_and_serve_predict_audit_and_export(sites, cli):

@@ -40,7 +40,8 @@ def test_the_summary_and_the_metrics_keep_their_contract(run):
     assert Path("run/metrics.csv").read_text().startswith("stage,round,seconds,loss,")
     assert [row["round"] for row in run.metrics] == [1, 2, 3, 1, 1, 2, 3, 1, 2, 3]
     assert {"client/north/loss", "client/west/holdout_agreement"} <= run.metrics[0].keys()
-    assert not list(Path("run").rglob("last.ckpt"))
+    may_go_on = {path.parent.name for path in Path("run").rglob("last.ckpt")}
+    assert may_go_on == {"warmup", "estimate", "correct"}
 
 
 @pytest.mark.parametrize(

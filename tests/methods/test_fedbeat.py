@@ -128,7 +128,7 @@ def test_when_nobody_extracts_the_error_suggests_a_threshold_that_works(sites):
     with pytest.raises(fb.UserError, match=r"highest confidence was 0\.\d+") as error:
         fit(small_fedbeat(threshold=1.0), data, "MLP", run_dir="run")
     suggested = float(str(error.value).split("--method.threshold ")[1].split()[0])
-    assert fit(small_fedbeat(threshold=suggested), data, "MLP", from_run="run").summary["finished"]
+    assert fit(small_fedbeat(threshold=suggested), data, "MLP", run_dir="run").summary["finished"]
 
 
 def test_the_row_of_a_class_that_nobody_extracts_stays_near_the_identity(caplog):

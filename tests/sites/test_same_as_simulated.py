@@ -144,3 +144,25 @@ def test_a_site_tests_adapts_reports_and_updates_in_its_own_folder(federation, c
     )
     assert "Adapted again" in federation.said("va") and not Path("cleveland2/adapted").exists()
     assert choices_of(fb.Run("va2"))["va"] == choices_of(updated)["va"]
+
+
+def test_sites_that_have_the_model_take_part_in_more_rounds(federation):
+    def run(rounds, *flags):
+        method = fb.Calibrated(
+            fb.JointTransition(SHORT, replace(SHORT, rounds=rounds), annealing=0)
+        )
+        federation.serve(config_of(method), "--sites", 3)
+        for name in NAMES:
+            federation.join(name, *flags)
+        federation.finish()
+        return method
+
+    run(1)
+    before = weights("east")
+    method = run(3, "--reopen", "true")
+    assert "--reopen true" in federation.said("coordinator")
+    torch.testing.assert_close(weights("east/earlier/1"), before, rtol=0, atol=0)
+    shutil.rmtree("east/earlier")
+    secure = {"privacy": fb.Privacy(secure=True)}
+    assert_same_weights("east", fit(method, fb.FederatedData("all.npz"), trainer=secure))
+    assert fb.Run("east").figure("joint/rounds") == 3

@@ -91,7 +91,7 @@ class Extract(Stage[Extracted]):
             totals.scalars["count"],
             f"No client extracted a sample: the highest confidence was {highest:.2f}, below the "
             f"threshold {self.threshold}. Warm up for longer, or try --method.threshold "
-            f"{halfway_to_chance} in a new --run_dir, with --from_run to keep this warm-up.",
+            f"{halfway_to_chance} with the same --run_dir, which keeps this warm-up.",
         )
         clients_by_class = zip(class_names, totals.tensors["classes"], strict=True)
         if missing := [name for name, clients in clients_by_class if not clients]:

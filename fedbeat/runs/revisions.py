@@ -1,0 +1,112 @@
+"""Going on with a run after its method's options have changed, as when it gets more rounds.
+
+A revision is written to `revisions.json` before anything is undone, and marked once it has been
+carried out. So the next start completes one that a kill has interrupted.
+"""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedbeat.files import link_or_copy, write_json
+from fedbeat.runs.choices import reset_choices
+from fedbeat.runs.client_state import PrivateState
+from fedbeat.runs.run import FORMAT_VERSION, REVISIONS_FILE, Run, read_stamped
+
+log = logging.getLogger(__name__)
+
+EARLIER_FOLDER = "earlier"
+# With the stages' folders, these make a run that can predict, report and audit.
+ARCHIVED = (
+    *("config.yaml", "data.json", "summary.json", "metrics.csv"),
+    *("verdicts.json", "trained-rows.npy", "adapted"),
+)
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One change of a run's options.
+
+    Args:
+        changes: A line for each option, as `settings.differences` gives it.
+        kept_rounds: For each stage that has yet to finish, the round after which it goes on.
+            With 0 it starts afresh.
+    """
+
+    changes: list[str]
+    kept_rounds: dict[str, int]
+    is_applied: bool = False
+
+
+def has_rounds_option(settings: Any) -> bool:
+    """Return whether a stage's settings name its rounds, so that a user could ask for more."""
+    if not isinstance(settings, Mapping):
+        return False
+    return "rounds" in settings or any(map(has_rounds_option, settings.values()))
+
+
+def revisions_of(run_dir: Path) -> list[Revision]:
+    """Return a run's revisions, oldest first."""
+    return [Revision(**revision) for revision in Run(run_dir).revisions]
+
+
+def write_revisions(run_dir: Path, revisions: Sequence[Revision]) -> None:
+    content = {"format_version": FORMAT_VERSION, "revisions": list(map(asdict, revisions))}
+    write_json(run_dir / REVISIONS_FILE, content)
+
+
+def apply_revisions(run_dir: Path, *new: Revision) -> None:
+    """Record the new revisions, and carry out all that have not been carried out yet."""
+    revisions = [*revisions_of(run_dir), *new]
+    if new:
+        write_revisions(run_dir, revisions)
+    for index, revision in enumerate(revisions):
+        if not revision.is_applied:
+            _undo_stages(run_dir, revision.kept_rounds, run_dir / EARLIER_FOLDER / str(index + 1))
+            revisions[index] = replace(revision, is_applied=True)
+            write_revisions(run_dir, revisions)
+
+
+def rewind_stage(folder: Path, round: int) -> None:
+    """Leave a stage as if it had stopped right after that round, or with 0, before its start."""
+    for name in ("final.ckpt", "figures.json"):
+        (folder / name).unlink(missing_ok=True)
+    if not round:
+        (folder / "last.ckpt").unlink(missing_ok=True)
+    for client in folder.glob("clients/*"):
+        PrivateState(client).rewind(round)
+
+
+def _undo_stages(run_dir: Path, kept_rounds: Mapping[str, int], archive: Path) -> None:
+    """Rewind the stages. If that undoes finished work, first keep the whole run in `archive`."""
+    if not archive.exists() and any(
+        (run_dir / stage / "final.ckpt").exists() for stage in kept_rounds
+    ):
+        _archive_run(run_dir, archive)
+        log.info("The run as it was is kept in %s.", archive)
+    if archive.exists():
+        reset_choices(Run(run_dir))
+    if (path := run_dir / "summary.json").exists():
+        summary = read_stamped(path, json.loads)
+        stages = {name: row for name, row in summary["stages"].items() if name not in kept_rounds}
+        write_json(path, {**summary, "finished": False, "test_accuracy": None, "stages": stages})
+    for stage, round in kept_rounds.items():
+        rewind_stage(run_dir / stage, round)
+
+
+def _archive_run(run_dir: Path, archive: Path) -> None:
+    """Copy the run by hard links. Its files are only ever replaced, so the copy cannot change."""
+    partial = archive.with_name(f".{archive.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    stages = {path.parent.name for path in run_dir.glob("[!.]*/*.ckpt")}
+    for name in (*ARCHIVED, *stages):
+        if (run_dir / name).is_dir():
+            shutil.copytree(run_dir / name, partial / name, copy_function=link_or_copy)
+        elif (run_dir / name).exists():
+            shutil.copy2(run_dir / name, partial / name)
+    partial.rename(archive)
