@@ -17,10 +17,10 @@ _EXPORTS = {
     "errors": ["UserError"],
     "data.inputs.augment": ["Augment"],
     "data.simulation.availability": ["Absence", "Availability"],
+    "data.simulation.by_client": ["ByClient", "ClientRates"],
     "data.description.description": ["Description"],
     "data.options": ["FederatedData"],
     "data.simulation.noise": [
-        "ByClient",
         "Given",
         "InstanceDependent",
         "Noise",

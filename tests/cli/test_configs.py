@@ -18,6 +18,9 @@ from tests.published import write_glove, write_sentiment140, write_set
 
 PLANS = {
     "FedAvg": ["train"],
+    "FedCorr": ["identify", "finetune", "train"],
+    "FedELC": ["warmup", "train"],
+    "FedNoRo": ["warmup", "train"],
     "FedBeat": ["warmup", "estimate", "correct"],
     "FedMD": ["public", "private", "collaborate", "digest", "pooled"],
 }
@@ -42,7 +45,7 @@ def shrunk(config, root, monkeypatch):
         write_sentiment140(root / data["source"])
         write_glove(root / "glove.twitter.27B.25d.txt")
     else:
-        participants = len(config["method"]["init_args"].get("participants", [0, 0]))
+        participants = len(config["method"].get("init_args", {}).get("participants", [0, 0]))
         flags.append(f"--data.clients {participants} --data.samples_per_client 1")
     if "SomeClasses" in str(data):
         flags.append("--data.samples_per_client 4")

@@ -27,7 +27,11 @@ def confusion(clean, noisy):
 
 
 @pytest.mark.parametrize(
-    "noise", [fb.InstanceDependent(0.4), fb.Symmetric(0.4), fb.PairFlip(0.4), fb.ByClient()]
+    "noise",
+    [
+        *(fb.InstanceDependent(0.4), fb.Symmetric(0.4), fb.PairFlip(0.4), fb.ByClient()),
+        *(fb.ClientRates("mixed"), fb.ClientRates("predicted", noisy_share=0.1)),
+    ],
 )
 def test_labels_are_drawn_from_the_transition_that_is_reported(clean, noise):
     rows = noise.transition(clean)(ROWS, clean.labels)

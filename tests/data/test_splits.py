@@ -95,3 +95,9 @@ def test_a_split_by_class_keeps_the_mean_size_and_the_least_or_says_that_it_cann
     assert 8 <= by_class.sum(1).min() < 20
     with pytest.raises(fb.UserError, match="fewer than 11 samples"):
         share(fb.DirichletByClass(min_samples=11), [10, 10], clients=2)
+
+
+def test_a_client_has_a_class_with_the_class_chance():
+    split = fb.DirichletByClass(100, min_samples=1, skip_full=False, class_chance=0.7)
+    _, by_class = share(split, [1000] * 20, clients=50)
+    assert (by_class > 0).mean() == pytest.approx(0.7, abs=0.05)

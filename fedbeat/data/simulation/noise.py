@@ -144,35 +144,6 @@ class PairFlip(Noise):
 
 
 @dataclass(frozen=True)
-class ByClient(Noise):
-    """Some clients are noisy, each at its own level (Xu et al., 2022).
-
-    Args:
-        noisy_share: The chance that a client is noisy, ρ.
-        floor: A noisy client redraws a share of its labels from all classes alike. That share is
-            uniform between this and 1.
-    """
-
-    noisy_share: float = 0.6
-    floor: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_between("noisy_share", self.noisy_share, 0, 1)
-        require_between("floor", self.floor, 0, 1)
-
-    def transition(self, clean: CleanData) -> TransitionRows:
-        levels = torch.zeros(len(clean.source), 1)
-        for name, rows in clean.shares.items():
-            coin, severity = torch.rand(2, generator=generator(clean.seed, "noise level", name))
-            if coin < self.noisy_share:
-                levels[rows] = self.floor + (1 - self.floor) * severity
-        classes = clean.num_classes
-        return lambda rows, true: (
-            (1 - levels[rows]) * one_hot(true, classes) + levels[rows] / classes
-        )
-
-
-@dataclass(frozen=True)
 class Given(Noise):
     """Real noisy labels. The source's own labels count as the true ones.
 

@@ -147,6 +147,7 @@ class DirichletByClass(Split):
         alpha: The concentration. Smaller values give each class to fewer clients.
         min_samples: The split is drawn again until every client has so many samples.
         skip_full: A client that has reached the mean size gets none of the later classes.
+        class_chance: The chance that a client takes part in a class's draw: FedCorr's p.
         seed: Draw from NumPy's `RandomState(seed)`, whatever the run's seed. With 1, the clients
             are those of PFLlib.
     """
@@ -154,11 +155,13 @@ class DirichletByClass(Split):
     alpha: float = 0.5
     min_samples: int = 10
     skip_full: bool = True
+    class_chance: float = 1.0
     seed: int | None = None
 
     def __post_init__(self) -> None:
         require(0 < self.alpha < np.inf, f"alpha must be above 0, not {self.alpha}.")
         require_at_least("min_samples", self.min_samples, 1)
+        require(0 < self.class_chance <= 1, "class_chance must be above 0 and at most 1.")
         require_between("seed", self.seed or 0, 0, 2**32 - 1)
 
     def share(self, pool: Pool) -> Shares:
@@ -174,6 +177,9 @@ class DirichletByClass(Split):
                 shares = random.dirichlet(np.full(pool.clients, self.alpha)) + 1e-300
                 if self.skip_full and len(class_rows):
                     shares *= [len(held) < total / pool.clients for held in clients]
+                if self.class_chance < 1:
+                    drawn = shares * (random.random(pool.clients) < self.class_chance)
+                    shares = drawn if drawn.any() else shares
                 cuts = (np.cumsum(shares / shares.sum()) * len(shuffled)).astype(int)[:-1]
                 parts = np.split(shuffled, cuts)
                 clients = [np.concatenate(pair) for pair in zip(clients, parts, strict=True)]
