@@ -12,7 +12,7 @@ settings:
       class_path: DirichletByClass
       init_args: {alpha: 10, class_chance: 0.7, skip_full: false}
   FedNoisy, globalized symmetric:
-    data.split: &fednoisy {class_path: DirichletByClass, init_args: {alpha: 0.6}}
+    data.split: &fednoisy {class_path: DirichletByClass, init_args: {alpha: 0.1}}
     data.noise: {class_path: Symmetric, init_args: {rate: 0.4}}
   FedNoisy, globalized asymmetric:
     data.split: *fednoisy

@@ -5,7 +5,7 @@ data:
   samples_per_client: 1000
   split:
     class_path: DirichletByClass
-    init_args: {alpha: 0.6}
+    init_args: {alpha: 0.1}
   noise:
     class_path: ClientRates
     init_args: {kind: symmetric, min_rate: 0.3, max_rate: 0.5, own_classes: true}

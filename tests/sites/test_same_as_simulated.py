@@ -28,18 +28,20 @@ SHORT = fb.Plan(rounds=2, batch_size=16, lr=0.03)
         fb.FedNoRo(SHORT, SHORT),
         fb.FedELC(SHORT, SHORT),
         fb.BLTM(replace(SHORT, epochs=3), 0.0, SHORT, SHORT),
+        fb.RHFL([], SHORT, SHORT, SHORT),
         fb.Local(SHORT),
     ],
     ids=lambda method: type(method).__name__,
 )
 def test_a_baseline_with_private_state(federation, method):
     federation.opt_out()
-    federation.serve(config_of(method), "--sites", 3)
+    public = {"public": "public.npz"} if isinstance(method, fb.RHFL) else {}
+    federation.serve(config_of(method, **public), "--sites", 3)
     for name in NAMES:
         federation.join(name)
     federation.finish()
     at_sites = {key: each for name in NAMES for key, each in weights(name).items()}
-    simulated = fit(method, fb.FederatedData("all.npz"))
+    simulated = fit(method, fb.FederatedData("all.npz", **public))
     torch.testing.assert_close(at_sites, weights(simulated), rtol=0, atol=0)
 
 
