@@ -12,7 +12,7 @@ from fedbeat.federation.absences import Absences, record_absences
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.private_server import create_server
 from fedbeat.federation.protocol import AWAY, TooFewReplies
-from fedbeat.federation.server import Server, collect_faults, collect_metrics
+from fedbeat.federation.server import TRAFFIC_MEMORY, Server, collect_faults, collect_metrics
 from fedbeat.federation.stage import Stage
 from fedbeat.runs.folder import Progress, RunFolder
 from fedbeat.runs.metrics import Metrics
@@ -67,8 +67,10 @@ def _play_stage(
     """Play and commit the rounds that follow `progress`, and then commit the stage's result."""
     open_round = partial(_open_round, federation, folder, stage.name)
     if progress is None:
-        with open_round(0, {}) as server:
-            progress = Progress(0, stage.start(server), collect_metrics(server), {})
+        # Clients keep their weights from stage to stage.
+        memory = {TRAFFIC_MEMORY: folder.left_before(stage.name, TRAFFIC_MEMORY)}
+        with open_round(0, memory) as server:
+            progress = Progress(0, stage.start(server), collect_metrics(server), memory)
     rounds_done, state, metrics, memory = progress
 
     for round in range(rounds_done + 1, stage.rounds + 1):
@@ -94,7 +96,8 @@ def _play_stage(
         if result is not state:
             stage.evaluate(server, result)
         metrics = metrics.merge(collect_metrics(server)).with_median("client_accuracy")
-    folder.commit_stage(stage, result, stage.checkpoint(server, result), metrics)
+    checkpoint = {**stage.checkpoint(server, result), TRAFFIC_MEMORY: memory[TRAFFIC_MEMORY]}
+    folder.commit_stage(stage, result, checkpoint, metrics)
     notify("on_stage_end", stage=stage.name, figures=metrics)
 
 

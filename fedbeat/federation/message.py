@@ -2,7 +2,6 @@
 
 import json
 import math
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,20 +63,17 @@ class Message:
         return tensor_bytes + len(json.dumps(self.scalars))
 
     @cached_property
-    def weight_bytes(self) -> int:
-        """The size of the weights that a client can keep, so that they need not be sent again.
+    def may_be_cached(self) -> bool:
+        """Whether a client keeps the weights, so that they need not be sent again.
 
         A client keeps nothing of a message with row-sparse tensors.
         """
-        is_sparse = any(name.endswith(ROWS) for name in self.tensors)
-        return 0 if is_sparse else sum(tensor.nbytes for tensor in self.weights.values())
+        return bool(self.tensors) and not any(name.endswith(ROWS) for name in self.tensors)
 
-    @cached_property
-    def weights_checksum(self) -> str:
-        """A cheap checksum of the weights. It is good enough for counting bytes, and no more."""
-        weights = self.weights
-        names_and_sums = [*weights, *_sum_each(list(weights.values()))]
-        return f"{zlib.crc32(repr(names_and_sums).encode()):x}"
+
+def without_group(name: str) -> str:
+    """Return a tensor's name without the prefixes that `Message.of_groups` adds."""
+    return name.rpartition("/")[2]
 
 
 def _sum_each(tensors: Sequence[Tensor]) -> list[float]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fedbeat.errors import UserError
+from fedbeat.federation.aggregation.checks import ReplySpec
 from fedbeat.federation.aggregation.updates import WeightAggregator
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.message import Message, Tensors
@@ -48,40 +49,6 @@ class PrivateServer(Server):
         # The numbers of the exchanges whose metrics the clients still hold.
         self._unsummed_exchanges: list[int] = []
 
-    def aggregate(
-        self,
-        task: Task,
-        message: Message | None = None,
-        clients: Iterable[str] | None = None,
-        *,
-        weights: Tensors | None = None,
-        like: Tensors | None = None,
-        numbers: Sequence[str] = (),
-        with_variance: bool = False,
-        before: Task | None = None,
-        average_by: Mapping[str, float] | None = None,
-    ) -> Totals:
-        weights, like, message = weights or {}, like or {}, message or Message()
-        call = self._next_call(task, weights=len(weights), before=before.__name__ if before else "")
-        if not (weights or like or numbers):
-            _, counted = self._sum_replies(call, message, clients, {})
-            return Totals({}, {}, {}, {}, counted)
-        aggregator = WeightAggregator(weights, self._federation.aggregation, with_variance=False)
-        layout = {name: (str(tensor.dtype), tensor.shape) for name, tensor in like.items()}
-        request = AggregateRequest(layout, numbers, with_variance, average_by)
-        encoding = SumEncoding(request, aggregator.update, self.description)
-        scalars = {**message.scalars, SUM_REQUEST: asdict(request)}
-        message = Message({**weights, **message.tensors}, scalars)
-        total, counted = self._sum_replies(call, message, clients, encoding.like)
-        step_memory = self._memory.setdefault(call.task, {})
-        return Totals(
-            aggregator.apply_server_steps(encoding.decode_weights(total), step_memory),
-            encoding.decode_variance(total),
-            encoding.decode_tensors(total),
-            encoding.decode_scalars(total),
-            counted,
-        )
-
     def noise_for(
         self, share: float, steps: int = 1, rate: float = 1.0, *, is_exact: bool = False
     ) -> float:
@@ -118,6 +85,33 @@ class PrivateServer(Server):
         elif self._federation.test_size or self.description.client_tests:
             self._sum_replies(self._next_call(task, is_test=True), message, None, {})
 
+    def _total(
+        self,
+        task: Task,
+        call: Call,
+        message: Message,
+        clients: list[str],
+        aggregator: WeightAggregator,
+        asked: ReplySpec,
+        average_by: Mapping[str, float] | None,
+    ) -> Totals:
+        like = asked.like or {}
+        if not (call.weights or like or asked.numbers):
+            _, counted = self._sum_replies(call, message, clients, {})
+            return Totals({}, {}, {}, {}, counted)
+        layout = {name: (str(tensor.dtype), tensor.shape) for name, tensor in like.items()}
+        request = AggregateRequest(layout, asked.numbers, aggregator.with_variance, average_by)
+        encoding = SumEncoding(request, aggregator.update, self.description)
+        message = Message(message.tensors, {**message.scalars, SUM_REQUEST: asdict(request)})
+        total, counted = self._sum_replies(call, message, clients, encoding.like)
+        return Totals(
+            encoding.decode_weights(total),
+            encoding.decode_variance(total),
+            encoding.decode_tensors(total),
+            encoding.decode_scalars(total),
+            counted,
+        )
+
     def _sum_replies(
         self, call: Call, message: Message, clients: Iterable[str] | None, like: Tensors
     ) -> tuple[Tensors, list[str]]:
@@ -128,7 +122,8 @@ class PrivateServer(Server):
             total = self._sums.total(call, message, names, like)
         finally:
             self._exchanges.faults |= self._sums.faults
-        self._unsummed_exchanges.append(call.exchange)
+        if call.exchange not in self._unsummed_exchanges:  # A thawed weight repeats an exchange.
+            self._unsummed_exchanges.append(call.exchange)
         return total, names
 
     def _collect_metrics(self) -> Metrics:

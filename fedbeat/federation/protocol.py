@@ -1,6 +1,6 @@
 """The contract between the server and a transport: calls, visits and reserved scalars."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -19,6 +19,7 @@ METRICS = "_figures"  # What the task passed to `Client.report`.
 FAILURE = "_failure"  # The traceback of an exception in the task.
 USER_ERROR = "_mistake"  # The text of a `UserError` in the task. It ends the run.
 REFUSAL = "_refusal"  # Why there is no reply, as the rest of a sentence about the client.
+THAWED = "_changed_frozen_weights"  # 1 if the task changed a frozen weight, and else 0.
 MEMBERS = "_members"  # From a batch of clients: a list with the scalars of each.
 MEMBER_ROW_COUNT = "_rows_apart"  # From a batch of clients: its `member_row_count`.
 # The refusal of a site that cannot be reached.
@@ -58,6 +59,7 @@ class Call:
         is_test: True if a client is to score all test data that it has at hand, not just its own.
         step: The step of a secure sum, if this is one.
         noise: Under differential privacy, the standard deviation of the total's noise.
+        frozen: For each of the weights, `1` if it is frozen and `0` if not. Empty if none is.
     """
 
     stage: str
@@ -69,6 +71,11 @@ class Call:
     is_test: bool = False
     step: str = ""
     noise: float = 0.0
+    frozen: str = ""
+
+    def frozen_among(self, weights: Iterable[str]) -> list[str]:
+        """Return the names of the frozen weights, given the names of all of the call's weights."""
+        return [name for name, flag in zip(weights, self.frozen, strict=False) if flag == "1"]
 
     @property
     def moment(self) -> str:

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import nn
 
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.checks import ReplySpec, select_summed_tensors
+from fedbeat.federation.aggregation.frozen import changed_names, frozen_names
 from fedbeat.federation.aggregation.merging import Median, WeightedMean, clip_change, create_merger
 from fedbeat.federation.aggregation.sparse_rows import add_in_place, densify
 from fedbeat.federation.aggregation.updates import WeightAggregator
@@ -20,6 +23,7 @@ from fedbeat.federation.protocol import (
     FAILURE,
     METRICS,
     TEST_SHARD_SIZE,
+    THAWED,
     Call,
     TooFewReplies,
     Visit,
@@ -31,8 +35,8 @@ from fedbeat.seeding import generator
 # A method of a stage that runs on a client.
 Task = Callable[[Client, Message], Message | None]
 
-# The key under which the server's memory keeps the state of `Traffic`.
-TRAFFIC_MEMORY = "(sent)"
+# Keys of the server's memory: the state of `Traffic`, and the names of the frozen weights.
+TRAFFIC_MEMORY, FROZEN_MEMORY = "(held)", "(frozen)"
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Totals:
 
     Args:
         weights: The averaged weights, after the trainer's aggregation steps.
-        variance: Each weight's variance among the clients, if `with_variance` was set.
+        variance: Each trained weight's variance among the clients, if `with_variance` was set.
         tensors: The sums of the tensors that `like` names, on the CPU.
         scalars: The sums of the scalars that `numbers` names.
         clients: The names of the clients whose replies counted.
@@ -83,7 +87,7 @@ class Server:
         self._federation = federation
         self._stage = stage
         self._memory = {} if memory is None else memory
-        traffic = Traffic(self._memory.setdefault(TRAFFIC_MEMORY, {}))
+        traffic = Traffic(self._memory.setdefault(TRAFFIC_MEMORY, {}), self.clients)
         self._exchanges = Exchanges(federation, traffic)
         self._num_calls = 0
         self._logged: dict[str, float] = {}
@@ -147,34 +151,40 @@ class Server:
                 counts, the totals then hold no tensors.
         """
         weights, like, message = weights or {}, like or {}, message or Message()
-        options = self._federation.aggregation
-        aggregator = WeightAggregator(weights, options, with_variance)
         call = self._next_call(task, weights=len(weights), before=before.__name__ if before else "")
         message = Message({**weights, **message.tensors}, message.scalars)
-        spec = ReplySpec({**aggregator.update.like, **like}, numbers)
-        clients = self.clients if clients is None else clients
+        clients = list(self.clients if clients is None else clients)
 
-        tensor_totals = {name: torch.zeros_like(like[name], device="cpu") for name in like}
-        tensor_merger = create_merger(options.merge)
-        scalar_totals = dict.fromkeys(numbers, 0)
-        counted: list[str] = []
-        for senders, reply in self._exchanges.run(call, message, clients, spec, is_additive(task)):
-            reply_weight = spec.averaging_weight(reply)
-            aggregator.add(reply, reply_weight)
-            num_samples = sum(self.description.sizes[name] for name in senders)
-            tensors = select_summed_tensors(reply.tensors, like, num_samples) if like else {}
-            if average_by is None:
-                add_in_place(tensor_totals, tensors)
-            else:
-                tensor_merger.add(densify(tensors, like), reply_weight * average_by[senders[0]])
-            for name in scalar_totals:
-                scalar_totals[name] += reply.scalars[name]
-            counted += senders
+        def ask(frozen: set[str]) -> tuple[WeightAggregator, Totals]:
+            options = self._federation.aggregation
+            aggregator = WeightAggregator(weights, options, with_variance, frozen)
+            flags = "".join("01"[name in frozen] for name in weights) if frozen else ""
+            asked = ReplySpec(like, [*numbers, THAWED] if frozen else numbers)
+            return aggregator, self._total(
+                task, replace(call, frozen=flags), message, clients, aggregator, asked, average_by
+            )
 
-        if average_by is not None:
-            tensor_totals = tensor_merger.mean() if tensor_merger.total else {}
-        new_weights = aggregator.new_weights(self._memory.setdefault(call.task, {}))
-        return Totals(new_weights, aggregator.variance(), tensor_totals, scalar_totals, counted)
+        frozen = weights.keys() & self._memory.get(FROZEN_MEMORY, ())
+        earlier_tally = deepcopy(self._exchanges.tally) if frozen else self._exchanges.tally
+        aggregator, totals = ask(frozen)
+        if totals.scalars.get(THAWED):
+            # The same call draws the same randomness, and clients read the same private state.
+            self._exchanges.tally = earlier_tally
+            aggregator, totals = ask(set())
+            # A median or a compression may hide which weights changed. Then none counts as frozen.
+            thawed = changed_names(frozen, weights, totals.weights) or frozen
+            self._memory[FROZEN_MEMORY] = sorted(set(self._memory[FROZEN_MEMORY]) - set(thawed))
+        step_memory = self._memory.setdefault(call.task, {})
+        new_weights = aggregator.apply_server_steps(totals.weights, step_memory)
+        scalars = {name: totals.scalars[name] for name in numbers}
+        return replace(totals, weights=new_weights, scalars=scalars)
+
+    def skip_frozen(self, module: nn.Module) -> None:
+        """For the rest of the stage, let no client send back this module's frozen weights.
+
+        Tasks and totals still have all weights. One that a client does change is averaged as usual.
+        """
+        self._memory[FROZEN_MEMORY] = frozen_names(module)
 
     def exchange(
         self,
@@ -272,6 +282,45 @@ class Server:
     def result(self, stage: str) -> Any:
         """Return the final state of the finished stage of this name."""
         return self._federation.finished_state(stage)
+
+    def _total(
+        self,
+        task: Task,
+        call: Call,
+        message: Message,
+        clients: list[str],
+        aggregator: WeightAggregator,
+        asked: ReplySpec,
+        average_by: Mapping[str, float] | None,
+    ) -> Totals:
+        """Ask the clients once. The weights of the totals are those that travelled, merged.
+
+        Args:
+            asked: What a reply holds besides its weights.
+        """
+        like = asked.like or {}
+        spec = ReplySpec({**aggregator.update.like, **like}, asked.numbers)
+        tensor_totals = {name: torch.zeros_like(like[name], device="cpu") for name in like}
+        tensor_merger = create_merger(self._federation.aggregation.merge)
+        scalar_totals = dict.fromkeys(asked.numbers, 0)
+        counted: list[str] = []
+        for senders, reply in self._exchanges.run(call, message, clients, spec, is_additive(task)):
+            reply_weight = spec.averaging_weight(reply)
+            aggregator.add(reply, reply_weight)
+            num_samples = sum(self.description.sizes[name] for name in senders)
+            tensors = select_summed_tensors(reply.tensors, like, num_samples) if like else {}
+            if average_by is None:
+                add_in_place(tensor_totals, tensors)
+            else:
+                tensor_merger.add(densify(tensors, like), reply_weight * average_by[senders[0]])
+            for name in scalar_totals:
+                scalar_totals[name] += reply.scalars[name]
+            counted += senders
+
+        if average_by is not None:
+            tensor_totals = tensor_merger.mean() if tensor_merger.total else {}
+        variance = aggregator.variance()
+        return Totals(aggregator.merged(), variance, tensor_totals, scalar_totals, counted)
 
     def _collect_metrics(self) -> Metrics:
         traffic = self._exchanges.traffic

@@ -168,6 +168,14 @@ class RunFolder:
         state = checkpoints.load(self.path / stage / "final.ckpt", device)["state"]
         return None if state is None else self.stages[stage].state_type(**state)
 
+    def left_before(self, stage: str, key: str) -> dict[str, Any]:
+        """Return an entry of the `final.ckpt` of the last finished stage before this one."""
+        names = list(self.stages)
+        finished = list(filter(self.is_finished, names[: names.index(stage)]))
+        if not finished:
+            return {}
+        return checkpoints.load(self.path / finished[-1] / "final.ckpt").get(key, {})
+
     def commit_round(self, row: Mapping[str, Any], progress: Progress) -> None:
         """Hand the round to the writer. The round before it is on disk when this returns."""
         self.writer.wait()  # First, so that two snapshots are never in memory at once.

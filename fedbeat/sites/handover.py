@@ -7,8 +7,7 @@ from fedbeat.federation.message import Message
 from fedbeat.runs import checkpoints
 from fedbeat.runs.folder import RunFolder
 from fedbeat.sites.connection.listener import NoReply, Refused, await_reply
-from fedbeat.sites.roster import FAREWELL_SECONDS, Roster
-from fedbeat.sites.wire import to_bytes
+from fedbeat.sites.roster import FAREWELL_SECONDS, Roster, send_orders
 
 
 def hand_over(roster: Roster, folder: RunFolder, names: list[str], timeout: float) -> list[str]:
@@ -29,9 +28,7 @@ def _send_results(roster: Roster, folder: RunFolder, names: list[str], timeout: 
         if not members:
             break
         seconds = FAREWELL_SECONDS if order.scalars["verb"] == "finish" else timeout
-        content = to_bytes(order)
-        replies = {member: member.connection.ask(content) for member in members}
-        for member, reply in replies.items():
+        for member, reply in send_orders(dict.fromkeys(members, order)).items():
             if not _is_acknowledged(reply, seconds):
                 members.remove(member)
                 roster.drop(member)

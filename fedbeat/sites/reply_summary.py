@@ -129,7 +129,7 @@ def _list_summands(call: Call, request: Mapping[str, Any]) -> str:
     names += tensor_names[:MAX_TENSORS_LISTED]
     if len(tensor_names) > MAX_TENSORS_LISTED:
         names.append(f"{len(tensor_names) - MAX_TENSORS_LISTED} more tensors")
-    names += request.get("numbers", ())
+    names += [name.lstrip("_") for name in request.get("numbers", ())]
     return ", ".join(names) or "names and their totals"
 
 

@@ -3,15 +3,16 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from fedbeat.federation.message import Message
+from fedbeat.federation.transport.weight_cache import WeightCache
 from fedbeat.sites.attendance import AttendanceBoard
 from fedbeat.sites.connection.listener import NoReply, Refused, SiteConnection, await_reply
 from fedbeat.sites.waiting import in_thread, wait_until_done
-from fedbeat.sites.weight_cache import WeightCache
 from fedbeat.sites.wire import MISFIT_ERRORS, sanitize, to_bytes, version
 
 log = logging.getLogger(__name__)
@@ -98,6 +99,19 @@ def ask(connection: SiteConnection, verb: str, message: Message) -> Message:
     if "mistake" in reply.scalars:
         raise Refused(f"says: {sanitize(reply.scalars['mistake'])}")
     return reply
+
+
+def send_orders(orders: Mapping[Member, Message]) -> dict[Member, Future[bytes]]:
+    """Send each site its order without the weights that it holds, and return the future replies."""
+    serialized: dict[tuple[Any, ...], bytes] = {}  # Most sites get the same bytes.
+    replies = {}
+    for member, order in orders.items():
+        shortened = member.weights.omit_held(order)
+        key = id(order), *shortened.tensors
+        if key not in serialized:
+            serialized[key] = to_bytes(shortened)
+        replies[member] = member.connection.ask(serialized[key])
+    return replies
 
 
 def dismiss(connections: Collection[SiteConnection], error: str) -> None:

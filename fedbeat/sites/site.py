@@ -23,6 +23,7 @@ from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.protocol import DESCRIPTION_STAGE, Call
 from fedbeat.federation.stage import Method
 from fedbeat.federation.trainer import StageTrainer
+from fedbeat.federation.transport.weight_cache import WeightCache
 from fedbeat.privacy.masks import MASKED
 from fedbeat.privacy.options import Privacy
 from fedbeat.sites.consent import Consent, Objection, object_unless, require_same_partners
@@ -38,7 +39,6 @@ from fedbeat.sites.terms import (
     strings_in,
 )
 from fedbeat.sites.transport import unpack_task
-from fedbeat.sites.weight_cache import WeightCache
 from fedbeat.sites.wire import sanitize, version
 
 log = logging.getLogger(__name__)
@@ -116,10 +116,8 @@ class Site:
 
     def answer(self, order: Message) -> Message:
         """Return the reply to an order. Nothing leaves a site in any other way."""
-        call = None
-        if order.scalars.get("verb") == "task":
-            order = self._weights.restore(order)
-            call, _ = unpack_task(order)
+        order = self._weights.restore(order)
+        call = unpack_task(order)[0] if order.scalars.get("verb") == "task" else None
         reply = self._reply(order, call)
         self.record.add(order, call, reply, self._guard)
         if self.outcome is not None:

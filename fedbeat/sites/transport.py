@@ -21,9 +21,8 @@ from fedbeat.federation.protocol import (
 )
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.sites.connection.listener import NoReply, Refused, await_reply
-from fedbeat.sites.roster import Member, Roster
-from fedbeat.sites.weight_cache import without_weights
-from fedbeat.sites.wire import sanitize, to_bytes
+from fedbeat.sites.roster import Member, Roster, send_orders
+from fedbeat.sites.wire import sanitize
 
 
 @dataclass
@@ -66,15 +65,14 @@ class SiteTransport(Attendance):
             return
         self.roster.board.activity.enter(call.stage, call.round)
         members = [self._find_member(str(visit.recipient)) for visit in visits]
-        serialized: dict[tuple[int, bool], bytes] = {}  # Most visits share one message.
-        replies = {}
-        for member, visit in zip(members, visits, strict=True):
-            if member:
-                has_weights = member.weights.check_and_update(visit.message)
-                key = id(visit.message), has_weights
-                if key not in serialized:
-                    serialized[key] = to_bytes(task_order(call, visit.message, has_weights))
-                replies[member] = member.connection.ask(serialized[key])
+        orders = {id(visit.message): task_order(call, visit.message) for visit in visits}
+        replies = send_orders(
+            {
+                member: orders[id(visit.message)]
+                for member, visit in zip(members, visits, strict=True)
+                if member
+            }
+        )
         deadline = time.monotonic() + self.seconds
         for member in members:
             yield self._receive(member, replies.pop(member), deadline) if member else _refusal(AWAY)
@@ -89,6 +87,7 @@ class SiteTransport(Attendance):
         try:
             reply = await_reply(future, deadline - time.monotonic())
         except (NoReply, Refused) as error:
+            member.weights.clear()  # The order may not have arrived.
             if isinstance(error, NoReply) or not member.connection.is_open:
                 self.roster.drop(member)
             return _refusal(str(error))
@@ -100,11 +99,10 @@ class SiteTransport(Attendance):
         return reply
 
 
-def task_order(call: Call, message: Message, site_has_weights: bool = False) -> Message:
+def task_order(call: Call, message: Message) -> Message:
     """Wrap a stage's message and its call in one order."""
     scalars = {"verb": "task", "call": list(vars(call).values()), "own": message.scalars}
-    order = Message(message.tensors, scalars)
-    return without_weights(order) if site_has_weights else order
+    return Message(message.tensors, scalars)
 
 
 def unpack_task(order: Message) -> tuple[Call, Message]:

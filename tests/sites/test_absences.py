@@ -30,6 +30,7 @@ from fedbeat.sites.site import Site, introduce
 from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import from_bytes, to_bytes
+from tests.frozen import WIDTH, Probe
 from tests.hospitals import patients
 from tests.own import read_rows
 from tests.runs import assert_same_weights, fit
@@ -65,6 +66,8 @@ class Network:
     comes_back: bool = True
     sites: dict = field(default_factory=dict)
     asked: list = field(default_factory=list)
+    allowed: tuple = ()
+    order_sizes: list = field(default_factory=list)
 
     def serve(self, method, network=None, **options):
         address = Address.parse("127.0.0.1:1")
@@ -85,7 +88,9 @@ class Network:
             plain({"method": fb.Auto(), "network": None}),
         )
         classes, consent = introduce(data, name, None)[1], Consent(None, None, Path("ledger"))
-        self.sites[name] = Site(folder, classes, data, TRAINER, own, [], build_method, consent)
+        self.sites[name] = Site(
+            folder, classes, data, TRAINER, own, self.allowed, build_method, consent
+        )
         return in_thread(partial(self._greet, Connection(self, name)))
 
     @contextmanager
@@ -112,6 +117,7 @@ class Connection:
         call = Call(*message.scalars.get("call", ["", "", 0, 0]))
         moment = (call.stage, call.round, call.task) if call.step in ("", MASKED) else ()
         network.asked.append((self.name, *moment))
+        network.order_sizes.append((self.name, len(content)))
         dies = self.is_open and self.name == "east" and network.kills[:1] == [moment]
         if self.is_open:
             with ONE_AT_A_TIME:
@@ -190,6 +196,19 @@ def test_so_is_auto_with_a_network():
     run = Network(list(kills)).serve(method, fb.Blueprint("MLP"), **options)
     assert absences() == [(stage, round, False) for stage, round, _ in kills]
     assert_same_weights(run, fit(method, fb.FederatedData("all"), "MLP", trainer=options))
+
+
+@pytest.mark.parametrize("privacy", [None, SECURE], ids=["open", "secure"])
+def test_frozen_weights_reach_a_site_once_each_time_that_it_starts(privacy):
+    method, options = fb.Auto(warmup=SHORT, joint=SHORT), {"privacy": privacy}
+    network = Network([("joint", 2, "train")], allowed=("tests.frozen.Probe",))
+    run = network.serve(method, fb.Blueprint(Probe), **options)
+    simulated = fit(method, fb.FederatedData("all"), Probe, trainer=options)
+    assert_same_weights(run, simulated)
+    assert_same_weights("east", simulated)
+    # The head has two rows of WIDTH floats. The batch norm and `scale` alone have five.
+    large = [name for name, size in network.order_sizes if size > 4 * 5 * WIDTH]
+    assert sorted(large) == ["east", "east", "north", "south"]
 
 
 def test_an_open_average_goes_on_without_a_site_and_records_that():

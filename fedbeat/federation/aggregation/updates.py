@@ -1,11 +1,12 @@
 """How the clients' trained weights become the server's next weights.
 
-client:  keep the personal weights → change → `on_client` steps → compress, with error feedback
+client:  keep the personal and frozen weights → change → `on_client` steps → compress, with error feedback
 server:  decompress → clip → merge → `on_server` steps → the server's optimiser
 
 A change is the trained weights minus the sent ones, as one float32 vector of shape [size].
 """
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -25,15 +26,21 @@ RUNNING_STATISTICS = ("running_mean", "running_var")
 class Update:
     """The form in which trained weights travel back. Both ends derive it from the sent weights.
 
+    Args:
+        frozen: The names of the weights that training leaves as they are, and that do not travel.
+
     Attributes:
         personal: The names of the weights that stay with each client.
+        frozen: The names of the frozen weights that are not personal.
         shared: The other weights, as they were sent.
     """
 
-    def __init__(self, sent: Tensors, options: Aggregation) -> None:
+    def __init__(self, sent: Tensors, options: Aggregation, frozen: Collection[str] = ()) -> None:
         self.options = options
         self.personal = personal_names(sent, options.personal) if options.personal else []
-        self.shared = {name: tensor for name, tensor in sent.items() if name not in self.personal}
+        self.frozen = set(frozen).difference(self.personal)
+        kept = self.frozen.union(self.personal)
+        self.shared = {name: tensor for name, tensor in sent.items() if name not in kept}
 
     def encode(self, trained: Tensors, memory: dict[str, Any]) -> Tensors:
         """Return the tensors that a client sends for its trained weights.
@@ -122,8 +129,13 @@ class Update:
 class WeightAggregator:
     """The server's end: it takes in one reply after another, and returns the next weights."""
 
-    def __init__(self, sent: Tensors, options: Aggregation, with_variance: bool) -> None:
-        self.update = Update(sent, options)
+    def __init__(
+        self, sent: Tensors, options: Aggregation, with_variance: bool, frozen: Collection[str]
+    ) -> None:
+        self.update = Update(sent, options, frozen)
+        self.with_variance = with_variance
+        # The server's steps see frozen weights too, so that their memory still fits if one thaws.
+        self._whole = Update(sent, options)
         self._sent = sent
         self._options = options
         if sent:
@@ -133,7 +145,7 @@ class WeightAggregator:
                     f"trainer.personal: '{pattern}' matches no weight. "
                     f"They are: {', '.join(sent)}.",
                 )
-            require(self.update.shared, "trainer.personal leaves no weight to share.")
+            require(self._whole.shared, "trainer.personal leaves no weight to share.")
         # A user's step that merges needs every client's change. The merger still gives statistics.
         self._merging_step = next(iter(options.steps_with("merge")), None)
         self._merger = create_merger(options.merge, with_variance)
@@ -141,36 +153,36 @@ class WeightAggregator:
         self._reply_weights: list[float] = []
 
     def add(self, reply: Message, reply_weight: float) -> None:
-        if not (reply_weight and self._sent):
+        if not (reply_weight and self.update.shared):
             return
         weights = clip_change(self.update.decode(reply), self.update.shared, self._options.clip)
         self._merger.add(weights, reply_weight)
         if self._merging_step:
-            self._changes.append(self.update.change_to(weights))
+            self._changes.append(self._whole.change_to({**self._sent, **weights}))
             self._reply_weights.append(reply_weight)
 
-    def new_weights(self, memory: dict[str, Any]) -> Tensors:
-        """Return the next weights, from the replies so far. `memory` holds the steps' state."""
-        merged = self._merger.mean() if self._merger.total else {}
-        return self.apply_server_steps(merged, memory)
+    def merged(self) -> Tensors:
+        """Return the mean or median of the replies so far, which is empty if none trained."""
+        return self._merger.mean() if self._merger.total else {}
 
     def apply_server_steps(self, merged: Tensors, memory: dict[str, Any]) -> Tensors:
         """Return the next weights, from the clients' merged ones, which are empty if none trained.
 
-        Personal weights stay as they were sent.
+        Personal weights stay as they were sent. `memory` holds the steps' state.
         """
         if not merged:
             return self._sent
+        merged = {**self._sent, **merged}
         steps = self._options.steps_with("on_server")
         if not (steps or self._merging_step):
-            return {**self._sent, **merged}
-        change = self.update.change_to(merged)
+            return merged
+        change = self._whole.change_to(merged)
         if self._merging_step:
             shares = change.new_tensor(self._reply_weights)
             change = self._merging_step.merge(torch.stack(self._changes), shares / shares.sum())
         for index, step in enumerate(steps):
             change = step.on_server(change, memory.setdefault(str(index), {}))
-        weights = self.update.apply_change(change, merged)
+        weights = self._whole.apply_change(change, merged)
         require(
             Message(weights).is_finite,
             "The server's step gave weights that are not finite. Check --trainer.steps, or "

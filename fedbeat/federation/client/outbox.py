@@ -6,11 +6,12 @@ from typing import Any
 
 from lightning.fabric.utilities import move_data_to_device
 
+from fedbeat.federation.aggregation.frozen import changed_names
 from fedbeat.federation.aggregation.updates import Update
 from fedbeat.federation.client.visit import Client, Workplace
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.private.encoding import AggregateRequest, SumEncoding
-from fedbeat.federation.protocol import METRICS, Call
+from fedbeat.federation.protocol import METRICS, THAWED, Call
 from fedbeat.runs.client_state import PERSONAL, STEPS, PrivateState
 
 
@@ -29,28 +30,33 @@ def prepare_reply(
         request: For a secure sum, the fields of an `AggregateRequest`. The reply then holds the
             client's summands, which its `Guard` goes on to mask.
     """
-    tensors = reply.tensors
+    tensors, scalars = reply.tensors, dict(reply.scalars)
+    update = Update(sent_weights, workplace.aggregation, call.frozen_among(sent_weights))
+    if call.frozen:
+        scalars[THAWED] = int(bool(changed_names(update.frozen, sent_weights, tensors)))
+        tensors = {name: tensor for name, tensor in tensors.items() if name not in update.frozen}
     if sent_weights and workplace.aggregation.acts_on_clients:
         others = {name: tensor for name, tensor in tensors.items() if name not in sent_weights}
-        tensors = {**_encode_weights(reply, client, call, sent_weights, workplace), **others}
+        tensors = {**_encode_weights(reply, client, call, update, workplace), **others}
     metrics = client.end_visit()
-    reply = replace(reply, tensors=tensors, scalars={**reply.scalars, METRICS: metrics})
+    reply = replace(reply, tensors=tensors, scalars={**scalars, METRICS: metrics})
     if "numbers" not in request:
         return reply
-    update = Update(sent_weights, workplace.aggregation)
     encoding = SumEncoding(AggregateRequest(**request), update, client.description)
     summands = encoding.encode(reply, client.name, len(client.train))
     return Message(summands, {METRICS: metrics})
 
 
 def _encode_weights(
-    reply: Message, client: Client, call: Call, sent_weights: Tensors, workplace: Workplace
+    reply: Message, client: Client, call: Call, update: Update, workplace: Workplace
 ) -> Tensors:
     """Store the personal weights, and return the others after the steps and the compression."""
-    update = Update(sent_weights, workplace.aggregation)
     moment = call.round, call.exchange
     state = PrivateState.of(workplace.run_dir, call.stage, client.name)
     memory = move_data_to_device(state.part(STEPS).load(moment) or {}, workplace.fabric.device)
+    frozen_key = f"{call.task}.frozen"
+    if memory.get(frozen_key, "") != call.frozen:  # A change has another length than before.
+        memory |= {call.task: {}, frozen_key: call.frozen}
     encoded = update.encode(reply.tensors, memory.setdefault(call.task, {}))
     # The server ignores a client that diverged or trained on nothing, so that client saves nothing.
     if reply.is_finite and reply.scalars.get("count") != 0:

@@ -10,6 +10,7 @@ from typing import Protocol
 from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 from fedbeat.federation.protocol import Call, Visit
+from fedbeat.federation.transport.weight_cache import WeightCache
 from fedbeat.federation.transport.worker import Worker
 
 # How many messages may be on their way over a link before the sender waits. This bounds memory.
@@ -32,6 +33,7 @@ class Ranks:
 
     def __init__(self, worker: Worker, links: Sequence[Link]) -> None:
         self._worker, self._links = worker, dict(enumerate(links, 1))
+        self._caches = {rank: WeightCache() for rank in self._links}
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         num_ranks = 1 + len(self._links)
@@ -47,7 +49,7 @@ class Ranks:
         ready: deque[Message] = deque()
         try:
             for rank, remote_visits in visits_by_rank.items():
-                _send_orders(call, remote_visits, self._links[rank])
+                _send_orders(call, remote_visits, self._links[rank], self._caches[rank])
             for rank in ranks:
                 # Stay one visit ahead, so as not to sit idle while another rank finishes.
                 if not ready and (reply := next(local_replies, None)):
@@ -68,9 +70,10 @@ class Ranks:
 
 def serve(worker: Worker, link: Link) -> None:
     """Answer the server's calls until it says that the run is over."""
+    cache = WeightCache()
     try:
         while orders := link.receive().scalars:
-            messages = [link.receive() for _ in range(orders["messages"])]
+            messages = [cache.restore(link.receive()) for _ in range(orders["messages"])]
             call = Call(*orders["call"])
             for recipient, index in orders["visits"]:
                 link.send(worker.answer(call, recipient, messages[index]))
@@ -95,12 +98,12 @@ def balance_load(sizes: Sequence[int], num_ranks: int) -> list[int]:
     return ranks
 
 
-def _send_orders(call: Call, visits: Sequence[Visit], link: Link) -> None:
+def _send_orders(call: Call, visits: Sequence[Visit], link: Link, cache: WeightCache) -> None:
     """Send a rank its list of visits, and then their messages. A shared message travels once."""
     messages = {id(visit.message): visit.message for visit in visits}
     position = {key: index for index, key in enumerate(messages)}
     listed = [[visit.recipient, position[id(visit.message)]] for visit in visits]
     orders = Message(scalars={"call": astuple(call), "visits": listed, "messages": len(messages)})
-    for message in (orders, *messages.values()):
+    for message in (orders, *map(cache.omit_held, messages.values())):
         link.send(message)
     link.flush()

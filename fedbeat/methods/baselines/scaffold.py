@@ -37,9 +37,8 @@ class Steered(fb.NoisyClassifier):
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         self.steps_taken = batch_idx + 1
-        linear_term = sum(
-            (weight * self.correction[name]).sum() for name, weight in self.named_parameters()
-        )
+        weights = dict(self.named_parameters())
+        linear_term = sum((weights[name] * value).sum() for name, value in self.correction.items())
         return super().training_step(batch, batch_idx) + linear_term
 
 
@@ -56,8 +55,11 @@ class Controlled(fb.Averaging):
     state_type = WithControl
 
     def start(self, server: fb.Server) -> WithControl:
-        parameters = self.build().named_parameters()
-        control = {name: torch.zeros_like(weight) for name, weight in parameters}
+        control = {
+            name: torch.zeros_like(weight)
+            for name, weight in self.build().named_parameters()
+            if weight.requires_grad
+        }
         return WithControl(super().start(server).weights, control=control)
 
     def round(self, server: fb.Server, state: Any) -> WithControl:

@@ -88,7 +88,9 @@ class Averaging(Stage[GlobalModel]):
     def start(self, server: Server) -> GlobalModel:
         if self.keep_best and not server.description.held_out:
             log.warning("No labels are held out, so %s hands over its last round.", self.name)
-        weights = weights_of(build_seeded(self.build, server.description, server.seed))
+        module = build_seeded(self.build, server.description, server.seed)
+        server.skip_frozen(module)
+        weights = weights_of(module)
         earlier = server.result(self.after).weights if self.after else server.first_weights(weights)
         for name in weights.keys() & earlier.keys():
             weights[name] = earlier[name]

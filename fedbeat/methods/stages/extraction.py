@@ -178,6 +178,9 @@ def perturb(
         if name in variance:
             noise = torch.randn(parameter.shape, generator=random).to(parameter.device)
             parameter.addcmul_(noise, variance[name].to(parameter.device).sqrt(), value=spread)
+        elif variance and not parameter.requires_grad:
+            # The other weights' draws must not depend on whether a frozen one was averaged.
+            torch.randn(parameter.shape, generator=random)
 
 
 def _keep_confident(
