@@ -1,9 +1,10 @@
 """How the clients' trained weights become the server's next weights.
 
-client:  keep the personal and frozen weights → change → `on_client` steps → compress, with error feedback
+client:  keep personal and frozen weights → change → `on_client` steps → compress
 server:  decompress → clip → merge → `on_server` steps → the server's optimiser
 
 A change is the trained weights minus the sent ones, as one float32 vector of shape [size].
+The error of its compression is added to the client's next change.
 """
 
 from collections.abc import Collection
