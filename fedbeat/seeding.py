@@ -1,6 +1,7 @@
 """Seeds that derive from keys such as (seed, stage, round, client), never from earlier draws."""
 
 import hashlib
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +33,20 @@ def register_device(device: torch.device) -> None:
     """Make `seeded` cover this device if it is Apple's GPU, whose use torch does not report."""
     if device.type == "mps":
         _GPU_BACKENDS.add(torch.mps)
+
+
+@contextmanager
+def seeded_everywhere(*keys: str | int) -> Iterator[None]:
+    """Seed Python's and NumPy's global generators too, for a user's code that may draw from any."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(derive_seed(*keys))
+    np.random.seed(derive_seed(*keys) % 2**32)
+    try:
+        with seeded(*keys):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,25 @@ class Choice:
     """An option with several kinds. A config names the kind by `class_path`."""
 
 
+@dataclasses.dataclass(frozen=True)
+class PythonObject:
+    """An option that a config cannot rebuild. It stores a description, by which runs compare."""
+
+    value: Any
+
+    def __str__(self) -> str:
+        words = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(self.value)).split()
+        return f"<{' '.join(words)}>"
+
+
 def plain(value: Any) -> Any:
     """Turn options into the dicts, lists and scalars that the command line reads back."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, PythonObject):
+        return str(value)
     if isinstance(value, Mapping):
         return {str(name): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

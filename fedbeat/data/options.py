@@ -61,7 +61,8 @@ class FederatedData:
             it is, if both have exactly the same names.
         drop_duplicates: Keep only the first of equal samples. By default this is done where a share
             for testing is cut from texts that have no user.
-        augment: Augmentation of training images.
+        augment: Augmentation of training images. In Python, also a callable such as
+            `v2.RandAugment()`.
         text: Cleaning and tokenising.
         availability: When simulated clients miss rounds.
         label_column: A table's column of labels, if it is not called `label`.
@@ -136,6 +137,7 @@ class FederatedData:
     annotator_column: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "augment", Augment.of(self.augment))
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
             require_at_least(f"data.{name}", getattr(self, name), 1)
         for name in ("holdout", "test_share", "client_test_share", "public_share"):

@@ -172,6 +172,7 @@ class StageTrainer:
                 Clients that it had adapted are adapted again.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
+        data.augment.require_usable()
         earlier_runs = {"from_run": from_run, "init_from": init_from}
         data = restrict_for_privacy(data, self.privacy, earlier_runs)
         require_earlier_run(init_from, run_dir)

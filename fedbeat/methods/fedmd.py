@@ -102,6 +102,7 @@ class FedMD(Method):
         return reason if self.with_pooled else None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "augment", Augment.of(self.augment))
         if isinstance(self.alignment, float):
             require(0 < self.alignment <= 1, "method.alignment as a share must be in (0, 1].")
         else:

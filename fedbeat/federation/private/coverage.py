@@ -94,6 +94,11 @@ def restrict_for_privacy(
     for flag, run in builds_on.items():
         require(not run, f"ε would not cover what {run} has learnt. Leave out --{flag}.")
     require(not data.finetune, "ε covers a frozen encoder only. Leave out --data.finetune.")
+    require(
+        not data.augment.transform,
+        "ε does not cover your own transform, whose draws would tie one row to another's position. "
+        "Use Augment's shift and flip.",
+    )
     # Nothing is held out, since which rows are depends on the others, and no score may leave.
     data = PrivateData(**{**vars(data), "holdout": 0.0})
     if data.source in NAMES:
