@@ -52,9 +52,8 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, Blueprint):
         return {"class_path": class_path(value.target), "init_args": plain(value.init_args)}
-    if hasattr(value, "train_dataloader") or "Dataset" in (
-        base.__name__ for base in type(value).__mro__
-    ):
+    bases = {base.__name__ for base in type(value).__mro__}
+    if hasattr(value, "train_dataloader") or bases & {"Dataset", "DataFrame"}:
         return f"<{type(value).__name__}>"  # Data is told apart by its fingerprint.
     if hasattr(value, "tolist"):
         return value.tolist()

@@ -18,9 +18,10 @@ MAX_IMAGE_SIZE = 2048
 
 if TYPE_CHECKING:
     from lightning import LightningDataModule
+    from pandas import DataFrame
     from torch.utils.data import Dataset
 
-    Place = str | Path | Dataset[Any] | LightningDataModule
+    Place = str | Path | DataFrame | Dataset[Any] | LightningDataModule
 else:
     Place = str | Path  # What the command line can give.
 
@@ -32,8 +33,8 @@ class FederatedData:
     Args:
         source: A named set (digits, cifar10, cifar100, svhn, mnist, fashion_mnist, emnist,
             emnist_letters) or a path: a folder of images, a table (CSV, TSV, Excel, JSON,
-            Parquet), an .npz, or a folder with a file for each client. In Python, also a Dataset
-            or a LightningDataModule.
+            Parquet), an .npz, or a folder with a file for each client. In Python, also a
+            DataFrame, a Dataset or a LightningDataModule.
         test: Test data. A named set brings its own.
         public: FedMD's public data, by name or path. It may be unlabelled.
         root: The folder that holds or receives named sets and an encoder's features. By default
@@ -164,6 +165,11 @@ class FederatedData:
                 "each need a column that is neither a feature nor the label.",
             )
             taken.add(column)
+
+    @classmethod
+    def of(cls, data: "FederatedData | Place") -> "FederatedData":
+        """Return the options as they are, or the default ones for a source."""
+        return data if isinstance(data, FederatedData) else cls(data)
 
     @classmethod
     def from_plain(cls, options: Mapping[str, Any]) -> "FederatedData":

@@ -16,7 +16,7 @@ from fedbeat.blueprint import Buildable, instantiate
 from fedbeat.data.description import Description
 from fedbeat.data.description.anomalies import announce_new_values, log_anomalies
 from fedbeat.data.description.overview import overview
-from fedbeat.data.options import FederatedData
+from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.pipeline import load, load_test
 from fedbeat.data.trained_rows import save_trained_rows
 from fedbeat.data.verdicts.history import History, save_verdicts
@@ -145,7 +145,7 @@ class StageTrainer:
     def fit(
         self,
         method: Method,
-        data: FederatedData,
+        data: FederatedData | Place,
         network: Buildable | None = None,
         *,
         seed: int | None = None,
@@ -159,7 +159,8 @@ class StageTrainer:
 
         Args:
             method: For instance `FedBeat()`.
-            data: The data and its clients.
+            data: The data and its clients, or just a source, such as a DataFrame or a
+                LightningDataModule.
             network: A class, its name or a `functools.partial`. By default it suits the data.
             seed: By default that of `lightning.seed_everything`, or else 0.
             run_dir: Where the run lives. If it holds this run already, the run resumes. The
@@ -172,6 +173,7 @@ class StageTrainer:
                 Clients that it had adapted are adapted again.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
+        data = FederatedData.of(data)
         data.augment.require_usable()
         earlier_runs = {"from_run": from_run, "init_from": init_from}
         data = restrict_for_privacy(data, self.privacy, earlier_runs)
@@ -220,7 +222,7 @@ class StageTrainer:
     def test(
         self,
         method: Method,
-        data: FederatedData,
+        data: FederatedData | Place,
         network: Buildable | None = None,
         *,
         run_dir: str | Path,
@@ -236,7 +238,7 @@ class StageTrainer:
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         description = Description.from_plain(run.data["description"])
         privacy = Privacy.of(run.config["trainer"]["privacy"])
-        seed, data = run.summary["seed"], restrict_for_privacy(data, privacy, {})
+        seed, data = run.summary["seed"], restrict_for_privacy(FederatedData.of(data), privacy, {})
         if run.data["role"] == "coordinator":
             description = replace(description, held_out=0, client_tests=False)  # No site is here.
             population = load_test(data, description, seed, self.fabric.device)

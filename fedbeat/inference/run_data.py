@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fedbeat.data.options import FederatedData
+from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.pipeline import load
 from fedbeat.data.population import Population
 from fedbeat.data.readers.dispatch import is_available
@@ -12,17 +12,21 @@ from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.run import Run
 
 
-def stored_data_options(run: Run, source: str | None) -> FederatedData:
+def stored_data_options(run: Run, source: Place | None) -> FederatedData:
     """Return the run's data options, with another `source` if the data has moved."""
     data = FederatedData.from_plain(run.config["data"])
-    return replace(data, source=source or data.source)
+    return replace(data, source=data.source if source is None else source)
 
 
-def load_run_data(model: TrainedModel, data: FederatedData | None = None) -> Population:
-    """Load the data of all clients in a simulation, or of the one site in a site's folder."""
-    data = data or FederatedData.from_plain(model.run.config["data"])
-    was_python_object = str(data.source).startswith("<")  # `load` has a message for this case.
-    require(
+def load_run_data(model: TrainedModel, data: FederatedData | Place | None = None) -> Population:
+    """Load the data of all clients in a simulation, or of the one site in a site's folder.
+
+    A mere source is read with the run's options.
+    """
+    if not isinstance(data, FederatedData):
+        data = stored_data_options(model.run, data)
+    was_python_object = isinstance(data.source, str) and data.source.startswith("<")
+    require(  # For a Python object, `load` has a message.
         is_available(data.source) or was_python_object,
         f"The run's data is not at {data.source}. Say where it is now with --data.source.",
     )

@@ -13,7 +13,7 @@ import torch
 from torch.nn.functional import one_hot
 
 from fedbeat.data.description.anomalies import find_client_anomalies
-from fedbeat.data.options import FederatedData
+from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.population import Population
 from fedbeat.data.source import name_of
 from fedbeat.data.verdicts.lines import COLUMNS, DROP
@@ -236,7 +236,7 @@ class Audit:
         ]
 
 
-def audit(run: Run | str | Path, data: FederatedData | None = None) -> Audit:
+def audit(run: Run | str | Path, data: FederatedData | Place | None = None) -> Audit:
     """Score every label as 1 − P(true = label | x, label), from the model and any checks or votes.
 
     A client's scores need only its own samples and the finished run. Only a simulation joins votes

@@ -1,12 +1,19 @@
 """A user's own `Dataset` or `LightningDataModule`."""
 
+import logging
 from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import (
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    default_collate,
+)
 
 from fedbeat.data.inputs.batches import Arrays, LazyInputs, fits_in_memory
 from fedbeat.data.inputs.images import as_pixels
@@ -15,8 +22,16 @@ from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 from fedbeat.seeding import seeded
 
+log = logging.getLogger(__name__)
+
 # The keys under which a dict may hold an item's input, its label and its client.
 ITEM_KEYS = (("x", "image", "img", "text"), ("y", "label"), ("client",))
+UNUSED_HOOKS = (
+    "val_dataloader",
+    "on_before_batch_transfer",
+    "transfer_batch_to_device",
+    "on_after_batch_transfer",
+)
 
 
 def read_dataset(data: object, train: bool) -> Source:
@@ -25,7 +40,8 @@ def read_dataset(data: object, train: bool) -> Source:
     name = type(dataset).__name__
     require(
         isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset) and len(dataset),
-        f"{name} must be a name, a path, or a Dataset that has a length and at least one item.",
+        f"{name} must be a name, a path, a DataFrame, a LightningDataModule, or a Dataset that has "
+        "a length and at least one item.",
     )
 
     def get_item(row: int) -> list[Any]:
@@ -73,14 +89,19 @@ def read_dataset(data: object, train: bool) -> Source:
 
 
 def has_test_loader(data: object) -> bool:
-    if not hasattr(data, "test_dataloader"):
+    return _overrides(data, "test_dataloader")
+
+
+def _overrides(data: object, hook: str) -> bool:
+    """Return whether the data is a LightningDataModule that defines this hook."""
+    if not hasattr(data, hook):
         return False
     from lightning import LightningDataModule  # It is slow to import, and files do without it.
 
     return (
         isinstance(data, LightningDataModule)
-        and type(data).test_dataloader is not LightningDataModule.test_dataloader
-    ) or "test_dataloader" in getattr(data, "__dict__", {})
+        and getattr(type(data), hook) is not getattr(LightningDataModule, hook)
+    ) or hook in getattr(data, "__dict__", {})
 
 
 def _get_dataset(data: object, train: bool) -> Any:
@@ -95,7 +116,22 @@ def _get_dataset(data: object, train: bool) -> Any:
         isinstance(getattr(loader, "dataset", None), Dataset),
         f"{type(data).__name__} must return one DataLoader, whose dataset fedbeat then reads.",
     )
+    if train:
+        _warn_of_unused_parts(data, loader)
     return loader.dataset
+
+
+def _warn_of_unused_parts(module: object, loader: Any) -> None:
+    unused = [hook for hook in UNUSED_HOOKS if _overrides(module, hook)]
+    if loader.collate_fn is not default_collate:
+        unused.append("collate_fn")
+    if type(loader.sampler) not in (RandomSampler, SequentialSampler):
+        unused.append("sampler")
+    if unused:
+        log.warning(
+            "Only the datasets of %s are read: clients make their own batches, and hold out their "
+            "own rows. Not used: %s.", type(module).__name__, ", ".join(unused),
+        )  # fmt: skip
 
 
 def _unpack(item: Any) -> list[Any]:

@@ -14,6 +14,9 @@ from fedbeat.data.readers.image_folders import read_images
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import MERGED, NAMES, read_named
 from fedbeat.data.readers.parts import Part
+from fedbeat.data.readers.tables import frames
+from fedbeat.data.readers.tables.roles import table_to_source
+from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import MAX_TEXT_LENGTH, Source
 from fedbeat.errors import UserError, require
 
@@ -26,12 +29,15 @@ def read(
     layout: Layout | None = None,
     part: Part = "train",
 ) -> Source:
-    """Read a part of a named set, a file, a folder or a dataset.
+    """Read a part of a named set, a file, a folder, a DataFrame or a dataset.
 
     A file is read whole. A folder that lacks the part gives its training files, and a named set
     gives its test part for any part but `train`. `root` is the folder that holds the named sets.
     """
-    if not isinstance(origin, str | os.PathLike):
+    if frames.is_frame(origin):
+        table = Table([frames.read_frame(origin)])
+        source = replace(table_to_source(frames.NAME, table, layout or Layout()), frame=origin)
+    elif not isinstance(origin, str | os.PathLike):
         source = read_dataset(origin, part == "train")
     elif _builtin_dataset_name(origin) in NAMES:
         source = read_named(_builtin_dataset_name(origin), root, part == "train")

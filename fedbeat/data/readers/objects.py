@@ -13,6 +13,7 @@ from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import validate_inputs
+from fedbeat.data.readers.tables.frames import is_frame
 from fedbeat.data.readers.tables.json_records import records_to_sheet
 from fedbeat.data.readers.tables.roles import table_to_source
 from fedbeat.data.readers.tables.table import Table
@@ -24,9 +25,9 @@ NAME = "the input"
 
 def read_objects(inputs: Any, root: str | None, layout: Layout) -> Source:
     """Read an array, a DataFrame, a list of texts, images or dicts, or whatever `read` takes."""
-    if hasattr(inputs, "to_dict") and hasattr(inputs, "columns"):
-        inputs = inputs.astype(object).where(inputs.notna(), None).to_dict("records")
-    elif isinstance(inputs, torch.Tensor):
+    if is_frame(inputs):
+        return read(inputs, root, layout)
+    if isinstance(inputs, torch.Tensor):
         inputs = inputs.numpy(force=True)
     elif hasattr(inputs, "to_list"):
         inputs = inputs.to_list()

@@ -26,6 +26,7 @@ from fedbeat.data.readers.layout import GAP_CODES, Layout
 from fedbeat.data.readers.tables.cells import Cells, extract_groups, matches, to_floats
 from fedbeat.data.readers.tables.column_types import TYPES
 from fedbeat.data.readers.tables.formats import read_sheet
+from fedbeat.data.readers.tables.frames import read_frame
 from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.readers.tables.sheet import Sheet
@@ -179,7 +180,10 @@ class Fingerprinter:
 
     @cached_property
     def _table(self) -> Table:
-        sheets = (read_sheet(path, self.layout) for path in self.source.paths)
+        if self.source.frame is None:
+            sheets = [read_sheet(path, self.layout) for path in self.source.paths]
+        else:
+            sheets = [read_frame(self.source.frame)]
         return Table([flatten_columns(sheet, except_for=self._role_columns) for sheet in sheets])
 
     @cached_property

@@ -101,7 +101,7 @@ def restrict_for_privacy(
     )
     # Nothing is held out, since which rows are depends on the others, and no score may leave.
     data = PrivateData(**{**vars(data), "holdout": 0.0})
-    if data.source in NAMES:
+    if isinstance(data.source, str) and data.source in NAMES:
         return data
     require(
         data.classes,

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor
 
-from fedbeat.data.options import FederatedData
+from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.population import Population
 from fedbeat.errors import require
 from fedbeat.federation.stage import Method
@@ -67,7 +67,7 @@ class Choice:
 
 
 def adapt(
-    run: Run | str | Path, data: FederatedData | None = None, method: Method | None = None
+    run: Run | str | Path, data: FederatedData | Place | None = None, method: Method | None = None
 ) -> dict[str, Choice]:
     """Compare three models for each client whose data is here, and keep the best in the run.
 
@@ -83,7 +83,7 @@ def adapt(
 
 
 def adapt_clients(
-    joint: TrainedModel, data: FederatedData | None, methods: Mapping[str, Method | None]
+    joint: TrainedModel, data: FederatedData | Place | None, methods: Mapping[str, Method | None]
 ) -> dict[str, Choice]:
     """Adapt the clients in `methods`. A client whose method is None trains alone by the run's."""
     require(joint.run.data["role"] != "coordinator", "Each site adapts in its own run folder.")

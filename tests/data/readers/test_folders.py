@@ -102,8 +102,9 @@ def test_a_dataset_and_a_data_module_train_as_their_arrays_do(limit, monkeypatch
     first = fit(SHORT, fb.FederatedData("d.npz", "d.npz", clients=2))
     monkeypatch.setattr(inputs, "MAX_BYTES_IN_MEMORY", limit)
     assert_same_weights(first, fit(SHORT, fb.FederatedData(TensorDataset(x, y), clients=2)))
+    assert fit(SHORT, Module()).summary["finished"]
     run = fit(SHORT, fb.FederatedData(Module(), clients=2))
     assert run.test_accuracy == first.test_accuracy
     with pytest.raises(fb.UserError, match="Python object"):
         fb.audit(run)
-    assert len(fb.audit(run, fb.FederatedData(Module(), clients=2)).rows) == 20
+    assert len(fb.audit(run, Module()).rows) == 20

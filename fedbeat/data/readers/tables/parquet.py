@@ -31,7 +31,7 @@ def read_parquet(path: Path) -> Sheet:
     text_chunks = (chunk for name in text_columns for chunk in table[name].chunks)
     lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in text_chunks)
     check_expanded_size(path, sum(pc.sum(length).as_py() or 0 for length in lengths))
-    columns = [_to_plain_type(column) for column in table.columns]
+    columns = [to_plain_type(column) for column in table.columns]
     hugging_face = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = hugging_face.get("info", {}).get("features", {})
     class_names = {
@@ -45,15 +45,15 @@ def _is_text_type(dtype: pa.DataType) -> bool:
     return value_type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _to_plain_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def to_plain_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return the same values in a type that Arrow's functions take. A UUID becomes its text."""
     dtype = column.type
     if isinstance(dtype, pa.BaseExtensionType):
         storage = pa.chunked_array([chunk.storage for chunk in column.chunks], dtype.storage_type)
         is_boolean = dtype.extension_name == "arrow.bool8"
-        return pc.not_equal(storage, 0) if is_boolean else _to_plain_type(storage)
+        return pc.not_equal(storage, 0) if is_boolean else to_plain_type(storage)
     if pa.types.is_struct(dtype) and dtype.num_fields:
-        fields = [_to_plain_type(field) for field in column.flatten()]
+        fields = [to_plain_type(field) for field in column.flatten()]
         return pa.chunked_array(pc.make_struct(*fields, field_names=dtype.names))
     if pa.types.is_fixed_size_binary(dtype) and dtype.byte_width == UUID_BYTES:
         texts = [cell and str(UUID(bytes=cell)) for cell in column.to_pylist()]
@@ -64,5 +64,5 @@ def _to_plain_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column.cast(pa.large_string())
     if pa.types.is_dictionary(dtype):
         is_text = dtype.value_type in (pa.string(), pa.large_string())
-        return _to_plain_type(column.cast(pa.large_string() if is_text else dtype.value_type))
+        return to_plain_type(column.cast(pa.large_string() if is_text else dtype.value_type))
     return column.cast(pa.float32()) if pa.types.is_float16(dtype) else column
