@@ -129,7 +129,7 @@ def load(
     else:
         whole_groups = groups if rules.holdout.find_groups else None
         shares = assign_to_clients(data, source, private_rows, whole_groups, seed)
-    clean = CleanData(source, inputs, shares, seed)
+    clean = CleanData(source, inputs, shares, seed, data.encoding)
     noisy = data.noise.labels(clean) if data.noise else clean.labels
     checks, verdicts = Checks.of(noisy, noisy, {}), None
     if history.applies_to(data):

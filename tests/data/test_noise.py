@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -96,6 +98,40 @@ def test_given_labels_come_from_a_file_like_cifar10ns_and_must_line_up():
     np.savez("d.npz", x=np.eye(4), y=true[::-1])
     with pytest.raises(fb.UserError, match="do not line up"):
         load(data, 0)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Crowd\ndog\ncat\ndog\ndog\n",
+        "crowd;clean_label\r\n1;0\r\n0.0;0\r\n1;1\r\n1;1\r\n",
+        "id,crowd\nz,cat\nd,dog\nb,cat\nc,dog\na,dog\n",
+        {"crowd": [1, 0, 1, 1]},
+        {"crowd": [["dog"], ["cat"], ["dog"], ["dog"]], "clean_label": ["cat"] * 2 + ["dog"] * 2},
+    ],
+)
+def test_given_labels_come_from_a_table_or_an_archive(content):
+    np.savez("d.npz", x=np.eye(4), y=["cat", "cat", "dog", "dog"], id=list("abcd"))
+    path = "crowd.csv" if isinstance(content, str) else "crowd.npz"
+    Path(path).write_text(content) if isinstance(content, str) else np.savez(path, **content)
+    data = fb.FederatedData("d.npz", clients=1, holdout=0, noise=fb.Given("crowd", path))
+    assert held_labels(load(data, 0)) == [1, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("crowd\ndog\ncat\n\ndog\n", "one label for each of 4 rows"),
+        ("crowd\ndog\ncow\ndog\ndog\n", "first for row 1 of d.npz. The classes are: cat, dog"),
+        ("id,crowd\na,dog\nb,cat\nc,dog\nz,dog\n", r"no label for 1 ids, such as \['d'\]"),
+        ("id,crowd\na,dog\nb,cat\nc,dog\nd,dog\nd,cat\n", "one id in several rows"),
+    ],
+)
+def test_a_table_of_labels_that_does_not_fit_is_refused(content, message):
+    np.savez("d.npz", x=np.eye(4), y=["cat", "cat", "dog", "dog"], id=list("abcd"))
+    Path("crowd.csv").write_text(content)
+    with pytest.raises(fb.UserError, match=message):
+        load(fb.FederatedData("d.npz", clients=1, noise=fb.Given("crowd", "crowd.csv")), 0)
 
 
 def test_clients_take_a_list_of_given_labels_in_turn():

@@ -10,16 +10,21 @@ from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
 
-def read_npz(path: Path, labelled: bool = True) -> Source:
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Return an archive's arrays by their lower-case names."""
     require(zipfile.is_zipfile(path), f"{path} is not an .npz archive. Write it with numpy.savez.")
     try:
         check_archive_size(path)
         with np.load(path, allow_pickle=False) as archive:
-            arrays = {name.lower(): archive[name] for name in archive.files}
+            return {name.lower(): archive[name] for name in archive.files}
     except (ValueError, zipfile.BadZipFile) as error:
         raise UserError(
             f"Cannot read {path}: {error}. Save numbers or plain strings, not Python objects."
         ) from error
+
+
+def read_npz(path: Path, labelled: bool = True) -> Source:
+    arrays = read_arrays(path)
     require("x" in arrays, f"{path} needs an array named x. It has: {', '.join(arrays)}.")
     x = validate_inputs(arrays.pop("x"), path)
     for name in arrays.keys() & {"y", "client"}:

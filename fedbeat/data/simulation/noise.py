@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from fedbeat.data.inputs.batches import Inputs, flat_features
-from fedbeat.data.readers.labels import read_label_sets
-from fedbeat.data.source import Source, encode
-from fedbeat.errors import require, require_between
+from fedbeat.data.readers.labels import class_positions, read_labels
+from fedbeat.data.source import Source, format_list
+from fedbeat.errors import UserError, require, require_between
 from fedbeat.seeding import generator
 from fedbeat.settings import Choice
 
@@ -35,6 +35,7 @@ class CleanData:
     inputs: Inputs
     shares: Mapping[str, Tensor]
     seed: int
+    encoding: str | None = None  # Of any text file that a noise model reads.
 
     @property
     def labels(self) -> Tensor:
@@ -152,8 +153,8 @@ class Given(Noise):
     Args:
         key: The field that holds the noisy labels, or their name in the file at `path`. With a
             list, clients take one each in turn.
-        path: A file of label arrays, row for row with the source, such as CIFAR-10N's
-            `CIFAR-10_human.pt`.
+        path: A table, an .npz, or a `torch.save` file such as CIFAR-10N's `CIFAR-10_human.pt`.
+            It goes row for row with the source, unless both have a column of ids.
     """
 
     key: str | list[str] = "worse_label"
@@ -162,18 +163,22 @@ class Given(Noise):
     def labels(self, clean: CleanData) -> Tensor:
         keys = [self.key] if isinstance(self.key, str) else self.key
         require(keys, "Given needs at least one key.")
-        label_sets = {
-            key: _from_file(clean, self.path, key) if self.path else _from_field(clean, key)
-            for key in keys
-        }
+        label_sets = {key: self._read(clean, key) for key in keys}
         noisy = clean.labels.clone()
         for key, rows in zip(cycle(keys), clean.shares.values()):
             noisy[rows] = labels = torch.from_numpy(label_sets[key])[rows]
-            require(
-                0 <= labels.min() <= labels.max() < clean.num_classes,
-                f"{key} holds labels that are no class of {clean.source.name}.",
-            )
+            for row in rows[(labels < 0) | (labels >= clean.num_classes)][:1].tolist():
+                raise UserError(
+                    f"{key} holds labels that are no class of {clean.source.name}, first for "
+                    f"{clean.source.where(row)}. The classes are: "
+                    f"{format_list(clean.source.classes, clean.num_classes)}."
+                )
         return noisy
+
+    def _read(self, clean: CleanData, key: str) -> np.ndarray:
+        if self.path:
+            return read_labels(Path(self.path).expanduser(), key, clean.source, clean.encoding)
+        return class_positions(clean.source.column(key), clean.source)
 
     def transition(self, clean: CleanData) -> TransitionRows:
         rows = torch.cat(list(clean.shares.values()))
@@ -182,23 +187,3 @@ class Given(Noise):
         counts.index_put_(pairs, torch.ones(len(rows)), accumulate=True)
         matrix = counts / counts.sum(1, keepdim=True)
         return lambda rows, true: matrix[true]
-
-
-def _from_field(clean: CleanData, key: str) -> np.ndarray:
-    codes, names = encode(clean.source.column(key))
-    position = {name: index for index, name in enumerate(clean.source.classes)}
-    if position.keys().isdisjoint(names):  # Numbers, in a source whose classes have names.
-        position = {str(index): index for index in position.values()}
-    return np.array([position.get(name, -1) for name in names])[codes]
-
-
-def _from_file(clean: CleanData, path: str, key: str) -> np.ndarray:
-    sets = read_label_sets(Path(path).expanduser())
-    require(key in sets, f"{path} has no '{key}'. It has: {', '.join(sets)}.")
-    matches = sets[key].shape == (len(clean.source),)
-    require(
-        matches and np.array_equal(sets.get("clean_label", clean.source.y), clean.source.y),
-        f"The labels in {path} do not line up with {clean.source.name}: they need the same "
-        "rows and classes, in the same order.",
-    )
-    return sets[key]
