@@ -8,8 +8,8 @@ from lightning.fabric.accelerators import MPSAccelerator, mps
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-import fedbeat as fb
 from fedbeat import seeding
+from fedbeat.federation.client.fit_loop import FitLoop
 
 GPU, CPU = torch.device("mps", 0), torch.device("cpu")
 # They return a value to the host, or a tensor whose shape the host must wait for.
@@ -115,12 +115,12 @@ def as_apple_silicon(monkeypatch):
 @contextmanager
 def pretend_gpu(monkeypatch):
     """Within it, `accelerator="mps"` works."""
-    gpu, step, save = PretendGPU(), fb.Client._step, torch.save
+    gpu, step, save = PretendGPU(), FitLoop._run_batch, torch.save
 
     def watched_step(*arguments):
         gpu.in_step, gpu.steps = True, gpu.steps + 1
         try:
-            step(*arguments)
+            return step(*arguments)
         finally:
             gpu.in_step = False
 
@@ -130,7 +130,7 @@ def pretend_gpu(monkeypatch):
         save(content, file)
 
     as_apple_silicon(monkeypatch)
-    monkeypatch.setattr(fb.Client, "_step", watched_step)
+    monkeypatch.setattr(FitLoop, "_run_batch", watched_step)
     monkeypatch.setattr(torch, "save", watched_save)
     monkeypatch.setattr(seeding, "_GPU_BACKENDS", set())
     monkeypatch.setattr(torch.mps, "manual_seed", gpu.seeds.append)

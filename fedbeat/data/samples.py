@@ -47,6 +47,10 @@ class Samples:
         for start in range(0, len(self), size):
             yield self[start : start + size]._batch()
 
+    def batch_count(self, size: int) -> int:
+        """Return the number of batches that `shuffled` yields."""
+        return 1 + len(range(size, len(self) - 1, size)) if len(self) else 0
+
     def shuffled_batches(self, size: int, random: torch.Generator) -> Iterator[tuple[Tensor, ...]]:
         return (samples._batch() for samples in self.shuffled(size, random))
 

@@ -13,6 +13,7 @@ from fedbeat.data.description.exchange import describe
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError, require
+from fedbeat.federation.client.hooks import check_before_training
 from fedbeat.federation.private.coverage import require_covered_data, require_whole_cohort
 from fedbeat.federation.private.simulated import describe_simulation, run_key
 from fedbeat.federation.stage import Method, Stage, require_private_stages
@@ -135,7 +136,11 @@ def stages_of(
     if description.has_epsilon:
         require_private_stages(method)
         return method.private_stages(description, network)
-    return (method.for_update() if is_update else method).stages(description, network)
+    stages = (method.for_update() if is_update else method).stages(description, network)
+    modules = [getattr(stage, "module", None) for stage in stages]
+    for target in dict.fromkeys(each.target for each in modules if isinstance(each, Blueprint)):
+        check_before_training(target, description)
+    return stages
 
 
 def config_of(

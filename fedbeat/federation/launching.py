@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from lightning import Fabric
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
 
 from fedbeat.data.inputs.allocator import keep_freed_memory
 from fedbeat.federation.aggregation.options import Aggregation
-from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.visit import Workplace
 from fedbeat.federation.exchanges import Federation
@@ -45,7 +45,7 @@ class Trainer(Protocol):
     """The attributes of a `FederatedTrainer` that this module uses."""
 
     devices: Devices
-    fabric: ClientFabric
+    fabric: Fabric
     compile: dict[str, Any] | None
     data_on_device: bool
     loggers: list[Any]

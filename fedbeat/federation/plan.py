@@ -77,6 +77,12 @@ class Plan:
         steps_per_epoch = math.ceil(fmean(description.sizes.values()) / self.batch_size)
         return min(max(round(AUTO_STEPS / steps_per_epoch), 1), MAX_AUTO_EPOCHS)
 
+    def batch_counts(self, batches_per_pass: int, description: Description) -> list[int]:
+        """Return the number of batches in each epoch of a round, which `max_steps` may cut."""
+        steps = min(self.epochs_for(description) * batches_per_pass, self.max_steps or math.inf)
+        starts = range(0, int(steps), batches_per_pass or 1)
+        return [min(batches_per_pass, int(steps) - start) for start in starts]
+
     def progress(self, round: int) -> float:
         """Return the share of the rounds that is done when this round, counted from 1, begins."""
         return min(round - 1, self.rounds - 1) / self.rounds

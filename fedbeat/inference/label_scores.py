@@ -160,6 +160,7 @@ def _load_estimator(model: TrainedModel, client: str | None) -> TransitionEstima
     if (stage := model.last_stage_with("estimator")) is None:
         return None
     checkpoint = model.module_checkpoint(stage, client)
+    checkpoint["hyper_parameters"].pop("optimizer", None)  # Its class need not be installed here.
     estimator = TransitionEstimator(**checkpoint["hyper_parameters"])
     estimator.load_state_dict(checkpoint["state_dict"])
     return estimator.eval()

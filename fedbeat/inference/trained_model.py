@@ -173,6 +173,7 @@ class TrainedModel:
 
         if getattr(blueprint.target, "forward", Classifier.forward) is Classifier.forward:
             return None
+        blueprint.init_args.pop("optimizer", None)  # Its class need not be installed here.
         return instantiate(blueprint.with_arguments(optimizer=DEFAULT_OPTIMIZER), nn.Module)
 
     @torch.no_grad()

@@ -55,6 +55,10 @@ class Classifier(LightningModule):
     def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
         self._log_metrics("test", *batch[:2])
 
+    def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0) -> Tensor:
+        """Return the logits of a batch, which may be `x` or `(x, *targets)`."""
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
     def configure_optimizers(self) -> Optimizer:
         return build_optimizer(self, self.make_optimizer)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from lightning import Trainer
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable
@@ -56,6 +57,7 @@ class JointClassifier(Classifier):
         return loss
 
     def on_train_epoch_end(self) -> None:
-        if self.counts is not None:
+        # On a client, the stage renews T from the counts of all clients.
+        if self.counts is not None and isinstance(self.trainer, Trainer):
             self.transition = estimate_transition(self.counts)
             self.counts = None

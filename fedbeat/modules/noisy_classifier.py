@@ -30,6 +30,12 @@ class NoisyClassifier(Classifier):
         self.loss = instantiate(loss, nn.Module)
         self._start_weights: list[Tensor] = []
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the loss is plain cross-entropy, which gives way to a network's own loss."""
+        is_cross_entropy = type(self.loss) is nn.CrossEntropyLoss and not self.proximal
+        return type(self) is NoisyClassifier and is_cross_entropy
+
     def on_train_start(self) -> None:
         if self.proximal:
             self._start_weights = [weight.detach().clone() for weight in self.parameters()]

@@ -81,6 +81,9 @@ class TransitionEstimator(LightningModule):
         self.log("loss", loss)
         return loss
 
+    def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
     def configure_optimizers(self) -> Optimizer:
         return build_optimizer(self, self.make_optimizer)
 

@@ -16,8 +16,9 @@ from fedbeat.runs.run import client_folder
 # A round, and the number of an exchange within it.
 Moment = tuple[float, float]
 
-# Folders within a client's own: its personal weights, and the memory of the trainer's steps.
-PERSONAL, STEPS = "personal", "steps"
+# Folders within a client's own: its personal weights, the memory of the trainer's steps, and the
+# schedulers and loss scaler of its modules.
+PERSONAL, STEPS, FITS = "personal", "steps", "fits"
 
 FINAL: Moment = (math.inf, math.inf)
 _VERSION = re.compile(r"round-(\d+)\.(\d+)\.ckpt")
@@ -87,7 +88,7 @@ class PrivateState:
 
     def _keep_only(self, round: int | None) -> None:
         """Delete all versions but the newest up to that round, here and in the loop's parts."""
-        for part in (self, self.part(PERSONAL), self.part(STEPS)):
+        for part in (self, self.part(PERSONAL), self.part(STEPS), self.part(FITS)):
             versions = part._versions()
             kept = max(
                 (moment for moment in versions if round and moment[0] <= round), default=None

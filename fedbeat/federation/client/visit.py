@@ -1,14 +1,13 @@
 """A client, as a task sees it during one visit: from receiving a message to replying."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from lightning import LightningModule
+from lightning import Fabric, LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -19,7 +18,10 @@ from fedbeat.data.samples import Samples
 from fedbeat.data.verdicts.checks import Checks
 from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
-from fedbeat.federation.client.fabric import ClientFabric
+from fedbeat.federation.client.fit_loop import FitLoop, Loader
+from fedbeat.federation.client.hooks import hooks_about, module_to_train, user_hooks
+from fedbeat.federation.client.module_state import ModuleState
+from fedbeat.federation.client.resuming import FitMemory
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.working_copy import M, WorkingCopy
 from fedbeat.federation.message import Tensors
@@ -27,6 +29,7 @@ from fedbeat.federation.metrics import accumulate, as_lists
 from fedbeat.federation.plan import Plan
 from fedbeat.runs.client_state import (
     FINAL,
+    FITS,
     Moment,
     PrivateState,
     stages_to_search,
@@ -37,6 +40,8 @@ from fedbeat.seeding import generator, seeded
 T = TypeVar("T")
 
 PREDICT_BATCH_SIZE = 128
+# The attribute under which a user's working copy carries its `ModuleState`.
+MODULE_STATE = "_state_on_clients"
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Workplace:
         cache: By client and key, the version and the value of `Client.cached`.
     """
 
-    fabric: ClientFabric
+    fabric: Fabric
     speedups: Speedups
     population: Population
     description: Description
@@ -119,6 +124,7 @@ class Client:
         self._workplace, self._stage, self._moment = workplace, stage, moment
         self._reported: dict[str, tuple[Any, Any]] = {}
         self._unsaved: Mapping[str, Any] | None = None
+        self._unsaved_fits: dict[str, Any] = {}
 
     @cached_property
     def random(self) -> torch.Generator:
@@ -186,14 +192,19 @@ class Client:
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:
         """Return the stage's working copy of a module, with these weights and any personal ones.
 
-        One copy serves all of a worker's clients, and is built anew only when `build` changes. To
-        keep several modules, give each its own `key`.
+        One copy serves all of a worker's clients. It is built anew only when `build` changes, or if
+        it has `on_load_checkpoint`. To keep several modules, give each its own `key`.
         """
         modules = self._workplace.modules
-        if key not in modules or modules[key][0] != build:
+        if key not in modules or modules[key][0] != build or _has_own_state(modules[key][1].module):
             with seeded("working copy"):  # Building must not use up this visit's randomness.
-                modules[key] = build, WorkingCopy(self._workplace.fabric.to_device(build()))
+                built = self._workplace.fabric.to_device(build())
+            if user_hooks(type(module_to_train(built))):
+                vars(built)[MODULE_STATE] = ModuleState(built)
+            modules[key] = build, WorkingCopy(built)
         working_copy = modules[key][1]
+        if state := vars(working_copy.module).get(MODULE_STATE):
+            state.load(self._fit_record(state.trained).get("attributes", {}), self.device)
         if patterns := self._workplace.aggregation.personal:
             product = getattr(working_copy.module, "product", "classifier")
             stages = stages_to_search(self._workplace.products, self._stage, product)
@@ -208,26 +219,50 @@ class Client:
         plan: Plan,
         optimizer_state: Mapping[int, Any] | None = None,
     ) -> Optimizer:
-        """Train for one round of the plan, and return the optimiser.
+        """Train for one round of the plan, as a stock `Trainer` would, and return the optimiser.
 
-        What the module logs is reported as a mean. The optimiser starts afresh, unless
-        `optimizer_state` holds an earlier `optimizer.state_dict()["state"]`.
+        What the module logs is reported. The optimiser starts afresh, unless `optimizer_state`
+        holds an earlier `optimizer.state_dict()["state"]`. Of several, both mean the first.
         """
         speedups = self._workplace.speedups
         samples = speedups.prepare_samples(samples)
         speedups.prepare_module(module)
         if not module.training:
             module.train()
-        module.fabric = self._workplace.fabric
-        optimizer = self._create_optimizer(module, plan, optimizer_state)
-        num_epochs = plan.epochs_for(self.description)
-        epochs = (samples.shuffled_batches(plan.batch_size, self.random) for _ in range(num_epochs))
-        batches = islice(chain.from_iterable(epochs), plan.max_steps)
-        module.on_train_start()
-        for step, batch in enumerate(batches):
-            self._step(module, optimizer, self._prepare_batch(batch, augment=True), step)
-        module.on_train_end()
+        if state := vars(module).get(MODULE_STATE):
+            state.begin_fit()
+        trained = module_to_train(module)
+        owner = trained if "configure_optimizers" in user_hooks(type(trained)) else module
+        memory = FitMemory(lambda: self._fit_record(trained).get("trainer", {}))
+
+        def shuffled_batches() -> Iterator[tuple[Tensor, ...]]:
+            for batch in samples.shuffled_batches(plan.batch_size, self.random):
+                yield self._prepare_batch(batch, augment=True)
+
+        optimizer = self._create_loop(trained, samples, plan, self.report).fit(
+            Loader(shuffled_batches, len(samples)),
+            self._loader(self.holdout, plan) if self.description.held_out else None,
+            owner.configure_optimizers,
+            optimizer_state,
+            memory,
+        )
+        attributes = state.changed_attributes() if state else {}
+        if memory.unsaved or attributes:
+            attributes = self._fit_record(trained).get("attributes", {}) | attributes
+            record = {"trainer": memory.unsaved, "attributes": attributes}
+            self._unsaved_fits[type(trained).__name__] = record
         return optimizer
+
+    def run_test_hooks(self, module: LightningModule, plan: Plan) -> None:
+        """Run a user's `test_step` on the test samples, and report its logs as `module_NAME`."""
+        trained = module_to_train(module)
+        if hooks_about(type(trained), "test") and len(self.test):
+            self._workplace.speedups.prepare_module(module)
+
+            def report(name: str, total: Any, count: Any) -> None:
+                self.report(f"module_{name}", total, count)
+
+            self._create_loop(trained, self.test, plan, report).test(self._loader(self.test, plan))
 
     @torch.no_grad()
     def predict(
@@ -266,6 +301,9 @@ class Client:
         if self._unsaved is not None:
             state = PrivateState.of(self._workplace.run_dir, self._stage, self.name)
             state.save(self._moment, self._unsaved)
+        if self._unsaved_fits:
+            state = self._private_state(self._stage)[0].part(FITS)
+            state.save(self._moment, self._saved_fits | self._unsaved_fits)
         return as_lists(self._reported)
 
     def _private_state(self, stage: str) -> tuple[PrivateState, Moment]:
@@ -273,22 +311,26 @@ class Client:
         state = PrivateState.of(self._workplace.run_dir, stage, self.name)
         return state, self._moment if stage == self._stage else FINAL
 
-    def _step(
-        self, module: LightningModule, optimizer: Optimizer, batch: tuple[Tensor, ...], step: int
-    ) -> None:
-        """Take one step of the optimiser, and report what the module has logged."""
-        fabric = self._workplace.fabric
-        with fabric.autocast():
-            output = module.training_step(batch, step)
-        loss = output["loss"] if isinstance(output, Mapping) else output
-        if loss is not None:
-            fabric.backward(loss)
-            module.on_before_optimizer_step(optimizer)
-            fabric.strategy.optimizer_step(optimizer)
-            optimizer.zero_grad()
-        for name, value in fabric.logged.items():
-            self.report(name, value * len(batch[0]), len(batch[0]))
-        fabric.logged.clear()
+    @cached_property
+    def _saved_fits(self) -> dict[str, Any]:
+        return self._private_state(self._stage)[0].part(FITS).load(self._moment) or {}
+
+    def _fit_record(self, module: nn.Module) -> dict[str, Any]:
+        """Return what the client's last fit of this class of module left, beside the weights."""
+        return (self._saved_fits | self._unsaved_fits).get(type(module).__name__, {})
+
+    def _create_loop(
+        self, module: LightningModule, samples: Samples, plan: Plan, report: Callable[..., None]
+    ) -> FitLoop:
+        batch_counts = plan.batch_counts(samples.batch_count(plan.batch_size), self.description)
+        precision = self._workplace.fabric.strategy.precision
+        return FitLoop(module, plan, self.round, batch_counts, precision, report)
+
+    def _loader(self, samples: Samples, plan: Plan) -> Loader:
+        """Return the samples in order, without augmentation."""
+        return Loader(
+            lambda: map(self._prepare_batch, samples.batches(plan.batch_size)), len(samples)
+        )
 
     def _prepare_batch(
         self, batch: tuple[Tensor, ...], augment: bool = False
@@ -298,31 +340,7 @@ class Client:
             x = self.augment(x, self.random)
         return (self.description.prepare(x), *targets)
 
-    def _create_optimizer(
-        self, module: LightningModule, plan: Plan, state: Mapping[int, Any] | None
-    ) -> Optimizer:
-        optimizer = module.configure_optimizers()
-        require(
-            isinstance(optimizer, Optimizer),
-            f"{type(module).__name__}.configure_optimizers must return one optimiser. The "
-            "learning rate follows the plan's schedule.",
-        )
-        assert isinstance(optimizer, Optimizer)
-        if state:
-            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-        for group in optimizer.param_groups:
-            group["lr"] *= plan.lr_factor(self.round)
-        if getattr(self._workplace.fabric.strategy.precision, "scaler", None):
-            _zero_momentum_buffers(optimizer)
-        return optimizer
 
-
-def _zero_momentum_buffers(optimizer: Optimizer) -> None:
-    """Create fused SGD's momentum buffers, which stay uninitialised if the scaler skips step 1."""
-    if not isinstance(optimizer, torch.optim.SGD):
-        return
-    for group in optimizer.param_groups:
-        if group["fused"] and group["momentum"]:
-            for parameter in group["params"]:
-                state = optimizer.state[parameter]
-                state.setdefault("momentum_buffer", torch.zeros_like(parameter))
+def _has_own_state(module: nn.Module) -> bool:
+    """Return whether the module restores state that `ModuleState` may not see, such as lists."""
+    return "on_load_checkpoint" in user_hooks(type(module_to_train(module)))

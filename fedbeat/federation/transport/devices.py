@@ -12,6 +12,7 @@ from typing import Any, Literal
 import loky
 import torch
 import torch.distributed as dist
+from lightning import Fabric
 from lightning.fabric.accelerators import CPUAccelerator, CUDAAccelerator, MPSAccelerator
 from lightning.fabric.plugins.environments import (
     ClusterEnvironment,
@@ -22,7 +23,6 @@ from lightning.fabric.plugins.environments import (
 from lightning.fabric.strategies import DDPStrategy
 
 from fedbeat.errors import UserError, require, require_at_least
-from fedbeat.federation.client.fabric import ClientFabric
 from fedbeat.federation.client.speedups import start_autograd
 from fedbeat.seeding import register_device
 
@@ -253,10 +253,8 @@ def _forks_can_train() -> bool:
     return os.waitpid(child, 0)[1] == 0
 
 
-def _create_fabric(**options: Any) -> ClientFabric:
+def _create_fabric(**options: Any) -> Fabric:
     try:
-        fabric = ClientFabric(**options)
+        return Fabric(**options)
     except Exception as error:  # Lightning refuses options with several unrelated types.
         raise UserError(f"{UNUSABLE_DEVICES}: {error}") from error
-    fabric.logged = {}
-    return fabric

@@ -31,7 +31,9 @@ class FedAvg(Method):
     keep_best: bool = False
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        return fedavg_stages(self.train, self.keep_best, network_for(description, network))
+        return fedavg_stages(
+            self.train, self.keep_best, network_for(description, network, own_loss=True)
+        )
 
     def private_stages(
         self, description: Description, network: Blueprint | None

@@ -26,5 +26,5 @@ class Local(Method):
     personal_options = ()
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        setup = ClientSetup(network_for(description, network), {"train": self.train})
+        setup = ClientSetup(network_for(description, network, own_loss=True), {"train": self.train})
         return [Alone("train", self.train, dict.fromkeys(description.sizes, setup))]

@@ -33,7 +33,9 @@ class Pooled(Method):
     simulation_only = "it trains on all sites' samples in one place."
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        module = Blueprint(NoisyClassifier, network=network_for(description, network))
+        module = Blueprint(
+            NoisyClassifier, network=network_for(description, network, own_loss=True)
+        )
         return [OnPooled("train", self.train, module, keep_best=self.keep_best)]
 
 

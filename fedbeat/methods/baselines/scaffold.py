@@ -35,8 +35,11 @@ class Steered(fb.NoisyClassifier):
     correction: dict[str, Tensor]
     steps_taken: int
 
+    def on_train_start(self) -> None:
+        self.steps_taken = 0
+
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
-        self.steps_taken = batch_idx + 1
+        self.steps_taken += 1
         weights = dict(self.named_parameters())
         linear_term = sum((weights[name] * value).sum() for name, value in self.correction.items())
         return super().training_step(batch, batch_idx) + linear_term

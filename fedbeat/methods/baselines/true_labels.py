@@ -31,7 +31,9 @@ class TrueLabels(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(description.has_truth, "TrueLabels needs a simulation with --data.noise.")
-        module = Blueprint(NoisyClassifier, network=network_for(description, network))
+        module = Blueprint(
+            NoisyClassifier, network=network_for(description, network, own_loss=True)
+        )
         return [OnTrueLabels("train", self.train, module)]
 
 

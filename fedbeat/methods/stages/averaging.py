@@ -164,7 +164,7 @@ class Averaging(Stage[GlobalModel]):
             server.aggregate(self.test_own, Message(state.weights), clients)
 
     def checkpoint(self, server: Server, state: GlobalModel) -> dict[str, Any]:
-        return module_checkpoint(self.module, state.weights)
+        return module_checkpoint(self.module, state.weights, self.plan)
 
     def classifier(self, server: Server) -> Message:
         """Return the finished stage's weights, for `load_classifier` in a later stage."""
@@ -239,6 +239,8 @@ class Averaging(Stage[GlobalModel]):
     def test(self, client: Client, message: Message) -> None:
         module = client.module(self.build, message.tensors)
         report_test(client, module, client.test, with_ranking=client.round >= self.rounds)
+        if client.round >= self.rounds:
+            client.run_test_hooks(module, self.plan)
 
     def test_own(self, client: Client, message: Message) -> None:
         """Score the finished model on the client's own test and held-out samples."""

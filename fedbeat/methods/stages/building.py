@@ -1,5 +1,6 @@
 """Fitting the user's choice of network to the data, and making its first weights."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.description import Description
 from fedbeat.errors import UserError, require
+from fedbeat.federation.client.hooks import check_before_training, user_hooks
+from fedbeat.federation.plan import Plan
 from fedbeat.networks.images import SmallCNN
 from fedbeat.networks.mlp import MLP
 from fedbeat.networks.pretrained import FineTuned
@@ -16,13 +19,19 @@ from fedbeat.networks.texts import TextBag
 from fedbeat.seeding import seeded
 from fedbeat.settings import plain
 
+log = logging.getLogger(__name__)
+
 M = TypeVar("M", bound=nn.Module)
 
 DEFAULT_NETWORKS = {"image": SmallCNN, "vector": MLP, "text": TextBag}
 
 
 def network_for(
-    description: Description, network: Blueprint | None = None, outputs: int | None = None
+    description: Description,
+    network: Blueprint | None = None,
+    outputs: int | None = None,
+    *,
+    own_loss: bool = False,
 ) -> Blueprint:
     """Fill in `input_shape`, `num_classes` and `vocabulary_size`, and try the network once.
 
@@ -30,6 +39,8 @@ def network_for(
         description: The data that it must suit.
         network: The user's choice. By default one is picked by the kind of input.
         outputs: The number of logits, if it is not the number of classes.
+        own_loss: Accept a LightningModule that brings its `training_step`. Pass it only if a plain
+            `NoisyClassifier` alone trains the network, since that gives way to such a step.
     """
     outputs = outputs or description.num_classes
     data_arguments: dict[str, Any] = {
@@ -47,10 +58,10 @@ def network_for(
     is_text = description.kind == "text"
     x = torch.ones(2, 3, dtype=torch.long) if is_text else torch.zeros(2, *description.shape)
     try:
+        built = build_seeded(lambda: instantiate(network, nn.Module), description)
+        _check_hooks(type(built), description, own_loss)
         with torch.no_grad():
-            shape = (
-                build_seeded(lambda: instantiate(network, nn.Module), description).eval()(x).shape
-            )
+            shape = built.eval()(x).shape
     except UserError:
         raise
     except Exception as error:  # A user's network may fail in any way.
@@ -66,6 +77,23 @@ def network_for(
     return network
 
 
+def _check_hooks(network_class: type, description: Description, own_loss: bool) -> None:
+    """Refuse a network that is a LightningModule, if its hooks would go uncalled."""
+    if not (hooks := user_hooks(network_class)):
+        return
+    found = f"The network {network_class.__name__} defines {', '.join(sorted(hooks))}"
+    remedy = "name a plain nn.Module with the same layers as --network"
+    require("training_step" in hooks, f"{found}, but no training_step. Add one, or {remedy}.")
+    require(
+        own_loss,
+        f"{found}, but this method trains by a loss of its own. Use --method FedAvg to train by "
+        f"the network's loss, or {remedy}.",
+    )
+    check_before_training(network_class, description)
+    if "configure_optimizers" in hooks:
+        log.info("%s.configure_optimizers replaces the plan's optimiser.", network_class.__name__)
+
+
 def build_seeded(build: Callable[[], M], description: Description, *keys: str | int) -> M:
     """Build a module with weights that depend only on the seed's `keys` and on any word vectors."""
     with seeded("initial weights", *keys):
@@ -76,6 +104,25 @@ def build_seeded(build: Callable[[], M], description: Description, *keys: str | 
     return module
 
 
-def module_checkpoint(module: Blueprint, weights: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Return what the module's `load_from_checkpoint` needs, and `Predictor` too."""
-    return {"state_dict": weights, "hyper_parameters": plain(module.init_args)}
+def module_checkpoint(
+    module: Blueprint, weights: Mapping[str, Tensor], plan: Plan | None = None
+) -> dict[str, Any]:
+    """Return what the module's `load_from_checkpoint` needs, and `Predictor` too.
+
+    Args:
+        plan: The plan that trained the module, whose optimiser the loaded module then has.
+    """
+    arguments = dict(module.init_args)
+    if plan is not None:
+        arguments["optimizer"] = optimizer = plan.optimizer_blueprint()
+        if "fused" not in plan.optimizer_args:  # A stock Trainer cannot always clip when fused.
+            optimizer.init_args.pop("fused", None)
+    checkpoint = {"state_dict": weights, "hyper_parameters": plain(arguments)}
+    if "on_save_checkpoint" not in user_hooks(module.target):
+        return checkpoint
+    # `on_load_checkpoint` will look for its entries. Clients keep theirs, so these are the first.
+    built = module(**arguments)
+    built.load_state_dict(weights)
+    added = {"state_dict": built.state_dict(), "epoch": 0, "global_step": 0}
+    built.on_save_checkpoint(added)
+    return added | checkpoint
