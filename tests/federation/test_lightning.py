@@ -445,3 +445,11 @@ def test_the_final_checkpoint_predicts_on_labelled_batches_and_has_the_stages_op
     trainer = lightning.Trainer(accelerator="cpu", barebones=True)
     (logits,) = trainer.predict(module, DataLoader(TensorDataset(x, torch.zeros(5)), 5))
     torch.testing.assert_close(logits, module(x))
+
+
+def test_a_frozen_teacher_that_follows_its_student_is_averaged():
+    run = fit(WithModule(fb.Blueprint(MeanTeacher)), DIGITS, "MLP")
+    eager = fit(WithModule(fb.Blueprint(MeanTeacher, decay=0)), DIGITS, "MLP", run_dir="eager")
+    slow, copied = (torch.load(each.checkpoint("train"))["state_dict"] for each in (run, eager))
+    torch.testing.assert_close(copied["teacher.0.head.bias"], copied["network.head.bias"])
+    assert not slow["teacher.0.head.bias"].allclose(slow["network.head.bias"])
