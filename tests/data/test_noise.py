@@ -106,6 +106,7 @@ def test_given_labels_come_from_a_file_like_cifar10ns_and_must_line_up():
         "Crowd\ndog\ncat\ndog\ndog\n",
         "crowd;clean_label\r\n1;0\r\n0.0;0\r\n1;1\r\n1;1\r\n",
         "id,crowd\nz,cat\nd,dog\nb,cat\nc,dog\na,dog\n",
+        "crowd\n1.000e+00\n0.000e+00\n1.000e+00\n1.000e+00\n",
         {"crowd": [1, 0, 1, 1]},
         {"crowd": [["dog"], ["cat"], ["dog"], ["dog"]], "clean_label": ["cat"] * 2 + ["dog"] * 2},
     ],

@@ -1,6 +1,7 @@
 """Files that hold only labels, row for row with a data set, such as CIFAR-10N's."""
 
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from fedbeat.data.source import Source, encode, name_of
 from fedbeat.errors import UserError, require
 
 TRUE_LABELS = "clean_label"
+# How `numpy.savetxt` writes even whole numbers.
+_EXPONENT_FORM = re.compile(r"\d(\.\d+)?[eE]\+?\d{1,2}")
 
 _RECONSTRUCT = np.empty(0).__reduce__()[0]
 # What a pickled dict of integer arrays refers to, under NumPy 1's name and NumPy 2's.
@@ -54,11 +57,12 @@ def read_labels(path: Path, key: str, source: Source, encoding: str | None = Non
         return class_positions(cells, source) if is_data_file(path) else cells
 
     labels = positions(key)
-    require(
-        TRUE_LABELS not in columns or np.array_equal(positions(TRUE_LABELS), source.y),
-        f"The labels in {path} do not line up with {source.name}: by its {TRUE_LABELS}, they lack "
-        "the same rows and classes, in the same order.",
-    )
+    if TRUE_LABELS in columns:
+        for row in np.flatnonzero(positions(TRUE_LABELS) != source.y)[:1]:
+            raise UserError(
+                f"The labels in {path} do not line up with {source.name}: its {TRUE_LABELS} is not "
+                f"the label of {source.where(int(row))}. They need the same rows and classes."
+            )
     return labels
 
 
@@ -66,6 +70,10 @@ def class_positions(cells: np.ndarray, source: Source) -> np.ndarray:
     """Return the position of each cell's class, and -1 for a cell that names no class."""
     codes, names = encode(cells)
     position = {name: index for index, name in enumerate(source.classes)}
+    names = tuple(
+        name_of(float(name)) if name not in position and _EXPONENT_FORM.fullmatch(name) else name
+        for name in names
+    )
     if position.keys().isdisjoint(names):  # Numbers, in a source whose classes have names.
         position = {str(index): index for index in position.values()}
     return np.array([position.get(name, -1) for name in names])[codes]
