@@ -123,7 +123,10 @@ def _group_by_data(trainers: Mapping[Trial, StageTrainer]) -> list[list[_Prepare
             history = History.of(trial.path)
             encoder = data.encoder and stored_encoder(data.encoder, history.run)
             rules = ReadingRules.of(data, history.schema.rules if history.schema else None)
-        key = trial.seed, json.dumps(plain([data, encoder, rules]))
+        # A config has only the class of a DataFrame or a Dataset, which does not tell two apart.
+        places = data.source, data.test, data.public
+        objects = [id(place) for place in places if not isinstance(place, str | Path | None)]
+        key = trial.seed, json.dumps(plain([data, encoder, rules, objects]))
         groups[key].append(_Prepared(trial, trainer, data))
     return list(groups.values())
 
@@ -141,6 +144,7 @@ def _stage_keys(folder: RunFolder) -> dict[str, str]:
     """Return the names of the stages to train, by a hash of all that their results depend on."""
     config = folder.config
     run_options = [config[key] for key in ("seed_everything", "network", "data")]
+    run_options.append(folder.data["fingerprint"])
     run_options += [config["trainer"][key] for key in RESULT_OPTIONS]
     if folder.data["description"]["releases"]:  # A run with ε describes its data with fresh noise.
         run_options.append(str(folder.path))

@@ -48,6 +48,13 @@ def test_a_frames_rows_take_verdicts_and_a_frame_can_be_the_test_data(frame):
     assert run.test_accuracy is not None
 
 
+def test_a_comparison_tells_two_frames_apart(frame):
+    settings = {"all": fb.FederatedData(frame), "half": fb.FederatedData(frame[:44])}
+    comparison = fb.compare([METHOD], settings, "MLP", run_dir="both", seeds=[0], workers=1)
+    descriptions = [entry.run.data["description"] for entry in comparison.entries]
+    assert [sum(each["sizes"].values()) + each["held_out"] for each in descriptions] == [90, 44]
+
+
 def test_a_frame_is_read_under_epsilon(frame):
     data = fb.FederatedData(frame[["dose", "client", "label"]], classes=["ill", "well"])
     assert fit(METHOD, data, "MLP", trainer={"privacy": fb.Privacy(epsilon=8)}).has_epsilon
