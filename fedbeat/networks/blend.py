@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from fedbeat.targets.classes import two_class_logits
+
 
 class Blend(nn.Module):
     """A linear model, plus trees if there are any. Trees are grown, and no gradient trains them.
@@ -65,7 +67,7 @@ class Blend(nn.Module):
         with torch.autocast(x.device.type, enabled=False):  # Rounding would move samples' bins.
             bins = ((x.float() @ self.coding)[:, :, None] > self.edges).sum(2)
         scores = self.leaves.flatten(0, 1)[self._leaf_numbers(bins)].sum(1)
-        logits = torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
+        logits = two_class_logits(scores, 1) if scores.shape[1] == 1 else scores
         return self.linear(x) + logits
 
     def _leaf_numbers(self, bins: Tensor) -> Tensor:

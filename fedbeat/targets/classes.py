@@ -9,6 +9,11 @@ from fedbeat.targets.class_metrics import class_counts, overall_counts, ranking_
 from fedbeat.targets.target import Derivatives, Detail, MetricSums
 
 
+def two_class_logits(log_odds: Tensor, dim: int) -> Tensor:
+    """Return two logits that sum to zero along `dim`, from the log-odds of the second class."""
+    return torch.cat([-log_odds, log_odds], dim) / 2
+
+
 @dataclass(frozen=True)
 class Classes:
     """Labels are class numbers, [N], and the loss is cross-entropy.
@@ -39,12 +44,12 @@ class Classes:
 
     def probabilities(self, raw: Tensor) -> Tensor:
         """Return the softmax, [C, M, N], of raw predictions, [O, M, N]."""
-        logits = torch.cat([-raw, raw]) / 2 if self.count == 2 else raw.contiguous()
+        logits = two_class_logits(raw, 0) if self.count == 2 else raw.contiguous()
         odds = (logits - logits.amax(0)).exp_()
         return odds.div_(sum_over_classes(odds))
 
     def network_outputs(self, raw: Tensor) -> Tensor:
-        return torch.cat([-raw, raw], -1) / 2 if self.count == 2 else raw
+        return two_class_logits(raw, -1) if self.count == 2 else raw
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs[:, : self.count].softmax(1)
