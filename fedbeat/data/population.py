@@ -38,6 +38,11 @@ class Holdings:
     test: Samples
 
 
+def folds_of(draws: Tensor, count: int) -> Tensor:
+    """Return each row's fold, [N], from its draw in [0, 1)."""
+    return (draws * count).long()
+
+
 @dataclass(frozen=True)
 class Truth:
     """What only a simulation knows. It may be reported, and must never steer a real method.

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fedbeat.data.description import Description
+from fedbeat.data.population import folds_of
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client.batching import ClientBatch, max_batch_rows
 
@@ -65,7 +66,7 @@ class Rows:
     @cached_property
     def folds(self) -> Tensor:
         """Each row's cross-validation fold, [N]."""
-        return (self.draws * FOLDS).long()
+        return folds_of(self.draws, FOLDS)
 
     @cached_property
     def is_training(self) -> Tensor:

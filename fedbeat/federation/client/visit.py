@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from fedbeat.data.description import Description
 from fedbeat.data.inputs.augment import Augment
-from fedbeat.data.population import Population
+from fedbeat.data.population import Population, folds_of
 from fedbeat.data.samples import Samples
 from fedbeat.data.verdicts.checks import Checks
 from fedbeat.errors import require
@@ -177,7 +177,7 @@ class Client:
         """Return a fold for each of the samples, by its draw. By default they are `train`."""
         draws = self._workplace.population.fold_draws
         assert draws is not None
-        return (draws[(self.train if samples is None else samples).rows] * count).long()
+        return folds_of(draws[(self.train if samples is None else samples).rows], count)
 
     def cached(self, key: str, make: Callable[[], T], version: int = 0) -> T:
         """Return `make()`, and keep the result in memory for this stage and version.

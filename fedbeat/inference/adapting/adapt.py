@@ -10,7 +10,7 @@ from rich.progress import track
 from torch import Tensor
 
 from fedbeat.data.options import FederatedData, Place
-from fedbeat.data.population import Population
+from fedbeat.data.population import Population, folds_of
 from fedbeat.errors import require
 from fedbeat.federation.stage import Method
 from fedbeat.inference.adapting.adapted_network import fit_weights, out_of_fold_logits
@@ -155,7 +155,7 @@ def _choose_model(
     has_all_classes = bool(class_counts.min() >= MIN_LABELS_PER_CLASS)
     local_logits = logits["alone"] * has_all_classes
     assert client_data.fold_draws is not None
-    folds = (client_data.fold_draws[joint.rows[is_usable]] * FOLDS).long()
+    folds = folds_of(client_data.fold_draws[joint.rows[is_usable]], FOLDS)
     logits["adapted"] = out_of_fold_logits(logits["joint"], local_logits, log_columns, folds)
 
     losses = {
