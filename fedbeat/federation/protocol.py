@@ -118,11 +118,15 @@ class Attendance:
 
     Attributes:
         seconds: How long `wait_for` waits at most.
-        has_keys: Whether the clients that are connected now share the keys of secure sums.
+        keyed_connections: The `connections` over which the last secure sum succeeded, if it did.
     """
 
     seconds: float = 0.0
-    has_keys: bool = False
+    keyed_connections: object = None
+
+    def connections(self) -> object:
+        """Return a value that changes when a client connects anew, and so drops its keys."""
+        return ()
 
     def begin_round(self) -> None:
         """Admit the clients that are connected now. One that connects later waits a round."""

@@ -23,7 +23,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.describing import describe_privately, holders_of_classes
 from fedbeat.federation.private.sums import Sums
-from fedbeat.federation.protocol import AWAY, Call, Visit
+from fedbeat.federation.protocol import AWAY, Attendance, Call, Visit
 from fedbeat.files import write_json
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
@@ -45,7 +45,7 @@ AGREEMENT_FILE = "sites.json"
 MAX_SAMPLES = 10**10
 
 
-class Admission:
+class Admission(Attendance):
     """Describes the data with all sites at the start, and checks any site that comes back.
 
     Attributes:
@@ -53,7 +53,6 @@ class Admission:
             the run's `id`, the `description`, the `token` and data `fingerprint` of each of the
             `sites`, the columns that they agreed to read as `categorical`, the names of the
             sites that have been `served` the final model, and any `revisions` of the options.
-        key_holders: The sites that have agreed on the keys of secure sums to describe the data.
     """
 
     def __init__(
@@ -73,7 +72,6 @@ class Admission:
         # The sites of the latest attempt to agree. One that connects anew is not among them.
         self._cohort: dict[str, Member] = {}
         self.agreement: dict[str, Any] = {}
-        self.key_holders: Mapping[str, Member] = {}
         self.roster = Roster(self._admit, config["trainer"]["privacy"])
 
     def negotiate(self, check: Callable[[dict[str, Any]], object]) -> None:
@@ -115,6 +113,9 @@ class Admission:
         write_json(run_dir / AGREEMENT_FILE, content, private=True)
         self.roster.run_id = self._run_id
         self._is_agreed.set()
+
+    def connections(self) -> object:
+        return self._cohort
 
     def deliver(self, call: Call, visits: Sequence[Visit]) -> Iterator[Message]:
         """Act as the `Transport` for private sums over the sites that wait for the start."""
@@ -172,8 +173,9 @@ class Admission:
         """Return the same as `_describe_openly`, from secure or noised sums."""
         assert self._privacy is not None
         tokens = {name: member.token for name, member in members.items()}
+        self.keyed_connections = None  # A site that is enlisted drops its keys.
         self._run_for_all(members, partial(_enlist, self._run_id, tokens))
-        sums = Sums(PrivacyAgreement(self._privacy, list(members)), self)
+        sums = Sums(PrivacyAgreement(self._privacy, list(members)), self, attendance=self)
         declared_or_counted = self._data.classes or classes_from_counts(holders_of_classes(sums))
         classes = list(map(str, declared_or_counted))
         replies = self._run_for_all(members, partial(self._describe, classes=classes))
@@ -183,7 +185,6 @@ class Admission:
         with _blaming_malformed_accounts():
             require_alike(shared_by_site, _keys_to_compare(shared))
             description = describe_privately(sums, formats, shared)
-        self.key_holders = members if sums.attendance.has_keys else {}
         return description, replies
 
     def _admit(self, member: Member) -> None:

@@ -119,7 +119,7 @@ class Coordinator:
                 roster.wait_for(names, len(names), self.timeout)
                 folder.open(None, [], {"labels": None, "is_bound": method.is_bound})
                 transport = SiteTransport(roster, names, tester, self.timeout)
-                transport.inherit_keys(admission.key_holders)
+                transport.keyed_connections = admission.keyed_connections
                 with torch_threads(trainer.devices.layout(1)[1]):
                     _train(trainer, job, folder, transport)
 

@@ -1,7 +1,7 @@
 """The transport that carries a stage's messages to real sites."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -41,16 +41,11 @@ class SiteTransport(Attendance):
     seconds: float
     _present_at_start: dict[str, Member] = field(default_factory=dict, init=False)
 
-    def inherit_keys(self, holders: Mapping[str, Member]) -> None:
-        """Go on with the keys that these sites have agreed, unless one of them connects anew."""
-        self._present_at_start = dict(holders)
-        self.has_keys = bool(holders)
+    def connections(self) -> object:
+        return self._present_at_start
 
     def begin_round(self) -> None:
-        present = dict(self.roster.present)
-        if present != self._present_at_start:  # A site that is greeted again drops its keys.
-            self.has_keys = False
-        self._present_at_start = present
+        self._present_at_start = dict(self.roster.present)
 
     def absent_clients(self) -> list[str]:
         return [name for name in self.names if self._find_member(name) is None]

@@ -120,8 +120,9 @@ class Sums:
 
     def _secure_total(self, call: Call, message: Message, like: Tensors) -> Tensors:
         """Return the sum of all sites' masked replies, in which the masks cancel."""
-        had_keys = self.attendance.has_keys
-        self.attendance.has_keys = False  # Until this sum succeeds: any failure voids the keys.
+        connections = self.attendance.connections()
+        had_keys = self.attendance.keyed_connections == connections
+        self.attendance.keyed_connections = None  # Any failure of this sum voids the keys.
         if not had_keys:
             self._agree_on_keys(call)
         like = {**like, CHECK: torch.tensor(0)}
@@ -134,7 +135,7 @@ class Sums:
                 f"The clients' masks do not cancel in {call.moment}, so there is no total. The "
                 "same command resumes the run with new keys."
             )
-        self.attendance.has_keys = True
+        self.attendance.keyed_connections = connections
         return total
 
     def _agree_on_keys(self, call: Call) -> None:
