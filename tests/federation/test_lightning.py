@@ -424,6 +424,13 @@ def test_a_network_that_is_a_lightning_module_trains_by_its_own_loss_even_on_tin
     assert run.figure("module_bias") == pytest.approx(2)
 
 
+def test_a_client_that_trains_alone_uses_its_networks_loss_and_stores_the_plans_optimiser():
+    run = fit(fb.Local(fb.Plan(rounds=3, max_steps=1, optimizer="Adam")), DIGITS, OwnLoss)
+    module = fb.NoisyClassifier.load_from_checkpoint(run.checkpoint("train", "0"))
+    assert module.network.bias.tolist() == [3] * 10
+    assert isinstance(module.configure_optimizers(), torch.optim.Adam)
+
+
 @pytest.mark.parametrize("method", [fb.Auto(), fb.GCE(), fb.FedProx(), fb.FedBeat()])
 def test_a_method_with_a_loss_of_its_own_refuses_such_a_network(method):
     with pytest.raises(fb.UserError, match=r"OwnLoss defines .*training_step.*--method FedAvg"):

@@ -89,8 +89,7 @@ class FitLoop:
                 module.prepare_data()
                 module.setup("fit")
                 module.configure_model()
-            if user_hooks(type(module)):
-                reset_metrics(module)
+            reset_metrics(module)
             memory.load_module(trainer)
             scaler = copy.deepcopy(getattr(self.precision, "scaler", None))
             optimization = trainer.strategy = Optimization(module, configure_optimizers(), scaler)
@@ -113,7 +112,7 @@ class FitLoop:
             memory.save(trainer, self.plan, self.round)
             module.on_fit_end()
             module.teardown("fit")
-            module.zero_grad()  # The next client gets the same module.
+            optimization.drop_gradients()  # The next client gets the same module.
         return optimizer
 
     def test(self, loader: Loader) -> None:
@@ -245,11 +244,11 @@ class FitLoop:
 
     @contextmanager
     def _attached(self) -> Iterator[None]:
-        self.module.trainer = self.trainer  # type: ignore[assignment]
+        _set_trainer(self.module, self.trainer)
         try:
             yield
         finally:
-            self.module.trainer = None
+            _set_trainer(self.module, None)
             vars(self.module).pop("log", None)
 
     @contextmanager
@@ -265,15 +264,24 @@ class FitLoop:
         trainer.phase, attributes["log"] = outer
 
 
-@contextmanager
-def _same_weights(module: LightningModule, *hooks: str) -> Iterator[None]:
+def _set_trainer(module: LightningModule, trainer: TrainerState | None) -> None:
+    """Do as `module.trainer = trainer`, which would cost a tiny client 3% of its visit."""
+    vars(module)["_trainer"] = trainer
+    for child in module._modules.values():
+        if isinstance(child, LightningModule):
+            _set_trainer(child, trainer)
+
+
+def _same_weights(module: LightningModule, *hooks: str) -> AbstractContextManager[None]:
     """Refuse hooks that add or replace weights, which the server's module would not have."""
-    if user_hooks(type(module)).isdisjoint(hooks):
-        yield
-        return
+    defined = hooks_about(type(module), *hooks)
+    return _require_same_weights(module, " or ".join(defined)) if defined else nullcontext()
+
+
+@contextmanager
+def _require_same_weights(module: LightningModule, culprits: str) -> Iterator[None]:
     names, parameters = module.state_dict().keys(), set(module.parameters())
     yield
-    culprits = " or ".join(name for name in hooks if name in user_hooks(type(module)))
     require(
         module.state_dict().keys() == names and set(module.parameters()) == parameters,
         f"{type(module).__name__}.{culprits} adds or replaces layers, but the server must know all "

@@ -2,8 +2,9 @@
 
 import inspect
 import logging
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from lightning import LightningModule
 from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
@@ -12,6 +13,8 @@ from fedbeat.data.description import Description
 from fedbeat.errors import require
 
 log = logging.getLogger(__name__)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LIBRARIES = ("lightning.", "pytorch_lightning.", "fedbeat.")
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader")
@@ -34,7 +37,12 @@ HOOKS = frozenset(
 )
 
 
-@cache
+def _cached(function: Function) -> Function:
+    """Cache a function, and keep its signature: mypy takes a module's class for unhashable."""
+    return cast(Function, cache(function))
+
+
+@_cached
 def user_hooks(module_class: Any) -> frozenset[str]:
     """Return the hooks that the class defines, other than Lightning's and fedbeat's own."""
     # By name, since the package `pytorch_lightning` has a LightningModule of its own.
@@ -48,13 +56,13 @@ def user_hooks(module_class: Any) -> frozenset[str]:
     )
 
 
-@cache
+@_cached
 def hooks_about(module_class: type, *words: str) -> list[str]:
     """Return the user's hooks whose names contain any of the words, such as `validation`."""
     return sorted(name for name in user_hooks(module_class) if any(word in name for word in words))
 
 
-@cache
+@_cached
 def takes_batch_index(module_class: type, step: str) -> bool:
     """Return whether a step takes `batch_idx`, which Lightning lets it leave out."""
     arguments = inspect.getfullargspec(inspect.unwrap(getattr(module_class, step)))
@@ -68,7 +76,7 @@ def module_to_train(module: Any) -> LightningModule:
     return network if has_own_loss and getattr(module, "is_plain", False) else module
 
 
-@cache
+@_cached
 def require_supported(module_class: type) -> None:
     """Refuse, by name, every hook of the class that a client cannot honour."""
     hooks = user_hooks(module_class)
@@ -81,7 +89,7 @@ def require_supported(module_class: type) -> None:
     require(not faults, "\n  ".join([heading, *faults]))
 
 
-def check_before_training(module_class: type, description: Description) -> None:
+def check_before_training(module_class: Any, description: Description) -> None:
     """Refuse the hooks that cannot be honoured, and name those that this run does not reach."""
     require_supported(module_class)
     remarks = {

@@ -73,6 +73,7 @@ class LoggedValues:
         if logger is not False and (is_metric or reduction != "mean"):
             self._reported_at_epoch_end.add(name)
         if is_metric:
+            value.distributed_available_fn = bool  # As in `reset_metrics`, for one made late.
             self._of_epoch[name] = value
             return
 

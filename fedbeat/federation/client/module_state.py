@@ -9,9 +9,11 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from fedbeat.federation.client.hooks import module_to_train
+from fedbeat.federation.client.hooks import module_to_train, user_hooks
 from fedbeat.runs.checkpoints import snapshot
 
+# The attribute under which a module lists its torchmetrics, to spare each visit the search.
+METRICS = "_metrics_on_clients"
 _STOCK_ATTRIBUTES = frozenset(vars(LightningModule()))
 
 
@@ -72,10 +74,13 @@ class ModuleState:
 
 def reset_metrics(module: nn.Module) -> None:
     """Keep each torchmetric to this client: the module and the other processes serve others."""
-    for part in module.modules():
-        if isinstance(part, Metric):
-            part.reset()
-            part.distributed_available_fn = bool  # `bool()` is False, and can be pickled.
+    attributes = vars(module)
+    if METRICS not in attributes or "setup" in user_hooks(type(module)):
+        parts = module.modules() if user_hooks(type(module)) else ()
+        attributes[METRICS] = [part for part in parts if isinstance(part, Metric)]
+    for metric in attributes[METRICS]:
+        metric.reset()
+        metric.distributed_available_fn = bool  # `bool()` is False, and can be pickled.
 
 
 def _copy(value: Any) -> Any:

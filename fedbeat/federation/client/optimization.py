@@ -90,7 +90,7 @@ class Optimization:
         """
         module = self.lightning_module
 
-        def compute_gradients() -> Tensor | None:
+        def compute_gradients() -> Any:
             loss = closure()
             self._unscale(optimizer)
             module.on_before_optimizer_step(optimizer)
@@ -149,6 +149,11 @@ class Optimization:
     def group_options(self) -> list[dict[str, Any]]:
         """Return each group's learning rate, momentum and other options."""
         return [{key: group[key] for key in group if key != "params"} for group in self.groups]
+
+    def drop_gradients(self) -> None:
+        for optimizer in self.optimizers:
+            for parameter in _parameters(optimizer):
+                parameter.grad = None
 
     def zero_momentum_buffers(self) -> None:
         """Create fused SGD's momentum, which stays uninitialised if the scaler skips step 1."""

@@ -1,5 +1,6 @@
 """A client, as a task sees it during one visit: from receiving a message to replying."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -313,7 +314,9 @@ class Client:
 
     @cached_property
     def _saved_fits(self) -> dict[str, Any]:
-        return self._private_state(self._stage)[0].part(FITS).load(self._moment) or {}
+        # Most modules save nothing, and a tiny client would feel even the joining of a path.
+        state = self.cached(FITS, lambda: self._private_state(self._stage)[0].part(FITS))
+        return (state.load(self._moment) or {}) if os.access(state.folder, os.F_OK) else {}
 
     def _fit_record(self, module: nn.Module) -> dict[str, Any]:
         """Return what the client's last fit of this class of module left, beside the weights."""

@@ -68,9 +68,10 @@ class PersonalNetwork:
     def save(self, is_final: bool = False) -> None:
         """Save a checkpoint that `NoisyClassifier` and `DistillStudent` can both load."""
         module = Blueprint(NoisyClassifier, network=self.setup.network)
+        plan = self.setup.plans.get("train") if is_final else None
         self.client.save(
             {
-                **module_checkpoint(module, NoisyClassifier(self.network).state_dict()),
+                **module_checkpoint(module, NoisyClassifier(self.network).state_dict(), plan),
                 "optimizers": {} if is_final else self._optimizers,
                 "notes": {} if is_final else self.notes,
             }
