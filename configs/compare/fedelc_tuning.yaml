@@ -1,3 +1,3 @@
-# The same three optimiser settings for FedELC, on its own kind of noise.
+# The same two optimisers for FedELC, on its own kind of noise.
 extends: fednoro_tuning.yaml
 config: protocols/fedelc
