@@ -96,4 +96,5 @@ def _built_in_class_paths() -> set[str]:
         *(class_path(cls) for cls in (*public, *losses) if issubclass(cls, buildable)),
         *(f"torch.nn.{loss.__name__}" for loss in losses),
         *(f"torch.optim.{name}" for name in optimizers),
+        *(class_path(getattr(torch.optim, name)) for name in optimizers),  # As checkpoints have it.
     }

@@ -109,3 +109,7 @@ def test_a_mistake_is_refused_before_anything_listens(sites, cli, command, messa
     status, _, error = cli(command)
     assert (status, message in error) == (2, True), error
     assert not Path("runs").exists()
+
+
+def test_a_site_accepts_the_optimiser_that_a_checkpoint_names():
+    require_trusted(plain(fb.Plan(optimizer="AdamW").optimizer_blueprint()), [])
