@@ -10,8 +10,8 @@ methods:
     method.keep_best: true
   SCE: {method: SCE, method.train.lr: 0.003}
   FedCorr: {method: FedCorr}
-  FedNoRo: {method: FedNoRo}
-  FedELC: {method: FedELC}
+  FedNoRo: {method: FedNoRo, method.warmup: *sgd, method.train: *sgd}
+  FedELC: {method: FedELC, method.warmup.lr: 0.003, method.train.lr: 0.003}
   Auto: {method: Auto}
 settings:
   FedNoRo's noise:
