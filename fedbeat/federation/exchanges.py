@@ -12,6 +12,7 @@ from fedbeat.data.description import Description
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.errors import UserError
 from fedbeat.federation.aggregation.checks import ReplySpec
+from fedbeat.federation.aggregation.frozen import with_unchanged
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.aggregation.sparse_rows import restrict_to_rows, row_indices
 from fedbeat.federation.client.batching import MAX_MEMBERS, batch_clients
@@ -121,6 +122,8 @@ class Exchanges:
                 self.record(call, senders[0], visit.message, reply)
             else:
                 self.traffic.add_batch(senders, visit.message, reply)
+            if call.omits_unchanged:
+                reply = with_unchanged(reply, visit.message.weights, spec.like or {})
             fault = spec.find_fault(reply, visit.size, description.held_out)
             fault = fault or self._tally_metrics(senders, reply)
             if fault:

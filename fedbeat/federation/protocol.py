@@ -60,6 +60,7 @@ class Call:
         step: The step of a secure sum, if this is one.
         noise: Under differential privacy, the standard deviation of the total's noise.
         frozen: For each of the weights, `1` if it is frozen and `0` if not. Empty if none is.
+        omits_unchanged: Whether a single reply leaves out the weights that are as they were sent.
     """
 
     stage: str
@@ -72,6 +73,7 @@ class Call:
     step: str = ""
     noise: float = 0.0
     frozen: str = ""
+    omits_unchanged: bool = False
 
     def frozen_among(self, weights: Iterable[str]) -> list[str]:
         """Return the names of the frozen weights, given the names of all of the call's weights."""

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from fedbeat.errors import UserError, require
-from fedbeat.federation.aggregation.checks import ReplySpec, select_summed_tensors
+from fedbeat.federation.aggregation.checks import ReplySpec
 from fedbeat.federation.aggregation.frozen import changed_names, frozen_names
 from fedbeat.federation.aggregation.merging import Median, WeightedMean, clip_change, create_merger
-from fedbeat.federation.aggregation.sparse_rows import add_in_place, densify
+from fedbeat.federation.aggregation.totals import Totals, add_up
 from fedbeat.federation.aggregation.updates import WeightAggregator
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.batching import is_additive
@@ -37,29 +37,6 @@ Task = Callable[[Client, Message], Message | None]
 
 # Keys of the server's memory: the state of `Traffic`, and the names of the frozen weights.
 TRAFFIC_MEMORY, FROZEN_MEMORY = "(held)", "(frozen)"
-
-
-@dataclass(frozen=True)
-class Totals:
-    """All that a stage learns from `Server.aggregate`.
-
-    Args:
-        weights: The averaged weights, after the trainer's aggregation steps.
-        variance: Each trained weight's variance among the clients, if `with_variance` was set.
-        tensors: The sums of the tensors that `like` names, on the CPU.
-        scalars: The sums of the scalars that `numbers` names.
-        clients: The names of the clients whose replies counted.
-    """
-
-    weights: Tensors
-    variance: Tensors
-    tensors: Tensors
-    scalars: Mapping[str, Any]
-    clients: list[str]
-
-    def group(self, key: str) -> Tensors:
-        """Return the summed tensors of one group of `Message.of_groups`."""
-        return Message(self.tensors).group(key)
 
 
 class Server:
@@ -222,7 +199,8 @@ class Server:
         """
         if clients is None:
             clients = message if isinstance(message, Mapping) else self.clients
-        call = self._next_call(task)
+        has_frozen = any(name in (like or {}) for name in self._memory.get(FROZEN_MEMORY, ()))
+        call = self._next_call(task, omits_unchanged=has_frozen)
         replies = self._exchanges.run(call, message or Message(), clients, ReplySpec(like, numbers))
         return ((client, reply) for (client,), reply in replies)
 
@@ -298,29 +276,9 @@ class Server:
         Args:
             asked: What a reply holds besides its weights.
         """
-        like = asked.like or {}
-        spec = ReplySpec({**aggregator.update.like, **like}, asked.numbers)
-        tensor_totals = {name: torch.zeros_like(like[name], device="cpu") for name in like}
-        tensor_merger = create_merger(self._federation.aggregation.merge)
-        scalar_totals = dict.fromkeys(asked.numbers, 0)
-        counted: list[str] = []
-        for senders, reply in self._exchanges.run(call, message, clients, spec, is_additive(task)):
-            reply_weight = spec.averaging_weight(reply)
-            aggregator.add(reply, reply_weight)
-            num_samples = sum(self.description.sizes[name] for name in senders)
-            tensors = select_summed_tensors(reply.tensors, like, num_samples) if like else {}
-            if average_by is None:
-                add_in_place(tensor_totals, tensors)
-            else:
-                tensor_merger.add(densify(tensors, like), reply_weight * average_by[senders[0]])
-            for name in scalar_totals:
-                scalar_totals[name] += reply.scalars[name]
-            counted += senders
-
-        if average_by is not None:
-            tensor_totals = tensor_merger.mean() if tensor_merger.total else {}
-        variance = aggregator.variance()
-        return Totals(aggregator.merged(), variance, tensor_totals, scalar_totals, counted)
+        spec = ReplySpec({**aggregator.update.like, **(asked.like or {})}, asked.numbers)
+        replies = self._exchanges.run(call, message, clients, spec, is_additive(task))
+        return add_up(replies, aggregator, asked, self.description.sizes, average_by)
 
     def _collect_metrics(self) -> Metrics:
         traffic = self._exchanges.traffic

@@ -70,9 +70,10 @@ def test_buffers_are_frozen_unless_a_layer_in_training_mode_measures_them():
         (fb.FedAvg(PLAN), {"merge": "median", "clip": 0.1, "server_optimizer": "adam"}, 1),
         (fb.FedAvg(PLAN), {"steps": toys.Trimmed(), "compress": "fp16"}, 1),
         (JOINT, {}, 1),
+        (fb.FedNoRo(PLAN, PLAN), {}, 1),  # It compares single replies.
         (fb.SCAFFOLD(replace(PLAN, momentum=0)), {}, 2),  # Each trained weight has a control.
     ],
-    ids=["FedAvg", "secure", "server", "steps", "JointTransition", "SCAFFOLD"],
+    ids=["FedAvg", "secure", "server", "steps", "JointTransition", "FedNoRo", "SCAFFOLD"],
 )
 def test_after_the_first_round_little_but_trained_weights_travels(
     data, fit_sending_everything, method, trainer, copies

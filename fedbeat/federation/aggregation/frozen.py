@@ -2,14 +2,15 @@
 
 Which weights are frozen is a guess, from the module as it is built. Each client checks the guess
 after training. If one has changed such a weight, the server asks all clients again for all weights,
-and from then on takes as frozen only those that came back unchanged.
+and from then on takes as frozen only those that came back unchanged. Replies that
+are not summed need no common form, so each just leaves out what has not changed.
 """
 
 from collections.abc import Collection
 
 from torch import Tensor, nn
 
-from fedbeat.federation.message import Tensors
+from fedbeat.federation.message import Message, Tensors
 
 
 def frozen_names(module: nn.Module) -> list[str]:
@@ -35,6 +36,22 @@ def frozen_names(module: nn.Module) -> list[str]:
 def changed_names(names: Collection[str], sent: Tensors, trained: Tensors) -> list[str]:
     """Return those of the names under which `trained` has a tensor that differs from `sent`."""
     return [name for name in names if name in trained and _differ(trained[name], sent[name])]
+
+
+def without_unchanged(reply: Message, sent: Tensors) -> Message:
+    """Return a single reply without the weights that are as they were sent."""
+    tensors = {
+        name: tensor
+        for name, tensor in reply.tensors.items()
+        if name not in sent or _differ(tensor, sent[name])
+    }
+    return Message(tensors, reply.scalars)
+
+
+def with_unchanged(reply: Message, sent: Tensors, names: Collection[str]) -> Message:
+    """Undo `without_unchanged`, for a reply that should have tensors of these names."""
+    unchanged = {name: sent[name] for name in names if name in sent}
+    return Message({**unchanged, **reply.tensors}, reply.scalars)
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:

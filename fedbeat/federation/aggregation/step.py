@@ -11,7 +11,8 @@ class Step(Choice):
     """Acts on the weights' changes, in every averaging stage. Subclass it as a dataclass.
 
     A change is one vector, [P]: trained minus sent, over all weights in order. Batch norm's running
-    statistics, integer tensors and personal weights are not in it.
+    statistics, integer tensors and personal weights are not in it. Frozen weights are zeros in it
+    on the server, and are left out on a client.
 
     Override any of the three hooks. `memory` starts empty in each stage. Tensors and plain values
     put into it are checkpointed, apart from the stage's own state.

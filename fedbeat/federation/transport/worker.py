@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from fedbeat.errors import UserError
+from fedbeat.federation.aggregation.frozen import without_unchanged
 from fedbeat.federation.client.batching import ClientBatch
 from fedbeat.federation.client.outbox import prepare_reply
 from fedbeat.federation.client.vectorized import (
@@ -99,6 +100,8 @@ class Worker:
         with seeded(client.seed, call.stage, call.round, call.exchange, recipient):
             first_reply = call.before and getattr(stage, call.before)(client, Message(weights))
             reply = getattr(stage, call.task)(client, message) or Message()
+            if call.omits_unchanged:
+                reply = without_unchanged(reply, message.weights)
             if first_reply:
                 reply = Message(reply.tensors, {**first_reply.scalars, **reply.scalars})
             return prepare_reply(reply, client, call, weights, self._workplace, request)
