@@ -120,7 +120,7 @@ class Experiment(LightningCLI):
             skip=set(ARGUMENTS_FROM_DATA),
             instantiate=False,
             fail_untyped=False,
-            help=f"{NETWORKS} or a class path. By default it is picked by the kind of input.",
+            help=f"{NETWORKS} or a class path. By default it suits the input.",
         )
         parser.add_class_arguments(FederatedData, "data")
         parser.add_class_arguments(FederatedTrainer, "trainer")

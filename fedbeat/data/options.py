@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from fedbeat.blueprint import instantiate
 from fedbeat.data.inputs.augment import Augment
@@ -18,8 +18,13 @@ MAX_IMAGE_SIZE = 2048
 
 if TYPE_CHECKING:
     from lightning import LightningDataModule
-    from pandas import DataFrame
     from torch.utils.data import Dataset
+
+    class DataFrame(Protocol):
+        """That of pandas, which has no type annotations."""
+
+        @property
+        def iloc(self) -> Any: ...
 
     Place = str | Path | DataFrame | Dataset[Any] | LightningDataModule
 else:
@@ -33,8 +38,8 @@ class FederatedData:
     Args:
         source: A named set (digits, cifar10, cifar100, svhn, mnist, fashion_mnist, emnist,
             emnist_letters) or a path: a folder of images, a table (CSV, TSV, Excel, JSON,
-            Parquet), an .npz, or a folder with a file for each client. In Python, also a
-            DataFrame, a Dataset or a LightningDataModule.
+            Parquet), an .npz, or a folder with a file for each client. In Python: a DataFrame,
+            Dataset or LightningDataModule.
         test: Test data. A named set brings its own.
         public: FedMD's public data, by name or path. It may be unlabelled.
         root: The folder that holds or receives named sets and an encoder's features. By default
