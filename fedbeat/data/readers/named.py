@@ -39,7 +39,7 @@ def read_named(name: str, root: str | Path | None, train: bool) -> Source:
         return _read_digits(train)
     if name in MERGED:
         parts = [read_named(MERGED[name], root, is_train) for is_train in (True, False)]
-        images, labels = [part.x for part in parts], [part.y for part in parts]
+        images, labels = [np.asarray(part.x) for part in parts], [part.y for part in parts]
         return Source(name, np.concatenate(images), np.concatenate(labels), parts[0].classes)
     return _read_images(name, root, train)
 
