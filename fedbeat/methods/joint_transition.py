@@ -70,7 +70,7 @@ class JointTransition(Method):
         )
         return [
             GuardedWarmup("warmup", self.warmup, noisy),
-            Balance("balance", noisy, self.tilt),
+            Balance("balance", noisy, self.tilt, self.warmup),
             last,
             *retraining_stages(last, network, description),
         ]

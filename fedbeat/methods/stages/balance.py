@@ -11,6 +11,7 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.batching import ClientBatch
 from fedbeat.federation.message import Message
+from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import module_checkpoint
@@ -41,6 +42,7 @@ class Balance(Voting, Stage[Balanced]):
     name: str
     module: Blueprint
     tilt: float
+    warmup_plan: Plan | None = field(default=None, compare=False)  # For the checkpoint alone.
     needs_every_client: bool = field(default=False, compare=False, kw_only=True)
 
     state_type = Balanced
@@ -59,7 +61,7 @@ class Balance(Voting, Stage[Balanced]):
         return Balanced(totals.tensors["counts"])
 
     def checkpoint(self, server: Server, state: Balanced) -> dict[str, Any]:
-        return module_checkpoint(self.module, server.result("warmup").weights)
+        return module_checkpoint(self.module, server.result("warmup").weights, self.warmup_plan)
 
     # On a client
 

@@ -14,6 +14,7 @@ from fedbeat.data.samples import Samples
 from fedbeat.errors import require
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.averaging import GlobalModel
@@ -49,6 +50,7 @@ class Extract(Stage[Extracted]):
         spread: A factor on the deviation of the drawn weights.
         threshold: The confidence, τ, that a sample needs. With None, see `median_thresholds`.
         after: The stage whose mean and variance the ensemble is drawn from.
+        after_plan: That stage's plan, whose optimiser the checkpoint then names.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Extract(Stage[Extracted]):
     spread: float
     threshold: float | None
     after: str = field(default="warmup", compare=False)  # It follows from the name.
+    after_plan: Plan | None = field(default=None, compare=False)
 
     state_type = Extracted
 
@@ -81,7 +84,7 @@ class Extract(Stage[Extracted]):
         return Extracted(totals.scalars["count"])
 
     def checkpoint(self, server: Server, state: Extracted) -> dict[str, Any]:
-        return module_checkpoint(self.module, server.result(self.after).weights)
+        return module_checkpoint(self.module, server.result(self.after).weights, self.after_plan)
 
     def _check_totals(self, totals: Totals, class_names: Sequence[str]) -> None:
         """Stop if no sample was kept, and warn of each class of which none was."""
