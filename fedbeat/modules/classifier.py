@@ -16,13 +16,12 @@ DEFAULT_OPTIMIZER = Blueprint(torch.optim.SGD, lr=0.01, momentum=0.9)
 def build_optimizer(module: nn.Module, make_optimizer: Blueprint) -> Optimizer:
     """Return an optimiser in which a submodule with an `lr_factor` has that share of the rate."""
     # `hasattr` on a module raises an error inside for each miss, which a tiny client would feel.
-    scaled_parts = [
-        part
-        for part in module.modules()
-        if "lr_factor" in vars(part) or hasattr(type(part), "lr_factor")
-    ]
+    parts = list(module.modules())
+    scaled_parts = [p for p in parts if "lr_factor" in vars(p) or hasattr(type(p), "lr_factor")]
     scaled_ids = {id(parameter) for part in scaled_parts for parameter in part.parameters()}
-    unscaled = [p for p in module.parameters() if p.requires_grad and id(p) not in scaled_ids]
+    # These are `module.parameters()`, in order and each once, without a second walk of the parts.
+    parameters = {id(p): p for part in parts for p in part._parameters.values() if p is not None}
+    unscaled = [p for key, p in parameters.items() if p.requires_grad and key not in scaled_ids]
     optimizer = make_optimizer(unscaled)
     for part in scaled_parts:
         learning_rate = optimizer.defaults["lr"] * part.lr_factor

@@ -40,6 +40,9 @@ class NoisyClassifier(Classifier):
         if self.proximal:
             self._start_weights = [weight.detach().clone() for weight in self.parameters()]
 
+    def on_train_end(self) -> None:
+        self._start_weights.clear()  # A client would store them with a subclass's attributes.
+
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         x, noisy_label = batch
         loss = self.loss(self(x), noisy_label if noisy_label.ndim == 2 else noisy_label.long())

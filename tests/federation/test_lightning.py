@@ -1,6 +1,7 @@
 """A module on a client does what it does under a stock Trainer, which gives the expected values."""
 
 import copy
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +21,7 @@ from fedbeat.data.inputs.batches import Arrays
 from fedbeat.federation.client.hooks import HOOKS, REFUSED
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.visit import Workplace
-from tests.runs import Wiretap, assert_same_weights, fit
+from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit, killed
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -257,8 +258,63 @@ class ByHand(Plain):
         self.seen = checkpoint["seen"]
 
 
+class Collecting(Plain):
+    """Its loss depends on containers, a string and a NumPy number."""
+
+    def __init__(self):
+        super().__init__()
+        self.losses, self.window, self.by_size = [], deque(maxlen=4), defaultdict(list)
+        self.ramp, self.mood = 1.0, "a"
+
+    def training_step(self, batch, batch_idx):
+        loss = super().training_step(batch, batch_idx)
+        self.losses.append(loss.item())
+        self.window.append(loss.detach())
+        self.by_size[len(batch[0]) + self.current_epoch // 3].append(batch_idx)
+        self.ramp, self.mood = np.sqrt(self.ramp + 1), self.mood + "a"
+        count = len(self.losses) + len(self.mood) + sum(map(len, self.by_size.values()))
+        return loss * sum(self.window) * float(self.ramp) / count
+
+
+class Alternating(Adversarial):
+    """One of its two optimisers steps after each batch."""
+
+    def training_step(self, batch, batch_idx):
+        optimizer = self.optimizers()[batch_idx % 2]
+        self.zero_grad()
+        self.manual_backward(self.critic(self(batch[0])).mean() / (1 + self.global_step))
+        optimizer.step()
+
+    def configure_optimizers(self):
+        return super().configure_optimizers()[0]
+
+
+class Decaying(Plain):
+    def training_step(self, batch, batch_idx):
+        self.optimizers().param_groups[0]["lr"] *= 0.9
+        return super().training_step(batch, batch_idx)
+
+
+class Freezing(Plain):
+    def on_train_epoch_end(self):
+        if self.current_epoch == 0:
+            self.network.bias.requires_grad_(False)
+
+
+class Calming(Plain):
+    def __init__(self):
+        super().__init__(nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3)))
+
+    def on_train_epoch_end(self):
+        self.network[1].eval()
+
+
 @pytest.mark.parametrize(
-    "build", [MeanTeacher, Scheduled, OneCycle, Chained, Plateau, Adversarial, ByHand, Running]
+    "build",
+    [
+        *(MeanTeacher, Scheduled, OneCycle, Chained, Plateau, Adversarial, ByHand, Running),
+        *(Collecting, Alternating, Decaying, Freezing),
+    ],
 )
 def test_rounds_give_the_weights_and_rate_of_one_long_fit(build, tmp_path):
     visits, trainer = train_both_ways(build, tmp_path)
@@ -295,12 +351,41 @@ def test_what_a_module_checkpoints_stays_with_its_client(tmp_path):
         assert visits.module.seen == [0, 1, 2, 0, 1]
 
 
-def test_attributes_do_not_pass_from_one_client_to_the_next(tmp_path):
-    weights = fb.weights_of(Running())
-    alone = Visits(tmp_path / "alone").play(Running, weights, 1, name="b")
-    visits = Visits(tmp_path)
-    visits.play(Running, weights, 1, name="a")
-    torch.testing.assert_close(visits.play(Running, weights, 1, name="b"), alone, rtol=0, atol=0)
+class Opaque(Plain):
+    """It counts in an array, which a client cannot store."""
+
+    def __init__(self):
+        super().__init__()
+        self.steps = np.zeros(1)
+
+    def training_step(self, batch, batch_idx):
+        self.steps += 1
+        return super().training_step(batch, batch_idx) / self.steps.item()
+
+
+@pytest.mark.parametrize("build", [Running, Collecting, Freezing, Calming, Opaque])
+def test_nothing_passes_from_one_client_to_the_next(build, tmp_path):
+    weights, workplace = fb.weights_of(build()), Visits(tmp_path).workplace
+    trained = []
+    for name in "ab":
+        client = fb.Client(workplace, name, (TRAIN, HOLDOUT, HOLDOUT), "stage", (1, 1))
+        client.random = torch.Generator().manual_seed(0)
+        module = client.module(build, weights)
+        client.fit(module, TRAIN, PLAN)
+        trained.append(fb.weights_of(module))
+    torch.testing.assert_close(*trained, rtol=0, atol=0)
+
+
+def test_an_attribute_that_cannot_be_stored_is_named(tmp_path, caplog):
+    Visits(tmp_path).play(Opaque, fb.weights_of(Opaque()), 1)
+    assert "Opaque.steps starts afresh in each round" in caplog.text
+
+
+def test_two_modules_of_one_class_keep_their_own_attributes(tmp_path):
+    samples, weights = (TRAIN, HOLDOUT, HOLDOUT), fb.weights_of(Running())
+    client = fb.Client(Visits(tmp_path).workplace, "a", samples, "stage", (1, 1))
+    client.fit(client.module(Running, weights, "first"), TRAIN, PLAN)
+    assert [client.module(Running, weights, key).count for key in ("first", "second")] == [6, 0]
 
 
 class Measured(Plain):
@@ -382,6 +467,7 @@ def test_a_hook_that_cannot_be_honoured_is_refused_before_any_stage_trains(hook)
         ("setup", lambda self, stage: self.add_module("late", nn.Linear(1, 1)), "setup adds"),
         ("on_train_start", lambda self: self.trainer.datamodule, "self.trainer.datamodule"),
         ("on_train_end", lambda self: setattr(self.trainer, "should_stop", True), "should_stop"),
+        ("setup", lambda self, stage: setattr(self.trainer, "gradient_clip_val", 1), "clip_val"),
         ("on_save_checkpoint", lambda self, saved: saved.update(odd=self), "holds a Odd"),
     ],
 )
@@ -424,6 +510,32 @@ def test_a_network_that_is_a_lightning_module_trains_by_its_own_loss_even_on_tin
     assert run.figure("module_bias") == pytest.approx(2)
 
 
+class Counting(OwnLoss):
+    """The nth step adds n to every weight, and the test hook logs the steps that it finds."""
+
+    def __init__(self, num_classes):
+        super().__init__(num_classes)
+        self.steps = []
+
+    def training_step(self, batch, batch_idx):
+        self.steps.append(batch_idx)
+        return -self.bias.sum() * len(self.steps)
+
+    def test_step(self, batch, batch_idx):
+        self.log("steps", len(self.steps))
+
+
+def test_the_test_set_is_scored_without_the_state_of_a_client_named_as_its_shard():
+    run = fit(fb.FedAvg(fb.Plan(rounds=2, max_steps=1)), DIGITS, Counting)
+    assert run.figure("module_steps") == 0
+
+
+def test_a_client_that_trains_alone_keeps_its_networks_attributes():
+    run = fit(fb.Local(fb.Plan(rounds=3, max_steps=1)), DIGITS, Counting)
+    weights = torch.load(run.checkpoint("train", "0"))["state_dict"]
+    assert weights["network.bias"].tolist() == [1 + 2 + 3] * 10
+
+
 def test_a_client_that_trains_alone_uses_its_networks_loss_and_stores_the_plans_optimiser():
     run = fit(fb.Local(fb.Plan(rounds=3, max_steps=1, optimizer="Adam")), DIGITS, OwnLoss)
     module = fb.NoisyClassifier.load_from_checkpoint(run.checkpoint("train", "0"))
@@ -431,10 +543,13 @@ def test_a_client_that_trains_alone_uses_its_networks_loss_and_stores_the_plans_
     assert isinstance(module.configure_optimizers(), torch.optim.Adam)
 
 
-@pytest.mark.parametrize("method", [fb.Auto(), fb.GCE(), fb.FedProx(), fb.FedBeat()])
-def test_a_method_with_a_loss_of_its_own_refuses_such_a_network(method):
+@pytest.mark.parametrize("method", [fb.Auto(), fb.GCE(), fb.FedProx(), fb.FedBeat(), fb.FedMD()])
+def test_a_method_with_a_loss_of_its_own_refuses_such_a_network_and_its_remedy_works(method):
+    data = fb.FederatedData("digits", clients=4, samples_per_client=40, public_share=0.1)
     with pytest.raises(fb.UserError, match=r"OwnLoss defines .*training_step.*--method FedAvg"):
-        fit(method, DIGITS, OwnLoss)
+        fit(method, data, OwnLoss, run_dir="run")
+    run = fit(fb.FedAvg(fb.Plan(rounds=1, max_steps=1)), data, OwnLoss, run_dir="run")
+    assert run.figure("module_bias") == pytest.approx(1)
 
 
 def test_validation_without_held_out_labels_is_named(caplog):
@@ -452,6 +567,82 @@ def test_the_final_checkpoint_predicts_on_labelled_batches_and_has_the_stages_op
     trainer = lightning.Trainer(accelerator="cpu", barebones=True)
     (logits,) = trainer.predict(module, DataLoader(TensorDataset(x, torch.zeros(5)), 5))
     torch.testing.assert_close(logits, module(x))
+
+
+def test_the_checkpoint_of_balance_has_the_warm_ups_optimiser():
+    plan = fb.Plan(rounds=1, max_steps=1, optimizer="Adam")
+    run = fit(fb.JointTransition(plan, plan), DIGITS, "MLP")
+    module = fb.NoisyClassifier.load_from_checkpoint(run.checkpoint("balance"))
+    assert isinstance(module.configure_optimizers(), torch.optim.Adam)
+
+
+class RampedTeacher(lightning.LightningModule):
+    def __init__(self, num_classes):
+        super().__init__()
+        self.student = nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(64, num_classes))
+        self.teacher = copy.deepcopy(self.student).requires_grad_(False).eval()
+        self.gaps = []
+
+    def forward(self, x):
+        return self.teacher(x)
+
+    def training_step(self, batch, batch_idx):
+        logits = self.student(batch[0])
+        gap = F.mse_loss(logits, self.teacher(batch[0]))
+        self.gaps.append(gap.item())
+        self.log("mean_gap", np.mean(self.gaps))
+        ramp = np.exp(-5 * (1 - self.current_epoch / self.trainer.max_epochs) ** 2)
+        return F.cross_entropy(logits, batch[1]) + ramp * gap
+
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        for mean, weight in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
+            mean.data.lerp_(weight.data, 0.5)
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.student.parameters(), 0.03)
+
+
+class TwoOptimisers(lightning.LightningModule):
+    def __init__(self, num_classes):
+        super().__init__()
+        self.automatic_optimization = False
+        self.body, self.head = nn.Linear(64, 32), nn.Linear(32, num_classes)
+        self.accuracy = torchmetrics.Accuracy("multiclass", num_classes=num_classes)
+
+    def forward(self, x):
+        return self.head(self.body(x.flatten(1)).relu())
+
+    def training_step(self, batch, batch_idx):
+        logits = self(batch[0])
+        self.zero_grad()
+        self.manual_backward(F.cross_entropy(logits, batch[1]))
+        for optimizer in self.optimizers():
+            optimizer.step()
+        self.accuracy(logits, batch[1])
+        self.log("train_accuracy", self.accuracy, on_step=False, on_epoch=True)
+
+    def on_train_epoch_end(self):
+        self.lr_schedulers().step()
+
+    def configure_optimizers(self):
+        body, head = torch.optim.Adam(self.body.parameters(), 0.02), SGD(self.head.parameters())
+        return [body, head], [lr_scheduler.CosineAnnealingLR(body, self.trainer.max_epochs)]
+
+
+@pytest.mark.parametrize(
+    ("network", "figure"), [(RampedTeacher, "mean_gap"), (TwoOptimisers, "train_accuracy")]
+)
+def test_a_researchers_module_learns_and_a_resume_changes_nothing(network, figure):
+    def run(callbacks=None, **options):
+        method = fb.FedAvg(fb.Plan(rounds=4, epochs=2, batch_size=16))
+        return fit(method, DIGITS, network, callbacks, **options)
+
+    whole = run()
+    killed(lambda callbacks: run(callbacks, run_dir="resumed"), "train", 3, "train")
+    resumed = run(run_dir="resumed")
+    assert_same_weights(resumed, whole)
+    assert figures_by_round(resumed) == figures_by_round(whole)
+    assert whole.test_accuracy > 0.6 and whole.figure(figure) > 0
 
 
 def test_a_frozen_teacher_that_follows_its_student_is_averaged():

@@ -6,12 +6,11 @@ order of Lightning's `fit_loop.py`, `training_epoch_loop.py` and `evaluation_loo
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning import LightningModule
@@ -29,7 +28,7 @@ from fedbeat.federation.client.hooks import (
 )
 from fedbeat.federation.client.logged import LoggedValues, Report
 from fedbeat.federation.client.module_state import reset_metrics
-from fedbeat.federation.client.optimization import Optimization
+from fedbeat.federation.client.optimization import Optimization, drop_gradients
 from fedbeat.federation.client.resuming import FitMemory
 from fedbeat.federation.client.trainer_state import TrainerState
 from fedbeat.federation.plan import Plan
@@ -37,8 +36,7 @@ from fedbeat.federation.plan import Plan
 HALF_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
-@dataclass(frozen=True)
-class Loader:
+class Loader(NamedTuple):
     """Some samples, as a function that yields one epoch of batches on the device."""
 
     batches: Callable[[], Iterable[tuple[Tensor, ...]]]
@@ -46,7 +44,7 @@ class Loader:
 
 
 class FitLoop:
-    """Runs a module's hooks for one round.
+    """Runs a module's hooks for one round. As a context, it gives the module its `trainer`.
 
     Args:
         batch_counts: The number of batches in each of the round's epochs.
@@ -67,7 +65,20 @@ class FitLoop:
         self.module, self.plan, self.round, self.batch_counts = module, plan, round, batch_counts
         self.precision, self.report = precision, report
         self.trainer = TrainerState(module, batch_counts, round, plan.rounds, precision.precision)
+        self.hooks = user_hooks(type(module))
         self.lacks_validation_samples = False
+        dtype = HALF_TYPES.get(precision.precision)
+        # Cached casts of the weights would be stale after a step within `training_step`.
+        self.autocast = (
+            torch.autocast(precision.device, dtype, cache_enabled=False) if dtype else nullcontext()
+        )
+
+    def __enter__(self) -> "FitLoop":
+        _set_trainer(self.module, self.trainer)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        _set_trainer(self.module, None)
 
     def fit(
         self,
@@ -75,54 +86,76 @@ class FitLoop:
         validation: Loader | None,
         configure_optimizers: Callable[[], Any],
         optimizer_state: Mapping[int, Any] | None,
-        memory: FitMemory,
+        memory: FitMemory | None,
     ) -> Optimizer:
         """Train for the round, and return the first optimiser.
 
         Args:
             validation: The client's held-out samples, or None if no client has any.
             optimizer_state: The `state` to give the first optimiser.
+            memory: None for fedbeat's own modules, whose state follows from the round.
         """
         module, trainer = self.module, self.trainer
-        with self._attached(), self._phase("train", train) as logged:
-            with _same_weights(module, "prepare_data", "setup", "configure_model"):
-                module.prepare_data()
-                module.setup("fit")
-                module.configure_model()
+        logged = self._enter_phase("train", train)
+        self._set_up("prepare_data")
+        self._set_up("setup", "fit")
+        self._set_up("configure_model")
+        if memory:
             reset_metrics(module)
             memory.load_module(trainer)
-            scaler = copy.deepcopy(getattr(self.precision, "scaler", None))
-            optimization = trainer.strategy = Optimization(module, configure_optimizers(), scaler)
-            optimizer = optimization.optimizers[0]
-            if optimizer_state:
-                optimizer.load_state_dict({**optimizer.state_dict(), "state": optimizer_state})
-            if scaler:
-                optimization.zero_momentum_buffers()
-            self._skip_rounds(memory.load_optimization(trainer, self.plan, self.round))
-            held_out = validation if self._wants_validation() else None
-            self.lacks_validation_samples = held_out is not None and not held_out.sample_count
+        scaler = getattr(self.precision, "scaler", None)
+        scaler = scaler and copy.deepcopy(scaler)  # Each client has its own loss scale.
+        optimization = Optimization(module, configure_optimizers(), scaler)
+        trainer.strategy, optimizer = optimization, optimization.optimizers[0]
+        if optimizer_state:
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": optimizer_state})
+        if scaler:
+            optimization.zero_momentum_buffers()
+        if memory:
+            self._skip_rounds(memory.load_optimization(trainer, self.round))
+        # A scheduler replaces the plan's schedule.
+        lr_factor = 1 if optimization.schedulers else self.plan.lr_factor(self.round)
+        for group in optimization.groups:
+            group["lr"] *= lr_factor
+        held_out = validation if self.hooks and self._wants_validation() else None
+        self.lacks_validation_samples = held_out is not None and not held_out.sample_count
 
-            with _same_weights(module, "on_fit_start", "on_train_start"):
-                module.on_fit_start()
-                module.on_train_start()
-            for batch_count in self.batch_counts:
-                self._run_epoch(islice(train.batches(), batch_count), batch_count, logged, held_out)
-            module.on_train_end()
-            logged.end_epoch()
-            memory.save(trainer, self.plan, self.round)
-            module.on_fit_end()
-            module.teardown("fit")
-            optimization.drop_gradients()  # The next client gets the same module.
+        self._set_up("on_fit_start")
+        self._set_up("on_train_start")
+        for batch_count in self.batch_counts:
+            self._run_epoch(islice(train.batches(), batch_count), batch_count, logged, held_out)
+        module.on_train_end()
+        logged.end_epoch()
+        if memory:
+            trainer.require_same_settings()
+            memory.save(trainer, self.round, lr_factor)
+        module.on_fit_end()
+        module.teardown("fit")
+        for trained in optimization.optimizers:  # The next client gets the same module.
+            drop_gradients(trained)
         return optimizer
 
     def test(self, loader: Loader) -> None:
         """Run the module's test hooks, as `Trainer.test` does after a fit."""
-        self.trainer.phase = "test"
-        with self._attached():
-            self.module.setup("test")
-            reset_metrics(self.module)
-            self._evaluate("test", loader)
-            self.module.teardown("test")
+        self._enter_phase("test", loader)
+        self._set_up("setup", "test")
+        reset_metrics(self.module)
+        self._evaluate("test", loader)
+        self.module.teardown("test")
+
+    def _set_up(self, hook: str, *arguments: Any) -> None:
+        """Call a hook, and refuse it if it adds or replaces weights, which the server lacks."""
+        module = self.module
+        if hook not in self.hooks:
+            getattr(module, hook)(*arguments)
+            return
+        names, parameters = module.state_dict().keys(), set(module.parameters())
+        getattr(module, hook)(*arguments)
+        require(
+            module.state_dict().keys() == names and set(module.parameters()) == parameters,
+            f"{type(module).__name__}.{hook} adds or replaces layers, but the server must know all "
+            "weights before a client trains. Build them in __init__.",
+        )
 
     def _run_epoch(
         self, batches: Iterable[Any], count: int, logged: LoggedValues, held_out: Loader | None
@@ -169,42 +202,37 @@ class FitLoop:
             getattr(self.module, f"on_{phase}_{hook}")(*arguments)
 
         modes = {part: part.training for part in self.module.modules()}
-        with self._phase(phase, loader) as logged:
-            call("model_eval")
-            call("start")
-            call("epoch_start")
-            for batch_idx, prepared in enumerate(loader.batches()):
-                batch = self._transfer(prepared)
-                logged.batch_size = len(prepared[0])
-                call("batch_start", batch, batch_idx)
-                outputs = self._call_step(f"{phase}_step", batch, batch_idx)
-                call("batch_end", outputs, batch, batch_idx)
-            logged.batch_size = None
-            call("epoch_end")
-            logged.end_epoch()
-            call("end")
-            if f"on_{phase}_model_train" in user_hooks(type(self.module)):
-                call("model_train")
-            else:
-                for part, mode in modes.items():
-                    part.training = mode
+        outer_phase, logged = self.trainer.phase, self._enter_phase(phase, loader)
+        call("model_eval")
+        call("start")
+        call("epoch_start")
+        for batch_idx, prepared in enumerate(loader.batches()):
+            batch = self._transfer(prepared)
+            logged.batch_size = len(prepared[0])
+            call("batch_start", batch, batch_idx)
+            outputs = self._call_step(f"{phase}_step", batch, batch_idx)
+            call("batch_end", outputs, batch, batch_idx)
+        logged.batch_size = None
+        call("epoch_end")
+        logged.end_epoch()
+        call("end")
+        if f"on_{phase}_model_train" in self.hooks:
+            call("model_train")
+        else:
+            for part, mode in modes.items():
+                part.training = mode
+        self.trainer.phase = outer_phase
 
     def _call_step(self, name: str, batch: Any, batch_idx: int) -> Any:
         step = getattr(self.module, name)
-        with self._autocast():
-            has_index = takes_batch_index(type(self.module), name)
+        has_index = name not in self.hooks or takes_batch_index(type(self.module), name)
+        with self.autocast:
             return step(batch, batch_idx) if has_index else step(batch)
-
-    def _autocast(self) -> AbstractContextManager[Any]:
-        if (dtype := HALF_TYPES.get(self.precision.precision)) is None:
-            return nullcontext()
-        # Cached casts of the weights would be stale after a step within `training_step`.
-        return torch.autocast(self.precision.device, dtype, cache_enabled=False)
 
     def _transfer(self, batch: Any) -> Any:
         """Pass a batch, which is on the device already, through the module's transfer hooks."""
         module = self.module
-        if hooks_about(type(module), "before_batch_transfer", "transfer_batch"):
+        if "on_before_batch_transfer" in self.hooks or "transfer_batch_to_device" in self.hooks:
             device = batch[0].device
             batch = module.on_before_batch_transfer(move_data_to_device(batch, "cpu"), 0)
             batch = module.transfer_batch_to_device(batch, device, 0)
@@ -242,48 +270,23 @@ class FitLoop:
         )
         return values.get(config.monitor)
 
-    @contextmanager
-    def _attached(self) -> Iterator[None]:
-        _set_trainer(self.module, self.trainer)
-        try:
-            yield
-        finally:
-            _set_trainer(self.module, None)
-            vars(self.module).pop("log", None)
-
-    @contextmanager
-    def _phase(self, phase: str, loader: Loader) -> Iterator[LoggedValues]:
-        """Tell the module which phase it is in, and collect what it logs there."""
-        trainer, attributes = self.trainer, vars(self.module)
-        if phase not in trainer.logged_by_phase:
-            logged = LoggedValues(self.report, loader.sample_count, phase == "train")
-            trainer.logged_by_phase[phase] = logged
-        outer = trainer.phase, attributes.get("log")
-        trainer.phase, attributes["log"] = phase, trainer.logged_by_phase[phase].log
-        yield trainer.logged_by_phase[phase]
-        trainer.phase, attributes["log"] = outer
+    def _enter_phase(self, phase: str, loader: Loader) -> LoggedValues:
+        """Tell the module which phase it is in, and return what collects its logs there."""
+        logs = self.trainer.logged_by_phase
+        if phase not in logs:
+            logs[phase] = LoggedValues(self.report, loader.sample_count, phase == "train")
+        self.trainer.phase = phase
+        return logs[phase]
 
 
 def _set_trainer(module: LightningModule, trainer: TrainerState | None) -> None:
-    """Do as `module.trainer = trainer`, which would cost a tiny client 3% of its visit."""
-    vars(module)["_trainer"] = trainer
+    """Set `module.trainer`, whose setter would cost a tiny client 3%, and redirect `module.log`."""
+    attributes = vars(module)
+    attributes["_trainer"] = trainer
+    if trainer is None:
+        attributes.pop("log", None)
+    else:
+        attributes["log"] = trainer.log
     for child in module._modules.values():
         if isinstance(child, LightningModule):
             _set_trainer(child, trainer)
-
-
-def _same_weights(module: LightningModule, *hooks: str) -> AbstractContextManager[None]:
-    """Refuse hooks that add or replace weights, which the server's module would not have."""
-    defined = hooks_about(type(module), *hooks)
-    return _require_same_weights(module, " or ".join(defined)) if defined else nullcontext()
-
-
-@contextmanager
-def _require_same_weights(module: LightningModule, culprits: str) -> Iterator[None]:
-    names, parameters = module.state_dict().keys(), set(module.parameters())
-    yield
-    require(
-        module.state_dict().keys() == names and set(module.parameters()) == parameters,
-        f"{type(module).__name__}.{culprits} adds or replaces layers, but the server must know all "
-        "weights before a client trains. Build them in __init__.",
-    )

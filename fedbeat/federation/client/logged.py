@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,9 +46,6 @@ class LoggedValues:
         self._of_epoch: dict[str, _Series | Metric] = {}
         self._step_and_epoch: set[str] = set()
         self._reported_at_epoch_end: set[str] = set()
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self  # A module that copies itself must not copy the client with it.
 
     def log(
         self,

@@ -21,6 +21,8 @@ from fedbeat.errors import UserError, require
 from fedbeat.federation.client.hooks import user_hooks
 
 Closure = Callable[[], Tensor | None]
+# Given a closure, these would only call it before they step.
+NEED_NO_CLOSURE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 
 
 class Optimization:
@@ -54,20 +56,23 @@ class Optimization:
         outputs: dict[str, Any] = {}
 
         def closure() -> Tensor | None:
-            with torch.enable_grad():
-                output = training_step()
-                loss = output["loss"] if isinstance(output, Mapping) else output
-                module.on_before_zero_grad(optimizer)
+            output = training_step()
+            loss = output["loss"] if isinstance(output, Mapping) else output
+            module.on_before_zero_grad(optimizer)
+            if "optimizer_zero_grad" in self._hooks:
                 module.optimizer_zero_grad(epoch, batch_idx, optimizer)
-                if loss is None:
-                    return None
-                self.backward(loss, optimizer)
+            else:
+                drop_gradients(optimizer)
+            if loss is None:
+                return None
+            self.backward(loss, optimizer)
             outputs.update(output if isinstance(output, Mapping) else {}, loss=loss.detach())
             return outputs["loss"]
 
         step_count = self.step_count
         if "optimizer_step" in self._hooks:
-            module.optimizer_step(epoch, batch_idx, self._lightning_optimizers[0], closure)
+            wrapper = self._lightning_optimizers[0]
+            module.optimizer_step(epoch, batch_idx, wrapper, torch.enable_grad()(closure))
         else:
             self.optimizer_step(optimizer, closure, is_eager=True)
         self.step_count = step_count + 1  # Lightning counts the hook, however often that steps.
@@ -104,11 +109,16 @@ class Optimization:
                 self.scaler.step(optimizer, **kwargs)
                 self.scaler.update()
             self._unscaled.clear()
+        elif is_eager and type(optimizer) in NEED_NO_CLOSURE:
+            result = compute_gradients()
+            optimizer.step()
         else:
             pending = [compute_gradients()] if is_eager else []
-            result = optimizer.step(
-                closure=lambda: pending.pop() if pending else compute_gradients(), **kwargs
-            )
+
+            def next_loss() -> Any:
+                return pending.pop() if pending else torch.enable_grad()(compute_gradients)()
+
+            result = optimizer.step(closure=next_loss, **kwargs)
         self.step_count += 1
         return result
 
@@ -150,11 +160,6 @@ class Optimization:
         """Return each group's learning rate, momentum and other options."""
         return [{key: group[key] for key in group if key != "params"} for group in self.groups]
 
-    def drop_gradients(self) -> None:
-        for optimizer in self.optimizers:
-            for parameter in _parameters(optimizer):
-                parameter.grad = None
-
     def zero_momentum_buffers(self) -> None:
         """Create fused SGD's momentum, which stays uninitialised if the scaler skips step 1."""
         for optimizer in self.optimizers:
@@ -171,6 +176,15 @@ class Optimization:
         if any(parameter.grad is not None for parameter in _parameters(optimizer)):
             self.scaler.unscale_(optimizer)
             self._unscaled.add(optimizer)
+
+
+def drop_gradients(optimizer: Optimizer) -> None:
+    """Do as `optimizer.zero_grad()`, whose wrappers would cost a tiny client 5% of its visit."""
+    if type(optimizer).zero_grad is not Optimizer.zero_grad:
+        optimizer.zero_grad()
+        return
+    for parameter in _parameters(optimizer):
+        parameter.grad = None
 
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:

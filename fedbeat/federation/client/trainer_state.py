@@ -1,12 +1,12 @@
 """What a module sees as `self.trainer` on a client: the state of one long fit over all rounds."""
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from fedbeat.errors import UserError
+from fedbeat.errors import UserError, require
 from fedbeat.federation.client.logged import LoggedValues
 from fedbeat.federation.client.optimization import Optimization
 
@@ -28,7 +28,7 @@ class TrainerState:
     global_rank = local_rank = node_rank = num_sanity_val_steps = 0
     world_size = num_devices = num_nodes = accumulate_grad_batches = check_val_every_n_epoch = 1
     is_global_zero = True
-    sanity_checking = predicting = fast_dev_run = False
+    should_stop = sanity_checking = predicting = fast_dev_run = False
     logger = progress_bar_callback = gradient_clip_val = gradient_clip_algorithm = None
     loggers = callbacks = ()
     max_steps = -1
@@ -95,17 +95,22 @@ class TrainerState:
 
     logged_metrics = callback_metrics
 
-    @property
-    def should_stop(self) -> bool:
-        return False
+    def log(self, *arguments: Any, **options: Any) -> None:
+        """Stand in for `LightningModule.log`."""
+        self.logged_by_phase[self.phase].log(*arguments, **options)
 
-    @should_stop.setter
-    def should_stop(self, value: bool) -> None:
-        if value:
-            raise UserError(
-                f"{type(self.model).__name__} sets self.trainer.should_stop, but one client cannot "
-                "end a stage. Use keep_best, or override the stage's `is_done`."
+    def require_same_settings(self) -> None:
+        """Refuse a module that has changed one of the constants above, which nothing reads."""
+        for name in _CLASS_ATTRIBUTES.intersection(vars(self)):
+            require(
+                getattr(self, name) == getattr(TrainerState, name),
+                f"{type(self.model).__name__} sets self.trainer.{name}, which a client cannot "
+                "honour. To stop early, use keep_best or the stage's `is_done`. To clip or "
+                "accumulate gradients, use manual optimisation.",
             )
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # A module that copies itself must not copy the client with it.
 
     def __getattr__(self, name: str) -> NoReturn:
         raise NotOnClients(
@@ -113,3 +118,6 @@ class TrainerState:
             "current_epoch, global_step, max_epochs, estimated_stepping_batches, "
             "num_training_batches, is_last_batch, optimizers and callback_metrics."
         )
+
+
+_CLASS_ATTRIBUTES = frozenset(vars(TrainerState))

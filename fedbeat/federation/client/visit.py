@@ -21,7 +21,7 @@ from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import Aggregation, personal_names
 from fedbeat.federation.client.fit_loop import FitLoop, Loader
 from fedbeat.federation.client.hooks import hooks_about, module_to_train, user_hooks
-from fedbeat.federation.client.module_state import ModuleState
+from fedbeat.federation.client.module_state import MODULE_STATE, ModuleState
 from fedbeat.federation.client.resuming import FitMemory
 from fedbeat.federation.client.speedups import Speedups
 from fedbeat.federation.client.working_copy import M, WorkingCopy
@@ -41,8 +41,6 @@ from fedbeat.seeding import generator, seeded
 T = TypeVar("T")
 
 PREDICT_BATCH_SIZE = 128
-# The attribute under which a user's working copy carries its `ModuleState`.
-MODULE_STATE = "_state_on_clients"
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,8 @@ class Client:
         self._workplace, self._stage, self._moment = workplace, stage, moment
         self._reported: dict[str, tuple[Any, Any]] = {}
         self._unsaved: Mapping[str, Any] | None = None
-        self._unsaved_fits: dict[str, Any] = {}
+        self._fits: dict[str, Any] | None = None
+        self._has_unsaved_fits = False
 
     @cached_property
     def random(self) -> torch.Generator:
@@ -201,11 +200,11 @@ class Client:
             with seeded("working copy"):  # Building must not use up this visit's randomness.
                 built = self._workplace.fabric.to_device(build())
             if user_hooks(type(module_to_train(built))):
-                vars(built)[MODULE_STATE] = ModuleState(built)
+                ModuleState(built, key)
             modules[key] = build, WorkingCopy(built)
         working_copy = modules[key][1]
-        if state := vars(working_copy.module).get(MODULE_STATE):
-            state.load(self._fit_record(state.trained).get("attributes", {}), self.device)
+        if state := vars(module_to_train(working_copy.module)).get(MODULE_STATE):
+            self._load_attributes(state)
         if patterns := self._workplace.aggregation.personal:
             product = getattr(working_copy.module, "product", "classifier")
             stages = stages_to_search(self._workplace.products, self._stage, product)
@@ -228,42 +227,54 @@ class Client:
         speedups = self._workplace.speedups
         samples = speedups.prepare_samples(samples)
         speedups.prepare_module(module)
+        trained = module_to_train(module)
+        hooks, state = user_hooks(type(trained)), vars(trained).get(MODULE_STATE)
+        if state is None and trained is not module:  # The network of a client that trains alone.
+            state = ModuleState(module)
+            self._load_attributes(state)
         if not module.training:
             module.train()
-        if state := vars(module).get(MODULE_STATE):
-            state.begin_fit()
-        trained = module_to_train(module)
-        owner = trained if "configure_optimizers" in user_hooks(type(trained)) else module
-        memory = FitMemory(lambda: self._fit_record(trained).get("trainer", {}))
+        name = state.name if state else type(trained).__name__
+        has_scaler = getattr(self._workplace.fabric.strategy.precision, "scaler", None) is not None
+        record = self._fit_record(name) if hooks or has_scaler else {}
+        memory = FitMemory(record.get("trainer", {})) if hooks or has_scaler else None
 
         def shuffled_batches() -> Iterator[tuple[Tensor, ...]]:
             for batch in samples.shuffled_batches(plan.batch_size, self.random):
                 yield self._prepare_batch(batch, augment=True)
 
-        optimizer = self._create_loop(trained, samples, plan, self.report).fit(
-            Loader(shuffled_batches, len(samples)),
-            self._loader(self.holdout, plan) if self.description.held_out else None,
-            owner.configure_optimizers,
-            optimizer_state,
-            memory,
-        )
-        attributes = state.changed_attributes() if state else {}
-        if memory.unsaved or attributes:
-            attributes = self._fit_record(trained).get("attributes", {}) | attributes
-            record = {"trainer": memory.unsaved, "attributes": attributes}
-            self._unsaved_fits[type(trained).__name__] = record
+        if state:
+            state.begin_hooks()
+        with self._create_loop(trained, samples, plan, self.report) as loop:
+            optimizer = loop.fit(
+                Loader(shuffled_batches, len(samples)),
+                self._loader(self.holdout, plan) if self.description.held_out else None,
+                (trained if "configure_optimizers" in hooks else module).configure_optimizers,
+                optimizer_state,
+                memory,
+            )
+        attributes = state.end_hooks() if state else {}
+        if memory and (memory.unsaved or attributes):
+            record["trainer"] = memory.unsaved
+            record.setdefault("attributes", {}).update(attributes)
+            self._has_unsaved_fits = True
         return optimizer
 
     def run_test_hooks(self, module: LightningModule, plan: Plan) -> None:
         """Run a user's `test_step` on the test samples, and report its logs as `module_NAME`."""
         trained = module_to_train(module)
-        if hooks_about(type(trained), "test") and len(self.test):
-            self._workplace.speedups.prepare_module(module)
+        if not (hooks_about(type(trained), "test") and len(self.test)):
+            return
 
-            def report(name: str, total: Any, count: Any) -> None:
-                self.report(f"module_{name}", total, count)
+        def report(name: str, total: Any, count: Any) -> None:
+            self.report(f"module_{name}", total, count)
 
-            self._create_loop(trained, self.test, plan, report).test(self._loader(self.test, plan))
+        self._workplace.speedups.prepare_module(module)
+        state = vars(trained).get(MODULE_STATE) or ModuleState(module)
+        state.begin_hooks()
+        with self._create_loop(trained, self.test, plan, report) as loop:
+            loop.test(self._loader(self.test, plan))
+        state.end_hooks()  # The next visit undoes what the hooks changed.
 
     @torch.no_grad()
     def predict(
@@ -302,9 +313,9 @@ class Client:
         if self._unsaved is not None:
             state = PrivateState.of(self._workplace.run_dir, self._stage, self.name)
             state.save(self._moment, self._unsaved)
-        if self._unsaved_fits:
+        if self._fits and self._has_unsaved_fits:
             state = self._private_state(self._stage)[0].part(FITS)
-            state.save(self._moment, self._saved_fits | self._unsaved_fits)
+            state.save(self._moment, self._fits)
         return as_lists(self._reported)
 
     def _private_state(self, stage: str) -> tuple[PrivateState, Moment]:
@@ -312,15 +323,18 @@ class Client:
         state = PrivateState.of(self._workplace.run_dir, stage, self.name)
         return state, self._moment if stage == self._stage else FINAL
 
-    @cached_property
-    def _saved_fits(self) -> dict[str, Any]:
-        # Most modules save nothing, and a tiny client would feel even the joining of a path.
-        state = self.cached(FITS, lambda: self._private_state(self._stage)[0].part(FITS))
-        return (state.load(self._moment) or {}) if os.access(state.folder, os.F_OK) else {}
+    def _fit_record(self, name: str) -> dict[str, Any]:
+        """Return what the client's last fit of the named module left, beside the weights."""
+        if self._fits is None:
+            # Most modules save nothing, and a tiny client would feel even the joining of a path.
+            state = self.cached(FITS, lambda: self._private_state(self._stage)[0].part(FITS))
+            self._fits = (
+                (state.load(self._moment) or {}) if os.access(state.folder, os.F_OK) else {}
+            )
+        return self._fits.setdefault(name, {})
 
-    def _fit_record(self, module: nn.Module) -> dict[str, Any]:
-        """Return what the client's last fit of this class of module left, beside the weights."""
-        return (self._saved_fits | self._unsaved_fits).get(type(module).__name__, {})
+    def _load_attributes(self, state: ModuleState) -> None:
+        state.load(self._fit_record(state.name).get("attributes", {}), self.device)
 
     def _create_loop(
         self, module: LightningModule, samples: Samples, plan: Plan, report: Callable[..., None]
@@ -345,5 +359,5 @@ class Client:
 
 
 def _has_own_state(module: nn.Module) -> bool:
-    """Return whether the module restores state that `ModuleState` may not see, such as lists."""
+    """Return whether the module may restore objects that `ModuleState` cannot see into."""
     return "on_load_checkpoint" in user_hooks(type(module_to_train(module)))

@@ -126,11 +126,12 @@ class Worker:
         if isinstance(recipient, str):
             data = population.clients[recipient]
             test = population.test if call.is_test and population.test else data.test
-            samples = data.train, data.holdout, test
+            name, samples = recipient, (data.train, data.holdout, test)
         else:
             assert population.test is not None
             start = recipient * TEST_SHARD_SIZE
             shard = population.test[start : start + TEST_SHARD_SIZE]
-            samples = shard[:0], shard[:0], shard
+            # Not the bare number, under which it would find a client's private state.
+            name, samples = f"test shard {recipient}", (shard[:0], shard[:0], shard)
         moment = call.round, call.exchange
-        return Client(self._workplace, str(recipient), samples, call.stage, moment)
+        return Client(self._workplace, name, samples, call.stage, moment)

@@ -82,12 +82,12 @@ def _check_hooks(network_class: type, description: Description, own_loss: bool) 
     if not (hooks := user_hooks(network_class)):
         return
     found = f"The network {network_class.__name__} defines {', '.join(sorted(hooks))}"
-    remedy = "name a plain nn.Module with the same layers as --network"
+    remedy = "name a plain nn.Module with the same layers in its place"
     require("training_step" in hooks, f"{found}, but no training_step. Add one, or {remedy}.")
     require(
         own_loss,
-        f"{found}, but this method trains by a loss of its own. Use --method FedAvg to train by "
-        f"the network's loss, or {remedy}.",
+        f"{found}, but this method trains by a loss of its own. To train by the network's loss, "
+        f"use --method FedAvg, with it as --network and no other method's options. Or {remedy}.",
     )
     check_before_training(network_class, description)
     if "configure_optimizers" in hooks:
