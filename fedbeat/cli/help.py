@@ -13,10 +13,7 @@ COMMON_OPTIONS = {
         *("data.encoder", "data.corrections"),
     ),
     "Simulation": ("data.clients", "data.split", "data.noise"),
-    "Training": (
-        *("method", "network", "trainer.accelerator", "trainer.server_optimizer"),
-        *("trainer.compress", "trainer.personal"),
-    ),
+    "Training": ("method", "network", "trainer.accelerator"),
     "Privacy": ("trainer.privacy",),
     "The run": ("run_dir", "init_from", "from_run", "config", "seed_everything"),
 }
@@ -24,7 +21,8 @@ FURTHER_FLAGS = {
     "--method.help NAME": "A method's options, such as FedBeat's.",
     "--network.help NAME": "A network's options.",
     "--data.help": "Every option for the data.",
-    "--trainer.help": "Every option of the trainer: devices, logging and aggregation.",
+    "--trainer.help": "Every option of the trainer: devices, logging, server optimisers, compression "
+    "and personal weights.",
     "--print_config": "Print all options as YAML, and run nothing.",
 }
 
