@@ -11,7 +11,7 @@ from fedbeat.sites.wire import sanitize
 
 MAX_TENSORS_LISTED = 6
 CLEAR, EMPTY, PUBLIC_KEYS = "IN THE CLEAR", "empty", "public keys, with nothing of the data"
-# What the tasks of the default method and of private runs send, by "task" or "stage: task".
+# What tasks send, by "task" or "stage: task".
 # `record.txt` shows one reply of each task, so a meaning must cover all of the task's replies.
 MEANINGS = {
     "classes": "which classes occur",
@@ -26,6 +26,12 @@ MEANINGS = {
     "slope": "the sum of the rows' gradients",
     "try_temperatures": "sums of the model's confidence less its hits",
     "train": "what training on the rows made of the model",
+    "class_losses": (
+        "which labels occur, and the model's mean loss on the rows of each, even if that is one row"
+    ),
+    "collaborate: score": (
+        "this site's network's outputs on public samples and, in RHFL, its loss on the site's rows"
+    ),
     TALLY: "the round's metrics: sums of losses and hits, counts by class, and any estimate of T",
     "learners: sum_up": (
         "at first, sums of the inputs' products or, for texts, in how many each hashed term "

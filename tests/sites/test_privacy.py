@@ -234,6 +234,13 @@ def test_a_dry_run_shows_what_would_leave_and_keeps_nothing(cli, protection):
         assert "dose: 4 (20), 8 (20) " in shown and "train, train" in shown
 
 
+def test_a_dry_run_explains_the_losses_by_which_a_site_is_judged(cli):
+    rounds = "--method.warmup.rounds 1 --method.train.rounds 1"
+    join = "join --dry_run true --name east --data.source east.csv --trainer.privacy.secure false"
+    output = " ".join(cli(f"{join} --method FedNoRo {rounds} --network MLP")[1].split())
+    assert "warmup, class_losses: which labels occur, and the model's mean loss" in output
+
+
 @pytest.mark.parametrize(
     ("count", "privacy", "learnt"),
     [(2, SECURE, "totals over all 2 sites"), (3, None, "reads each site's replies one by one")],
