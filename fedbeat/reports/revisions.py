@@ -11,4 +11,6 @@ def describe_revisions(run: Run) -> list[str]:
         if moments := [f"round {round} of {stage}" for stage, round in kept_rounds if round]:
             changes = "; ".join(revision["changes"])
             sentences.append(f"After {' and '.join(moments)}, the options changed: {changes}.")
-    return list(dict.fromkeys(sentences))  # A command that was killed and repeated is there twice.
+    return list(
+        dict.fromkeys(sentences)
+    )  # A --from_run that was killed and repeated is there twice.

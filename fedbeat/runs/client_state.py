@@ -21,6 +21,8 @@ Moment = tuple[float, float]
 PERSONAL, STEPS, FITS = "personal", "steps", "fits"
 
 FINAL: Moment = (math.inf, math.inf)
+# A stage's end may replace a client's state by these keys, from which no round can go on.
+_FOR_THE_AUDIT = {"transition", "outvoted"}
 _VERSION = re.compile(r"round-(\d+)\.(\d+)\.ckpt")
 
 
@@ -79,6 +81,12 @@ class PrivateState:
             if versions and not final.exists():
                 link_or_copy(versions[max(versions)], final)
         self._keep_only(last_round)
+
+    def restore(self, round: int) -> None:
+        """Let the final state stand for that after this round, unless `seal` has kept that."""
+        for part in (self, self.part(PERSONAL)):
+            if not part._versions() and (part.load() or {}).keys() - _FOR_THE_AUDIT:
+                link_or_copy(part.folder / "final.ckpt", part.folder / f"round-{round}.0.ckpt")
 
     def rewind(self, round: int) -> None:
         """Go back to the state after that round. This also undoes `seal`."""

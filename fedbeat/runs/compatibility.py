@@ -69,7 +69,8 @@ def require_same_run(folder: RunFolder, may_revise: bool = False) -> Revision | 
     if changes and not is_revision:
         raise _refusal(folder, changes)
     if data_changes := _data_changes(folder, folder.run):
-        if not _tolerates_changed_data(folder):
+        will_train = bool(changes) or not folder.is_complete()
+        if not _tolerates_changed_data(folder, will_train):
             raise _refusal(folder, data_changes)
         log.warning(
             "The data is not read as it was when %s began: the files or fedbeat's readers have "
@@ -106,26 +107,30 @@ def _plan_revision(folder: RunFolder, changes: list[str]) -> Revision:
             raise _refusal(folder, changes, str(error)) from None
     if not kept_rounds:
         raise _refusal(folder, changes, "No stage is left that the change could apply to.")
-    return Revision(changes, kept_rounds)
+    return Revision(changes, kept_rounds, folder.config["method"])
 
 
 def _round_to_go_on_from(folder: RunFolder, name: str, run: Run) -> int:
     """Return the rounds that a run has played of a stage, if no more than their number changes."""
-    path = run.path / name / "last.ckpt"
-    last = checkpoints.load(path) if path.exists() else {}
-    is_finished = run.checkpoint(name).exists()
-    require(is_finished or "settings" in last, f"An earlier release began {name}.")
-    stored = run.details(name)["settings"] if is_finished else json.loads(last["settings"])
+    if run.checkpoint(name).exists():
+        details = run.details(name)
+        stored, played = details["settings"], details["overall"]["rounds"]
+        has_state = checkpoints.load(run.checkpoint(name)).get("state") is not None
+        can_restore = has_state and run.data["role"] == "simulation"
+        require(
+            (run.path / name / "last.ckpt").exists() or can_restore,
+            f"The stage {name} cannot go on: an earlier release ran it, or its last.ckpt is gone.",
+        )
+    else:
+        last = checkpoints.load(run.path / name / "last.ckpt")
+        require("settings" in last, f"An earlier release began {name}.")
+        stored, played = json.loads(last["settings"]), last["round"]
     options = list(map(changed_option, differences(stored, folder.settings(name), name)))
     require(
         all(option.endswith(".rounds") for option in options),
         f"The stage {name} has begun, so only its number of rounds can change.",
     )
-    require(
-        "settings" in last,
-        f"The stage {name} cannot get more rounds: an earlier release ran it, or {path} is gone.",
-    )
-    played, rounds = last["round"], folder.stages[name].rounds
+    rounds = folder.stages[name].rounds
     require(rounds > played or not options, f"The stage {name} has played {played} rounds already.")
     return played
 
@@ -184,14 +189,14 @@ def _prerequisites(folder: RunFolder, name: str) -> list[str]:
     return [*direct, *(indirect for stage in direct for indirect in _prerequisites(folder, stage))]
 
 
-def _tolerates_changed_data(folder: RunFolder) -> bool:
+def _tolerates_changed_data(folder: RunFolder, will_train: bool) -> bool:
     """Return whether a run whose reading of rows cannot be repeated can do with today's."""
     stored, today = folder.run.data, folder.data
     if not stored.get("may_read_otherwise"):
         return False
     has_same_classes = stored["description"]["classes"] == today["description"]["classes"]
     has_same_clients = stored["clients"].keys() == today["clients"].keys()
-    return folder.is_complete() or (has_same_classes and has_same_clients)
+    return not will_train or (has_same_classes and has_same_clients)
 
 
 def _data_changes(folder: RunFolder, other: Run) -> list[str]:

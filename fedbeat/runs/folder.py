@@ -10,11 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-import yaml
-
 from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
-from fedbeat.files import publish_log, write_json, write_log, write_text
+from fedbeat.files import publish_log, write_json, write_log
 from fedbeat.runs import checkpoints
 from fedbeat.runs.choices import inherit_choices
 from fedbeat.runs.client_state import PrivateState
@@ -24,8 +22,10 @@ from fedbeat.runs.migration import migrate_metrics
 from fedbeat.runs.revisions import (
     Revision,
     has_rounds_option,
+    restore_last_round,
     revisions_of,
     rewind_stage,
+    write_config,
     write_revisions,
 )
 from fedbeat.runs.run import FORMAT_VERSION, Run
@@ -127,8 +127,7 @@ class RunFolder:
         write_json(self.path / "data.json", {**stamp, **self.data})
         if not has_data and (self.path / "config.yaml").exists():
             shutil.copy(self.path / "config.yaml", self.path / "config.given.yaml")
-        config = yaml.safe_dump(with_absolute_paths(dict(self.config)), sort_keys=False)
-        write_text(self.path / "config.yaml", config)
+        write_config(self.path, self.config)
         if "init_from" in self.config:
             inherit_choices(self.run, Run(self.config["init_from"]))
         if donor is not None:
@@ -227,8 +226,7 @@ class RunFolder:
         options = with_absolute_paths(self.config["data"])
         has_moved = any(stored["data"].get(name) != value for name, value in options.items())
         if has_moved and self.run.data["fingerprint"] == self.data["fingerprint"]:
-            config = yaml.safe_dump({**stored, "data": options}, sort_keys=False)
-            write_text(self.path / "config.yaml", config)
+            write_config(self.path, {**stored, "data": options})
 
     def publish_logs(self) -> None:
         """Put in place the rows that had to wait because a spreadsheet had locked their file."""
@@ -323,7 +321,9 @@ class RunFolder:
             shutil.rmtree(leftover, ignore_errors=True)
         shutil.copytree(donor.path / stage, partial)
         if self._changes(stage, donor):
-            played = donor.details(stage)["overall"]["rounds"]
+            details = donor.details(stage)
+            played = details["overall"]["rounds"]
+            restore_last_round(partial, details)
             rewind_stage(partial, played)
             changes = list(differences(donor.config["method"], self.config["method"], "method"))
             revision = Revision(changes, {stage: played}, is_applied=True)

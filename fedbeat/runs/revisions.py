@@ -12,17 +12,21 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fedbeat.files import link_or_copy, write_json
+import yaml
+
+from fedbeat.files import link_or_copy, write_json, write_text
+from fedbeat.runs import checkpoints
 from fedbeat.runs.choices import reset_choices
 from fedbeat.runs.client_state import PrivateState
 from fedbeat.runs.run import FORMAT_VERSION, REVISIONS_FILE, Run, read_stamped
+from fedbeat.settings import with_absolute_paths
 
 log = logging.getLogger(__name__)
 
 EARLIER_FOLDER = "earlier"
 # With the stages' folders, these make a run that can predict, report and audit.
 ARCHIVED = (
-    *("config.yaml", "data.json", "summary.json", "metrics.csv"),
+    *("config.yaml", "data.json", "summary.json", "metrics.csv", "absences.csv"),
     *("verdicts.json", "trained-rows.npy", "adapted"),
 )
 
@@ -35,10 +39,12 @@ class Revision:
         changes: A line for each option, as `settings.differences` gives it.
         kept_rounds: For each stage that has yet to finish, the round after which it goes on.
             With 0 it starts afresh.
+        method: The new `method` of `config.yaml`, unless the caller writes that file.
     """
 
     changes: list[str]
     kept_rounds: dict[str, int]
+    method: dict[str, Any] | None = None
     is_applied: bool = False
 
 
@@ -59,6 +65,12 @@ def write_revisions(run_dir: Path, revisions: Sequence[Revision]) -> None:
     write_json(run_dir / REVISIONS_FILE, content)
 
 
+def write_config(run_dir: Path, config: Mapping[str, Any]) -> None:
+    """Write a run's `config.yaml`, with paths that are valid from any working directory."""
+    text = yaml.safe_dump(with_absolute_paths(dict(config)), sort_keys=False)
+    write_text(run_dir / "config.yaml", text)
+
+
 def apply_revisions(run_dir: Path, *new: Revision) -> None:
     """Record the new revisions, and carry out all that have not been carried out yet."""
     revisions = [*revisions_of(run_dir), *new]
@@ -66,7 +78,7 @@ def apply_revisions(run_dir: Path, *new: Revision) -> None:
         write_revisions(run_dir, revisions)
     for index, revision in enumerate(revisions):
         if not revision.is_applied:
-            _undo_stages(run_dir, revision.kept_rounds, run_dir / EARLIER_FOLDER / str(index + 1))
+            _carry_out(Run(run_dir), revision, earlier=revisions[:index])
             revisions[index] = replace(revision, is_applied=True)
             write_revisions(run_dir, revisions)
 
@@ -81,24 +93,48 @@ def rewind_stage(folder: Path, round: int) -> None:
         PrivateState(client).rewind(round)
 
 
-def _undo_stages(run_dir: Path, kept_rounds: Mapping[str, int], archive: Path) -> None:
-    """Rewind the stages. If that undoes finished work, first keep the whole run in `archive`."""
-    if not archive.exists() and any(
-        (run_dir / stage / "final.ckpt").exists() for stage in kept_rounds
-    ):
-        _archive_run(run_dir, archive)
+def restore_last_round(folder: Path, details: Mapping[str, Any]) -> None:
+    """If a finished stage has no `last.ckpt`, let what it handed over stand for its last round.
+
+    Args:
+        details: The stage's `figures.json`.
+    """
+    if (folder / "last.ckpt").exists():
+        return
+    final = checkpoints.load(folder / "final.ckpt")
+    if "state" not in final:  # A site holds no state of the server, and keeps its own last round.
+        return
+    round = details["overall"]["rounds"]
+    for client in folder.glob("clients/*"):
+        PrivateState(client).restore(round)
+    figures = {name: details[name] for name in ("overall", "clients", "arrays")}
+    content = {"round": round, "figures": figures, "settings": json.dumps(details["settings"])}
+    checkpoints.save(folder / "last.ckpt", {**content, "state": final["state"], "steps": {}})
+
+
+def _carry_out(run: Run, revision: Revision, earlier: Sequence[Revision]) -> None:
+    """Rewind the stages. If that undoes finished work, first keep a copy of the whole run."""
+    archive = run.path / EARLIER_FOLDER / str(len(earlier) + 1)
+    finished = [stage for stage in revision.kept_rounds if run.checkpoint(stage).exists()]
+    if finished and not archive.exists():
+        _archive_run(run.path, archive, earlier)
         log.info("The run as it was is kept in %s.", archive)
     if archive.exists():
-        reset_choices(Run(run_dir))
-    if (path := run_dir / "summary.json").exists():
+        reset_choices(run)
+    if (path := run.path / "summary.json").exists():
         summary = read_stamped(path, json.loads)
-        stages = {name: row for name, row in summary["stages"].items() if name not in kept_rounds}
+        stages = summary["stages"]
+        stages = {name: stages[name] for name in stages if name not in revision.kept_rounds}
         write_json(path, {**summary, "finished": False, "test_accuracy": None, "stages": stages})
-    for stage, round in kept_rounds.items():
-        rewind_stage(run_dir / stage, round)
+    for stage, round in revision.kept_rounds.items():
+        if round and stage in finished:
+            restore_last_round(run.path / stage, run.details(stage))
+        rewind_stage(run.path / stage, round)
+    if revision.method:
+        write_config(run.path, {**run.config, "method": revision.method})
 
 
-def _archive_run(run_dir: Path, archive: Path) -> None:
+def _archive_run(run_dir: Path, archive: Path, revisions: Sequence[Revision]) -> None:
     """Copy the run by hard links. Its files are only ever replaced, so the copy cannot change."""
     partial = archive.with_name(f".{archive.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
@@ -109,4 +145,6 @@ def _archive_run(run_dir: Path, archive: Path) -> None:
             shutil.copytree(run_dir / name, partial / name, copy_function=link_or_copy)
         elif (run_dir / name).exists():
             shutil.copy2(run_dir / name, partial / name)
+    if revisions:
+        write_revisions(partial, revisions)
     partial.rename(archive)

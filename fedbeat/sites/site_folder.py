@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from torch import Tensor
 
 from fedbeat.data.readers.files import DATA_FILE, LOOSE_FILE
@@ -18,9 +17,9 @@ from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import PrivateState
 from fedbeat.runs.compatibility import RUN_FILES, require_unused
 from fedbeat.runs.history import History
-from fedbeat.runs.revisions import Revision, apply_revisions, revisions_of
+from fedbeat.runs.revisions import Revision, apply_revisions, revisions_of, write_config
 from fedbeat.runs.run import FORMAT_VERSION, Run, read_stamped
-from fedbeat.settings import changed_option, differences, with_absolute_paths
+from fedbeat.settings import changed_option, differences
 
 VERSION_STAMP = {"format_version": FORMAT_VERSION}
 COHORT_FILE = "privacy/cohort.json"
@@ -120,8 +119,7 @@ class SiteFolder:
             "site": self.name,
         }
         write_json(self.path / "data.json", facts)
-        config = with_absolute_paths(job.config)
-        write_text(config_path, yaml.safe_dump(config, sort_keys=False))
+        write_config(self.path, job.config)
 
     def _follow_revisions(self, revisions: Sequence[Mapping[str, Any]], job: Job) -> None:
         """Rewind this site's stages as the coordinator has its own. Each revision applies once."""

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
 import fedbeat as fb
+from fedbeat.reports.revisions import describe_revisions
 from fedbeat.runs import revisions
 from fedbeat.runs.choices import choices_of
 from tests.releases.archives import unpack
@@ -108,7 +110,7 @@ def test_a_stage_that_has_not_begun_takes_new_options(cli):
 
 
 @pytest.mark.parametrize("rounds", [2, 4])
-@pytest.mark.parametrize("step", ["_archive_run", "reset_choices", "rewind_stage"])
+@pytest.mark.parametrize("step", ["_archive_run", "rewind_stage", "write_config"])
 def test_a_revision_that_is_interrupted_goes_on_with_either_options(
     data, monkeypatch, step, rounds
 ):
@@ -125,6 +127,13 @@ def test_a_revision_that_is_interrupted_goes_on_with_either_options(
         run(joint(4), run_dir="run")
     assert_same_run(run(joint(rounds), run_dir="run"), run(joint(rounds)))
     assert fb.Run("run/earlier/1").summary["finished"]
+    assert describe_revisions(fb.Run("run"))[-1].endswith(f"now {rounds}.")
+
+
+def test_each_earlier_run_tells_of_its_own_revisions(data):
+    for rounds in (1, 2, 3):
+        fit(fb.FedAvg(plan(rounds)), data, "MLP", trainer={"devices": 1}, run_dir="run")
+    assert [len(fb.Run(f"run/earlier/{number}").revisions) for number in (1, 2)] == [0, 1]
 
 
 @pytest.mark.slow
@@ -196,9 +205,35 @@ def test_under_epsilon_more_rounds_are_refused_and_nothing_is_spent(cli):
     follow_advice(cli, error, "--method.train.rounds 4")
 
 
-def test_a_stage_that_a_release_finished_is_refused_more_rounds(cli):
-    unpack("0.2.0")
-    before = contents("fedmd")
-    status, _, error = cli("fit --run_dir fedmd --method.collaborate.rounds 3")
-    assert status == 2 and "an earlier release ran it" in error and contents("fedmd") == before
-    follow_advice(cli, error, "--method.collaborate.rounds 3")
+@pytest.mark.parametrize("place", ["--run_dir run", "--from_run run --run_dir new"])
+def test_without_its_last_round_a_stage_goes_on_from_what_it_handed_over(cli, place):
+    scaffold = FEDAVG.replace("FedAvg", "SCAFFOLD") + " --method.train.schedule constant"
+    cli(scaffold)
+    for path in (Path("run/train/last.ckpt"), *Path("run").rglob("round-*.ckpt")):
+        path.unlink()
+    assert cli(f"fit {place} --method.train.rounds 3 --trainer.devices 1")[0] == 0
+    cli(f"{scaffold} --method.train.rounds 3 --run_dir whole")
+    assert_same_run(fb.Run(place.split()[-1]), fb.Run("whole"))
+
+
+@pytest.mark.parametrize(
+    ("release", "name", "stage"),
+    [("0.1.0", "text", "joint"), ("0.2.0", "jpeg", "joint"), ("0.2.0", "image", "correct")],
+)
+def test_a_run_that_a_release_finished_takes_more_rounds(cli, release, name, stage):
+    unpack(release)
+    before, rounds = weights(name), fb.Run(name).figure(f"{stage}/rounds") + 1
+    status, _, error = cli(f"fit --run_dir {name} --method.{stage}.rounds {rounds}")
+    assert status == 0, error
+    assert fb.Run(name).figure(f"{stage}/rounds") == rounds and fb.audit(name).rows
+    torch.testing.assert_close(weights(f"{name}/earlier/1"), before, rtol=0, atol=0)
+
+
+def test_a_run_of_a_release_is_not_reopened_for_other_clients(cli):
+    unpack("0.1.0")
+    source = Path(fb.Run("table").config["data"]["source"])
+    table = pd.read_csv(source)
+    table[table["client"] != "east"].to_csv(source, index=False)
+    before = contents("table")
+    status, _, error = cli("fit --run_dir table --method.joint.rounds 99")
+    assert status == 2 and "not the same" in error and contents("table") == before
