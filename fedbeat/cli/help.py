@@ -21,8 +21,7 @@ FURTHER_FLAGS = {
     "--method.help NAME": "A method's options, such as FedBeat's.",
     "--network.help NAME": "A network's options.",
     "--data.help": "Every option for the data.",
-    "--trainer.help": "Every option of the trainer: devices, logging, server optimisers, compression "
-    "and personal weights.",
+    "--trainer.help": "Every option of the trainer: devices, logging and aggregation.",
     "--print_config": "Print all options as YAML, and run nothing.",
 }
 
