@@ -3,11 +3,11 @@
 import logging
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from lightning.fabric.loggers import Logger
 from lightning.pytorch.loggers import WandbLogger
@@ -39,6 +39,7 @@ from fedbeat.federation.private.coverage import (
     restrict_for_privacy,
 )
 from fedbeat.federation.stage import Method, Stage
+from fedbeat.federation.stage_selection import select_stages
 from fedbeat.federation.tracking.callbacks import build_callback, call_hook
 from fedbeat.federation.transport.devices import Devices, Launch
 from fedbeat.federation.warm_start import require_earlier_run
@@ -194,11 +195,11 @@ class StageTrainer:
         folder = RunFolder(path, job.config, job.facts(), job.stages)
         donor = Run(from_run) if from_run else None
         reused = reusable_stages(folder, donor, stage) if donor else []
-        pending = _select_stages(folder, stage, reused)
+        pending = select_stages(folder, stage, reused)
         with locked(path):
             apply_revisions(path)
             if revision := require_same_run(folder, may_revise=True):
-                _select_stages(folder, stage, reused, undone=revision.kept_rounds)
+                select_stages(folder, stage, reused, undone=revision.kept_rounds)
                 apply_revisions(path, revision)
             if folder.is_complete(stage):
                 log.info("The run in %s is finished already.", path)
@@ -281,29 +282,6 @@ def new_run_dir(method: Method) -> Path:
     """Return an unused name under `runs/`, even if a job array starts many runs in one second."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
     return Path("runs") / f"{type(method).__name__.lower()}-{stamp}-{os.urandom(6).hex()}"
-
-
-def _select_stages(
-    folder: RunFolder, name: str | None, reused: Sequence[str], undone: Collection[str] = ()
-) -> list[Stage[Any]]:
-    """Return all wanted stages, or the named one if the stages that it needs are finished."""
-    stages = cast(dict[str, Stage[Any]], folder.stages)
-    if name is None:
-        return [stage for stage in stages.values() if stage.is_wanted]
-    require(
-        name in folder.stages,
-        f"This method has no stage '{name}'. Its stages: {', '.join(folder.stages)}.",
-    )
-    needs = folder.needs(folder.stages[name])
-    finished = {*reused, *filter(folder.is_finished, needs)} - set(undone)
-    missing = [stage for stage in needs if stage not in finished]
-    require(
-        not missing,
-        f"The stage {name} comes after {' and '.join(missing)}, which {folder.path} has not "
-        "finished with these options. Run that first with the same --run_dir, or name a run that "
-        "has with --from_run.",
-    )
-    return [stages[name]]
 
 
 def _as_list(value: Any) -> list[Any]:

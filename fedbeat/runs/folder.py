@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
@@ -21,7 +21,7 @@ from fedbeat.runs.metrics import TRAFFIC, Metrics
 from fedbeat.runs.migration import migrate_metrics
 from fedbeat.runs.revisions import (
     Revision,
-    has_rounds_option,
+    may_get_more_rounds,
     restore_last_round,
     revisions_of,
     rewind_stage,
@@ -29,30 +29,12 @@ from fedbeat.runs.revisions import (
     write_revisions,
 )
 from fedbeat.runs.run import FORMAT_VERSION, Run
+from fedbeat.runs.stored_stage import StoredStage
+from fedbeat.runs.summary import summarize_run
 from fedbeat.runs.writer import Writer
 from fedbeat.settings import differences, plain, with_absolute_paths
 
 log = logging.getLogger(__name__)
-
-
-class StoredStage(Protocol):
-    """What a folder needs to know of a `Stage`."""
-
-    state_type: ClassVar[type]
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def rounds(self) -> int: ...
-    @property
-    def needs(self) -> tuple[str, ...] | None: ...
-    @property
-    def is_yardstick(self) -> bool: ...
-    @property
-    def is_wanted(self) -> bool: ...
-    @property
-    def hands_over(self) -> str | None: ...
-    def settings(self) -> dict[str, Any]: ...
 
 
 class Progress(NamedTuple):
@@ -250,47 +232,17 @@ class RunFolder:
         """Remove what finished stages no longer need, and write `summary.json`."""
         self.publish_logs()
         finished = [*self._retired, *filter(self.is_finished, self.stages)]
-        stages: dict[str, dict[str, Any]] = {}
-        accuracy, has_epsilon = None, bool(self.data["description"]["releases"])
-        for name in finished:
-            details = self.run.details(name)
-            # What more rounds would go on from is kept, unless there can be none.
-            may_go_on = has_rounds_option(details["settings"]) and not has_epsilon
+        details = {name: self.run.details(name) for name in finished}
+        has_epsilon = bool(self.data["description"]["releases"])
+        for name, figures in details.items():
+            may_go_on = may_get_more_rounds(figures["settings"], has_epsilon)
             if not may_go_on:
                 (self.path / name / "last.ckpt").unlink(missing_ok=True)
             for client in (self.path / name).glob("clients/*"):
-                PrivateState(client).seal(details["overall"]["rounds"] if may_go_on else None)
-            stages[name] = {"test_accuracy": None, **details["overall"]}
-            stages[name]["clients"] = details["clients"]
-            if name in self.stages and not self.stages[name].is_yardstick:
-                accuracy = details["overall"].get("test_accuracy", accuracy)
-        yardsticks = [name for name, stage in self.stages.items() if stage.is_yardstick]
-        wanted = [name for name, stage in self.stages.items() if stage.is_wanted]
-        summary = {
-            "format_version": FORMAT_VERSION,
-            "method": self.config["method"]["class_path"].rpartition(".")[2],
-            "seed": self.config["seed_everything"],
-            **self.about,
-            "yardsticks": yardsticks,
-            "finished": all(name in finished for name in wanted),
-            "seconds": sum(stage["seconds"] for stage in stages.values()),
-            "test_accuracy": accuracy,
-            "noise_rate": self.data["noise_rate"],
-            "noise": self.data["description"]["noise"],
-            "privacy": self._privacy_summary(stages),
-            "stages": stages,
-        }
+                PrivateState(client).seal(figures["overall"]["rounds"] if may_go_on else None)
+        rounds = self.history.rows
+        summary = summarize_run(self.config, self.data, self.about, self.stages, details, rounds)
         write_json(self.path / "summary.json", summary)
-
-    def _privacy_summary(self, stages: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        """Return the summary's `privacy`, with the ε that the committed rounds have spent."""
-        options = self.config["trainer"].get("privacy") or {}
-        spent = [
-            row["epsilon"] for row in (*self.history.rows, *stages.values()) if "epsilon" in row
-        ]
-        delta = options["delta"] if options.get("epsilon") else None
-        secure = options.get("secure", False)
-        return {"epsilon": max(spent, default=None), "delta": delta, "secure": secure}
 
     @property
     def has_checkpoints(self) -> bool:

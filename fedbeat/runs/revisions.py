@@ -48,11 +48,13 @@ class Revision:
     is_applied: bool = False
 
 
-def has_rounds_option(settings: Any) -> bool:
-    """Return whether a stage's settings name its rounds, so that a user could ask for more."""
-    if not isinstance(settings, Mapping):
+def may_get_more_rounds(settings: Any, has_epsilon: bool) -> bool:
+    """Return whether a user could ask for more rounds of the stage with these settings."""
+    if has_epsilon or not isinstance(settings, Mapping):
         return False
-    return "rounds" in settings or any(map(has_rounds_option, settings.values()))
+    return "rounds" in settings or any(
+        may_get_more_rounds(nested, has_epsilon) for nested in settings.values()
+    )
 
 
 def revisions_of(run_dir: Path) -> list[Revision]:

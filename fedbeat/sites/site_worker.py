@@ -11,7 +11,7 @@ from fedbeat.federation.protocol import FAILURE, USER_ERROR, Call
 from fedbeat.federation.stage import Stage
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
-from fedbeat.runs.revisions import has_rounds_option
+from fedbeat.runs.revisions import may_get_more_rounds
 from fedbeat.sites.consent import object_unless
 from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.terms import require_trusted
@@ -58,7 +58,7 @@ class SiteWorker:
             allowed.add(encoder.name)
         require_trusted(arguments, allowed)
         details = {**order.scalars["details"], "settings": stage.settings()}
-        may_go_on = has_rounds_option(details["settings"]) and not self.job.description.has_epsilon
+        may_go_on = may_get_more_rounds(details["settings"], self.job.description.has_epsilon)
         last_round = stage.rounds if may_go_on else None
         self.folder.save_stage(stage.name, order.tensors, arguments, details, last_round)
 

@@ -1,0 +1,23 @@
+"""What a run's files need to know of a `Stage`, which this package may not import."""
+
+from typing import Any, ClassVar, Protocol
+
+
+class StoredStage(Protocol):
+    """See `Stage` for the meaning of each member."""
+
+    state_type: ClassVar[type]
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def rounds(self) -> int: ...
+    @property
+    def needs(self) -> tuple[str, ...] | None: ...
+    @property
+    def is_yardstick(self) -> bool: ...
+    @property
+    def is_wanted(self) -> bool: ...
+    @property
+    def hands_over(self) -> str | None: ...
+    def settings(self) -> dict[str, Any]: ...
