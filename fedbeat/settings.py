@@ -88,6 +88,17 @@ def with_absolute_paths(config: Any, name: str = "") -> Any:
     return config
 
 
+def paths_in(options: Mapping[str, Any]) -> dict[str, str]:
+    """Return the options that say where something lies, by their dotted names."""
+    paths = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            paths |= {f"{name}.{inner}": path for inner, path in paths_in(value).items()}
+        elif name in (*PATH_OPTIONS, "encoder") and value:
+            paths[name] = value
+    return paths
+
+
 def differences(stored: Any, current: Any, name: str = "") -> Iterator[str]:
     """Name each option that differs, as its flag spells it. Paths do not count."""
     if isinstance(stored, list) and isinstance(current, list) and len(stored) == len(current):

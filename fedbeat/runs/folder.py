@@ -32,7 +32,7 @@ from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.runs.stored_stage import StoredStage
 from fedbeat.runs.summary import summarize_run
 from fedbeat.runs.writer import Writer
-from fedbeat.settings import differences, plain, with_absolute_paths
+from fedbeat.settings import differences, paths_in, plain, with_absolute_paths
 
 log = logging.getLogger(__name__)
 
@@ -206,7 +206,7 @@ class RunFolder:
         """Write the data's new paths into a finished run's config, if the same data has moved."""
         stored = with_absolute_paths(self.run.config)
         options = with_absolute_paths(self.config["data"])
-        has_moved = any(stored["data"].get(name) != value for name, value in options.items())
+        has_moved = paths_in(stored["data"]) != paths_in(options)
         if has_moved and self.run.data["fingerprint"] == self.data["fingerprint"]:
             write_config(self.path, {**stored, "data": options})
 
