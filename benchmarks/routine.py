@@ -21,6 +21,7 @@ from sklearn import metrics
 import fedbeat as fb
 from benchmarks import checks
 from fedbeat.cli.experiment import Experiment
+from fedbeat.data.pipeline import load
 from fedbeat.runs.choices import adapted_folder
 
 Rows = Iterator[dict[str, Any]]
@@ -84,10 +85,27 @@ def update(given: argparse.Namespace, seed: int, folder: Path) -> Rows:
         }
 
 
+def simulated(given: argparse.Namespace, seed: int, folder: Path) -> Rows:
+    """200 rows are drawn, and get the labels that they had before the simulated noise."""
+    method, data, network = Experiment(given.flags).parts
+    first = TRAINER.fit(method, data, network, seed=seed, run_dir=folder / "first")
+    fb.audit(first).write(review := folder / "review.csv", budget=200)
+    lines = pd.read_csv(review, dtype=str, keep_default_na=False)
+    source = load(data, seed).source
+    lines["corrected"] = np.array(source.classes)[source.y[lines.row.astype(int)]]
+    lines.to_csv(review, index=False)
+    data = replace(data, corrections=review)
+    second = TRAINER.fit(
+        method, data, network, seed=seed, run_dir=folder / "second", init_from=first.path
+    )
+    for name, run in {"unchecked": first, "checked": second}.items():
+        yield {"row": name, "accuracy": 100 * (run.test_accuracy or 0)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     jobs = parser.add_subparsers(required=True, dest="job")
-    for name in ("adapt", "checks", "update"):
+    for name in ("adapt", "checks", "simulated", "update"):
         job = jobs.add_parser(name, allow_abbrev=False)
         job.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     jobs.choices["adapt"].add_argument("folder", type=Path)
@@ -104,7 +122,8 @@ def main() -> None:
     rows: list[dict[str, Any]] = []
     for seed in given.seeds:
         with tempfile.TemporaryDirectory() as folder:
-            rows += {"adapt": adapt, "update": update}[given.job](given, seed, Path(folder))
+            job = {"adapt": adapt, "simulated": simulated, "update": update}[given.job]
+            rows += job(given, seed, Path(folder))
     print(pd.DataFrame(rows).groupby("row", sort=False).agg(["mean", "std"]).round(3).to_string())
 
 

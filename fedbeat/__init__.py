@@ -20,6 +20,7 @@ _EXPORTS = {
     "data.simulation.by_client": ["ByClient", "ClientRates"],
     "data.description.description": ["Description"],
     "data.options": ["FederatedData"],
+    "data.simulation.confusable": ["Confusable"],
     "data.simulation.noise": [
         "Given",
         "InstanceDependent",

@@ -8,8 +8,6 @@ methods:
     method: FedAvg
     method.train: &sgd {optimizer: SGD, lr: 0.03, momentum: 0.5}
     method.keep_best: true
-  SCE: {method: SCE, method.train.lr: 0.003}
-  FedCorr: {method: FedCorr}
   FedNoRo: {method: FedNoRo, method.warmup: *sgd, method.train: *sgd}
   FedELC: {method: FedELC, method.warmup.lr: 0.003, method.train.lr: 0.003}
   Auto: {method: Auto}

@@ -53,7 +53,7 @@ class FederatedData:
             ByWorker or SortedUsers. By default the field `client` makes the clients, else the
             field `user`, else chance.
         noise: Label noise to add: InstanceDependent, Symmetric, PairFlip, ByClient,
-            ClientRates or Given.
+            ClientRates, Confusable or Given.
         holdout: The share of each client's own labels that is kept out of training, to measure
             agreement and to choose a round.
         test_share: A share of the source to test on when there is no other test data. Where the

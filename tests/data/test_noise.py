@@ -32,7 +32,11 @@ def confusion(clean, noisy):
     "noise",
     [
         *(fb.InstanceDependent(0.4), fb.Symmetric(0.4), fb.PairFlip(0.4), fb.ByClient()),
-        *(fb.ClientRates("mixed"), fb.ClientRates("predicted", noisy_share=0.1)),
+        *(
+            fb.Confusable(0.4),
+            fb.ClientRates("mixed"),
+            fb.ClientRates("predicted", noisy_share=0.1),
+        ),
     ],
 )
 def test_labels_are_drawn_from_the_transition_that_is_reported(clean, noise):
@@ -151,3 +155,18 @@ def test_a_label_file_runs_no_code(tmp_path):
     with pytest.raises(fb.UserError, match="not a dict of integer arrays"):
         load(fb.FederatedData("digits", noise=fb.Given(path="human.pt")), 0)
     assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize("rate", [0, 0.2, 1])
+def test_confusable_gives_the_samples_nearest_a_border_the_class_across_it(rate):
+    angles = torch.arange(3000) * 2 * torch.pi / 3000
+    x, y = torch.stack([angles.cos(), angles.sin()], 1), np.arange(3000) // 1000
+    source, rows = Source("ring", x.numpy(), y, tuple("abc")), torch.arange(3000)
+    noisy = fb.Confusable(rate).labels(CleanData(source, Arrays(x), {"0": rows}, seed=0))
+    is_wrong, place = noisy != torch.from_numpy(y), rows % 1000
+    assert is_wrong.sum() == rate * 3000
+    if 0 < rate < 1:
+        assert not is_wrong[(place > 150) & (place < 850)].any()
+        assert (noisy == (torch.from_numpy(y) + torch.where(place < 500, -1, 1)) % 3)[
+            is_wrong
+        ].all()

@@ -1,6 +1,5 @@
 """Label noise whose rate differs between clients, as the benchmarks of the field add it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -8,14 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from fedbeat.data.inputs.batches import flat_features
+from fedbeat.data.simulation.linear_classifier import fit_linear_classifier
 from fedbeat.data.simulation.noise import CleanData, Noise, TransitionRows
 from fedbeat.errors import require, require_between
 from fedbeat.seeding import generator
 
 Kind = Literal["symmetric", "pair", "mixed", "predicted"]
-
-CLASSIFIER_STEPS, CLASSIFIER_LR = 100, 4.0
 
 
 @dataclass(frozen=True)
@@ -116,8 +113,8 @@ class ClientRates(Noise):
         is_allowed = (labels.bincount(minlength=num_classes) > 0) | (not self.own_classes)
         pairs = self._pairs(is_allowed) if kind == "pair" else None
         if kind == "predicted":
-            predict = _fit_classifier(clean, held)
-            own_doubts = 1 - predict(held).gather(1, labels[:, None])
+            predict = fit_linear_classifier(clean, held)
+            own_doubts = 1 - predict(held).softmax(1).float().gather(1, labels[:, None])
             scale = _scale_for_rate(own_doubts, rate)
 
         def transition_rows(rows: Tensor, true: Tensor) -> Tensor:
@@ -128,7 +125,7 @@ class ClientRates(Noise):
             else:
                 wrong = (1 - identity) * is_allowed
             if kind == "predicted":
-                probabilities = predict(rows)
+                probabilities = predict(rows).softmax(1).float()
                 chance = 1 - (-scale * (1 - probabilities.gather(1, true[:, None]))).exp()
                 wrong *= probabilities
             total = wrong.sum(1, keepdim=True)  # It is 0 if no other class is allowed.
@@ -149,26 +146,6 @@ class ClientRates(Noise):
         )
         pairs = torch.tensor(self.pairs)
         return torch.where(is_allowed[pairs], pairs, following)
-
-
-def _fit_classifier(clean: CleanData, rows: Tensor) -> Callable[[Tensor], Tensor]:
-    """Fit a linear classifier to these rows' true labels. It maps rows to probabilities, [N, C].
-
-    It takes few steps, so that it keeps doubts about the samples that are hard.
-    """
-    features = flat_features(clean.inputs, rows)
-    mean = features.mean(0)
-    scale = (features - mean).square().sum(1).mean().sqrt().clamp(min=1e-12)
-    features, targets = (features - mean) / scale, one_hot(clean.labels[rows], clean.num_classes)
-    weight = torch.zeros(features.shape[1], clean.num_classes)
-    bias = torch.zeros(clean.num_classes)
-    for _ in range(CLASSIFIER_STEPS):
-        errors = (features @ weight + bias).softmax(1) - targets
-        weight -= CLASSIFIER_LR * features.T @ errors / len(rows)
-        bias -= errors.mean(0)
-    return lambda rows: (
-        (flat_features(clean.inputs, rows) - mean) / scale @ weight + bias
-    ).softmax(1)
 
 
 def _scale_for_rate(doubts: Tensor, rate: float) -> float:
