@@ -29,5 +29,6 @@ method:
     digest: {batch_size: 256}
     alignment: 5000
     pooled: {rounds: 1, epochs: 25, batch_size: 16}
+    correct: false
     with_control: true
     with_pooled: true

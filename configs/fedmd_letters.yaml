@@ -32,6 +32,7 @@ method:
     augment: {flip: true, shift: 2}
     revisit_first: true
     pooled: {rounds: 1, epochs: 25, batch_size: 16}
+    correct: false
     with_control: true
     with_pooled: true
 trainer:

@@ -35,6 +35,7 @@ method:
     digest: {batch_size: 128, lr: 0.001}
     alignment: 5000
     pooled: {rounds: 1, epochs: 1, batch_size: 128, lr: 0.002}
+    correct: false
     with_control: true
     with_pooled: true
 trainer:

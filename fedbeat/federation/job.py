@@ -126,6 +126,12 @@ def with_stored_schema(description: Description, *run_dirs: str | Path | None) -
     return description
 
 
+def with_settled_options(method: Method, run_dir: str | Path | None) -> Method:
+    """Return the method as it goes on in a folder where a run may have begun."""
+    begun = begun_runs(run_dir)
+    return method.for_resuming(begun[0].config["method"]) if begun else method
+
+
 def stages_of(
     method: Method, description: Description, network: Blueprint | None, is_update: bool
 ) -> list[Stage[Any]]:

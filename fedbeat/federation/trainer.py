@@ -26,7 +26,7 @@ from fedbeat.federation.aggregation.options import Aggregation, Merge
 from fedbeat.federation.aggregation.server_optimizers import ServerOptimizerName
 from fedbeat.federation.aggregation.step import Step
 from fedbeat.federation.exchanges import Federation
-from fedbeat.federation.job import Job
+from fedbeat.federation.job import Job, with_settled_options
 from fedbeat.federation.launching import (
     freeze_imports,
     open_simulation,
@@ -174,7 +174,7 @@ class StageTrainer:
                 Clients that it had adapted are adapted again.
         """
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
-        data = FederatedData.of(data)
+        method, data = with_settled_options(method, run_dir), FederatedData.of(data)
         data.augment.require_usable()
         earlier_runs = {"from_run": from_run, "init_from": init_from}
         data = restrict_for_privacy(data, self.privacy, earlier_runs)

@@ -7,7 +7,8 @@ collaborate  C: each round, clients score a fresh sample of the public data, lea
 pooled       D: the networks of phase A train on all private data together, as an upper bound.
 
 `control` takes phase C's private steps without its digest, to tell collaboration from practice.
-Phase C is in stages/collaborate.py, and federation/loop.py plays the rounds of every stage.
+Phase C is in stages/collaborate.py, and stages/corrected_collaboration.py adds the correction of
+wrong labels. federation/loop.py plays the rounds of every stage.
 """
 
 import logging
@@ -24,8 +25,15 @@ from fedbeat.data.inputs.augment import Augment
 from fedbeat.errors import require, require_at_least
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
+from fedbeat.methods.stages.checks.assessing import Assess
+from fedbeat.methods.stages.checks.checking import Checking
+from fedbeat.methods.stages.checks.rows import CHECKS, has_enough_checks
 from fedbeat.methods.stages.collaborate import Collaborate
 from fedbeat.methods.stages.consensus import Consensus
+from fedbeat.methods.stages.corrected_collaboration import (
+    CollaborateOnBeliefs,
+    CollaborateOnPosteriors,
+)
 from fedbeat.methods.stages.participants import (
     PLANS,
     Participant,
@@ -35,6 +43,7 @@ from fedbeat.methods.stages.participants import (
 )
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.modules.distill_student import Criterion, DistillStudent
+from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +76,9 @@ class FedMD(Method):
             on the consensus, and not on its own class shares.
         loss: The loss on private labels: a class from logits and labels to a mean loss. Where
             clients' class shares differ, give LogitAdjustedCrossEntropy.
-        relabel: After each digest, weigh each private label against what the network now
-            believes, and revisit the outcome. For labels that may be wrong.
+        correct: Revisit the private labels through a transition matrix that all clients share,
+            and learn from checked labels. By default it is on, unless `loss` is given or there are
+            over 100 classes. The paper's method has false.
         pooled: Phase D.
         with_pooled: Let `fit` run phase D. The command `pooled` runs it in any case.
         with_control: Let `fit` run the control. The command `control` runs it in any case.
@@ -87,12 +97,13 @@ class FedMD(Method):
     temperature: float = 1.0
     revisit_first: bool = False
     loss: Blueprint | None = None
-    relabel: bool = False
+    correct: bool | None = None
     pooled: Plan = Plan(rounds=3, epochs=None, optimizer="Adam", lr=0.001)
     with_pooled: bool = False
     with_control: bool = False
 
     personal_options = ("participants",)
+    settled_options = ("correct",)
 
     @property
     def simulation_only(self) -> str | None:
@@ -137,20 +148,24 @@ class FedMD(Method):
 
         # Phase C: the clients teach each other through their scores on the public data.
         student = Blueprint(DistillStudent, criterion=self.criterion, temperature=self.temperature)
-        collaborate = Collaborate(
-            "collaborate",
-            self.collaborate,
-            setups(train="collaborate", digest="digest"),
-            after="private",
-            loss=loss,
-            alignment=self._alignment_size(description),
-            augment=self.augment,
-            consensus=self.consensus,
-            weights=self._vote_weights(participants, description),
-            student=student,
-            revisit_first=self.revisit_first,
-            relabel=self.relabel,
-        )
+        options: dict[str, Any] = {
+            "plan": self.collaborate,
+            "learners": setups(train="collaborate", digest="digest"),
+            "loss": loss,
+            "alignment": self._alignment_size(description),
+            "augment": self.augment,
+            "consensus": self.consensus,
+            "weights": self._vote_weights(participants, description),
+            "student": student,
+            "revisit_first": self.revisit_first,
+        }
+        corrects = self._corrects(description)
+        phase_c = CollaborateOnPosteriors if corrects else Collaborate
+        collaborate = phase_c("collaborate", after="private", **options)
+        collaboration: list[Stage[Any]] = [collaborate]
+        if corrects and has_enough_checks(description):
+            retrain = CollaborateOnBeliefs("retrain", after="collaborate", **options)
+            collaboration += [Checking(CHECKS, collaborate), retrain, Assess("assess", retrain)]
 
         # What phase C is measured against: its private steps alone, and phase D.
         control = Alone(
@@ -171,7 +186,12 @@ class FedMD(Method):
             loss=loss,
             role="yardstick" if self.with_pooled else "spare",
         )
-        return [public, private, collaborate, control, pooled]
+        return [public, private, *collaboration, control, pooled]
+
+    def _corrects(self, description: Description) -> bool:
+        if self.correct is None:
+            return self.loss is None and description.num_classes <= MAX_CLASSES_FOR_FULL_T
+        return self.correct
 
     def _vote_weights(
         self, participants: Mapping[str, Participant], description: Description
@@ -199,11 +219,16 @@ class FedMD(Method):
         # Per sample and client: its row twice, the scores up and the consensus down, at 4 bytes.
         bytes_per_sample = 8 + 8 * count_outputs(description)
         clients = len(description.sizes)
-        max_size = (self.max_bytes // clients - REPORT_BYTES) // bytes_per_sample
+        fixed_bytes = REPORT_BYTES
+        if self._corrects(description):  # T comes down, and counts go up, in round 1 twice.
+            fixed_bytes += 12 * description.num_classes**2
+        max_size = (self.max_bytes // clients - fixed_bytes) // bytes_per_sample
         require(
             max_size >= 1,
             f"max_bytes is {self.max_bytes:,}, but a round with one alignment sample needs "
-            f"{clients * (REPORT_BYTES + bytes_per_sample):,}.",
+            f"{clients * (fixed_bytes + bytes_per_sample):,}."
+            + " --method.correct false needs less."
+            * self._corrects(description),
         )
         if max_size < size:
             log.info("To stay within max_bytes, each round aligns on %d samples.", max_size)

@@ -47,16 +47,6 @@ def identity_log_columns(labels: Tensor, classes: int) -> Tensor:
     return is_other_class * LOG_IMPOSSIBLE
 
 
-def uniform_log_columns(labels: Tensor, classes: int, rate: float) -> Tensor:
-    """Return the log columns, [N, C], of uniform noise, without forming a C×C matrix.
-
-    The `rate` of wrong labels is held between 1% and that of labels drawn by chance.
-    """
-    rate = min(max(rate, 0.01), 1 - 1 / classes)
-    is_label = nn.functional.one_hot(labels, classes).bool()
-    return torch.where(is_label, 1 - rate, rate / (classes - 1)).log()
-
-
 def log_columns_without_transition(logits: Tensor, labels: Tensor) -> Tensor:
     """Return one client's log columns, [N, C], if all that the model disputes were wrong labels.
 
@@ -104,11 +94,19 @@ def sharpened_loss(logits: Tensor, log_columns: Tensor, sharpness: float) -> Ten
     of pᵢ, held constant. Without it, the power would also sharpen the classes' shares, until the
     smaller classes vanish.
     """
+    return -_sharpened_terms(logits, log_columns, sharpness).logsumexp(1).mean() / sharpness
+
+
+def sharpened_posterior(logits: Tensor, log_columns: Tensor, sharpness: float) -> Tensor:
+    """Return the probabilities, [N, C], towards which `sharpened_loss` moves each row."""
+    return _sharpened_terms(logits, log_columns, sharpness).softmax(1)
+
+
+def _sharpened_terms(logits: Tensor, log_columns: Tensor, sharpness: float) -> Tensor:
     rows, classes = logits.shape
     log_probabilities = logits.log_softmax(1)
     log_shares = log_probabilities.detach().logsumexp(0) + math.log(classes / rows)
-    terms = sharpness * (log_probabilities + log_columns) - (sharpness - 1) * log_shares
-    return -terms.logsumexp(1).mean() / sharpness
+    return sharpness * (log_probabilities + log_columns) - (sharpness - 1) * log_shares
 
 
 def posterior(logits: Tensor, log_columns: Tensor) -> Tensor:

@@ -42,6 +42,8 @@ def migrate_config(config: Content) -> Content:
         config["data"].pop("edition", None)
     if isinstance(config.get("trainer"), dict):
         config["trainer"] = dict.fromkeys(_ADDED_TRAINER_OPTIONS) | config["trainer"]
+    if isinstance(config.get("method"), dict):
+        config["method"] = _migrate_method(config["method"])
     return config
 
 
@@ -80,6 +82,10 @@ def migrate_details(details: Content, num_classes: int, method: str) -> Content:
     settings = details["settings"]
     if (method, settings["kind"]) == ("JointTransition", "Averaging"):
         settings["kind"] = "GuardedWarmup"
+    if settings.pop("relabel", False):
+        settings["kind"] = "CollaborateOnPosteriors"
+    if settings["kind"] == "Correct":
+        settings["annealing"] = 0.0
     trains_estimator = "fedbeat.TransitionEstimator" in str(settings.get("module"))
     return {"hands_over": "estimator" if trains_estimator else "classifier", **details}
 
@@ -111,6 +117,18 @@ def migrate_checkpoint(checkpoint: Content) -> Content:
     elif isinstance(state, dict) and isinstance(state.get("counts"), dict):  # FedBeat's `extract`.
         checkpoint["state"] = {"total": state.get("total", sum(state["counts"].values()))}
     return checkpoint
+
+
+def _migrate_method(method: Content) -> Content:
+    """Spell out the options that a release lacked. FedMD's `correct` has replaced `relabel`."""
+    options = dict(method.get("init_args", {}))
+    if method.get("class_path") == "fedbeat.FedMD":
+        options.setdefault("correct", options.pop("relabel", False))
+    elif method.get("class_path") == "fedbeat.FedBeat":
+        options.setdefault("annealing", 0.0)
+    elif isinstance(options.get("method"), dict):  # Calibrated holds another method.
+        options["method"] = _migrate_method(options["method"])
+    return {**method, "init_args": options} if options else method
 
 
 def _migrate_description(description: Content, data_options: Mapping[str, Any]) -> Content:

@@ -16,7 +16,7 @@ from fedbeat.data.rules import ReadingRules
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.federation.exchanges import Federation
-from fedbeat.federation.job import Job, config_of, stages_of
+from fedbeat.federation.job import Job, config_of, stages_of, with_settled_options
 from fedbeat.federation.launching import create_federation, launch, run_stages
 from fedbeat.federation.private.coverage import (
     require_every_reply,
@@ -77,6 +77,7 @@ class Coordinator:
         init_from: str | None = None,
     ) -> Run:
         """Run every stage that is not finished yet, and hand the model to the sites."""
+        method = with_settled_options(method, run_dir)
         data = self._check_options(trainer, method, data, init_from)
         require_earlier_run(init_from, run_dir)
         network = network and network.with_defaults()

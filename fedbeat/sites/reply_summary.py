@@ -13,6 +13,7 @@ MAX_TENSORS_LISTED = 6
 CLEAR, EMPTY, PUBLIC_KEYS = "IN THE CLEAR", "empty", "public keys, with nothing of the data"
 # What tasks send, by "task" or "stage: task".
 # `record.txt` shows one reply of each task, so a meaning must cover all of the task's replies.
+_SURE_COUNTS = "if labels are corrected, counts of labels against the predictions that are sure"
 MEANINGS = {
     "classes": "which classes occur",
     "size": "the number of rows or groups",
@@ -32,6 +33,9 @@ MEANINGS = {
     "collaborate: score": (
         "this site's network's outputs on public samples and, in RHFL, its loss on the site's rows"
     ),
+    "retrain: score": "this site's network's outputs on public samples",
+    "collaborate: count": _SURE_COUNTS,
+    "collaborate: learn": _SURE_COUNTS,
     TALLY: "the round's metrics: sums of losses and hits, counts by class, and any estimate of T",
     "learners: sum_up": (
         "at first, sums of the inputs' products or, for texts, in how many each hashed term "

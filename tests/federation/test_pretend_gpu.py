@@ -17,7 +17,7 @@ TWO_ROUNDS = fb.Plan(rounds=2, max_steps=2, batch_size=4, momentum=0)
 OWN_OPTIONS = {
     "FedBeat": {"ensemble": 2},
     "BLTM": {"max_rate": 0.0},
-    "FedMD": {"relabel": True, "consensus": fb.Consensus(weights="quality"), "with_pooled": True}
+    "FedMD": {"consensus": fb.Consensus(weights="quality"), "with_pooled": True}
     | {"loss": fb.Blueprint("LogitAdjustedCrossEntropy")},
 }
 METHODS = [
@@ -102,7 +102,7 @@ def test_secure_sums_have_no_fault(sites, monkeypatch, name):
     """The methods sum variances, weighted means and plain tensors, beside batch-norm statistics."""
     method = short(name)
     if name == "FedMD":
-        method = replace(method, consensus=fb.Consensus(), with_pooled=False, relabel=False)
+        method = replace(method, consensus=fb.Consensus(), with_pooled=False)
     options = {"privacy": fb.Privacy(secure=True), "clip": 0.01, "min_replies": 1}
     assert faults_of(monkeypatch, method, images(sites), TINY, **options) == ""
 

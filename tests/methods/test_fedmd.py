@@ -4,9 +4,10 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
 
 import fedbeat as fb
-from fedbeat.methods.stages.collaborate import soft_labels
+from fedbeat.methods.stages.corrected_collaboration import extracted_counts
 from tests.published import write_glove, write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, small_fedmd, weights
 
@@ -15,7 +16,7 @@ DIGITS = fb.FederatedData("digits", clients=3, samples_per_client=30, public_sha
 
 @pytest.fixture(scope="module")
 def tapped(tmp_path_factory):
-    tap, method = Wiretap(), small_fedmd(with_control=True, with_pooled=True)
+    tap, method = Wiretap(), small_fedmd(with_control=True, with_pooled=True, correct=False)
     return fit(method, DIGITS, callbacks=[tap], run_dir=tmp_path_factory.mktemp("run")), tap
 
 
@@ -83,13 +84,13 @@ def test_each_phase_starts_where_it_should_and_the_control_takes_the_same_privat
 
 
 def test_a_yardstick_runs_only_when_asked_and_needs_no_change_of_config(tapped):
-    assert fit(small_fedmd(), DIGITS, run_dir="run").finished == [
+    assert fit(small_fedmd(correct=False), DIGITS, run_dir="run").finished == [
         "public",
         "private",
         "collaborate",
     ]
     for stage in ("pooled", "control"):
-        fit(small_fedmd(), DIGITS, run_dir="run", stage=stage)
+        fit(small_fedmd(correct=False), DIGITS, run_dir="run", stage=stage)
     assert_same_weights("run", tapped[0])
 
 
@@ -165,10 +166,11 @@ def test_clients_drop_out_at_random_at_the_given_rate():
     assert rounds.any(0).all() and not rounds.all(0).any()
 
 
-def test_a_round_stays_within_the_cap_on_bytes_and_uses_most_of_it():
-    run = fit(small_fedmd(alignment=200, max_bytes=20_000), DIGITS)
+@pytest.mark.parametrize(("correct", "least"), [(False, 18_000), (True, 16_000)])
+def test_a_round_stays_within_the_cap_on_bytes_and_uses_most_of_it(correct, least):
+    run = fit(small_fedmd(alignment=200, max_bytes=20_000, correct=correct), DIGITS)
     rounds = [row for row in run.metrics if row["stage"] == "collaborate"]
-    assert all(18_000 < row["bytes_up"] + row["bytes_down"] <= 20_000 for row in rounds)
+    assert all(least < row["bytes_up"] + row["bytes_down"] <= 20_000 for row in rounds)
 
 
 def test_text_models_learn_three_classes_and_load_without_glove(tmp_path):
@@ -190,7 +192,7 @@ def test_text_models_learn_three_classes_and_load_without_glove(tmp_path):
     ("options", "data", "message"),
     [
         ({"alignment": 288}, DIGITS, "288 is larger than the public data, which has 287"),
-        ({"max_bytes": 100}, DIGITS, "one alignment sample needs 1,800"),
+        ({"max_bytes": 100, "correct": False}, DIGITS, "one alignment sample needs 1,800"),
         ({}, replace(DIGITS, public_share=0), "needs public data"),
         (
             {
@@ -226,26 +228,67 @@ def test_the_consensus_can_weigh_clients_by_their_quality():
     torch.testing.assert_close(consensus, total / sum(each**4 for each in quality.values()))
 
 
-def test_soft_labels_weigh_a_label_against_the_belief_without_the_digests_bias():
-    believed, labels = torch.tensor([0] * 5 + [1] * 5), torch.tensor([1] + [0] * 4 + [1] * 5)
-    bias = torch.tensor([5.0, 0.0, -3.0])  # The third class is the public data's alone.
-    logits = torch.tensor([[0.9, 0.1], [0.1, 0.9]])[believed].log() + bias[:2]
-    # One label in ten is disputed, so two in ten are taken to be wrong.
-    expected = torch.tensor([[0.9 * 0.2, 0.1 * 0.8, 0], [0.9 * 0.8, 0.1 * 0.2, 0]])
-    soft = soft_labels(logits, labels, bias.expand(4, 3))
-    torch.testing.assert_close(soft[:2], expected / expected.sum(1, keepdim=True))
+def test_only_the_surer_half_of_each_predicted_class_is_counted():
+    chances = torch.tensor([0.99, 0.9, 0.8, 0.6, 0.3, 0.1])
+    logits = torch.stack([chances, 1 - chances], 1).log()
+    labels = torch.tensor([0, 1, 0, 0, 0, 1])
+    assert extracted_counts(logits, labels).tolist() == [[1, 1], [0, 1]]
+
+
+def different_mlps(**options):
+    plan = fb.Plan(rounds=4, epochs=3, optimizer="Adam", lr=0.003)
+    participants = [fb.Participant(fb.Blueprint("MLP", hidden=h)) for h in ([64], [48, 48], [96])]
+    return fb.FedMD(
+        participants, private=replace(plan, rounds=1), collaborate=plan, digest=plan, **options
+    )
+
+
+UNLABELLED = fb.FederatedData("digits", clients=3, public_share=0.3, public_labels=False)
 
 
 @pytest.mark.parametrize("revisit_first", [False, True])
-def test_relabelling_rescues_a_noisy_client_and_spares_the_others(revisit_first):
-    steps = fb.Plan(rounds=2, epochs=10, optimizer="Adam", lr=0.003)
-    data = replace(DIGITS, noise=fb.Symmetric(0.6, clients=[0]), public_share=0.3)
-    options = {"public": steps, "collaborate": steps, "revisit_first": revisit_first}
-    plain, relabelled = (
-        fit(small_fedmd(relabel=each, participants=[], **options), data, "MLP").details(
-            "collaborate"
-        )["clients"]
-        for each in (False, True)
-    )
-    assert relabelled["0"]["test_accuracy"] > plain["0"]["test_accuracy"] + 0.05
-    assert relabelled["0"]["relabelled"] > 0.2 and relabelled["1"]["relabelled"] < 0.1
+def test_different_networks_share_a_transition_and_correct_their_labels(revisit_first):
+    data = replace(UNLABELLED, noise=fb.PairFlip(0.35))
+    plain = fit(different_mlps(correct=False, revisit_first=revisit_first), data)
+    corrected = fit(different_mlps(revisit_first=revisit_first), data)
+    assert corrected.test_accuracy > plain.test_accuracy + 0.03
+    estimate = np.array(corrected.arrays["estimated_transition"])
+    assert np.roll(estimate, -1, 1).diagonal().mean() == pytest.approx(0.35, abs=0.1)
+
+
+def test_true_labels_are_left_as_they_are():
+    run = fit(different_mlps(), UNLABELLED)
+    assert run.figure("disputed") < 0.01 and run.figure("relabelled") < 0.01
+
+
+def test_a_rare_class_with_true_labels_is_not_taken_for_noise():
+    x, digit = load_digits(return_X_y=True)
+    np.savez("d.npz", x=(x[:, 16:32] / 16).astype("float32"), y=(digit == 8).astype(int))
+    method = fb.FedMD(collaborate=fb.Plan(rounds=6, epochs=2, optimizer="Adam", lr=0.001))
+    run = fit(method, replace(UNLABELLED, source="d.npz"), fb.Blueprint("MLP", hidden=[32]), seed=1)
+    assert np.diagonal(run.arrays["estimated_transition"]).min() > 0.9
+
+
+def test_a_client_with_worse_labels_overrules_more_of_them_and_the_audit_says_so():
+    run = fit(different_mlps(), replace(UNLABELLED, noise=fb.Symmetric(0.5, clients=[0])))
+    clients = run.details("collaborate")["clients"]
+    assert clients["0"]["relabelled"] > 0.3 and clients["1"]["relabelled"] < 0.05
+    rates = fb.audit(run).noise_rates
+    assert rates["0"] > 0.3 and rates["1"] < 0.05
+
+
+def test_the_correction_sends_only_a_table_of_counts():
+    tap = Wiretap()
+    fit(small_fedmd(), DIGITS, callbacks=[tap])
+    for task in ("count", "learn"):
+        for *_, reply in tap.of("collaborate", task):
+            assert {name: each.shape for name, each in reply.tensors.items()} == {
+                "counts": (10, 10)
+            }
+            assert 14 <= reply.tensors["counts"].sum() < 27
+
+
+@pytest.mark.parametrize(("correct", "is_corrected"), [(None, False), (True, True)])
+def test_a_loss_of_the_users_own_is_corrected_only_if_asked(correct, is_corrected):
+    method = small_fedmd(loss=fb.Blueprint("LogitAdjustedCrossEntropy"), correct=correct)
+    assert ("relabelled" in fit(method, DIGITS).metrics[-1]) == is_corrected

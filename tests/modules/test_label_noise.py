@@ -13,7 +13,8 @@ from fedbeat.noise.likelihood import (
     forward_corrected_losses,
     posterior,
     select_log_columns,
-    uniform_log_columns,
+    sharpened_loss,
+    sharpened_posterior,
 )
 from fedbeat.noise.noisy_classes import NoisyClasses
 from fedbeat.noise.private_counts import (
@@ -49,11 +50,12 @@ def test_the_gradient_through_t_is_that_of_the_loss():
     assert_close(forward_corrected_gradient(logits, log_columns), logits.grad)
 
 
-def test_even_columns_are_those_of_the_even_matrix():
-    labels = torch.tensor([2, 0])
-    assert_close(
-        uniform_log_columns(labels, 3, 0.2), select_log_columns(0.1 + 0.7 * torch.eye(3), labels)
-    )
+def test_the_sharpened_loss_moves_each_row_towards_its_sharpened_posterior():
+    logits, labels, transition = random_rows(4)
+    log_columns = select_log_columns(transition, labels)
+    sharpened_loss(logits.requires_grad_(), log_columns, 2.5).backward()
+    target = sharpened_posterior(logits, log_columns, 2.5)
+    assert_close(logits.grad * len(labels), logits.softmax(1) - target)
 
 
 @pytest.mark.parametrize("classes", [2, 5])

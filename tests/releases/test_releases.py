@@ -9,6 +9,7 @@ from scipy import stats
 
 import fedbeat as fb
 from fedbeat.inference.label_scores import CREDENCE
+from fedbeat.runs.migration import migrate_config
 from tests.own import read_rows, write_rows
 from tests.releases import archives, program, record
 from tests.releases.archives import RUNS_BY_RELEASE, stored_runs, unpack
@@ -137,6 +138,22 @@ def test_a_stopped_run_goes_on_and_keeps_its_finished_stages(release, name, by, 
         assert_predicts(name, expected, AFTER_TRAINING)
         assert_audits(name, expected, AFTER_TRAINING)
     assert "no longer quite" not in caplog.text
+
+
+def test_an_earlier_fedmd_goes_on_without_the_correction(stored, cli):
+    flags = f"{stored['runs']['fedmd']['flags']} {ONE_THREAD} --run_dir fedmd"
+    assert cli("control", flags)[0] == 0
+    status, _, error = cli("fit", flags, "--method.collaborate.rounds 5")
+    assert status == 0, error
+    run = fb.Run("fedmd")
+    assert run.config["method"]["init_args"]["correct"] is False
+    assert run.details("collaborate")["settings"]["kind"] == "Collaborate"
+
+
+def test_a_config_that_relabelled_now_corrects():
+    method = {"class_path": "fedbeat.FedMD", "init_args": {"relabel": True}}
+    migrated = migrate_config({"format_version": 2, "method": method})
+    assert migrated["method"]["init_args"] == {"correct": True}
 
 
 def test_a_stopped_run_refuses_data_with_other_clients(stored, cli):

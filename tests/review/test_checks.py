@@ -193,3 +193,18 @@ def test_differential_privacy_refuses_drawn_checks_with_the_reason(cli):
     private = "--trainer.privacy.epsilon 1 --data.classes [ill,well] --data.categorical [ward]"
     status, _, error = cli("fit --data.source d.csv --data.corrections c.csv", private)
     assert status == 2 and "ε does not cover learning from checks" in error
+
+
+def test_different_networks_learn_from_checks():
+    true = write_wards(mostly_in_ward_a)
+    for path, seed in (("t.csv", 1), ("p.csv", 2)):
+        write_wards(lambda table, chance: chance < 0, 400, path, seed)
+    plan = fb.Plan(rounds=3, epochs=3, optimizer="Adam", lr=0.01)
+    participants = [fb.Participant(fb.Blueprint("MLP", hidden=h)) for h in ([16], [8, 8])]
+    method = fb.FedMD(participants, private=plan, collaborate=plan, digest=plan)
+    data = fb.FederatedData("d.csv", test="t.csv", public="p.csv", public_labels=False)
+    first, second = learnt(method, data, true)
+    assert second.finished[-3:] == ["checks", "retrain", "assess"]
+    assert first.test_accuracy < 0.8 < 0.87 < second.test_accuracy
+    lines = pd.DataFrame(fb.audit(second).lines).query("corrected == ''")
+    assert (lines.suggested == true[lines.row]).mean() > 0.9

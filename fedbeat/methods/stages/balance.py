@@ -1,6 +1,6 @@
 """JointTransition's first counts, taken so that no class goes empty."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -87,16 +87,26 @@ class Balance(Voting, Stage[Balanced]):
 
 
 def fit_balancing_bias(server: Server, task: Task, clients: list[str], max_bias: float) -> Tensor:
-    """Return a bias on the logits, [C], that evens out the classes' shares over all clients.
+    """Return the `balancing_bias` of all clients' samples together.
 
-    This is Sinkhorn's iteration. Because of `max_bias`, it moves only samples that are near a tie.
     The `task` is sent a `bias`, and returns as `counts` the `soft_counts` of its biased logits.
     """
-    classes = server.description.num_classes
+
+    def count(bias: Tensor) -> Tensor:
+        totals = server.aggregate(task, Message({"bias": bias}), clients, like={"counts": bias})
+        return totals.tensors["counts"]
+
+    return balancing_bias(count, server.description.num_classes, max_bias)
+
+
+def balancing_bias(count: Callable[[Tensor], Tensor], classes: int, max_bias: float) -> Tensor:
+    """Return a bias on the logits, [C], that evens out the `soft_counts` that `count` gives for it.
+
+    This is Sinkhorn's iteration. Because of `max_bias`, it moves only samples that are near a tie.
+    """
     bias = torch.zeros(classes)
     for _ in range(MAX_SINKHORN_STEPS):
-        totals = server.aggregate(task, Message({"bias": bias}), clients, like={"counts": bias})
-        counts = totals.tensors["counts"]
+        counts = count(bias)
         log_excess = (classes * counts / counts.sum().clamp(min=1e-6) + 1e-6).log()
         previous_bias = bias
         bias = bias - log_excess / BALANCE_SHARPNESS

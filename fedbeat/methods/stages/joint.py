@@ -1,8 +1,7 @@
 """Training through T, while the same steps count predictions against labels for the next T."""
 
 import logging
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
@@ -16,19 +15,19 @@ from fedbeat.federation.server import Server
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.methods.stages.outvoting import is_outvoted
+from fedbeat.methods.stages.shared_transition import (
+    MAX_SHARPNESS,
+    client_transition,
+    memorising_gap,
+    transition_message,
+)
 from fedbeat.modules.joint_classifier import JointClassifier
-from fedbeat.noise.transition import agreement_rate, estimate_transition, shift_diagonal_odds
+from fedbeat.noise.transition import agreement_rate
 
 log = logging.getLogger(__name__)
 
-MAX_SHARPNESS = 3.0
-# However much is memorised, a label stays this many times as likely to name its own class as to
-# name a typical other one. With few classes, the labels would otherwise soon count for nothing.
-MIN_DIAGONAL_RATIO = math.e
 # The least factor on a client's weight in the average, which is sent as `worth`.
 MIN_CLIENT_WORTH = 0.01
-# A share is measured as if so many more samples had come out as expected.
-PRIOR_SAMPLES = 10
 # A class has vanished if it is predicted less than this often for each time that it is the label.
 VANISHED_RATIO = 0.1
 
@@ -38,9 +37,8 @@ class Counted(GlobalModel):
     """The weights, with what T follows from.
 
     Args:
-        counts: The `label_counts` of all clients, [C, C].
-        gap: How much is memorised: by how much the log-odds of agreeing with a trained label
-            exceed those of agreeing with a held-out label. It is 0 or more.
+        counts: The `confusion_counts` of all clients, [C, C].
+        gap: The `memorising_gap`.
     """
 
     counts: Tensor
@@ -66,7 +64,7 @@ class Joint(Averaging):
 
     def round(self, server: Server, state: Any) -> Counted:
         clients = server.choose(self.plan.participation)
-        message = _transition_message(state)
+        message = transition_message(state.counts, state.gap)
         like = {"counts": state.counts}
         averaged, totals = self.aggregate(server, state, clients, message, like, ["worth"])
         # Earlier rounds stand in for the clients that sat this one out.
@@ -75,7 +73,7 @@ class Joint(Averaging):
         return self._measure_gap(server, averaged.weights, counts, totals.scalars["holdout_score"])
 
     def finish(self, server: Server, state: Any) -> Counted:
-        server.aggregate(self.hand_over, _transition_message(state))
+        server.aggregate(self.hand_over, transition_message(state.counts, state.gap))
         _warn_of_failed_classes(server, state.counts.cpu())
         return state
 
@@ -87,7 +85,7 @@ class Joint(Averaging):
         gap = 0.0
         if holdout_agreement is not None and self.caution:
             scored_samples = server.description.held_out * self._scoring_share(server)
-            gap = max(0, -_log_odds_ratio(holdout_agreement, scored_samples, trained_agreement))
+            gap = memorising_gap(trained_agreement, holdout_agreement, scored_samples)
         server.log("trained_agreement", trained_agreement)
         server.log("memorising", gap)
         return Counted(weights, counts=counts, gap=gap)
@@ -142,28 +140,8 @@ class Joint(Averaging):
         return min(1 + self.annealing * progress + self.caution * gap, MAX_SHARPNESS)
 
 
-def _transition_message(state: Counted) -> Message:
-    """Return the shared T, with the two numbers by which a client adjusts it."""
-    message = Message.of_groups(table={"values": estimate_transition(state.counts)})
-    return replace(message, scalars={"gap": state.gap, "agreement": agreement_rate(state.counts)})
-
-
 def _client_transition(client: Client, message: Message) -> Tensor:
-    """Return T with its diagonal lowered by the gap, and moved by the client's own agreement."""
-    shared = message.group("table")["values"].cpu()
-    transition = shift_diagonal_odds(shared, -message.scalars["gap"], MIN_DIAGONAL_RATIO)
-    if saved := client.load():
-        shift = _log_odds_ratio(saved["agreement"], len(client.train), message.scalars["agreement"])
-        return shift_diagonal_odds(transition, shift)
-    return transition
-
-
-def _log_odds_ratio(measured: float, samples: float, expected: float) -> float:
-    """Return the log-odds of a share that was measured on so many samples, less those expected."""
-    smoothed = (measured * samples + expected * PRIOR_SAMPLES) / (samples + PRIOR_SAMPLES)
-    smoothed = min(max(smoothed, 0.01), 0.99)
-    expected = min(max(expected, 0.01), 0.99)
-    return math.log(smoothed / (1 - smoothed) * (1 - expected) / expected)
+    return client_transition(message, (client.load() or {}).get("agreement"), len(client.train))
 
 
 def _warn_of_failed_classes(server: Server, counts: Tensor) -> None:

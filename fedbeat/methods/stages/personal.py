@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from torch import nn
+from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.samples import Samples
@@ -38,7 +38,7 @@ class PersonalNetwork:
     """A client's network during one visit, with its optimisers' state and the stage's `notes`.
 
     It is loaded from the current stage if `resume` finds it there, else from the stage `after`.
-    Failing both, it is new.
+    Failing both, it is new. A `transition` that a stage sets is kept for the audit.
     """
 
     def __init__(
@@ -50,6 +50,7 @@ class PersonalNetwork:
         saved = current or (client.load(after) if after else None)
         self._optimizers = dict(current["optimizers"]) if current else {}
         self.notes: dict[str, Any] = current["notes"] if current else {}
+        self.transition: Tensor | None = current.get("transition") if current else None
         if saved is None:
             seed_keys = (client.seed, client.name) if setup.own_start else (client.seed,)
             self.network = build_seeded(self._build, client.description, *seed_keys)
@@ -74,6 +75,7 @@ class PersonalNetwork:
                 **module_checkpoint(module, NoisyClassifier(self.network).state_dict(), plan),
                 "optimizers": {} if is_final else self._optimizers,
                 "notes": {} if is_final else self.notes,
+                **({} if self.transition is None else {"transition": self.transition}),
             }
         )
 
@@ -136,21 +138,29 @@ class Alone(Stage[NoState]):
         server.aggregate(self.hand_over)
         return state
 
+    def classifier(self, server: Server) -> Message:
+        """Return what `load_classifier` needs in a later stage: nothing, as networks stay home."""
+        return Message()
+
     # On a client
+
+    def load_classifier(self, client: Client, message: Message) -> nn.Module:
+        return PersonalNetwork(client, self.learners[client.name], self.name, resume=False).network
 
     def load_network(self, client: Client) -> PersonalNetwork:
         return PersonalNetwork(client, self.learners[client.name], self.after)
 
-    def train_on_labels(self, personal: PersonalNetwork) -> None:
-        """Train on the stage's labelled data, or on the soft labels that a digest has left."""
+    def train_on_labels(self, personal: PersonalNetwork, soft_labels: Tensor | None = None) -> None:
+        """Train on the stage's labelled data, or on soft labels, [N, C], in place of those."""
         client = personal.client
         samples: Samples = getattr(client, self.data)
         if not samples.targets:  # Public data may have no labels.
             return
         class_counts = samples.labels.bincount(minlength=client.description.num_classes)
         loss = self.loss.with_arguments(class_counts=class_counts.tolist())
-        if "soft_labels" in personal.notes:
-            samples = samples.with_targets(personal.notes["soft_labels"])
+        if soft_labels is not None:
+            public_classes = len(client.description.public_classes)
+            samples = samples.with_targets(nn.functional.pad(soft_labels, (0, public_classes)))
         personal.train("train", Blueprint(NoisyClassifier, loss=loss), samples)
 
     def train(self, client: Client, message: Message) -> None:
