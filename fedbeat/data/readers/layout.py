@@ -1,10 +1,11 @@
 """The options that say how a table is laid out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fedbeat.data.inputs.tabular import Column
+from fedbeat.data.study.declared import DeclaredColumn
 
 # For each role, the names that a column is found by, in any letter case.
 USUAL_NAMES = {
@@ -29,6 +30,7 @@ class Layout:
         percent_formats: A regular expression that matches the start of the Excel formats which
             show 0.125 as 12.5%. With None, cells are read as they are stored, in any format.
         fields: Columns that a split or a noise model reads, and that are no features.
+        declared: The columns of the study's schema, by normalised name. Without one it is empty.
         expected: The features that a model was trained on. The table must have them.
         expects_text: Whether the expected features stood beside a text.
         is_private: Whether this is the clients' own data. Other data needs no clients or ids.
@@ -56,6 +58,7 @@ class Layout:
     gap_codes: Sequence[str] = GAP_CODES
     percent_formats: str | None = PERCENT_FORMATS
     fields: Sequence[str] = ()
+    declared: Mapping[str, DeclaredColumn] = field(default_factory=dict)
     expected: Sequence[Column] = ()
     expects_text: bool = False
     is_private: bool = True
