@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedbeat.data.inputs.images import ImageFiles
+from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.options import FederatedData
 from fedbeat.data.preparing import (
     build_inputs,
@@ -110,7 +111,8 @@ def _read_like(
     data: FederatedData, rules: ReadingRules, source: Source, location: object, part: Part
 ) -> Source:
     """Read other data with the source's columns, or at the size of the source's images."""
-    columns = source.records.columns if source.records else ()
+    records = source.records
+    columns = list(map(Column.with_span_of, records.columns, records.values.T)) if records else []
     other = read_part(
         data, location, rules.layout_for(data).expecting(columns, source.is_text), part
     )

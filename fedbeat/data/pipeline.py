@@ -107,7 +107,7 @@ def load(
     test = subsample(test or (source, test_rows), data.test_samples, seed)
     public = subsample(public or (source, public_rows), data.public_samples, seed)
 
-    tokenizer = _build_tokenizer(encoder, data, public) if source.is_text else None
+    tokenizer = _build_tokenizer(encoder, data, public, schema) if source.is_text else None
     inputs = build_inputs(source, tokenizer)
     is_frozen = bool(data.encoder) and not data.finetune
     require(
@@ -285,10 +285,13 @@ def _select_classes(
     return classes
 
 
-def _build_tokenizer(encoder: Encoder | None, data: FederatedData, public: Selection) -> Tokenizer:
+def _build_tokenizer(
+    encoder: Encoder | None, data: FederatedData, public: Selection, schema: Schema | None
+) -> Tokenizer:
     source, rows = public
+    joins_marks = schema.tokenizer.joins_marks if schema and schema.tokenizer else True
     if encoder:
-        return encoder.tokenizer(data.text)
+        return replace(encoder.tokenizer(data.text), joins_marks=joins_marks)
     if len(rows) == 0 or not source.is_text:
-        return Tokenizer(data.text)
-    return Tokenizer.from_public(data.text, source.texts[rows])
+        return Tokenizer(data.text, joins_marks=joins_marks)
+    return Tokenizer.from_public(data.text, source.texts[rows], joins_marks)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fedbeat.data.inputs.images import Resampling
 from fedbeat.data.options import FederatedData, PrivateData
-from fedbeat.data.readers.layout import GAP_CODES, PERCENT_FORMATS, Layout
+from fedbeat.data.readers.layout import ERROR_VALUES, GAP_CODES, PERCENT_FORMATS, Layout
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class TableFormat:
     date_order: str | None = None
     gap_codes: Sequence[str] = GAP_CODES
     percent_formats: str | None = PERCENT_FORMATS
+    error_values: str = ERROR_VALUES
+    reads_limits: bool = True
+    rescales_percentages: bool = True
+    two_digit_years: str = "excel"
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,12 @@ class ReadingRules:
             layout,
             gap_codes=self.table_format.gap_codes,
             percent_formats=self.table_format.percent_formats,
+            error_values=self.table_format.error_values,
+            reads_limits=self.table_format.reads_limits,
+            # Under differential privacy, no cell may decide how the others are read.
+            rescales_percentages=self.table_format.rescales_percentages
+            and not isinstance(data, PrivateData),
+            two_digit_years=self.table_format.two_digit_years,
         )
 
     def layout_for_new_inputs(self) -> Layout:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedbeat.data.inputs.batches import PADDING, Kind
 from fedbeat.data.inputs.feature_cache import Encoder
-from fedbeat.data.inputs.tabular import Column, Records
+from fedbeat.data.inputs.tabular import BOTH_ORDERS, Column, Records
 from fedbeat.data.inputs.text import UNKNOWN, Text, Tokenizer
 from fedbeat.data.inputs.transfer import to_device
 from fedbeat.data.readers.layout import Layout
@@ -132,7 +132,10 @@ class Schema:
     def layout_like(self, layout: Layout) -> Layout:
         """Return the layout by which other data is read with these columns."""
         is_text = self.tokenizer is not None
-        return layout.expecting(self.beside_text if is_text else self.columns, is_text)
+        columns = self.beside_text if is_text else self.columns
+        if layout.is_new_input and any(column.detail == BOTH_ORDERS for column in columns):
+            layout = replace(layout, date_order=None)  # Training's option fits only some files.
+        return layout.expecting(columns, is_text)
 
     def is_compatible_with(self, records: Records) -> bool:
         """Return whether a table has each feature, as numbers or as categories like this schema."""

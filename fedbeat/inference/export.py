@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.data.inputs.batches import PADDING
-from fedbeat.data.inputs.text import FIRST_WORD, LINK, MENTION, UNKNOWN, WORD_OR_MARK, Tokenizer
+from fedbeat.data.inputs.text import FIRST_WORD, LINK, UNKNOWN, Tokenizer, text_patterns
 from fedbeat.data.schema import Schema
 from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
@@ -221,15 +221,18 @@ def _describe_preprocessing(schema: Schema, is_image: bool) -> dict[str, Any]:
         else f"{FIRST_WORD} + its position in `vocabulary`, or {UNKNOWN} if it is not there"
     )
     ngrams = NGRAM_STEPS if tokenizer.ngrams else ""
+    patterns = text_patterns(tokenizer.joins_marks)
+    composition = "compose the text (NFC), " if tokenizer.joins_marks else ""
     return {
         "steps": "Split the text as `fedbeat.Text(**text).words` does: with the default options, "
-        "unescape HTML, write ’ as ', replace `links` by ' url ' and `mentions` by ' user ', "
+        f"unescape HTML, write ’ as ', {composition}replace `links` by ' url ' and `mentions` by "
+        "' user ', "
         f"lower the case, and find all `words`. A word's id is {ids}. A text without words is "
         f"[{UNKNOWN}].{ngrams} Pad on the right with 0.",
         "patterns": {
             "links": LINK.pattern,
-            "mentions": MENTION.pattern,
-            "words": WORD_OR_MARK.pattern,
+            "mentions": patterns.mention.pattern,
+            "words": patterns.word_or_symbol.pattern,
         },
         "text": plain(replace(tokenizer.text, glove=None)),
         "vocabulary": tokenizer.vocabulary,

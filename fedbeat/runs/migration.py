@@ -151,6 +151,10 @@ def _migrate_description(description: Content, data_options: Mapping[str, Any]) 
         },
     }
     rules["table_format"] |= {"percent_formats": ".*%$", "gap_codes": list(_GAP_CODES)}
+    rules["table_format"] |= {"error_values": "", "two_digit_years": "posix"}
+    rules["table_format"] |= {"reads_limits": False, "rescales_percentages": False}
+    if description["tokenizer"]:
+        description["tokenizer"] = {**description["tokenizer"], "joins_marks": False}
     if description.pop("edition", 1) == 1:  # Release 0.2 could follow the rules of 0.1.
         rules["table_format"]["percent_formats"] = None
         rules["resampling"] = {"jpeg_oversampling": None, "max_pixels": None}

@@ -166,7 +166,8 @@ def _merge_types(name: str, types: Mapping[str, Mapping[str, Any]]) -> Column:
             f"{_type_name(other)}, and the other {_type_name(column)}. Correct it, or list it in "
             "--data.categorical or --data.ignore.",
         )
-    return column
+    orders = (other.detail for other in by_client.values())
+    return replace(column, detail=Column.merge_details(orders)) if column.type == "date" else column
 
 
 def _type_name(column: Column) -> str:

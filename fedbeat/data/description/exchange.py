@@ -105,7 +105,9 @@ def describe_shared(population: Population, anywhere: bool = False) -> dict[str,
         encoder = encoder and replace(encoder, name="")
         if tokenizer is not None:
             text, name = replace(tokenizer.text, glove=None), tokenizer.pretrained and ""
-            tokenizer = Tokenizer(text, tokenizer.vocabulary, name)
+            tokenizer = Tokenizer(
+                text, tokenizer.vocabulary, name, joins_marks=tokenizer.joins_marks
+            )
     return {**shared, "tokenizer": plain(tokenizer), "encoder": plain(encoder)}
 
 

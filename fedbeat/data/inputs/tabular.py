@@ -2,8 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from unicodedata import normalize
 
@@ -19,6 +19,8 @@ MAX_CATEGORIES = 1000
 HASHED, HASHED_SLOTS = "hashed", 128
 # A category normally matches in any case and spacing. With this detail, only as it is spelt.
 EXACT = "exact"
+# The detail of a date that some files write with the day first, and others with the month first.
+BOTH_ORDERS = "both_orders"
 YES = ("yes", "y", "true", "t", "ja", "wahr", "oui", "vrai", "si", "sí", "sim", "1")
 NO = ("no", "n", "false", "f", "nein", "falsch", "non", "faux", "não", "nee", "0")
 
@@ -58,6 +60,19 @@ class Column:
     @property
     def width(self) -> int:
         return 1 if self.categories is None else len(self.categories)
+
+    @staticmethod
+    def merge_details(details: Iterable[str | None]) -> str | None:
+        """Return the first of several files' details, or that their dates have both orders."""
+        given = [detail for detail in details if detail]
+        is_mixed = BOTH_ORDERS in given or {"day_first", "month_first"} <= set(given)
+        return BOTH_ORDERS if is_mixed else next(iter(given), None)
+
+    def with_span_of(self, values: np.ndarray) -> "Column":
+        """Return the column with the exact range of these values. That must not leave a site."""
+        if self.categories is not None or np.isnan(values).all():
+            return self
+        return replace(self, span=[float(np.nanmin(values)), float(np.nanmax(values))])
 
     def is_like(self, other: "Column") -> bool:
         """Return whether both can be one feature. A number passes for an amount or a yes/no."""

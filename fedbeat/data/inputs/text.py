@@ -3,12 +3,14 @@
 import html
 import math
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import Stemmer
@@ -27,10 +29,6 @@ WITHOUT_SPACES = "\u2e80"
 
 # Some copies of Sentiment140 have URL and USER in place of links and mentions.
 LINK = re.compile(r"(?:https?://|www\.)\S+|\bURL\b")
-MENTION = re.compile(r"(?<!\w)@\w+|\bUSER\b")
-HASHTAG = re.compile(r"(?<!\w)#\w+")
-WORD = re.compile(r"\w+(?:'\w+)*")
-WORD_OR_MARK = re.compile(rf"{WORD.pattern}|\.\.|[^\w\s]")
 # Ends each cell of the other columns, which stand before a row's text. No real text holds it.
 CELL_END = "\ufdd0"
 NUMERAL = re.compile(r"-?\d+(\.\d+)?(e[+-]\d+)?(?= |$)")
@@ -39,6 +37,24 @@ NEGATIONS = frozenset(
     {"no", "not", "nor", "never", "none", "nothing", "nobody", "noone", "nowhere", "neither"}
     | {"cannot", "cant", "couldnt", "hasnt", "without"}
 )
+
+
+class Patterns(NamedTuple):
+    """The regular expressions that split a text."""
+
+    mention: re.Pattern[str]
+    hashtag: re.Pattern[str]
+    word: re.Pattern[str]
+    word_or_symbol: re.Pattern[str]
+
+
+@cache
+def text_patterns(joins_marks: bool) -> Patterns:
+    """Return the patterns. With `joins_marks`, a word goes on over accents and vowel signs."""
+    letters = rf"\w[\w{_combining_marks()}]*" if joins_marks else r"\w+"
+    word = f"{letters}(?:'{letters})*"
+    mention, hashtag = rf"(?<!\w)@{letters}|\bUSER\b", rf"(?<!\w)#{letters}"
+    return Patterns(*map(re.compile, (mention, hashtag, word, rf"{word}|\.\.|[^\w\s]")))
 
 
 @dataclass(frozen=True)
@@ -75,15 +91,19 @@ class Text:
         require_at_least("max_tokens", self.max_tokens, 1)
         require_at_least("vocabulary_size", self.vocabulary_size, FIRST_WORD + 1)
 
-    def words(self, text: str) -> list[str]:
+    def words(self, text: str, joins_marks: bool = True) -> list[str]:
         """Return a text's cleaned words, after those of any cells that stand before it."""
         *cells, text = text.split(CELL_END)
         text = html.unescape(text).replace("’", "'")
+        joins_marks = joins_marks and not text.isascii()
+        text = unicodedata.normalize("NFC", text) if joins_marks else text
+        patterns = text_patterns(joins_marks)
         text = LINK.sub(" " if self.remove_links else " url ", text)
-        text = MENTION.sub(" " if self.remove_mentions else " user ", text)
+        text = patterns.mention.sub(" " if self.remove_mentions else " user ", text)
         if self.remove_hashtags:
-            text = HASHTAG.sub(" ", text)
-        words = (WORD if self.remove_punctuation else WORD_OR_MARK).findall(text.lower())
+            text = patterns.hashtag.sub(" ", text)
+        token = patterns.word if self.remove_punctuation else patterns.word_or_symbol
+        words = token.findall(text.lower())
         if self.remove_stop_words:
             stop_words = _stop_words(self.keep_negations)
             words = [word for word in words if word not in stop_words]
@@ -99,7 +119,7 @@ class Tokenizer:
     With `pretrained`, that model's own tokenizer reads the text as it is, and one is added to
     each of its ids. With `as_sentence_model`, the model's prompt and length apply too. With
     `ngrams`, a text becomes the set of its words, its pairs of words and its words' pieces, all
-    hashed.
+    hashed. With `joins_marks`, texts are composed (NFC), and combining marks belong to their word.
     """
 
     text: Text
@@ -107,13 +127,19 @@ class Tokenizer:
     pretrained: str | None = None
     ngrams: bool = False
     as_sentence_model: bool = False
+    joins_marks: bool = True
 
     @classmethod
-    def from_public(cls, text: Text, public_texts: Iterable[str]) -> "Tokenizer":
+    def from_public(
+        cls, text: Text, public_texts: Iterable[str], joins_marks: bool = True
+    ) -> "Tokenizer":
         """Learn a vocabulary. Never pass private texts: the words themselves would leak."""
-        counts = Counter(chain.from_iterable(map(text.words, public_texts)))
+        counts = Counter(
+            word for sample in public_texts for word in text.words(sample, joins_marks)
+        )
         common = counts.most_common(text.vocabulary_size - FIRST_WORD)
-        return cls(text, tuple(word for word, count in common if count >= text.min_count))
+        vocabulary = tuple(word for word, count in common if count >= text.min_count)
+        return cls(text, vocabulary, joins_marks=joins_marks)
 
     @property
     def size(self) -> int:
@@ -126,10 +152,10 @@ class Tokenizer:
     def ids(self, text: str) -> list[int]:
         """Return at least one id: a text with nothing left is one unknown word."""
         if self.pretrained:
-            return [token + 1 for token in self.of_model.encode(text.replace(CELL_END, "; "))] or [
-                1
-            ]
-        words = self.text.words(text)
+            text = unicodedata.normalize("NFC", text) if self.joins_marks else text
+            tokens = self.of_model.encode(text.replace(CELL_END, "; "))
+            return [token + 1 for token in tokens] or [1]
+        words = self.text.words(text, self.joins_marks)
         return (_ngram_ids(words) if self.ngrams else list(map(self._id, words))) or [UNKNOWN]
 
     @property
@@ -193,6 +219,14 @@ def _words_of_cell(cell: str) -> list[str]:
         return [f"{name}={rounding}" for rounding in (octave, f"{number:.0e}", f"{number:.1e}")]
     ends = (4, 7, 10) if DAY.match(value) else (2,) if HOUR.match(value) else (None,)
     return [f"{name}={value[:end].lower()}" for end in ends]
+
+
+def _combining_marks() -> str:
+    """Return, as ranges of a character class, the marks and joiners that Python's \\w lacks."""
+    marks = [code for code in range(0x300, 0x1F000) if unicodedata.category(chr(code))[0] == "M"]
+    runs = groupby(enumerate(marks), key=lambda entry: entry[1] - entry[0])
+    ranges = ([chr(code) for _, code in run] for _, run in runs)
+    return "\u200c\u200d" + "".join(f"{run[0]}-{run[-1]}" for run in ranges)
 
 
 @cache

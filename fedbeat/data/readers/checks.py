@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedbeat.data.readers.layout import ERROR_VALUES
 from fedbeat.data.source import Source, encode, look_alikes
 from fedbeat.errors import UserError, require
 
 # Markers for a row without a label.
-NO_LABEL = re.compile(r"nan|null|#?n/a|\?|--?|un-?labell?ed|no[-_ ]?labels?", re.IGNORECASE)
+NO_LABEL = re.compile(
+    rf"nan|null|n/a|\?|--?|un-?labell?ed|no[-_ ]?labels?|{ERROR_VALUES}", re.IGNORECASE
+)
 # Markers among numeric labels only. Among words they may be classes, such as a severity of None.
 NO_NUMBER = re.compile(r"na|none|\.", re.IGNORECASE)
 NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")

@@ -17,6 +17,12 @@ USUAL_NAMES = {
 }
 # In lower case. In a column of categories, each of these is a name like any other.
 GAP_CODES = ("", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", ".")
+# What Excel and LibreOffice show for a formula that fails, also in German, French and Spanish, and
+# for a value that is too wide. These are gaps in any column.
+ERROR_VALUES = (
+    r"#[¡¿]?(?:div/0|value|ref|name|num|null|spill|calc|field|blocked|wert|bezug|zahl|valeur|nom"
+    r"|nombre|valor)[!?]|#n/[ad]|#nv|#{4,}|err:\d{3}"
+)
 # A per cent sign that is not quoted, escaped, a padding character or within brackets.
 PERCENT_FORMATS = r'(?:"[^"]*"|[\\_*].|\[[^\]]*\]|[^"\\_*\[%])*%'
 
@@ -29,6 +35,11 @@ class Layout:
         gap_codes: The cells that stand for a missing number.
         percent_formats: A regular expression that matches the start of the Excel formats which
             show 0.125 as 12.5%. With None, cells are read as they are stored, in any format.
+        error_values: A regular expression for the lower-case cells that mark a failed formula.
+        reads_limits: Whether a cell such as <0.5 is the number 0.5.
+        rescales_percentages: Whether 0.8 may stand for 80%, and the other way round.
+        two_digit_years: `excel` reads them as 1930 to 2029, unless only another century fits the
+            column's known range. `posix` reads them as 1969 to 2068.
         fields: Columns that a split or a noise model reads, and that are no features.
         declared: The columns of the study's schema, by normalised name. Without one it is empty.
         expected: The features that a model was trained on. The table must have them.
@@ -57,6 +68,10 @@ class Layout:
     classes: Sequence[int | str] | None = None
     gap_codes: Sequence[str] = GAP_CODES
     percent_formats: str | None = PERCENT_FORMATS
+    error_values: str = ERROR_VALUES
+    reads_limits: bool = True
+    rescales_percentages: bool = True
+    two_digit_years: str = "excel"
     fields: Sequence[str] = ()
     declared: Mapping[str, DeclaredColumn] = field(default_factory=dict)
     expected: Sequence[Column] = ()

@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import chain, combinations, islice
 from operator import xor
@@ -31,7 +31,7 @@ from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import Source, distinct_of, name_of, natural_order
+from fedbeat.data.source import Source, name_of, natural_order
 from fedbeat.errors import UserError
 
 # The letter in front keeps a spreadsheet from reading a number, a date or a formula.
@@ -144,8 +144,12 @@ class Fingerprinter:
         hashes = np.zeros((len(self.source), len(columns) + 1), "<u8")
         if not self.source.paths or isinstance(self.source.x, ImageFiles):
             hashes[:, 0] = np.fromiter(map(self._hash_input, range(len(hashes))), np.uint64)
+        features = self.source.records.columns if self.source.records else ()
+        dates = {column.name for column in features if column.type == "date"}
         for index, name in enumerate(columns, 1):
-            cells = (_hash_cells(sheet, name, self.layout) for sheet in self._table.sheets)
+            cells = (
+                _hash_cells(sheet, name, self.layout, name in dates) for sheet in self._table.sheets
+            )
             hashes[:, index] = np.concatenate(list(cells))
         return [_hash_bytes(row.tobytes()) for row in hashes]
 
@@ -263,17 +267,23 @@ def _find_count_start(ids: Sequence[str] | pa.ChunkedArray, clients: Sequence[st
     return None
 
 
-def _hash_cells(sheet: Sheet, name: str, layout: Layout) -> np.ndarray:
+def _hash_cells(sheet: Sheet, name: str, layout: Layout, has_dates: bool) -> np.ndarray:
     """Return a uint64 for each cell, which does not depend on how its value is written.
 
-    So 1.50 is 1,5, and 31.12.2024 is 2024-12-31. Every kind of gap is 0.
+    So 1.50 is 1,5, and 31.12.2024 is 2024-12-31. Every kind of gap is 0. The rules are fixed
+    here, so that neither a schema nor a change of the defaults changes a hash. In a column that
+    `has_dates`, Excel's serial 45657 is that date too.
     """
-    cells = Cells(sheet, name, layout, trained_column=Column(name))
+    layout = replace(layout, error_values="", reads_limits=False, two_digit_years="posix")
+    layout = replace(layout, declared={}, rescales_percentages=False)
+    cells = Cells(sheet, name, layout, known=Column(name))
     values, is_text = np.full(len(sheet), np.nan), np.ones(len(sheet), bool)
-    for kind, column_type in TYPES.items():
+    kinds = list(dict.fromkeys(["date", *TYPES] if has_dates else TYPES))
+    for kind in kinds:
+        column_type = TYPES[kind]
         if not is_text.any():
             break
-        if kind == "number" or matches(cells.distinct, column_type.pattern).any():
+        if kind in (kinds[0], "number") or matches(cells.distinct, column_type.pattern).any():
             with suppress(UserError):  # Cells that are ambiguous count as text.
                 parsed = column_type.read(cells)
                 if kind == "amount" and parsed.is_invalid.any():
@@ -290,7 +300,7 @@ def _hash_cells(sheet: Sheet, name: str, layout: Layout) -> np.ndarray:
         text_hashes = np.array(
             [0 if text in GAP_CODES else _hash_text(text) for text in texts], "u8"
         )
-        hashes[is_text] = text_hashes[distinct_of(cells.strings)[1][is_text]]
+        hashes[is_text] = text_hashes[cells.codes[is_text]]
     return hashes
 
 

@@ -1,25 +1,34 @@
 """Which columns of a table are features, and of which type."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from itertools import chain
+from typing import Literal, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
 from fedbeat.data.inputs.tabular import MAX_CATEGORIES, Column, Records
 from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.tables.cells import Cells, ParsedColumn, matches
-from fedbeat.data.readers.tables.column_types import TYPES
+from fedbeat.data.readers.tables.cells import (
+    Cells,
+    ParsedColumn,
+    is_error_value,
+    matches,
+    schema_line,
+)
+from fedbeat.data.readers.tables.column_types import TYPES, infer_type
+from fedbeat.data.readers.tables.dates import SERIAL_OF_1970, may_be_serial_dates
+from fedbeat.data.readers.tables.missing_codes import advise_on_codes, find_missing_codes
 from fedbeat.data.readers.tables.non_features import reason_to_exclude
-from fedbeat.data.readers.tables.numbers import has_leading_zeros
-from fedbeat.data.readers.tables.sheet import is_numeric, is_text
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import encode
+from fedbeat.data.source import SHOWN, encode
 from fedbeat.errors import UserError, require
 
 NUMERAL = re.compile(r"[+-]?[0-9.,]+")
+DATE_NAME = re.compile(r"(?<![a-z])(date|datum|dob|born|fecha)|(?<!up)date$")
 # With more distinct values than this, an invalid cell is an error. With fewer, all are categories.
 MAX_VALUES_AS_CATEGORIES = 10
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -46,8 +55,12 @@ def read_features(
         selection: `all` keeps every column. `suitable` leaves out ids, free text and lists.
             `readable` also leaves out a faulty column, which beside a text is no reason to stop.
     """
-    expected = {column.name: column for column in layout.expected}
-    categorical = set(table.expand_names(layout.categorical or ()))
+    categorical = table.expand_names(layout.categorical or ())
+    known_columns = {
+        **{name: Column(name, ()) for name in categorical},
+        **{name: column for name in layout.declared if (column := _declared_column(name, layout))},
+        **{column.name: column for column in layout.expected},
+    }
     columns: list[Column] = []
     values = np.empty((len(table), len(names)), order="F")
     unused, notices = {}, list[str]()
@@ -55,9 +68,9 @@ def read_features(
         if table.is_nested(name) and selection != "all":
             unused[name] = "holds bytes, or lists that are not numbers of one length"
             continue
-        declared = expected.get(name) or (Column(name, ()) if name in categorical else None)
+        known = known_columns.get(name)
         try:
-            column, column_values = _read_column(table, name, layout, declared)
+            column, parsed = _read_column(table, name, layout, known)
         except UserError as error:
             if selection != "readable":
                 raise
@@ -65,89 +78,121 @@ def read_features(
             continue
         if (
             selection != "all"
-            and not declared
-            and (reason := reason_to_exclude(column, column_values))
+            and not known
+            and (reason := reason_to_exclude(column, parsed.values))
         ):
             unused[name] = reason
             continue
-        values[:, len(columns)] = column_values
+        values[:, len(columns)] = parsed.values
         columns.append(column)
-        if not expected:
-            notices += _column_notices(table, column, column_values, is_guessed=not declared)
+        findings = list(parsed.findings)
+        if layout.is_private and not layout.expected:
+            findings += _column_findings(table, column, parsed.values, is_guessed=not known)
+        notices += [f"The column '{name}' {finding}." for finding in findings]
     return Features(Records(columns, values[:, : len(columns)]), unused, notices)
 
 
+def _declared_column(name: str, layout: Layout) -> Column | None:
+    """Return the column that a schema describes. A unit, a format or categories imply a type."""
+    declared = layout.declared[name]
+    if declared.categories or declared.type == "category":
+        return Column(name, ())
+    if declared.unit and declared.type in (None, "number"):
+        return Column(name, None, "amount", declared.unit)
+    kind = declared.type or (declared.format and "date")
+    return Column(name, None, kind) if kind else None
+
+
 def _read_column(
-    table: Table, name: str, layout: Layout, declared: Column | None
-) -> tuple[Column, np.ndarray]:
-    """Return a column and its values [rows]. `declared` comes from training or from an option."""
+    table: Table, name: str, layout: Layout, known: Column | None
+) -> tuple[Column, ParsedColumn]:
+    """Return a column and its cells. `known` comes from training, the schema or an option."""
     require(not table.is_nested(name), f"The column '{name}' needs one value in each row.")
-    cells_by_file = [Cells(sheet, name, layout, declared) for sheet in table.sheets]
-    if kind := _infer_type(cells_by_file, declared):
-        parsed = _parse_files(name, kind, cells_by_file)
-        if declared or not parsed.is_invalid.any() or _is_mostly_valid(parsed, kind, cells_by_file):
-            is_faulty = (
-                parsed.is_invalid | (parsed.values > FLOAT32_MAX) | (parsed.values < -FLOAT32_MAX)
-            )
-            if is_faulty.any():
-                row = int(is_faulty.argmax())
-                unit = f" in {parsed.detail}" if kind == "amount" else ""
-                other_remedy = ", or list the column in --data.categorical or --data.ignore"
-                raise UserError(
-                    f"The column '{name}' holds {kind}s{unit}, but {table.where(row)} has "
-                    f"'{table.texts(name)[row]}'. Correct or empty that cell"
-                    f"{'' if declared else other_remedy}."
-                )
-            return Column(name, None, kind, parsed.detail), parsed.values
+    cells_by_file = [Cells(sheet, name, layout, known) for sheet in table.sheets]
+    declared, kind = cells_by_file[0].declared, infer_type(cells_by_file, known)
+    if kind is None:
+        return _read_categories(table, name, layout, declared.categories)
+    parsed = _parse_files(name, kind, cells_by_file)
+    is_doubtful = not known and (parsed.is_invalid.any() or parsed.has_limits)
+    if is_doubtful and not _is_mostly_valid(parsed, kind, cells_by_file):
+        return _read_categories(table, name, layout, None)
+    values = parsed.values
+    if known and known.type == "number" and kind == "date":
+        kind, parsed = "number", parsed._replace(values=values + SERIAL_OF_1970, detail=None)
+    is_faulty = parsed.is_invalid | (values > FLOAT32_MAX) | (values < -FLOAT32_MAX)
+    if declared.type == "yes/no":
+        kind, is_faulty = "yes/no", is_faulty | ~(np.isnan(values) | np.isin(values, (0, 1)))
+    column = Column(name, None, kind, parsed.detail)
+    if is_faulty.any():
+        _refuse_cell(table, column, int(is_faulty.argmax()), is_guessed=not known)
+    return column, parsed
+
+
+def _refuse_cell(table: Table, column: Column, row: int, is_guessed: bool) -> NoReturn:
+    name, cell = column.name, table.texts(column.name)[row]
+    is_ordered = column.detail in ("day_first", "month_first")
+    detail = (
+        f" in {column.detail}" if column.type == "amount" else f" ({column.detail})" * is_ordered
+    )
+    other_remedy = ", or list the column in --data.categorical or --data.ignore" * is_guessed
+    if is_ordered and re.match(r"\s*\d\d?[./-]\d\d?[./-]", cell):
+        other_order = "month_first" if column.detail == "day_first" else "day_first"
+        line = schema_line(name, f"format: {other_order}")
+        advice = f"If all of that file has the other order, say so in its mapping: {line}"
+    else:
+        advice = advise_on_codes(name, [json.dumps(cell.strip(), ensure_ascii=False)])
+    raise UserError(
+        f"The column '{name}' holds {column.type}s{detail}, but {table.where(row)} has '{cell}'. "
+        f"Correct or empty that cell{other_remedy}. {advice}."
+    )
+
+
+def _read_categories(
+    table: Table, name: str, layout: Layout, declared: Sequence[str] | None
+) -> tuple[Column, ParsedColumn]:
+    """Return a column of categories. A cell is spelt as the `declared` category that it matches."""
     codes, cells = encode(table.strings(name))
-    categories = [cell for cell in cells if cell]
-    position = {category: index for index, category in enumerate(categories)}
-    return Column(name, categories), np.array([position.get(cell, np.nan) for cell in cells])[codes]
-
-
-def _infer_type(cells_by_file: Sequence[Cells], declared: Column | None) -> str | None:
-    """Return the first type that most cells look like, or None for categories."""
-    stored = [(cells, cells.sheet.columns[cells.name]) for cells in cells_by_file]
-    kinds = list(TYPES)
+    is_error = is_error_value(pa.array(cells, pa.string()), layout)
+    spellings = ["" if is_gap else cell for cell, is_gap in zip(cells, is_error, strict=True)]
     if declared:
-        if declared.categories is not None:
-            return None
-        if declared.type == "amount":
-            return "amount"
-        # Yes and no may come as 1 and 0, and an amount without its unit, and the other way round.
-        kinds = [kind for kind in kinds if replace(declared, type=kind).is_like(declared)]
-    elif any(is_text(column) and has_leading_zeros(cells) for cells, column in stored):
-        return None
-    if "number" in kinds and all(is_numeric(column) for _, column in stored):
-        return "number"
-    sample = pa.concat_arrays([cells.sample.cast(pa.string()) for cells in cells_by_file])
-    match_counts = {}
-    for kind in kinds:
-        match_counts[kind] = matches(sample, TYPES[kind].pattern).sum()
-        if match_counts[kind] == len(sample):
-            break
-    best = max(match_counts, key=match_counts.__getitem__)
-    return best if declared or 2 * match_counts[best] >= len(sample) else None
+        matched = Column(name, declared).positions(spellings)
+        spellings = [
+            declared[int(position)] if cell and position >= 0 else cell
+            for cell, position in zip(spellings, matched, strict=True)
+        ]
+    categories = [cell for cell in dict.fromkeys(spellings) if cell]
+    position = {category: index for index, category in enumerate(categories)}
+    values = np.array([position.get(cell, np.nan) for cell in spellings])[codes]
+    return Column(name, categories), ParsedColumn(values, np.zeros(len(values), bool))
 
 
 def _parse_files(name: str, kind: str, cells_by_file: Sequence[Cells]) -> ParsedColumn:
     """Parse a column in each file, and concatenate the results. The first unit holds for all."""
-    results, detail = list[ParsedColumn](), None
-    for cells in cells_by_file:
-        if results and kind == "amount" and not cells.trained_column:
-            cells = replace(cells, trained_column=Column(name, None, kind, detail))
-        results.append(TYPES[kind].read(cells))
-        detail = detail or results[-1].detail or None
+    results = [TYPES[kind].read(cells) for cells in cells_by_file]
     if len(results) == 1:
         return results[0]
-    values, is_invalid, _ = zip(*results, strict=True)
-    return ParsedColumn(np.concatenate(values), np.concatenate(is_invalid), detail)
+    detail = Column.merge_details(result.detail for result in results)
+    if kind == "amount" and detail:
+        with_unit = next(result for result in results if result.detail)
+        known = Column(name, None, kind, detail).with_span_of(with_unit.values)
+        results = [
+            result if result.detail == detail else TYPES[kind].read(replace(cells, known=known))
+            for cells, result in zip(cells_by_file, results, strict=True)
+        ]
+    values, is_invalid, _, findings, has_limits = zip(*results, strict=True)
+    return ParsedColumn(
+        np.concatenate(values),
+        np.concatenate(is_invalid),
+        detail,
+        tuple(chain(*findings))[:SHOWN],
+        any(has_limits),
+    )
 
 
 def _is_mostly_valid(parsed: ParsedColumn, kind: str, cells_by_file: Sequence[Cells]) -> bool:
-    """Return whether a column with invalid cells has this type all the same.
+    """Return whether a column with invalid cells or limits has this type all the same.
 
-    Amounts in several units do, but names such as 12a and 12b do not.
+    Amounts in several units do, but names such as 12a and 12b do not, nor bands such as <5 and >5.
     """
     valid = parsed.values[~np.isnan(parsed.values)]
     has_units = kind == "amount" and all(
@@ -157,9 +202,10 @@ def _is_mostly_valid(parsed: ParsedColumn, kind: str, cells_by_file: Sequence[Ce
     return (is_majority or has_units) and len(np.unique(valid)) > MAX_VALUES_AS_CATEGORIES
 
 
-def _column_notices(
+def _column_findings(
     table: Table, column: Column, values: np.ndarray, is_guessed: bool
 ) -> list[str]:
+    """Return what is remarkable in a column of the clients' data, as the ends of sentences."""
     findings, categories = [], column.categories or ()
     if (gaps := np.isnan(values)).any():
         findings.append(f"has gaps: {gaps.sum():,}, the first in {table.where(int(gaps.argmax()))}")
@@ -170,4 +216,18 @@ def _column_notices(
         findings.append("has leading zeros, as codes do, so its numbers are categories")
     if column.width > MAX_CATEGORIES:
         findings.append(f"keeps its {MAX_CATEGORIES:,} commonest values")
-    return [f"The column '{column.name}' {finding}." for finding in findings]
+    if column.type in ("number", "amount", "date") and (codes := find_missing_codes(values)):
+        shown = [replace(column, detail=None).format_value(code) for code in codes]
+        findings.append(
+            f"has {' or '.join(shown)} in {np.isin(values, codes).sum():,} rows, far from its "
+            f"other values. {advise_on_codes(column.name, shown)}"
+        )
+    is_named_date = is_guessed and column.type == "number" and DATE_NAME.search(column.name)
+    if (
+        is_named_date
+        and not gaps.all()
+        and may_be_serial_dates(np.nanmin(values), np.nanmax(values))
+    ):
+        line = schema_line(column.name, "type: date")
+        findings.append(f"seems to hold Excel's serial dates. If so, say so in the schema: {line}")
+    return findings

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.readers.tables.non_features import GROUP_ID
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import encode
+from fedbeat.data.source import WHOLE_NUMBER, count_distinct, distinct_of
 
 # Names of columns are in lower case here.
 _PERSON = (
@@ -73,8 +74,13 @@ def group_by_agreement(features: Records, names: Sequence[str]) -> str | None:
 
 def _encode_column(table: Table, name: str) -> np.ndarray:
     """Number the distinct cells of a column, [rows]. An empty cell gets -1."""
-    codes, cells = encode(table.strings(name))
-    return np.where(codes == cells.index(""), -1, codes) if "" in cells else codes
+    written, codes = distinct_of(table.strings(name))
+    if not pc.all(pc.ascii_is_alnum(written)).as_py():  # Else none is empty, or 7.0 beside 7.
+        names = pc.utf8_trim_whitespace(pc.utf8_normalize(written, "NFC"))
+        names = pc.replace_substring_regex(names, f"^{WHOLE_NUMBER.pattern}$", r"\1")
+        numbers = pc.if_else(pc.equal(names, ""), None, names).dictionary_encode().indices
+        codes = numbers.fill_null(-1).to_numpy()[codes]
+    return codes.astype(np.int64)
 
 
 def _encode_clients(table: Table, client_column: str | None) -> np.ndarray:
@@ -87,14 +93,14 @@ def _encode_clients(table: Table, client_column: str | None) -> np.ndarray:
 def _can_group(codes: np.ndarray, clients: np.ndarray, min_values: int) -> bool:
     """Return whether whole groups can be held out: several at each client, and none too large."""
     sizes = np.bincount(codes[codes >= 0], minlength=1)
-    is_enough = np.count_nonzero(sizes) >= max(min_values, 2 * len(np.unique(clients)))
+    is_enough = np.count_nonzero(sizes) >= max(min_values, 2 * count_distinct(clients))
     return bool(is_enough and 2 * sizes.max() <= len(codes))
 
 
 def _repeats_at_a_client(codes: np.ndarray, clients: np.ndarray) -> bool:
     """Return whether an id repeats within a client. Each client may count its ids from 1."""
     pairs = (codes * (clients.max() + 1) + clients)[codes >= 0]
-    return len(np.unique(pairs)) < len(pairs)
+    return count_distinct(pairs) < len(pairs)
 
 
 def _looks_like_codes(values: np.ndarray, column_type: str) -> bool:

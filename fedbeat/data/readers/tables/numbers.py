@@ -15,6 +15,7 @@ from fedbeat.data.readers.tables.cells import (
     normalize_cells,
     to_floats,
 )
+from fedbeat.data.readers.tables.percentages import match_percent_scale
 from fedbeat.data.readers.tables.sheet import is_numeric, is_text
 from fedbeat.errors import UserError
 
@@ -49,16 +50,25 @@ def read_numbers(cells: Cells) -> ParsedColumn:
 
 def read_amounts(cells: Cells) -> ParsedColumn:
     """Parse amounts in the column's unit. A cell may omit the unit, but may not have another."""
+    unit = cells.known.detail if cells.known else None
+    if unit and (values := _read_quickly(cells)) is not None:
+        parsed = ParsedColumn(values, np.zeros(len(values), bool), unit)
+        return match_percent_scale(cells, parsed, np.ones(len(values), bool))
     parts = extract_groups(cells.distinct, _PARTS)
     before, after = parts["before"].cast(pa.string()), parts["after"].cast(pa.string())
-    units = pc.utf8_rtrim(pc.binary_join_element_wise(before, after, ""), "s.")  # 1 day, 2 days.
+    units = _normalize_units(pc.binary_join_element_wise(before, after, ""))
     counts = {entry["values"]: entry["counts"] for entry in units.value_counts().to_pylist()}
-    commonest_unit = max(counts, key=lambda unit: counts[unit] if unit else 0)
-    unit = (cells.trained_column and cells.trained_column.detail) or commonest_unit
+    unit = unit or max(counts, key=lambda unit: counts[unit] if unit else 0)
     values = _parse_numerals(cells, parts["number"], "." if unit in ("$", "£") else None)
     values = np.where(matches(parts["sign"], ""), values, -values)
-    has_right_unit = pc.is_in(units, pa.array([unit, ""])).to_numpy(zero_copy_only=False)
-    return cells.to_rows(np.where(has_right_unit, values, np.nan), unit)
+    right_units = _normalize_units(pa.array([unit, ""]))
+    has_right_unit = pc.is_in(units, right_units).to_numpy(zero_copy_only=False)
+    parsed = cells.to_rows(np.where(has_right_unit, values, np.nan), unit)
+    return match_percent_scale(cells, parsed, matches(units, "")[cells.codes])
+
+
+def _normalize_units(units: pa.Array) -> pa.Array:
+    return pc.utf8_rtrim(normalize_cells(pc.utf8_normalize(units, "NFKC")), "s.")  # 1 day, 2 days.
 
 
 def has_leading_zeros(cells: Cells) -> bool:

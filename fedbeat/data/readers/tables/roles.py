@@ -12,6 +12,7 @@ from fedbeat.data.readers.layout import USUAL_NAMES, Layout, normalize_name
 from fedbeat.data.readers.tables.features import read_features
 from fedbeat.data.readers.tables.groups import group_by_agreement, group_by_name
 from fedbeat.data.readers.tables.image_columns import ImageFinder
+from fedbeat.data.readers.tables.missing_codes import advise_on_codes, find_missing_labels
 from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.non_features import HOW_TO_USE, ID_REASON, is_named_id
 from fedbeat.data.readers.tables.table import Table
@@ -33,8 +34,8 @@ def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = 
         table.require_columns(layout.vote_columns, "--data.item_column or annotator_column names")
     roles, inputs = _assign_roles(table, layout, by_role, has_images)
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
+    notices += inputs.notices
     if layout.is_private:
-        notices += inputs.notices
         for column, reason in (roles.excluded_by_name | inputs.unused).items():
             if column not in (inputs.column, roles.group):
                 notices.append(_exclusion_notice(column, reason))
@@ -284,7 +285,12 @@ def _add_labels(source: Source, table: Table, column: str) -> Source:
         cells = pc.if_else(pc.equal(cells, "-1"), "", cells)  # Hugging Face's mark for no label.
     source = source.with_labels(cells)
     by_number = {str(number): name for number, name in enumerate(class_names)}
-    return replace(source, classes=tuple(by_number.get(label, label) for label in source.classes))
+    source = replace(source, classes=tuple(by_number.get(label, label) for label in source.classes))
+    if codes := find_missing_labels(source.classes, source.y):
+        finding = f"The label {' or '.join(codes)} is a class, though unlike the others"
+        notice = f"{finding}. {advise_on_codes(column, codes)}."
+        source = replace(source, notices=(*source.notices, notice))
+    return source
 
 
 def _find_column(table: Table, layout: Layout, role: str) -> str | None:
