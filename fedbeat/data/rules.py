@@ -39,6 +39,7 @@ class TableFormat:
     reads_limits: bool = True
     rescales_percentages: bool = True
     two_digit_years: str = "excel"
+    is_plain_grid: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class ReadingRules:
         layout = replace(data, find_groups=self.holdout.find_groups).layout
         return replace(
             layout,
+            is_plain_grid=self.table_format.is_plain_grid,
             gap_codes=self.table_format.gap_codes,
             percent_formats=self.table_format.percent_formats,
             error_values=self.table_format.error_values,

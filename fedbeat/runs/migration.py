@@ -155,6 +155,7 @@ def _migrate_description(description: Content, data_options: Mapping[str, Any]) 
     rules["table_format"] |= {"reads_limits": False, "rescales_percentages": False}
     if description["tokenizer"]:
         description["tokenizer"] = {**description["tokenizer"], "joins_marks": False}
+    rules["table_format"]["is_plain_grid"] = True
     if description.pop("edition", 1) == 1:  # Release 0.2 could follow the rules of 0.1.
         rules["table_format"]["percent_formats"] = None
         rules["resampling"] = {"jpeg_oversampling": None, "max_pixels": None}

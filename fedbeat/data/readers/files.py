@@ -15,8 +15,11 @@ from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
 from fedbeat.errors import require
 
-FORMATS = ".csv, .tsv, .txt, .data, .json, .jsonl, .xlsx, .parquet or .npz"
-DATA_FILE = re.compile(r".*\.((csv|tsv|jsonl|ndjson)(\.gz)?|xls[xm]|parquet|npz)", re.IGNORECASE)
+FORMATS = ".csv, .tsv, .txt, .data, .json, .jsonl, .xlsx, .parquet, .dta, .sav, .sas7bdat or .npz"
+DATA_FILE = re.compile(
+    r".*\.((csv|tsv|jsonl|ndjson)(\.gz)?|xls[xm]|parquet|npz|dta|z?sav|por|sas7bdat|xpt)",
+    re.IGNORECASE,
+)
 # Such files may also be notes, so they count as data only in a folder without other data.
 LOOSE_FILE = re.compile(r"(?!readme|licen[cs]e).*\.((txt|data|json)(\.gz)?)", re.IGNORECASE)
 

@@ -19,6 +19,7 @@ from fedbeat.data.readers.shards import (
     table_of_shard,
 )
 from fedbeat.data.readers.tables.formats import read_sheet
+from fedbeat.data.readers.tables.statistical import CATALOG_SUFFIX
 from fedbeat.data.source import Source, format_list
 from fedbeat.errors import require
 
@@ -75,7 +76,7 @@ class DataFolder:
         return [
             path
             for path in self._all_files
-            if not is_bookkeeping(path)
+            if not (is_bookkeeping(path) or path.suffix == CATALOG_SUFFIX)
             and (self._table_of(path) is None or not is_empty(self.root / path, self.layout.header))
         ]
 

@@ -84,6 +84,7 @@ def _read_columns(path: Path, layout: Layout) -> dict[str, np.ndarray]:
         arrays = read_arrays(path).items()
         return {name: cells[:, 0] if cells.shape[1:] == (1,) else cells for name, cells in arrays}
     table = Table([read_sheet(path, layout)])
+    table.sheets[0].require_unrepeated(layout.features or ())
     return {name: table.texts(name) for name in table.names if not table.is_nested(name)}
 
 

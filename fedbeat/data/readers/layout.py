@@ -40,6 +40,7 @@ class Layout:
         rescales_percentages: Whether 0.8 may stand for 80%, and the other way round.
         two_digit_years: `excel` reads them as 1930 to 2029, unless only another century fits the
             column's known range. `posix` reads them as 1969 to 2068.
+        is_plain_grid: Whether a header is always one row, and a merged cell fills only its first.
         fields: Columns that a split or a noise model reads, and that are no features.
         declared: The columns of the study's schema, by normalised name. Without one it is empty.
         expected: The features that a model was trained on. The table must have them.
@@ -72,6 +73,7 @@ class Layout:
     reads_limits: bool = True
     rescales_percentages: bool = True
     two_digit_years: str = "excel"
+    is_plain_grid: bool = False
     fields: Sequence[str] = ()
     declared: Mapping[str, DeclaredColumn] = field(default_factory=dict)
     expected: Sequence[Column] = ()

@@ -54,6 +54,7 @@ def read_lines(path: Path, source: Source) -> list[Line]:
         sheet.columns.keys() & {"corrected", "label"},
         f"{path} needs the column corrected, as `fedbeat audit` writes it.",
     )
+    sheet.require_unrepeated(COLUMNS)
     names = sheet.columns.keys() & {*COLUMNS, *source.keys}
     columns = {name: sheet.strings(name).to_pylist() for name in names}
     lines = (

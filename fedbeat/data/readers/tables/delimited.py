@@ -6,6 +6,7 @@ import gzip
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -22,13 +23,13 @@ from fedbeat.data.readers.limits import (
     check_table_size,
     max_expanded_bytes,
 )
-from fedbeat.data.readers.tables.sheet import (
+from fedbeat.data.readers.tables.headers import (
     MAX_HEADER_LINE,
-    Sheet,
     count_known_names,
     find_header_row,
-    numbered_header,
+    read_header,
 )
+from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.source import MAX_TEXT_LENGTH
 from fedbeat.errors import UserError, require
 
@@ -45,12 +46,20 @@ BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 2**20, 2**13
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a file is laid out. `skipped_lines` counts the lines above the first row of data."""
+    """How a file is laid out.
+
+    Args:
+        skipped_lines: The number of lines above the first row of data.
+        header: A name for each cell of a row.
+        unwritten: The names of the last columns, if no row has cells for them.
+    """
 
     separator: str
     is_quoted: bool
     skipped_lines: int
     header: list[str]
+    unwritten: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
 
 
 def read_delimited(path: Path, layout: Layout) -> Sheet:
@@ -61,11 +70,15 @@ def read_delimited(path: Path, layout: Layout) -> Sheet:
         content = decode_text(content, encoding, path).encode()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_LENGTH))
     if {".txt", ".data"} & set(path.suffixes) and _is_space_separated(content):
-        content = re.sub(rb" +", b"\t", re.sub(rb"(?m)^ +| +(?=\r?$)", b"", content))
+        pieces = re.split(rb'("[^"\n]*")', re.sub(rb"(?m)^ +| +(?=\r?$)", b"", content))
+        pieces[::2] = [re.sub(rb" +", b"\t", unquoted) for unquoted in pieces[::2]]
+        content = b"".join(pieces)
     dialect = _detect_dialect(content, path, layout)
     check_column_count(path, len(dialect.header))
     sheet = _read_with_arrow(content, path, dialect)
     sheet = sheet or Sheet.of_rows(path, dialect.header, _parse_rows(content, path, dialect))
+    sheet = replace(sheet, notices=(*dialect.notices, *sheet.notices))
+    sheet = sheet.with_cells(dict.fromkeys(dialect.unwritten, ""))
     if dialect.header is SENTIMENT140_COLUMNS:  # Its dates give the labels away.
         return replace(sheet, ignored=("date", "query"))
     if dialect.separator != ";":
@@ -173,17 +186,45 @@ def _detect_dialect(content: bytes, path: Path, layout: Layout) -> Dialect:
         separator = NO_SEPARATOR
     is_unquoted = separator == "\t" and b'"' in content and _has_bare_quotes(content, header_row)
     dialect = Dialect(separator, not is_unquoted, header_row, [])
-    last_header_line, header = next(_parse_rows(content, path, dialect))
-    if not layout.header:
-        return replace(dialect, header=numbered_header(len(header)))
-    return replace(dialect, skipped_lines=last_header_line, header=header)
+    parsed = _parse_rows(content, path, dialect)
+    rows = [next(parsed)]
+    with suppress(UserError):  # It is raised again when the rows are read.
+        rows.extend(islice(parsed, MAX_HEADER_LINE))
+    above = next(csv.reader(top_lines[:header_row][-1:], delimiter=separator), [])
+    header = read_header(path, above, [cells for _, cells in rows], layout)
+    skipped_lines = rows[header.row_count - 1][0] if header.row_count else header_row
+    dialect = Dialect(separator, not is_unquoted, skipped_lines, header.names, (), header.notices)
+    data = [cells for _, cells in rows[header.row_count :] if "".join(cells).strip()]
+    first_line = next(islice(_lines(content), skipped_lines, None), "")
+    # Between commas, a cell too many is more often a decimal comma or a text without quotes.
+    return _fit_header(dialect, data, path, separator != "," or first_line.startswith('"'))
+
+
+def _fit_header(
+    dialect: Dialect, rows: list[list[str]], path: Path, may_name_rows: bool
+) -> Dialect:
+    """Allow for rows that all lack their last cells, or all start with a name, as R's do."""
+    names, widths = dialect.header, set(map(len, rows))
+    if len(rows) < 2 or len(widths) > 1:
+        return dialect
+    width = widths.pop()
+    if 1 < width < len(names):
+        unwritten = tuple(filter(None, names[width:]))
+        notice = f"No row of {path} has cells for {', '.join(unwritten)}: read as empty."
+        notices = (*dialect.notices, notice) if unwritten else dialect.notices
+        return replace(dialect, header=names[:width], unwritten=unwritten, notices=notices)
+    has_extra_cell = width == len(names) + 1 and any(row[-1].strip() for row in rows)
+    if has_extra_cell and may_name_rows and len({row[0] for row in rows}) == len(rows):
+        return replace(dialect, header=["", *names])
+    return dialect
 
 
 def _is_space_separated(content: bytes) -> bool:
     """Return whether spaces, and nothing else, split the first lines evenly, as in UCI's files."""
     lines = [line for line in islice(_lines(content), MAX_HEADER_LINE) if line.strip()]
-    widths = {len(line.split()) for line in lines}
-    is_even = len(lines) > 1 and len(widths) == 1 and widths != {1}
+    widths = [len(QUOTED.sub("_", line).split()) for line in lines]
+    # R gives the names of its rows no cell in the header.
+    is_even = len(set(widths[1:])) == 1 and widths[0] > 1 and widths[1] - widths[0] in (0, 1)
     return is_even and not _consistent_separator(lines)
 
 

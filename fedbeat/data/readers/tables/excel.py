@@ -1,7 +1,8 @@
 """The worksheet of an Excel file that holds the data."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice
@@ -10,13 +11,13 @@ from typing import Any, NamedTuple
 
 from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.limits import check_archive_size
-from fedbeat.data.readers.tables.sheet import (
+from fedbeat.data.readers.tables.headers import (
     MAX_HEADER_LINE,
-    Sheet,
     count_known_names,
     find_header_row,
-    numbered_header,
+    read_header,
 )
+from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.errors import require
 
 XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
@@ -72,11 +73,15 @@ def read_excel(path: Path, layout: Layout) -> Sheet:
             header_row = find_header_row(top_rows, layout.known_names)
             worksheets.append(Worksheet(stored.title, top_rows, rows, header_row))
     worksheet = _choose_worksheet(worksheets, path, layout)
-    header = worksheet.top_rows[worksheet.header_row]
-    header = header if layout.header else numbered_header(len(header))
-    skipped_rows = worksheet.header_row + layout.header
-    for address, row, column in _find_uncalculated_formulas(book, worksheet.title):
-        name = normalize_name(header[column - 1]) if column <= len(header) else ""
+    rows_so_far = [*worksheet.top_rows, *islice(worksheet.other_rows, worksheet.header_row)]
+    above, *top_rows = [[], *rows_so_far][worksheet.header_row :]
+    # The last heading may span columns whose names stand under it.
+    width = max(map(len, top_rows[:2]))
+    header = read_header(path, above, [_pad(row, width) for row in top_rows], layout)
+    skipped_rows = worksheet.header_row + header.row_count
+    formula_results, merged_ranges = _scan_worksheet(book[worksheet.title])
+    for address, row, column in _find_uncalculated_formulas(book, formula_results):
+        name = header.names[column - 1] if column <= width else ""
         other_remedy = ", or list the column in --data.ignore" if layout.is_private else ""
         require(
             row <= skipped_rows or not name or not _is_used(name, layout),
@@ -84,16 +89,43 @@ def read_excel(path: Path, layout: Layout) -> Sheet:
             f"'{name}' lacks its values. Open the file in Excel or LibreOffice, recalculate it "
             f"and save it{other_remedy}.",
         )
-    data_rows = chain(worksheet.top_rows[skipped_rows:], worksheet.other_rows)
-    padded_rows = (row + [""] * (len(header) - len(row)) for row in data_rows)
-    sheet = Sheet.of_rows(path, header, enumerate(padded_rows, skipped_rows + 1))
+    data_rows = chain(rows_so_far[skipped_rows:], worksheet.other_rows)
+    numbered_rows = enumerate((_pad(row, width) for row in data_rows), skipped_rows + 1)
+    filled_rows = _fill_merged(numbered_rows, [] if layout.is_plain_grid else merged_ranges)
+    sheet = Sheet.of_rows(path, header.names, filled_rows)
     book.close()
-    notices = list(sheet.notices)
+    notices = [*header.notices, *sheet.notices]
     if len(worksheets) > 1 and not layout.sheet:
         notices.append(
             f"Of the worksheets in {path}, only '{worksheet.title}' is read. See --data.sheet."
         )
     return replace(sheet, notices=tuple(notices), is_typed=True)
+
+
+def _pad(row: list[str], width: int) -> list[str]:
+    return row + [""] * (width - len(row))
+
+
+def _fill_merged(
+    rows: Iterable[tuple[int, list[str]]], merged_ranges: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """Repeat a merged cell in all of its rows. Excel stores it in the first alone."""
+    from openpyxl.utils import range_boundaries
+
+    starting_at = defaultdict(list)
+    for column, first_row, _, last_row in map(range_boundaries, merged_ranges):
+        starting_at[first_row].append((column - 1, last_row))
+    open_ranges: dict[int, tuple[str, int]] = {}  # By column, the cell and its last row.
+    for number, row in rows:
+        for column, last_row in starting_at.get(number, ()):
+            if column < len(row):
+                open_ranges[column] = row[column], last_row
+        if any(row):
+            for column, (cell, last_row) in open_ranges.items():
+                if number <= last_row:
+                    row = _pad(row, column + 1)
+                    row[column] = cell
+        yield number, row
 
 
 def _choose_worksheet(worksheets: list[Worksheet], path: Path, layout: Layout) -> Worksheet:
@@ -144,14 +176,15 @@ def _parse_format(code: str, percent_formats: str) -> NumberFormat:
     )
 
 
-def _find_uncalculated_formulas(book: Any, title: str) -> list[tuple[str, int, int]]:
+def _find_uncalculated_formulas(
+    book: Any, results: dict[str, str | None]
+) -> list[tuple[str, int, int]]:
     """Return the address, row and column of each formula that no spreadsheet has calculated.
 
     Libraries that write formulas store no result for them or, as XlsxWriter does, a zero.
     """
     from openpyxl.utils import coordinate_to_tuple
 
-    results = dict(_formula_results(book[title]))
     is_from_library = book.calculation and book.calculation.calcId == LIBRARIES_CALCULATION_ID
     has_placeholders = is_from_library and set(results.values()) == {"0"}
     cells: dict[str, tuple[int, int]] = {
@@ -162,18 +195,23 @@ def _find_uncalculated_formulas(book: Any, title: str) -> list[tuple[str, int, i
     return [(address, row, column) for address, (row, column) in cells.items()]
 
 
-def _formula_results(worksheet: Any) -> Iterator[tuple[str, str | None]]:
-    """Yield each formula's address and stored result. openpyxl shows only one or the other."""
+def _scan_worksheet(worksheet: Any) -> tuple[dict[str, str | None], list[str]]:
+    """Return what openpyxl does not show: formulas' results by address, and the merged ranges."""
     from openpyxl.xml.functions import iterparse
 
+    results: dict[str, str | None] = {}
+    merged_ranges = []
     with worksheet._get_source() as source:
         for _, element in iterparse(source):
             if element.tag == f"{XML}c" and element.find(f"{XML}f") is not None:
                 result = element.findtext(f"{XML}v")
                 is_text = element.get("t") in ("str", "inlineStr")  # A text may well be empty.
-                yield element.get("r", "A1"), result or ("" if is_text else None)
+                results[element.get("r", "A1")] = result or ("" if is_text else None)
+            elif element.tag == f"{XML}mergeCell":
+                merged_ranges.append(element.get("ref"))
             elif element.tag == f"{XML}row":
                 element.clear()
+    return results, merged_ranges
 
 
 def _is_used(name: str, layout: Layout) -> bool:

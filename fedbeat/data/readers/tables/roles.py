@@ -28,6 +28,8 @@ def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = 
     by_role = {
         role: column for role in USUAL_NAMES if (column := _find_column(table, layout, role))
     }
+    for sheet in table.sheets:
+        sheet.require_unrepeated(by_role.get(role, "") for role in ("label", "text", "image"))
     table = Table([flatten_columns(sheet, except_for=by_role.values()) for sheet in table.sheets])
     if layout.is_private:
         table.require_columns(layout.ignore or (), "--data.ignore names")

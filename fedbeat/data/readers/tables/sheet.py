@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,9 @@ from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.limits import check_column_count, check_table_size
 from fedbeat.errors import UserError, require
 
-MAX_HEADER_LINE = 20
 CELLS_PER_BATCH = 2**18
 # What pandas and R call a column that had no name.
-UNNAMED = re.compile(r"(unnamed: ?\d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+)?")
+UNNAMED = re.compile(r"(unnamed: ?\d+(\.\d+|_level_\d+)?|__index_level_\d+__|\.\.\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Sheet:
         may_group_with_points: Whether a point may separate thousands, as in German exports.
         is_typed: Whether numbers were stored as numbers, and so have a decimal point.
         ignored: Columns that are known to be no features.
+        repeated: The names that several columns had. The first of those has kept the name.
     """
 
     path: Path
@@ -43,6 +43,7 @@ class Sheet:
     may_group_with_points: bool = False
     is_typed: bool = False
     ignored: tuple[str, ...] = ()
+    repeated: tuple[str, ...] = ()
 
     @classmethod
     def of_rows(
@@ -77,26 +78,38 @@ class Sheet:
         columns: Sequence[pa.ChunkedArray],
         lines: Sequence[int] | np.ndarray = (),
     ) -> "Sheet":
-        """Build a sheet from the columns that have names, with a notice about the others."""
+        """Build a sheet from the columns that have names. A repeated name is numbered."""
         require(columns and len(columns[0]), f"{path} has no rows.")
         by_name: dict[str, pa.ChunkedArray] = {}
-        notices = []
-        for number, (name, column) in enumerate(
-            zip(map(normalize_name, header), columns, strict=True), 1
-        ):
-            if not UNNAMED.fullmatch(name):
-                require(name not in by_name, f"{path} has more than one column named '{name}'.")
+        names, notices, repeated = list(map(normalize_name, header)), [], []
+        taken = set(names)
+        for number, (name, column) in enumerate(zip(names, columns, strict=True), 1):
+            if name in by_name:
+                numbered = (f"{name}.{copy}" for copy in count(1))  # As pandas names them.
+                new_name = next(other for other in numbered if other not in taken)
+                taken.add(new_name)
+                by_name[new_name] = column
+                repeated.append(name)
+                notices.append(
+                    f"Column {number} of {path} is '{name}' again: read as '{new_name}'."
+                )
+            elif not UNNAMED.fullmatch(name):
                 by_name[name] = column
             elif column.null_count < len(column) and not _is_blank(column):
                 notices.append(f"Column {number} of {path} has no name, like an index: dropped.")
         require(by_name, f"{path} has no named column.")
-        return cls(path, by_name, lines, notices=tuple(notices))
+        return cls(path, by_name, lines, notices=tuple(notices), repeated=tuple(repeated))
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
     def where(self, row: int) -> str:
         return describe_row(self.path, self.lines, row)
+
+    def require_unrepeated(self, names: Iterable[str]) -> None:
+        """Refuse a file that leaves open which column is meant by one of these names."""
+        for name in set(self.repeated).intersection(names):
+            raise UserError(f"{self.path} has more than one column named '{name}'. Rename one.")
 
     def strings(self, name: str) -> pa.ChunkedArray:
         """Return a column's cells as strings, with "" for a gap."""
@@ -145,19 +158,3 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
 
 def _is_blank(column: pa.ChunkedArray) -> bool:
     return is_text(column) and column.unique().to_pylist() == [""]
-
-
-def find_header_row(rows: Sequence[Sequence[str]], known_names: set[str]) -> int:
-    """Return the first row with the most known names or, if none has any, with several cells."""
-    name_sets = [set(map(normalize_name, row)) - {""} for row in rows]
-    scores = [(len(names & known_names), min(len(names), 2)) for names in name_sets]
-    return scores.index(max(scores))
-
-
-def count_known_names(cells: Iterable[str], known_names: set[str]) -> int:
-    return len(known_names.intersection(map(normalize_name, cells)))
-
-
-def numbered_header(width: int) -> list[str]:
-    """Return the column names of a table without a header."""
-    return [str(number) for number in range(1, width + 1)]

@@ -1,0 +1,121 @@
+"""The header of a text file or a worksheet: where it starts, and how many rows it takes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+from fedbeat.data.readers.layout import GAP_CODES, Layout, normalize_name
+from fedbeat.data.readers.tables.sheet import UNNAMED
+
+MAX_HEADER_LINE = 20
+MIN_ROWS_BELOW = 3
+NUMBER_OR_DATE = re.compile(r"[-+(<>$€£ ]*[.,]?\d[\d.,:/ et+%)€-]*")
+UNIT = re.compile(
+    r"[(\[].*[)\]]|[%$€£]|°[cf]|[\w^]*[^\W\d]\w*/[\w.²]+|[\d^*x×]+/\w+|[kmcµμn]?[gmls]|mm ?hg|bpm"
+    r"|kpa|lbs?|min|h|(year|yr|month|week|day|hour)s?|eur|usd|gbp"
+)
+# What SurveyMonkey and Qualtrics write under the names of their columns.
+SURVEY_HEADING = re.compile(r'(open-ended )?response|\{"importid":.*')
+
+
+@dataclass(frozen=True)
+class Header:
+    """The names of the columns. `row_count` is the number of rows that they take, if any."""
+
+    names: list[str]
+    row_count: int
+    notices: tuple[str, ...] = ()
+
+
+def find_header_row(rows: Sequence[Sequence[str]], known_names: set[str]) -> int:
+    """Return the first row with the most known names or, if none has any, with several cells."""
+    name_sets = [set(map(normalize_name, row)) - {""} for row in rows]
+    scores = [(len(names & known_names), min(len(names), 2)) for names in name_sets]
+    return scores.index(max(scores))
+
+
+def count_known_names(cells: Iterable[str], known_names: set[str]) -> int:
+    return len(known_names.intersection(map(normalize_name, cells)))
+
+
+def read_header(
+    path: Path, above: Sequence[str], rows: Sequence[Sequence[str]], layout: Layout
+) -> Header:
+    """Return the header that starts at the first of `rows`. `above` is the row before that.
+
+    A heading over several columns joins the names under it, as in `before.pulse`. Other rows that
+    continue the header, such as units or a survey's questions, are passed over.
+    """
+    width = len(rows[0])
+    if not layout.header:
+        return Header([str(number) for number in range(1, width + 1)], 0)
+    above, names, *below = (
+        [normalize_name(cell) for cell in [*row, *[""] * width][:width]] for row in (above, *rows)
+    )
+    names = ["" if UNNAMED.fullmatch(name) else name for name in names]
+    if layout.is_plain_grid:
+        return Header(names, 1)
+    counts = Counter(filter(None, names))
+    if sum(map(bool, above)) > 1:
+        pairs = zip(_fill_rightwards(above), names, strict=True)
+        names = [f"{top}.{name}" if top and counts[name] > 1 else name for top, name in pairs]
+    notices = []
+    for row, *data in (below[start:] for start in range(len(below) - MIN_ROWS_BELOW)):
+        pairs = zip(names, row, strict=True)
+        cells = ["" if cell == name or UNNAMED.fullmatch(cell) else cell for name, cell in pairs]
+        is_shared = _share_a_heading(names, cells)
+        if not _continues_header(names, cells, is_shared, data):
+            break
+        pairs = zip(_fill_rightwards(names), cells, strict=True)
+        joined = [
+            f"{top}.{cell}" if top and cell not in layout.known_names else cell
+            for top, cell in pairs
+        ]
+        names = [joined[index] if is_shared[index] else name for index, name in enumerate(names)]
+        shown = ", ".join(filter(None, cells))[:60]
+        notices.append(f"The header of {path} has a further row, which is no sample: {shown}.")
+    return Header(names, 1 + len(notices), tuple(notices))
+
+
+def _fill_rightwards(names: Sequence[str]) -> list[str]:
+    return list(accumulate(names, lambda previous, name: name or previous))
+
+
+def _share_a_heading(names: Sequence[str], cells: Sequence[str]) -> list[bool]:
+    """Return for each column whether only its cell in the next row tells it from others."""
+    headings = _fill_rightwards(names)
+    counts = Counter(heading for heading, cell in zip(headings, cells, strict=True) if cell)
+    return [
+        bool(cell) and (not name or counts[heading] > 1)
+        for name, heading, cell in zip(names, headings, cells, strict=True)
+    ]
+
+
+def _continues_header(
+    names: Sequence[str],
+    cells: Sequence[str],
+    is_shared: Sequence[bool],
+    data: Sequence[Sequence[str]],
+) -> bool:
+    """Return whether a row's cells are headings, and not a sample like the rows of `data`."""
+    unshared = [cell for cell, shares in zip(cells, is_shared, strict=True) if not shares]
+    if sum(is_shared) > 1 and any(names) and unshared and not any(unshared):
+        return True
+    words_over_numbers = []
+    for cell, shares, column in zip(cells, is_shared, zip(*data, strict=True), strict=True):
+        if cell in GAP_CODES:
+            continue
+        if NUMBER_OR_DATE.fullmatch(cell) or (cell in column and not shares):
+            return False
+        values = [value for value in column if value not in GAP_CODES]
+        if sum(bool(NUMBER_OR_DATE.fullmatch(value)) for value in values) > 0.7 * len(values):
+            words_over_numbers.append(cell)
+    # One word, or the same word throughout, may as well be a sample's "unknown".
+    return (
+        len(set(words_over_numbers)) > 1
+        or any(map(UNIT.fullmatch, words_over_numbers))
+        or sum(bool(SURVEY_HEADING.fullmatch(cell)) for cell in cells) > (not words_over_numbers)
+    )
