@@ -29,15 +29,17 @@ class Outputs:
         overwrite: Whether any file may be replaced.
         folder: A folder of fedbeat's own that holds the outputs. Their receipts then lie in it,
             and move with it. Otherwise they lie in the user's cache.
+        option: The flag that names a file which lies in no such folder.
     """
 
     command: str
     overwrite: bool = False
     folder: Path | None = None
+    option: str = "--output"
 
     def require_replaceable(self, *paths: Path) -> None:
         """Raise `UserError` if any of the files must be kept. Call this before the work starts."""
-        option = "--output" if self.folder is None else "--run_dir"
+        option = self.option if self.folder is None else "--run_dir"
         for path in filter(os.path.exists, paths):
             require(path.is_file(), f"{path} exists, and is not a file. Give another {option}.")
             require(

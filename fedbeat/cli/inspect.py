@@ -1,7 +1,9 @@
 """`fedbeat inspect`."""
 
+import argparse
 from argparse import ArgumentError
 from contextlib import suppress
+from pathlib import Path
 
 import torch
 from jsonargparse import ArgumentParser
@@ -13,11 +15,22 @@ from fedbeat.data.description.exchange import describe
 from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
+from fedbeat.data.study.drafting import draft_schema
 from fedbeat.data.verdicts.history import History
+from fedbeat.errors import require
+from fedbeat.files import write_text
+from fedbeat.overwriting import Outputs
 from fedbeat.reports.terminal import print_table
 
 
 def main(command: str, arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog=f"fedbeat {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("--write_schema", type=Path)
+    parser.add_argument("--overwrite", action="store_true")
+    args, arguments = parser.parse_known_args(arguments)
+    outputs = Outputs(command, args.overwrite, option="--write_schema")
+    if args.write_schema:
+        outputs.require_replaceable(args.write_schema)
     if arguments and not arguments[0].startswith("-"):
         arguments = ["--data.source", *arguments]
     data, seed, device, history = _parse_data_flags(arguments) or _parse_fit_flags(arguments)
@@ -27,6 +40,15 @@ def main(command: str, arguments: list[str]) -> None:
     print(overview(population, description))
     if columns := column_table(population.source):
         print_table(["column", "type", "gaps", "values"], columns, is_prose=True)
+    if path := args.write_schema:
+        inputs = [file.resolve() for file in population.source.paths]
+        require(
+            path.resolve() not in inputs, f"{path} holds the data. Give another --write_schema."
+        )
+        text = draft_schema(data, population).as_yaml()
+        with outputs.replacing(path):
+            write_text(path, text)
+        print(f"The schema is in {path}. Read and correct it, and give it as --data.schema.")
 
 
 def _parse_data_flags(arguments: list[str]) -> tuple[FederatedData, int, None, None] | None:
@@ -47,7 +69,8 @@ def _parse_fit_flags(arguments: list[str]) -> tuple[FederatedData, int, torch.de
     experiment = Experiment(
         [*stored_config_flags(arguments), *arguments],
         prog="fedbeat inspect",
-        description=f"{COMMANDS['inspect']} It takes a path, or the flags of `fit`.",
+        description=f"{COMMANDS['inspect']} It takes a path, or the flags of `fit`. "
+        "--write_schema FILE drafts the study's schema, and --overwrite lets it replace any file.",
     )
     config, data = experiment.config, experiment.parts[1]
     return (

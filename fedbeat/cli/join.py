@@ -14,6 +14,7 @@ from fedbeat.cli.sites import (
     stated_secure,
     with_secure_default,
 )
+from fedbeat.errors import UserError
 from fedbeat.sites.address import Address
 
 
@@ -67,6 +68,8 @@ def main(command: str, arguments: list[str]) -> None:
 def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
     from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
     from fedbeat.cli.update_output import finish_site_update
+    from fedbeat.data.pipeline import read_labelled
+    from fedbeat.data.readers.dispatch import is_available
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.inference.adapting.pending import adapt_pending
     from fedbeat.methods.stages.outvoting import set_insistence
@@ -78,7 +81,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     from fedbeat.sites.consent import Consent
     from fedbeat.sites.dry_run import dry_run
     from fedbeat.sites.keys import load_public_keys, name_of_site_key
-    from fedbeat.sites.site import Site, introduce
+    from fedbeat.sites.site import Site, introduce, name_in_data
     from fedbeat.sites.site_folder import SiteFolder
     from fedbeat.sites.status import Activity, publish_status
 
@@ -93,7 +96,15 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     method, data, network = experiment.parts
     config, limits = experiment.config, experiment.trainer.privacy
     key_name = name_of_site_key(args.keys) if args.keys else None
-    name, classes = introduce(data, args.name or key_name, limits)
+    name, data_error = args.name or key_name, None
+    classes: list[str] | None = None
+    try:
+        name, classes = introduce(data, name, limits)
+    except UserError as error:
+        if data.schema or route is None or not is_available(data.source):
+            raise
+        name, data_error = name or name_in_data(read_labelled(data)), error
+        print(f"Unless the coordinator has a schema that settles it: {error}", flush=True)
 
     def trainer_with(**overrides: Any) -> Any:
         return make_trainer({**experiment.trainer_options, **overrides})
@@ -141,7 +152,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         site = make_site(folder, consent)
         if args.reopen == "true" or not folder.is_finished:
             with torch_threads(experiment.trainer.devices.layout(1)[1]):
-                answer_coordinator(site, route, activity)
+                answer_coordinator(site, route, activity, data_error)
     print(f"The run is done. Site {name} has the model in {run_dir}")
     print(f"What left this site is listed in {site.record.path}")
     if config.init_from:

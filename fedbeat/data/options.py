@@ -12,7 +12,11 @@ from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.simulation.availability import Absence, Availability
 from fedbeat.data.simulation.noise import Noise
 from fedbeat.data.simulation.splits import Split
+from fedbeat.data.study.declared import StudySchema
+from fedbeat.data.study.flags import settle_options
+from fedbeat.data.study.schema_file import read_schema
 from fedbeat.errors import require, require_at_least, require_between
+from fedbeat.settings import plain
 
 MAX_IMAGE_SIZE = 2048
 
@@ -97,6 +101,8 @@ class FederatedData:
         item_column: A column whose rows with one value are votes on one item. They are held out
             together, and `audit` gives them one suggestion.
         annotator_column: A column that names who gave each label, if that is not the client.
+        schema: The study's YAML file of classes and columns, which `inspect --write_schema`
+            drafts. It is public. A run's config holds its content, in place of its name.
     """
 
     source: Place
@@ -141,9 +147,15 @@ class FederatedData:
     find_groups: bool | None = None
     item_column: str | None = None
     annotator_column: str | None = None
+    schema: str | Path | dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", Augment.of(self.augment))
+        if self.schema is not None:
+            study = read_schema(self.schema)
+            settled = settle_options(study, vars(self)) | {"schema": study.as_written()}
+            for name, value in settled.items():
+                object.__setattr__(self, name, value)
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
             require_at_least(f"data.{name}", getattr(self, name), 1)
         for name in ("holdout", "test_share", "client_test_share", "public_share"):
@@ -190,6 +202,19 @@ class FederatedData:
         }
         return cls(**{**options, **parts})
 
+    def as_plain(self) -> dict[str, Any]:
+        """Return the options for a config, without those that only repeat the schema.
+
+        Another schema can then replace it, and is not contradicted by them.
+        """
+        options, implied = plain(self), self.study.implied_options
+        return options | {name: None for name in implied if options[name] == implied[name]}
+
+    @property
+    def study(self) -> StudySchema:
+        """What `schema` declares, which is nothing if there is none."""
+        return read_schema(self.schema)
+
     @property
     def layout(self) -> Layout:
         """The options that the readers need."""
@@ -203,7 +228,8 @@ class FederatedData:
         # Where each user is a client, a user's rows must fall on all sides.
         is_by_user = getattr(self.split, "field", None) == "user"
         find_groups = self.find_groups is not False and not is_by_user
-        return Layout.of({**vars(self), "find_groups": find_groups}, fields=fields)
+        options = {**vars(self), "find_groups": find_groups, "declared": self.study.columns}
+        return Layout.of(options, fields=fields)
 
 
 class PrivateData(FederatedData):
@@ -211,6 +237,7 @@ class PrivateData(FederatedData):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.study.require_public()
         item = self.item_column
         require(
             not item or self.group_column,

@@ -79,9 +79,9 @@ def load(
     if schema:
         source = _conform(source, schema, data, layout)
     fingerprinter = Fingerprinter(source, layout)
-    source = skip_rows_without_client(
-        source.labelled_as(_select_classes(source, data.classes, site))
-    )
+    _require_schema_applies(data, source, is_site=bool(site))
+    classes = data.study.classes or _select_classes(source, data.classes, site)
+    source = skip_rows_without_client(source.labelled_as(classes))
     encoder = Encoder.find(data.encoder, source.is_text, history.run) if data.encoder else None
     encoder_size = _encoder_size(encoder, data, source)
     shape = _choose_image_shape(source, data, rules, schema, encoder_size)
@@ -189,6 +189,19 @@ def read_labelled(data: FederatedData, layout: Layout | None = None) -> Source:
     if source.labels is not None and not data.classes:
         require_classes(source)
     return source
+
+
+def _require_schema_applies(data: FederatedData, source: Source, is_site: bool) -> None:
+    """Refuse a schema's columns for data that has none, and a simulation without its clients."""
+    study = data.study
+    require(
+        source.is_table or not study.columns,
+        f"The schema lists columns, but {source.name} is no table. Keep only its `classes`.",
+    )
+    require(
+        is_site or "client" in source.fields or not study.names_with_role("client"),
+        f"{source.name} has no column '{data.client_column}', which names the schema's clients.",
+    )
 
 
 def _conform(source: Source, schema: Schema, data: FederatedData, layout: Layout) -> Source:

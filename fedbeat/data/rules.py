@@ -7,6 +7,7 @@ from typing import Any, Literal
 from fedbeat.data.inputs.images import Resampling
 from fedbeat.data.options import FederatedData, PrivateData
 from fedbeat.data.readers.layout import ERROR_VALUES, GAP_CODES, PERCENT_FORMATS, Layout
+from fedbeat.data.study.schema_file import read_schema
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class ReadingRules:
     Args:
         has_fixed_image_shape: Whether image files are decoded in colour and at exactly
             `image_size`, even if all of them are grey or smaller.
+        study: The content of `--data.schema`, if one was declared.
     """
 
     roles: ColumnRoles = field(default_factory=ColumnRoles)
@@ -74,6 +76,7 @@ class ReadingRules:
     resampling: Resampling = field(default_factory=Resampling)
     holdout: Holdout = field(default_factory=Holdout)
     has_fixed_image_shape: bool = False
+    study: Mapping[str, Any] | None = None
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "ReadingRules":
@@ -83,6 +86,7 @@ class ReadingRules:
             Resampling(**content["resampling"]),
             Holdout(**content["holdout"]),
             content["has_fixed_image_shape"],
+            study=content.get("study"),
         )
 
     @classmethod
@@ -96,6 +100,7 @@ class ReadingRules:
             stored.resampling,
             Holdout(data.holdout, data.client_test_share, stored.holdout.draw, find_groups),
             has_fixed_image_shape=isinstance(data, PrivateData) and bool(data.image_size),
+            study=data.study.as_written() or None,
         )
 
     def layout_for(self, data: FederatedData) -> Layout:
@@ -116,7 +121,8 @@ class ReadingRules:
 
     def layout_for_new_inputs(self) -> Layout:
         """Return what the readers need for rows to predict on."""
-        layout = Layout.of(asdict(self.roles) | asdict(self.table_format), is_new_input=True)
+        options = asdict(self.roles) | asdict(self.table_format)
+        layout = Layout.of(options, declared=read_schema(self.study).columns, is_new_input=True)
         return replace(layout, percent_formats=self.table_format.percent_formats)
 
 

@@ -158,6 +158,8 @@ def config_of(
     init_from: str | Path | None = None,
 ) -> dict[str, Any]:
     """Return the content of `config.yaml`. The network must have its defaults filled in."""
-    options = plain({"method": method, "network": network, "data": data, "trainer": trainer})
+    options = plain(
+        {"method": method, "network": network, "data": data.as_plain(), "trainer": trainer}
+    )
     earlier = {"init_from": str(init_from)} if init_from else {}
     return {"format_version": FORMAT_VERSION, "seed_everything": seed, **earlier, **options}

@@ -72,4 +72,17 @@ def who_learns_what(
             "Totals and the model can still reveal single rows, since there is no differential "
             f"privacy. {rare}"
         )
+    if study := description.get("rules", {}).get("study"):
+        paragraphs.append(describe_study(study, bool(privacy.epsilon)))
     return paragraphs
+
+
+def describe_study(study: Mapping[str, Any], has_epsilon: bool) -> str:
+    """Say what a declared schema, given as its file's content, makes known."""
+    text = "The study's schema is public: all parties know its classes, categories and ranges."
+    if study.get("inferred"):
+        text += " It was inferred from data"
+        text += ", and a person has declared it public." if study.get("public") else "."
+    if has_epsilon:
+        text += " ε does not cover the schema, nor what it shows of any data that it came from."
+    return text

@@ -1,6 +1,7 @@
-"""Each feature's centre and spread under differential privacy, with no bounds known before.
+"""Each feature's centre and spread under differential privacy, which needs no bounds known before.
 
-1. Counts on a fixed logarithmic grid give a range that holds most of a feature.
+1. Counts on a fixed logarithmic grid give a range that holds most of a feature. A range that
+   the study declares narrows it.
 2. The mean of its values, clipped to that range, gives the centre.
 3. Their mean distance from the centre, clipped likewise, gives the spread.
 """
@@ -38,14 +39,22 @@ class Scaling:
     has_gaps: Tensor
 
 
-def scaling_of(measure: Measure, size: int, width: int, is_alike: bool) -> Scaling:
+def scaling_of(
+    measure: Measure,
+    size: int,
+    width: int,
+    is_alike: bool,
+    declared_ranges: Sequence[Sequence[float] | None] = (),
+) -> Scaling:
     """Estimate the scaling of `width` features from `size` units, on the server.
 
     With `is_alike`, as for an encoder's features, all get one range and one spread.
+    `declared_ranges` is empty, or has an entry for each feature.
     """
     scalars: dict[str, Any] = {"is_alike": is_alike}
     counts, noise = measure("magnitudes", scalars, (1 if is_alike else width, GAP + 1))
-    low, high = torch.tensor([_estimate_range(row / noise) for row in counts]).T.expand(2, width)
+    ends = map(_choose_range, counts / noise, declared_ranges or [None] * len(counts))
+    low, high = torch.tensor(list(ends), dtype=torch.float64).T.expand(2, width)
     gaps = (counts[:, GAP] * len(counts) ** 0.5).expand(width)
     has_gaps = (counts[:, GAP] > SURE_Z * noise).expand(width)
     num_values = (size - gaps * has_gaps).clamp(min=size / 20)
@@ -128,7 +137,18 @@ def _iterate_blocks(samples: Samples, weights: Tensor) -> Iterator[tuple[Tensor,
         yield values.double().contiguous(), row_weights.double()
 
 
-def _estimate_range(counts: Tensor) -> tuple[float, float]:
+def _choose_range(counts: Tensor, declared: Sequence[float] | None) -> tuple[float, float]:
+    """Return the part of the declared range that the counts show to be in use, or else all."""
+    estimated = _estimate_range(counts)
+    if declared is None:
+        return estimated or (-1.0, 1.0)
+    low, high = declared
+    if estimated and estimated[0] < high and estimated[1] > low:
+        return max(low, estimated[0]), min(high, estimated[1])
+    return low, high
+
+
+def _estimate_range(counts: Tensor) -> tuple[float, float] | None:
     """Return a range around the fullest bins of each sign. `counts` are in noise deviations."""
     ends, sides = [0.0] * bool(counts[ZERO] > SURE_Z), (range(1, ZERO), range(ZERO + 1, GAP - 1))
     for side in sides:
@@ -145,4 +165,4 @@ def _estimate_range(counts: Tensor) -> tuple[float, float]:
             )
             kept = first + is_inner.nonzero()[:, 0]
             ends += [float(EDGES[kept[0] - 1]), float(EDGES[kept[-1]])]
-    return (min(ends), max(ends)) if len(set(ends)) > 1 else (-1.0, 1.0)
+    return (min(ends), max(ends)) if len(set(ends)) > 1 else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedbeat.privacy.exposure import who_learns_what
+from fedbeat.privacy.exposure import describe_study, who_learns_what
 from fedbeat.privacy.options import Privacy
 from fedbeat.reports.evaluation import TEST_ROWS, Evaluation, Scores
 from fedbeat.reports.plots import quality
@@ -33,6 +33,8 @@ def single_run_sections(run: Run, evaluation: Evaluation) -> Iterator[Section]:
         yield _findings_section(evaluation)
     if run.data["role"] != "simulation":
         yield _privacy_section(run)
+    elif run.has_epsilon and (study := run.config["data"].get("schema")):
+        yield Section("What ε does not cover", describe_study(study, has_epsilon=True))
 
 
 def _privacy_section(run: Run) -> Section:

@@ -6,6 +6,7 @@ carried out. So the next start completes one that a kill has interrupted.
 
 import json
 import logging
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -67,9 +68,18 @@ def write_revisions(run_dir: Path, revisions: Sequence[Revision]) -> None:
     write_json(run_dir / REVISIONS_FILE, content)
 
 
+class _ConfigDumper(yaml.SafeDumper):
+    """Quotes a name such as 1e3, which is text to PyYAML and a number to the parser of configs."""
+
+
+_ConfigDumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
 def write_config(run_dir: Path, config: Mapping[str, Any]) -> None:
     """Write a run's `config.yaml`, with paths that are valid from any working directory."""
-    text = yaml.safe_dump(with_absolute_paths(dict(config)), sort_keys=False)
+    text = yaml.dump(with_absolute_paths(dict(config)), Dumper=_ConfigDumper, sort_keys=False)
     write_text(run_dir / "config.yaml", text)
 
 

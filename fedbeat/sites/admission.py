@@ -72,7 +72,7 @@ class Admission(Attendance):
         # The sites of the latest attempt to agree. One that connects anew is not among them.
         self._cohort: dict[str, Member] = {}
         self.agreement: dict[str, Any] = {}
-        self.roster = Roster(self._admit, config["trainer"]["privacy"])
+        self.roster = Roster(self._admit, config["trainer"]["privacy"], config["data"]["schema"])
 
     def negotiate(self, check: Callable[[dict[str, Any]], object]) -> None:
         """Wait for all sites, and have them agree. A mismatch dismisses every site.
@@ -156,7 +156,8 @@ class Admission(Attendance):
     def _describe_openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
         """Return the description, and each site's reply to `describe`."""
         classes_by_site = {name: member.classes for name, member in members.items()}
-        classes = agree_on_classes(classes_by_site, self._data.classes)
+        declared = list(self._data.study.classes)  # It may list a class that no site has yet.
+        classes = declared or agree_on_classes(classes_by_site, self._data.classes)
         replies = self._run_for_all(members, partial(self._describe, classes=classes))
         accounts = {
             name: {**reply["account"], **reply["shared"]} for name, reply in replies.items()
@@ -184,7 +185,7 @@ class Admission(Attendance):
         shared = next(iter(shared_by_site.values()))
         with _blaming_malformed_accounts():
             require_alike(shared_by_site, _keys_to_compare(shared))
-            description = describe_privately(sums, formats, shared)
+            description = describe_privately(sums, formats, shared, self._data.study)
         return description, replies
 
     def _admit(self, member: Member) -> None:

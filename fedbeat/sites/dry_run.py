@@ -81,7 +81,8 @@ def dry_run(
             if isinstance(site_error, UserError) and str(error) not in str(site_error):
                 raise site_error from None  # A site keeps the cause of its own error to itself.
             raise
-    exposure = map(wrap, who_learns_what(trainer.privacy, real_site_count, {}))
+    known = {"rules": {"study": parts[1].schema}}
+    exposure = map(wrap, who_learns_what(trainer.privacy, real_site_count, known))
     return "\n\n".join([*exposure, *transcript.paragraphs(), *transcript.list_messages()])
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbeat.data.description.small_counts import MIN_COUNT
-from fedbeat.data.inputs.tabular import HASHED, Column
+from fedbeat.data.inputs.tabular import Column
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import FOLDER, Guard
 from fedbeat.federation.protocol import Call
@@ -56,7 +56,7 @@ class Record:
         self.is_unprotected = False  # Whether the site has accepted a run with no masks or noise.
         self._log_path = self.path.with_name("sent.csv")
         self.site = site
-        self._unit = f"the rows of one {group_column}" if group_column else "one row"
+        self.group_column = group_column
         self._tallies: dict[str, dict[str, Tally]] = {}  # By protection, and then by kind.
         self._written_at = -math.inf
         if self._log_path.exists():
@@ -85,11 +85,13 @@ class Record:
         exposure = who_learns_what(privacy, site_count, description) if has_terms else [NO_TERMS]
         if privacy and self._tallies.get(CLEAR, {}).keys() - OPENING_KINDS - {"describe", "brief"}:
             exposure = [*exposure, SOME_IN_THE_CLEAR]
+        # Under ε, a category is hashed or comes from the study's schema.
+        counted = () if privacy and privacy.epsilon else self.columns
         paragraphs = [
             f"What left the site {self.site}",
             *map(wrap, exposure),
-            *map(wrap, _describe_guarantees(guard, self._unit)),
-            *_list_shared_categories(self.columns, description.get("hides_rare_names", True)),
+            *map(wrap, _describe_guarantees(guard, self.group_column)),
+            *_list_shared_categories(counted, description.get("hides_rare_names", True)),
             *self.list_messages(),
             wrap(CLOSING_NOTE),
         ]
@@ -118,7 +120,7 @@ class Record:
         return tally
 
 
-def _describe_guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
+def _describe_guarantees(guard: Guard | None, group_column: str | None) -> Iterator[str]:
     privacy = guard.terms.privacy if guard else None
     if guard and privacy and privacy.secure:
         yield (
@@ -127,6 +129,7 @@ def _describe_guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
             else "The keys of the secure sums were NOT signed, since there were no --keys."
         )
     if guard and privacy and privacy.epsilon:
+        unit = f"the rows of one {group_column}" if group_column else "one row"
         this_run, other_runs = guard.ledger.releases()
         yield (
             f"Differential privacy, for {unit}: this run has spent "
@@ -140,7 +143,7 @@ def _describe_guarantees(guard: Guard | None, unit: str) -> Iterator[str]:
 
 
 def _list_shared_categories(columns: Sequence[Column], hides_rare_names: bool) -> Iterator[str]:
-    named = [column for column in columns if column.categories and column.detail != HASHED]
+    named = [column for column in columns if column.categories]
     if named and not hides_rare_names:
         yield "The coordinator and all sites know these categories by name."
     elif named:

@@ -39,14 +39,20 @@ class Roster:
     Args:
         admit: Makes a site ready for tasks, or raises `Refused`. It may block.
         privacy: The run's privacy options, which a site is told before it says anything.
+        schema: The content of the study's schema, which it is told with them.
 
     Attributes:
         run_id: A site is told this too, once the run has been agreed on.
     """
 
-    def __init__(self, admit: Callable[[Member], None], privacy: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self,
+        admit: Callable[[Member], None],
+        privacy: Mapping[str, Any] | None,
+        schema: Mapping[str, Any] | None = None,
+    ) -> None:
         self._admit = admit
-        self._privacy = privacy
+        self._terms = {"privacy": privacy, "schema": schema}
         self.run_id: str | None = None
         self.present: dict[str, Member] = {}
         self.board = AttendanceBoard()
@@ -71,7 +77,7 @@ class Roster:
     def greet(self, connection: SiteConnection) -> None:
         name = connection.key_name or "of unknown name"
         try:
-            greeting = {"version": version(), "privacy": self._privacy, "id": self.run_id}
+            greeting = {"version": version(), **self._terms, "id": self.run_id}
             hello = ask(connection, "hello", Message(scalars=greeting)).scalars
             name = sanitize(hello.get("name", name))
             member = _parse_hello(connection, hello)

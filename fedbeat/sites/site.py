@@ -10,7 +10,7 @@ from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import read_labelled
 from fedbeat.data.population import Population
-from fedbeat.data.source import encode, format_list
+from fedbeat.data.source import Source, encode, format_list
 from fedbeat.data.trained_rows import save_trained_rows
 from fedbeat.data.verdicts.history import save_verdicts
 from fedbeat.errors import UserError, require
@@ -26,6 +26,7 @@ from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.weight_cache import WeightCache
 from fedbeat.privacy.masks import MASKED
 from fedbeat.privacy.options import Privacy
+from fedbeat.settings import plain
 from fedbeat.sites.consent import Consent, Objection, object_unless, require_same_partners
 from fedbeat.sites.record import Record
 from fedbeat.sites.site_data import SiteData
@@ -54,21 +55,23 @@ def introduce(
     require(source.y.max() >= 0, f"No row of {source.name} has a label.")
     if limits and limits.epsilon:
         require_covered_site(data, source)
-    if not name:
-        values = encode(source.fields["client"])[1] if "client" in source.fields else ()
-        names = list(filter(None, values))
-        fault = (
-            f"several clients: {format_list(names, len(names))}" if names else "no column `client`"
-        )
-        require(len(names) == 1, f"Give this site a --name. {source.name} has {fault}.")
-        name = names[0]
-    return name, list(source.classes)
+    return name or name_in_data(source), list(source.classes)
+
+
+def name_in_data(source: Source) -> str:
+    """Return the one client that a site's data names."""
+    values = encode(source.fields["client"])[1] if "client" in source.fields else ()
+    names = list(filter(None, values))
+    fault = f"several clients: {format_list(names, len(names))}" if names else "no column `client`"
+    require(len(names) == 1, f"Give this site a --name. {source.name} has {fault}.")
+    return names[0]
 
 
 class Site:
     """Answers each order in its turn, and records every reply.
 
     Args:
+        classes: Those in the site's data, or None if that needs the coordinator's schema.
         make_trainer: Makes the site's trainer, given the options that the coordinator sets.
         site_config: The `method` and `network` of the site's own config, as plain options.
         allowed: Class paths and files that the coordinator may name, besides those in that config.
@@ -82,7 +85,7 @@ class Site:
     def __init__(
         self,
         folder: SiteFolder,
-        classes: list[str],
+        classes: list[str] | None,
         data: FederatedData,
         make_trainer: Callable[..., StageTrainer],
         site_config: Mapping[str, Any],
@@ -178,6 +181,8 @@ class Site:
             )
         privacy = Privacy.of(order.scalars.get("privacy"))
         self._consent.accept_run(order.scalars.get("id"), privacy)
+        if self.outcome is None:
+            self._check_data(order.scalars.get("schema"), privacy)
         is_news = privacy != self._privacy or not self._is_greeted
         if is_news and not (privacy and privacy.secure):
             log.warning("This run has no secure sums: the coordinator reads this site's replies.")
@@ -191,10 +196,22 @@ class Site:
                 "version": version(),
                 "name": self._folder.name,
                 "token": self._folder.token,
-                "classes": [] if privacy else self._classes,
+                "classes": [] if privacy else self._classes or [],
                 "has_public": self._data.site_options.public is not None,
             }
         )
+
+    def _check_data(self, schema: object, privacy: Privacy | None) -> None:
+        """Read the site's data by the coordinator's schema, before anything about it is sent."""
+        earlier = self._data.site_options.schema
+        self._data.adopt_schema(schema)
+        options = self._data.site_options
+        if options.schema != earlier or self._classes is None:
+            if options.schema != earlier:
+                log.info("The coordinator has a schema. This site's data is checked against it.")
+            self._start_over(self._guard)
+            self._classes = introduce(options, self._folder.name, privacy)[1]
+            self.record.group_column = options.group_column
 
     def _enlist(self, order: Message) -> None:
         assert self._privacy is not None
@@ -222,7 +239,7 @@ class Site:
         guard, loaded = self._guard, self._data.loaded
         assert guard is not None
         opening = DescriptionResponder(
-            lambda _: guard, self._classes, loaded.population if loaded else None
+            lambda _: guard, self._classes or [], loaded.population if loaded else None
         )
         call, message = unpack_task(order)
         return opening.answer(call, self._folder.name, message)
@@ -254,7 +271,7 @@ class Site:
         if not (self._privacy and self._privacy.epsilon):
             save_trained_rows(population, self._folder.path)
         self.record.columns = description.columns
-        self.record.description = terms["description"]
+        self.record.description = plain(description)
 
         oddities = []
         if not self._has_printed_overview:

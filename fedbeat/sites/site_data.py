@@ -1,5 +1,6 @@
 """A site's data, loaded with the options that the coordinator sets for all sites."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,12 +12,15 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
 from fedbeat.data.source import Source
+from fedbeat.data.study.declared import StudySchema
+from fedbeat.data.study.schema_file import read_schema
 from fedbeat.data.verdicts.history import History
+from fedbeat.errors import require
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.coverage import restrict_for_privacy
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.trainer import StageTrainer
-from fedbeat.settings import plain
+from fedbeat.settings import differences, plain
 from fedbeat.sites.consent import (
     object_unless,
     require_affordable,
@@ -24,7 +28,11 @@ from fedbeat.sites.consent import (
     require_same_guarantee,
 )
 from fedbeat.sites.site_folder import SiteFolder
-from fedbeat.sites.terms import SHARED_DATA_OPTIONS
+from fedbeat.sites.terms import SHARED_DATA_OPTIONS, strings_in
+from fedbeat.sites.wire import sanitize
+
+# A schema's names appear in a site's messages, so they may hold nothing that steers a terminal.
+TERMINAL_CODE = re.compile("[\\x1b\\x9b\\x9d]")
 
 
 class LoadedData(NamedTuple):
@@ -43,11 +51,25 @@ class SiteData:
         make_trainer: Callable[[], StageTrainer],
         init_from: str | None,
     ) -> None:
-        self.site_options = site_options
+        self.site_options = self._given_options = site_options
         self.loaded: LoadedData | None = None
         self._folder = folder
         self._make_trainer = make_trainer
         self._history = History.of(folder.path, init_from=init_from)
+
+    def adopt_schema(self, content: object) -> None:
+        """Add the coordinator's schema to the site's options, unless the site has its own copy."""
+        # As text it would be a path, and the coordinator may not have a file read here.
+        is_sound = isinstance(content, dict | None)
+        is_sound &= not any(map(TERMINAL_CODE.search, strings_in(content)))
+        object_unless(is_sound, "The coordinator's schema is malformed.")
+        given = self._given_options
+        if not isinstance(content, dict):
+            self.site_options = given
+        elif given.schema is None:
+            self.site_options = replace(given, schema=content)
+        else:
+            _require_same_schema(given.study, read_schema(content))
 
     def describe(self, order: Message, guard: Guard | None) -> Message:
         """Load the data, unless it is loaded with these options, and return the site's account."""
@@ -105,7 +127,7 @@ class SiteData:
 
     def _merge_options(self, order: Message) -> FederatedData:
         """Return the site's options, with those that the coordinator sets in their place."""
-        terms, local = order.scalars, plain(self.site_options)
+        terms, local = order.scalars, self.site_options.as_plain()
         object_unless(
             terms["has_encoder"] == bool(local["encoder"]),
             "Either all or none of the coordinator and the sites must have --data.encoder.",
@@ -128,6 +150,18 @@ class SiteData:
         device = self._make_trainer().fabric.device
         population = load(options, seed, self._folder.name, device, self._history)
         return LoadedData(options, seed, population)
+
+
+def _require_same_schema(own: StudySchema, theirs: StudySchema) -> None:
+    theirs = replace(theirs, inferred=own.inferred, public=own.public)
+    changes = list(differences(own.as_written(), theirs.as_written()))
+    if list(own.columns) != list(theirs.columns) and not changes:
+        changes = ["the order of the columns"]
+    require(
+        not changes,
+        f"The coordinator's schema differs from this site's: {sanitize('; '.join(changes))}. Get "
+        "its file, or leave out --data.schema to accept what it sends.",
+    )
 
 
 def _order_columns_beside_text(

@@ -2,13 +2,15 @@
 
 import difflib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from fedbeat.errors import UserError
+from fedbeat.settings import plain
 
 FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -21,7 +23,7 @@ class Entry:
 
     Args:
         key: The key that the value stands under, for messages.
-        line: The line of that key, or of an item in a list, from 1.
+        line: The line of that key, or of an item in a list, from 1. It is 0 without a file.
     """
 
     file: str
@@ -29,9 +31,16 @@ class Entry:
     line: int
     node: yaml.Node
 
+    @classmethod
+    def of(cls, content: Mapping[str, Any], option: str) -> "Entry":
+        """Return the top level of content that an option holds in place of a file's name."""
+        node = yaml.representer.SafeRepresenter(sort_keys=False).represent_data(plain(content))
+        return cls(option, option, 0, node)
+
     def error(self, message: str) -> UserError:
         """Return an error that begins with the file and the line."""
-        return UserError(f"{self.file}, line {self.line}: {message}")
+        place = f"{self.file}, line {self.line}" if self.line else self.file
+        return UserError(f"{place}: {message}")
 
     def require(self, condition: object, message: str) -> None:
         if not condition:
@@ -39,13 +48,13 @@ class Entry:
 
     def entries(self, valid_keys: Collection[str] | None = None) -> dict[str, "Entry"]:
         """Return the values by key. A key without a value has no entries."""
-        if isinstance(self.node, yaml.ScalarNode) and not self.node.value:
+        if isinstance(self.node, yaml.ScalarNode) and self.node.value in ("", "null"):
             return {}
         is_mapping = isinstance(self.node, yaml.MappingNode)
         self.require(is_mapping, f"{self.key} needs entries of the form `name: value`.")
         entries: dict[str, Entry] = {}
         for key_node, value_node in self.node.value:
-            line = key_node.start_mark.line + 1
+            line = _line_of(key_node)
             key = Entry(self.file, "A name", line, key_node).text()
             entry = Entry(self.file, f"'{key}'", line, value_node)
             if valid_keys is not None and key not in valid_keys:
@@ -62,7 +71,7 @@ class Entry:
         is_list = isinstance(self.node, yaml.SequenceNode)
         self.require(is_list, f"{self.key} needs a list, such as [a, b].")
         return [
-            Entry(self.file, f"An item of {self.key}", node.start_mark.line + 1, node)
+            Entry(self.file, f"An item of {self.key}", _line_of(node), node)
             for node in self.node.value
         ]
 
@@ -113,6 +122,10 @@ def read_document(path: str | Path) -> Entry:
     except (yaml.YAMLError, RecursionError):
         raise UserError(f"{path} is not a YAML file in UTF-8. Save it as one.") from None
     return Entry(str(path), "the file", 1, node or yaml.ScalarNode("", ""))
+
+
+def _line_of(node: yaml.Node) -> int:
+    return node.start_mark.line + 1 if node.start_mark else 0
 
 
 def suggest(name: str, valid_names: Collection[str]) -> str:

@@ -17,6 +17,7 @@ from fedbeat.data.readers.named import NAMES
 from fedbeat.data.readers.tables.roles import SET_ASIDE
 from fedbeat.data.simulation.availability import Availability
 from fedbeat.data.source import Source
+from fedbeat.data.study.schema_file import DATE_FORMATS
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import Aggregation
 from fedbeat.privacy.options import NON_SECURE_REMEDY, Privacy
@@ -106,13 +107,14 @@ def restrict_for_privacy(
     require(
         data.classes,
         "The names of the classes would leak which of them occur. List all that could, as in "
-        "--data.classes '[ill, well]'.",
+        "--data.classes '[ill, well]', or under `classes` in a --data.schema.",
     )
     return replace(data, classes=list(map(str, data.classes or ())))
 
 
 def require_covered_site(data: FederatedData, source: Source) -> None:
     """Refuse a real site's options if they let one row decide what becomes of others."""
+    data.study.require_public()
     _require_declared_columns(data, source)
     refused = [name for name in ROW_COUPLING_OPTIONS if getattr(data, name)]
     require(not refused, f"ε does not cover --data.{', --data.'.join(refused)} at a real site.")
@@ -122,22 +124,28 @@ def _require_declared_columns(data: FederatedData, source: Source) -> None:
     declared = {name.strip().lower() for name in data.categorical or ()}
     columns = source.records.columns if source.records else ()
     categorical = [column.name for column in columns if column.categories is not None]
-    unused = [name for name, role in source.roles.items() if role.endswith(SET_ASIDE)]
+    study = data.study
+    # A schema's list of columns decides which are used.
+    roles = {} if study.columns else source.roles
+    unused = [name for name, role in roles.items() if role.endswith(SET_ASIDE)]
     flags = {
         "categorical": categorical if set(categorical) - declared else [],
         "ignore": [*(data.ignore or ()), *unused] if unused else [],
     }
     remedies = [f"--data.{flag} '{json.dumps(names)}'" for flag, names in flags.items() if names]
-    orders = {column.detail for column in columns if column.type == "date"} & {
-        "day_first",
-        "month_first",
+    formats = {name: column.format for name, column in study.columns.items()}
+    orders = {
+        str(column.detail)
+        for column in columns
+        if column.detail in DATE_FORMATS
+        and column.detail != (formats.get(column.name) or data.date_order)
     }
-    if orders - {data.date_order}:
-        remedies.append(f"--data.date_order {min(orders - {data.date_order})}")  # type: ignore[type-var]
+    if orders:
+        remedies.append(f"--data.date_order {min(orders)}")
     require(
         not remedies,
         "Under differential privacy, no row may decide what a column is. If this is right for "
-        f"any data of this kind, say so with {' '.join(remedies)}",
+        f"any data of this kind, say so in a --data.schema, or with {' '.join(remedies)}",
     )
 
 

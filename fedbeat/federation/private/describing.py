@@ -21,6 +21,7 @@ from fedbeat.data.description.exchange import (
 from fedbeat.data.description.questions import answer
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
+from fedbeat.data.study.declared import DeclaredColumn, StudySchema
 from fedbeat.errors import require
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import Guard
@@ -84,11 +85,14 @@ def holders_of_classes(sums: Sums) -> dict[str, int]:
 
 
 def describe_privately(
-    sums: Sums, formats: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]
+    sums: Sums,
+    formats: Mapping[str, Mapping[str, Any]],
+    shared: Mapping[str, Any],
+    study: StudySchema,
 ) -> Description:
-    """Describe the data from totals. `formats` has each site's `format_of`, and is for ε only."""
+    """Describe the data from totals. Only ε needs `study`, and each site's `format_of`."""
     if sums.terms.privacy.epsilon:
-        size, description = _describe_from_releases(sums, formats, shared)
+        size, description = _describe_from_releases(sums, formats, shared, study)
     else:
         size, description = _describe_from_totals(sums, shared)
     names = sums.terms.sites
@@ -149,7 +153,10 @@ def _describe_from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, D
 
 
 def _describe_from_releases(
-    sums: Sums, formats: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any]
+    sums: Sums,
+    formats: Mapping[str, Mapping[str, Any]],
+    shared: Mapping[str, Any],
+    study: StudySchema,
 ) -> tuple[int, Description]:
     """Return an estimate of the number of units and the description, from noised sums."""
     terms, releases = sums.terms, list[Release]()
@@ -171,9 +178,8 @@ def _describe_from_releases(
 
     require_alike(formats, FORMAT_KEYS)
     columns = merge_column_types({site: formats[site]["types"] for site in formats})
-    columns = [
-        column if column.categories is None else Column.hashed(column.name) for column in columns
-    ]
+    declared = {column.name: study.columns.get(column.name, DeclaredColumn()) for column in columns}
+    columns = [_with_public_categories(column, declared[column.name]) for column in columns]
     noisy_size, error = measure(SIZE_SHARE, "size", {}, ())
     size = round(max(float(noisy_size), error))
     inputs: dict[str, Any] = {"columns": [], "beside_text": plain(columns)}
@@ -182,15 +188,14 @@ def _describe_from_releases(
             [value] * first["shape"][0] for value in BYTE_SCALING
         )
     elif first["kind"] == "vector":
-        width = (
-            sum(column.categories is None for column in columns) if is_table else first["shape"][0]
-        )
+        ranges = [declared[column.name].range for column in columns if column.categories is None]
+        width = len(ranges) if is_table else first["shape"][0]
         is_alike = shared["encoder"] is not None
         needed = SIZE_SHARE * width * (error / (SCALING_ERROR * size)) ** 2
         share = min(max(needed, SCALING_SHARES[0]), SCALING_SHARES[1] / (1 + 2 * is_alike))
         estimate = scaling.Scaling(*torch.empty(3, 0))
         if width:
-            estimate = scaling.scaling_of(partial(measure, share), size, width, is_alike)
+            estimate = scaling.scaling_of(partial(measure, share), size, width, is_alike, ranges)
         inputs = {
             "columns": [],
             "mean": estimate.centres.tolist(),
@@ -199,6 +204,15 @@ def _describe_from_releases(
         inputs |= table_fields(_scale_columns(columns, estimate)) if is_table else {}
     content = {key: first[key] for key in FORMAT_KEYS} | {key: shared[key] for key in SHARED_KEYS}
     return size, Description.from_plain({**content, **inputs, "sizes": {}, "releases": releases})
+
+
+def _with_public_categories(column: Column, declared: DeclaredColumn) -> Column:
+    """Give a column of categories the declared ones. Without any, its names are hashed."""
+    if column.categories is None:
+        return column
+    if declared.categories:
+        return Column(column.name, list(declared.categories))
+    return Column.hashed(column.name)
 
 
 def _scale_columns(columns: Sequence[Column], estimate: scaling.Scaling) -> list[ScaledColumn]:

@@ -10,6 +10,7 @@ from typing import Any
 from fedbeat.data.description import Description
 from fedbeat.data.description.exchange import describe_shared, format_of
 from fedbeat.data.population import Population
+from fedbeat.data.study.schema_file import read_schema
 from fedbeat.federation.private.describing import DescriptionResponder, describe_privately
 from fedbeat.federation.private.guard import FOLDER, LEDGER, Guard
 from fedbeat.federation.private.sums import Sums
@@ -42,5 +43,6 @@ def describe_simulation(
     guard_of = create_guards(terms, run_dir, run)
     sums = Sums(terms, DescriptionResponder(guard_of, population.classes, population))
     formats = dict.fromkeys(population.clients, format_of(population))
-    description = describe_privately(sums, formats, describe_shared(population))
+    study = read_schema(population.rules.study)
+    description = describe_privately(sums, formats, describe_shared(population), study)
     return replace(description, has_truth=population.truth is not None)

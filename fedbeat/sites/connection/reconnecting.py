@@ -24,20 +24,31 @@ from fedbeat.sites.wire import MISFIT_ERRORS, MalformedMessage, from_bytes, sani
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.3
+SECONDS_TO_WAIT_FOR_SCHEMA = 30.0
 
 
-def answer_coordinator(site: Site, route: Route, activity: Activity | None = None) -> None:
+def answer_coordinator(
+    site: Site, route: Route, activity: Activity | None = None, data_error: UserError | None = None
+) -> None:
     """Answer the coordinator until it ends the run, or until the link proves unable to work.
 
     Args:
         activity: Is kept up to date with the stage, and with who is connected and waited for.
+        data_error: A fault in the site's data that the coordinator's schema may settle. It is
+            raised if no coordinator is there soon.
     """
     activity = activity or Activity()
     activity.presence = _without_coordinator()
     through = f", through the proxy {route.proxy.address}" if route.proxy else ""
     log.info("Waiting for the coordinator at %s%s.", route.address, through)
     has_connected, logged_reasons = False, set[str]()
+    deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_SCHEMA
     while site.outcome is None:
+        if data_error and not has_connected and time.monotonic() > deadline:
+            raise UserError(
+                f"{data_error}\nIf the study's schema settles this, give it as --data.schema, or "
+                "join once the coordinator runs."
+            )
         with ExitStack() as stack:
             try:
                 connection = stack.enter_context(dial(route))

@@ -298,7 +298,9 @@ def _add_labels(source: Source, table: Table, column: str) -> Source:
 def _find_column(table: Table, layout: Layout, role: str) -> str | None:
     """Return a role's column. Without a header, the last column is the label."""
     option = getattr(layout, f"{role}_column")
-    if option and (layout.is_private or role in ("text", "image")):
+    # A site's own file, or each file in a folder of clients, need not name its client.
+    is_optional = role == "client" and option in layout.declared
+    if option and not is_optional and (layout.is_private or role in ("text", "image")):
         table.require_columns([option], f"--data.{role}_column names")
     if role == "label" and not (option or layout.header or layout.is_new_input):
         return table.names[-1]

@@ -1,0 +1,98 @@
+"""The coordinator hands the study's schema to the sites."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedbeat as fb
+from fedbeat.cli.sites import build_method
+from fedbeat.settings import plain
+from fedbeat.sites.connection import reconnecting
+from fedbeat.sites.consent import Consent
+from fedbeat.sites.site_folder import SiteFolder
+from tests.hospitals import patients
+from tests.sites.federations import NAMES, free_port
+from tests.sites.test_privacy import METHOD, TRAINER, Overheard, hello, serve
+
+EPSILON = fb.Privacy(epsilon=3)
+STUDY = {
+    "classes": ["yes", "no", "unseen"],
+    "columns": {
+        "outcome": {"role": "label"},
+        "hospital": {"role": "client"},
+        "cp": {"categories": ["typical", "atypical", "none"]},
+        "age": {"range": [20, 90]},
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def _files():
+    for seed, name in enumerate(NAMES):
+        rows = patients(60, np.random.default_rng(seed)).rename(columns={"label": "outcome"})
+        rows.to_csv(f"{name}.csv", index=False)
+
+
+def site(name, **options):
+    """A site that cannot tell its label without a schema."""
+    folder, data = (
+        SiteFolder(Path(name).resolve(), name),
+        fb.FederatedData(f"{name}.csv", **options),
+    )
+    own, consent = plain({"method": METHOD, "network": None}), Consent(None, None, Path("ledger"))
+    return Overheard(folder, None, data, TRAINER, own, [], build_method, consent)
+
+
+def greet(greeted, schema, privacy=None):
+    return greeted.answer(fb.Message(scalars={**hello(privacy).scalars, "schema": schema})).scalars
+
+
+@pytest.mark.parametrize("privacy", [None, EPSILON], ids=["open", "epsilon"])
+def test_sites_need_no_flags_and_keep_the_schema(privacy):
+    schema = STUDY | {"inferred": True, "public": True}
+    described = serve(list(map(site, NAMES)), privacy, schema=schema).data["description"]
+    assert described["classes"] == STUDY["classes"]
+    assert [
+        (column["name"], len(column["categories"] or ())) for column in described["columns"]
+    ] == [
+        ("cp", 3),
+        ("age", 0),
+    ]
+    assert fb.Run("east").config["data"]["schema"]["classes"] == STUDY["classes"]
+    record = " ".join(Path("east/privacy/record.txt").read_text().split())
+    assert "It was inferred from data, and a person has declared it public" in record
+    assert ("ε does not cover the schema" in record) == bool(privacy)
+
+
+@pytest.mark.parametrize(
+    ("options", "schema", "privacy", "cause"),
+    [
+        ({}, STUDY | {"inferred": True}, EPSILON, "`public: true`"),
+        ({}, STUDY | {"columns": STUDY["columns"] | {"weight": {}}}, None, "weight"),
+        ({}, None, None, "has no labels"),
+        ({}, "east.csv", None, "malformed"),
+        ({"ignore": ["age"]}, STUDY, None, "--data.ignore has 'age'"),
+        ({"schema": STUDY}, STUDY | {"classes": ["no", "yes"]}, None, "differs from this site's"),
+    ],
+)
+def test_a_site_checks_its_file_before_it_says_anything(options, schema, privacy, cause):
+    east = site("east", **options)
+    assert list(greet(east, schema, privacy)) == ["mistake"]
+    assert cause in str(east.outcome)
+
+
+def test_a_site_that_cannot_read_its_file_does_not_wait_long_for_a_schema(cli, monkeypatch):
+    monkeypatch.setattr(reconnecting, "SECONDS_TO_WAIT_FOR_SCHEMA", 0)
+    status, _, error = cli(
+        f"join --name east --data.source east.csv --address 127.0.0.1:{free_port()}"
+    )
+    assert status == 2 and "has no labels" in error and "--data.schema" in error
+
+
+def test_a_dry_run_checks_the_file_against_the_schema(cli):
+    Path("study.yaml").write_text("columns: {outcome: {role: label}, age: {}, weight: {}}")
+    status, _, error = cli(
+        "join --dry_run true --name east --data.source east.csv --data.schema study.yaml"
+    )
+    assert status == 2 and "weight" in error
