@@ -168,7 +168,8 @@ class Roles:
             ". Name one with --data.text_column or --data.image_column, or list --data.features.",
         )
         ids = (name for name, reason in features.unused.items() if reason == ID_REASON)
-        id_column = next(ids, self.group)
+        declared_group = layout.group_column if layout.group_column in layout.declared else None
+        id_column = next(ids, self.group or (declared_group if layout.is_private else None))
         keys = self._keys or ({id_column: id_column} if id_column else {})
         return Inputs(records, None, keys, features.unused, records, features.notices)
 
