@@ -14,7 +14,7 @@ from fedbeat.errors import UserError, require
 
 # Options that say where something lies. They may change between two starts of one run.
 PATH_OPTIONS = frozenset(
-    {"source", "test", "public", "root", "path", "glove", "corrections", "init_from"}
+    {"source", "test", "public", "root", "path", "glove", "corrections", "init_from", "mapping"}
 )
 # The trainer's options that affect results. They may not change between two starts of one run.
 RESULT_OPTIONS = (
@@ -77,7 +77,11 @@ def class_path(target: Any) -> str:
 def with_absolute_paths(config: Any, name: str = "") -> Any:
     """Return the same config, valid from any working directory."""
     if isinstance(config, dict):
-        return {key: with_absolute_paths(value, key) for key, value in config.items()}
+        is_by_client = name == "mapping"
+        return {
+            key: with_absolute_paths(value, name if is_by_client else key)
+            for key, value in config.items()
+        }
     if isinstance(config, list):
         return [with_absolute_paths(value) for value in config]
     if name in (*PATH_OPTIONS, "encoder") and isinstance(config, str) and config:
@@ -114,6 +118,8 @@ def differences(stored: Any, current: Any, name: str = "") -> Iterator[str]:
         for key in stored | current:
             before, now = stored.get(key), current.get(key)
             if isinstance(before, str) and isinstance(now, str) and _are_paths(key, before, now):
+                continue
+            if key == "mapping" and before and now:
                 continue
             flag = name if key == "init_args" else f"{name}.{key}".lstrip(".")
             yield from differences(before, now, flag)

@@ -13,7 +13,7 @@ from fedbeat.overwriting import Outputs
 # The options under `--data` in which new inputs may differ from the run's data.
 READING_OPTIONS = (
     *("encoding", "decimal", "text_column", "image_column", "id_column", "client_column"),
-    *("sheet", "date_order"),
+    *("sheet", "date_order", "mapping"),
 )
 
 

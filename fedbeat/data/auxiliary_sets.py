@@ -23,6 +23,7 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.parts import Part
 from fedbeat.data.rules import ReadingRules
 from fedbeat.data.source import Source, normalize_label
+from fedbeat.data.study.mapping import Mappings
 from fedbeat.errors import require
 from fedbeat.seeding import numpy_generator
 
@@ -90,7 +91,8 @@ def read_public(
     """Return the public data and the classes that it alone has, whose labels follow the others."""
     if data.public is None:
         return None, ()
-    public = _read_like(data, rules, source, data.public, "train")
+    # Every site has the same copy, so it is in the study's terms already.
+    public = _read_like(data, replace(rules, mappings=Mappings()), source, data.public, "train")
     rows = np.arange(len(public)) if public.labels is None else np.flatnonzero(public.y >= 0)
     if public.labels is None or not data.public_labels:
         return (public, rows), ()

@@ -103,6 +103,9 @@ class FederatedData:
         annotator_column: A column that names who gave each label, if that is not the client.
         schema: The study's YAML file of classes and columns, which `inspect --write_schema`
             drafts. It is public. A run's config holds its content, in place of its name.
+        mapping: A YAML file that renames, scales and recodes a site's columns. In a simulation,
+            also a folder with a CLIENT.yaml for each client that needs one, or a dict from
+            client to file.
     """
 
     source: Place
@@ -148,6 +151,7 @@ class FederatedData:
     item_column: str | None = None
     annotator_column: str | None = None
     schema: str | Path | dict[str, Any] | None = None
+    mapping: str | Path | dict[str, str | Path] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", Augment.of(self.augment))

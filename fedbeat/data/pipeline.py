@@ -45,7 +45,8 @@ from fedbeat.data.rules import ReadingRules
 from fedbeat.data.samples import Samples
 from fedbeat.data.schema import Schema
 from fedbeat.data.simulation.noise import CleanData
-from fedbeat.data.source import Source
+from fedbeat.data.source import Source, encode
+from fedbeat.data.study.mapping import Mappings
 from fedbeat.data.verdicts.checks import Checks
 from fedbeat.data.verdicts.corrections import Corrector
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
@@ -73,9 +74,10 @@ def load(
     """
     history = history or History()
     schema = history.schema
-    rules = ReadingRules.of(data, schema.rules if schema else None)
+    rules = ReadingRules.of(data, schema.rules if schema else None).at_site(site)
+    source = read_labelled(data, rules.layout_for(data))
+    rules = replace(rules, mappings=_settle_mappings(rules.mappings, source))
     layout = rules.layout_for(data)
-    source = read_labelled(data, layout)
     if schema:
         source = _conform(source, schema, data, layout)
     fingerprinter = Fingerprinter(source, layout)
@@ -169,7 +171,7 @@ def load(
 
 def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
     """Tell whether a source, read with a stored run's options, has that run's digest."""
-    data = replace(FederatedData.from_plain(run.config["data"]), source=source)
+    data = replace(FederatedData.from_plain(run.config["data"]), source=source, mapping=None)
     facts = run.data
     history = History(run, is_resumed=True, is_taken_as_unchanged=True)
     try:
@@ -183,9 +185,12 @@ def _is_data_of(run: Run, source: Place, device: torch.device | None) -> bool:
     return population.fingerprint["data.source"] == facts["fingerprint"]["data.source"]
 
 
-def read_labelled(data: FederatedData, layout: Layout | None = None) -> Source:
+def read_labelled(
+    data: FederatedData, layout: Layout | None = None, site: str | None = None
+) -> Source:
     """Read the clients' own data."""
-    source = read_part(data, data.source, layout or data.layout)
+    layout = layout or ReadingRules.of(data).at_site(site).layout_for(data)
+    source = read_part(data, data.source, layout)
     if source.labels is not None and not data.classes:
         require_classes(source)
     return source
@@ -202,6 +207,15 @@ def _require_schema_applies(data: FederatedData, source: Source, is_site: bool) 
         is_site or "client" in source.fields or not study.names_with_role("client"),
         f"{source.name} has no column '{data.client_column}', which names the schema's clients.",
     )
+
+
+def _settle_mappings(mappings: Mappings, source: Source) -> Mappings:
+    """Return the mappings as the readers have matched them with the source's clients."""
+    if mappings == Mappings():
+        return mappings
+    require(source.is_table, f"data.mapping applies to tables, and {source.name} is none.")
+    clients = encode(source.fields["client"])[1] if "client" in source.fields else ()
+    return mappings.settled_among(set(clients) - {""})
 
 
 def _conform(source: Source, schema: Schema, data: FederatedData, layout: Layout) -> Source:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from fedbeat.data.inputs.images import Resampling
 from fedbeat.data.options import FederatedData, PrivateData
 from fedbeat.data.readers.layout import ERROR_VALUES, GAP_CODES, PERCENT_FORMATS, Layout
+from fedbeat.data.study.mapping import Mappings
+from fedbeat.data.study.mapping_file import read_mappings
 from fedbeat.data.study.schema_file import read_schema
 
 
@@ -69,6 +71,7 @@ class ReadingRules:
         has_fixed_image_shape: Whether image files are decoded in colour and at exactly
             `image_size`, even if all of them are grey or smaller.
         study: The content of `--data.schema`, if one was declared.
+        mappings: The content of the files that `--data.mapping` names.
     """
 
     roles: ColumnRoles = field(default_factory=ColumnRoles)
@@ -77,6 +80,7 @@ class ReadingRules:
     holdout: Holdout = field(default_factory=Holdout)
     has_fixed_image_shape: bool = False
     study: Mapping[str, Any] | None = None
+    mappings: Mappings = field(default_factory=Mappings)
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "ReadingRules":
@@ -87,6 +91,7 @@ class ReadingRules:
             Holdout(**content["holdout"]),
             content["has_fixed_image_shape"],
             study=content.get("study"),
+            mappings=Mappings.from_plain(content.get("mappings")),
         )
 
     @classmethod
@@ -101,7 +106,12 @@ class ReadingRules:
             Holdout(data.holdout, data.client_test_share, stored.holdout.draw, find_groups),
             has_fixed_image_shape=isinstance(data, PrivateData) and bool(data.image_size),
             study=data.study.as_written() or None,
+            mappings=read_mappings(data.mapping, stored.mappings),
         )
+
+    def at_site(self, site: str | None) -> "ReadingRules":
+        """Return the rules of a real site, all of whose rows are its own. None is a simulation."""
+        return replace(self, mappings=self.mappings.only_of(site)) if site else self
 
     def layout_for(self, data: FederatedData) -> Layout:
         """Return what the readers need for the data that these options name."""
@@ -109,6 +119,7 @@ class ReadingRules:
         return replace(
             layout,
             is_plain_grid=self.table_format.is_plain_grid,
+            mappings=self.mappings,
             gap_codes=self.table_format.gap_codes,
             percent_formats=self.table_format.percent_formats,
             error_values=self.table_format.error_values,
@@ -123,7 +134,9 @@ class ReadingRules:
         """Return what the readers need for rows to predict on."""
         options = asdict(self.roles) | asdict(self.table_format)
         layout = Layout.of(options, declared=read_schema(self.study).columns, is_new_input=True)
-        return replace(layout, percent_formats=self.table_format.percent_formats)
+        return replace(
+            layout, percent_formats=self.table_format.percent_formats, mappings=self.mappings
+        )
 
 
 def _options_for(part: type, data: FederatedData) -> dict[str, Any]:

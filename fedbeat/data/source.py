@@ -46,6 +46,7 @@ class Source:
         roles: For each column of a table that is no feature, the rest of a sentence about it.
         beside_text: The columns whose cells stand before each text.
         paths: The files of a table.
+        file_clients: For each of those files, the client whose mapping applies.
         frame: The DataFrame that stands in for them, if there is one.
         id_column: That one of the keys which names a sample wherever it stands, if any does.
         other_parts: For a folder, the parts that it has beside this one, the test part first.
@@ -69,6 +70,7 @@ class Source:
     is_decoded: bool = False
     found_group: str | None = None
     frame: object = None
+    file_clients: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.x)

@@ -14,6 +14,7 @@ from fedbeat.data.preparing import prepare_samples
 from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode, format_list
+from fedbeat.data.study.mapping_file import read_mappings
 from fedbeat.errors import require
 from fedbeat.inference.serving import announce_model, load_serving_network
 from fedbeat.inference.trained_model import TrainedModel
@@ -32,8 +33,8 @@ class Predictor:
         run: A run or its folder.
         client: Whose model to use: the one that `adapt` kept for this client, or its own weights.
             If no model is shared, a column `client` in the inputs may name one for each row.
-        options: Options of `FederatedData` that say how to read a table, such as `encoding` or
-            `text_column`, where they are not those of the run.
+        options: Options of `FederatedData` that say how to read a table, such as `encoding`,
+            `text_column` or `mapping`, where they are not those of the run.
 
     Attributes:
         classes: The class names.
@@ -47,7 +48,9 @@ class Predictor:
         self._root = model.run.config["data"]["root"]
         self._schema = model.description.schema
         layout = self._schema.layout_like(self._schema.rules.layout_for_new_inputs())
-        self._layout = replace(layout, **options)
+        mappings = read_mappings(options.pop("mapping", None), layout.mappings)
+        mappings = mappings.only_of(self._client) if self._client else mappings
+        self._layout = replace(layout, mappings=replace(mappings, is_settled=True), **options)
         if self._client or not model.is_personal:
             self._network(self._client)  # A wrong client fails now, and not at the first call.
         announce_model(model, self._client)

@@ -13,9 +13,12 @@ from fedbeat.runs.run import Run
 
 
 def stored_data_options(run: Run, source: Place | None) -> FederatedData:
-    """Return the run's data options, with another `source` if the data has moved."""
+    """Return the run's data options, with another `source` if the data has moved.
+
+    They name no mapping, so the run's own copy applies, whatever has become of the file.
+    """
     data = FederatedData.from_plain(run.config["data"])
-    return replace(data, source=data.source if source is None else source)
+    return replace(data, source=data.source if source is None else source, mapping=None)
 
 
 def load_run_data(model: TrainedModel, data: FederatedData | Place | None = None) -> Population:

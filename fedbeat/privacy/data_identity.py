@@ -16,6 +16,7 @@ from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.tables.groups import PERSON_ID
 from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.row_hashes import content_hashes, hash_cells
+from fedbeat.data.rules import ReadingRules
 from fedbeat.data.source import Source
 from fedbeat.seeding import derive_seed
 
@@ -131,7 +132,7 @@ def identify_data(site: str, data: FederatedData, source: Source) -> DataIdentit
     names = map(normalize_name, data.ignore or ())
     ignored = [name for name in names if ID.fullmatch(name) or PERSON_ID.fullmatch(name)]
     if ignored and source.is_table:
-        ids |= _read_columns(data, ignored)
+        ids |= _read_columns(site, data, ignored)
     if person := group_column or source.found_group:
         ids[person] = source.column(person)
     id_hashes = {name: _hash_ids(cells) for name, cells in ids.items()}
@@ -147,9 +148,10 @@ def identify_data(site: str, data: FederatedData, source: Source) -> DataIdentit
     )
 
 
-def _read_columns(data: FederatedData, names: list[str]) -> dict[str, np.ndarray]:
+def _read_columns(site: str, data: FederatedData, names: list[str]) -> dict[str, np.ndarray]:
     """Read the source again for columns that the first reading has dropped."""
-    layout = replace(data.layout, fields=[*data.layout.fields, *names])
+    layout = ReadingRules.of(data).at_site(site).layout_for(data)
+    layout = replace(layout, fields=[*layout.fields, *names])
     fields = read_part(data, data.source, layout).fields
     return {name: fields[name] for name in names if name in fields}
 

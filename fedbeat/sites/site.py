@@ -51,7 +51,7 @@ def introduce(
     data: FederatedData, name: str | None, limits: Privacy | None
 ) -> tuple[str, list[str]]:
     """Return the site's name and classes. A mistake in its data shows here, before it connects."""
-    source = read_labelled(data)
+    source = read_labelled(data, site=name)
     require(source.y.max() >= 0, f"No row of {source.name} has a label.")
     if limits and limits.epsilon:
         require_covered_site(data, source)

@@ -135,7 +135,7 @@ class SiteData:
         shared = {name: terms["data"][name] for name in SHARED_DATA_OPTIONS}
         shared["text"] = {**shared["text"], "glove": local["text"]["glove"]}
         if agreed := terms.get("categorical"):
-            records = read_labelled(self.site_options).records
+            records = read_labelled(self.site_options, site=self._folder.name).records
             object_unless(
                 set(agreed) <= {column.name for column in (records.columns if records else ())},
                 "The coordinator asks for categories of a column that is no feature at this site.",

@@ -16,8 +16,8 @@ from fedbeat.data.readers.named import MERGED, NAMES, read_named
 from fedbeat.data.readers.parts import Part
 from fedbeat.data.readers.tables import frames
 from fedbeat.data.readers.tables.roles import table_to_source
-from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import MAX_TEXT_LENGTH, Source
+from fedbeat.data.study.translation import to_study_table
 from fedbeat.errors import UserError, require
 
 OTHER_PARTS: tuple[Part, ...] = ("test", "validation")
@@ -35,7 +35,7 @@ def read(
     gives its test part for any part but `train`. `root` is the folder that holds the named sets.
     """
     if frames.is_frame(origin):
-        table = Table([frames.read_frame(origin)])
+        table = to_study_table([frames.read_frame(origin)], layout or Layout())
         source = replace(table_to_source(frames.NAME, table, layout or Layout()), frame=origin)
     elif not isinstance(origin, str | os.PathLike):
         source = read_dataset(origin, part == "train")

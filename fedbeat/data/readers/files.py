@@ -11,8 +11,8 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import read_npz
 from fedbeat.data.readers.tables.formats import read_sheet
 from fedbeat.data.readers.tables.roles import table_to_source
-from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
+from fedbeat.data.study.translation import client_of_file, to_study_table
 from fedbeat.errors import require
 
 FORMATS = ".csv, .tsv, .txt, .data, .json, .jsonl, .xlsx, .parquet, .dta, .sav, .sas7bdat or .npz"
@@ -53,7 +53,12 @@ def read_files(
     else:
         partitions = partitions or {}
         sheets = [read_sheet(path, layout).with_cells(partitions.get(path, {})) for path in paths]
-        source = table_to_source(name, Table(sheets), layout, has_images)
+        owners = [
+            partitions.get(path, {}).get("client", client)
+            for path, client in zip(paths, clients or map(client_of_file, paths), strict=True)
+        ]
+        source = table_to_source(name, to_study_table(sheets, layout, owners), layout, has_images)
+        source = replace(source, file_clients=tuple(owners))
         row_counts = list(map(len, sheets))
     if len(set(clients)) < 2 or "client" in source.fields:
         return source

@@ -152,7 +152,8 @@ class DataFolder:
         if table.suffix == ".npz":
             return False
         columns = read_sheet(self.root / table, self.layout).columns
-        return any(name in columns for name in self.layout.names("label"))
+        names = self.layout.names("label")
+        return any(name in columns for name in (*names, *self.layout.mappings.source_names(names)))
 
     def _part_depth(self, path: Path) -> int | None:
         """Return the index of the first component of a path that names a part, if any does."""

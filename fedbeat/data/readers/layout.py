@@ -6,6 +6,7 @@ from typing import Any
 
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.study.declared import DeclaredColumn
+from fedbeat.data.study.mapping import Mappings
 
 # For each role, the names that a column is found by, in any letter case.
 USUAL_NAMES = {
@@ -43,6 +44,7 @@ class Layout:
         is_plain_grid: Whether a header is always one row, and a merged cell fills only its first.
         fields: Columns that a split or a noise model reads, and that are no features.
         declared: The columns of the study's schema, by normalised name. Without one it is empty.
+        mappings: How the clients' files become the study's columns.
         expected: The features that a model was trained on. The table must have them.
         expects_text: Whether the expected features stood beside a text.
         is_private: Whether this is the clients' own data. Other data needs no clients or ids.
@@ -76,6 +78,7 @@ class Layout:
     is_plain_grid: bool = False
     fields: Sequence[str] = ()
     declared: Mapping[str, DeclaredColumn] = field(default_factory=dict)
+    mappings: Mappings = field(default_factory=Mappings)
     expected: Sequence[Column] = ()
     expects_text: bool = False
     is_private: bool = True
@@ -106,9 +109,9 @@ class Layout:
     def known_names(self) -> set[str]:
         """The column names by which a header row is told from a title."""
         features = [*(self.features or ()), *(column.name for column in self.expected)]
-        return {name for role in USUAL_NAMES for name in self.names(role)} | set(
-            map(normalize_name, features)
-        )
+        names = {name for role in USUAL_NAMES for name in self.names(role)}
+        names |= set(map(normalize_name, features))
+        return names | self.mappings.source_names(names)
 
 
 def normalize_name(name: object) -> str:

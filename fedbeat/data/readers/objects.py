@@ -16,8 +16,8 @@ from fedbeat.data.readers.npz import validate_inputs
 from fedbeat.data.readers.tables.frames import is_frame
 from fedbeat.data.readers.tables.json_records import records_to_sheet
 from fedbeat.data.readers.tables.roles import table_to_source
-from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source
+from fedbeat.data.study.translation import to_study_table
 from fedbeat.errors import require
 
 NAME = "the input"
@@ -38,7 +38,7 @@ def read_objects(inputs: Any, root: str | None, layout: Layout) -> Source:
     require(len(inputs), "There is no input.")
     if isinstance(inputs[0], Mapping):
         sheet = records_to_sheet(Path(NAME), dict(enumerate(inputs, 1)), layout, keep_empty=True)
-        return table_to_source(NAME, Table([sheet]), layout)
+        return table_to_source(NAME, to_study_table([sheet], layout), layout)
     if any(isinstance(item, str) for item in inputs):
         texts = [item if isinstance(item, str) else "" for item in inputs]
         return Source(NAME, np.array(texts, object), None, ())

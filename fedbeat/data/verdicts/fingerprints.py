@@ -32,6 +32,7 @@ from fedbeat.data.readers.tables.non_features import ID
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source, name_of, natural_order
+from fedbeat.data.study.translation import rename_columns
 from fedbeat.errors import UserError
 
 # The letter in front keeps a spreadsheet from reading a number, a date or a formula.
@@ -188,6 +189,8 @@ class Fingerprinter:
             sheets = [read_sheet(path, self.layout) for path in self.source.paths]
         else:
             sheets = [read_frame(self.source.frame)]
+        # Cells are hashed as they were written, so a review outlasts a mapping's new scale.
+        sheets = rename_columns(sheets, self.layout, self.source.file_clients)
         return Table([flatten_columns(sheet, except_for=self._role_columns) for sheet in sheets])
 
     @cached_property

@@ -1,0 +1,89 @@
+"""What a mapping does to the cells of one column."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedbeat.data.inputs.tabular import Column
+from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.tables.cells import Cells, ParsedColumn, normalize_cells
+from fedbeat.data.readers.tables.column_types import TYPES
+from fedbeat.data.readers.tables.sheet import Sheet, is_numeric
+from fedbeat.data.source import distinct_of
+from fedbeat.data.study.mapping import ColumnMapping
+
+# So many digits of a scaled number are kept, so that 0.07 times 100 is the code 7.
+SIGNIFICANT_DIGITS = 13
+
+
+def map_cells(sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout) -> pa.ChunkedArray:
+    """Return the cells of one of a sheet's columns as the study writes them."""
+    if replacements := {**entry.values, **dict.fromkeys(entry.gaps, "")}:
+        recoded = recode(sheet, name, replacements)
+        sheet = replace(sheet, columns={**sheet.columns, name: recoded})
+    if entry.is_linear:
+        parsed = parse_numbers(sheet, name, layout)
+        _require_valid(parsed, sheet, name, entry, "number")
+        values = _round(entry.scale * parsed.values + entry.shift)
+        return pa.chunked_array([pa.array(values, from_pandas=True)])
+    if entry.format:
+        return _to_iso_dates(sheet, name, entry, layout)
+    return sheet.columns[name]
+
+
+def recode(sheet: Sheet, name: str, replacements: Mapping[str, str]) -> pa.ChunkedArray:
+    """Replace cells. Without an exact match, any case, spacing or trailing zeros will do."""
+    distinct, codes = distinct_of(sheet.strings(name).cast(pa.large_string()))
+    old, new = (pa.array(cells, distinct.type) for cells in zip(*replacements.items(), strict=True))
+    loose_positions = pc.index_in(_loosen(distinct), _loosen(old))
+    replaced = new.take(pc.coalesce(pc.index_in(distinct, old), loose_positions))
+    column = sheet.columns[name]
+    if replaced.null_count == len(replaced):
+        return column
+    if is_numeric(column) and not any(replacements.values()):  # Stored numbers stay numbers.
+        return pc.if_else(replaced.is_valid().take(codes), None, column)
+    return pa.chunked_array([pc.coalesce(replaced, distinct).take(codes)])
+
+
+def parse_numbers(sheet: Sheet, name: str, layout: Layout) -> ParsedColumn:
+    """Parse numbers that are written with a unit or without. It need not be the study's unit."""
+    cells = Cells(sheet, name, replace(layout, declared={}))
+    parsed = TYPES["number"].read(cells)
+    return TYPES["amount"].read(cells) if parsed.is_invalid.any() else parsed
+
+
+def _loosen(cells: pa.Array) -> pa.Array:
+    cells = normalize_cells(pc.utf8_normalize(cells, "NFKC"))
+    cells = pc.replace_substring_regex(cells, r"^(-?\d+)(\.0+|,00?)$", r"\1")
+    return pc.replace_substring_regex(cells, r"^(-?\d+)[.,](\d*[1-9])0*$", r"\1.\2")
+
+
+def _round(values: np.ndarray) -> np.ndarray:
+    magnitudes = np.abs(np.nan_to_num(values)).clip(1e-9, 1e12)
+    steps = 10.0 ** (SIGNIFICANT_DIGITS - np.ceil(np.log10(magnitudes)))
+    return np.round(values * steps) / steps + 0.0  # That turns -0 into 0.
+
+
+def _to_iso_dates(sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout) -> pa.ChunkedArray:
+    layout = replace(layout, declared={}, date_order=entry.format)
+    parsed = TYPES["date"].read(Cells(sheet, name, layout, Column(name, None, "date")))
+    _require_valid(parsed, sheet, name, entry, "date")
+    if parsed.detail not in (None, entry.format):
+        raise entry.error(f"The dates of '{name}' in {sheet.path} can only be {parsed.detail}.")
+    seconds = pa.array(np.round(86_400 * parsed.values), from_pandas=True).cast(pa.int64())
+    moments = seconds.cast(pa.timestamp("s")).cast(pa.large_string())
+    return pa.chunked_array([pc.replace_substring(moments, " 00:00:00", "").fill_null("")])
+
+
+def _require_valid(
+    parsed: ParsedColumn, sheet: Sheet, name: str, entry: ColumnMapping, kind: str
+) -> None:
+    if parsed.is_invalid.any():
+        row = int(parsed.is_invalid.argmax())
+        raise entry.error(
+            f"'{sheet.strings(name)[row]}' in the column '{name}', {sheet.where(row)}, is no "
+            f"{kind}. List it under `gaps` or `values`, or correct it."
+        )
