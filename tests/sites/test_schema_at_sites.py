@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import fedbeat as fb
 from fedbeat.cli.sites import build_method
@@ -12,7 +13,7 @@ from fedbeat.sites.connection import reconnecting
 from fedbeat.sites.consent import Consent
 from fedbeat.sites.site_folder import SiteFolder
 from tests.hospitals import patients
-from tests.sites.federations import NAMES, free_port
+from tests.sites.federations import NAMES, config_of, free_port
 from tests.sites.test_privacy import METHOD, TRAINER, Overheard, hello, serve
 
 EPSILON = fb.Privacy(epsilon=3)
@@ -96,3 +97,17 @@ def test_a_dry_run_checks_the_file_against_the_schema(cli):
         "join --dry_run true --name east --data.source east.csv --data.schema study.yaml"
     )
     assert status == 2 and "weight" in error
+
+
+@pytest.mark.slow
+def test_serve_hands_a_file_to_sites_that_join_without_it(federation):
+    Path("study.yaml").write_text(yaml.safe_dump(STUDY))
+    epsilon = "--trainer.privacy.epsilon", "3"
+    federation.serve(config_of(METHOD, schema="study.yaml"), "--sites", "2", *epsilon)
+    for name in NAMES[:2]:
+        own = "--data.source", f"{name}.csv", "--name", name, "--ledger", f"{name}.sqlite"
+        federation.join(name, *own, *epsilon)
+    federation.finish()
+    Path("study.yaml").unlink()
+    assert list(fb.Predictor("east").classes) == STUDY["classes"]
+    assert len(fb.audit("east").noise_rates) == 1

@@ -111,7 +111,7 @@ def test_a_run_needs_the_file_no_more_and_notices_an_edited_one(cli):
     assert cli("fit --init_from run --data.schema study.yaml --run_dir other")[0] == 0
     assert "smokes" not in str(fb.Run("other").data["description"]["columns"])
     Path("study.yaml").unlink()
-    for later in ("fit --run_dir run", "predict run own.csv", "audit run", "adapt run"):
+    for later in ("fit --run_dir run", "predict run --input own.csv", "audit run", "adapt run"):
         status, _, error = cli(later)
         assert status == 0, error
 
