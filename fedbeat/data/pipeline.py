@@ -75,10 +75,13 @@ def load(
     history = history or History()
     schema = history.schema
     rules = ReadingRules.of(data, schema.rules if schema else None).at_site(site)
+    rules = rules.with_giveaways(history.giveaways)
     source = read_labelled(data, rules.layout_for(data))
     rules = replace(rules, mappings=_settle_mappings(rules.mappings, source))
+    rules = rules.with_giveaways(source.giveaways)
     layout = rules.layout_for(data)
-    if schema:
+    # A site that comes back must describe its texts as it did before all agreed on the columns.
+    if schema and not (site and source.is_text):
         source = _conform(source, schema, data, layout)
     fingerprinter = Fingerprinter(source, layout)
     _require_schema_applies(data, source, is_site=bool(site))

@@ -68,7 +68,12 @@ class RowKeys:
 
     @cached_property
     def contents(self) -> np.ndarray:
-        return content_hashes(self.source)
+        """A hash of each row's input. Rows without any input are no copies of each other."""
+        hashes = content_hashes(self.source)
+        if self.keeps_groups_apart and len(rows := self.source.empty_rows):
+            hashes = hashes.copy()
+            hashes[rows] = _mix_bits(np.arange(1, len(rows) + 1, dtype=np.uint64))
+        return hashes
 
     @cached_property
     def _links(self) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ from fedbeat.data.study.schema_file import read_schema
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """The columns that are not features. With None, a role's column has its usual name."""
+    """The columns' roles, which `Layout` explains. With None, a column has its usual name."""
 
     label_column: str | None = None
     client_column: str | None = None
@@ -25,6 +25,8 @@ class ColumnRoles:
     ignore: Sequence[str] | None = None
     item_column: str | None = None
     annotator_column: str | None = None
+    giveaways: Sequence[str] = ()
+    settled_features: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class ReadingRules:
         stored = stored or cls()
         find_groups = stored.holdout.find_groups if data.find_groups is None else data.find_groups
         return cls(
-            ColumnRoles(**_options_for(ColumnRoles, data)),
+            replace(stored.roles, **_options_for(ColumnRoles, data)),
             replace(stored.table_format, **_options_for(TableFormat, data)),
             stored.resampling,
             Holdout(data.holdout, data.client_test_share, stored.holdout.draw, find_groups),
@@ -113,11 +115,18 @@ class ReadingRules:
         """Return the rules of a real site, all of whose rows are its own. None is a simulation."""
         return replace(self, mappings=self.mappings.only_of(site)) if site else self
 
+    def with_giveaways(self, names: Sequence[str]) -> "ReadingRules":
+        """Return rules that keep these columns out, even once they no longer match the labels."""
+        giveaways = sorted({*self.roles.giveaways, *names})
+        return replace(self, roles=replace(self.roles, giveaways=giveaways)) if names else self
+
     def layout_for(self, data: FederatedData) -> Layout:
         """Return what the readers need for the data that these options name."""
         layout = replace(data, find_groups=self.holdout.find_groups).layout
         return replace(
             layout,
+            giveaways=self.roles.giveaways,
+            settled_features=self.roles.settled_features,
             is_plain_grid=self.table_format.is_plain_grid,
             mappings=self.mappings,
             gap_codes=self.table_format.gap_codes,

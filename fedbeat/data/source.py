@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -52,6 +53,7 @@ class Source:
         other_parts: For a folder, the parts that it has beside this one, the test part first.
         is_decoded: Whether its images were files, or their content, and so had sizes of their own.
         found_group: The field that was found to identify a person, if no option named one.
+        giveaways: The columns that are left out because they may give the label away.
     """
 
     name: str
@@ -71,6 +73,7 @@ class Source:
     found_group: str | None = None
     frame: object = None
     file_clients: tuple[str, ...] = ()
+    giveaways: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.x)
@@ -92,6 +95,18 @@ class Source:
     def records(self) -> Records | None:
         """A table's features, on their own or beside its texts."""
         return self.x if isinstance(self.x, Records) else self.beside_text
+
+    @cached_property
+    def empty_rows(self) -> np.ndarray:
+        """The rows that have no input at all: an empty text, or nothing but gaps."""
+        if self.is_text:
+            return np.flatnonzero([not text.strip() for text in self.texts])
+        if not isinstance(self.x, Records):
+            return np.empty(0, np.int64)
+        rows = np.arange(len(self))
+        for values in self.x.values.T:
+            rows = rows[np.isnan(values[rows])]
+        return rows
 
     @property
     def y(self) -> np.ndarray:

@@ -107,7 +107,9 @@ def score_labels(
         beliefs = _hedged_posterior(logits, labels, log_columns, could_not_tell)
         if is_calibrated := "beliefs" in state and is_unchanged:
             beliefs[~is_test] = expand_logits(state["beliefs"], classes).double().softmax(1)
-        beliefs = apply_verdicts(beliefs, labels, is_checked)
+        is_empty = torch.isin(rows, torch.from_numpy(population.source.empty_rows))
+        # Without an input, nothing speaks against a label.
+        beliefs = apply_verdicts(beliefs, labels, is_checked | is_empty)
         if is_calibrated:
             log_columns = identity_log_columns(beliefs.argmax(1), classes)
         elif log_columns is not None:

@@ -156,6 +156,8 @@ def _migrate_description(description: Content, data_options: Mapping[str, Any]) 
     if description["tokenizer"]:
         description["tokenizer"] = {**description["tokenizer"], "joins_marks": False}
     rules["table_format"]["is_plain_grid"] = True
+    features = [*description.get("columns", ()), *description.get("beside_text", ())]
+    rules["roles"]["settled_features"] = [column["name"] for column in features]
     if description.pop("edition", 1) == 1:  # Release 0.2 could follow the rules of 0.1.
         rules["table_format"]["percent_formats"] = None
         rules["resampling"] = {"jpeg_oversampling": None, "max_pixels": None}

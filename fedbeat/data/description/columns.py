@@ -16,8 +16,8 @@ from fedbeat.settings import plain
 
 # A column whose centre is so many spreads from zero would lose its detail in float32.
 FAR_FROM_ZERO = 1000
-# In place of a column's type: a client has found that the column identifies a person.
-PERSON = ["person", None]
+# In place of a column's type: at some client, it identifies a person or gives the label away.
+LEFT_OUT = ["left out", None]
 
 
 @dataclass(frozen=True)
@@ -63,20 +63,20 @@ def column_types(records: Records, rows: np.ndarray) -> dict[str, Any]:
 def merge_column_types(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
     """Return the features, as yet without categories, from each client's types by column.
 
-    They are in the first client's order. What identifies a person at any client is no feature.
+    They are in the first client's order. What any client leaves out is no feature.
     """
-    person_columns = {
-        name for by_name in types.values() for name, kind in by_name.items() if kind == PERSON
+    left_out = {
+        name for by_name in types.values() for name, kind in by_name.items() if kind == LEFT_OUT
     }
     reference, first = next(iter(types.items()))
     for client, by_name in types.items():
-        unshared = (by_name.keys() ^ first.keys()) - person_columns
+        unshared = (by_name.keys() ^ first.keys()) - left_out
         require(
             not unshared,
             f"Only one of the clients {client} and {reference} has the columns "
             f"{sorted(unshared)} as features. List them all in --data.features.",
         )
-    names = [name for name in first if name not in person_columns]
+    names = [name for name in first if name not in left_out]
     kinds = {
         name: {by_name[name][0] for by_name in types.values() if by_name[name]} for name in names
     }

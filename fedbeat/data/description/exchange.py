@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedbeat.data.description.columns import (
-    PERSON,
+    LEFT_OUT,
     column_types,
     fit_scaling,
     merge_column_types,
@@ -59,8 +59,9 @@ def summarize_client(population: Population, client: str) -> dict[str, Any]:
     summary = format_of(population)
     if records:
         summary["types"] = column_types(records, rows.numpy())
-        if person := population.source.found_group:
-            summary["types"][person] = PERSON
+    source = population.source
+    for name in filter(None, (source.found_group, *source.giveaways)):
+        summary["types"][name] = LEFT_OUT
     is_scaled = not (isinstance(inputs, Records) or _is_finetuned(population))
     if is_scaled and not _scales_by_public(population):
         mean, variance = map(np.array, moments(holdings.train))

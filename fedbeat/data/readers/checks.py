@@ -74,11 +74,23 @@ def skip_rows_without_client(source: Source) -> Source:
     if "" not in names:
         return source
     rows = np.flatnonzero((codes == names.index("")) & (source.y >= 0))
+    # A spreadsheet that is saved as text writes a merged cell in its first row alone.
+    is_named_once = len(source) - len(rows) == len(names) - 1 and len(rows) > len(source) / 2
+    require(
+        not is_named_once or rows[0] == 0,
+        f"{source.name} names each client in one row only, and {len(rows):,} rows have none. If "
+        "those cells were merged, give the .xlsx file itself. Otherwise fill them in.",
+    )
     return source.without("no client", rows)
 
 
 def add_label_notices(source: Source) -> Source:
-    """Note classes and clients that look like one another, and classes with one sample."""
+    """Note empty rows, classes and clients that look alike, and classes with one sample."""
+    if not source.is_text:  # Empty texts are noted as they are read.
+        rows = source.empty_rows[source.y[source.empty_rows] >= 0]
+        source = source.with_notice(
+            f"Kept, although empty but for the label, {len(rows):,} rows", rows
+        )
     source = _note_look_alikes(source, source.y, source.classes, "classes")
     if "client" in source.fields:
         source = _note_look_alikes(source, *encode(source.fields["client"]), "clients")

@@ -42,6 +42,8 @@ class Layout:
         two_digit_years: `excel` reads them as 1930 to 2029, unless only another century fits the
             column's known range. `posix` reads them as 1969 to 2068.
         is_plain_grid: Whether a header is always one row, and a merged cell fills only its first.
+        giveaways: Columns that gave the label away in a stored run, and so stay left out.
+        settled_features: The features of a stored run whose columns were chosen by other rules.
         fields: Columns that a split or a noise model reads, and that are no features.
         declared: The columns of the study's schema, by normalised name. Without one it is empty.
         mappings: How the clients' files become the study's columns.
@@ -76,6 +78,8 @@ class Layout:
     rescales_percentages: bool = True
     two_digit_years: str = "excel"
     is_plain_grid: bool = False
+    giveaways: Sequence[str] = ()
+    settled_features: Sequence[str] | None = None
     fields: Sequence[str] = ()
     declared: Mapping[str, DeclaredColumn] = field(default_factory=dict)
     mappings: Mappings = field(default_factory=Mappings)

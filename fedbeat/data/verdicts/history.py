@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -74,6 +74,13 @@ class History:
         if self.run is None or not (self.is_resumed and self.keeps_schema):
             return None
         return Description.from_plain(self.run.data["description"]).schema
+
+    @property
+    def giveaways(self) -> Sequence[str]:
+        """The columns that gave the label away in the run from which a new one starts."""
+        if self.run is None or self.is_resumed:
+            return ()
+        return self.run.data["description"]["rules"]["roles"].get("giveaways", ())
 
     def applies_to(self, data: FederatedData) -> bool:
         """Return whether there is any review. An empty `corrections` discards earlier ones."""

@@ -10,7 +10,12 @@ from typing import Any
 import torch
 
 from fedbeat.data.description import Description
-from fedbeat.data.description.columns import PERSON, ScaledColumn, merge_column_types, table_fields
+from fedbeat.data.description.columns import (
+    LEFT_OUT,
+    ScaledColumn,
+    merge_column_types,
+    table_fields,
+)
 from fedbeat.data.description.exchange import (
     FORMAT_KEYS,
     SHARED_KEYS,
@@ -127,7 +132,7 @@ def _describe_from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, D
     type_counts = {
         name: column["types"]
         for name, column in columns
-        if json.dumps(PERSON) not in column["types"]
+        if json.dumps(LEFT_OUT) not in column["types"]
     }
     unshared = [name for name, counts in type_counts.items() if sum(counts.values()) < len(sites)]
     require(

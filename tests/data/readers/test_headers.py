@@ -40,6 +40,7 @@ def columns(path, **layout):
         (["Income,,label", "2019,2020,"], ["income.2019", "income.2020"]),
         (["Before,After,", "pulse,pulse,label"], ["before.pulse", "after.pulse"]),
         (["pulse,weight,label", "1/min,kg,"], ["pulse", "weight"]),
+        (["pulse,weight,label", ",stone,"], ["pulse", "weight"]),
         (["A study", "pulse,weight,label", "-,[kg],-"], ["pulse", "weight"]),
         (["q1,q2,label", "Response,Response,Response"], ["q1", "q2"]),
         (["q1,q2,label", "Pulse?,Weight?,Ill?", ",".join(['{"ImportId":"Q"}'] * 3)], ["q1", "q2"]),

@@ -76,11 +76,12 @@ def read_features(
                 raise
             unused[name] = f"cannot be read. {str(error).removesuffix('.')}"
             continue
-        if (
-            selection != "all"
-            and not known
-            and (reason := reason_to_exclude(column, parsed.values))
-        ):
+        is_judged = selection != "all" and not known
+        reason = reason_to_exclude(column, parsed.values, table, layout) if is_judged else None
+        if layout.settled_features is not None and layout.is_private:
+            is_feature = name in layout.settled_features
+            reason = None if is_feature else reason or "was not used when the run began"
+        if reason:
             unused[name] = reason
             continue
         values[:, len(columns)] = parsed.values

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Records
-from fedbeat.data.readers.tables.non_features import GROUP_ID
+from fedbeat.data.readers.tables.non_features import GROUP_ID, encode_clients
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import WHOLE_NUMBER, count_distinct, distinct_of
 
@@ -45,11 +45,11 @@ def group_by_name(table: Table, names: Sequence[str], client_column: str | None)
     """
     for name in filter(PERSON_ID.fullmatch, names):
         if _can_group(
-            _encode_column(table, name), _encode_clients(table, client_column), min_values=3
+            _encode_column(table, name), encode_clients(table, client_column), min_values=3
         ):
             return name
     for name in (*filter(MAYBE_PERSON.fullmatch, names), *filter(OTHER_ID.fullmatch, names)):
-        codes, clients = _encode_column(table, name), _encode_clients(table, client_column)
+        codes, clients = _encode_column(table, name), encode_clients(table, client_column)
         if _can_group(codes, clients, MIN_VALUES_OF_AN_ID) and _repeats_at_a_client(codes, clients):
             return name
     return None
@@ -81,13 +81,6 @@ def _encode_column(table: Table, name: str) -> np.ndarray:
         numbers = pc.if_else(pc.equal(names, ""), None, names).dictionary_encode().indices
         codes = numbers.fill_null(-1).to_numpy()[codes]
     return codes.astype(np.int64)
-
-
-def _encode_clients(table: Table, client_column: str | None) -> np.ndarray:
-    """Number each row's client, [rows]. Without a column of clients, each file is one."""
-    if client_column:
-        return _encode_column(table, client_column) + 1
-    return np.repeat(np.arange(len(table.sheets)), [len(sheet) for sheet in table.sheets])
 
 
 def _can_group(codes: np.ndarray, clients: np.ndarray, min_values: int) -> bool:

@@ -67,7 +67,7 @@ def read_header(
         pairs = zip(names, row, strict=True)
         cells = ["" if cell == name or UNNAMED.fullmatch(cell) else cell for name, cell in pairs]
         is_shared = _share_a_heading(names, cells)
-        if not _continues_header(names, cells, is_shared, data):
+        if not _continues_header(names, cells, is_shared, data, layout):
             break
         pairs = zip(_fill_rightwards(names), cells, strict=True)
         joined = [
@@ -99,6 +99,7 @@ def _continues_header(
     cells: Sequence[str],
     is_shared: Sequence[bool],
     data: Sequence[Sequence[str]],
+    layout: Layout,
 ) -> bool:
     """Return whether a row's cells are headings, and not a sample like the rows of `data`."""
     unshared = [cell for cell, shares in zip(cells, is_shared, strict=True) if not shares]
@@ -113,6 +114,11 @@ def _continues_header(
         values = [value for value in column if value not in GAP_CODES]
         if sum(bool(NUMBER_OR_DATE.fullmatch(value)) for value in values) > 0.7 * len(values):
             words_over_numbers.append(cell)
+    labels = [
+        cell for name, cell in zip(names, cells, strict=True) if name in layout.names("label")
+    ]
+    if words_over_numbers and labels == [""] and not layout.is_new_input:
+        return True
     # One word, or the same word throughout, may as well be a sample's "unknown".
     return (
         len(set(words_over_numbers)) > 1

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Column
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.parts import part_of
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import count_distinct
+from fedbeat.data.source import count_distinct, encode
 
 # Words that end in "id" and name no id. In lower case, nothing else tells them from PatientID.
 _WORDS_IN_ID = (
@@ -25,7 +26,9 @@ HOW_TO_USE = "To use it, list it in --data.features"
 ID_REASON = f"looks like an id. {HOW_TO_USE}"
 
 
-def reason_to_exclude(column: Column, values: np.ndarray) -> str | None:
+def reason_to_exclude(
+    column: Column, values: np.ndarray, table: Table, layout: Layout
+) -> str | None:
     """Return why a column is no feature, as the rest of a sentence about it, or else None."""
     name, categories = column.name, column.categories or ()
     if categories:
@@ -56,6 +59,10 @@ def reason_to_exclude(column: Column, values: np.ndarray) -> str | None:
     if categories:
         return ID_REASON if distinct_count > 0.9 * len(present) else None
     counts_rows = np.mean(np.diff(present) == 1) > 0.9
+    if counts_rows:  # An age or a month may rise by one too, but it repeats within a client.
+        client_column = next((name for name in layout.names("client") if name in table.names), None)
+        clients = encode_clients(table, client_column)[~np.isnan(values)]
+        counts_rows = 2 * count_distinct(present * (clients.max() + 1) + clients) >= len(present)
     is_shuffled = distinct_count == len(present) and np.ptp(present) < 1.2 * distinct_count
     return ID_REASON if counts_rows or is_shuffled else None
 
@@ -67,6 +74,13 @@ def is_named_id(table: Table, name: str) -> bool:
     cells = table.strings(name)
     has_marks = pc.any(pc.match_substring_regex(cells, "[.,]")).as_py()
     return not has_marks and len(cells.unique()) == len(cells)
+
+
+def encode_clients(table: Table, client_column: str | None) -> np.ndarray:
+    """Number each row's client, [rows]. Without a column of clients, each file is one."""
+    if client_column:
+        return encode(table.strings(client_column))[0]
+    return np.repeat(np.arange(len(table.sheets)), [len(sheet) for sheet in table.sheets])
 
 
 def _is_plainly_no_id(name: str, values: np.ndarray) -> bool:

@@ -4,19 +4,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import pyarrow.compute as pc
-
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import with_cells
 from fedbeat.data.readers.layout import USUAL_NAMES, Layout, normalize_name
 from fedbeat.data.readers.tables.features import read_features
+from fedbeat.data.readers.tables.giveaways import (
+    EARLIER_REASON,
+    TWIN_REASON,
+    find_log_columns,
+    match_label,
+)
 from fedbeat.data.readers.tables.groups import group_by_agreement, group_by_name
 from fedbeat.data.readers.tables.image_columns import ImageFinder
-from fedbeat.data.readers.tables.missing_codes import advise_on_codes, find_missing_labels
+from fedbeat.data.readers.tables.label_column import add_labels, number_labels
 from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.non_features import HOW_TO_USE, ID_REASON, is_named_id
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import Source
+from fedbeat.data.source import Source, encode, format_list
 from fedbeat.errors import require
 
 # Ends the sentence about a column that is no feature because of what it holds.
@@ -35,10 +39,12 @@ def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = 
         table.require_columns(layout.ignore or (), "--data.ignore names")
         table.require_columns(layout.vote_columns, "--data.item_column or annotator_column names")
     roles, inputs = _assign_roles(table, layout, by_role, has_images)
+    if inputs.records and "label" in by_role and layout.is_private and not layout.expected:
+        roles, inputs = _leave_out_twins(roles, inputs, has_images)
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
     notices += inputs.notices
     if layout.is_private:
-        for column, reason in (roles.excluded_by_name | inputs.unused).items():
+        for column, reason in (roles.excluded_by_name | inputs.unused | roles.giveaways).items():
             if column not in (inputs.column, roles.group):
                 notices.append(_exclusion_notice(column, reason))
     source = Source(
@@ -55,10 +61,11 @@ def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = 
         beside_text=inputs.records if inputs.column else None,
         id_column=by_role.get("id"),
         found_group=roles.group,
+        giveaways=tuple(roles.giveaways),
     )
     if "label" not in by_role or layout.is_new_input:
         return source
-    return _add_labels(source, table, by_role["label"])
+    return add_labels(source, table, by_role["label"], layout)
 
 
 @dataclass(frozen=True)
@@ -86,12 +93,14 @@ class Roles:
     Args:
         by_role: The column of each role, such as "label", that an option or a usual name gives.
         group: A column that was found to identify a person, and is therefore no feature.
+        twins: The columns that were found to repeat the label.
     """
 
     table: Table
     layout: Layout
     by_role: dict[str, str]
     group: str | None = None
+    twins: tuple[str, ...] = ()
 
     def read_inputs(self, has_images: bool) -> Inputs:
         return self._read_images(has_images) or self._read_texts() or self._read_features()
@@ -143,6 +152,7 @@ class Roles:
         else:
             names = [name for name in self._unassigned if name not in (*self._keys, self.group)]
             unused = {name: ID_REASON for name in self._unassigned if name in self._keys}
+        names = self._usable(names)
         features = read_features(table, layout, names, "all" if is_chosen else "readable")
         x = with_cells(table.texts(text), features.records)
         records = features.records if features.records.columns else None
@@ -160,7 +170,8 @@ class Roles:
         # A column named `image` holds no images here, so it may be a feature.
         excluded = (self._assigned.keys() - {self.by_role.get("image")}) | {self.group}
         candidates = [name for name in table.names if name not in excluded]
-        features = read_features(table, layout, names or candidates, "all" if names else "suitable")
+        usable = self._usable(names or candidates)
+        features = read_features(table, layout, usable, "all" if names else "suitable")
         records = features.records
         require(
             records.columns,
@@ -172,6 +183,21 @@ class Roles:
         id_column = next(ids, self.group or (declared_group if layout.is_private else None))
         keys = self._keys or ({id_column: id_column} if id_column else {})
         return Inputs(records, None, keys, features.unused, records, features.notices)
+
+    def _usable(self, names: list[str]) -> list[str]:
+        return [name for name in names if name not in self.giveaways]
+
+    @cached_property
+    def giveaways(self) -> dict[str, str]:
+        """The reason for each column that is left out because it may give the label away."""
+        layout = self.layout
+        if not layout.is_private or layout.expected or layout.settled_features is not None:
+            return {}
+        reasons = dict.fromkeys(layout.giveaways, EARLIER_REASON)
+        reasons |= find_log_columns(self.table.names) | dict.fromkeys(self.twins, TWIN_REASON)
+        asked_for = set(self.table.expand_names([*layout.declared, *(layout.categorical or ())]))
+        candidates = set() if layout.features else set(self._unassigned) - asked_for - {self.group}
+        return {name: reason for name, reason in reasons.items() if name in candidates}
 
     def read_fields(self, with_unassigned: bool) -> dict[str, Any]:
         """Return the columns that a split or a noise model may read, as strings [rows]."""
@@ -196,7 +222,7 @@ class Roles:
         """Return, for each column that is no feature, the rest of a sentence about it."""
         features = {column.name for column in inputs.records.columns} if inputs.records else set()
         roles = dict(self._assigned)
-        for name, reason in inputs.unused.items():
+        for name, reason in (inputs.unused | self.giveaways).items():
             roles[name] = reason.partition(".")[0] + SET_ASIDE
         if self.group:
             roles[self.group] = "identifies a person, and groups rows"
@@ -271,29 +297,31 @@ def _assign_roles(
     return roles, roles.read_inputs(has_images) if roles.group else inputs
 
 
+def _leave_out_twins(roles: Roles, inputs: Inputs, has_images: bool) -> tuple[Roles, Inputs]:
+    """Read the inputs without copies of the label, and name any other feature that settles it."""
+    table, label, records = roles.table, roles.by_role["label"], inputs.records
+    if not records or not records.columns or table.is_nested(label):
+        return roles, inputs
+    group = normalize_name(roles.layout.group_column or roles.group or "")
+    groups = encode(table.strings(group))[0] if group in table.names else None
+    matches = match_label(records, label, number_labels(table, label), groups)
+    if matches.twins and (inputs.column or len(matches.twins) < len(records.columns)):
+        roles = replace(roles, twins=tuple(matches.twins))
+        inputs = roles.read_inputs(has_images)
+    kept = [name for name in (*matches.twins, *matches.predictors) if name not in roles.giveaways]
+    if not kept:
+        return roles, inputs
+    notice = (
+        f"Kept, although it settles the label on its own: {format_list(map(repr, kept), len(kept))}"
+        ". If it is known only once the label is, list it in --data.ignore."
+    )
+    return roles, replace(inputs, notices=[*inputs.notices, notice])
+
+
 def _exclusion_notice(column: str, reason: str) -> str:
     finding, _, advice = reason.partition(". ")
     notice = f"The column '{column}' {finding}, and is no feature."
     return f"{notice} {advice}." if advice else notice
-
-
-def _add_labels(source: Source, table: Table, column: str) -> Source:
-    require(
-        not table.is_nested(column),
-        f"The column '{column}' holds lists: several labels in a row. Keep one label in each.",
-    )
-    cells = table.strings(column)
-    class_names = table.sheets[0].class_names.get(column, ())
-    if class_names:
-        cells = pc.if_else(pc.equal(cells, "-1"), "", cells)  # Hugging Face's mark for no label.
-    source = source.with_labels(cells)
-    by_number = {str(number): name for number, name in enumerate(class_names)}
-    source = replace(source, classes=tuple(by_number.get(label, label) for label in source.classes))
-    if codes := find_missing_labels(source.classes, source.y):
-        finding = f"The label {' or '.join(codes)} is a class, though unlike the others"
-        notice = f"{finding}. {advise_on_codes(column, codes)}."
-        source = replace(source, notices=(*source.notices, notice))
-    return source
 
 
 def _find_column(table: Table, layout: Layout, role: str) -> str | None:
