@@ -1,4 +1,4 @@
-"""Reading a CSV of 30 columns, beside pandas. Each reader runs in a new process."""
+"""`fedbeat inspect` on a CSV of 28 columns, beside pandas. Each reader runs in a new process."""
 
 import json
 import resource
@@ -7,66 +7,74 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
-SIZES, REPEATS = (100_000, 1_000_000), 3
+ROWS, WARM_UP_ROWS, REPEATS = 400_000, 200, 3
+TABLES = ("numbers", "mixed", "visits")
 
 
-def write(path: Path, rows: int) -> None:
-    """14 decimals, two with gaps, 6 integers, 7 categories, an id, a label and a client."""
+def write(path: Path, table: str, rows: int) -> None:
+    """Write a label, a client and 26 other columns, of which two have gaps."""
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {
-            "id": np.arange(rows),
-            **{f"x{i}": random.normal(size=rows).round(3) for i in range(14)},
-            **{f"n{i}": random.integers(100, size=rows) for i in range(6)},
-            **{f"c{i}": random.choice([f"cat{n}" for n in range(8)], rows) for i in range(7)},
-            "label": random.choice(["no", "yes"], rows),
-            "client": random.choice(list("abc"), rows),
-        }
-    )
-    frame.loc[::17, ["x0", "x1"]] = np.nan
-    frame.to_csv(path, index=False)
+    columns = {"label": random.choice(["no", "yes"], rows), "client": random.choice([*"abc"], rows)}
+    if table == "mixed":
+        columns["id"] = np.arange(rows)
+    if table == "visits":
+        columns["patient_id"] = random.integers(rows // 4, size=rows)
+        columns["reference"] = np.char.add("R", random.permutation(rows).astype(str))
+        columns["seen"] = random.integers(10**9, 17 * 10**8, rows).astype("datetime64[s]")
+    if table != "numbers":
+        columns |= {f"n{i}": random.integers(100, size=rows) for i in range(6)}
+        columns |= {f"c{i}": random.choice([f"cat{n}" for n in range(8)], rows) for i in range(7)}
+    for index in range(28 - len(columns)):
+        is_gap = (np.arange(rows) % 17 == 0) & (index < 2)
+        columns[f"x{index}"] = pa.array(random.normal(size=rows).round(3), mask=is_gap)
+    pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
 
 
 def reader(name: str) -> Callable[[str], object]:
-    """`read` stops where pandas does. `load` also finds repeats, cuts the rows, and scales."""
     if name == "pandas":
         return pd.read_csv
-    from fedbeat.data.description.exchange import describe
-    from fedbeat.data.options import FederatedData
-    from fedbeat.data.pipeline import load
-    from fedbeat.data.readers.dispatch import read
+    from fedbeat.cli.inspect import main as inspect
 
-    return read if name == "read" else lambda path: describe(load(FederatedData(path), 0))
+    return lambda path: inspect("inspect", [path])
 
 
-def measure(name: str, path: str) -> tuple[float, float]:
-    """CPU seconds, and megabytes at the peak, both above the imports."""
+def measure(name: str, path: str, warm_up_path: str) -> tuple[float, float]:
+    """Return CPU seconds, and megabytes at the peak, after a small file has loaded all modules."""
     read = reader(name)
-    memory, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-    read(path)
+    with redirect_stdout(sys.stderr):
+        read(warm_up_path)
+        memory, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+        read(path)
     seconds = time.process_time() - began
     return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
 
 
 def main() -> None:
-    print("| Rows | Reader | CPU, s | Memory, MB | CPU ÷ pandas | Memory ÷ pandas |")
-    print("|--:|---|--:|--:|--:|--:|")
-    for rows in SIZES:
+    print("| Table | Reader | CPU, s | Memory, MB | CPU ÷ pandas | Memory ÷ pandas |")
+    print("|---|---|--:|--:|--:|--:|")
+    names = ("pandas", "inspect")
+    for table in TABLES:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "table.csv")
-            _in_new_process("write", path, rows)
-            names = ("pandas", "read", "load")
-            repeats = [{n: _in_new_process(n, path) for n in names} for _ in range(REPEATS)]
+            paths = Path(folder, "table.csv"), Path(folder, "warm-up.csv")
+            for path, rows in zip(paths, (ROWS, WARM_UP_ROWS), strict=True):
+                _in_new_process("write", path, table, rows)
+            repeats = [
+                {name: _in_new_process(name, *paths) for name in names} for _ in range(REPEATS)
+            ]
+        baseline = np.array([repeat["pandas"] for repeat in repeats])
         for name in names:
-            own, theirs = (np.array([each[n] for each in repeats]) for n in (name, "pandas"))
-            figures = map(median, (*own.T, *(own / theirs).T))
-            print("| {:,} | {} | {:.2f} | {:.0f} | {:.2f} | {:.2f} |".format(rows, name, *figures))
+            costs = np.array([repeat[name] for repeat in repeats])
+            figures = map(median, (*costs.T, *(costs / baseline).T))
+            print("| {} | {} | {:.2f} | {:.0f} | {:.2f} | {:.2f} |".format(table, name, *figures))
 
 
 def _in_new_process(*arguments: object) -> list[float]:
@@ -78,6 +86,6 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
     elif sys.argv[1] == "write":
-        write(Path(sys.argv[2]), int(sys.argv[3]))
+        write(Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]))
     else:
         print(json.dumps(measure(*sys.argv[1:])))

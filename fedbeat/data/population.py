@@ -93,8 +93,10 @@ class Population:
     def check_sums(self, client: str) -> CheckSums:
         """Return the sums over the checks of a client's training and held-out rows."""
         held = self.clients[client]
-        checks = self.checks[torch.cat([held.train.rows, held.holdout.rows])]
-        return CheckSums(*check_terms(checks).sum(0).tolist())
+        rows = torch.cat([held.train.rows, held.holdout.rows])
+        if not self.checks.is_checked.any():
+            return CheckSums(float(len(rows)), *[0.0] * 6)
+        return CheckSums(*check_terms(self.checks[rows]).sum(0).tolist())
 
     @cached_property
     def before_draws(self) -> "Population":

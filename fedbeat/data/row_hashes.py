@@ -153,13 +153,15 @@ def _hash_records(records: Records) -> np.ndarray:
     """Hash rows in a way that ignores the order of columns and a site's other categories."""
     total = np.zeros(len(records), np.uint64)
     for column, values in zip(records.columns, records.values.T, strict=True):
-        gaps = np.isnan(values)
+        salt = np.uint64(derive_seed(column.name))
         if column.categories:
             names = _hash_bytes(name.encode() for name in column.categories)
-            bits = names[np.where(gaps, 0, values).astype(int)]
+            by_code = np.append(_mix_bits(names ^ salt), np.uint64(0))
+            total += by_code[np.fmin(values, len(names)).astype(int)]  # A gap adds nothing.
         else:
-            bits = (values + 0.0).view(np.uint64)  # Adding zero turns -0 into 0.
-        total += np.where(gaps, 0, _mix_bits(bits ^ np.uint64(derive_seed(column.name))))
+            hashes = _mix_bits((values + 0.0).view(np.uint64) ^ salt)  # Adding 0 turns -0 into 0.
+            hashes[np.isnan(values)] = 0
+            total += hashes
     return total
 
 
@@ -171,11 +173,13 @@ def hash_cells(cells: np.ndarray | pa.ChunkedArray, otherwise: np.ndarray) -> np
     starts = np.frombuffer(column.buffers()[1], np.int64)[: len(column) + 1]
     content, lengths = np.frombuffer(column.buffers()[2], np.uint8), np.diff(starts)
     hashes, rows = lengths.astype(np.uint64), np.arange(len(column))
+    shortest = lengths.min()
     for position in range(lengths.max()):
-        rows = rows[lengths[rows] > position]
-        hashes[rows] = _mix_bits(
-            hashes[rows] << 8 ^ hashes[rows] >> 56 ^ content[starts[rows] + position]
-        )
+        chosen: slice | np.ndarray = slice(None)  # While all cells go on, none needs picking out.
+        if position >= shortest:
+            chosen = rows = rows[lengths[rows] > position]
+        bits = hashes[chosen]
+        hashes[chosen] = _mix_bits(bits << 8 ^ bits >> 56 ^ content[starts[:-1][chosen] + position])
     return np.where(lengths == 0, otherwise, hashes)
 
 
@@ -186,6 +190,9 @@ def _hash_bytes(contents: Iterable[bytes]) -> np.ndarray:
 
 def _mix_bits(bits: np.ndarray) -> np.ndarray:
     """Apply SplitMix64's finaliser, after which every bit depends on all of the input's bits."""
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
+    bits = bits ^ (bits >> 30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> 27
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> 31
+    return bits

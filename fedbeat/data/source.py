@@ -12,6 +12,7 @@ from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from PIL import Image
 
 from fedbeat.data.inputs.batches import LazyInputs
@@ -22,6 +23,7 @@ from fedbeat.errors import require
 
 MAX_TEXT_LENGTH = 1_000_000
 SHOWN = 10
+MANY_NAMES = 1000
 NO_HEADER = (
     " If it has no header, give --data.header false, and name its columns by number, as in "
     "--data.label_column 1 --data.text_column 2."
@@ -211,10 +213,22 @@ def encode(values: np.ndarray | pa.ChunkedArray) -> tuple[np.ndarray, tuple[str,
         distinct, codes = np.unique(values, return_inverse=True)
     else:
         distinct, codes = distinct_of(values)
+        if len(distinct) > MANY_NAMES and _are_plain_words(distinct):
+            order = pc.sort_indices(distinct).to_numpy()
+            positions = np.empty(len(order), np.int64)
+            positions[order] = np.arange(len(order))
+            return positions[codes], tuple(distinct.take(order).to_numpy(zero_copy_only=False))
     names = [name_of(value) for value in distinct.tolist()]
     ordered = sorted(set(names), key=natural_order)
     position = {name: index for index, name in enumerate(ordered)}
     return np.array([position[name] for name in names], dtype=np.int64)[codes], tuple(ordered)
+
+
+def _are_plain_words(cells: pa.Array) -> bool:
+    """Return whether each cell is its own name, and no number, so that Arrow can sort them."""
+    is_text = cells.type in (pa.string(), pa.large_string()) and not cells.null_count
+    pattern = r"^(?:(?:[!-~][ -~]*)?[A-Za-z](?:[ -~]*[!-~])?)?$"
+    return is_text and pc.all(pc.match_substring_regex(cells, pattern)).as_py()
 
 
 def distinct_of(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:

@@ -55,9 +55,13 @@ def table_fields(features: Sequence[ScaledColumn]) -> dict[str, Any]:
 def column_types(records: Records, rows: np.ndarray) -> dict[str, Any]:
     """Return each column's type and detail, or None if these rows have only gaps in it."""
     return {
-        column.name: None if np.isnan(values[rows]).all() else [column.type, column.detail]
+        column.name: None if _is_empty(values, rows) else [column.type, column.detail]
         for column, values in zip(records.columns, records.values.T, strict=True)
     }
+
+
+def _is_empty(values: np.ndarray, rows: np.ndarray) -> bool:
+    return all(np.isnan(values[searched]).all() for searched in (rows[:100], rows))
 
 
 def merge_column_types(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:

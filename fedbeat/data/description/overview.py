@@ -42,16 +42,15 @@ def column_table(source: Source) -> list[list[str]]:
     rows = []
     for name, (column, *more) in by_name.items():
         assert source.records is not None
-        values = np.concatenate([source.records.column(c.name)[1] for c in (column, *more)])
-        known = values[~np.isnan(values)]
+        parts = [source.records.column(part.name)[1] for part in (column, *more)]
+        values = np.concatenate(parts) if more else parts[0]
+        gap_count = np.count_nonzero(np.isnan(values))
         if names := column.categories:
             extent = f"{len(names):,}: {format_list(names, len(names))}"
         else:
-            extent = " to ".join(
-                column.format_value(end(known)) for end in (np.min, np.max) if len(known)
-            )
+            extent = " to ".join(map(column.format_value, column.with_span_of(values).span or ()))
         kind = f"{1 + len(more)} numbers" if more else column.type
-        rows.append([name, kind, f"{len(values) - len(known):,}", extent])
+        rows.append([name, kind, f"{gap_count:,}", extent])
     return rows + [[name, "", "", role] for name, role in source.roles.items()]
 
 

@@ -31,9 +31,10 @@ def count_in_bins(
 
 def find_bins(values: np.ndarray, origin: float) -> np.ndarray:
     """Return the number of each value's bin, [N], or `GAP_BIN`."""
-    distances = (values - origin).astype(np.float32) + np.float32(0)  # That turns -0 into 0.
+    distances = (values - origin if origin else values).astype(np.float32)
+    distances += 0  # That turns -0 into 0.
     bins = (distances.view(np.uint32) >> DROPPED_BITS).astype(np.int16)
-    bins[np.isnan(values)] = GAP_BIN
+    bins[np.isnan(distances)] = GAP_BIN
     return bins
 
 

@@ -104,7 +104,7 @@ class Respondent:
     def _category_counts(self, name: str) -> dict[str, int]:
         """Count a column's categories. With only gaps, it may have been read as numbers."""
         column, values = self._column(name)
-        counts = count_holders(np.nan_to_num(values, nan=-1).astype(int), self.groups)
+        counts = count_holders(np.fmax(values, -1).astype(int), self.groups)
         names = column.categories or ()
         return most_common({names[code]: count for code, count in counts.items() if code >= 0})
 

@@ -24,14 +24,19 @@ def count_holders(values: np.ndarray, groups: np.ndarray | None) -> dict[int, in
 
     Args:
         values: [N].
-        groups: [N]: the group of each value's row. With None, each row is a group.
+        groups: Int64 [N]: the hash of each row's group. With None, each row is a group.
     """
-    if groups is not None:
-        order = np.lexsort((groups, values))
-        values, groups = values[order], groups[order]
-        is_first = np.ones(len(values), bool)
-        is_first[1:] = (values[1:] != values[:-1]) | (groups[1:] != groups[:-1])
-        values = values[is_first]
+    if groups is not None and len(values):
+        # One sort of (value, group) packed into 63 bits is many times as fast as `np.lexsort`.
+        least = int(values.min())
+        group_bits = 63 - (int(values.max()) - least).bit_length()
+        pairs = (values.astype(np.int64) - least) << group_bits | groups & (2**group_bits - 1)
+        pairs.sort()
+        values = (pairs[np.diff(pairs, prepend=-1) != 0] >> group_bits) + least
+    if len(values) and (least := int(values.min())) + len(values) > int(values.max()):
+        counts = np.bincount(values.astype(np.int64, copy=False) - least)  # Faster than sorting.
+        held = np.flatnonzero(counts)
+        return dict(zip((held + least).tolist(), counts[held].tolist(), strict=True))
     distinct, counts = np.unique(values, return_counts=True)
     return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
 

@@ -12,6 +12,8 @@ def sum_nested(answers: Iterable[Mapping[str, Any] | None]) -> dict[str, Any]:
 
 def _add(total: Any, more: Any) -> Any:
     """Return the sum. The total's dicts are changed in place, so it takes the time of `more`."""
+    if isinstance(more, int):  # Most are, and the test for a Mapping is slow.
+        return more if total is None else total + more
     if isinstance(more, Mapping):
         total = total or {}
         for key, value in more.items():

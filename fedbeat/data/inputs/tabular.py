@@ -103,7 +103,7 @@ class Column:
         positions = np.append(self.positions(other.categories or ()), np.nan)
         if self.fallback is not None and self.categories:
             positions[np.isnan(positions)] = self.categories.index(self.fallback)
-        return positions[np.nan_to_num(codes, nan=-1).astype(int)]
+        return positions[np.fmax(codes, -1).astype(int)]
 
     def format_value(self, value: float) -> str:
         """Format a value for a person to read. Dates are in days since 1970, times in hours."""

@@ -1,26 +1,28 @@
 """What a mapping does to the cells of one column."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.cells import Cells, ParsedColumn, normalize_cells
 from fedbeat.data.readers.tables.column_types import TYPES
 from fedbeat.data.readers.tables.sheet import Sheet, is_numeric
 from fedbeat.data.source import distinct_of
+from fedbeat.data.study.declared import DeclaredColumn
 from fedbeat.data.study.mapping import ColumnMapping
 
 # So many digits of a scaled number are kept, so that 0.07 times 100 is the code 7.
 SIGNIFICANT_DIGITS = 13
 
 
-def map_cells(sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout) -> pa.ChunkedArray:
-    """Return the cells of one of a sheet's columns as the study writes them."""
+def map_cells(
+    sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout
+) -> tuple[pa.ChunkedArray, Sequence[str]]:
+    """Return a column's cells as the study writes them, and the findings of parsing them."""
     if replacements := {**entry.values, **dict.fromkeys(entry.gaps, "")}:
         recoded = recode(sheet, name, replacements)
         sheet = replace(sheet, columns={**sheet.columns, name: recoded})
@@ -28,10 +30,11 @@ def map_cells(sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout) -> 
         parsed = parse_numbers(sheet, name, layout)
         _require_valid(parsed, sheet, name, entry, "number")
         values = _round(entry.scale * parsed.values + entry.shift)
-        return pa.chunked_array([pa.array(values, from_pandas=True)])
+        return pa.chunked_array([pa.array(values, from_pandas=True)]), parsed.findings
     if entry.format:
-        return _to_iso_dates(sheet, name, entry, layout)
-    return sheet.columns[name]
+        parsed = _parse_dates(sheet, name, entry, layout)
+        return _to_iso_dates(parsed.values), parsed.findings
+    return sheet.columns[name], ()
 
 
 def recode(sheet: Sheet, name: str, replacements: Mapping[str, str]) -> pa.ChunkedArray:
@@ -67,13 +70,21 @@ def _round(values: np.ndarray) -> np.ndarray:
     return np.round(values * steps) / steps + 0.0  # That turns -0 into 0.
 
 
-def _to_iso_dates(sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout) -> pa.ChunkedArray:
-    layout = replace(layout, declared={}, date_order=entry.format)
-    parsed = TYPES["date"].read(Cells(sheet, name, layout, Column(name, None, "date")))
+def _parse_dates(sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout) -> ParsedColumn:
+    def parse(order: str | None) -> ParsedColumn:
+        declared = replace(layout.declared.get(name, DeclaredColumn()), format=order)
+        return TYPES["date"].read(Cells(sheet, name, replace(layout, declared={name: declared})))
+
+    parsed = parse(entry.format)
+    other_order = "month_first" if entry.format == "day_first" else "day_first"
+    if parsed.is_invalid.any() and not parse(other_order).is_invalid.any():
+        raise entry.error(f"The dates of '{name}' in {sheet.path} can only be {other_order}.")
     _require_valid(parsed, sheet, name, entry, "date")
-    if parsed.detail not in (None, entry.format):
-        raise entry.error(f"The dates of '{name}' in {sheet.path} can only be {parsed.detail}.")
-    seconds = pa.array(np.round(86_400 * parsed.values), from_pandas=True).cast(pa.int64())
+    return parsed
+
+
+def _to_iso_dates(days: np.ndarray) -> pa.ChunkedArray:
+    seconds = pa.array(np.round(86_400 * days), from_pandas=True).cast(pa.int64())
     moments = seconds.cast(pa.timestamp("s")).cast(pa.large_string())
     return pa.chunked_array([pc.replace_substring(moments, " 00:00:00", "").fill_null("")])
 

@@ -132,7 +132,7 @@ def _apply(sheet: Sheet, mapping: SiteMapping, layout: Layout) -> Sheet:
     parents = {source.partition(".")[0] for source in sources.values()} - set(sources.values())
     sheet = flatten_columns(sheet, except_for=sheet.columns.keys() - parents)
     by_source: dict[str, dict[str, pa.ChunkedArray]] = {}
-    class_names = dict(sheet.class_names)
+    class_names, notices = dict(sheet.class_names), list(sheet.notices)
     for name, entry in mapping.columns.items():
         source = sources[name]
         if entry.absent or not _has_source(sheet, name, entry, layout):
@@ -141,7 +141,8 @@ def _apply(sheet: Sheet, mapping: SiteMapping, layout: Layout) -> Sheet:
         if names := class_names.pop(source, None):  # The mapping speaks of names, not numbers.
             by_number = {"-1": ""} | {str(number): label for number, label in enumerate(names)}
             origin = replace(sheet, columns={source: recode(sheet, source, by_number)})
-        by_source.setdefault(source, {})[name] = map_cells(origin, source, entry, layout)
+        by_source.setdefault(source, {})[name], findings = map_cells(origin, source, entry, layout)
+        notices += [f"The column '{source}' {finding}." for finding in findings]
     columns: dict[str, pa.ChunkedArray] = {}
     for name, cells in sheet.columns.items():
         columns |= by_source.get(name, {} if name in sources else {name: cells})
@@ -149,7 +150,7 @@ def _apply(sheet: Sheet, mapping: SiteMapping, layout: Layout) -> Sheet:
     blank = replace(sheet, columns={"": next(iter(sheet.columns.values()))}).with_cells(absent)
     last = dict([columns.popitem()]) if columns else {}  # Without a header, it is the label.
     columns |= {name: blank.columns[name] for name in absent} | last
-    return replace(sheet, columns=columns, class_names=class_names)
+    return replace(sheet, columns=columns, class_names=class_names, notices=tuple(notices))
 
 
 def _has_source(sheet: Sheet, name: str, entry: ColumnMapping, layout: Layout) -> bool:

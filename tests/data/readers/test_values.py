@@ -307,3 +307,21 @@ def test_combining_marks_belong_to_their_word():
     assert text.words(unicodedata.normalize("NFD", "Réussi, sûr")) == ["réussi", "sûr"]
     as_released = Tokenizer(text, ("द", "ल"), joins_marks=False)
     assert as_released.ids("दिल") == [2, 3]
+
+
+def test_a_mapped_column_keeps_its_notices():
+    Path("d.csv").write_text("crp,seen,label\n<0.5,12.25.45,a\n3,01.02.05,b\n")
+    Path("site.yaml").write_text("columns:\n  crp: {scale: 10}\n  seen: {format: month_first}\n")
+    source = load(fb.FederatedData("d.csv", mapping="site.yaml", clients=1), 0).source
+    assert source.x.values.T.tolist() == [[5, 30], days("1945-12-25", "2005-01-02")]
+    assert "limits of detection" in source.notices[0] and "1945 to 2005" in source.notices[1]
+
+
+def test_one_odd_cell_does_not_change_how_the_others_are_read():
+    """Regular columns take shortcuts, whose results must be the same to the last bit."""
+    seconds = np.random.default_rng(0).integers(-(10**9), 10**9, 1100)
+    for cells in (seconds.astype("M8[s]").astype(str).tolist(), [f"R{n}" for n in seconds]):
+        (column, quick, _), (other, careful, _) = (
+            read_cells([*cells, last], features=["x"]) for last in (cells[0], f" {cells[0]}")
+        )
+        assert column == other and quick.tolist() == careful.tolist()

@@ -50,6 +50,8 @@ _LAST_TWO_DIGIT_YEAR = {"excel": 2029, "posix": 2068}
 
 
 def read_dates(cells: Cells) -> ParsedColumn:
+    if (days := _read_quickly(cells)) is not None:
+        return ParsedColumn(days, np.zeros(len(days), bool), cells.declared.format)
     days = _parse_numerals(cells.distinct, SERIAL_DATE) - SERIAL_OF_1970
     order, guessed_years = cells.declared.format, list[float]()
     for pattern in (*_PATTERNS, _COMPACT):
@@ -84,6 +86,22 @@ def read_times(cells: Cells) -> ParsedColumn:
 def may_be_serial_dates(low: float, high: float) -> bool:
     """Return whether numbers with this range could be Excel's dates, the last in 1927 to 2119."""
     return low >= 0 and 10_000 <= high <= 80_000
+
+
+def _read_quickly(cells: Cells) -> np.ndarray | None:
+    """Parse ISO dates with Arrow alone, or return None if the column needs more care."""
+    if not matches(cells.sample, r"\d{4}-\d\d-\d\d(?:[t ]\d\d:\d\d(?::\d\d)?)?").all():
+        return None
+    try:
+        moments = pc.if_else(pc.equal(cells.strings, ""), None, cells.strings).cast(
+            pa.timestamp("s")
+        )
+    except pa.ArrowInvalid:
+        return None
+    days, seconds = np.divmod(moments.cast(pa.int64()).fill_null(0).to_numpy(), 86_400)
+    # Summed as in `_parse_hours`, so that both round alike.
+    hours = seconds // 3600 + seconds // 60 % 60 / 60 + seconds % 60 / 3600
+    return np.where(moments.is_null().to_numpy(), np.nan, days + hours / 24)
 
 
 def _parse_numerals(cells: pa.Array, pattern: str) -> np.ndarray:

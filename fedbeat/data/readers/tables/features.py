@@ -154,16 +154,16 @@ def _read_categories(
     """Return a column of categories. A cell is spelt as the `declared` category that it matches."""
     codes, cells = encode(table.strings(name))
     is_error = is_error_value(pa.array(cells, pa.string()), layout)
-    spellings = ["" if is_gap else cell for cell, is_gap in zip(cells, is_error, strict=True)]
+    spellings = np.where(is_error, "", np.array(cells, object))
     if declared:
-        matched = Column(name, declared).positions(spellings)
-        spellings = [
-            declared[int(position)] if cell and position >= 0 else cell
-            for cell, position in zip(spellings, matched, strict=True)
-        ]
-    categories = [cell for cell in dict.fromkeys(spellings) if cell]
-    position = {category: index for index, category in enumerate(categories)}
-    values = np.array([position.get(cell, np.nan) for cell in spellings])[codes]
+        matched = Column(name, declared).positions(spellings.tolist())
+        is_matched = (matched >= 0) & (spellings != "")
+        spellings[is_matched] = np.array(declared, object)[matched[is_matched].astype(int)]
+        merged, names = encode(spellings)
+        codes, spellings = merged[codes], np.array(names, object)
+    is_category = spellings != ""
+    categories = spellings[is_category].tolist()
+    values = np.where(is_category, is_category.cumsum() - 1, np.nan)[codes]
     return Column(name, categories), ParsedColumn(values, np.zeros(len(values), bool))
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedbeat.data.inputs.tabular import Records
@@ -74,7 +75,13 @@ def group_by_agreement(features: Records, names: Sequence[str]) -> str | None:
 
 def _encode_column(table: Table, name: str) -> np.ndarray:
     """Number the distinct cells of a column, [rows]. An empty cell gets -1."""
-    written, codes = distinct_of(table.strings(name))
+    cells = table.strings(name)
+    is_numeral = pc.all(pc.ascii_is_decimal(cells)).as_py()
+    if (
+        is_numeral and pc.max(pc.binary_length(cells)).as_py() < 19
+    ):  # Integers sort faster than texts hash.
+        return np.unique(cells.cast(pa.int64()).to_numpy(), return_inverse=True)[1]
+    written, codes = distinct_of(cells)
     if not pc.all(pc.ascii_is_alnum(written)).as_py():  # Else none is empty, or 7.0 beside 7.
         names = pc.utf8_trim_whitespace(pc.utf8_normalize(written, "NFC"))
         names = pc.replace_substring_regex(names, f"^{WHOLE_NUMBER.pattern}$", r"\1")

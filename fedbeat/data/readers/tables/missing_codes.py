@@ -12,7 +12,7 @@ USUAL_CODE = re.compile(r"-[1-9]|9|-?(9+[6-9]|77+|88+|666+)(\.9+)?")
 MAX_CODES_AT_AN_END, MIN_REPEATS = 3, 3
 # A value that does not look like a code must be far from at least so many distinct others.
 MIN_OTHER_VALUES = 10
-MAX_SEARCHED_ROWS = 30_000
+MAX_SEARCHED_ROWS = 20_000
 
 
 def find_missing_codes(values: np.ndarray) -> list[float]:

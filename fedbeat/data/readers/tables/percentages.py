@@ -27,7 +27,7 @@ def match_percent_scale(cells: Cells, parsed: ParsedColumn, is_bare: np.ndarray)
         return parsed
     example = bare[np.flatnonzero(bare)[0]]
     finding = f"holds per cents, but {cells.sheet.path} has bare numbers such as {example:g}"
-    if len(with_sign) or cells.declared.unit or not cells.layout.rescales_percentages:
+    if len(with_sign) or cells.declared.unit or not _may_rescale(cells):
         remedy = f"give a mapping with {schema_line(cells.name, 'scale: 100')}"
         remedy = "write them with a % sign" if len(with_sign) else remedy
         finding += f", read as {example:g}%. If they are fractions, {remedy}"
@@ -39,13 +39,23 @@ def match_percent_scale(cells: Cells, parsed: ParsedColumn, is_bare: np.ndarray)
 def _percentages_as_fractions(cells: Cells, parsed: ParsedColumn, size: float) -> ParsedColumn:
     """Read 80% as 0.8 if the column's bare numbers have been fractions, and else as 80."""
     reach = max(map(abs, cells.known_range or [np.inf]))
-    is_fraction = cells.layout.rescales_percentages and (reach <= 1 or 2 * reach < min(size, 20))
+    is_fraction = _may_rescale(cells) and (reach <= 1 or 2 * reach < min(size, 20))
     finding = (
         f"holds bare numbers, but {cells.sheet.path} has per cents. 80% is read as "
         f"{0.8 if is_fraction else 80}"
     )
     parsed = parsed._replace(findings=(*parsed.findings, finding))
     return parsed._replace(values=parsed.values / 100, detail=None) if is_fraction else parsed
+
+
+def _may_rescale(cells: Cells) -> bool:
+    """Return whether the scale is open to inference. A mapping's `scale` settles it."""
+    mappings = cells.layout.mappings
+    entries = (
+        site.columns.get(cells.name) for site in (mappings.for_all, *mappings.by_client.values())
+    )
+    is_mapped = any(entry and entry.is_linear for entry in entries)
+    return cells.layout.rescales_percentages and not is_mapped
 
 
 def _size(values: np.ndarray) -> float:
