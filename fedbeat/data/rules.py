@@ -6,45 +6,10 @@ from typing import Any, Literal
 
 from fedbeat.data.inputs.images import Resampling
 from fedbeat.data.options import FederatedData, PrivateData
-from fedbeat.data.readers.layout import ERROR_VALUES, GAP_CODES, PERCENT_FORMATS, Layout
+from fedbeat.data.readers.layout import ColumnRoles, Layout, TableFormat
 from fedbeat.data.study.mapping import Mappings
 from fedbeat.data.study.mapping_file import read_mappings
 from fedbeat.data.study.schema_file import read_schema
-
-
-@dataclass(frozen=True)
-class ColumnRoles:
-    """The columns' roles, which `Layout` explains. With None, a column has its usual name."""
-
-    label_column: str | None = None
-    client_column: str | None = None
-    text_column: str | None = None
-    image_column: str | None = None
-    id_column: str | None = None
-    group_column: str | None = None
-    ignore: Sequence[str] | None = None
-    item_column: str | None = None
-    annotator_column: str | None = None
-    giveaways: Sequence[str] = ()
-    settled_features: Sequence[str] | None = None
-
-
-@dataclass(frozen=True)
-class TableFormat:
-    """How a table is written. `Layout` explains each field."""
-
-    encoding: str | None = None
-    sheet: str | None = None
-    header: bool | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    gap_codes: Sequence[str] = GAP_CODES
-    percent_formats: str | None = PERCENT_FORMATS
-    error_values: str = ERROR_VALUES
-    reads_limits: bool = True
-    rescales_percentages: bool = True
-    two_digit_years: str = "excel"
-    is_plain_grid: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,21 +88,11 @@ class ReadingRules:
     def layout_for(self, data: FederatedData) -> Layout:
         """Return what the readers need for the data that these options name."""
         layout = replace(data, find_groups=self.holdout.find_groups).layout
-        return replace(
-            layout,
-            giveaways=self.roles.giveaways,
-            settled_features=self.roles.settled_features,
-            is_plain_grid=self.table_format.is_plain_grid,
-            mappings=self.mappings,
-            gap_codes=self.table_format.gap_codes,
-            percent_formats=self.table_format.percent_formats,
-            error_values=self.table_format.error_values,
-            reads_limits=self.table_format.reads_limits,
-            # Under differential privacy, no cell may decide how the others are read.
-            rescales_percentages=self.table_format.rescales_percentages
-            and not isinstance(data, PrivateData),
-            two_digit_years=self.table_format.two_digit_years,
-        )
+        stored = vars(self.roles) | vars(self.table_format)
+        without_option = {name: value for name, value in stored.items() if not hasattr(data, name)}
+        if isinstance(data, PrivateData):  # No cell may decide how the others are read.
+            without_option["rescales_percentages"] = False
+        return replace(layout, mappings=self.mappings, **without_option)
 
     def layout_for_new_inputs(self) -> Layout:
         """Return what the readers need for rows to predict on."""

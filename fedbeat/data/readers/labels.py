@@ -40,7 +40,7 @@ def read_labels(path: Path, key: str, source: Source, encoding: str | None = Non
     require(path.is_file(), f"There is no file {path}.")
     if is_data_file(path):
         key = normalize_name(key)
-        columns = _read_columns(path, Layout(encoding, features=[key, TRUE_LABELS]))
+        columns = _read_columns(path, Layout(encoding=encoding, features=[key, TRUE_LABELS]))
     else:
         columns = _read_torch_file(path)
     require(key in columns, f"{path} has no '{key}'. It has: {', '.join(columns)}.")

@@ -29,8 +29,30 @@ PERCENT_FORMATS = r'(?:"[^"]*"|[\\_*].|\[[^\]]*\]|[^"\\_*\[%])*%'
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The options of `FederatedData` that readers need. That class explains the other fields.
+class ColumnRoles:
+    """The columns' roles. With None, a role's column has its usual name.
+
+    Args:
+        giveaways: Columns that gave the label away in a stored run, and so stay left out.
+        settled_features: The features of a stored run whose columns were chosen by other rules.
+    """
+
+    label_column: str | None = None
+    client_column: str | None = None
+    text_column: str | None = None
+    image_column: str | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    ignore: Sequence[str] | None = None
+    item_column: str | None = None
+    annotator_column: str | None = None
+    giveaways: Sequence[str] = ()
+    settled_features: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    """How a table is written.
 
     Args:
         gap_codes: The cells that stand for a missing number.
@@ -42,8 +64,27 @@ class Layout:
         two_digit_years: `excel` reads them as 1930 to 2029, unless only another century fits the
             column's known range. `posix` reads them as 1969 to 2068.
         is_plain_grid: Whether a header is always one row, and a merged cell fills only its first.
-        giveaways: Columns that gave the label away in a stored run, and so stay left out.
-        settled_features: The features of a stored run whose columns were chosen by other rules.
+    """
+
+    encoding: str | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    gap_codes: Sequence[str] = GAP_CODES
+    percent_formats: str | None = PERCENT_FORMATS
+    error_values: str = ERROR_VALUES
+    reads_limits: bool = True
+    rescales_percentages: bool = True
+    two_digit_years: str = "excel"
+    is_plain_grid: bool = False
+
+
+@dataclass(frozen=True)
+class Layout(ColumnRoles, TableFormat):
+    """All that readers need. `FederatedData` explains the fields that are options.
+
+    Args:
         fields: Columns that a split or a noise model reads, and that are no features.
         declared: The columns of the study's schema, by normalised name. Without one it is empty.
         mappings: How the clients' files become the study's columns.
@@ -53,33 +94,11 @@ class Layout:
         is_new_input: Whether this is data to predict on. Its folders then mean nothing.
     """
 
-    encoding: str | None = None
-    decimal: str | None = None
-    label_column: str | None = None
-    client_column: str | None = None
-    text_column: str | None = None
-    image_column: str | None = None
-    id_column: str | None = None
     features: Sequence[str] | None = None
-    ignore: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
-    group_column: str | None = None
-    item_column: str | None = None
-    annotator_column: str | None = None
     find_groups: bool = False
-    sheet: str | None = None
     header: bool = True
-    date_order: str | None = None
     classes: Sequence[int | str] | None = None
-    gap_codes: Sequence[str] = GAP_CODES
-    percent_formats: str | None = PERCENT_FORMATS
-    error_values: str = ERROR_VALUES
-    reads_limits: bool = True
-    rescales_percentages: bool = True
-    two_digit_years: str = "excel"
-    is_plain_grid: bool = False
-    giveaways: Sequence[str] = ()
-    settled_features: Sequence[str] | None = None
     fields: Sequence[str] = ()
     declared: Mapping[str, DeclaredColumn] = field(default_factory=dict)
     mappings: Mappings = field(default_factory=Mappings)
@@ -91,7 +110,7 @@ class Layout:
     @classmethod
     def of(cls, options: Mapping[str, Any], **more: Any) -> "Layout":
         """Build a layout from the options that are fields of this class and are not None."""
-        names = options.keys() & cls.__annotations__
+        names = options.keys() & cls.__dataclass_fields__
         return cls(**{name: options[name] for name in names if options[name] is not None}, **more)
 
     def expecting(self, columns: Sequence[Column], is_text: bool) -> "Layout":
