@@ -17,7 +17,7 @@ from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
 from fedbeat.data.readers.layout import normalize_name
-from fedbeat.data.readers.tables.missing_codes import find_missing_codes
+from fedbeat.data.readers.tables.missing_codes import find_missing_codes, find_missing_labels
 from fedbeat.data.readers.tables.roles import SET_ASIDE
 from fedbeat.data.source import Source, natural_order
 from fedbeat.data.study.declared import DeclaredColumn, StudySchema
@@ -91,6 +91,13 @@ def draft_schema(data: FederatedData, population: Population) -> Draft:
         elif columns[name].role == "label" and other_labels:
             columns[name] = replace(columns[name], gaps=other_labels)
             comments[name] = "Rows with these labels are skipped."
+        elif columns[name].role == "label" and (
+            labels := find_missing_labels(source.classes, source.y)
+        ):
+            listed = ", ".join(labels)
+            comments[name] = (
+                f"If {listed} means no label, add gaps: [{listed}], and drop that class."
+            )
     for name in columns.keys() & declared.keys():  # What a person has declared stays.
         stated = {key: value for key, value in vars(declared[name]).items() if value}
         columns[name] = replace(columns[name], **stated)

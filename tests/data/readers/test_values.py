@@ -13,11 +13,14 @@ import pytest
 import fedbeat as fb
 from fedbeat.data.description.exchange import describe
 from fedbeat.data.inputs.text import Tokenizer
+from fedbeat.data.options import PrivateData
 from fedbeat.data.pipeline import load
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.missing_codes import find_missing_codes, find_missing_labels
+from fedbeat.data.rules import ReadingRules
 from fedbeat.data.study.declared import DeclaredColumn
+from fedbeat.data.study.drafting import draft_schema
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
 
 EPOCH, ROWS = datetime(1970, 1, 1), 60
@@ -183,9 +186,6 @@ def test_clients_may_write_fractions_and_serial_dates_beside_others():
 
 
 def test_under_privacy_no_cell_decides_the_scale_of_others():
-    from fedbeat.data.options import PrivateData
-    from fedbeat.data.rules import ReadingRules
-
     write(["0.25", "0.5"], "shares/a.csv"), write(["10%", "90%"], "shares/b.csv")
     data = PrivateData("shares")
     source = read("shares", layout=ReadingRules.of(data).layout_for(data))
@@ -253,6 +253,8 @@ def test_codes_are_named_with_the_line_that_declares_them():
     Path("d.csv").write_text("\n".join(["age,label", *rows]))
     notices = " ".join(read("d.csv").notices)
     assert "`age: {gaps: [999]}`" in notices and "`label: {gaps: [-9]}`" in notices
+    data = fb.FederatedData("d.csv", clients=1)
+    assert "add gaps: [-9]" in draft_schema(data, load(data, 0)).comments["label"]
     assert find_missing_codes(np.array([*range(50), 999.0])) == []
     assert find_missing_labels(["99", "no", "yes"], np.arange(30) % 3) == ["99"]
     assert find_missing_labels(["-1", "0", "1"], np.arange(30) % 3) == []

@@ -35,7 +35,7 @@ def add_labels(source: Source, table: Table, column: str, layout: Layout) -> Sou
     by_number = {str(number): name for number, name in enumerate(class_names)}
     classes = tuple(by_number.get(label, label) for label in labelled.classes)
     notices = labelled.notices
-    if codes := find_missing_labels(classes, labelled.y):
+    if not layout.classes and (codes := find_missing_labels(classes, labelled.y)):
         finding = f"The label {' or '.join(codes)} is a class, though unlike the others"
         notices += (f"{finding}. {advise_on_codes(column, codes)}.",)
     return replace(labelled, classes=classes, notices=notices)
