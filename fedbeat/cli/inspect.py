@@ -15,6 +15,7 @@ from fedbeat.data.description.exchange import describe
 from fedbeat.data.description.overview import column_table, overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load
+from fedbeat.data.study.differences import check_clients
 from fedbeat.data.study.drafting import draft_schema
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import require
@@ -37,6 +38,7 @@ def main(command: str, arguments: list[str]) -> None:
     population = load(data, seed, device=device, history=history)
     description = describe(population)
     log_anomalies(population, description)
+    check_clients(data, population, may_stop=False)
     print(overview(population, description))
     if columns := column_table(population.source):
         print_table(["column", "type", "gaps", "values"], columns, is_prose=True)

@@ -45,8 +45,8 @@ from fedbeat.data.rules import ReadingRules
 from fedbeat.data.samples import Samples
 from fedbeat.data.schema import Schema
 from fedbeat.data.simulation.noise import CleanData
-from fedbeat.data.source import Source, encode
-from fedbeat.data.study.mapping import Mappings
+from fedbeat.data.source import Source
+from fedbeat.data.study.checking import read_checked, settle_mappings
 from fedbeat.data.verdicts.checks import Checks
 from fedbeat.data.verdicts.corrections import Corrector
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
@@ -76,8 +76,8 @@ def load(
     schema = history.schema
     rules = ReadingRules.of(data, schema.rules if schema else None).at_site(site)
     rules = rules.with_giveaways(history.giveaways)
-    source = read_labelled(data, rules.layout_for(data))
-    rules = replace(rules, mappings=_settle_mappings(rules.mappings, source))
+    source = read_labelled(data, rules.layout_for(data), site)
+    rules = replace(rules, mappings=settle_mappings(rules.mappings, source))
     rules = rules.with_giveaways(source.giveaways)
     layout = rules.layout_for(data)
     # A site that comes back must describe its texts as it did before all agreed on the columns.
@@ -193,7 +193,7 @@ def read_labelled(
 ) -> Source:
     """Read the clients' own data."""
     layout = layout or ReadingRules.of(data).at_site(site).layout_for(data)
-    source = read_part(data, data.source, layout)
+    source = read_checked(data, layout, partial(read_part, data, data.source), site)
     if source.labels is not None and not data.classes:
         require_classes(source)
     return source
@@ -210,15 +210,6 @@ def _require_schema_applies(data: FederatedData, source: Source, is_site: bool) 
         is_site or "client" in source.fields or not study.names_with_role("client"),
         f"{source.name} has no column '{data.client_column}', which names the schema's clients.",
     )
-
-
-def _settle_mappings(mappings: Mappings, source: Source) -> Mappings:
-    """Return the mappings as the readers have matched them with the source's clients."""
-    if mappings == Mappings():
-        return mappings
-    require(source.is_table, f"data.mapping applies to tables, and {source.name} is none.")
-    clients = encode(source.fields["client"])[1] if "client" in source.fields else ()
-    return mappings.settled_among(set(clients) - {""})
 
 
 def _conform(source: Source, schema: Schema, data: FederatedData, layout: Layout) -> Source:

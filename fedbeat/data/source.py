@@ -89,6 +89,11 @@ class Source:
         return bool(self.roles) or isinstance(self.x, Records)
 
     @property
+    def label_name(self) -> str:
+        """The name of a table's column of labels, and else the usual one."""
+        return next((name for name, role in self.roles.items() if role == "is the label"), "label")
+
+    @property
     def texts(self) -> np.ndarray:
         assert isinstance(self.x, np.ndarray) and self.is_text
         return self.x
@@ -229,6 +234,13 @@ def _are_plain_words(cells: pa.Array) -> bool:
     is_text = cells.type in (pa.string(), pa.large_string()) and not cells.null_count
     pattern = r"^(?:(?:[!-~][ -~]*)?[A-Za-z](?:[ -~]*[!-~])?)?$"
     return is_text and pc.all(pc.match_substring_regex(cells, pattern)).as_py()
+
+
+def group_rows(cells: np.ndarray | pa.ChunkedArray) -> dict[str, np.ndarray]:
+    """Return the ascending rows that hold each distinct value, by its name."""
+    codes, names = encode(cells)
+    parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return dict(zip(names, parts, strict=True))
 
 
 def distinct_of(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:

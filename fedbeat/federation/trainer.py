@@ -18,6 +18,7 @@ from fedbeat.data.description.anomalies import announce_new_values, log_anomalie
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.pipeline import load, load_test
+from fedbeat.data.study.differences import check_clients
 from fedbeat.data.trained_rows import save_trained_rows
 from fedbeat.data.verdicts.history import History, save_verdicts
 from fedbeat.errors import require, require_at_least
@@ -181,6 +182,8 @@ class StageTrainer:
         require_earlier_run(init_from, run_dir)
         history = History.of(run_dir, from_run, init_from=init_from)
         population = load(data, seed, device=self.fabric.device, history=history)
+        if self.devices.is_first or not history.is_resumed:
+            check_clients(data, population, may_stop=not history.is_resumed)
         path = Path(run_dir) if run_dir else new_run_dir(method)
         require(
             self.fabric.world_size == 1 or not (self.privacy and self.privacy.epsilon),

@@ -60,6 +60,7 @@ class Admission(Attendance):
     ) -> None:
         self._config = config
         self._data = data
+        self._label = data.layout.names("label")[0]
         self._site_count = site_count
         self._is_new_run = is_new_run
         self._privacy = Privacy.of(config["trainer"]["privacy"])
@@ -151,13 +152,13 @@ class Admission(Attendance):
             "served": [],
         }
         check(self.agreement)
-        self._run_for_all(members, self._brief)
+        self._run_for_all(members, partial(self._brief, totals=description.totals))
 
     def _describe_openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
         """Return the description, and each site's reply to `describe`."""
         classes_by_site = {name: member.classes for name, member in members.items()}
         declared = list(self._data.study.classes)  # It may list a class that no site has yet.
-        classes = declared or agree_on_classes(classes_by_site, self._data.classes)
+        classes = declared or agree_on_classes(classes_by_site, self._data.classes, self._label)
         replies = self._run_for_all(members, partial(self._describe, classes=classes))
         accounts = {
             name: {**reply["account"], **reply["shared"]} for name, reply in replies.items()
@@ -177,7 +178,9 @@ class Admission(Attendance):
         self.keyed_connections = None  # A site that is enlisted drops its keys.
         self._run_for_all(members, partial(_enlist, self._run_id, tokens))
         sums = Sums(PrivacyAgreement(self._privacy, list(members)), self, attendance=self)
-        declared_or_counted = self._data.classes or classes_from_counts(holders_of_classes(sums))
+        declared_or_counted = self._data.classes or classes_from_counts(
+            holders_of_classes(sums), self._label
+        )
         classes = list(map(str, declared_or_counted))
         replies = self._run_for_all(members, partial(self._describe, classes=classes))
         shared_by_site = {name: reply["shared"] for name, reply in replies.items()}
@@ -249,10 +252,12 @@ class Admission(Attendance):
             raise Refused("claims an impossible sample count, or statistics that are not finite.")
         return reply
 
-    def _brief(self, member: Member) -> None:
+    def _brief(self, member: Member, totals: Mapping[str, Any] | None = None) -> None:
+        """Send the job. Only at a run's start are there `totals`, for the site to compare with."""
         terms = {name: self._config[name] for name in ("method", "network", "trainer")}
         terms |= {name: self.agreement[name] for name in ("id", "description")}
         terms["revisions"] = self.agreement.get("revisions", [])
+        terms["totals"] = totals
         terms["is_update"] = "init_from" in self._config
         oddities = ask(member.connection, "brief", Message(scalars=terms)).scalars.get("oddities")
         if isinstance(oddities, list):

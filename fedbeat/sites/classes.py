@@ -4,13 +4,21 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from fedbeat.data.source import format_list, natural_order
+from fedbeat.data.study.codes import INTEGER, guess_spellings
+from fedbeat.data.study.mapping import ColumnMapping
+from fedbeat.data.study.mapping_file import format_column
 from fedbeat.errors import require
 
-REMEDY = "Correct the labels, or give the coordinator the list of classes as --data.classes."
+REMEDY = (
+    "Recode the labels by --data.mapping at that site, or give the coordinator the list of classes "
+    "as --data.classes."
+)
 
 
 def agree_on_classes(
-    classes_by_site: Mapping[str, Sequence[str]], declared: Sequence[int | str] | None
+    classes_by_site: Mapping[str, Sequence[str]],
+    declared: Sequence[int | str] | None,
+    label: str = "label",
 ) -> list[str]:
     """Return the run's classes. `declared` is `--data.classes`, as names or positions."""
     site_counts = Counter(name for classes in classes_by_site.values() for name in set(classes))
@@ -27,16 +35,41 @@ def agree_on_classes(
             findings.append(f"only site {site} has {format_list(exclusive, len(exclusive))}")
     require(
         are_identical or not findings,
-        f"The sites disagree on the classes: {'; '.join(findings)}. {REMEDY}",
+        f"The sites disagree on the classes: {'; '.join(findings)}. {REMEDY}"
+        + _suggest_spellings(site_counts, label),
     )
     require(len(union) > 1, f"A classifier needs two classes, and the sites have only {union}.")
     return union
 
 
-def classes_from_counts(site_counts: Mapping[str, int]) -> list[str]:
+def classes_from_counts(site_counts: Mapping[str, int], label: str = "label") -> list[str]:
     """Return the run's classes from how many sites have each, which is all that a sum tells."""
     exclusive = [repr(name) for name, count in site_counts.items() if count == 1]
-    require(not exclusive, f"Only one site has {format_list(exclusive, len(exclusive))}. {REMEDY}")
+    require(
+        not exclusive,
+        f"Only one site has {format_list(exclusive, len(exclusive))}. {REMEDY}"
+        + _suggest_spellings(site_counts, label),
+    )
     names = list(site_counts)
     require(len(names) > 1, f"A classifier needs two classes, and there is only {names}.")
     return sorted(names, key=natural_order)
+
+
+def _suggest_spellings(site_counts: Mapping[str, int], label: str) -> str:
+    """Return a mapping for the classes that only one site has, if they seem to be other ones."""
+    names = sorted(site_counts, key=lambda name: (-site_counts[name], natural_order(name)))
+    exclusive = [name for name in names if site_counts[name] == 1]
+    # Of two sites, each has classes of its own. They are told apart by how they are written.
+    for is_odd in (
+        lambda _: True,
+        INTEGER.fullmatch,
+        str.islower,
+        str.isupper,
+        lambda name: len(name) == 1,
+    ):
+        own = list(filter(is_odd, exclusive))
+        if values := guess_spellings(own, [name for name in names if name not in own]):
+            line = format_column(label, ColumnMapping(values=values))
+            shown = format_list(map(repr, values), len(values))
+            return f"\n\n# Where the file has {shown}:\ncolumns:\n  {line}"
+    return ""

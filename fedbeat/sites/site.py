@@ -11,6 +11,8 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import read_labelled
 from fedbeat.data.population import Population
 from fedbeat.data.source import Source, encode, format_list
+from fedbeat.data.study.differences import check_site
+from fedbeat.data.study.totals import Totals
 from fedbeat.data.trained_rows import save_trained_rows
 from fedbeat.data.verdicts.history import save_verdicts
 from fedbeat.errors import UserError, require
@@ -40,7 +42,7 @@ from fedbeat.sites.terms import (
     strings_in,
 )
 from fedbeat.sites.transport import unpack_task
-from fedbeat.sites.wire import sanitize, version
+from fedbeat.sites.wire import sanitize, sanitize_lines, version
 
 log = logging.getLogger(__name__)
 
@@ -258,6 +260,10 @@ class Site:
         method, network = self._build_method(*specs)
         network = network and network.with_defaults()
         (data, seed, population), description = self._data.apply_description(order, self._guard)
+        if terms.get("totals") is not None:
+            # Under ε a refusal would tell of the site's rows, and no budget pays for that.
+            may_stop = not (self._privacy and self._privacy.epsilon)
+            check_site(population, description, Totals(**terms["totals"]), may_stop)
         require_trusted(terms["trainer"]["steps"], self._allowed)
         shared_options = {name: terms["trainer"][name] for name in SHARED_TRAINER_OPTIONS}
         trainer = self._make_trainer(**shared_options, privacy=self._privacy)
@@ -283,4 +289,4 @@ class Site:
         return Message(scalars={"oddities": [] if self._privacy else oddities})
 
     def _dismiss(self, order: Message) -> None:
-        self.outcome = self.outcome or UserError(sanitize(order.scalars["error"]))
+        self.outcome = self.outcome or UserError(sanitize_lines(order.scalars["error"]))

@@ -96,6 +96,11 @@ def _as_tensor(array: np.ndarray) -> Tensor:
     return tensor.view(torch.bfloat16) if tensor.dtype == torch.uint16 else tensor
 
 
+def sanitize_lines(text: Any) -> str:
+    """Sanitize a message line by line, so that the lines of a mapping in it can be pasted."""
+    return "\n".join(map(sanitize, str(text)[: 4 * MAX_TEXT_LENGTH].split("\n")))
+
+
 def sanitize(text: Any) -> str:
     """Return another party's text, shortened, and without anything that could steer a terminal."""
     text = str(text)[:MAX_TEXT_LENGTH]

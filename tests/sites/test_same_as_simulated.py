@@ -15,6 +15,7 @@ from tests.own import read_rows, write_patients, write_photos, write_rows
 from tests.pretrained import bert, resnet
 from tests.runs import assert_same_weights, fit, weights
 from tests.sites.federations import NAMES, config_of
+from tests.study_files import write_mapping
 from tests.toys import Halving, Trimmed
 
 pytestmark = pytest.mark.slow
@@ -102,16 +103,16 @@ def test_a_table_with_every_option_and_a_site_in_another_unit(federation):
         for number, row in enumerate(read_rows("all.csv"))
     ]
     write_rows("all.csv", rows)
+    mapping = write_mapping("east.yaml", "dose: {accept: true}")
     method, options = fb.JointTransition(SHORT, SHORT), {"compress": "int8", "personal": "head"}
     options |= {"server_optimizer": "adam", "steps": [Halving(), Trimmed()]}
     federation.serve({**config_of(method), "trainer": plain(options)}, "--sites", 3)
     for name in NAMES:
         write_rows(f"{name}.csv", [row for row in rows if row["client"] == name])
-        federation.join(name, "--data.source", f"{name}.csv", "--allow", "tests.toys.Halving")
+        flags = ["--allow", "tests.toys.Halving", *["--data.mapping", mapping] * (name == "east")]
+        federation.join(name, "--data.source", f"{name}.csv", *flags)
     federation.finish()
-    for party in ("coordinator", "east"):
-        assert "'dose' at client east is far from the others'" in federation.said(party)
-    simulated = fit(method, fb.FederatedData("all.csv"), trainer=options)
+    simulated = fit(method, fb.FederatedData("all.csv", mapping=mapping), trainer=options)
     assert_same_weights("coordinator", simulated)
     assert fb.Predictor("north")("north.csv") == fb.Predictor(simulated, "north")("north.csv")
 

@@ -56,6 +56,8 @@ def find_client_anomalies(population: Population, description: Description) -> I
     for client, holdings in population.clients.items():
         rows = holdings.train.rows.numpy()
         for column, centre, spread in description.scales if len(rows) >= MIN_VALUES else ():
+            if population.rules.mappings.of(client).accepts(column.name):
+                continue
             values = records.column(column.name)[1][rows]
             known, subject = values[~np.isnan(values)], f"The column '{column.name}'"
             if not len(known) and (column.span or column.categories):

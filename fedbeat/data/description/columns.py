@@ -1,7 +1,8 @@
 """Choosing a table's features, categories and scaling from the clients' summed counts."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,10 @@ from fedbeat.data.description.quantiles import MAX_PASSES, Histogram
 from fedbeat.data.description.questions import most_common
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask, is_small
 from fedbeat.data.inputs.tabular import Column, Records
-from fedbeat.errors import UserError, require
+from fedbeat.data.study.column_names import common_columns, missing_columns
+from fedbeat.data.study.mapping import Mappings
+from fedbeat.data.study.mismatches import Mismatch, MismatchError
+from fedbeat.errors import UserError
 from fedbeat.settings import plain
 
 # A column whose centre is so many spreads from zero would lose its detail in float32.
@@ -72,21 +76,32 @@ def merge_column_types(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
     left_out = {
         name for by_name in types.values() for name, kind in by_name.items() if kind == LEFT_OUT
     }
-    reference, first = next(iter(types.items()))
-    for client, by_name in types.items():
-        unshared = (by_name.keys() ^ first.keys()) - left_out
-        require(
-            not unshared,
-            f"Only one of the clients {client} and {reference} has the columns "
-            f"{sorted(unshared)} as features. List them all in --data.features.",
-        )
-    names = [name for name in first if name not in left_out]
-    kinds = {
-        name: {by_name[name][0] for by_name in types.values() if by_name[name]} for name in names
+    names_by_client = {
+        client: [name for name in by_name if name not in left_out]
+        for client, by_name in types.items()
     }
-    if mixed := [name for name in names if kinds[name] == {"yes/no", "category"}]:
+    wanted = common_columns(list(names_by_client.values()))
+    mismatches = [
+        mismatch
+        for client, names in names_by_client.items()
+        for mismatch in missing_columns(
+            client, f"Among its features, client {client}", names, wanted
+        )
+    ]
+    typed = {name: _columns_by_client(name, types) for name in wanted}
+    mixed = [
+        name
+        for name, by_client in typed.items()
+        if {column.type for column in by_client.values()} == {"yes/no", "category"}
+    ]
+    mismatches += [
+        found for name in wanted if name not in mixed for found in _other_types(typed[name])
+    ]
+    if mismatches:
+        raise MismatchError(mismatches, Mappings(), is_one_site=True)
+    if mixed:
         raise PartlyYesOrNo(mixed)
-    return [_merge_types(name, types) for name in names]
+    return [_merge_types(name, typed[name]) for name in next(iter(names_by_client.values()))]
 
 
 def with_common_categories(columns: Sequence[Column], ask: Ask) -> list[Column]:
@@ -151,25 +166,43 @@ def _scale_column(column: Column, histogram: Histogram | None) -> ScaledColumn:
     return ScaledColumn(column, median - origin, spread)
 
 
-def _merge_types(name: str, types: Mapping[str, Mapping[str, Any]]) -> Column:
-    """Return the column with the most specific type. A client with only gaps has no say."""
-    holders = {tuple(by_name[name]): client for client, by_name in types.items() if by_name[name]}
-    by_client = {
+def _columns_by_client(name: str, types: Mapping[str, Mapping[str, Any]]) -> dict[str, Column]:
+    """Return a column as each client has read it. A client with only gaps has no say."""
+    kinds = {client: by_name[name] for client, by_name in types.items() if by_name.get(name)}
+    return {
         client: Column(name, ()) if kind == "category" else Column(name, None, kind, detail)
-        for (kind, detail), client in holders.items()
+        for client, (kind, detail) in kinds.items()
     }
+
+
+def _most_specific(by_client: Mapping[str, Column]) -> str:
+    """Return the client whose type says the most and, among such, is the commonest."""
+    counts = Counter(map(_type_name, by_client.values()))
+
+    def rank(client: str) -> tuple[bool, bool, int]:
+        column = by_client[client]
+        return column.type != "number", bool(column.detail), counts[_type_name(column)]
+
+    return max(by_client, key=rank)
+
+
+def _other_types(by_client: Mapping[str, Column]) -> Iterator[Mismatch]:
+    reference = _most_specific(by_client) if by_client else ""
+    for client, column in by_client.items():
+        if not column.is_like(usual := by_client[reference]):
+            key = "scale" if column.type == usual.type else "values` or `gaps"
+            finding = (
+                f"Clients {client} and {reference} disagree on the column '{column.name}': one has "
+                f"the type {_type_name(column)}, and the other {_type_name(usual)}. Give it "
+                f"`{key}` in a mapping, or list it in --data.categorical or --data.ignore."
+            )
+            yield Mismatch(client, column.name, finding)
+
+
+def _merge_types(name: str, by_client: Mapping[str, Column]) -> Column:
     if not by_client:
         return Column(name)
-    reference, column = max(
-        by_client.items(), key=lambda entry: (entry[1].type != "number", bool(entry[1].detail))
-    )
-    for client, other in by_client.items():
-        require(
-            other.is_like(column),
-            f"Clients {client} and {reference} disagree on the column '{name}': one has the type "
-            f"{_type_name(other)}, and the other {_type_name(column)}. Correct it, or list it in "
-            "--data.categorical or --data.ignore.",
-        )
+    column = by_client[_most_specific(by_client)]
     orders = (other.detail for other in by_client.values())
     return replace(column, detail=Column.merge_details(orders)) if column.type == "date" else column
 

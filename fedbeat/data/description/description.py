@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from typing import Any
 
 from fedbeat.data.schema import Schema
 from fedbeat.data.verdicts.shares import WrongShare
@@ -28,6 +29,7 @@ class Description(Schema):
         checked: The number of training and held-out labels that a person has checked. Of those,
             `drawn` were drawn at random, and `found_wrong` were wrong.
         noise: The `WrongShare` that follows from them.
+        totals: Coarse counts by column, which sites compare their own with. They are not stored.
     """
 
     sizes: Mapping[str, int]
@@ -47,6 +49,7 @@ class Description(Schema):
     drawn: int = 0
     found_wrong: int = 0
     noise: Mapping[str, float | None] = field(default_factory=lambda: asdict(WrongShare()))
+    totals: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def schema(self) -> Schema:

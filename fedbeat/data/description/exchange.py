@@ -23,6 +23,7 @@ from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
+from fedbeat.data.study.totals import TotalsCollector
 from fedbeat.data.verdicts.shares import CheckSums, WrongShare
 from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
@@ -127,7 +128,8 @@ def agree(
     types = {client: summary.get("types", {}) for client, summary in summaries.items()}
     columns = merge_column_types(types)
     if first["shape"] is None:
-        inputs = _describe_table(columns, size, ask)
+        collector = TotalsCollector(ask)
+        inputs = _describe_table(columns, size, collector) | {"totals": vars(collector.totals)}
     else:
         inputs = {"shape": first["shape"], "beside_text": plain(columns)}
         inputs["mean"], inputs["deviation"] = _mean_and_deviation(first, shared, total, size)

@@ -2,15 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import cache, partial
+from itertools import chain, product
+
+import numpy as np
 
 from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.tables.sheet import Sheet
+from fedbeat.data.source import group_rows
 from fedbeat.data.study.mapping import ColumnMapping
+from fedbeat.data.study.mapping_file import format_column
 from fedbeat.data.study.mismatches import Mismatch, MismatchError
+from fedbeat.data.study.written_units import other_written_units
 
 # Two names that are at least this alike are taken for one column's.
 MIN_SIMILARITY = 0.6
@@ -35,18 +41,76 @@ def require_same_columns(sheets: Sequence[Sheet], clients: Sequence[str], layout
         wanted = [name for name, role in roles.items() if role not in ("ignore", "client")]
     else:
         wanted = common_columns(names, layout.known_names, are_alike)
-    mismatches = []
-    for client, sheet in zip(clients, sheets, strict=True):
-        ignored = set(map(normalize_name, layout.ignore or ())) - set(wanted)
+    by_sheet: list[list[Mismatch]] = []
+    ignored = set(map(normalize_name, layout.ignore or ())) - set(wanted)
+    for sheet in sheets:
         present = [name for name in sheet.columns if name not in ignored]
         parts = _without(wanted, present)  # They appear once a nested column is flattened.
         present += [name for name in parts if re.split(r"[.\[]", name)[0] in sheet.columns]
-        subject = f"Client {client} ({sheet.path})"
-        for mismatch in missing_columns(client, subject, present, wanted, are_alike):
-            lacks_label = mismatch.column in layout.names("label") and mismatch.remedy == ABSENT
-            mismatches.append(replace(mismatch, remedy=None) if lacks_label else mismatch)
-    if mismatches:
-        raise MismatchError(mismatches, layout.mappings, is_one_site=len(set(clients)) == 1)
+        by_sheet.append(missing_columns("", str(sheet.path), present, wanted, are_alike))
+    measured = _without(
+        wanted, [*layout.names("label"), *layout.names("text"), *(layout.categorical or ())]
+    )
+    for name in measured if layout.is_private else ():
+        for index, found in other_written_units(sheets, name, layout):
+            by_sheet[index].append(replace(found, finding=f"{sheets[index].path} {found.finding}"))
+    if not any(by_sheet):
+        return
+    owners = [[client] for client in clients]
+    if len(sheets) > 1 or layout.mappings.by_client:
+        owners = [list(rows_by_client(*pair, layout)) for pair in zip(sheets, clients, strict=True)]
+    mismatches = []
+    for names_of_owners, found_in_sheet in zip(owners, by_sheet, strict=True):
+        for client, found in product(names_of_owners, found_in_sheet):
+            lacks_label = found.column in layout.names("label") and found.remedy == ABSENT
+            mismatches.append(
+                replace(found, client=client, remedy=None if lacks_label else found.remedy)
+            )
+    all_clients = set(chain(*owners))
+    raise MismatchError(mismatches, layout.mappings.for_each(all_clients), len(all_clients) == 1)
+
+
+def rows_by_client(sheet: Sheet, client: str, layout: Layout) -> dict[str, np.ndarray]:
+    """Return a sheet's rows by the client that a column names, or else all as this client's."""
+    column = next((name for name in layout.names("client") if name in sheet.columns), None)
+    return {client: np.arange(len(sheet))} if column is None else group_rows(sheet.strings(column))
+
+
+def describe_partial_columns(
+    holders: Mapping[str, int], places: Mapping[str, float], num_sites: int
+) -> str:
+    """Return the message for features that only some sites have, if nobody knows which sites.
+
+    Args:
+        holders: How many sites have each of those columns.
+        places: Each one's mean position among the features.
+    """
+    lines = [
+        f"Only some clients have the columns {list(holders)} as features, and secure sums do not "
+        "tell which. Each site adds to its --data.mapping the lines that are true of its file. If "
+        "all files have a column, list it in --data.features."
+    ]
+    pending = sorted(holders, key=lambda name: -holders[name])
+    while pending:
+        name = pending.pop(0)
+        others = [other for other in pending if holders[name] + holders[other] <= num_sites]
+        others = [
+            other
+            for other in others
+            if _similarity(name, other) >= MIN_SIMILARITY or places[name] == places[other]
+        ]
+        pending = _without(pending, others)
+        cases = [(f"has '{other}'", ColumnMapping(other)) for other in others]
+        if sum(holders[column] for column in (name, *others)) < num_sites:
+            cases.append((f"has no '{name}' under any name", ABSENT))
+        for case, remedy in cases:
+            lines += [
+                "",
+                f"# Only where the file {case}:",
+                "columns:",
+                f"  {format_column(name, remedy)}",
+            ]
+    return "\n".join(lines)
 
 
 def common_columns(

@@ -87,6 +87,14 @@ class Mappings:
         """Return the mappings for rows that all are this client's, whatever their cells say."""
         return Mappings(self.of(client))
 
+    def for_each(self, clients: Collection[str]) -> "Mappings":
+        """Return the same mappings, with one that is for all as each client's own."""
+        return (
+            Mappings(by_client=dict.fromkeys(clients, self.for_all))
+            if self.for_all.columns
+            else self
+        )
+
     def source_names(self, columns: Collection[str]) -> set[str]:
         """Return the other names that these columns have in any client's file."""
         return {

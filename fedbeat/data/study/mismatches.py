@@ -1,8 +1,8 @@
 """All that differs between files, in one message, with the lines of mappings that would mend it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fedbeat.data.study.mapping import ColumnMapping, Mappings, SiteMapping
 from fedbeat.data.study.mapping_file import format_column
@@ -29,6 +29,11 @@ class Mismatch:
     remedy: ColumnMapping | None = None
     stops: bool = True
 
+    @property
+    def changes_values(self) -> bool:
+        """Whether it is about a column's cells, and not about its name or its absence."""
+        return self.remedy is None or not (self.remedy.source or self.remedy.absent)
+
 
 class MismatchError(UserError):
     """Files that differ. The message has each finding, and a whole mapping for each client."""
@@ -47,16 +52,17 @@ def format_mismatches(
     mismatches: Sequence[Mismatch], mappings: Mappings, is_one_site: bool = False
 ) -> str:
     """Return the findings and the mended mappings. `is_one_site` means that each has its own."""
-    count = len(mismatches)
+    findings = list(dict.fromkeys(mismatch.finding for mismatch in mismatches))
+    count = len(findings)
     lines = [f"The data differs in {count} {'way' if count == 1 else 'ways'}:"]
-    lines += [f"- {mismatch.finding}" for mismatch in mismatches[:MAX_FINDINGS]]
+    lines += [f"- {finding}" for finding in findings[:MAX_FINDINGS]]
     lines += [f"- And {count - MAX_FINDINGS} more."] * (count > MAX_FINDINGS)
     mended = mend(mismatches, mappings)
     clients = [mismatch.client for mismatch in mismatches if mismatch.remedy]
     if not clients:
         return "\n".join(lines)
     if not is_one_site:  # A folder replaces a single file, so it must hold that too.
-        clients += [name for name, site in mappings.by_client.items() if _is_elsewhere(site)]
+        clients += [name for name, site in mappings.by_client.items() if _is_elsewhere(site, name)]
     option = "FILE at its site" if is_one_site else FOLDER
     lines.append(
         "The lines below are guesses. Check them, save them under these names, and give "
@@ -69,8 +75,8 @@ def format_mismatches(
     return "\n".join(lines)
 
 
-def _is_elsewhere(site: SiteMapping) -> bool:
-    return not re.search(rf"(^|[/\\]){FOLDER}[/\\]", site.path)
+def _is_elsewhere(site: SiteMapping, client: str) -> bool:
+    return Path(site.path).absolute() != Path(FOLDER, f"{client}.yaml").absolute()
 
 
 def mend(mismatches: Sequence[Mismatch], mappings: Mappings) -> Mappings:

@@ -12,8 +12,7 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.sheet import Sheet, is_numeric
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import encode
-from fedbeat.data.study.column_names import require_same_columns
+from fedbeat.data.study.column_names import require_same_columns, rows_by_client
 from fedbeat.data.study.document import suggest
 from fedbeat.data.study.mapping import ColumnMapping, SiteMapping
 from fedbeat.data.study.mapping_file import quote
@@ -51,7 +50,7 @@ def _translate_all(
     """Return the mapped sheets, and the layout with its mappings matched to these clients."""
     if not (layout.mappings.by_client or layout.mappings.for_all.columns):
         return sheets, layout
-    rows = [_rows_by_client(*pair, layout) for pair in zip(sheets, clients, strict=True)]
+    rows = [rows_by_client(*pair, layout) for pair in zip(sheets, clients, strict=True)]
     names = {name for by_client in rows for name in by_client} - {""}
     layout = replace(layout, mappings=layout.mappings.settled_among(names))
     return [_translate(*pair, layout) for pair in zip(sheets, rows, strict=True)], layout
@@ -61,15 +60,6 @@ def _with_same_columns(sheets: Sequence[Sheet]) -> list[Sheet]:
     """Give each sheet, as gaps, the unused columns that only other sheets have."""
     blanks = {name: "" for sheet in sheets for name in sheet.columns}
     return [sheet.with_cells(blanks) for sheet in sheets]
-
-
-def _rows_by_client(sheet: Sheet, client: str, layout: Layout) -> dict[str, np.ndarray]:
-    column = next((name for name in layout.names("client") if name in sheet.columns), None)
-    if column is None:
-        return {client: np.arange(len(sheet))}
-    codes, names = encode(sheet.strings(column))
-    parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    return dict(zip(names, parts, strict=True))
 
 
 def _translate(sheet: Sheet, rows: Mapping[str, np.ndarray], layout: Layout) -> Sheet:

@@ -26,8 +26,9 @@ from fedbeat.data.description.exchange import (
 from fedbeat.data.description.questions import answer
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
+from fedbeat.data.study.column_names import describe_partial_columns
 from fedbeat.data.study.declared import DeclaredColumn, StudySchema
-from fedbeat.errors import require
+from fedbeat.errors import UserError
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.private.sums import Sums
@@ -134,12 +135,10 @@ def _describe_from_totals(sums: Sums, shared: Mapping[str, Any]) -> tuple[int, D
         for name, column in columns
         if json.dumps(LEFT_OUT) not in column["types"]
     }
-    unshared = [name for name, counts in type_counts.items() if sum(counts.values()) < len(sites)]
-    require(
-        not unshared,
-        f"Only some clients have the columns {unshared} as features. List them all in "
-        "--data.features.",
-    )
+    holders = {name: sum(counts.values()) for name, counts in type_counts.items()}
+    if unshared := {name: count for name, count in holders.items() if count < len(sites)}:
+        places = {name: total["columns"][name]["at"] / count for name, count in unshared.items()}
+        raise UserError(describe_partial_columns(unshared, places, len(sites)))
     # Nobody knows who said what, so each variant is given to a nameless client.
     variants = {name: list(map(json.loads, counts)) for name, counts in type_counts.items()}
     formats = list(map(json.loads, total["facts"]))

@@ -1,0 +1,67 @@
+"""The usual changes of unit, from which the scale of a mapping is guessed."""
+
+import math
+import re
+from typing import NamedTuple
+
+# How far, as a logarithm, a converted median may miss: if the name suits the unit, and if not.
+NAMED_TOLERANCE, TOLERANCE, DECIMAL_TOLERANCE = 0.35, 0.06, 0.25
+BODY_CELSIUS = 35, 40
+
+
+class Conversion(NamedTuple):
+    """A change of unit, and a pattern for the names of the columns that it is usual for."""
+
+    scale: float
+    shift: float = 0.0
+    names: str = "$^"
+
+
+_ONE_WAY = [
+    Conversion(38.67, names="chol|ldl|hdl"),
+    Conversion(88.57, names="trig"),
+    Conversion(88.42, names="crea"),
+    Conversion(18.016, names="gluc|sugar"),
+    Conversion(17.1, names="bili"),
+    Conversion(2.20462, names=r"weight|mass|\bwt\b|\blbs?\b|\bkg\b"),
+    Conversion(2.54, names=r"height|length|waist|\bht\b|\bcm\b"),
+    Conversion(3.28084, names="height|length|depth|altitude|elevation"),
+    Conversion(1.60934, names="dist|speed|mile"),
+    Conversion(7.50062, names="press|bp|o2"),
+    Conversion(1.8, 32, "temp|fever"),
+    Conversion(12, names=r"\bage|month"),
+    Conversion(365.25, names=r"\bage|day"),
+    Conversion(60, names="time|duration|min|sec"),
+]
+CONVERSIONS = [*_ONE_WAY, *(Conversion(1 / a, -b / a, names) for a, b, names in _ONE_WAY)]
+
+
+def known_conversion(name: str, value: float, target: float) -> Conversion | None:
+    """Return a usual change of unit that takes a column's typical value near a positive target."""
+
+    def miss(conversion: Conversion) -> float:
+        converted = conversion.scale * value + conversion.shift
+        return abs(math.log(converted / target)) if converted > 0 else math.inf
+
+    def is_telling(conversion: Conversion) -> bool:
+        """Without a name for it, a small factor or a shift could fit by chance."""
+        if conversion.shift:
+            return BODY_CELSIUS[0] < min(value, target) < BODY_CELSIUS[1]
+        return not 1 / 2 < conversion.scale < 2
+
+    words = name.replace("_", " ")
+    named = [conversion for conversion in CONVERSIONS if re.search(conversion.names, words)]
+    decimal = [Conversion(10.0**power) for power in (-6, -3, -2, -1, 1, 2, 3, 6)]
+    for candidates, tolerance in (
+        (named, NAMED_TOLERANCE),
+        (decimal, DECIMAL_TOLERANCE),
+        ([] if named else list(filter(is_telling, CONVERSIONS)), TOLERANCE),
+    ):
+        if candidates and miss(best := min(candidates, key=miss)) <= tolerance:
+            return best
+    return None
+
+
+def typical_of_range(low: float, high: float) -> float:
+    """Return a guess at a column's median. A range has more room above that than below it."""
+    return math.sqrt(low * high) if low > 0 else 0.4 * high
