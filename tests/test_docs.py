@@ -17,6 +17,7 @@ from fedbeat.cli.experiment import Experiment
 from tests.hospitals import write_hospitals
 from tests.own import write_patients, write_rows
 from tests.runs import ROOT
+from tests.study_files import paste_mappings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Its commands take hours, and their configs are tested cut down.
@@ -32,9 +33,10 @@ def _own_files():
     write_rows("corrections.csv", [{"id": "c0-3", "corrected": "yes"}])
 
 
-def blocks(language):
+def blocks(language, name=None):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
     found = [(page, pattern.findall(page.read_text())) for page in PAGES if page.name != SLOW]
+    found = [(page, own) for page, own in found if name in (None, page.name)]
     return [pytest.param(each, id=page.name) for page, own in found for each in own]
 
 
@@ -48,11 +50,22 @@ def test_a_program_runs_and_prints(program, capsys, monkeypatch):
 @pytest.mark.parametrize("page", sorted({b.id for b in blocks("bash")}))
 def test_a_pages_commands_succeed_in_order(page, cli):
     script = "".join(each.values[0] for each in blocks("bash") if each.id == page)
+    if page == "tutorial.md":
+        shutil.copytree(ROOT / "examples/hospitals", "examples/hospitals")
+        paste_mappings((ROOT / "docs" / page).read_text())
+        write_rows("corrections.csv", [{"id": "C003", "corrected": "yes"}])
     for line in script.replace("\\\n", " ").splitlines():
         program, *arguments = shlex.split(line, comments=True)
         if program != "make":
             status, _, error = cli(*arguments)
             assert (program, status) == ("fedbeat", 0), error
+
+
+def test_the_tutorial_shows_the_message_that_its_files_get(cli, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    command, _, shown = blocks("console", "tutorial.md")[0].values[0].partition("\n")
+    status, _, error = cli(command.removeprefix("$ fedbeat "))
+    assert (status, error.split()) == (2, shown.split())
 
 
 @pytest.mark.parametrize("config", [b for b in blocks("yaml") if b.values[0].startswith("data:")])

@@ -50,7 +50,9 @@ def test_an_outlier_is_named_and_does_no_harm(caplog):
 
 
 @pytest.mark.parametrize("clients", [2, 4])
-def test_a_client_in_another_unit_is_named_and_no_label_is_blamed(caplog, clients):
+def test_a_client_in_another_unit_is_named_and_no_label_is_blamed(caplog, clients, monkeypatch):
+    # As in a run of an earlier release, which did not stop.
+    monkeypatch.setattr("fedbeat.federation.trainer.check_clients", lambda *_, **__: None)
     table = doses().assign(client=np.arange(400) % clients, other=np.arange(400) % 7 + 0.5)
     table.loc[table.client == 0, "dose"] *= 1000
     table.loc[table.client == 1, "other"] = np.nan

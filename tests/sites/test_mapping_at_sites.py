@@ -23,7 +23,7 @@ def test_a_site_in_another_unit_stops_the_run_and_its_mapping_stays_with_it(fede
     start()
     federation.finish(status=2)
     assert paste_mappings(federation.said("north")) == ["north.yaml"]
-    assert "chol" not in federation.said("coordinator") + federation.said("east")
+    assert "chol" not in federation.said("coordinator") and "unit" not in federation.said("east")
 
     start("--data.mapping", "north.yaml")
     federation.finish()
