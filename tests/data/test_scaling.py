@@ -82,9 +82,8 @@ def test_test_data_and_new_rows_are_read_alike_and_warn_alike(caplog):
     table["member"] = np.where(table.label, "TRUE", "FALSE")
     other = table.assign(member=table.label == 1, ward="north ").drop(columns="client")
     other.loc[0, ["dose", "ward"]] = 500, "South"
-    run = fit(
-        SHORT, fb.FederatedData(saved(table), saved(other.assign(member=table.label), "t.csv"))
-    )
+    test = saved(other.assign(member=table.label), "t.csv")
+    run = fit(SHORT, fb.FederatedData(saved(table), test, features=["dose", "ward", "member"]))
     warnings = [each.split(":")[0] for each in caplog.messages if "column" in each]
     assert run.test_accuracy > 0.99 and len(warnings) == 2
     assert "count as gaps: 'South'." in caplog.text and "500 in line 2 of t.csv" in caplog.text
