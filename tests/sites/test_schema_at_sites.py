@@ -71,6 +71,7 @@ def test_sites_need_no_flags_and_keep_the_schema(privacy):
     [
         ({}, STUDY | {"inferred": True}, EPSILON, "`public: true`"),
         ({}, STUDY | {"columns": STUDY["columns"] | {"weight": {}}}, None, "weight"),
+        ({}, STUDY | {"classes": ["ill", "well"]}, None, "where the schema has"),
         ({}, None, None, "has no labels"),
         ({}, "east.csv", None, "malformed"),
         ({"ignore": ["age"]}, STUDY, None, "--data.ignore has 'age'"),

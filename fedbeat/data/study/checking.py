@@ -39,7 +39,7 @@ def read_checked(
         except UserError:
             raise error from None
     if source.labels is not None and data.schema:
-        rows = _rows_by_client(source, site)
+        rows = split_by_client(source, site)
         is_one_site = is_one_site or len(rows) == 1
         found += without_accepted(list(differences_from_schema(source, data.study, rows)), mended)
     stopping = [mismatch for mismatch in found if mismatch.stops]
@@ -50,7 +50,7 @@ def read_checked(
         judged = {mismatch.column for mismatch in stopping if mismatch.changes_values}
         quiet = differences_among_clients(data, source, mended)
         stopping += [other for other in quiet if other.stops and other.column not in judged]
-        given = given.for_each(_rows_by_client(source, None))
+        given = given.for_each(split_by_client(source, None))
     raise MismatchError(stopping, given, is_one_site)
 
 
@@ -59,10 +59,10 @@ def settle_mappings(mappings: Mappings, source: Source) -> Mappings:
     if mappings == Mappings():
         return mappings
     require(source.is_table, f"data.mapping applies to tables, and {source.name} is none.")
-    return mappings.settled_among(_rows_by_client(source, None))
+    return mappings.settled_among(split_by_client(source, None))
 
 
-def _rows_by_client(source: Source, site: str | None) -> dict[str, np.ndarray]:
+def split_by_client(source: Source, site: str | None) -> dict[str, np.ndarray]:
     if site or "client" not in source.fields:
         name = site or client_of_file(Path(source.name))
         return {name: np.arange(len(source))}

@@ -20,6 +20,8 @@ from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.readers.tables.missing_codes import find_missing_codes, find_missing_labels
 from fedbeat.data.readers.tables.roles import SET_ASIDE
 from fedbeat.data.source import Source, natural_order
+from fedbeat.data.study.checking import split_by_client
+from fedbeat.data.study.conformity import differences_from_schema
 from fedbeat.data.study.declared import DeclaredColumn, StudySchema
 from fedbeat.data.study.schema_file import DATE_FORMATS, ROLES, TYPES
 
@@ -101,6 +103,13 @@ def draft_schema(data: FederatedData, population: Population) -> Draft:
     for name in columns.keys() & declared.keys():  # What a person has declared stays.
         stated = {key: value for key, value in vars(declared[name]).items() if value}
         columns[name] = replace(columns[name], **stated)
+    # The data must fit its own draft, also where most of a client's categories are too rare for it.
+    draft = StudySchema(columns=columns)
+    for mismatch in list(differences_from_schema(source, draft, split_by_client(source, None))):
+        name = mismatch.column
+        if mismatch.stops and columns[name].categories and name not in declared:
+            columns[name] = replace(columns[name], categories=None)
+            comments[name] = "Too many of its categories are rare to list them."
     schema = StudySchema(population.classes, columns, inferred=True)
     return Draft(schema, {name: comment for name, comment in comments.items() if comment})
 

@@ -75,6 +75,14 @@ def test_a_code_for_a_gap_is_suggested_only_if_ten_rows_hold_it(cli, table, coun
     assert ("add gaps: [999]" in Path("study.yaml").read_text()) == (count == 10)
 
 
+def test_data_with_mostly_rare_categories_fits_its_own_draft(cli, table):
+    table["ward"] = ["open"] * 20 + list("ABCDE") * 20
+    table["patient"] = [*range(20), *[20, 21, 22, 23, 24] * 20]
+    table.to_csv("own.csv", index=False)
+    assert draft(cli, "--data.group_column patient")["columns"]["ward"] == {"type": "category"}
+    assert cli("inspect own.csv --data.schema study.yaml")[0] == 0
+
+
 def test_only_an_unchanged_draft_is_replaced(cli):
     draft(cli)
     draft(cli)
