@@ -48,14 +48,15 @@ def reader(name: str) -> Callable[[str], object]:
 
 
 def measure(name: str, path: str, warm_up_path: str) -> tuple[float, float]:
-    """Return CPU seconds, and megabytes at the peak, after a small file has loaded all modules."""
-    read = reader(name)
-    with redirect_stdout(sys.stderr):
-        read(warm_up_path)
+    """Return CPU seconds, and megabytes at the peak, both above those for a small file."""
+    read, seconds = reader(name), []
+    for file in (warm_up_path, warm_up_path, path):  # The first one loads modules.
         memory, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-        read(path)
-    seconds = time.process_time() - began
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
+        with redirect_stdout(sys.stderr):
+            read(file)
+        seconds.append(time.process_time() - began)
+    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory
+    return seconds[2] - seconds[1], growth / 1024
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Content that is this common is no copy, but a table's few combinations, or an empty text.
 COMMON_SHARE, COMMON_COUNT = 0.02, 10
+BLOCK_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -154,14 +155,14 @@ def _hash_records(records: Records) -> np.ndarray:
     total = np.zeros(len(records), np.uint64)
     for column, values in zip(records.columns, records.values.T, strict=True):
         salt = np.uint64(derive_seed(column.name))
-        if column.categories:
-            names = _hash_bytes(name.encode() for name in column.categories)
-            by_code = np.append(_mix_bits(names ^ salt), np.uint64(0))
-            total += by_code[np.fmin(values, len(names)).astype(int)]  # A gap adds nothing.
-        else:
-            hashes = _mix_bits((values + 0.0).view(np.uint64) ^ salt)  # Adding 0 turns -0 into 0.
-            hashes[np.isnan(values)] = 0
-            total += hashes
+        names = _hash_bytes(name.encode() for name in column.categories or ())
+        by_code = np.append(_mix_bits(names ^ salt), np.uint64(0))  # A gap adds nothing.
+        for block in _blocks(len(records)):
+            cells = values[block] + 0.0  # Adding zero turns -0 into 0.
+            if column.categories:
+                total[block] += by_code[np.fmin(cells, len(names)).astype(int)]
+            else:
+                total[block] += _mix_bits(cells.view(np.uint64) ^ salt) * ~np.isnan(cells)
     return total
 
 
@@ -172,15 +173,20 @@ def hash_cells(cells: np.ndarray | pa.ChunkedArray, otherwise: np.ndarray) -> np
     column = pc.if_else(pc.ends_with(column, ".0"), pc.utf8_slice_codeunits(column, 0, -2), column)
     starts = np.frombuffer(column.buffers()[1], np.int64)[: len(column) + 1]
     content, lengths = np.frombuffer(column.buffers()[2], np.uint8), np.diff(starts)
-    hashes, rows = lengths.astype(np.uint64), np.arange(len(column))
-    shortest = lengths.min()
-    for position in range(lengths.max()):
-        chosen: slice | np.ndarray = slice(None)  # While all cells go on, none needs picking out.
-        if position >= shortest:
-            chosen = rows = rows[lengths[rows] > position]
-        bits = hashes[chosen]
-        hashes[chosen] = _mix_bits(bits << 8 ^ bits >> 56 ^ content[starts[:-1][chosen] + position])
+    hashes = lengths.astype(np.uint64)
+    for block in _blocks(len(column)):
+        rows = np.arange(block.start, block.stop)
+        for position in range(lengths[block].max()):
+            rows = rows[lengths[rows] > position]
+            bits = hashes[rows]
+            hashes[rows] = _mix_bits(bits << 8 ^ bits >> 56 ^ content[starts[rows] + position])
     return np.where(lengths == 0, otherwise, hashes)
+
+
+def _blocks(num_rows: int) -> list[slice]:
+    """Cut rows into blocks whose temporary arrays stay in the processor's cache."""
+    starts = range(0, num_rows, BLOCK_ROWS)
+    return [slice(start, min(start + BLOCK_ROWS, num_rows)) for start in starts]
 
 
 def _hash_bytes(contents: Iterable[bytes]) -> np.ndarray:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 # Distances of a client's median from the centre, in spreads. The first gets a warning. Beyond the
 # second, the column must be in another unit.
 FAR_DISTANCE, OTHER_UNIT_DISTANCE = 5, 30
-MIN_VALUES = 10
+MIN_VALUES, SAMPLED_ROWS = 10, 10_000
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ def find_client_anomalies(population: Population, description: Description) -> I
         for column, centre, spread in description.scales if len(rows) >= MIN_VALUES else ():
             if population.rules.mappings.of(client).accepts(column.name):
                 continue
-            values = records.column(column.name)[1][rows]
-            known, subject = values[~np.isnan(values)], f"The column '{column.name}'"
+            known = _sample_known(records.column(column.name)[1], rows)
+            subject = f"The column '{column.name}'"
             if not len(known) and (column.span or column.categories):
                 yield Anomaly(client, f"{subject} is empty at client {client}.")
             elif column.span:
@@ -70,6 +70,13 @@ def find_client_anomalies(population: Population, description: Description) -> I
                 text += " Is it in another unit?"
                 is_other_unit = distance > OTHER_UNIT_DISTANCE and column.type != "date"
                 yield Anomaly(client, text, is_other_unit)
+
+
+def _sample_known(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return these rows' values without gaps, or enough of them for a median and a spread."""
+    sample = values[rows[:: len(rows) // SAMPLED_ROWS + 1]]
+    sample = values[rows] if np.isnan(sample).mean() > 0.9 else sample
+    return sample[~np.isnan(sample)]
 
 
 def announce_new_values(source: Source, schema: Schema) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedbeat.data.readers.layout import ERROR_VALUES
-from fedbeat.data.source import Source, encode, look_alikes
+from fedbeat.data.source import Source, encode, look_alikes, name_of
 from fedbeat.errors import UserError, require
 
 # Markers for a row without a label.
@@ -68,11 +68,9 @@ def require_classes(source: Source) -> None:
 
 def skip_rows_without_client(source: Source) -> Source:
     """Skip the labelled rows whose client is empty."""
-    if "client" not in source.fields:
+    if "" not in _client_names(source):
         return source
     codes, names = encode(source.fields["client"])
-    if "" not in names:
-        return source
     rows = np.flatnonzero((codes == names.index("")) & (source.y >= 0))
     # A spreadsheet that is saved as text writes a merged cell in its first row alone.
     is_named_once = len(source) - len(rows) == len(names) - 1 and len(rows) > len(source) / 2
@@ -92,7 +90,7 @@ def add_label_notices(source: Source) -> Source:
             f"Kept, although empty but for the label, {len(rows):,} rows", rows
         )
     source = _note_look_alikes(source, source.y, source.classes, "classes")
-    if "client" in source.fields:
+    if look_alikes(_client_names(source)):
         source = _note_look_alikes(source, *encode(source.fields["client"]), "clients")
     if "-1" in source.classes and {"0", "1", "2"} <= set(source.classes):
         finding = "The label -1 is a class. If it means none, list the others in --data.classes"
@@ -101,6 +99,11 @@ def add_label_notices(source: Source) -> Source:
     is_single = (counts == 1) & (labels >= 0)
     names = ", ".join(f"'{source.classes[label]}'" for label in labels[is_single][:10])
     return source.with_notice(f"The only sample of its class ({names})", first_rows[is_single])
+
+
+def _client_names(source: Source) -> list[str]:
+    """Return the distinct clients, which is quicker than numbering each row's."""
+    return list({name_of(cell) for cell in set(source.fields.get("client", ()))})
 
 
 def _note_look_alikes(

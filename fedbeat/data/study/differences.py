@@ -43,7 +43,7 @@ class ClientCounts:
         for column in source.x.columns if isinstance(source.x, Records) else ():
             values = source.x.column(column.name)[1][rows]
             if column.categories is not None:
-                counts = count_holders(np.nan_to_num(values, nan=-1).astype(int), groups)
+                counts = count_holders(np.fmax(values, -1).astype(int), groups)
                 names = column.categories
                 categories[column.name] = {names[i]: n for i, n in counts.items() if i >= 0}
             elif column.type in ("number", "amount") and not column.name.endswith("]"):
