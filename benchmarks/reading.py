@@ -1,23 +1,26 @@
 """`fedbeat inspect` on a CSV of 28 columns, beside pandas. Each reader runs in a new process."""
 
-import json
+import io
+import logging
+import multiprocessing
 import resource
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from statistics import median
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-ROWS, WARM_UP_ROWS, REPEATS = 400_000, 200, 3
+from fedbeat.cli.inspect import main as inspect
+
+ROWS, WARM_UP_ROWS, REPEATS = 400_000, 200, 5
 TABLES = ("numbers", "mixed", "visits")
+READERS = {"pandas": pd.read_csv, "inspect": lambda path: inspect("inspect", [path])}
 
 
 def write(path: Path, table: str, rows: int) -> None:
@@ -39,54 +42,45 @@ def write(path: Path, table: str, rows: int) -> None:
     pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
 
 
-def reader(name: str) -> Callable[[str], object]:
-    if name == "pandas":
-        return pd.read_csv
-    from fedbeat.cli.inspect import main as inspect
-
-    return lambda path: inspect("inspect", [path])
-
-
-def measure(name: str, path: str, warm_up_path: str) -> tuple[float, float]:
+def measure(reader: str, path: Path, warm_up_path: Path) -> tuple[float, float]:
     """Return CPU seconds, and megabytes at the peak, both above those for a small file."""
-    read, seconds = reader(name), []
+    logging.disable(logging.WARNING)
+    seconds = []
     for file in (warm_up_path, warm_up_path, path):  # The first one loads modules.
         memory, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-        with redirect_stdout(sys.stderr):
-            read(file)
+        with redirect_stdout(io.StringIO()):
+            READERS[reader](str(file))
         seconds.append(time.process_time() - began)
     growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory
     return seconds[2] - seconds[1], growth / 1024
 
 
 def main() -> None:
-    print("| Table | Reader | CPU, s | Memory, MB | CPU ÷ pandas | Memory ÷ pandas |")
-    print("|---|---|--:|--:|--:|--:|")
-    names = ("pandas", "inspect")
+    print("| Table | Reader | CPU, s | Memory, MB | CPU ÷ pandas | Range | Memory ÷ pandas |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for table in TABLES:
         with tempfile.TemporaryDirectory() as folder:
             paths = Path(folder, "table.csv"), Path(folder, "warm-up.csv")
             for path, rows in zip(paths, (ROWS, WARM_UP_ROWS), strict=True):
-                _in_new_process("write", path, table, rows)
+                _in_new_process(write, path, table, rows)
             repeats = [
-                {name: _in_new_process(name, *paths) for name in names} for _ in range(REPEATS)
+                [_in_new_process(measure, reader, *paths) for reader in READERS]
+                for _ in range(REPEATS)
             ]
-        baseline = np.array([repeat["pandas"] for repeat in repeats])
-        for name in names:
-            costs = np.array([repeat[name] for repeat in repeats])
-            figures = map(median, (*costs.T, *(costs / baseline).T))
-            print("| {} | {} | {:.2f} | {:.0f} | {:.2f} | {:.2f} |".format(table, name, *figures))
+        by_reader = np.array(repeats).swapaxes(0, 1)  # [readers, repeats, 2]
+        for reader, costs in zip(READERS, by_reader, strict=True):
+            seconds, megabytes = np.median(costs, 0)
+            times, memories = (costs / by_reader[0]).T
+            print(
+                f"| {table} | {reader} | {seconds:.2f} | {megabytes:.0f} | {np.median(times):.1f} "
+                f"| {times.min():.1f} to {times.max():.1f} | {np.median(memories):.2f} |"
+            )
 
 
-def _in_new_process(*arguments: object) -> list[float]:
-    command = [sys.executable, "-m", "benchmarks.reading", *map(str, arguments)]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout or "[]")
+def _in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        main()
-    elif sys.argv[1] == "write":
-        write(Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]))
-    else:
-        print(json.dumps(measure(*sys.argv[1:])))
+    main()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from fedbeat.data.inputs.images import SUFFIXES
 from fedbeat.data.readers.datasets import has_test_loader, read_dataset
@@ -43,6 +44,7 @@ def read(
         source = read_named(_builtin_dataset_name(origin), root, part == "train")
     else:
         source = _read_path(Path(origin).expanduser(), layout or Layout(), part)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the memory of the written cells.
     return _check_texts(source) if source.is_text else source
 
 
