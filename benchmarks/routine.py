@@ -122,8 +122,8 @@ def main() -> None:
     rows: list[dict[str, Any]] = []
     for seed in given.seeds:
         with tempfile.TemporaryDirectory() as folder:
-            job = {"adapt": adapt, "simulated": simulated, "update": update}[given.job]
-            rows += job(given, seed, Path(folder))
+            measure = {"adapt": adapt, "simulated": simulated, "update": update}[given.job]
+            rows += measure(given, seed, Path(folder))
     print(pd.DataFrame(rows).groupby("row", sort=False).agg(["mean", "std"]).round(3).to_string())
 
 

@@ -94,7 +94,7 @@ def with_absolute_paths(config: Any, name: str = "") -> Any:
 
 def paths_in(options: Mapping[str, Any]) -> dict[str, str]:
     """Return the options that say where something lies, by their dotted names."""
-    paths = {}
+    paths: dict[str, str] = {}
     for name, value in options.items():
         if isinstance(value, Mapping):
             paths |= {f"{name}.{inner}": path for inner, path in paths_in(value).items()}

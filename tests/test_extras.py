@@ -13,7 +13,7 @@ from tests.pretrained import resnet
 from tests.runs import ROOT
 
 
-@pytest.mark.parametrize("extra", ["dashboard", "encoders", "onnx", "sites"])
+@pytest.mark.parametrize("extra", ["dashboard", "encoders", "onnx", "sites", "stats"])
 def test_the_command_installs_the_packages_of_the_extra(extra):
     pip, install, *packages = shlex.split(install_command(extra))
     assert (pip, install) == ("pip", "install")

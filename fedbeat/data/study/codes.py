@@ -58,17 +58,17 @@ def find_other_codes(
         return Mismatch(client, name, finding, remedy)
     if others.keys() & own.keys() or not 2 <= len(own) <= MAX_RECODED:
         return None
-    ours, theirs = (sorted(codes, key=natural_order) for codes in (own, others))
+    own_codes, other_codes = (sorted(codes, key=natural_order) for codes in (own, others))
     shared = "class" if kind == "label" else "value"
     finding = (
-        f"{subject} shares no {shared} with the others: it has {show_codes(ours)}, and they "
-        f"{show_codes(theirs)}."
+        f"{subject} shares no {shared} with the others: it has {show_codes(own_codes)}, and they "
+        f"{show_codes(other_codes)}."
     )
     # Two clients may each have wards of their own. More would hardly agree on all but one's.
     is_recoded = num_clients > 2 or kind == "label" or are_integers(own) != are_integers(others)
     if kind == "number" or len(own) != len(others) or not is_recoded:
         return Mismatch(client, name, finding, stops=False)
-    finding += f" If they mean the same, say which is which: `values: {{{ours[0]}: ...}}`."
+    finding += f" If they mean the same, say which is which: `values: {{{own_codes[0]}: ...}}`."
     return Mismatch(client, name, finding, ColumnMapping(accept=True))
 
 

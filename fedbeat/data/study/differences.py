@@ -40,8 +40,9 @@ class ClientCounts:
     @classmethod
     def of(cls, source: Source, rows: np.ndarray, groups: np.ndarray | None) -> "ClientCounts":
         bins, categories = {}, {}
-        for column in source.x.columns if isinstance(source.x, Records) else ():
-            values = source.x.column(column.name)[1][rows]
+        records = source.x if isinstance(source.x, Records) else Records((), np.empty((0, 0)))
+        for column in records.columns:
+            values = records.column(column.name)[1][rows]
             if column.categories is not None:
                 counts = count_holders(np.fmax(values, -1).astype(int), groups)
                 names = column.categories

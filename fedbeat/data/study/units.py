@@ -30,7 +30,7 @@ class LogSpread(NamedTuple):
 
     median: float
     width: float
-    count: float
+    row_count: float
 
     @classmethod
     def of(cls, logs: np.ndarray, counts: np.ndarray) -> "LogSpread":
@@ -57,7 +57,7 @@ def find_other_unit(client: str, name: str, own: Histogram, others: Histogram) -
     theirs = LogSpread.of(logs[is_theirs], counts[is_theirs])
     distance = theirs.median - ours.median
     narrower, wider = sorted((ours.width, theirs.width))
-    share = 1 - theirs.count / (ours.count + counts.sum())
+    share = 1 - theirs.row_count / (ours.row_count + counts.sum())
     is_minority = share < (SHARE_TO_SCALE_UP if distance > 0 else 1 - SHARE_TO_SCALE_UP)
     if not is_minority or abs(distance) < max(math.log(MIN_RATIO), MIN_SEPARATION * wider):
         return None

@@ -35,7 +35,7 @@ def other_written_units(
     declared = layout.declared.get(name)
     if len(sheets) < 2 and not (declared and declared.unit):
         return
-    found = {i: unit for i, sheet in enumerate(sheets) if (unit := _written(sheet, name, layout))}
+    found = {i: seen for i, sheet in enumerate(sheets) if (seen := _written(sheet, name, layout))}
     if not found:
         return
     usual = Counter(written.unit for written in found.values()).most_common(1)[0][0]

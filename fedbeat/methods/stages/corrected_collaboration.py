@@ -77,7 +77,7 @@ class CollaborateOnPosteriors(Collaborate):
         return Message({"counts": counts})
 
     def after_digest(self, personal: PersonalNetwork) -> Tensors:
-        return super().after_digest(personal) | {"counts": self._note_predictions(personal)}
+        return {**super().after_digest(personal), "counts": self._note_predictions(personal)}
 
     def revisit(self, personal: PersonalNetwork, message: Message) -> None:
         client, notes = personal.client, personal.notes

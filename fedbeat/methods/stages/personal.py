@@ -12,7 +12,7 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
-from fedbeat.federation.stage import NoState, Stage
+from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import build_seeded, module_checkpoint
 from fedbeat.methods.stages.scoring import report_agreement, report_client_scores, report_metrics
 from fedbeat.modules.noisy_classifier import NoisyClassifier
@@ -84,7 +84,7 @@ class PersonalNetwork:
 
 
 @dataclass(frozen=True)
-class Alone(Stage[NoState]):
+class Alone(Stage[Any]):
     """Every client trains its own network, and sends nothing.
 
     Args:
@@ -126,15 +126,15 @@ class Alone(Stage[NoState]):
 
     # On the server
 
-    def round(self, server: Server, state: NoState) -> NoState:
+    def round(self, server: Server, state: Any) -> Any:
         clients = server.choose(self.plan.participation) if self.may_be_absent else server.clients
         server.aggregate(self.train, clients=clients)
         return state
 
-    def evaluate(self, server: Server, state: NoState) -> None:
+    def evaluate(self, server: Server, state: Any) -> None:
         server.aggregate(self.test)
 
-    def finish(self, server: Server, state: NoState) -> NoState:
+    def finish(self, server: Server, state: Any) -> Any:
         server.aggregate(self.hand_over)
         return state
 

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 
 from fedbeat.data.readers.layout import GAP_CODES, Layout, normalize_name
@@ -81,7 +80,10 @@ def read_header(
 
 
 def _fill_rightwards(names: Sequence[str]) -> list[str]:
-    return list(accumulate(names, lambda previous, name: name or previous))
+    filled = [""]
+    for name in names:
+        filled.append(name or filled[-1])
+    return filled[1:]
 
 
 def _share_a_heading(names: Sequence[str], cells: Sequence[str]) -> list[bool]:

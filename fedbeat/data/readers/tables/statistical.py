@@ -42,7 +42,7 @@ def read_statistical(path: Path, layout: Layout) -> Sheet:
 
     suffix = path.suffix.lower()
     read = getattr(pyreadstat, READERS[suffix])
-    options = {"output_format": "dict"}
+    options: dict[str, Any] = {"output_format": "dict"}
     if layout.encoding and suffix != ".por":
         options["encoding"] = layout.encoding
     try:
