@@ -1,6 +1,7 @@
 """The commands, programs and configs in the docs run as they are written."""
 
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -33,6 +34,11 @@ def _own_files():
     write_rows("corrections.csv", [{"id": "c0-3", "corrected": "yes"}])
 
 
+def write_tutorial_files():
+    shutil.rmtree("hospitals")
+    runpy.run_path(str(ROOT / "examples/hospitals.py"), run_name="__main__")
+
+
 def blocks(language, name=None):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
     found = [(page, pattern.findall(page.read_text())) for page in PAGES if page.name != SLOW]
@@ -51,9 +57,9 @@ def test_a_program_runs_and_prints(program, capsys, monkeypatch):
 def test_a_pages_commands_succeed_in_order(page, cli):
     script = "".join(each.values[0] for each in blocks("bash") if each.id == page)
     if page == "tutorial.md":
-        shutil.copytree(ROOT / "examples/hospitals", "examples/hospitals")
+        write_tutorial_files()
         paste_mappings((ROOT / "docs" / page).read_text())
-        write_rows("corrections.csv", [{"id": "C003", "corrected": "yes"}])
+        write_rows("corrections.csv", [{"id": "N003", "corrected": "yes"}])
     for line in script.replace("\\\n", " ").splitlines():
         program, *arguments = shlex.split(line, comments=True)
         if program != "make":
@@ -61,8 +67,8 @@ def test_a_pages_commands_succeed_in_order(page, cli):
             assert (program, status) == ("fedbeat", 0), error
 
 
-def test_the_tutorial_shows_the_message_that_its_files_get(cli, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_the_tutorial_shows_the_message_that_its_files_get(cli):
+    write_tutorial_files()
     command, _, shown = blocks("console", "tutorial.md")[0].values[0].partition("\n")
     status, _, error = cli(command.removeprefix("$ fedbeat "))
     assert (status, error.split()) == (2, shown.split())
