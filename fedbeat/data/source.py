@@ -108,12 +108,7 @@ class Source:
         """The rows that have no input at all: an empty text, or nothing but gaps."""
         if self.is_text:
             return np.flatnonzero([not text.strip() for text in self.texts])
-        if not isinstance(self.x, Records):
-            return np.empty(0, np.int64)
-        rows = np.arange(len(self))
-        for values in self.x.values.T:
-            rows = rows[np.isnan(values[rows])]
-        return rows
+        return self.x.empty_rows() if isinstance(self.x, Records) else np.empty(0, np.int64)
 
     @property
     def y(self) -> np.ndarray:

@@ -137,6 +137,13 @@ class Records:
     def __len__(self) -> int:
         return len(self.values)
 
+    def empty_rows(self) -> np.ndarray:
+        """Return the rows that have nothing but gaps."""
+        rows = np.arange(len(self))
+        for values in self.values.T:
+            rows = rows[np.isnan(values[rows])]
+        return rows
+
     def take(self, rows: Tensor) -> Tensor:
         """Return [N, slots]. A missing number stays NaN, and a missing category is all zeros."""
         column, category = self._slots

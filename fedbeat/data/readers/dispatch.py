@@ -16,7 +16,7 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.named import MERGED, NAMES, read_named
 from fedbeat.data.readers.parts import Part
 from fedbeat.data.readers.tables import frames
-from fedbeat.data.readers.tables.roles import table_to_source
+from fedbeat.data.readers.tables.to_source import table_to_source
 from fedbeat.data.source import MAX_TEXT_LENGTH, Source
 from fedbeat.data.study.translation import to_study_table
 from fedbeat.errors import UserError, require

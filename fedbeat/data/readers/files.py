@@ -10,7 +10,7 @@ import numpy as np
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import read_npz
 from fedbeat.data.readers.tables.formats import read_sheet
-from fedbeat.data.readers.tables.roles import table_to_source
+from fedbeat.data.readers.tables.to_source import table_to_source
 from fedbeat.data.source import Source
 from fedbeat.data.study.translation import client_of_file, to_study_table
 from fedbeat.errors import require

@@ -15,7 +15,7 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import validate_inputs
 from fedbeat.data.readers.tables.frames import is_frame
 from fedbeat.data.readers.tables.json_records import records_to_sheet
-from fedbeat.data.readers.tables.roles import table_to_source
+from fedbeat.data.readers.tables.to_source import table_to_source
 from fedbeat.data.source import Source
 from fedbeat.data.study.translation import to_study_table
 from fedbeat.errors import require

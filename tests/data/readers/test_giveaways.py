@@ -72,6 +72,13 @@ def test_a_twin_stays_out_once_labels_are_corrected():
         assert [column.name for column in source.records.columns] == ["dose"]
 
 
+@pytest.mark.parametrize("name", ["off_label", "label_size", "grade1"])
+def test_a_good_predictor_is_no_copy_for_a_word_in_its_name(name):
+    table = patients(**{name: np.where(ROWS < 10, 1 - LABELS, LABELS)})
+    table = table.rename(columns={"label": "grade"})
+    assert features(table, label_column="grade") == ["dose", name]
+
+
 @pytest.mark.parametrize(
     "log",
     [
@@ -89,7 +96,7 @@ def test_a_labelling_tools_log_is_left_out(log):
 
 
 def test_plain_names_are_no_log_on_their_own():
-    names = ["lead_time", "created_at", "status", "title"]
+    names = ["lead_time", "created_at", "status", "title", "was_cancelled", "assignment: essay"]
     assert features(patients(**dict.fromkeys(names, ROWS % 7))) == ["dose", *names]
 
 
@@ -127,6 +134,14 @@ def test_rows_without_input_are_neither_copies_nor_suspects(caplog):
     run = fb.FederatedTrainer().fit(fb.FedAvg(fb.Plan(rounds=1)), data, "MLP")
     assert "empty but for the label, 6 rows" in caplog.text and "repeat" not in caplog.text
     assert {line["row"] for line in fb.audit(run).rows if not line["score"]} == set(range(6))
+
+
+def test_rows_without_input_are_not_counted_among_a_columns_gaps():
+    table = patients(weight=ROWS * 1.5)
+    table.loc[:5, ["dose", "weight"]] = table.loc[9, "weight"] = np.nan
+    (notice,) = read(table).notices
+    assert "'weight' has gaps: 1, the first in row 9" in notice
+    assert "'dose' has gaps: 6" in read(table.assign(text="fine")).notices[0]
 
 
 def test_an_empty_label_column_is_refused_for_training_alone():

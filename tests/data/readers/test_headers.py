@@ -6,6 +6,7 @@ import pytest
 from openpyxl import Workbook
 
 import fedbeat as fb
+from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.readers.dispatch import read
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.formats import read_sheet
@@ -60,9 +61,36 @@ def test_a_surveys_options_are_columns_and_its_second_row_is_reported():
     assert "further row, which is no sample: response, tea, milk" in source.notices[0]
 
 
-@pytest.mark.parametrize("first", ["low,high,a", "unknown,unknown,c", "61,kg,", ",,c", "NA,n/a,"])
+@pytest.mark.parametrize(
+    "first",
+    [
+        *("low,high,a", "pending,pending,c", "61,kg,", ",,c", "NA,n/a,"),
+        *("unknown,refused,c", "#DIV/0!,#VALUE!,c", "≤40,≥200,c", "#REF!,,"),
+    ],
+)
 def test_an_odd_first_sample_is_no_header(first):
     assert len(columns(write(["pulse,weight,label", first, *ROWS]))["label"]) == 9
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        (["Income,", "2019,2020"], ["income.2019", "income.2020"]),
+        (["Before,", "pulse,weight"], ["before.pulse", "before.weight"]),
+        (["pulse,weight", "1/min,kg"], ["pulse", "weight"]),
+    ],
+)
+def test_one_new_row_may_have_the_header_of_training(header, names):
+    table = columns(write([*header, "60,70"]), expected=[*map(Column, names)], is_new_input=True)
+    assert table == {names[0]: ["60"], names[1]: ["70"]}
+
+
+def test_no_new_row_is_taken_for_a_header():
+    expected = [Column("stage", ["1", "IIa"]), Column("size", ["2", "L"])]
+    path = write(["stage,size", "IIa,L", *["1,2"] * 4])
+    assert columns(path, expected=expected, is_new_input=True)["stage"] == ["IIa", *"1111"]
+    path = write(["count,count,label", *(f"{n},7," for n in range(5))])
+    assert columns(path, is_new_input=True)["count"] == list("01234")
 
 
 def test_a_merged_cell_fills_its_rows_unless_a_stored_run_did_without():
@@ -83,11 +111,27 @@ def test_last_columns_that_every_row_lacks_are_empty():
         columns(write(["pulse,weight,label", *ROWS, "1,2"]))
 
 
+def test_new_rows_may_lack_only_columns_that_were_empty_in_training():
+    path, dose = write(["pulse,dose,note", "60,1", "61,2"]), Column("dose", span=[1, 2])
+    assert columns(path, expected=[dose, Column("note")])["dose"] == ["1", "2"]
+    with pytest.raises(fb.UserError, match="2 cells under 3"):
+        columns(path, expected=[dose, Column("note", ["a", "b"])])
+
+
+@pytest.mark.parametrize(
+    "rows", [["1;a;", "2;b;ask again", "3;a;"], ["1,5;a;x", "2,5;b;y", "3;a;z"]]
+)
+def test_a_last_column_without_a_name_does_not_shift_the_others(rows):
+    with pytest.raises(fb.UserError, match="3 cells under 2 columns"):
+        columns(write(["dose;label", *rows]))
+
+
 @pytest.mark.parametrize(("name", "separator"), [("d.tsv", "\t"), ("d.txt", " "), ("d.csv", ",")])
 def test_the_row_names_of_r_are_an_index(name, separator):
     rows = [['"a"', '"label"'], ['"Fiat 128"', "1.5", '"not ill"'], ['"Valiant"', "2", '"ill"']]
     table = columns(write(map(separator.join, rows), name))
     assert table == {"a": ["1.5", "2"], "label": ["not ill", "ill"]}
+    assert "one cell more than its header" in read(name).notices[0]
 
 
 def test_decimal_commas_between_commas_are_not_taken_for_row_names():

@@ -327,3 +327,10 @@ def test_one_odd_cell_does_not_change_how_the_others_are_read():
             read_cells([*cells, last], features=["x"]) for last in (cells[0], f" {cells[0]}")
         )
         assert column == other and quick.tolist() == careful.tolist()
+
+
+def test_a_number_among_written_dates_is_named():
+    Path("d.csv").write_text("born,label\n1950-01-02,a\n9999,b\n1960-03-04,a\n")
+    (notice,) = read("d.csv").notices
+    assert "9999 in line 3 of d.csv is 1927-05-17" in notice
+    assert "`born: {gaps: [9999]}`" in notice

@@ -15,6 +15,7 @@ from fedbeat.data.readers.tables.cells import (
     schema_line,
     to_floats,
 )
+from fedbeat.data.readers.tables.missing_codes import advise_on_codes
 from fedbeat.errors import UserError
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -53,6 +54,7 @@ def read_dates(cells: Cells) -> ParsedColumn:
     if (days := _read_quickly(cells)) is not None:
         return ParsedColumn(days, np.zeros(len(days), bool), cells.declared.format)
     days = _parse_numerals(cells.distinct, SERIAL_DATE) - SERIAL_OF_1970
+    is_serial = ~np.isnan(days)
     order, guessed_years = cells.declared.format, list[float]()
     for pattern in (*_PATTERNS, _COMPACT):
         unparsed = np.flatnonzero(np.isnan(days))
@@ -73,7 +75,15 @@ def read_dates(cells: Cells) -> ParsedColumn:
         hours = np.where(matches(parts["time"], ""), 0, _parse_hours(parts["time"]))
         days[indices] = _days_since_1970(year, month, day) + hours / 24
     parsed = cells.to_rows(days, order)
-    return parsed._replace(findings=(*parsed.findings, *_century_findings(cells, guessed_years)))
+    findings = [*parsed.findings, *_century_findings(cells, guessed_years)]
+    if is_serial.any() and not np.isnan(days[~is_serial]).all():  # It may be a code, such as 9999.
+        row = int(is_serial[cells.codes].argmax())
+        cell, date = cells.strings[row].as_py(), np.datetime64(int(parsed.values[row] // 1), "D")
+        findings.append(
+            f"has numbers among dates, read as Excel's serial dates: {cell} in "
+            f"{cells.sheet.where(row)} is {date}. {advise_on_codes(cells.name, [cell])}"
+        )
+    return parsed._replace(findings=tuple(findings))
 
 
 def read_times(cells: Cells) -> ParsedColumn:

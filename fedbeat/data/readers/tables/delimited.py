@@ -37,6 +37,7 @@ SEPARATORS = ",;\t|"
 # For a file of one column, whose texts need no quotes around their commas.
 NO_SEPARATOR = "\x1f"
 QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
+FRACTION = re.compile(r"-?\d*[.,]\d+")
 SENTIMENT140_COLUMNS = ["label", "id", "date", "query", "user", "text"]
 SENTIMENT140_ROW = re.compile(rf'\W*[024]"?([{SEPARATORS}])"?\d+"?\1"?\w{{3}} \w{{3}} \d')
 SENTIMENT140_ENCODING = "latin-1"
@@ -197,26 +198,39 @@ def _detect_dialect(content: bytes, path: Path, layout: Layout) -> Dialect:
     data = [cells for _, cells in rows[header.row_count :] if "".join(cells).strip()]
     first_line = next(islice(_lines(content), skipped_lines, None), "")
     # Between commas, a cell too many is more often a decimal comma or a text without quotes.
-    return _fit_header(dialect, data, path, separator != "," or first_line.startswith('"'))
+    may_name_rows = separator != "," or first_line.startswith('"')
+    return _fit_header(dialect, data, path, layout, may_name_rows)
 
 
 def _fit_header(
-    dialect: Dialect, rows: list[list[str]], path: Path, may_name_rows: bool
+    dialect: Dialect, rows: list[list[str]], path: Path, layout: Layout, may_name_rows: bool
 ) -> Dialect:
     """Allow for rows that all lack their last cells, or all start with a name, as R's do."""
     names, widths = dialect.header, set(map(len, rows))
     if len(rows) < 2 or len(widths) > 1:
         return dialect
     width = widths.pop()
-    if 1 < width < len(names):
+    # If a column that had values in training seems unwritten, cells have more likely shifted.
+    needed = {column.name for column in layout.expected if column.span or column.categories}
+    if 1 < width < len(names) and needed.isdisjoint(names[width:]):
         unwritten = tuple(filter(None, names[width:]))
         notice = f"No row of {path} has cells for {', '.join(unwritten)}: read as empty."
         notices = (*dialect.notices, notice) if unwritten else dialect.notices
         return replace(dialect, header=names[:width], unwritten=unwritten, notices=notices)
-    has_extra_cell = width == len(names) + 1 and any(row[-1].strip() for row in rows)
-    if has_extra_cell and may_name_rows and len({row[0] for row in rows}) == len(rows):
-        return replace(dialect, header=["", *names])
-    return dialect
+    # A few cells beyond the header are rather notes, and a fraction is no row's name.
+    has_extra_cell = width == len(names) + 1 and (
+        2 * sum(bool(row[-1].strip()) for row in rows) > len(rows)
+    )
+    row_names = {row[0] for row in rows}
+    fraction_count = sum(bool(FRACTION.fullmatch(name)) for name in row_names)
+    are_names = len(row_names) == len(rows) and 2 * fraction_count < len(rows)
+    if not (has_extra_cell and may_name_rows and are_names):
+        return dialect
+    notice = (
+        f"The rows of {path} have one cell more than its header, so the first is read as R's name "
+        "of the row. If it is the last column that lacks a name, add one."
+    )
+    return replace(dialect, header=["", *names], notices=(*dialect.notices, notice))
 
 
 def _is_space_separated(content: bytes) -> bool:

@@ -48,6 +48,7 @@ def read_features(
     layout: Layout,
     names: Sequence[str],
     selection: Literal["all", "suitable", "readable"],
+    is_beside_text: bool = False,
 ) -> Features:
     """Parse the named columns, and keep a selection of them as features.
 
@@ -63,7 +64,8 @@ def read_features(
     }
     columns: list[Column] = []
     values = np.empty((len(table), len(names)), order="F")
-    unused, notices = {}, list[str]()
+    unused, findings = {}, dict[str, list[str]]()
+    settled = None if layout.settled_features is None else set(layout.settled_features)
     for name in names:
         if table.is_nested(name) and selection != "all":
             unused[name] = "holds bytes, or lists that are not numbers of one length"
@@ -78,19 +80,27 @@ def read_features(
             continue
         is_judged = selection != "all" and not known
         reason = reason_to_exclude(column, parsed.values, table, layout) if is_judged else None
-        if layout.settled_features is not None and layout.is_private:
-            is_feature = name in layout.settled_features
-            reason = None if is_feature else reason or "was not used when the run began"
+        if settled is not None and layout.is_private:
+            reason = None if name in settled else reason or "was not used when the run began"
         if reason:
             unused[name] = reason
             continue
         values[:, len(columns)] = parsed.values
         columns.append(column)
-        findings = list(parsed.findings)
-        if layout.is_private and not layout.expected:
-            findings += _column_findings(table, column, parsed.values, is_guessed=not known)
-        notices += [f"The column '{name}' {finding}." for finding in findings]
-    return Features(Records(columns, values[:, : len(columns)]), unused, notices)
+        findings[name] = list(parsed.findings)
+    records = Records(columns, values[:, : len(columns)])
+    if layout.is_private and not layout.expected:
+        has_input = np.ones(len(table), bool)
+        # Rows without any input get one notice, and not one for each column.
+        if len(columns) > 1 and not is_beside_text:
+            has_input[records.empty_rows()] = False
+        for column, column_values in zip(columns, records.values.T, strict=True):
+            is_guessed = column.name not in known_columns
+            findings[column.name] += _column_findings(
+                table, column, column_values, has_input, is_guessed
+            )
+    notices = [f"The column '{name}' {text}." for name in findings for text in findings[name]]
+    return Features(records, unused, notices)
 
 
 def _declared_column(name: str, layout: Layout) -> Column | None:
@@ -204,11 +214,11 @@ def _is_mostly_valid(parsed: ParsedColumn, kind: str, cells_by_file: Sequence[Ce
 
 
 def _column_findings(
-    table: Table, column: Column, values: np.ndarray, is_guessed: bool
+    table: Table, column: Column, values: np.ndarray, has_input: np.ndarray, is_guessed: bool
 ) -> list[str]:
     """Return what is remarkable in a column of the clients' data, as the ends of sentences."""
     findings, categories = [], column.categories or ()
-    if (gaps := np.isnan(values)).any():
+    if (gaps := np.isnan(values) & has_input).any():
         findings.append(f"has gaps: {gaps.sum():,}, the first in {table.where(int(gaps.argmax()))}")
     words = [category for category in categories if not NUMERAL.fullmatch(category)]
     if is_guessed and 0 < len(words) < column.width / 2:
@@ -226,7 +236,7 @@ def _column_findings(
     is_named_date = is_guessed and column.type == "number" and DATE_NAME.search(column.name)
     if (
         is_named_date
-        and not gaps.all()
+        and not np.isnan(values).all()
         and may_be_serial_dates(np.nanmin(values), np.nanmax(values))
     ):
         line = schema_line(column.name, "type: date")

@@ -15,9 +15,9 @@ EARLIER_REASON = f"gave the label away when the run began. {HOW_TO_USE}"
 # For each tool: names that only its log has, and plainer names that are its log beside those.
 LABELLING_LOGS = {
     "Label Studio": (
-        r"annotation_id|(total|cancelled)_annotations|was_cancelled",
+        r"annotation_id|(total|cancelled)_annotations",
         r"lead_time|(draft_)?created_at|updated_(at|by)|agreement|reviewer|ground_truth|inner_id"
-        r"|completed_by(\..*)?"
+        r"|completed_by(\..*)?|was_cancelled"
         r"|total_predictions|project|task|(unresolved_)?comment_count|last_(action|created_by)",
     ),
     "Prodigy": (
@@ -41,7 +41,7 @@ LABELLING_LOGS = {
         r"_(unit_id|unit_state|golden|trusted_judgments|last_judgment_at|worker_id)",
         r"_\w+|.*(:confidence|_gold)",
     ),
-    "Toloka": (r"assignment:.*", r"(golden|hint|task):.*"),
+    "Toloka": (r"assignment:(assignment|task|worker)_id", r"(assignment|golden|hint|task):.*"),
     "SageMaker": (
         r".*-metadata\.(class-name|confidence|human-annotated|creation-date|job-name)",
         "",
@@ -61,6 +61,11 @@ MIN_ODDS = 1e5
 # The share of each class in which a column must follow the label, to be named or to be a copy.
 MIN_NOTED_SHARE, MIN_COPIED_SHARE = 0.95, 0.7
 SAMPLE_ROWS = 2000
+# Beside the label's name, these words make the name of a copy. `off_label` and `grade1` are none.
+COPY_WORD = (
+    "(label|class|text|name|id|idx|index|code|str|int|num|encoded|copy|old|orig|original|previous"
+    "|raw|noisy|clean|true|gold)"
+)
 
 
 def find_log_columns(names: Sequence[str]) -> dict[str, str]:
@@ -104,10 +109,8 @@ def match_label(
     if log_odds < math.log(MIN_ODDS * len(records.columns)):
         return matches
     sample = np.random.default_rng(0).choice(rows, min(len(rows), SAMPLE_ROWS), replace=False)
-    copy_name = re.compile(
-        rf"(.*[\W_])?labels?([\W_].*|text|name|id)?"
-        rf"|{re.escape(label_column)}[\W_]?(text|name|id|code|str|num|old|orig(inal)?|\d)"
-    )
+    label_name = f"(labels?|{re.escape(label_column)})"
+    copy_name = re.compile(rf"({COPY_WORD}[\W_]?)?{label_name}([\W_]?{COPY_WORD})?")
     for column, values in zip(records.columns, records.values.T, strict=True):
         is_category = column.categories is not None
         # The sample rules out most columns, so that few are compared in full.
@@ -134,9 +137,9 @@ def _one_to_one_share(values: np.ndarray, labels: np.ndarray, class_count: int) 
     A gap is a value if a class would otherwise have none, as in a column of "x" and nothing.
     """
     distinct, codes = np.unique(values, return_inverse=True)
-    classes, labels = np.unique(labels, return_inverse=True)
     if len(distinct) > class_count + 1:
         return 0.0
+    classes, labels = np.unique(labels, return_inverse=True)
     is_counted = ~np.isnan(values)
     if len(np.unique(labels[is_counted])) < len(classes):
         is_counted[:] = True

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedbeat.data.readers.layout import GAP_CODES, Layout, normalize_name
+from fedbeat.data.readers.layout import ERROR_VALUES, GAP_CODES, Layout, normalize_name
+from fedbeat.data.readers.tables.missing_codes import NO_ANSWER
 from fedbeat.data.readers.tables.sheet import UNNAMED
 
 MAX_HEADER_LINE = 20
 MIN_ROWS_BELOW = 3
-NUMBER_OR_DATE = re.compile(r"[-+(<>$€£ ]*[.,]?\d[\d.,:/ et+%)€-]*")
+NUMBER_OR_DATE = re.compile(r"[-−+(<>=≤≥$€£ ]*[.,]?\d[\d.,:/ et+%)€-]*")
 UNIT = re.compile(
     r"[(\[].*[)\]]|[%$€£]|°[cf]|[\w^]*[^\W\d]\w*/[\w.²]+|[\d^*x×]+/\w+|[kmcµμn]?[gmls]|mm ?hg|bpm"
     r"|kpa|lbs?|min|h|(year|yr|month|week|day|hour)s?|eur|usd|gbp"
@@ -57,23 +58,27 @@ def read_header(
     names = ["" if UNNAMED.fullmatch(name) else name for name in names]
     if layout.is_plain_grid:
         return Header(names, 1)
-    counts = Counter(filter(None, names))
-    if sum(map(bool, above)) > 1:
-        pairs = zip(_fill_rightwards(above), names, strict=True)
-        names = [f"{top}.{name}" if top and counts[name] > 1 else name for top, name in pairs]
+    counts, known_names = Counter(filter(None, names)), layout.known_names
+    is_title = sum(map(bool, above)) < 2
+    for index, (top, name) in enumerate(zip(_fill_rightwards(above), list(names), strict=True)):
+        if f"{top}.{name}" in known_names or (top and counts[name] > 1 and not is_title):
+            names[index] = f"{top}.{name}"
     notices = []
-    for row, *data in (below[start:] for start in range(len(below) - MIN_ROWS_BELOW)):
+    # New rows may be few, and have the header of the training file.
+    min_rows_below = 1 if layout.is_new_input else MIN_ROWS_BELOW
+    for row, *data in (below[start:] for start in range(len(below) - min_rows_below)):
         pairs = zip(names, row, strict=True)
         cells = ["" if cell == name or UNNAMED.fullmatch(cell) else cell for name, cell in pairs]
         is_shared = _share_a_heading(names, cells)
-        if not _continues_header(names, cells, is_shared, data, layout):
-            break
         pairs = zip(_fill_rightwards(names), cells, strict=True)
         joined = [
-            f"{top}.{cell}" if top and cell not in layout.known_names else cell
-            for top, cell in pairs
+            f"{top}.{cell}" if top and cell not in known_names else cell for top, cell in pairs
         ]
-        names = [joined[index] if is_shared[index] else name for index, name in enumerate(names)]
+        joined = [joined[index] if is_shared[index] else name for index, name in enumerate(names)]
+        gains_known_names = len(known_names.intersection(joined).difference(names)) > 1
+        if not (gains_known_names or _continues_header(names, cells, is_shared, data, layout)):
+            break
+        names = joined
         shown = ", ".join(filter(None, cells))[:60]
         notices.append(f"The header of {path} has a further row, which is no sample: {shown}.")
     return Header(names, 1 + len(notices), tuple(notices))
@@ -104,26 +109,38 @@ def _continues_header(
     layout: Layout,
 ) -> bool:
     """Return whether a row's cells are headings, and not a sample like the rows of `data`."""
-    unshared = [cell for cell, shares in zip(cells, is_shared, strict=True) if not shares]
-    if sum(is_shared) > 1 and any(names) and unshared and not any(unshared):
+    unshared = [index for index, shares in enumerate(is_shared) if not shares]
+    has_cells, *have_cells = (any(row[index] for index in unshared) for row in (cells, *data))
+    if sum(is_shared) > 1 and any(names) and not has_cells and 2 * sum(have_cells) > len(data):
         return True
+    may_hold_words = {
+        *(column.name for column in layout.expected if column.categories is not None),
+        *map(normalize_name, layout.categorical or ()),
+        *layout.names("text"),
+    }
     words_over_numbers = []
-    for cell, shares, column in zip(cells, is_shared, zip(*data, strict=True), strict=True):
-        if cell in GAP_CODES:
+    columns = zip(*data, strict=True)
+    for name, cell, shares, column in zip(names, cells, is_shared, columns, strict=True):
+        if _is_missing(cell):
             continue
         if NUMBER_OR_DATE.fullmatch(cell) or (cell in column and not shares):
             return False
-        values = [value for value in column if value not in GAP_CODES]
-        if sum(bool(NUMBER_OR_DATE.fullmatch(value)) for value in values) > 0.7 * len(values):
+        values = [value for value in column if not _is_missing(value)]
+        number_count = sum(bool(NUMBER_OR_DATE.fullmatch(value)) for value in values)
+        if number_count > 0.7 * len(values) and name not in may_hold_words:
             words_over_numbers.append(cell)
     labels = [
         cell for name, cell in zip(names, cells, strict=True) if name in layout.names("label")
     ]
     if words_over_numbers and labels == [""] and not layout.is_new_input:
         return True
-    # One word, or the same word throughout, may as well be a sample's "unknown".
+    # One word, or the same word throughout, may as well be a sample's "pending".
     return (
         len(set(words_over_numbers)) > 1
         or any(map(UNIT.fullmatch, words_over_numbers))
         or sum(bool(SURVEY_HEADING.fullmatch(cell)) for cell in cells) > (not words_over_numbers)
     )
+
+
+def _is_missing(cell: str) -> bool:
+    return cell in GAP_CODES or bool(NO_ANSWER.fullmatch(cell) or re.fullmatch(ERROR_VALUES, cell))

@@ -9,6 +9,12 @@ from fedbeat.data.readers.tables.cells import schema_line
 
 # The codes of surveys and registries: -1 to -9, 9, 77, 88, 97 to 99, 998, -999, 999.9 and so on.
 USUAL_CODE = re.compile(r"-[1-9]|9|-?(9+[6-9]|77+|88+|666+)(\.9+)?")
+# Words for a missing value, as in the value label of a code such as 999.
+NO_ANSWER = re.compile(
+    r"\b(missing|refus\w+|unknown|(don.?t|do not) know|no (answer|response|data)|n/?a|dk"
+    r"|inapplicable|not (applicable|asked|answered|known|measured|recorded|stated|done))\b",
+    re.IGNORECASE,
+)
 MAX_CODES_AT_AN_END, MIN_REPEATS = 3, 3
 # A value that does not look like a code must be far from at least so many distinct others.
 MIN_OTHER_VALUES = 10

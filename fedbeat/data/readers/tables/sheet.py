@@ -1,7 +1,8 @@
 """A table from one file, with its cells still as they were written."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from pathlib import Path
@@ -82,10 +83,10 @@ class Sheet:
         require(columns and len(columns[0]), f"{path} has no rows.")
         by_name: dict[str, pa.ChunkedArray] = {}
         names, notices, repeated = list(map(normalize_name, header)), [], []
-        taken = set(names)
+        taken, copies = set(names), defaultdict[str, Iterator[int]](lambda: count(1))
         for number, (name, column) in enumerate(zip(names, columns, strict=True), 1):
             if name in by_name:
-                numbered = (f"{name}.{copy}" for copy in count(1))  # As pandas names them.
+                numbered = (f"{name}.{copy}" for copy in copies[name])  # As pandas names them.
                 new_name = next(other for other in numbered if other not in taken)
                 taken.add(new_name)
                 by_name[new_name] = column

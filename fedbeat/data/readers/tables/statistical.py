@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.limits import check_table_size
+from fedbeat.data.readers.tables.missing_codes import NO_ANSWER
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.source import name_of
 from fedbeat.errors import UserError
@@ -26,12 +27,6 @@ READERS = {
     ".xpt": "read_xport",
 }
 CATALOG_SUFFIX = ".sas7bcat"
-# The value label of a code such as 999 among measurements, which a file need not declare missing.
-NO_ANSWER = re.compile(
-    r"\b(missing|refus\w+|unknown|(don.?t|do not) know|no (answer|response|data)|n/?a|dk"
-    r"|inapplicable|not (applicable|asked|answered|known|measured|recorded|stated|done))\b",
-    re.IGNORECASE,
-)
 
 
 def read_statistical(path: Path, layout: Layout) -> Sheet:
