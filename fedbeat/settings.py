@@ -76,7 +76,7 @@ def class_path(target: Any) -> str:
 
 def with_absolute_paths(config: Any, name: str = "") -> Any:
     """Return the same config, valid from any working directory."""
-    if isinstance(config, dict):
+    if isinstance(config, dict) and name != "schema":  # Its keys are columns, and no options.
         is_by_client = name == "mapping"
         return {
             key: with_absolute_paths(value, name if is_by_client else key)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.data.inputs.text import FIRST_WORD, LINK, UNKNOWN, Tokenizer, text_patterns
 from fedbeat.data.schema import Schema
+from fedbeat.data.study.mapping import Mappings
 from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
 from fedbeat.files import atomic_write, write_json, write_text
@@ -23,6 +24,8 @@ from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
 from fedbeat.settings import plain
 from fedbeat.targets.target import Target
+
+log = logging.getLogger(__name__)
 
 # The (batch size, text length) of each batch on which ONNX Runtime must agree with PyTorch.
 CHECKED_BATCHES = ((1, 1), (2, 9), (7, 4))
@@ -82,6 +85,10 @@ def export(
     onnx_bytes = _convert_to_onnx(module)
     _require_same_outputs(module, onnx_bytes)
     metadata = _describe_model(schema)
+    if schema.rules.mappings != Mappings():
+        log.warning(
+            "The export applies no --data.mapping. Give it the study's columns, units and codes."
+        )
     if tokenizer is not None:
         metadata["examples"] = [_text_example(module, tokenizer, text) for text in EXAMPLE_TEXTS]
     with outputs.replacing(*paths):

@@ -179,7 +179,7 @@ class Admission(Attendance):
         self._run_for_all(members, partial(_enlist, self._run_id, tokens))
         sums = Sums(PrivacyAgreement(self._privacy, list(members)), self, attendance=self)
         declared_or_counted = self._data.classes or classes_from_counts(
-            holders_of_classes(sums), self._label
+            holders_of_classes(sums), len(members), self._label
         )
         classes = list(map(str, declared_or_counted))
         replies = self._run_for_all(members, partial(self._describe, classes=classes))

@@ -1,5 +1,6 @@
 """One list of classes for all sites. A class that only one site has is taken for a mistake."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +9,8 @@ from fedbeat.data.study.codes import INTEGER, guess_spellings
 from fedbeat.data.study.mapping import ColumnMapping
 from fedbeat.data.study.mapping_file import format_column
 from fedbeat.errors import require
+
+log = logging.getLogger(__name__)
 
 REMEDY = (
     "Recode the labels by --data.mapping at that site, or give the coordinator the list of classes "
@@ -39,10 +42,13 @@ def agree_on_classes(
         + _suggest_spellings(site_counts, label),
     )
     require(len(union) > 1, f"A classifier needs two classes, and the sites have only {union}.")
+    _warn_if_no_common_class(site_counts, len(classes_by_site))
     return union
 
 
-def classes_from_counts(site_counts: Mapping[str, int], label: str = "label") -> list[str]:
+def classes_from_counts(
+    site_counts: Mapping[str, int], num_sites: int, label: str = "label"
+) -> list[str]:
     """Return the run's classes from how many sites have each, which is all that a sum tells."""
     exclusive = [repr(name) for name, count in site_counts.items() if count == 1]
     require(
@@ -52,7 +58,21 @@ def classes_from_counts(site_counts: Mapping[str, int], label: str = "label") ->
     )
     names = list(site_counts)
     require(len(names) > 1, f"A classifier needs two classes, and there is only {names}.")
+    _warn_if_no_common_class(site_counts, num_sites)
     return sorted(names, key=natural_order)
+
+
+def _warn_if_no_common_class(site_counts: Mapping[str, int], num_sites: int) -> None:
+    """Name classes that may be the same ones in other words, each at several sites."""
+    if max(site_counts.values()) < num_sites:
+        names = sorted(site_counts, key=natural_order)
+        counts = [f"{name!r} at {site_counts[name]}" for name in names]
+        log.warning(
+            "No class occurs at all %d sites: %s. If some mean the same, the model will be wrong. "
+            "Recode them by --data.mapping at those sites.",
+            num_sites,
+            format_list(counts, len(counts)),
+        )
 
 
 def _suggest_spellings(site_counts: Mapping[str, int], label: str) -> str:

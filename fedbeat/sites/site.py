@@ -206,7 +206,7 @@ class Site:
     def _check_data(self, schema: object, privacy: Privacy | None) -> None:
         """Read the site's data by the coordinator's schema, before anything about it is sent."""
         earlier = self._data.site_options.schema
-        self._data.adopt_schema(schema)
+        self._data.adopt_schema(schema, has_epsilon=bool(privacy and privacy.epsilon))
         options = self._data.site_options
         if options.schema != earlier or self._classes is None:
             if options.schema != earlier:

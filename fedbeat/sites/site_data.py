@@ -21,6 +21,7 @@ from fedbeat.federation.private.coverage import restrict_for_privacy
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.settings import differences, plain
+from fedbeat.sites.column_consent import require_no_withheld_column
 from fedbeat.sites.consent import (
     object_unless,
     require_affordable,
@@ -53,23 +54,33 @@ class SiteData:
     ) -> None:
         self.site_options = self._given_options = site_options
         self.loaded: LoadedData | None = None
+        self._has_tried_schema = False
         self._folder = folder
         self._make_trainer = make_trainer
         self._history = History.of(folder.path, init_from=init_from)
 
-    def adopt_schema(self, content: object) -> None:
+    def adopt_schema(self, content: object, has_epsilon: bool) -> None:
         """Add the coordinator's schema to the site's options, unless the site has its own copy."""
         # As text it would be a path, and the coordinator may not have a file read here.
         is_sound = isinstance(content, dict | None)
         is_sound &= not any(map(TERMINAL_CODE.search, strings_in(content)))
         object_unless(is_sound, "The coordinator's schema is malformed.")
-        given = self._given_options
+        given, name = self._given_options, self._folder.name
         if not isinstance(content, dict):
             self.site_options = given
-        elif given.schema is None:
-            self.site_options = replace(given, schema=content)
-        else:
+        elif given.schema is not None:
             _require_same_schema(given.study, read_schema(content))
+        elif (adopted := replace(given, schema=content)).schema != self.site_options.schema:
+            if has_epsilon:
+                adopted.study.require_public()
+                # Whether the file fits is an answer without noise, so the site gives only one.
+                object_unless(
+                    not self._has_tried_schema,
+                    "The coordinator's schema has changed. Under ε, join anew to accept that.",
+                )
+            self._has_tried_schema = True
+            require_no_withheld_column(given, adopted, read_labelled(adopted, site=name), name)
+            self.site_options = adopted
 
     def describe(self, order: Message, guard: Guard | None) -> Message:
         """Load the data, unless it is loaded with these options, and return the site's account."""

@@ -84,6 +84,46 @@ def test_a_site_checks_its_file_before_it_says_anything(options, schema, privacy
     assert cause in str(east.outcome)
 
 
+@pytest.mark.parametrize(
+    ("columns", "options", "cause"),
+    [
+        ({"surname": {"type": "category"}}, {}, "'surname', which here looks like an id"),
+        ({"ticket": {"unit": "kg"}}, {}, "'ticket', which here looks like an id"),
+        ({"patient_id": {"type": "number"}}, {}, "'patient_id', which here identifies a person"),
+        ({"notes": {"role": "text"}}, {}, "'notes', which here looks like free text"),
+        ({"outcome": {}, "town": {"role": "label"}}, {}, "values that few rows hold"),
+        ({"outcome": {}, "cp": {"role": "label"}}, {"ignore": ["cp"]}, "which here is ignored"),
+        ({}, {"features": ["age"]}, "'outcome', which here is not used"),
+        ({"record": {"role": "id"}}, {}, None),
+        ({"ticket": {"role": "group"}}, {}, "rows of each 'patient_id' together"),
+        ({"patient_id": {"role": "group"}, "town": {}}, {}, None),
+        ({"notes": {"role": "text"}}, {"text_column": "notes"}, None),
+    ],
+)
+def test_only_its_own_copy_makes_a_site_use_what_it_would_leave_out(columns, options, cause):
+    rows = patients(120, np.random.default_rng(0)).rename(columns={"label": "outcome"})
+    rows["patient_id"], rows["ticket"] = np.arange(120) // 2, 500 + np.arange(120)
+    rows["surname"] = [f"Name{row}" for row in range(120)]
+    rows["notes"] = [f"seen by doctor {row} today" for row in range(120)]
+    rows["record"] = ["A1", *range(119)]
+    rows["town"] = ["Hamlet"] * 4 + ["City", "Port"] * 58
+    rows.to_csv("east.csv", index=False)
+    schema = {"columns": {"outcome": {"role": "label"}, "age": {}} | columns}
+    east = site("east", **options)
+    reply = greet(east, schema)
+    if cause:
+        assert list(reply) == ["mistake"] and cause in str(east.outcome)
+        reply = greet(site("east", schema=schema), schema)
+    assert "mistake" not in reply, east.outcome
+
+
+def test_under_epsilon_a_site_tries_its_file_against_one_schema_only():
+    east = site("east")
+    assert "mistake" not in greet(east, STUDY, EPSILON) | greet(east, STUDY, EPSILON)
+    narrower = STUDY | {"columns": STUDY["columns"] | {"age": {"range": [30, 90]}}}
+    assert "has changed" in greet(east, narrower, EPSILON)["mistake"]
+
+
 def test_a_site_that_cannot_read_its_file_does_not_wait_long_for_a_schema(cli, monkeypatch):
     monkeypatch.setattr(reconnecting, "SECONDS_TO_WAIT_FOR_SCHEMA", 0)
     status, _, error = cli(

@@ -87,6 +87,7 @@ class Layout(ColumnRoles, TableFormat):
     Args:
         fields: Columns that a split or a noise model reads, and that are no features.
         declared: The columns of the study's schema, by normalised name. Without one it is empty.
+        judges_declared: Whether a declared column is left out too, if it looks like an id or text.
         mappings: How the clients' files become the study's columns.
         expected: The features that a model was trained on. The table must have them.
         expects_text: Whether the expected features stood beside a text.
@@ -101,6 +102,7 @@ class Layout(ColumnRoles, TableFormat):
     classes: Sequence[int | str] | None = None
     fields: Sequence[str] = ()
     declared: Mapping[str, DeclaredColumn] = field(default_factory=dict)
+    judges_declared: bool = False
     mappings: Mappings = field(default_factory=Mappings)
     expected: Sequence[Column] = ()
     expects_text: bool = False

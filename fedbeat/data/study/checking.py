@@ -12,7 +12,7 @@ from fedbeat.data.source import Source, group_rows
 from fedbeat.data.study.conformity import differences_from_schema
 from fedbeat.data.study.differences import differences_among_clients, without_accepted
 from fedbeat.data.study.mapping import Mappings
-from fedbeat.data.study.mismatches import Mismatch, MismatchError, mend
+from fedbeat.data.study.mismatches import Mismatch, MismatchError, with_remedies
 from fedbeat.data.study.translation import client_of_file
 from fedbeat.errors import UserError, require
 
@@ -31,7 +31,7 @@ def read_checked(
         given = mended = settle_mappings(layout.mappings, source)
     except MismatchError as error:
         found, given = list(error.mismatches), error.mappings
-        mended = mend(found, given)
+        mended = with_remedies(found, given)
         if is_one_site := error.is_one_site:
             site, mended = found[0].client, mended.only_of(found[0].client)
         try:

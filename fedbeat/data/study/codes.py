@@ -17,6 +17,8 @@ Kind = Literal["number", "category", "label"]
 MIN_EXPECTED = 5
 # The most that the shares of shifted codes may differ by, in total variation.
 MAX_SHARE_DISTANCE = 0.4
+# By how much chance may make the shares agree better without the shift.
+CHANCE_DISTANCE = 0.15
 # Longer lists of categories that no other client has are names, as of wards or towns.
 MAX_RECODED = 10
 INTEGER = re.compile(r"-?\d{1,9}")
@@ -124,8 +126,13 @@ def _find_shift(own: Counts, others: Counts) -> int:
         return 0
     only_ours, only_theirs = (min(ours), max(theirs)) if shift > 0 else (max(ours), min(theirs))
     expected = ours[only_ours] * sum(others.values()), theirs[only_theirs] * sum(own.values())
-    overlap = sum(min(share, theirs.get(code + shift, 0)) for code, share in ours.items())
-    return shift if min(expected) >= MIN_EXPECTED and 1 - overlap <= MAX_SHARE_DISTANCE else 0
+    shifted_overlap, overlap = (
+        sum(min(share, theirs.get(code + step, 0)) for code, share in ours.items())
+        for step in (shift, 0)
+    )
+    # Where each side merely leaves one end of a scale unused, the shares agree as they are.
+    fits = shifted_overlap >= max(overlap - CHANCE_DISTANCE, 1 - MAX_SHARE_DISTANCE)
+    return shift if fits and min(expected) >= MIN_EXPECTED else 0
 
 
 def _shares(counts: Counts) -> dict[int, float]:

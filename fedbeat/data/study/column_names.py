@@ -16,12 +16,12 @@ from fedbeat.data.source import group_rows
 from fedbeat.data.study.mapping import ColumnMapping
 from fedbeat.data.study.mapping_file import format_column
 from fedbeat.data.study.mismatches import Mismatch, MismatchError
-from fedbeat.data.study.written_units import other_written_units
+from fedbeat.data.study.written_units import SAMPLED_ROWS, other_written_units
 
 # Two names that are at least this alike are taken for one column's.
 MIN_SIMILARITY = 0.6
-# A column's first rows show whether it holds a few codes, measurements or words.
-SAMPLED_ROWS, MAX_CODES = 200, 12
+# A column whose first rows have so few values holds codes.
+MAX_CODES = 12
 ABSENT = ColumnMapping(absent=True)
 
 # Tells whether the cells under two names could be one column's.

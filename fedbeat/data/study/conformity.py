@@ -5,15 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from fedbeat.data.description.small_counts import MIN_COUNT, count_holders
-from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.source import Source, natural_order
 from fedbeat.data.study.codes import MAX_RECODED, are_integers, guess_spellings, show_codes
-from fedbeat.data.study.conversions import known_conversion, typical_of_range
-from fedbeat.data.study.declared import StudySchema
+from fedbeat.data.study.conversions import (
+    SURE_RATIO,
+    are_other_ages,
+    is_age,
+    known_conversion,
+    may_be_other_patients,
+    typical_of_range,
+)
+from fedbeat.data.study.declared import DeclaredColumn, StudySchema
 from fedbeat.data.study.mapping import ColumnMapping
 from fedbeat.data.study.mismatches import Mismatch
 from fedbeat.data.study.totals import MAX_CODES
-from fedbeat.data.study.units import SURE_RATIO
 
 # With so many of its values out of range, a column may be in another unit.
 SHARE_OUTSIDE = 0.9
@@ -29,23 +34,28 @@ def differences_from_schema(
     """
     columns = source.records.columns if source.records else ()
     for client, rows in rows_by_client.items():
-        found = []
+        found, numbers = [], {}
         if study.classes and source.is_table:
             counts = _count_names(source.y[rows], source.classes)
             found.append(_check_names(client, source.label_name, counts, study.classes, True))
         for column in columns:
             assert source.records is not None
-            declared = study.columns.get(column.name)
-            if declared and declared.categories and column.categories is not None:
-                counts = _count_names(
-                    source.records.column(column.name)[1][rows], column.categories
-                )
+            declared = study.columns.get(column.name, DeclaredColumn())
+            if not (declared.categories or declared.range):
+                continue
+            values = source.records.column(column.name)[1][rows]
+            if declared.categories and column.categories is not None:
+                counts = _count_names(values, column.categories)
                 found.append(_check_names(client, column.name, counts, declared.categories, False))
-            elif declared and declared.range and column.type in ("number", "amount"):
-                values = source.records.column(column.name)[1][rows]
-                found.append(
-                    _check_range(client, column, values[~np.isnan(values)], declared.range)
-                )
+            elif declared.range and column.type in ("number", "amount"):
+                numbers[column.name] = values[~np.isnan(values)], declared.range
+        has_other_ages = any(
+            are_other_ages(float(np.median(values)), typical_of_range(*limits))
+            for name, (values, limits) in numbers.items()
+            if is_age(name) and len(values)
+        )
+        for name, (values, limits) in numbers.items():
+            found.append(_check_range(client, name, values, limits, has_other_ages))
         yield from filter(None, found)
 
 
@@ -83,36 +93,35 @@ def _check_names(
 
 
 def _check_range(
-    client: str, column: Column, values: np.ndarray, limits: Sequence[float]
+    client: str, name: str, values: np.ndarray, limits: Sequence[float], has_other_ages: bool
 ) -> Mismatch | None:
     low, high = limits
     share_outside = np.mean((values < low) | (values > high)) if len(values) >= MIN_COUNT else 0
     if share_outside < 0.1:
         return None
     finding = (
-        f"The column '{column.name}' at client {client} has {share_outside:.0%} of its values "
+        f"The column '{name}' at client {client} has {share_outside:.0%} of its values "
         f"outside the schema's range, {low:g} to {high:g}."
     )
     codes = np.unique(values)
     is_coded = len(codes) <= MAX_CODES and not (codes % 1).any()
     if is_coded and (shift := _shift_between(codes.tolist(), limits)):
         finding += " Its codes seem shifted."
-        return Mismatch(client, column.name, finding, ColumnMapping(shift=shift))
+        return Mismatch(client, name, finding, ColumnMapping(shift=shift))
     median = float(np.median(values))
-    if share_outside >= SHARE_OUTSIDE and median > 0 and high > 0:
-        typical = typical_of_range(low, high)
-        known = known_conversion(column.name, median, typical)
+    typical = typical_of_range(low, high)
+    is_outside = share_outside >= SHARE_OUTSIDE and min(median, typical) > 0
+    if is_outside and not may_be_other_patients(name, median, typical, has_other_ages):
+        known = known_conversion(name, median, typical)
         is_far = not low / 1.5 < median < 1.5 * high
         if known and is_far and low <= known.scale * median + known.shift <= high:
             remedy = ColumnMapping(scale=known.scale, shift=known.shift)
-            return Mismatch(
-                client, column.name, f"{finding} It seems to be in another unit.", remedy
-            )
+            return Mismatch(client, name, f"{finding} It seems to be in another unit.", remedy)
         if not 1 / SURE_RATIO < median / typical < SURE_RATIO:
             finding += " It seems to be in another unit, of this estimated scale."
             remedy = ColumnMapping(scale=float(f"{typical / median:.2g}"))
-            return Mismatch(client, column.name, finding, remedy)
-    return Mismatch(client, column.name, finding, stops=False)
+            return Mismatch(client, name, finding, remedy)
+    return Mismatch(client, name, finding, stops=False)
 
 
 def _shift_between(codes: Sequence[float], declared: Sequence[float]) -> int:

@@ -7,6 +7,10 @@ from typing import NamedTuple
 # How far, as a logarithm, a converted median may miss: if the name suits the unit, and if not.
 NAMED_TOLERANCE, TOLERANCE, DECIMAL_TOLERANCE = 0.35, 0.06, 0.25
 BODY_CELSIUS = 35, 40
+AGE, OLDEST_AGE = r"\bage\b", 120
+# Between two groups of patients, a typical value is taken to differ by less than these factors:
+# as a rule, through growth alone, and at the very most.
+SURE_RATIO, GROWTH_RATIO, EXTREME_RATIO = 8.0, 15.0, 80.0
 
 
 class Conversion(NamedTuple):
@@ -25,15 +29,46 @@ _ONE_WAY = [
     Conversion(17.1, names="bili"),
     Conversion(2.20462, names=r"weight|mass|\bwt\b|\blbs?\b|\bkg\b"),
     Conversion(2.54, names=r"height|length|waist|\bht\b|\bcm\b"),
+    Conversion(10, names="height|length|waist"),
     Conversion(3.28084, names="height|length|depth|altitude|elevation"),
     Conversion(1.60934, names="dist|speed|mile"),
     Conversion(7.50062, names="press|bp|o2"),
     Conversion(1.8, 32, "temp|fever"),
     Conversion(12, names=r"\bage|month"),
     Conversion(365.25, names=r"\bage|day"),
-    Conversion(60, names="time|duration|min|sec"),
+    Conversion(60, names=r"time|duration|\bmin|\bsec"),
 ]
 CONVERSIONS = [*_ONE_WAY, *(Conversion(1 / a, -b / a, names) for a, b, names in _ONE_WAY)]
+
+
+def usual_conversions(name: str) -> list[Conversion]:
+    """Return the changes of unit that are usual for a column of this name."""
+    words = name.replace("_", " ")
+    return [conversion for conversion in CONVERSIONS if re.search(conversion.names, words)]
+
+
+def is_age(name: str) -> bool:
+    return bool(re.search(AGE, name.replace("_", " ")))
+
+
+def are_other_ages(age: float, usual_age: float) -> bool:
+    """Return whether two typical ages in years are as far apart as children's and adults'."""
+    younger, older = sorted((age, usual_age))
+    return 2 * younger < older <= OLDEST_AGE
+
+
+def may_be_other_patients(name: str, value: float, target: float, has_other_ages: bool) -> bool:
+    """Return whether two positive typical values that lie apart may still be in one unit.
+
+    A child has 1/2.2 of an adult's weight, and a patient on dialysis ten times the creatinine.
+    """
+    if is_age(name):
+        return max(value, target) <= OLDEST_AGE
+    ratio, usual = max(value / target, target / value), usual_conversions(name)
+    known = known_conversion(name, value, target)
+    if known and known in usual:
+        return has_other_ages and ratio < GROWTH_RATIO and not known.shift
+    return (has_other_ages or bool(usual)) and ratio < EXTREME_RATIO
 
 
 def known_conversion(name: str, value: float, target: float) -> Conversion | None:
@@ -47,10 +82,9 @@ def known_conversion(name: str, value: float, target: float) -> Conversion | Non
         """Without a name for it, a small factor or a shift could fit by chance."""
         if conversion.shift:
             return BODY_CELSIUS[0] < min(value, target) < BODY_CELSIUS[1]
-        return not 1 / 2 < conversion.scale < 2
+        return not 1 / SURE_RATIO < conversion.scale < SURE_RATIO
 
-    words = name.replace("_", " ")
-    named = [conversion for conversion in CONVERSIONS if re.search(conversion.names, words)]
+    named = usual_conversions(name)
     decimal = [Conversion(10.0**power) for power in (-6, -3, -2, -1, 1, 2, 3, 6)]
     for candidates, tolerance in (
         (named, NAMED_TOLERANCE),

@@ -17,11 +17,13 @@ from fedbeat.data.population import Population
 from fedbeat.data.schema import Schema
 from fedbeat.data.source import Source, encode
 from fedbeat.data.study.codes import Counts, Kind, find_other_codes
+from fedbeat.data.study.conversions import SURE_RATIO, are_other_ages, is_age
+from fedbeat.data.study.document import escape_unprintable
 from fedbeat.data.study.mapping import Mappings
 from fedbeat.data.study.mapping_file import format_column
 from fedbeat.data.study.mismatches import Mismatch, MismatchError, format_mismatches
 from fedbeat.data.study.totals import Totals, as_codes
-from fedbeat.data.study.units import SURE_RATIO, find_other_unit
+from fedbeat.data.study.units import find_other_unit
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +118,11 @@ def report_differences(
     notices = [difference for difference in differences if not difference.stops]
     for notice in notices[:MAX_NOTICES]:
         line = notice.remedy and format_column(notice.column, notice.remedy)
-        log.warning("%s%s", notice.finding, f" Its mapping can say so: `{line}`." if line else "")
+        log.warning(
+            "%s%s",
+            escape_unprintable(notice.finding),
+            f" Its mapping can say so: `{line}`." if line else "",
+        )
     if len(notices) > MAX_NOTICES:
         log.warning("%d more columns differ in such ways.", len(notices) - MAX_NOTICES)
     if stopping := [difference for difference in differences if difference.stops]:
@@ -146,11 +152,17 @@ def _compare(
     num_clients: int,
 ) -> Iterator[Mismatch]:
     """Yield a client's differences. `side` has its codes, with those of clients that share them."""
+    own = {name: Histogram.of(bins) for name, bins in counts.bins.items() if name in totals.bands}
+    others = {name: totals.without(name, histogram) for name, histogram in own.items()}
+    has_other_ages = any(
+        are_other_ages(own[name].median, others[name].median)
+        for name in filter(is_age, own)
+        if own[name].counts.sum() and others[name].counts.sum()
+    )
     for name in (*counts.bins, *counts.categories):
         found = None
-        if name in totals.bands and name in counts.bins:
-            own = Histogram.of(counts.bins[name])
-            found = find_other_unit(client, name, own, totals.without(name, own))
+        if name in own:
+            found = find_other_unit(client, name, own[name], others[name], has_other_ages)
         elif name in totals.codes and sum(counts.codes(name).values()) >= MIN_COUNT:
             kind: Kind = "number" if name in counts.bins else "category"
             kind = "label" if name == label else kind

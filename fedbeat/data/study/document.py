@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -126,6 +127,19 @@ def read_document(path: str | Path) -> Entry:
 
 def _line_of(node: yaml.Node) -> int:
     return node.start_mark.line + 1 if node.start_mark else 0
+
+
+def escape_unprintable(text: str) -> str:
+    """Write line breaks and control codes as escapes, which YAML reads and no terminal obeys."""
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in text
+    )
+
+
+def in_double_quotes(text: str) -> str:
+    """Return one line of YAML that is read back as this text."""
+    return '"' + escape_unprintable(re.sub(r'["\\]', r"\\\g<0>", text)) + '"'
 
 
 def suggest(name: str, valid_names: Collection[str]) -> str:

@@ -1,6 +1,5 @@
 """Drafting a study's schema from loaded data, with nothing that only a few rows hold."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from fedbeat.data.source import Source, natural_order
 from fedbeat.data.study.checking import split_by_client
 from fedbeat.data.study.conformity import differences_from_schema
 from fedbeat.data.study.declared import DeclaredColumn, StudySchema
+from fedbeat.data.study.document import in_double_quotes
 from fedbeat.data.study.schema_file import DATE_FORMATS, ROLES, TYPES
 
 HEADER = f"""\
@@ -84,15 +84,20 @@ def draft_schema(data: FederatedData, population: Population) -> Draft:
             column, comment = _draft_categories(feature, values, groups)
         columns[name] = column
         comments[name] = comment
-    other_labels = tuple(name for name in as_written.classes if name not in population.classes)
+    skipped_labels = _count_skipped_labels(as_written, population, groups)
     for name, description in source.roles.items():
         if name not in columns:
             columns[name] = DeclaredColumn("ignore")
             if description.endswith(SET_ASIDE):
                 comments[name] = f"It {description.removesuffix(SET_ASIDE)}."
-        elif columns[name].role == "label" and other_labels:
-            columns[name] = replace(columns[name], gaps=other_labels)
-            comments[name] = "Rows with these labels are skipped."
+        elif columns[name].role == "label" and skipped_labels:
+            common = tuple(label for label, count in skipped_labels.items() if count >= MIN_COUNT)
+            columns[name] = replace(columns[name], gaps=common)
+            comments[name] = (
+                "Rows with these labels are skipped."
+                if len(common) == len(skipped_labels)
+                else "Rare labels that are no class occur. List them under gaps in a mapping."
+            )
         elif columns[name].role == "label" and (
             labels := find_missing_labels(source.classes, source.y)
         ):
@@ -112,6 +117,20 @@ def draft_schema(data: FederatedData, population: Population) -> Draft:
             comments[name] = "Too many of its categories are rare to list them."
     schema = StudySchema(population.classes, columns, inferred=True)
     return Draft(schema, {name: comment for name, comment in comments.items() if comment})
+
+
+def _count_skipped_labels(
+    as_written: Source, population: Population, groups: np.ndarray | None
+) -> dict[str, int]:
+    """Return how many rows or groups hold each label that is not among the classes in use."""
+    if as_written.labels is None:
+        return {}
+    counts = count_holders(as_written.y, groups)
+    return {
+        label: counts.get(code, 0)
+        for code, label in enumerate(as_written.classes)
+        if label not in population.classes
+    }
 
 
 def _find_roles(data: FederatedData, source: Source) -> dict[str, str]:
@@ -227,8 +246,8 @@ def _round_outwards(
 
 def _in_one_line(value: object) -> str:
     """Return a value in YAML's flow style, which quotes only what needs it."""
-    if isinstance(value, str) and "\n" in value:  # In single quotes it would take several lines.
-        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str) and not value.isprintable():  # It might take several lines.
+        return in_double_quotes(value)
     text = yaml.safe_dump(
         [value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf
     )

@@ -1,19 +1,18 @@
 """Reading the files that `--data.mapping` names, and writing lines for them."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from fedbeat.data.readers.layout import normalize_name
-from fedbeat.data.study.document import Entry, read_document
+from fedbeat.data.study.document import Entry, in_double_quotes, read_document
 from fedbeat.data.study.mapping import ColumnMapping, Mappings, SiteMapping
+from fedbeat.data.study.schema_file import DATE_FORMATS
 from fedbeat.errors import require
 
 MappingOption = str | Path | Mapping[str, str | Path] | None
 
 KEYS = ("from", "gaps", "values", "scale", "shift", "format", "absent", "accept")
-DATE_ORDERS = ("day_first", "month_first")
 # Words that need no quotes within YAML's braces.
 PLAIN_WORD = re.compile(r"-?\w([\w./ -]*\w)?")
 
@@ -21,11 +20,13 @@ PLAIN_WORD = re.compile(r"-?\w([\w./ -]*\w)?")
 def read_mappings(option: MappingOption, stored: Mappings) -> Mappings:
     """Read a file, a folder with a file for each client, or a dict from client to file.
 
-    A run's `stored` mappings apply if there is no option, or if its files are gone.
+    A run's `stored` mappings apply if there is no option, or if it names their lost files.
     """
     paths = option.values() if isinstance(option, Mapping) else [option] if option else []
-    are_gone = not all(Path(path).expanduser().exists() for path in paths)
-    if not option or (are_gone and stored != Mappings()):
+    gone = {Path(path).name for path in paths if not Path(path).expanduser().exists()}
+    # Only names are compared, since a config holds absolute paths and a run may have moved.
+    sites = (stored.for_all, *stored.by_client.values())
+    if not option or (gone and gone <= {part for site in sites for part in Path(site.path).parts}):
         return stored
     if not isinstance(option, Mapping):
         folder = Path(option).expanduser()
@@ -57,7 +58,7 @@ def _read_column(entry: Entry) -> ColumnMapping:
         values={cell: replacement.text() for cell, replacement in values.items()},
         scale=given["scale"].number() if "scale" in given else 1.0,
         shift=given["shift"].number() if "shift" in given else 0.0,
-        format=given["format"].choice(DATE_ORDERS) if "format" in given else None,
+        format=given["format"].choice(DATE_FORMATS) if "format" in given else None,
         absent="absent" in given and given["absent"].flag(),
         accept="accept" in given and given["accept"].flag(),
         where=f"{entry.file}, line {entry.line}",
@@ -92,4 +93,4 @@ def format_column(name: str, column: ColumnMapping) -> str:
 
 def quote(word: str) -> str:
     """Return a name or a cell as YAML reads it back."""
-    return word if PLAIN_WORD.fullmatch(word) else json.dumps(word, ensure_ascii=False)
+    return word if PLAIN_WORD.fullmatch(word) else in_double_quotes(word)

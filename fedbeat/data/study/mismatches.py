@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedbeat.data.study.document import escape_unprintable
 from fedbeat.data.study.mapping import ColumnMapping, Mappings, SiteMapping
 from fedbeat.data.study.mapping_file import format_column
 from fedbeat.errors import UserError
@@ -57,8 +58,9 @@ def format_mismatches(
     lines = [f"The data differs in {count} {'way' if count == 1 else 'ways'}:"]
     lines += [f"- {finding}" for finding in findings[:MAX_FINDINGS]]
     lines += [f"- And {count - MAX_FINDINGS} more."] * (count > MAX_FINDINGS)
-    mended = mend(mismatches, mappings)
+    mended = with_remedies(mismatches, mappings)
     clients = [mismatch.client for mismatch in mismatches if mismatch.remedy]
+    lines = list(map(escape_unprintable, lines))
     if not clients:
         return "\n".join(lines)
     if not is_one_site:  # A folder replaces a single file, so it must hold that too.
@@ -70,7 +72,8 @@ def format_mismatches(
     )
     for client in dict.fromkeys(clients):
         columns = mended.of(client).columns.items()
-        lines += ["", f"# {'' if is_one_site else f'{FOLDER}/'}{client}.yaml", "columns:"]
+        path = f"{'' if is_one_site else f'{FOLDER}/'}{client}.yaml"
+        lines += ["", f"# {escape_unprintable(path)}", "columns:"]
         lines += [f"  {format_column(name, column)}" for name, column in columns]
     return "\n".join(lines)
 
@@ -79,7 +82,7 @@ def _is_elsewhere(site: SiteMapping, client: str) -> bool:
     return Path(site.path).absolute() != Path(FOLDER, f"{client}.yaml").absolute()
 
 
-def mend(mismatches: Sequence[Mismatch], mappings: Mappings) -> Mappings:
+def with_remedies(mismatches: Sequence[Mismatch], mappings: Mappings) -> Mappings:
     """Return the mappings with each remedy added to what they do already."""
     by_client = dict(mappings.by_client)
     for mismatch in mismatches:

@@ -11,15 +11,22 @@ import numpy as np
 
 from fedbeat.data.description.quantiles import Histogram
 from fedbeat.data.description.small_counts import MIN_COUNT
-from fedbeat.data.study.conversions import Conversion, known_conversion
+from fedbeat.data.study.conversions import (
+    SURE_RATIO,
+    Conversion,
+    known_conversion,
+    may_be_other_patients,
+    usual_conversions,
+)
 from fedbeat.data.study.mapping import ColumnMapping
 from fedbeat.data.study.mismatches import Mismatch
 
 # In widths: how far apart two columns must lie to be named, and how unlike their widths may be.
 MIN_SEPARATION, MAX_WIDTH_RATIO = 3.0, 2.0
 MIN_WIDTH = 0.03  # That of one bin.
-# No difference between patients is taken to explain the second ratio. Below it, a unit must fit.
-MIN_RATIO, SURE_RATIO = 1.5, 8.0
+# How far apart they must lie to stop a run, if the column's name does not suggest the unit.
+SURE_SEPARATION = 5.0
+MIN_RATIO = 1.5
 # The side with the smaller numbers changes its unit if it has less than this share of the rows.
 # The limit is not a half, so that of two sites of one size exactly one is told to.
 SHARE_TO_SCALE_UP = 0.57
@@ -38,7 +45,9 @@ class LogSpread(NamedTuple):
         return cls(median, max((high - low) / 2, MIN_WIDTH), float(counts.sum()))
 
 
-def find_other_unit(client: str, name: str, own: Histogram, others: Histogram) -> Mismatch | None:
+def find_other_unit(
+    client: str, name: str, own: Histogram, others: Histogram, has_other_ages: bool
+) -> Mismatch | None:
     """Compare a client's column of numbers with all other clients' together."""
     own_logs, own_counts = _logs_of(own)
     logs, counts = _logs_of(others)
@@ -63,9 +72,13 @@ def find_other_unit(client: str, name: str, own: Histogram, others: Histogram) -
         return None
     own_median, their_median = math.exp(ours.median), math.exp(theirs.median)
     known = known_conversion(name, own_median, their_median)
-    is_sure = abs(distance) >= math.log(SURE_RATIO)
+    is_far = known is not None or abs(distance) >= math.log(SURE_RATIO)
+    fits_unit = known in usual_conversions(name) or (
+        is_far and abs(distance) >= SURE_SEPARATION * wider
+    )
     # Bands hide the width of a small or narrow column.
-    stops = (is_sure or known is not None) and wider <= MAX_WIDTH_RATIO * narrower + MIN_WIDTH
+    stops = fits_unit and wider <= MAX_WIDTH_RATIO * narrower + MIN_WIDTH
+    stops = stops and not may_be_other_patients(name, own_median, their_median, has_other_ages)
     finding = (
         f"{subject} is typically {_round(own_median):g}, and elsewhere {_round(their_median):g}. "
     )

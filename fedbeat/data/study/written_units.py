@@ -23,7 +23,7 @@ SAMPLED_ROWS = 200
 WITH_UNIT = re.compile(r"\s*-?[\d.,]+( [^\W\d]|\s?°|\w+/|\s?[a-z]{2})")
 
 
-class Written(NamedTuple):
+class UnitInCells(NamedTuple):
     unit: str
     median: float
 
@@ -35,7 +35,7 @@ def other_written_units(
     declared = layout.declared.get(name)
     if len(sheets) < 2 and not (declared and declared.unit):
         return
-    found = {i: seen for i, sheet in enumerate(sheets) if (seen := _written(sheet, name, layout))}
+    found = {i: seen for i, sheet in enumerate(sheets) if (seen := _find_unit(sheet, name, layout))}
     if not found:
         return
     usual = Counter(written.unit for written in found.values()).most_common(1)[0][0]
@@ -55,7 +55,7 @@ def other_written_units(
         yield position, Mismatch("", name, finding, remedy)
 
 
-def _written(sheet: Sheet, name: str, layout: Layout) -> Written | None:
+def _find_unit(sheet: Sheet, name: str, layout: Layout) -> UnitInCells | None:
     """Return the unit of a column's first cells, if they are measurements that have one."""
     column = sheet.columns.get(name)
     if column is None or not is_text(column):
@@ -67,7 +67,7 @@ def _written(sheet: Sheet, name: str, layout: Layout) -> Written | None:
         parsed = parse_numbers(sample, name, layout)
         values = parsed.values[~np.isnan(parsed.values)]
         if parsed.detail and not parsed.is_invalid.any() and len(np.unique(values)) > 5:
-            return Written(_normalize(parsed.detail), float(np.median(values)))
+            return UnitInCells(_normalize(parsed.detail), float(np.median(values)))
     return None
 
 

@@ -83,6 +83,13 @@ def test_data_with_mostly_rare_categories_fits_its_own_draft(cli, table):
     assert cli("inspect own.csv --data.schema study.yaml")[0] == 0
 
 
+def test_a_skipped_label_is_named_only_if_ten_rows_hold_it(cli, table):
+    table.loc[:10, "outcome"] = ["ask Dr Smith"] + ["unsure"] * 10
+    table.to_csv("own.csv", index=False)
+    assert draft(cli, '--data.classes ["no","yes"]')["columns"]["outcome"]["gaps"] == ["unsure"]
+    assert "Smith" not in Path("study.yaml").read_text()
+
+
 def test_only_an_unchanged_draft_is_replaced(cli):
     draft(cli)
     draft(cli)

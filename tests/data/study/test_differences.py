@@ -1,19 +1,25 @@
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import fedbeat as fb
 from fedbeat.data.description.columns import merge_column_types
 from fedbeat.data.description.exchange import describe
 from fedbeat.data.pipeline import load
+from fedbeat.data.study.codes import find_other_codes
 from fedbeat.data.study.column_names import describe_partial_columns
 from fedbeat.data.study.differences import check_clients, check_site
+from fedbeat.data.study.mapping import ColumnMapping, Mappings
+from fedbeat.data.study.mapping_file import read_mappings
+from fedbeat.data.study.mismatches import Mismatch, MismatchError, format_mismatches
 from fedbeat.data.study.totals import Totals
 from fedbeat.errors import UserError
-from fedbeat.settings import plain
+from fedbeat.settings import plain, with_absolute_paths
 from fedbeat.sites.classes import classes_from_counts
 from tests.study_files import paste_mappings, write_clinics, write_mapping
 
@@ -128,6 +134,87 @@ def test_other_patients_are_not_stopped(change, others, schema):
     check(schema=schema)
 
 
+def write_measurements(usual, own, width):
+    """Write three clinics, and a fourth with other medians. All spreads are alike in proportion."""
+    random = np.random.default_rng(0)
+
+    def around(medians):
+        columns = {name: m * random.lognormal(0, width, 80) for name, m in medians.items()}
+        return lambda rows: rows.assign(**columns)
+
+    write_clinics(**{name: around(usual) for name in "abc"}, north=around(own))
+
+
+@pytest.mark.parametrize("has_schema", [False, True])
+@pytest.mark.parametrize(
+    ("usual", "own", "width", "stops"),
+    [
+        ({"age": 55, "weight": 75, "height": 170}, {"age": 4, "weight": 33, "height": 67}, 0.1, []),
+        ({"age": 55, "chol": 220}, {"age": 5, "chol": 5.7}, 0.1, ["chol"]),
+        ({"weight": 75}, {"weight": 3.3}, 0.15, []),
+        ({"weight": 75}, {"weight": 165}, 0.15, ["weight"]),
+        ({"creatinine": 0.9}, {"creatinine": 9}, 0.25, []),
+        ({"creatinine": 0.9}, {"creatinine": 80}, 0.25, ["creatinine"]),
+        ({"breaths": 16}, {"breaths": 40.5}, 0.1, []),
+        ({"albumin": 4}, {"albumin": 40}, 0.1, ["albumin"]),
+        ({"height": 170}, {"height": 1.7}, 0.05, ["height"]),
+    ],
+)
+def test_children_and_the_very_sick_are_told_from_other_units(usual, own, width, stops, has_schema):
+    write_measurements(usual, own, width)
+    ranges = {
+        name: {"range": [m * (1 - 3 * width), m / (1 - 3 * width)]} for name, m in usual.items()
+    }
+    try:
+        check(schema={"columns": ranges} if has_schema else None)
+    except MismatchError as error:
+        assert [mismatch.column for mismatch in error.mismatches] == stops
+    else:
+        assert not stops
+
+
+def test_a_widely_spread_count_that_is_larger_is_only_named(caplog):
+    write_measurements({"visits": 20}, {"visits": 200}, 0.55)
+    check()
+    assert "'visits' at client north" in caplog.text
+
+
+def test_a_scale_with_an_unused_end_is_not_taken_for_a_shifted_one():
+    own, others = (
+        Counter({"1": 6, "2": 60, "3": 76, "4": 58}),
+        {"2": 180, "3": 222, "4": 180, "5": 18},
+    )
+    assert not find_other_codes("north", "mood", "number", own, own + Counter(others), 4)
+
+
+def test_classes_that_no_site_shares_with_all_are_named(caplog):
+    classes_from_counts({"ill": 4, "well": 3}, 4)
+    assert not caplog.text
+    classes_from_counts(dict.fromkeys(["ill", "well", "krank", "gesund"], 2), 4)
+    assert "No class occurs at all 4 sites: 'gesund' at 2" in caplog.text
+
+
+def test_names_stay_text_in_a_message_and_in_its_lines():
+    odd = 'a\x1b[2J\x9b\n"\\\u2028'
+    found = Mismatch(odd, "sex", f"It has {odd}.", ColumnMapping(values={odd: "F"}))
+    message = format_mismatches([found], Mappings())
+    assert all(map(str.isprintable, message.split("\n")))
+    assert yaml.safe_load(message.partition("\n\n")[2])["columns"]["sex"]["values"] == {odd: "F"}
+
+
+def test_a_mistyped_mapping_is_not_replaced_by_the_stored_one():
+    stored = read_mappings(write_mapping("north.yaml", "chol: {scale: 2}"), Mappings())
+    Path("north.yaml").unlink()
+    assert read_mappings(Path("north.yaml").absolute(), stored) == stored
+    with pytest.raises(UserError, match="cannot be read"):
+        read_mappings("suoth.yaml", stored)
+
+
+def test_a_column_named_like_an_option_is_no_path():
+    config = {"data": {"schema": {"columns": {"mapping": {"type": "number"}}}}}
+    assert with_absolute_paths(config) == config
+
+
 def test_inspect_names_all_and_fit_stops_unless_it_resumes(cli, caplog, monkeypatch):
     write_clinics(east=None, north=lambda rows: FROM_ZERO(IN_MMOL(rows)), south=IN_WORDS, west=None)
     status, _, said = cli("inspect clinics")
@@ -185,4 +272,4 @@ def test_secure_sums_give_lines_for_whichever_site_they_fit():
     lines = [line.strip() for line in message.splitlines() if line.startswith("  ")]
     assert lines == ["pulse: {from: heart_rate}", "pain: {absent: true}"]
     with pytest.raises(UserError, match=r"label: \{values: \{0: No, 1: Yes\}\}"):
-        classes_from_counts(dict.fromkeys(["No", "0", "Yes", "1"], 1))
+        classes_from_counts(dict.fromkeys(["No", "0", "Yes", "1"], 1), 2)

@@ -8,6 +8,7 @@ import pytest
 import fedbeat as fb
 from fedbeat.data.pipeline import load
 from fedbeat.errors import UserError
+from tests.runs import fit
 from tests.study_files import clinic, paste_mappings, write_clinics, write_mapping
 
 NORTH = (
@@ -129,3 +130,12 @@ def test_the_run_keeps_the_mapping_for_predict_and_audit(cli, caplog):
     write_mapping("north.yaml", NORTH[0].replace("40", "38.67"), *NORTH[1:])
     data = fb.FederatedData("clinics", mapping="north.yaml", corrections="review.csv")
     assert load(data, 0).dropped == [80 + 159 - verdict.row.item()]
+
+
+@pytest.mark.slow
+def test_an_export_says_that_it_applies_no_mapping(caplog):
+    pytest.importorskip("onnxruntime")
+    write_clinics(east=None, north=lambda rows: rows.assign(chol=rows.chol / 10))
+    data = fb.FederatedData("clinics", mapping=write_mapping("north.yaml", "chol: {scale: 10}"))
+    fb.export(fit(fb.FedAvg(fb.Plan(rounds=1)), data), "model.onnx")
+    assert "applies no --data.mapping" in caplog.text

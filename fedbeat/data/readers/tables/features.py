@@ -78,7 +78,9 @@ def read_features(
                 raise
             unused[name] = f"cannot be read. {str(error).removesuffix('.')}"
             continue
-        is_judged = selection != "all" and not known
+        is_judged = selection != "all" and (
+            not known or (layout.judges_declared and name not in categorical)
+        )
         reason = reason_to_exclude(column, parsed.values, table, layout) if is_judged else None
         if settled is not None and layout.is_private:
             reason = None if name in settled else reason or "was not used when the run began"

@@ -1,0 +1,84 @@
+"""Which columns a coordinator's schema may choose, at a site that has no copy of that schema."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fedbeat.data.auxiliary_sets import read_part
+from fedbeat.data.description.small_counts import MIN_COUNT, count_holders
+from fedbeat.data.options import FederatedData
+from fedbeat.data.readers.tables.roles import SET_ASIDE
+from fedbeat.data.row_hashes import group_hashes
+from fedbeat.data.rules import ReadingRules
+from fedbeat.data.source import Source
+from fedbeat.data.study.declared import DeclaredColumn
+from fedbeat.errors import require
+
+# How `Source.roles` describes the columns that a model learns from, besides its features.
+IN_USE = ("is the input", "is the label")
+
+
+def require_no_withheld_column(
+    own: FederatedData, adopted: FederatedData, source: Source, site: str
+) -> None:
+    """Refuse a schema under which the site would give away more than by its own options.
+
+    Args:
+        own: The site's options, without a schema.
+        adopted: The same with the coordinator's schema, by which `source` was read.
+    """
+    if not (source.is_table and adopted.study.columns):
+        return
+    findings = "".join(f"\n- {line}" for line in _find_oversteps(own, adopted, source, site))
+    require(
+        not findings,
+        f"The coordinator's schema asks for more than this site gives unasked:{findings}\n"
+        "To agree to that, get the schema's file, read it, and join with it as --data.schema.",
+    )
+
+
+def _find_oversteps(
+    own: FederatedData, adopted: FederatedData, source: Source, site: str
+) -> Iterator[str]:
+    usual = _read_with_own_roles(own, adopted, source, site)
+    used = [column.name for column in source.records.columns] if source.records else []
+    used += [name for name, role in source.roles.items() if role == "is the input"]
+    label = source.label_name
+    # Classes are shared by name, however few rows have them. Declared ones are known already.
+    shares_classes = not adopted.study.classes and usual.roles.get(label) != "is the label"
+    if shares_classes or usual.roles.get(label) in ("is ignored", "is not used"):
+        used.append(label)
+    for name in used:
+        role = usual.roles.get(name, "is the input")
+        if role not in IN_USE:
+            yield f"It uses the column '{name}', which here {role.removesuffix(SET_ASIDE)}."
+
+    person = usual.found_group
+    people = group_hashes(usual, person) if person else None
+    if shares_classes and source.labels is not None:
+        holders = count_holders(source.y, people)
+        if any(count < MIN_COUNT for code, count in holders.items() if code >= 0):
+            yield f"It lists no classes, and its label '{label}' has values that few rows hold."
+    group = adopted.group_column or source.found_group
+    if people is not None and group != person:
+        groups = group_hashes(source, group).tolist() if group else range(len(people))
+        if len(set(zip(people.tolist(), groups, strict=True))) > len(set(people.tolist())):
+            yield f"It does not keep the rows of each '{person}' together."
+
+
+def _read_with_own_roles(
+    own: FederatedData, adopted: FederatedData, source: Source, site: str
+) -> Source:
+    """Read the schema's columns by its types and gap codes, but give them the site's own roles."""
+    layout = ReadingRules.of(own).at_site(site).layout_for(own)
+    # A unit would keep an id from being judged as the plain number that it is.
+    declared = {
+        name: replace(column, type=None, unit=None) if column.unit else column
+        for name, column in adopted.study.columns.items()
+    }
+    declared[source.label_name] = replace(
+        declared.get(source.label_name, DeclaredColumn()), type="category"
+    )
+    unused = [name for name, role in source.roles.items() if role not in IN_USE]
+    ignore = [*(layout.ignore or ()), *unused]
+    layout = replace(layout, declared=declared, ignore=ignore, judges_declared=True)
+    return read_part(own, own.source, layout)
