@@ -153,7 +153,7 @@ def _migrate_description(description: Content, data_options: Mapping[str, Any]) 
     rules["table_format"] |= {"percent_formats": ".*%$", "gap_codes": list(_GAP_CODES)}
     rules["table_format"] |= {"error_values": "", "two_digit_years": "posix"}
     rules["table_format"] |= {"reads_limits": False, "rescales_percentages": False}
-    if description["tokenizer"]:
+    if description.get("tokenizer"):
         description["tokenizer"] = {**description["tokenizer"], "joins_marks": False}
     rules["table_format"]["is_plain_grid"] = True
     features = [*description.get("columns", ()), *description.get("beside_text", ())]
