@@ -1,5 +1,4 @@
-# Different networks and wrong labels at once. Each method has its default plans, and then a digest
-# in smaller batches.
+# Different networks and wrong labels at once. All methods have the same plans.
 config: fedmd_fashion_mnist
 methods:
   FedMD:
@@ -15,5 +14,3 @@ methods:
 settings:
   50%:
   True labels: {data.noise: null}
-  50%, small batches: {method.digest.batch_size: 64}
-  True labels, small batches: {data.noise: null, method.digest.batch_size: 64}

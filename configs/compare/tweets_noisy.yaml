@@ -20,4 +20,4 @@ methods:
 settings:
   True labels:
   30%: {data.noise: {class_path: Symmetric, init_args: {rate: 0.3}}}
-figures: [public/test_accuracy, private/test_accuracy, collaborate/test_accuracy, disputed]
+figures: [test_accuracy, public/test_accuracy, disputed]

@@ -131,17 +131,10 @@ class Method(Choice, ABC):
         Args:
             stored: The `class_path` and `init_args` of the method in the run's config.
         """
-        if not is_dataclass(self):
-            return self
         options = stored.get("init_args", {})
-        changes: dict[str, Any] = {}
-        for name in options.keys() & {option.name for option in fields(self)}:
-            value = getattr(self, name)
-            if isinstance(value, Method) and isinstance(options[name], Mapping):
-                changes[name] = value.for_resuming(options[name])
-            elif value is None and name in self.settled_options:
-                changes[name] = options[name]
-        return replace(self, **changes) if changes else self
+        left_open = (name for name in self.settled_options if getattr(self, name) is None)
+        changes = {name: options[name] for name in left_open if name in options}
+        return replace(self, **changes) if changes and is_dataclass(self) else self
 
     def for_update(self) -> Self:
         """Return the method for updating an earlier model, which takes fewer rounds.

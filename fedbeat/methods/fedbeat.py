@@ -19,7 +19,6 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
 from fedbeat.errors import require_at_least, require_between
-from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
@@ -37,7 +36,6 @@ from fedbeat.networks.heads import DenseHead, LowRankHead
 from fedbeat.noise.likelihood import apply_checked_labels
 
 MAX_CLASSES_FOR_DENSE_HEAD = 100
-DEFAULT_ANNEALING = 2.0
 
 
 @dataclass(frozen=True)
@@ -57,9 +55,6 @@ class FedBeat(Method):
             dense up to 100 classes.
         keep_best_estimator: Use the estimator of the round that best explains the held-out labels.
         correct: The training of the classifier through T(x).
-        annealing: By how much the sharpness β rises over the rounds of `correct`, so that samples
-            between two classes come to take a side. By default 2, or with a `threshold` the
-            paper's 0.
         keep_best: Hand over the round of `correct` that agrees most with the held-out labels.
         identity: Fix T to the identity. This control shows what the schedule alone achieves.
         cycles: How often to extract, estimate and correct. The rounds of `correct` are shared out.
@@ -75,17 +70,13 @@ class FedBeat(Method):
     head: Blueprint | None = None
     keep_best_estimator: bool = True
     correct: Plan = Plan(rounds=20, epochs=None, optimizer="Adam", lr=0.001, schedule="cosine")
-    annealing: float | None = None
     keep_best: bool = False
     identity: bool = False
     cycles: int = 1
 
-    settled_options = ("annealing",)
-
     def __post_init__(self) -> None:
         require_between("method.threshold", self.threshold or 0, 0, 1)
         require_between("method.cycles", self.cycles, 1, self.correct.rounds)
-        require_between("method.annealing", self.annealing or 0, 0, 10)
         require_at_least("method.ensemble", self.ensemble, 1)
         require_at_least("method.spread", self.spread, 0)
         require_at_least("method.proximal", self.proximal, 0)
@@ -138,16 +129,10 @@ class FedBeat(Method):
                 keep_best=self.keep_best,
                 with_variance=cycle < self.cycles,  # The next cycle draws its ensemble from it.
                 estimator=estimator,
-                annealing=self._annealing(),
             )
             stages += [extract, estimate, correct]
             previous = correct
         return [*stages, *retraining_stages(correct, network, description)]
-
-    def _annealing(self) -> float:
-        if self.annealing is None:
-            return DEFAULT_ANNEALING if self.threshold is None else 0.0
-        return self.annealing
 
     def _estimator(self, network: Blueprint, classes: int) -> Blueprint:
         default_head = DenseHead if classes <= MAX_CLASSES_FOR_DENSE_HEAD else LowRankHead
@@ -200,7 +185,6 @@ class Correct(Averaging):
     """Averages classifiers that clients train through the frozen T(x): equations 7 and 8."""
 
     estimator: Blueprint = field(kw_only=True)
-    annealing: float = field(default=0.0, kw_only=True)
 
     # On the server
 
@@ -229,12 +213,6 @@ class Correct(Averaging):
         labels = client.train.labels
         log_columns = apply_checked_labels(saved["log_columns"], labels, client.trusted)
         return client.train.with_targets(labels, log_columns)
-
-    def train(self, client: Client, message: Message) -> Message:
-        module = cast(CorrectedClassifier, client.module(self.build, message.weights))
-        module.sharpness = 1 + self.annealing * self.plan.progress(client.round)
-        client.fit(module, self.samples(client), self.plan)
-        return Message(weights_of(module), {"count": len(client.train)})
 
 
 def _name_in_cycle(step: str, stage: Stage[Any]) -> str:

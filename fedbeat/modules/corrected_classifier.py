@@ -10,7 +10,7 @@ from fedbeat.blueprint import Buildable
 from fedbeat.errors import UserError
 from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
 from fedbeat.modules.transition_estimator import TransitionEstimator
-from fedbeat.noise.likelihood import sharpened_loss
+from fedbeat.noise.likelihood import forward_corrected_losses
 
 
 class CorrectedClassifier(Classifier):
@@ -23,9 +23,6 @@ class CorrectedClassifier(Classifier):
         network: Maps a batch to logits of the true classes.
         optimizer: Called with the network's parameters.
         estimator: It is frozen, in place.
-
-    Attributes:
-        sharpness: β in `sharpened_loss`. At 1 that is equation 7 of the FedBeat paper.
     """
 
     def __init__(
@@ -36,7 +33,6 @@ class CorrectedClassifier(Classifier):
     ) -> None:
         super().__init__(network, optimizer)
         self.estimator = estimator.requires_grad_(False).eval() if estimator else None
-        self.sharpness = 1.0
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
@@ -47,7 +43,7 @@ class CorrectedClassifier(Classifier):
         x, noisy_label, *precomputed = batch
         logits = self(x)
         log_columns = precomputed[0] if precomputed else self._estimate_log_columns(x, noisy_label)
-        loss = sharpened_loss(logits, log_columns, self.sharpness)
+        loss = forward_corrected_losses(logits, log_columns).mean()
         self.log("loss", loss)
         return loss
 

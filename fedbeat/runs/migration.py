@@ -42,8 +42,9 @@ def migrate_config(config: Content) -> Content:
         config["data"].pop("edition", None)
     if isinstance(config.get("trainer"), dict):
         config["trainer"] = dict.fromkeys(_ADDED_TRAINER_OPTIONS) | config["trainer"]
-    if isinstance(config.get("method"), dict):
-        config["method"] = _migrate_method(config["method"])
+    method = config.get("method")
+    if isinstance(method, dict) and method.get("class_path") == "fedbeat.FedMD":
+        config["method"] = _migrate_fedmd(method)
     return config
 
 
@@ -84,8 +85,6 @@ def migrate_details(details: Content, num_classes: int, method: str) -> Content:
         settings["kind"] = "GuardedWarmup"
     if settings.pop("relabel", False):
         settings["kind"] = "CollaborateOnPosteriors"
-    if settings["kind"] == "Correct":
-        settings["annealing"] = 0.0
     trains_estimator = "fedbeat.TransitionEstimator" in str(settings.get("module"))
     return {"hands_over": "estimator" if trains_estimator else "classifier", **details}
 
@@ -119,16 +118,11 @@ def migrate_checkpoint(checkpoint: Content) -> Content:
     return checkpoint
 
 
-def _migrate_method(method: Content) -> Content:
-    """Spell out the options that a release lacked. FedMD's `correct` has replaced `relabel`."""
+def _migrate_fedmd(method: Content) -> Content:
+    """Give FedMD the option `correct`, which has replaced `relabel`."""
     options = dict(method.get("init_args", {}))
-    if method.get("class_path") == "fedbeat.FedMD":
-        options.setdefault("correct", options.pop("relabel", False))
-    elif method.get("class_path") == "fedbeat.FedBeat":
-        options.setdefault("annealing", 0.0)
-    elif isinstance(options.get("method"), dict):  # Calibrated holds another method.
-        options["method"] = _migrate_method(options["method"])
-    return {**method, "init_args": options} if options else method
+    options.setdefault("correct", options.pop("relabel", False))
+    return {**method, "init_args": options}
 
 
 def _migrate_description(description: Content, data_options: Mapping[str, Any]) -> Content:

@@ -198,13 +198,3 @@ def test_a_network_that_is_never_sure_still_extracts_and_cycles_share_the_rounds
     assert run.finished[3:] == ["correct", "extract2", "estimate2", "correct2"]
     assert (run.figure("correct/rounds"), run.figure("correct2/rounds")) == (1, 2)
     assert run.details("correct2")["settings"]["after"] == "correct" and fb.audit(run).rows
-
-
-@pytest.mark.parametrize(
-    ("options", "annealing"),
-    [({}, 2), ({"threshold": 0.1}, 0), ({"threshold": 0.1, "annealing": 1.0}, 1)],
-)
-def test_the_papers_threshold_comes_with_the_papers_loss(options, annealing):
-    plans = dict.fromkeys(("warmup", "estimate", "correct"), fb.Plan(rounds=1, max_steps=1))
-    run = fit(fb.FedBeat(**plans, **options), fb.FederatedData("digits", clients=2), "MLP")
-    assert run.details("correct")["settings"]["annealing"] == annealing
