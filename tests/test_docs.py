@@ -54,6 +54,7 @@ def test_a_program_runs_and_prints(program, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("page", sorted({b.id for b in blocks("bash")}))
+@pytest.mark.slow
 def test_a_pages_commands_succeed_in_order(page, cli):
     script = "".join(each.values[0] for each in blocks("bash") if each.id == page)
     if page == "tutorial.md":

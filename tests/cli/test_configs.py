@@ -81,6 +81,7 @@ def test_each_method_and_each_setting_of_a_shipped_comparison_is_valid(name):
     assert len({repr((cell.parts, cell.trainer.recorded)) for cell in cells}) == len(cells)
 
 
+@pytest.mark.slow
 def test_the_demo_ends_with_a_table_and_a_report(cli, monkeypatch):
     shorter = ["--network=MLP", "--data.clients=2"]
     monkeypatch.setattr(demo, "run_file", partial(demo.run_file, seeds=[1], overrides=shorter))

@@ -132,6 +132,7 @@ def assert_each_equals_one_worker(run):
         ),
     ],
 )
+@pytest.mark.slow
 def test_several_workers_with_unequal_clients_equal_one(run, tmp_path, trainer):
     (tmp_path / "script.py").write_text(SCRIPT)
     finish(start(trainer, program=["script.py"]))

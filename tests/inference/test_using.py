@@ -218,6 +218,7 @@ def test_an_exported_image_model_takes_pixels(sites):
 
 
 @pytest.mark.parametrize("network", ["TextBag", "TextMLP", "TextLSTM"])
+@pytest.mark.slow
 def test_an_exported_text_model_takes_any_length(network):
     write_reviews("reviews.csv")
     data = fb.FederatedData("reviews.csv", clients=2, text=fb.Text(vocabulary_size=50))

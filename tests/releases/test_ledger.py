@@ -65,6 +65,7 @@ def strangers(rows):
 
 
 @pytest.mark.parametrize(("release", "name"), SPENT_BY_ROW)
+@pytest.mark.slow
 def test_the_same_rows_are_known_under_another_path_and_site_name(release, name, join):
     unpack(release)
     write_rows("copy.csv", [{**row, "client": "west"} for row in read_rows("north.csv")])
