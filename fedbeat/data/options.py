@@ -17,6 +17,7 @@ from fedbeat.data.study.flags import settle_options
 from fedbeat.data.study.schema_file import read_schema
 from fedbeat.errors import require, require_at_least, require_between
 from fedbeat.settings import plain
+from fedbeat.targets.target import TargetKind
 
 MAX_IMAGE_SIZE = 2048
 
@@ -106,6 +107,7 @@ class FederatedData:
         mapping: A YAML file that renames, scales and recodes a site's columns. In a simulation,
             also a folder with a CLIENT.yaml for each client that needs one, or a dict from
             client to file.
+        target: What is predicted: classes, number, survival or labels.
     """
 
     source: Place
@@ -152,6 +154,7 @@ class FederatedData:
     annotator_column: str | None = None
     schema: str | Path | dict[str, Any] | None = None
     mapping: str | Path | dict[str, str | Path] | None = None
+    target: TargetKind | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", Augment.of(self.augment))

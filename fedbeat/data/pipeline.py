@@ -93,7 +93,7 @@ def load(
     source, _ = decode_images(source, shape, rules.resampling)
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
-    source = log_notices(source if is_named else add_label_notices(source))
+    source = log_notices(source if is_named or source.target != "classes" else add_label_notices(source))
     group_column = data.group_column or source.found_group
     groups = group_hashes(source, group_column) if group_column else None
     is_cut_by_chance = is_named or rules.holdout.draw == "chance"
@@ -102,7 +102,11 @@ def load(
     row_keys = None
     if not is_cut_by_chance:
         row_keys = RowKeys(source, group_column, seed, rules.holdout.find_groups, data.item_column)
-    test = read_test(data, rules, source)
+    if source.target != "classes" and data.test:
+        test_source = read_part(data, data.test, layout.expecting(source.x.columns, False), "test")
+        test = test_source, np.arange(len(test_source))
+    else:
+        test = read_test(data, rules, source)
     public, public_classes = read_public(data, rules, source)
     if row_keys:
         _log_repeats(row_keys, test)
@@ -194,7 +198,7 @@ def read_labelled(
     """Read the clients' own data."""
     layout = layout or ReadingRules.of(data).at_site(site).layout_for(data)
     source = read_checked(data, layout, partial(read_part, data, data.source), site)
-    if source.labels is not None and not data.classes:
+    if source.labels is not None and not data.classes and source.target == "classes":
         require_classes(source)
     return source
 
@@ -300,7 +304,7 @@ def _select_classes(
     require(not unknown, f"{source.name} has no class {unknown}. It has: {', '.join(known[:50])}.")
     classes = list(dict.fromkeys(known[c] if isinstance(c, int) else c for c in requested or known))
     require(
-        source.labels is None or 2 <= len(classes) <= MAX_CLASSES,
+        source.labels is None or source.target != "classes" or 2 <= len(classes) <= MAX_CLASSES,
         f"A classifier needs 2 to {MAX_CLASSES:,} classes, and {source.name} has {len(classes):,}.",
     )
     return classes

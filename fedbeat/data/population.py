@@ -139,7 +139,8 @@ class Population:
 
     def as_described(self, schema: Schema) -> "Population":
         """Return the same data with the classes, categories and tokens of the schema."""
-        population, tokenizer = self._with_classes(tuple(schema.classes)), schema.tokenizer
+        population = self._encoded(schema) if schema.outcome else self._with_classes(tuple(schema.classes))
+        tokenizer = schema.tokenizer
         if tokenizer and tokenizer.ngrams and tokenizer != self.tokenizer:
             population = population.with_inputs(
                 lambda inputs, _: tokenizer(cast(Tokens, inputs).texts)
@@ -154,6 +155,15 @@ class Population:
         missing = [column.name for column in schema.columns if column.name not in present]
         require(not missing, f"{self.source.name} lacks features that the run has: {missing}.")
         return cast(Records, inputs).laid_out_as(schema.columns)
+
+    def _encoded(self, schema: Schema) -> "Population":
+        """Return the data with the target's labels, in place of positions among the outcomes."""
+        lookup = schema.target.encode(self.source.classes)
+        changed = self._map_samples(
+            lambda part: part if part is self.test else part.with_targets(*(lookup[labels] for labels in part.targets))
+        )
+        test = self.test and self.test.with_targets(schema.target.encode((self.test_source or self.source).classes)[self.test.labels])
+        return replace(changed, classes=tuple(schema.classes), test=test)
 
     def _with_classes(self, classes: tuple[str, ...]) -> "Population":
         if classes == self.classes:
@@ -207,6 +217,8 @@ class Population:
         return {**self._profile(self.pooled), "clients": clients}
 
     def _profile(self, samples: Samples) -> dict[str, Any]:
+        if self.source.target != "classes":
+            return {"class_counts": [], "noise_rate": None}
         labels = self.truth.labels[samples.rows] if self.truth else samples.labels
         return {
             "class_counts": labels.bincount(minlength=len(self.classes)).tolist(),

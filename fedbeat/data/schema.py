@@ -19,6 +19,7 @@ from fedbeat.data.readers.layout import Layout
 from fedbeat.data.rules import ReadingRules
 from fedbeat.encoders import resolve_model_name
 from fedbeat.targets.classes import Classes
+from fedbeat.targets.kinds import target_from_plain
 from fedbeat.targets.target import Target
 
 
@@ -32,7 +33,8 @@ class Schema:
     Args:
         kind: `image`, `vector` or `text`.
         shape: One input as a network sees it.
-        classes: The names of the clients' classes.
+        classes: The names of the clients' classes or, where a row has several, of their labels.
+        outcome: The kind and the fields of the `target`, unless it is one of the classes.
         columns: A table's features in the order of their slots, with types, units and categories.
         beside_text: The columns of a table whose cells are put in front of each text.
         withheld: A table's columns that are not used, since they would single out a few rows.
@@ -51,6 +53,7 @@ class Schema:
     shape: Sequence[int]
     classes: Sequence[str]
     _: KW_ONLY
+    outcome: Mapping[str, Any] | None = None
     columns: Sequence[Column] = ()
     beside_text: Sequence[Column] = ()
     withheld: Sequence[str] = ()
@@ -94,10 +97,10 @@ class Schema:
     def num_classes(self) -> int:
         return len(self.classes)
 
-    @property
+    @cached_property
     def target(self) -> Target:
         """The kind of outcome that is predicted."""
-        return Classes(self.num_classes)
+        return target_from_plain(self.outcome) if self.outcome else Classes(self.num_classes)
 
     @property
     def raw_shape(self) -> Sequence[int]:

@@ -20,6 +20,7 @@ from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
 from fedbeat.errors import require
+from fedbeat.targets.target import TargetKind
 
 MAX_TEXT_LENGTH = 1_000_000
 SHOWN = 10
@@ -41,7 +42,8 @@ class Source:
         x: An array holds images [N, H, W, C], float32 vectors [N, D], or N strings as objects.
         labels: Positions in `classes`, int64 [N], and -1 in a row that is left out. None for
             unlabelled data.
-        classes: The class names.
+        classes: The class names. For another `target`, each distinct outcome as text: "24.45",
+            "245" for an event and "245+" for none, or "a|b". Those never leave a site.
         fields: Other columns by lower-case name, such as `client` and `user`.
         keys: The columns by which a user knows a row again: `file`, and the id column.
         notices: What was left out or looks wrong, for the user.
@@ -76,6 +78,7 @@ class Source:
     frame: object = None
     file_clients: tuple[str, ...] = ()
     giveaways: tuple[str, ...] = ()
+    target: TargetKind = "classes"
 
     def __len__(self) -> int:
         return len(self.x)

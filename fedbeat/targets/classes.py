@@ -1,12 +1,13 @@
 """One class for each row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedbeat.targets.class_metrics import class_counts, overall_counts, ranking_counts
-from fedbeat.targets.target import Derivatives, Detail, MetricSums
+from fedbeat.targets.target import Derivatives, Detail, MetricSums, Target
 
 
 def two_class_logits(log_odds: Tensor, dim: int) -> Tensor:
@@ -15,13 +16,23 @@ def two_class_logits(log_odds: Tensor, dim: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Classes:
+class Classes(Target):
     """Labels are class numbers, [N], and the loss is cross-entropy.
 
     Raw predictions are logits. For two classes there is only one: the log-odds of the second.
     """
 
     count: int
+
+    kind = "classes"
+
+    def encode(self, outcomes: Sequence[str]) -> Tensor:
+        """Return each class's number. The readers hand over all classes, in order."""
+        return torch.arange(len(outcomes))
+
+    @property
+    def width(self) -> int:
+        return self.count
 
     @property
     def outputs(self) -> int:
@@ -50,6 +61,9 @@ class Classes:
 
     def network_outputs(self, raw: Tensor) -> Tensor:
         return two_class_logits(raw, -1) if self.count == 2 else raw
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(outputs, labels, reduction="none")
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs[:, : self.count].softmax(1)

@@ -1,9 +1,12 @@
-"""The loss and the metrics that a learner needs of an outcome. Only classes are implemented."""
+"""What every kind of outcome provides: its encoding, its loss, its prediction and its metrics."""
 
-from typing import Any, Literal, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from torch import Tensor
 
+TargetKind = Literal["classes", "number", "survival", "labels"]
 # By the name of a metric: a total, and the count to divide it by, or None for a plain sum.
 MetricSums = dict[str, tuple[Any, Any]]
 # brief: the loss and the main metric. standard: those of every round. full: those of a report.
@@ -26,31 +29,73 @@ class Derivatives(NamedTuple):
     hessian: Tensor
 
 
-class Target(Protocol):
-    """A kind of outcome. Its `labels` are a tensor whose first axis is the rows.
+class Target(ABC):
+    """A kind of outcome. Subclass it as a frozen dataclass of plain values, which a run stores.
 
-    A *raw prediction* is what a linear model or a tree adds to, such as the log-odds. Raw
-    predictions have their outputs on the first axis, since sums over a short last axis are slow.
+    Its `labels` are a tensor whose first axis is the rows. A *raw prediction* is what a linear
+    model or a tree adds to, such as the log-odds. Raw predictions have their outputs on the first
+    axis, since sums over a short last axis are slow.
+
+    Attributes:
+        kind: Its name in `--data.target`.
     """
 
+    kind: ClassVar[TargetKind]
+
+    # Reading
+
+    @abstractmethod
+    def encode(self, outcomes: Sequence[str]) -> Tensor:
+        """Return the labels for outcomes in the form in which the readers hand them over."""
+
+    # Learning
+
     @property
+    @abstractmethod
     def outputs(self) -> int:
-        """The number of raw predictions for a row, O: 1 for two classes, and C for more."""
+        """The number of raw predictions for a row, O."""
 
+    @property
+    def width(self) -> int:
+        """The number of a network's outputs for a row, W."""
+        return self.outputs
+
+    @abstractmethod
     def label_sums(self, labels: Tensor) -> Tensor:
-        """Return the sums over rows from which `baseline` follows. Their shape is fixed."""
+        """Return the whole numbers, summed over rows, from which `baseline` follows."""
 
+    @abstractmethod
     def baseline(self, label_sums: Tensor) -> Tensor:
         """Return the best raw prediction that ignores the inputs, [O]."""
 
+    @abstractmethod
     def derivatives(self, raw: Tensor, labels: Tensor) -> Derivatives:
         """Return the loss and its derivatives at `raw`, [O, M, N], row by row."""
 
     def network_outputs(self, raw: Tensor) -> Tensor:
-        """Map raw predictions, [..., O], linearly to what a network gives, such as logits."""
+        """Map raw predictions, [..., O], linearly to what a network gives, [..., W]."""
+        return raw
 
+    @abstractmethod
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return each row's loss, [N], at a network's outputs, [N, W], for autograd."""
+
+    # Calibrating
+
+    def calibration_sums(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Return what `calibrated` needs of rows that the model was not trained on."""
+        return {}
+
+    def calibrated(self, totals: Mapping[str, Tensor]) -> Self:
+        """Return the target with what all clients' `calibration_sums` say about the model."""
+        return self
+
+    # Predicting and scoring
+
+    @abstractmethod
     def predict(self, outputs: Tensor) -> Tensor:
-        """Turn a network's outputs into what a user is told, such as probabilities."""
+        """Turn a network's outputs into what a user is told, such as probabilities, [N, K]."""
 
+    @abstractmethod
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
-        """Return the sums from which the metrics of a network's outputs, [N, ...], follow."""
+        """Return the sums from which the metrics of a network's outputs, [N, W], follow."""

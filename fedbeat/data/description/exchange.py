@@ -17,6 +17,7 @@ from fedbeat.data.description.columns import (
 )
 from fedbeat.data.description.description import Description
 from fedbeat.data.description.moments import moments
+from fedbeat.data.description.outcome import agree_on_outcome
 from fedbeat.data.description.questions import answer
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask
 from fedbeat.data.description.sums import sum_nested
@@ -29,7 +30,7 @@ from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
 
 # The entries in which all clients' summaries must be equal.
-FORMAT_KEYS = ("kind", "shape", "has_bytes", "classes")
+FORMAT_KEYS = ("kind", "shape", "has_bytes", "target", "classes")
 MISMATCH_HINTS = {
     "shape": " For images, set --data.image_size.",
     "public_data": " If the files are equal, --data.categorical can make their columns' types so.",
@@ -82,12 +83,19 @@ def format_of(population: Population) -> dict[str, Any]:
         "kind": inputs.kind,
         "shape": None if isinstance(inputs, Records) else list(inputs.shape),
         "has_bytes": population.has_bytes,
-        "classes": list(population.classes),
+        "target": population.source.target,
+        "classes": _names_of_classes(population),
         "types": {
             column.name: [column.type, column.detail]
             for column in (records.columns if records else ())
         },
     }
+
+
+def _names_of_classes(population: Population) -> list[str]:
+    if population.source.target == "labels":
+        return sorted({name for row in population.classes for name in row.split("|") if name})
+    return list(population.classes) if population.source.target == "classes" else []
 
 
 def describe_shared(population: Population, anywhere: bool = False) -> dict[str, Any]:
@@ -139,6 +147,7 @@ def agree(
             **{key: first[key] for key in ("kind", "classes", "has_bytes")},
             **{key: shared[key] for key in SHARED_KEYS},
             **inputs,
+            "outcome": agree_on_outcome(first["target"], first["classes"], ask),
             "sizes": sizes,
             "held_out": total["held_out"],
             **describe_checks(CheckSums(*total["checks"])),

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from fedbeat.data.description.outcome import count_outcomes
 from fedbeat.data.description.quantiles import GAP_BIN, count_in_bins, find_bins
 from fedbeat.data.description.small_counts import count_holders, count_token_holders
 from fedbeat.data.inputs.tabular import MAX_CATEGORIES, Column, Records
@@ -31,6 +32,7 @@ def answer(population: Population, client: str, question: Mapping[str, Any]) -> 
         "name_categories": respondent.name_categories,
         "count_unlisted": respondent.count_unlisted,
         "count_tokens": respondent.count_tokens,
+        "count_outcomes": lambda: count_outcomes(population.source.target, population.classes, samples.labels.numpy()),
     }
     return tasks[arguments.pop("task")](**arguments)
 

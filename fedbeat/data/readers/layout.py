@@ -7,6 +7,7 @@ from typing import Any
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.study.declared import DeclaredColumn
 from fedbeat.data.study.mapping import Mappings
+from fedbeat.targets.target import TargetKind
 
 # For each role, the names that a column is found by, in any letter case.
 USUAL_NAMES = {
@@ -48,6 +49,7 @@ class ColumnRoles:
     annotator_column: str | None = None
     giveaways: Sequence[str] = ()
     settled_features: Sequence[str] | None = None
+    target: TargetKind | None = None
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class Trees(Learner[Forests]):
     def query(self, state: Forests, is_first_of_round: bool) -> Query | None:
         if not state.binning:
             grid = torch.empty(len(self._is_category), binning.GRID_SIZE, dtype=torch.int32)
-            labels = self.problem.target.label_sums(torch.empty(0, dtype=torch.long))
+            labels = self.problem.target.label_sums(self.problem.target.encode([]))
             return Query(Message(), {"grid": grid, "labels": labels})
         step = len(state.losses)
         if step > self.steps or step - 1 - self._best_step(state) >= PATIENCE:

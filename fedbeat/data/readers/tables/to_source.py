@@ -16,6 +16,8 @@ from fedbeat.data.source import Source, encode, format_list
 def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
     """Give each column its role. A table that `has_images` around it may name them by their ids."""
     by_role = {role: column for role in USUAL_NAMES if (column := find_column(table, layout, role))}
+    if layout.target == "survival":
+        by_role |= {role: name for role, name in (("label", "time"), ("event", "event")) if name in table.names}
     for sheet in table.sheets:
         sheet.require_unrepeated(by_role.get(role, "") for role in ("label", "text", "image"))
     table = Table([flatten_columns(sheet, except_for=by_role.values()) for sheet in table.sheets])
