@@ -99,3 +99,17 @@ class Target(ABC):
     @abstractmethod
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
         """Return the sums from which the metrics of a network's outputs, [N, W], follow."""
+
+    # Auditing. Classes are audited through their noise model, and need neither method.
+
+    def suspicion(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Score each row's outcome from 0 to 1, [N]: the higher, the likelier it is wrong.
+
+        The outputs, [N, W], are out of fold where possible. A row's score does not depend on the
+        other rows, and is above 0.5 if the model disputes the outcome.
+        """
+        raise NotImplementedError
+
+    def suggest(self, outputs: Tensor, labels: Tensor) -> list[str]:
+        """Return each row's likeliest other outcome, in the form that `encode` takes, or ""."""
+        raise NotImplementedError
