@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fedbeat.errors import require
 from fedbeat.targets.class_metrics import class_counts, overall_counts, ranking_counts
-from fedbeat.targets.target import Derivatives, Detail, MetricSums, Target
+from fedbeat.targets.target import Derivatives, Detail, MetricSums, PredictionOptions, Target
 
 
 def two_class_logits(log_odds: Tensor, dim: int) -> Tensor:
@@ -25,6 +27,7 @@ class Classes(Target):
     count: int
 
     kind = "classes"
+    prediction_options = ("probabilities", "threshold")
 
     def encode(self, outcomes: Sequence[str]) -> Tensor:
         """Return each class's number. The readers hand over all classes, in order."""
@@ -67,6 +70,25 @@ class Classes(Target):
 
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs[:, : self.count].softmax(1)
+
+    def prediction_columns(
+        self, outputs: Tensor, options: PredictionOptions
+    ) -> dict[str, list[Any]]:
+        """Return the `label`, its probability as `confidence`, and on request `p_<class>`."""
+        probabilities = self.predict(outputs)
+        labels = probabilities.argmax(1)
+        if options.threshold is not None:
+            require(self.count == 2, f"A threshold needs two classes, and there are {self.count}.")
+            labels = (probabilities[:, 1] >= options.threshold).long()
+        rounded = probabilities.double().round(decimals=6)
+        columns = {
+            "label": [options.classes[label] for label in labels.tolist()],
+            "confidence": rounded.gather(1, labels[:, None])[:, 0].tolist(),
+        }
+        if options.probabilities:
+            names = (f"p_{name}" for name in options.classes)
+            columns |= zip(names, rounded.T.tolist(), strict=True)
+        return columns
 
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
         logits = outputs[:, : self.count]  # FedMD's networks also score the public data's classes.

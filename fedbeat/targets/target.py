@@ -29,6 +29,22 @@ class Derivatives(NamedTuple):
     hessian: Tensor
 
 
+class PredictionOptions(NamedTuple):
+    """What a user asks `predict` for.
+
+    Args:
+        classes: The names of the classes, or of the labels.
+        probabilities: Whether to give `p_<name>` for each of those.
+        threshold: The probability from which a class or a label is chosen.
+        times: The times at which to give the probability of no event so far.
+    """
+
+    classes: Sequence[str] = ()
+    probabilities: bool = False
+    threshold: float | None = None
+    times: Sequence[float] = ()
+
+
 class Target(ABC):
     """A kind of outcome. Subclass it as a frozen dataclass of plain values, which a run stores.
 
@@ -38,9 +54,13 @@ class Target(ABC):
 
     Attributes:
         kind: Its name in `--data.target`.
+        prediction_names: The name of each column of `predict`, or `probabilities` for them all.
+        prediction_options: The `PredictionOptions` that it heeds. The others are refused.
     """
 
     kind: ClassVar[TargetKind]
+    prediction_names: ClassVar[tuple[str, ...]] = ("probabilities",)
+    prediction_options: ClassVar[tuple[str, ...]] = ()
 
     # Reading
 
@@ -95,6 +115,14 @@ class Target(ABC):
     @abstractmethod
     def predict(self, outputs: Tensor) -> Tensor:
         """Turn a network's outputs into what a user is told, such as probabilities, [N, K]."""
+
+    def prediction_columns(
+        self, outputs: Tensor, options: PredictionOptions
+    ) -> dict[str, list[Any]]:
+        """Return the columns that `fedbeat predict` writes, each with N plain texts or numbers."""
+        columns = zip(self.prediction_names, self.predict(outputs).numpy().T, strict=True)
+        # By way of its text, a float32 gets no more digits than it holds.
+        return {name: column.astype(str).astype(float).tolist() for name, column in columns}
 
     @abstractmethod
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
