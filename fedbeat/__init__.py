@@ -84,6 +84,7 @@ _EXPORTS = {
     ],
     "modules.mixup_classifier": ["MixupClassifier"],
     "modules.noisy_classifier": ["NoisyClassifier"],
+    "modules.supervised": ["Supervised"],
     "modules.transition_estimator": ["TransitionEstimator"],
     "networks.heads": ["DenseHead", "LowRankHead"],
     "networks.images": ["FedAvgCNN", "ResNet18", "ResNet34", "SmallCNN"],

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from fedbeat.blueprint import Blueprint, Buildable, instantiate
 from fedbeat.targets.classes import Classes
+from fedbeat.targets.target import Target
 
 DEFAULT_OPTIMIZER = Blueprint(torch.optim.SGD, lr=0.01, momentum=0.9)
 
@@ -61,8 +62,15 @@ class Classifier(LightningModule):
     def configure_optimizers(self) -> Optimizer:
         return build_optimizer(self, self.make_optimizer)
 
+    def _target_for(self, outputs: Tensor) -> Target:
+        """Return the kind of outcome that the outputs, [N, W], predict."""
+        return Classes(outputs.shape[1])
+
     def _log_metrics(self, split: str, x: Tensor, labels: Tensor) -> None:
-        logits = self(x)
-        sums = Classes(logits.shape[1]).metric_sums(logits, labels.long(), "brief")
-        for name, (total, count) in sums.items():
-            self.log(name.replace("test", split), total / count)
+        """Log the target's metrics that are means over rows, such as `val_loss`."""
+        outputs = self(x)
+        target = self._target_for(outputs)
+        labels = labels.long() if isinstance(target, Classes) else labels
+        for name, (total, count) in target.metric_sums(outputs, labels, "brief").items():
+            if count is not None and torch.as_tensor(total).ndim == 0:
+                self.log(f"{split}_{name.removeprefix('test_')}", total / count)

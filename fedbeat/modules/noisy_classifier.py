@@ -1,14 +1,13 @@
 """Training on the labels as they are."""
 
-from collections.abc import Sequence
-
 from torch import Tensor, nn
 
 from fedbeat.blueprint import Buildable, instantiate
-from fedbeat.modules.classifier import DEFAULT_OPTIMIZER, Classifier
+from fedbeat.modules.classifier import DEFAULT_OPTIMIZER
+from fedbeat.modules.supervised import Supervised
 
 
-class NoisyClassifier(Classifier):
+class NoisyClassifier(Supervised):
     """Fits batches of `(x, noisy_label)`. A label may also be a row of probabilities.
 
     Args:
@@ -25,10 +24,8 @@ class NoisyClassifier(Classifier):
         proximal: float = 0.0,
         loss: nn.Module | Buildable = nn.CrossEntropyLoss,
     ) -> None:
-        super().__init__(network, optimizer)
-        self.proximal = proximal
+        super().__init__(network, optimizer, proximal)
         self.loss = instantiate(loss, nn.Module)
-        self._start_weights: list[Tensor] = []
 
     @property
     def is_plain(self) -> bool:
@@ -36,19 +33,5 @@ class NoisyClassifier(Classifier):
         is_cross_entropy = type(self.loss) is nn.CrossEntropyLoss and not self.proximal
         return type(self) is NoisyClassifier and is_cross_entropy
 
-    def on_train_start(self) -> None:
-        if self.proximal:
-            self._start_weights = [weight.detach().clone() for weight in self.parameters()]
-
-    def on_train_end(self) -> None:
-        self._start_weights.clear()  # A client would store them with a subclass's attributes.
-
-    def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
-        x, noisy_label = batch
-        loss = self.loss(self(x), noisy_label if noisy_label.ndim == 2 else noisy_label.long())
-        self.log("loss", loss)
-        if self.proximal:
-            pairs = zip(self.parameters(), self._start_weights, strict=True)
-            squared_distance = sum((weight - start).square().sum() for weight, start in pairs)
-            loss = loss + self.proximal / 2 * squared_distance
-        return loss
+    def mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return self.loss(outputs, labels if labels.ndim == 2 else labels.long())

@@ -202,7 +202,7 @@ def test_text_models_learn_three_classes_and_load_without_glove(tmp_path):
                 ]
             },
             DIGITS,
-            r"Client 1: The network MLP gives \[7\] scores a sample, but there are 10 classes",
+            r"Client 1: The network MLP gives \[7\] scores a sample, but the labels need 10",
         ),
         ({"participants": [fb.Participant(name="x")]}, DIGITS, r"\['x'\] are not clients"),
         ({"participants": [fb.Participant(plan={"lr": -1})]}, DIGITS, "lr must be above 0"),

@@ -86,7 +86,7 @@ def is_additive(task: Callable[..., Any]) -> bool:
 
 def max_batch_rows(description: Description) -> int:
     """Return the largest number of samples to work on at once."""
-    return min(MAX_BATCH_ROWS, MAX_LOGITS // description.num_classes)
+    return min(MAX_BATCH_ROWS, MAX_LOGITS // description.target.width)
 
 
 def batch_clients(

@@ -282,7 +282,7 @@ class Client:
     ) -> Tensor:
         """Return `module(x)` or `step(x, *targets)` for the samples in order, as CPU float32."""
         if len(samples) == 0:
-            return torch.empty(0, self.description.num_classes)
+            return torch.empty(0, self.description.target.width)
         speedups = self._workplace.speedups
         speedups.prepare_module(module)
         module.eval()

@@ -12,6 +12,8 @@ from fedbeat.data.description import Description
 from fedbeat.errors import UserError, require
 from fedbeat.federation.client.hooks import check_before_training, user_hooks
 from fedbeat.federation.plan import Plan
+from fedbeat.modules.noisy_classifier import NoisyClassifier
+from fedbeat.modules.supervised import Supervised
 from fedbeat.networks.images import SmallCNN
 from fedbeat.networks.mlp import MLP
 from fedbeat.networks.pretrained import FineTuned
@@ -38,11 +40,11 @@ def network_for(
     Args:
         description: The data that it must suit.
         network: The user's choice. By default one is picked by the kind of input.
-        outputs: The number of logits, if it is not the number of classes.
+        outputs: The number of outputs, if it is not the target's `width`.
         own_loss: Accept a LightningModule that brings its `training_step`. Pass it only if a plain
-            `NoisyClassifier` alone trains the network, since that gives way to such a step.
+            `supervised_module` alone trains the network, since that gives way to such a step.
     """
-    outputs = outputs or description.num_classes
+    outputs = outputs or description.target.width
     data_arguments: dict[str, Any] = {
         "input_shape": list(description.shape),
         "num_classes": outputs,
@@ -71,10 +73,17 @@ def network_for(
         ) from error
     require(
         shape == (2, outputs),
-        f"The network {name} gives {list(shape[1:])} scores a sample, but there are {outputs} "
-        "classes. Let it take `num_classes`, and leave that to be filled in.",
+        f"The network {name} gives {list(shape[1:])} scores a sample, but the labels need "
+        f"{outputs}. Let it take `num_classes`, and leave that to be filled in.",
     )
     return network
+
+
+def supervised_module(description: Description, network: Blueprint, **options: Any) -> Blueprint:
+    """Return the module that trains a network on the labels as they are, with these options."""
+    if description.outcome is None:
+        return Blueprint(NoisyClassifier, network=network, **options)
+    return Blueprint(Supervised, network=network, outcome=description.outcome, **options)
 
 
 def _check_hooks(network_class: type, description: Description, own_loss: bool) -> None:
