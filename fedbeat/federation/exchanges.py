@@ -85,7 +85,7 @@ class Exchanges:
     """
 
     def __init__(self, federation: Federation, traffic: Traffic) -> None:
-        self.tally = Tally()
+        self.tally = Tally(federation.description.target)
         self.traffic = traffic
         self.faults: dict[str, str] = {}
         self._federation = federation

@@ -9,9 +9,13 @@ import numpy as np
 
 from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class, ranking_metrics
+from fedbeat.targets.target import Target
 
 # By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
 Counts = Mapping[str, tuple[Any, Any]]
+
+# What a metric's name starts with: for test rows, held-out rows, and clients' own test rows.
+ROW_PREFIXES = ("", "holdout_", "client_")
 
 # Metrics that follow from an array only once it is added up over all clients.
 SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
@@ -23,9 +27,14 @@ SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
 
 
 class Tally:
-    """Running totals and counts, overall and by client."""
+    """Running totals and counts, overall and by client.
 
-    def __init__(self) -> None:
+    Args:
+        target: The target whose `summarize` derives further metrics from the totals.
+    """
+
+    def __init__(self, target: Target | None = None) -> None:
+        self._target = target
         self.counts: dict[str, tuple[Any, Any]] = {}
         self._clients: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
 
@@ -51,7 +60,7 @@ class Tally:
             positive: The positive class for ranking metrics. Give the run's own if the tally holds
                 only some of the run's rows. By default it follows from the tally.
         """
-        values = _divide_totals(self.counts)
+        values = self._values(self.counts)
         positive = positive_class(values) if positive is None else positive
         for name in [name for name in values if name.endswith("score_counts")]:
             prefix = name.removesuffix("score_counts")
@@ -65,9 +74,24 @@ class Tally:
                     values[name.removesuffix(suffix) + summary] = reduce(defined)
         return Metrics(
             overall={name: value for name, value in values.items() if not isinstance(value, list)},
-            clients={client: _divide_totals(counts) for client, counts in self._clients.items()},
+            clients={client: self._values(counts) for client, counts in self._clients.items()},
             arrays={name: value for name, value in values.items() if isinstance(value, list)},
         )
+
+    def _values(self, counts: Counts) -> dict[str, Any]:
+        """Return the totals over their counts, with what the target derives from them."""
+        values = _divide_totals(counts)
+        if self._target is None:
+            return values
+        for prefix in ROW_PREFIXES:
+            of_rows = {
+                name.removeprefix(prefix): value
+                for name, value in values.items()
+                if name.startswith(prefix)
+            }
+            summary = self._target.summarize(of_rows)
+            values |= {prefix + name: value for name, value in summary.items()}
+        return values
 
 
 def accumulate(counts: dict[str, tuple[Any, Any]], name: str, total: Any, count: Any) -> None:

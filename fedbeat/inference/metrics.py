@@ -17,7 +17,7 @@ def score_outputs(
     Args:
         positive: The run's positive class, for batches that hold too few rows to show it.
     """
-    tally = Tally()
+    tally = Tally(target)
     for outputs, labels in batches:
         tally.add(as_lists(target.metric_sums(outputs, labels, "full")))
     return tally.metrics(positive)

@@ -21,6 +21,7 @@ from fedbeat.networks.tempered import Tempered
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import FINAL, PrivateState, stages_to_search, with_personal
 from fedbeat.runs.run import Run
+from fedbeat.targets.kinds import target_from_plain
 from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,19 @@ class TrainedModel:
 
     @cached_property
     def target(self) -> Target:
-        """The kind of outcome that the run predicts."""
+        """The kind of outcome that the run predicts, as calibrated on all clients' rows."""
+        return self.target_for(None)
+
+    def target_for(self, client: str | None) -> Target:
+        """Return the target as calibrated for a client of this folder, or else for all clients."""
+        stages = self.run.finished
+        owners = (client, None) if client in self.clients else (None,)
+        for stage in reversed(
+            stages[stages.index(self.stage) :] if self.description.outcome else []
+        ):
+            for owner in owners:
+                if stored := self.read_checkpoint(stage, owner).get("target"):
+                    return target_from_plain(stored)
         return self.description.target
 
     @cached_property
@@ -178,12 +191,12 @@ class TrainedModel:
 
     @torch.no_grad()
     def apply(self, function: Callable[..., Tensor], samples: Samples) -> Tensor:
-        """Return `function(prepared inputs, *targets)` for all samples, cut to [N, C]."""
+        """Return `function(prepared inputs, *targets)` for all samples, cut to [N, W]."""
         outputs = [
             function(self.description.prepare(inputs), *targets)
             for inputs, *targets in samples.batches(BATCH_SIZE)
         ]
-        return torch.cat(outputs)[:, : self.description.num_classes].float()
+        return torch.cat(outputs)[:, : self.description.target.width].float()
 
 
 def _has_network(checkpoint: Mapping[str, Any]) -> bool:

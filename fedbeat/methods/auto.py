@@ -4,7 +4,8 @@ learners  A linear model and boosted trees, for every fold, all in the same exch
           First, a client whose labels contradict the others' model is left out.
 blend     Weigh and calibrate them, and allow for wrong labels if that fits better.
 
-With drawn checks, the stages of `stages/checks` follow, and the learners are fitted again.
+With drawn checks, the stages of `stages/checks` follow, and the learners are fitted again. For a
+target other than classes, `calibrate` follows: it finds intervals, a baseline hazard or thresholds.
 """
 
 import logging
@@ -18,11 +19,13 @@ from fedbeat.federation.stage import Method, Stage
 from fedbeat.learners.learner import Learner, Problem
 from fedbeat.learners.linear.learner import Linear
 from fedbeat.learners.trees.learner import MAX_HISTOGRAM_VALUES, Trees
+from fedbeat.methods.baselines.fedavg import FedAvg
 from fedbeat.methods.calibrated import Calibrated
 from fedbeat.methods.joint_transition import JointTransition
 from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Learning
 from fedbeat.methods.stages.auto.relearning import relearning_stages
+from fedbeat.methods.stages.auto.stacking import stacking_stages
 from fedbeat.methods.stages.checks.rows import has_enough_checks
 from fedbeat.methods.stages.private.descent import Descent
 from fedbeat.methods.stages.private.linear import PrivateLinear
@@ -60,6 +63,8 @@ class Auto(Method):
         return replace(description, tokenizer=tokenizer, common_tokens=None)
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
+        if description.outcome:
+            return self._stages_without_classes(description, network)
         if _needs_network(description, network):
             method = Calibrated(JointTransition(self.warmup, self.joint))
             stages: list[Any] = method.stages(description, network)
@@ -70,6 +75,14 @@ class Auto(Method):
             return [learning, blending]
         on_beliefs = Problem(description, BelievedClasses(description.num_classes))
         return [learning, blending, *relearning_stages(blending, self.learners(on_beliefs))]
+
+    def _stages_without_classes(
+        self, description: Description, network: Blueprint | None
+    ) -> list[Stage[Any]]:
+        """Return the stages for a target whose own loss withstands wrong outcomes."""
+        if _needs_network(description, network):
+            return FedAvg().stages(description, network)
+        return stacking_stages(self.learners(Problem.of(description)))
 
     def learners(self, problem: Problem) -> list[Learner[Any]]:
         """Return the models to stack, the linear one first. Override it to add your own."""

@@ -110,6 +110,10 @@ class Target(ABC):
         """Return the target with what all clients' `calibration_sums` say about the model."""
         return self
 
+    def for_client(self, sums: Mapping[str, Tensor]) -> Self:
+        """Return a calibrated target as it suits the client with these `calibration_sums`."""
+        return self
+
     # Predicting and scoring
 
     @abstractmethod
@@ -127,6 +131,13 @@ class Target(ABC):
     @abstractmethod
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
         """Return the sums from which the metrics of a network's outputs, [N, W], follow."""
+
+    def summarize(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the metrics that follow from summed `metric_sums`, each over its count.
+
+        Arrays are nested lists. Any of the sums may be absent, and one client's have no arrays.
+        """
+        return {}
 
     # Auditing. Classes are audited through their noise model, and need neither method.
 

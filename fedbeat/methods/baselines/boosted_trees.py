@@ -11,6 +11,7 @@ from fedbeat.learners.learner import Problem
 from fedbeat.learners.trees.learner import MAX_HISTOGRAM_VALUES, Trees
 from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Learning
+from fedbeat.methods.stages.auto.stacking import stacking_stages
 
 
 @dataclass(frozen=True)
@@ -26,5 +27,7 @@ class BoostedTrees(Method):
             "With so many clients, features and classes, the trees' histograms would be too "
             "large to send. Use --method Auto.",
         )
+        if description.outcome:
+            return stacking_stages([trees])
         learning = Learning("learners", [trees], may_outvote=False)
         return [learning, Blending("blend", learning, correct=False)]

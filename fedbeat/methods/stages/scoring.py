@@ -1,10 +1,10 @@
-"""Scoring a classifier where the data is."""
+"""Scoring a model where the data is."""
 
 from torch import Tensor, nn
 
 from fedbeat.data.samples import Samples
 from fedbeat.federation.client import Client
-from fedbeat.targets.target import Detail, MetricSums
+from fedbeat.targets.target import Detail, MetricSums, Target
 
 
 def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:
@@ -13,15 +13,25 @@ def class_logits(client: Client, module: nn.Module, samples: Samples) -> Tensor:
 
 
 def report_test(
-    client: Client, module: nn.Module, samples: Samples, with_ranking: bool = True
+    client: Client,
+    module: nn.Module,
+    samples: Samples,
+    with_ranking: bool = True,
+    target: Target | None = None,
 ) -> None:
     """Report the test metrics. `with_ranking` adds the larger sums, such as those for AUROC."""
-    report_metrics(client, module, samples, "full" if with_ranking else "standard")
+    report_metrics(client, module, samples, "full" if with_ranking else "standard", target)
 
 
-def report_metrics(client: Client, module: nn.Module, samples: Samples, detail: Detail) -> None:
+def report_metrics(
+    client: Client,
+    module: nn.Module,
+    samples: Samples,
+    detail: Detail,
+    target: Target | None = None,
+) -> None:
     """Report the module's test metrics on the samples, in so much detail."""
-    sums = _metric_sums(client, module, samples, detail if samples else "brief")
+    sums = _metric_sums(client, module, samples, detail if samples else "brief", target)
     for name, (total, count) in sums.items():
         client.report(name, total, count)
 
@@ -33,7 +43,9 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
     return agreed
 
 
-def report_client_scores(client: Client, module: nn.Module, with_agreement: bool = True) -> None:
+def report_client_scores(
+    client: Client, module: nn.Module, with_agreement: bool = True, target: Target | None = None
+) -> None:
     """Report all scores of a finished model on the client's own test and held-out samples.
 
     Secure sums add up only what every client reports. So under them, a client reports even if it
@@ -41,18 +53,24 @@ def report_client_scores(client: Client, module: nn.Module, with_agreement: bool
     """
     description = client.description
     if client.test or (description.hides_sizes and description.client_tests):
-        report_agreement(client, "client_accuracy", module, client.test)
+        sums = _metric_sums(client, module, client.test, "brief", target)
+        del sums["test_loss"]
+        for name, (total, count) in sums.items():
+            client.report(f"client_{name.removeprefix('test_')}", total, count)
     if client.holdout or (description.hides_sizes and description.held_out):
-        sums = _metric_sums(client, module, client.holdout, "full")
+        sums = _metric_sums(client, module, client.holdout, "full", target)
         sums["loss"] = sums.pop("test_loss")
         # Held-out labels may be wrong, so a match with them is called agreement, not accuracy.
-        agreement = sums.pop("test_accuracy")
-        if with_agreement:
+        agreement = sums.pop("test_accuracy", None)
+        if agreement and with_agreement:
             sums["agreement"] = agreement
         for name, (total, count) in sums.items():
             client.report(f"holdout_{name}", total, count)
 
 
-def _metric_sums(client: Client, module: nn.Module, samples: Samples, detail: Detail) -> MetricSums:
-    target = client.description.target
+def _metric_sums(
+    client: Client, module: nn.Module, samples: Samples, detail: Detail, target: Target | None
+) -> MetricSums:
+    """Return the sums of a calibrated `target`, or else of the one that all agreed on."""
+    target = target or client.description.target
     return target.metric_sums(client.predict(module, samples), samples.labels, detail)

@@ -1,4 +1,4 @@
-"""The stage that stacks Auto's learners, and corrects for wrong labels if it finds evidence.
+"""The stage that stacks Auto's learners for classes, and corrects wrong labels given evidence.
 
 T is the matrix of how labels go wrong. `start` fits the plain stack, and tests for noise by a
 penalised likelihood ratio (see `noise/evidence.py`). If there is noise, each round refits the
@@ -9,35 +9,29 @@ a linear model on its own plays rounds *on trial* anyway, which count only if th
 rounds share one T, so that clients' different class frequencies are not mistaken for noise.
 """
 
-import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.batching import ClientBatch, additive
-from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
-from fedbeat.federation.stage import Stage
 from fedbeat.learners.exact import round_total
-from fedbeat.learners.fisher import FisherFit, FisherScoring
 from fedbeat.learners.linear.learner import PENALTY_FACTOR, Linear, LinearFit
 from fedbeat.learners.rows import Rows
-from fedbeat.learners.stacking import Predictions, equal_weights, negative_log_prior
+from fedbeat.learners.stacking import Predictions, equal_weights
 from fedbeat.methods.stages.auto.audit_state import save_for_audit, zero_noise_counts
-from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
-from fedbeat.methods.stages.auto.learning import EXCHANGES_PER_ROUND, Learning
-from fedbeat.methods.stages.building import module_checkpoint
+from fedbeat.methods.stages.auto.fitting import answer_each, fit_together, unbundle
+from fedbeat.methods.stages.auto.learning import EXCHANGES_PER_ROUND
+from fedbeat.methods.stages.auto.stacking import Stacked, Stacking
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.scoring import report_client_scores, report_test
-from fedbeat.modules.noisy_classifier import NoisyClassifier
-from fedbeat.networks.stack import Stack
 from fedbeat.noise.by_client import ClientLabels
 from fedbeat.noise.evidence import (
     MAX_CLASSES_FOR_FULL_T,
@@ -54,9 +48,6 @@ from fedbeat.noise.transition import (
     estimate_transition,
 )
 from fedbeat.runs import checkpoints
-from fedbeat.settings import plain
-
-log = logging.getLogger(__name__)
 
 # After a round that lowers the loss by less than this, in nats a row, the L2 penalty is lowered.
 MIN_PROGRESS = 0.003
@@ -84,12 +75,10 @@ LEARNING_EXCHANGES = 45
 
 
 @dataclass(frozen=True)
-class Blended:
+class Blended(Stacked):
     """The best stack so far.
 
     Args:
-        stack: See `learners/stacking.py`.
-        loss: Its out-of-fold loss over all rows.
         evidence: By how many nats T beat the labels taken as true, less its free parameters.
         linear: The fields of the linear model, once it has been fitted again through T.
         penalty: The linear model's L2 penalty in the next round. None ends the stage.
@@ -98,8 +87,6 @@ class Blended:
             through them, so as not to be overconfident.
     """
 
-    stack: Tensors
-    loss: float
     evidence: float | None = None
     linear: dict[str, Any] | None = None
     penalty: float | None = None
@@ -108,29 +95,22 @@ class Blended:
 
 
 @dataclass(frozen=True)
-class Blending(Stage[Blended]):
-    """Stacks the learners of an earlier stage. With `correct`, it corrects for label noise.
+class Blending(Stacking):
+    """Stacks the learners for classes. With `correct`, it corrects for label noise.
 
     Args:
         beliefs_of: Gives what to fit in place of a client's labels, [N, C].
         outvoted_in: The stage that says which clients are left out. By default `learning`.
     """
 
-    name: str
-    learning: Learning = field(compare=False)
     correct: bool
     beliefs_of: Callable[[Client], Tensor] | None = field(default=None, compare=False)
     outvoted_in: str | None = field(default=None, compare=False)
 
     state_type = Blended
-    needs_every_client = True
 
     def __post_init__(self) -> None:
-        names = [learner.name for learner in self.learning.learners]
-        require(
-            len({*names, "stack"}) == len(names) + 1,
-            f"Each learner needs a name of its own, other than 'stack'. They have {names}.",
-        )
+        super().__post_init__()
         require(
             not self.correct or isinstance(self.learning.learners[0], Linear),
             "To correct for wrong labels, Auto's first learner must be its linear model. Add your "
@@ -195,7 +175,6 @@ class Blending(Stage[Blended]):
         totals = server.aggregate(
             self.hand_over, message, like=zero_noise_counts(state.stack)
         ).tensors
-        server.log("out_of_fold_loss", state.loss / server.description.size)
         if state.evidence is not None:
             server.log("noise_evidence", state.evidence)
         finding = ""
@@ -203,9 +182,7 @@ class Blending(Stage[Blended]):
             rate = float(round_total(totals["expected_wrong"]) / totals["labels"].clamp(min=1))
             server.log("assumed_noise", rate)
             finding = ", and by allowing for wrong labels"
-        weights = zip(state.stack["weights"].tolist(), self.learning.learners, strict=True)
-        blend = " + ".join(f"{weight:.2f} × {learner.title}" for weight, learner in weights)
-        log.info("Labels left out of training are best explained by %s%s.", blend, finding)
+        self._announce(server, state, finding)
         output_transition = (
             rare_mistakes(round_total(totals["joint"])) if "joint" in totals else None
         )
@@ -216,10 +193,6 @@ class Blending(Stage[Blended]):
         server.test(self.test, model)
         if server.round > self.rounds and (description.held_out or description.client_tests):
             server.aggregate(self.test_own, model)
-
-    def checkpoint(self, server: Server, state: Blended) -> dict[str, Any]:
-        model = self.classifier(server, state)
-        return module_checkpoint(self._module(model), model.tensors)
 
     def _refit(self, server: Server, state: Blended) -> tuple[Blended, bool]:
         """Fit the linear model through T, and then the stack. Also tell if that gained little."""
@@ -241,53 +214,18 @@ class Blending(Stage[Blended]):
             )
         return state, is_stalled
 
-    def _fit_stacks(
-        self, server: Server, starts: Mapping[str, Tensors], max_exchanges: int
-    ) -> dict[str, FisherFit]:
-        fitters = dict.fromkeys(starts, FisherScoring(server.description.size, negative_log_prior))
-        states = {name: FisherFit(start) for name, start in starts.items()}
-        return fit_together(server, self.weigh, fitters, states, max_exchanges)
-
-    def _fit_stack(self, server: Server, start: Tensors, max_exchanges: int) -> FisherFit:
-        return self._fit_stacks(server, {"stack": start}, max_exchanges)["stack"]
-
     def states(self, server: Server, state: Blended | None = None) -> dict[str, Any]:
         """Return each learner's state, with the linear model as this stage has refitted it."""
-        states = server.result(self.learning.name).states_of(self.learning.learners)
+        states = super().states(server)
         if state and state.linear:
             states[Linear.name] = LinearFit(**checkpoints.on_device(state.linear, "cpu"))
         return states
 
-    def _models(self, states: Mapping[str, Any], stack: Tensors | None = None) -> Message:
-        learners = (learner for learner in self.learning.learners if learner.name in states)
-        models = {learner.name: learner.model(states[learner.name]) for learner in learners}
-        return bundle(models | ({"stack": Message(stack)} if stack else {}))
-
-    def classifier(self, server: Server, state: Blended | None = None) -> Message:
-        """Return the weights of the final `Stack`, and as scalars its members' arguments."""
-        state = state or server.result(self.name)
-        states, members = self.states(server, state), []
-        weights = {name: state.stack[name].float().cpu() for name in ("weights", "bias")}
+    def _stack_weights(self, state: Blended) -> dict[str, Tensor]:
+        weights = super()._stack_weights(state)
         if state.output_transition is not None:
             weights["transition"] = state.output_transition.cpu()
-        for index, learner in enumerate(self.learning.learners):
-            arguments, member = learner.network(states[learner.name])
-            members.append(arguments)
-            weights |= {f"members.{index}.{name}": tensor for name, tensor in member.items()}
-        weights = {f"network.{name}": tensor for name, tensor in weights.items()}
-        return Message(weights, {"members": members})
-
-    def _module(self, model: Message) -> Blueprint:
-        """Return how to build the module whose weights `classifier` gave."""
-        pairs = zip(self.learning.learners, model.scalars["members"], strict=True)
-        members = [Blueprint(learner.network_class, **arguments) for learner, arguments in pairs]
-        stack = Blueprint(
-            Stack,
-            members=plain(members),
-            num_classes=len(model.tensors["network.bias"]),
-            has_transition="network.transition" in model.tensors,
-        )
-        return Blueprint(NoisyClassifier, network=stack)
+        return weights
 
     @property
     def _through_transition(self) -> Linear:
@@ -353,9 +291,6 @@ class Blending(Stage[Blended]):
         if not self._is_left_out(client):
             report_client_scores(client, self.load_classifier(client, message))
 
-    def load_classifier(self, client: Client, message: Message) -> nn.Module:
-        return client.module(self._module(message), message.tensors)
-
     def _is_left_out(self, client: Client) -> bool:
         return is_outvoted(client, self.outvoted_in or self.learning.name)
 
@@ -367,14 +302,10 @@ class Blending(Stage[Blended]):
     def _renew_predictions(self, batch: ClientBatch, models: Mapping[str, Message]) -> Predictions:
         """Only the linear model changes in this stage, so each other learner predicts once."""
         rows = self._rows(batch)
-        logits: dict[str, Tensor] = rows.remember("logits", dict)
-        for learner in self.learning.learners:
-            if learner.name == Linear.name or learner.name not in logits:
-                logits[learner.name] = learner.out_of_fold(rows, models[learner.name]).double()
+        rows.remember("outputs", dict).pop(Linear.name, None)
         clients = torch.repeat_interleave(torch.tensor(rows.sizes))
         is_checked = batch.concatenate(lambda client: client.trusted)
         labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_checked)
-        stacked = torch.stack(list(logits.values()), 1)
         beliefs = batch.concatenate(self.beliefs_of) if self.beliefs_of else None
-        rows.memory["predictions"] = Predictions(stacked, labels, beliefs)
+        rows.memory["predictions"] = Predictions(self._out_of_fold(batch, models), labels, beliefs)
         return rows.memory["predictions"]
