@@ -45,6 +45,18 @@ class PredictionOptions(NamedTuple):
     times: Sequence[float] = ()
 
 
+class Miscoding(NamedTuple):
+    """A sign that all outcomes of one client are written in another way than the other clients'.
+
+    Args:
+        finding: What was measured, as whole sentences.
+        scale: The factor that would mend the outcomes, or None if events must be swapped.
+    """
+
+    finding: str
+    scale: float | None = None
+
+
 class Target(ABC):
     """A kind of outcome. Subclass it as a frozen dataclass of plain values, which a run stores.
 
@@ -139,7 +151,7 @@ class Target(ABC):
         """
         return {}
 
-    # Auditing. Classes are audited through their noise model, and need neither method.
+    # Auditing. Classes are audited through their noise model, and need none of these.
 
     def suspicion(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Score each row's outcome from 0 to 1, [N]: the higher, the likelier it is wrong.
@@ -152,3 +164,11 @@ class Target(ABC):
     def suggest(self, outputs: Tensor, labels: Tensor) -> list[str]:
         """Return each row's likeliest other outcome, in the form that `encode` takes, or ""."""
         raise NotImplementedError
+
+    def explain_impossible(self, labels: Tensor) -> dict[int, str]:
+        """Return, by their positions, the rows whose outcome cannot be true, with the reason."""
+        return {}
+
+    def find_miscoding(self, outputs: Tensor, labels: Tensor) -> Miscoding | None:
+        """Test whether all outcomes of one client, among several, are coded in another way."""
+        return None
