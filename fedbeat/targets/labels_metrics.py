@@ -1,0 +1,64 @@
+"""The metrics of L tags, from counts of a fixed shape that clients can add up."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbeat.targets.ranking import SCORE_RANGE, ranking_metrics
+from fedbeat.targets.target import MetricSums
+
+# The bins of log-odds are shared out among the tags, within these limits for each.
+SCORE_BINS, MIN_BINS, MAX_BINS = 4000, 100, 400
+
+
+def count_by_score(log_odds: Tensor, labels: Tensor) -> Tensor:
+    """Count the rows without and with each tag by their log-odds, [2, L, bins], from [N, L]."""
+    tags = labels.shape[1]
+    bin_count = min(max(SCORE_BINS // tags, MIN_BINS), MAX_BINS)
+    places = (log_odds.nan_to_num() / SCORE_RANGE + 0.5) * bin_count
+    bins = places.clamp(0, bin_count - 1).long()
+    cells = (labels.long() * tags + torch.arange(tags)) * bin_count + bins
+    return cells.flatten().bincount(minlength=2 * tags * bin_count).view(2, tags, bin_count)
+
+
+def bin_centres(bin_count: int) -> np.ndarray:
+    """Return the log-odds in the middle of each bin of `count_by_score`."""
+    return ((np.arange(bin_count) + 0.5) / bin_count - 0.5) * SCORE_RANGE
+
+
+def decision_counts(is_predicted: Tensor, has_tag: Tensor) -> MetricSums:
+    """Return the sums for each tag's precision, recall and F1, and for micro F1, from [N, L]."""
+    hits, predicted, tagged = (is_predicted & has_tag).sum(0), is_predicted.sum(0), has_tag.sum(0)
+    return {
+        "label_precision": (hits, predicted),
+        "label_recall": (hits, tagged),
+        "label_f1": (2 * hits, predicted + tagged),
+        "micro_f1": (2 * hits.sum(), (predicted + tagged).sum()),
+    }
+
+
+def summarize_tags(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metrics that follow from all clients' sums, by tag and as means over the tags.
+
+    A tag that no scored row has gets None, and is left out of the means. So does the AUROC of a tag
+    that every row has.
+    """
+    counts = np.array(values["tag_counts"])
+    support = counts[1].sum(1).round().astype(int).tolist()
+    rankings = [ranking_metrics(counts[:, [tag]]) for tag in range(len(support))]
+    by_tag = {
+        "auroc": [ranking.get("auroc") for ranking in rankings],
+        "average_precision": [ranking.get("average_precision", 1.0) for ranking in rankings],
+        "f1": values["label_f1"],
+    }
+    metrics: dict[str, Any] = {"label_support": support}
+    for name, scores in by_tag.items():
+        scores = [score if rows else None for score, rows in zip(scores, support, strict=True)]
+        metrics[f"label_{name}"] = scores
+        if defined := [score for score in scores if score is not None]:
+            metrics["macro_f1" if name == "f1" else f"mean_{name}"] = fmean(defined)
+    return metrics
