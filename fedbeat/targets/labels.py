@@ -10,7 +10,12 @@ from torch import Tensor, nn
 
 from fedbeat.targets.classes import sum_over_classes
 from fedbeat.targets.labels_calibration import choose_thresholds, fit_platt, given_shares
-from fedbeat.targets.labels_metrics import count_by_score, decision_counts
+from fedbeat.targets.labels_metrics import (
+    count_by_score,
+    decision_counts,
+    ranking_counts,
+    summarize_tags,
+)
 from fedbeat.targets.target import Derivatives, Detail, MetricSums, PredictionOptions, Target
 
 # It stands between a row's tags, and alone for a row that has none.
@@ -121,16 +126,21 @@ class Labels(Target):
         if not options.probabilities:
             return columns
         by_tag = self.predict(outputs).T.double().round(decimals=6).tolist()
-        return columns | {f"p_{name}": cells for name, cells in zip(self.names, by_tag, strict=True)}
+        return columns | {
+            f"p_{name}": cells for name, cells in zip(self.names, by_tag, strict=True)
+        }
 
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
         log_odds = self._log_odds(outputs)
         return {
             "test_loss": (self.losses(log_odds, labels).sum(), len(labels)),
             "scored": (len(labels), None),
-            "tag_counts": (count_by_score(log_odds, labels), None),
+            **ranking_counts(log_odds, labels),
             **decision_counts(self._choose_tags(outputs), labels.bool()),
         }
+
+    def summarize(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return summarize_tags(values) if "tag_counts" in values else {}
 
     def _log_odds(self, outputs: Tensor) -> Tensor:
         """Return the calibrated log-odds of the true tags, [N, L]."""

@@ -66,7 +66,7 @@ def choose_thresholds(rows: np.ndarray, slope: float, offsets: np.ndarray) -> np
     """Return each tag's threshold for F1, [L], from the rows by their output, [L, bins].
 
     On calibrated probabilities, the best threshold is half of the best F1 (Lipton, Elkan and
-    Narayanaswamy, 2014). Each tag gets the mean of its own and of the best one for all tags at once.
+    Narayanaswamy, 2014). A tag gets the mean of its own best threshold and that of micro F1.
     """
     if not rows.any():
         return np.full(len(offsets), 0.5)

@@ -1,5 +1,6 @@
 """The metrics of L tags, from counts of a fixed shape that clients can add up."""
 
+import math
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
@@ -41,24 +42,48 @@ def decision_counts(is_predicted: Tensor, has_tag: Tensor) -> MetricSums:
     }
 
 
+def ranking_counts(log_odds: Tensor, labels: Tensor) -> MetricSums:
+    """Return the sums for AUROC and average precision, from [N, L].
+
+    The mean average precision is that of these rows alone, for the results by client. Over all
+    clients, `summarize_tags` replaces it.
+    """
+    counts = count_by_score(log_odds, labels)
+    precisions = _without_none(_rank_by_tag(counts.numpy())["average_precision"])
+    return {
+        "tag_counts": (counts, None),
+        "mean_average_precision": (math.fsum(precisions), len(precisions)),
+    }
+
+
 def summarize_tags(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the metrics that follow from all clients' sums, by tag and as means over the tags.
 
-    A tag that no scored row has gets None, and is left out of the means. So does the AUROC of a tag
-    that every row has.
+    A tag that no scored row has gets None, and is left out of the means.
     """
     counts = np.array(values["tag_counts"])
     support = counts[1].sum(1).round().astype(int).tolist()
-    rankings = [ranking_metrics(counts[:, [tag]]) for tag in range(len(support))]
-    by_tag = {
-        "auroc": [ranking.get("auroc") for ranking in rankings],
-        "average_precision": [ranking.get("average_precision", 1.0) for ranking in rankings],
-        "f1": values["label_f1"],
-    }
+    f1_scores = [f1 if rows else None for f1, rows in zip(values["label_f1"], support, strict=True)]
     metrics: dict[str, Any] = {"label_support": support}
-    for name, scores in by_tag.items():
-        scores = [score if rows else None for score, rows in zip(scores, support, strict=True)]
+    for name, scores in (_rank_by_tag(counts) | {"f1": f1_scores}).items():
         metrics[f"label_{name}"] = scores
-        if defined := [score for score in scores if score is not None]:
+        if defined := _without_none(scores):
             metrics["macro_f1" if name == "f1" else f"mean_{name}"] = fmean(defined)
     return metrics
+
+
+def _rank_by_tag(counts: np.ndarray) -> dict[str, list[float | None]]:
+    """Return each tag's AUROC and average precision, from `count_by_score`.
+
+    A tag that no row has gets neither. One that every row has gets no AUROC, and a precision of 1.
+    """
+    rankings = [
+        {"average_precision": 1.0} | ranking_metrics(counts[:, [tag]]) if is_present else {}
+        for tag, is_present in enumerate(counts[1].any(1))
+    ]
+    names = "auroc", "average_precision"
+    return {name: [ranking.get(name) for ranking in rankings] for name in names}
+
+
+def _without_none(scores: list[float | None]) -> list[float]:
+    return [score for score in scores if score is not None]

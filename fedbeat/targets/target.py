@@ -118,8 +118,17 @@ class Target(ABC):
         """Return what `calibrated` needs of rows that the model was not trained on."""
         return {}
 
+    def check_sums(self, labels: Tensor, given: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        """Return what `calibrated` needs of the rows that a person has checked, if there are any.
+
+        Args:
+            labels: Those after the verdicts, and `given` those before.
+            weights: The number of rows that each check stands for, [N], in float64.
+        """
+        return {}
+
     def calibrated(self, totals: Mapping[str, Tensor]) -> Self:
-        """Return the target with what all clients' `calibration_sums` say about the model."""
+        """Return the target with what all clients' `calibration_sums` and `check_sums` say."""
         return self
 
     def for_client(self, sums: Mapping[str, Tensor]) -> Self:

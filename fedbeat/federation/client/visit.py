@@ -152,6 +152,11 @@ class Client:
         """Return what reviews have done to some of the client's samples."""
         return self._workplace.population_in(self._stage).checks[samples.rows]
 
+    def encode_outcomes(self, positions: Tensor) -> Tensor:
+        """Return the target's labels for positions among the source's outcomes, as in `checks`."""
+        outcomes = self._workplace.population.source.classes
+        return self.description.target.encode([outcomes[place] for place in positions.tolist()])
+
     @property
     def augment(self) -> Augment:
         """The run's augmentation of training images, which `fit` applies by itself."""

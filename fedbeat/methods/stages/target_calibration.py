@@ -12,6 +12,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.learners.exact import round_total
+from fedbeat.methods.stages.checks.rows import labelled_samples
 from fedbeat.methods.stages.scoring import report_client_scores, report_test
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
 from fedbeat.targets.target import Target
@@ -66,7 +67,10 @@ class CalibrateTarget(Stage[CalibratedTarget]):
         target = server.description.target
         if not (self.is_out_of_fold or server.description.held_out):
             log.warning("No rows are held out, so the predictions are not calibrated.")
-        like = target.calibration_sums(torch.empty(0, target.width), target.encode([]))
+        no_labels = target.encode([])
+        like = target.calibration_sums(torch.empty(0, target.width), no_labels)
+        if server.description.drawn:
+            like |= target.check_sums(no_labels, no_labels, torch.empty(0, dtype=torch.float64))
         model = Message() if self.is_out_of_fold else self.trained.classifier(server)
         totals = server.aggregate(self.sum_up, model, like=like).tensors
         totals = {
@@ -90,7 +94,8 @@ class CalibrateTarget(Stage[CalibratedTarget]):
     # On a client
 
     def sum_up(self, client: Client, message: Message) -> Message:
-        return Message(self._calibration_sums(client, message))
+        sums = self._calibration_sums(client, message)
+        return Message(sums | _check_sums(client) if client.description.drawn else sums)
 
     def keep_and_score(self, client: Client, message: Message) -> None:
         """Keep the client's own target, and score the model by it on the client's unseen rows."""
@@ -111,6 +116,13 @@ class CalibrateTarget(Stage[CalibratedTarget]):
             module = self.trained.load_classifier(client, message)
             outputs, labels = client.predict(module, client.holdout), client.holdout.labels
         return client.description.target.calibration_sums(outputs, labels)
+
+
+def _check_sums(client: Client) -> dict[str, Tensor]:
+    checks = client.checks(labelled_samples(client))
+    checks = checks[checks.is_checked]
+    labels, given = client.encode_outcomes(checks.labels), client.encode_outcomes(checks.given)
+    return client.description.target.check_sums(labels, given, checks.weights)
 
 
 def _sent_target(message: Message) -> Target:
