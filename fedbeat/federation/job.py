@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,6 +19,7 @@ from fedbeat.federation.private.simulated import describe_simulation, run_key
 from fedbeat.federation.stage import Method, Stage, require_private_stages
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
+from fedbeat.runs.migration import earlier_defaults_in
 from fedbeat.runs.run import FORMAT_VERSION, begun_runs
 from fedbeat.settings import plain
 
@@ -127,9 +128,15 @@ def with_stored_schema(description: Description, *run_dirs: str | Path | None) -
 
 
 def with_settled_options(method: Method, run_dir: str | Path | None) -> Method:
-    """Return the method as it goes on in a folder where a run may have begun."""
-    begun = begun_runs(run_dir)
-    return method.for_resuming(begun[0].config["method"]) if begun else method
+    """Return the method as it goes on in a folder where a run may have begun.
+
+    An option that is left open keeps the default that an earlier release gave that run.
+    """
+    for run in begun_runs(run_dir):
+        for name, value in earlier_defaults_in(run.config).items():
+            if getattr(method, name, value) is None and is_dataclass(method):
+                method = replace(method, **{name: value})
+    return method
 
 
 def stages_of(

@@ -1,7 +1,6 @@
 """The two classes that a federated algorithm subclasses: a `Method` is a list of `Stage`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -112,29 +111,16 @@ class Method(Choice, ABC):
             options that a real site may set for itself, besides its network.
         asks_single_clients: Whether the method needs one client's reply apart from the others',
             which secure sums never show.
-        settled_options: The options whose None means, in a run that has begun, that run's value.
     """
 
     is_bound: ClassVar[bool] = False
     personal_options: ClassVar[tuple[str, ...] | None] = None
     asks_single_clients: ClassVar[bool] = False
-    settled_options: ClassVar[tuple[str, ...]] = ()
 
     @property
     def simulation_only(self) -> str | None:
         """The reason why the method cannot run between real sites, or None if it can."""
         return None
-
-    def for_resuming(self, stored: Mapping[str, Any]) -> Self:
-        """Return the method with the `settled_options` that it leaves open as a run has them.
-
-        Args:
-            stored: The `class_path` and `init_args` of the method in the run's config.
-        """
-        options = stored.get("init_args", {})
-        left_open = (name for name in self.settled_options if getattr(self, name) is None)
-        changes = {name: options[name] for name in left_open if name in options}
-        return replace(self, **changes) if changes and is_dataclass(self) else self
 
     def for_update(self) -> Self:
         """Return the method for updating an earlier model, which takes fewer rounds.

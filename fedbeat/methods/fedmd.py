@@ -103,7 +103,6 @@ class FedMD(Method):
     with_control: bool = False
 
     personal_options = ("participants",)
-    settled_options = ("correct",)
 
     @property
     def simulation_only(self) -> str | None:

@@ -11,7 +11,6 @@ from typing import Any
 from fedbeat.errors import UserError, require
 from fedbeat.runs import checkpoints
 from fedbeat.runs.folder import RunFolder, verify
-from fedbeat.runs.migration import with_todays_defaults
 from fedbeat.runs.revisions import EARLIER_FOLDER, Revision
 from fedbeat.runs.run import REVISIONS_FILE, Run, read_stamped
 from fedbeat.settings import RESULT_OPTIONS, changed_option, differences
@@ -60,8 +59,6 @@ def require_same_run(folder: RunFolder, may_revise: bool = False) -> Revision | 
         return None  # No round has counted yet, so there is nothing to contradict.
     stored = folder.run.config
     changes = list(_option_changes(stored, folder.config, ["method"]))
-    if not any(_option_changes(with_todays_defaults(stored), folder.config, ["method"])):
-        changes = []
     is_same_method = stored["method"]["class_path"] == folder.config["method"]["class_path"]
     is_revision = (
         may_revise and is_same_method and not any(_option_changes(stored, folder.config, []))

@@ -16,6 +16,10 @@ _BRIER = re.compile(r"(client/.*/)?(holdout_)?brier")
 _ADDED_TRAINER_OPTIONS = (
     *("server_optimizer", "server_lr", "compress", "top_share", "personal", "steps", "privacy"),
 )
+_EARLIER_DEFAULTS: dict[str, Content] = {
+    "fedbeat.FedBeat": {"threshold": 0.65},
+    "fedbeat.FedMD": {"correct": False},
+}
 _UNKNOWN_NOISE = {"estimate": None, "low": 0.0, "high": 1.0}
 _ROLES = ("label", "client", "text", "image", "id", "group")
 # What the releases did is spelt out, so that a stored run does not follow a change of the defaults.
@@ -48,13 +52,11 @@ def migrate_config(config: Content) -> Content:
     return config
 
 
-def with_todays_defaults(config: Content) -> Content:
-    """Return the config as today's code would write it for the command that began the run."""
+def earlier_defaults_in(config: Content) -> Content:
+    """Return the method's options that have an earlier release's default, where today's is None."""
     method = config["method"]
-    is_first_fedbeat = (config["format_version"], method["class_path"]) == (1, "fedbeat.FedBeat")
-    if not (is_first_fedbeat and method["init_args"]["threshold"] == 0.65):
-        return config
-    return {**config, "method": {**method, "init_args": {**method["init_args"], "threshold": None}}}
+    defaults = _EARLIER_DEFAULTS.get(method["class_path"], {})
+    return {name: value for name, value in defaults.items() if method["init_args"][name] == value}
 
 
 def migrate_data(facts: Content, data_options: Mapping[str, Any]) -> Content:

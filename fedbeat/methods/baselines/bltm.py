@@ -116,8 +116,9 @@ class CorrectAlone(Alone):
         optimizer = self.plan.optimizer_blueprint()
         classes = client.description.num_classes
         module = RevisedClassifier(personal.network, optimizer, num_classes=classes)
-        module.revision.data.copy_(personal.notes.get("revision", 0))
+        if personal.notes.revision is not None:
+            module.revision.data.copy_(personal.notes.revision)
         samples = client.train.with_targets(client.train.labels, estimate["transitions"])
         client.fit(module, samples, self.plan)
-        personal.notes["revision"] = module.revision.data
+        personal.notes.revision = module.revision.data
         personal.save()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.inputs.augment import Augment
@@ -16,7 +17,6 @@ from fedbeat.federation.server import Server
 from fedbeat.methods.stages.consensus import Consensus
 from fedbeat.methods.stages.participants import count_outputs
 from fedbeat.methods.stages.personal import Alone, PersonalNetwork
-from fedbeat.methods.stages.scoring import class_logits
 from fedbeat.seeding import generator
 
 # With `weights: quality`, a client's vote weighs its quality to this power.
@@ -79,7 +79,7 @@ class Collaborate(Alone):
     # On a client
 
     def score(self, client: Client, message: Message) -> Message:
-        """Communicate: send the network's class scores on the alignment samples."""
+        """Communicate: send the network's outputs on the alignment samples."""
         personal = self.load_network(client)
         if self.revisit_first:
             self.revisit(personal, message)
@@ -87,7 +87,7 @@ class Collaborate(Alone):
         logits = client.predict(personal.network, self._alignment_samples(client, message))
         scalars: dict[str, float] = {}
         if self.consensus.weights == "quality":
-            quality = min(max(personal.notes.get("quality", 1.0), MIN_QUALITY), 1)
+            quality = min(max(personal.notes.quality, MIN_QUALITY), 1)
             scalars["worth"] = quality**QUALITY_POWER
         elif self.consensus.weights == "samples" and client.description.hides_sizes:
             scalars["count"] = len(client.train)
@@ -113,11 +113,7 @@ class Collaborate(Alone):
     def after_digest(self, personal: PersonalNetwork) -> Tensors:
         """Note the quality of the client's labels, and return any sums for the server."""
         if self.consensus.weights == "quality":
-            client = personal.client
-            probabilities = class_logits(client, personal.network, client.train).softmax(1)
-            quality = float(probabilities.gather(1, client.train.labels[:, None]).mean())
-            personal.notes["quality"] = quality
-            client.report("quality", quality, 1)
+            measure_quality(personal, personal.predict_classes())
         return {}
 
     def _alignment_samples(self, client: Client, message: Message) -> Samples:
@@ -129,3 +125,11 @@ class Collaborate(Alone):
         shared_random = generator(client.seed, "alignment", client.round)
         images = self.augment(samples.inputs.take(samples.rows), shared_random)
         return Samples(Arrays(images), torch.arange(len(images)))
+
+
+def measure_quality(personal: PersonalNetwork, logits: Tensor) -> None:
+    """Keep and report the mean probability that the logits, [N, C], give the training labels."""
+    client = personal.client
+    quality = float(logits.softmax(1).gather(1, client.train.labels[:, None]).mean())
+    personal.notes.quality = quality
+    client.report("quality", quality, 1)

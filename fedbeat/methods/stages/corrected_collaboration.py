@@ -16,9 +16,14 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.balance import balancing_bias, soft_counts
 from fedbeat.methods.stages.checks.rows import CHECKS, weighted_beliefs
-from fedbeat.methods.stages.collaborate import Collaborate
+from fedbeat.methods.stages.collaborate import Collaborate, measure_quality
 from fedbeat.methods.stages.diagnostics import report_shared_transition
-from fedbeat.methods.stages.extraction import MAX_BIAS, median_thresholds
+from fedbeat.methods.stages.extraction import (
+    MAX_BIAS,
+    NO_PSEUDO_LABEL,
+    confident_predictions,
+    median_thresholds,
+)
 from fedbeat.methods.stages.personal import PersonalNetwork
 from fedbeat.methods.stages.scoring import class_logits
 from fedbeat.methods.stages.shared_transition import (
@@ -33,8 +38,9 @@ from fedbeat.noise.transition import agreement_rate, confusion_counts
 SHARPENING = 4.0
 # The bias that breaks ties between classes is fitted on at most so many public samples.
 BIAS_SAMPLES = 1000
-# The bias is at most this times the disputed share. With true labels, a rare class is really rare.
-BIAS_PER_DISPUTED = 3.0
+# The bias's limit grows at this slope with the share of labels that are disputed. With true labels
+# the limit is near 0, since a rare class is then really rare.
+BIAS_LIMIT_SLOPE = 3.0
 
 
 @dataclass(frozen=True)
@@ -72,22 +78,26 @@ class CollaborateOnPosteriors(Collaborate):
     def count(self, client: Client, message: Message) -> Message:
         """Count with the network of phase B, for the first revisit."""
         personal = self.load_network(client)
-        counts = self._note_predictions(personal)
+        counts = self._extract(personal, personal.predict_classes())
         personal.save()
         return Message({"counts": counts})
 
     def after_digest(self, personal: PersonalNetwork) -> Tensors:
-        return {**super().after_digest(personal), "counts": self._note_predictions(personal)}
+        logits = personal.predict_classes()
+        if self.consensus.weights == "quality":
+            measure_quality(personal, logits)
+        return {"counts": self._extract(personal, logits)}
 
     def revisit(self, personal: PersonalNetwork, message: Message) -> None:
         client, notes = personal.client, personal.notes
-        if "logits" not in notes:  # The client has missed every round so far.
-            self._note_predictions(personal)
-        own_agreement, own_samples = agreement_rate(notes["counts"]), int(notes["counts"].sum())
-        personal.transition = client_transition(message, own_agreement, own_samples)
+        if notes.balanced_logits is None:  # The client has missed every round so far.
+            self._extract(personal, personal.predict_classes())
+        assert notes.balanced_logits is not None and notes.extracted_counts is not None
+        agreement, extracted = agreement_rate(notes.extracted_counts), notes.extracted_counts.sum()
+        personal.transition = client_transition(message, agreement, int(extracted))
         log_columns = select_log_columns(personal.transition, client.train.labels, client.trusted)
         sharpness = min(1 + SHARPENING * (1 - message.scalars["agreement"]), MAX_SHARPNESS)
-        soft_labels = sharpened_posterior(notes["logits"], log_columns, sharpness)
+        soft_labels = sharpened_posterior(notes.balanced_logits, log_columns, sharpness)
         is_overruled = soft_labels.argmax(1) != client.train.labels
         client.report("relabelled", is_overruled.sum(), len(is_overruled))
         self.train_on_labels(personal, soft_labels)
@@ -97,19 +107,21 @@ class CollaborateOnPosteriors(Collaborate):
         if (transition := (client.load() or {}).get("transition")) is not None:
             report_shared_transition(client, transition)
 
-    def _note_predictions(self, personal: PersonalNetwork) -> Tensor:
-        """Keep the logits for the next revisit, and return the client's part of the counts.
+    def _extract(self, personal: PersonalNetwork, logits: Tensor) -> Tensor:
+        """Return the client's part of the counts, and keep what its next revisit needs.
 
         Checked labels are not counted, and nor are those of a client whose vote has no weight.
+
+        Args:
+            logits: The network's, on the client's training samples, [N, C].
         """
         client = personal.client
         is_unchecked = ~client.trusted
         labels = client.train.labels[is_unchecked]
-        logits = class_logits(client, personal.network, client.train)
         disputed = 1 - agreement_rate(extracted_counts(logits[is_unchecked], labels))
-        logits += _tie_breaking_bias(personal, min(BIAS_PER_DISPUTED * disputed, MAX_BIAS))
+        logits = logits + _tie_breaking_bias(personal, min(BIAS_LIMIT_SLOPE * disputed, MAX_BIAS))
         counts = extracted_counts(logits[is_unchecked], labels)
-        personal.notes |= {"logits": logits, "counts": counts}
+        personal.notes.balanced_logits, personal.notes.extracted_counts = logits, counts
         return counts * (self.weights[client.name] > 0)
 
 
@@ -128,8 +140,9 @@ class CollaborateOnBeliefs(Collaborate):
 def extracted_counts(logits: Tensor, labels: Tensor) -> Tensor:
     """Return the `confusion_counts`, [C, C], of the surer half of each predicted class."""
     probabilities = logits.softmax(1)
-    confidence, predicted = probabilities.max(1)
-    is_sure = confidence >= median_thresholds(probabilities)[predicted]
+    is_sure = (
+        confident_predictions(probabilities, median_thresholds(probabilities)) != NO_PSEUDO_LABEL
+    )
     return confusion_counts(logits[is_sure], labels[is_sure])
 
 

@@ -166,6 +166,12 @@ def median_thresholds(probabilities: Tensor) -> Tensor:
     return thresholds
 
 
+def confident_predictions(probabilities: Tensor, thresholds: Tensor) -> Tensor:
+    """Return each row's likeliest class, [N], or `NO_PSEUDO_LABEL` below that class's threshold."""
+    confidence, predicted = probabilities.max(1)
+    return predicted.masked_fill(confidence < thresholds[predicted], NO_PSEUDO_LABEL)
+
+
 @torch.no_grad()
 def perturb(
     parameters: Iterable[tuple[str, nn.Parameter]],
@@ -190,13 +196,11 @@ def _keep_confident(
     client: Client, probabilities: Mapping[str, Tensor], thresholds: Tensor
 ) -> Message:
     """Save as a pseudo-label each prediction that reaches its class's threshold, [C]."""
-    predictions = {split: values.max(1) for split, values in probabilities.items()}
     pseudo_labels = {
-        split: predicted.masked_fill(confidence < thresholds[predicted], NO_PSEUDO_LABEL)
-        for split, (confidence, predicted) in predictions.items()
+        split: confident_predictions(values, thresholds) for split, values in probabilities.items()
     }
     client.save({"pseudo_labels": pseudo_labels})
-    confidence, predicted = predictions["train"]
+    confidence, predicted = probabilities["train"].max(1)
     report_extraction(client, confidence, predicted, thresholds[predicted])
     kept = predicted[pseudo_labels["train"] != NO_PSEUDO_LABEL]
     # Ones among zeros: their sums tell the server whether any client has a class or a confidence.

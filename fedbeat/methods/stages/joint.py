@@ -18,7 +18,7 @@ from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.methods.stages.shared_transition import (
     MAX_SHARPNESS,
     client_transition,
-    memorising_gap,
+    log_odds_ratio,
     transition_message,
 )
 from fedbeat.modules.joint_classifier import JointClassifier
@@ -138,6 +138,14 @@ class Joint(Averaging):
         """Return β. It starts low: taking sides early would lock in a weak classifier's errors."""
         progress = self.plan.progress(round)
         return min(1 + self.annealing * progress + self.caution * gap, MAX_SHARPNESS)
+
+
+def memorising_gap(trained_agreement: float, holdout_agreement: float, held_out: float) -> float:
+    """Return by how much the log-odds of agreeing with a trained label exceed a held-out label's.
+
+    The gap is 0 or more. `held_out` is the number of the held-out labels that were scored.
+    """
+    return max(0, -log_odds_ratio(holdout_agreement, held_out, trained_agreement))
 
 
 def _client_transition(client: Client, message: Message) -> Tensor:

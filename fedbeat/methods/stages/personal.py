@@ -1,7 +1,7 @@
 """Clients that each keep a network of their own, which never leaves them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from torch import Tensor, nn
@@ -14,7 +14,12 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import build_seeded, module_checkpoint
-from fedbeat.methods.stages.scoring import report_agreement, report_client_scores, report_metrics
+from fedbeat.methods.stages.scoring import (
+    class_logits,
+    report_agreement,
+    report_client_scores,
+    report_metrics,
+)
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
 
@@ -34,6 +39,28 @@ class ClientSetup:
     own_start: bool = False
 
 
+@dataclass
+class Notes:
+    """What a client carries from one round of a stage to the next, beside its network.
+
+    Args:
+        quality: In FedMD, how far the network believed the client's labels after the last digest.
+        balanced_logits: In FedMD's correction, that network's logits on the training samples, with
+            a bias that evens out the classes, [N, C].
+        extracted_counts: The `confusion_counts` of the surer half of those samples, [C, C].
+        revision: In BLTM, what is added to each T(x), [C, C].
+    """
+
+    quality: float = 1.0
+    balanced_logits: Tensor | None = None
+    extracted_counts: Tensor | None = None
+    revision: Tensor | None = None
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> "Notes":
+        return cls(**{part.name: saved[part.name] for part in fields(cls) if part.name in saved})
+
+
 class PersonalNetwork:
     """A client's network during one visit, with its optimisers' state and the stage's `notes`.
 
@@ -49,7 +76,7 @@ class PersonalNetwork:
         current = client.load() if resume else None
         saved = current or (client.load(after) if after else None)
         self._optimizers = dict(current["optimizers"]) if current else {}
-        self.notes: dict[str, Any] = current["notes"] if current else {}
+        self.notes = Notes.from_saved(current["notes"] if current else {})
         self.transition: Tensor | None = current.get("transition") if current else None
         if saved is None:
             seed_keys = (client.seed, client.name) if setup.own_start else (client.seed,)
@@ -66,6 +93,10 @@ class PersonalNetwork:
         optimizer = self.client.fit(wrapped, samples, plan, self._optimizers.get(step))
         self._optimizers[step] = optimizer.state_dict()["state"]
 
+    def predict_classes(self) -> Tensor:
+        """Return the network's logits on the client's training samples, [N, C]."""
+        return class_logits(self.client, self.network, self.client.train)
+
     def save(self, is_final: bool = False) -> None:
         """Save a checkpoint that `NoisyClassifier` and `DistillStudent` can both load."""
         module = Blueprint(NoisyClassifier, network=self.setup.network)
@@ -74,7 +105,7 @@ class PersonalNetwork:
             {
                 **module_checkpoint(module, NoisyClassifier(self.network).state_dict(), plan),
                 "optimizers": {} if is_final else self._optimizers,
-                "notes": {} if is_final else self.notes,
+                "notes": {} if is_final else vars(self.notes),
                 **({} if self.transition is None else {"transition": self.transition}),
             }
         )

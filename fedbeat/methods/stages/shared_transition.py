@@ -16,14 +16,6 @@ MIN_DIAGONAL_RATIO = math.e
 PRIOR_SAMPLES = 10
 
 
-def memorising_gap(trained_agreement: float, holdout_agreement: float, held_out: float) -> float:
-    """Return by how much the log-odds of agreeing with a trained label exceed a held-out label's.
-
-    The gap is 0 or more. `held_out` is the number of the held-out labels that were scored.
-    """
-    return max(0, -_log_odds_ratio(holdout_agreement, held_out, trained_agreement))
-
-
 def transition_message(counts: Tensor, gap: float = 0.0) -> Message:
     """Return the T of all clients' `confusion_counts`, with what a client needs to adjust it."""
     message = Message.of_groups(table={"values": estimate_transition(counts)})
@@ -42,11 +34,11 @@ def client_transition(message: Message, own_agreement: float | None, samples: in
     transition = shift_diagonal_odds(shared, -message.scalars["gap"], MIN_DIAGONAL_RATIO)
     if own_agreement is None:
         return transition
-    shift = _log_odds_ratio(own_agreement, samples, message.scalars["agreement"])
+    shift = log_odds_ratio(own_agreement, samples, message.scalars["agreement"])
     return shift_diagonal_odds(transition, shift)
 
 
-def _log_odds_ratio(measured: float, samples: float, expected: float) -> float:
+def log_odds_ratio(measured: float, samples: float, expected: float) -> float:
     """Return the log-odds of a share that was measured on so many samples, less those expected."""
     smoothed = (measured * samples + expected * PRIOR_SAMPLES) / (samples + PRIOR_SAMPLES)
     smoothed = min(max(smoothed, 0.01), 0.99)
