@@ -16,7 +16,7 @@ from fedbeat.data.pipeline import load
 from fedbeat.data.rules import ReadingRules
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError
-from fedbeat.federation.job import Job, with_stored_schema
+from fedbeat.federation.job import Job, with_settled_options, with_stored_schema
 from fedbeat.federation.private.coverage import restrict_for_privacy
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.runs.compatibility import require_same_run
@@ -103,7 +103,8 @@ def _check_folders(trainers: Mapping[Trial, StageTrainer]) -> Iterator[tuple[Tri
             description = describe(population)
         for trial, trainer, data in group:
             with _name_errors(trial):
-                method, network = trial.cell.method, trial.cell.network
+                method = with_settled_options(trial.cell.method, trial.path)
+                network = trial.cell.network
                 options = trainer.recorded
                 # A private run makes its own description of the data.
                 known = None if options["privacy"] else with_stored_schema(description, trial.path)

@@ -17,6 +17,7 @@ from fedbeat.federation.client.hooks import check_before_training
 from fedbeat.federation.private.coverage import require_covered_data, require_whole_cohort
 from fedbeat.federation.private.simulated import describe_simulation, run_key
 from fedbeat.federation.stage import Method, Stage, require_private_stages
+from fedbeat.federation.warm_start import require_same_target
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
 from fedbeat.runs.migration import earlier_defaults_in
@@ -64,6 +65,7 @@ class Job:
         description = with_stored_schema(description, run_dir, from_run)
         description = replace(description, rules=population.rules)
         description = method.reading(description, blueprint)
+        require_same_target(init_from, description)
         stages = stages_of(method, description, blueprint, is_update=bool(init_from))
         return cls(seed, config, population.as_described(description), description, stages)
 
@@ -123,7 +125,11 @@ def with_stored_schema(description: Description, *run_dirs: str | Path | None) -
         else:
             is_alike = not description.columns and list(stored.shape) == list(description.shape)
         if is_alike and stored.kind == description.kind:
-            return replace(description, **{name: getattr(stored, name) for name in MEASURED_FIELDS})
+            measured = {name: getattr(stored, name) for name in MEASURED_FIELDS}
+            has_same_names = list(stored.classes) == list(description.classes)
+            if has_same_names and stored.target.kind == description.target.kind:
+                measured["outcome"] = stored.outcome  # A number's scale, or the grid of times.
+            return replace(description, **measured)
     return description
 
 
@@ -143,6 +149,12 @@ def stages_of(
     method: Method, description: Description, network: Blueprint | None, is_update: bool
 ) -> list[Stage[Any]]:
     """Return the method's stages: for ε, for an update of an earlier run, or the usual ones."""
+    require(
+        description.outcome is None or not method.needs_classes,
+        f"{type(method).__name__} needs one class for each row, but the target is "
+        f"`{description.target.kind}`. Use --method Auto, or FedAvg for a network. If the labels "
+        "are meant as classes, give --data.target classes.",
+    )
     if description.hides_sizes:
         name, reason = type(method).__name__, method.simulation_only
         require(not reason, f"{name} cannot run under --trainer.privacy: {reason}")

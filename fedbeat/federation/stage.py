@@ -111,11 +111,14 @@ class Method(Choice, ABC):
             options that a real site may set for itself, besides its network.
         asks_single_clients: Whether the method needs one client's reply apart from the others',
             which secure sums never show.
+        needs_classes: Whether the method is refused for any target but one class for each row. Set
+            it to False in a method that reaches the labels only through `description.target`.
     """
 
     is_bound: ClassVar[bool] = False
     personal_options: ClassVar[tuple[str, ...] | None] = None
     asks_single_clients: ClassVar[bool] = False
+    needs_classes: ClassVar[bool] = True
 
     @property
     def simulation_only(self) -> str | None:

@@ -14,7 +14,7 @@ from fedbeat.errors import require
 from fedbeat.federation.aggregation.options import personal_names
 from fedbeat.federation.message import Tensors
 from fedbeat.runs import checkpoints
-from fedbeat.runs.run import Run
+from fedbeat.runs.run import Run, begun_runs
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,8 @@ class WarmStart:
     def weights_for(self, fresh: Tensors, description: Description) -> dict[str, Tensor]:
         """Return the stored weights in the shapes of `fresh`, matching classes and inputs by name.
 
-        A new class starts with the fresh weights, and a new input of a table with zeros.
+        A new class or tag starts with the fresh weights, and a new input of a table with zeros.
+        Inputs and a number are scaled by the new data, so the weights outlast a change of unit.
         """
         previous = Description.from_plain(self.run.data["description"])
         old = self._weights()
@@ -85,6 +86,17 @@ def require_earlier_run(init_from: str | Path | None, run_dir: str | Path | None
     require(not is_same, "An update keeps the earlier run as it is. Give it a new --run_dir.")
     if not (run_dir and any(Path(run_dir).glob("*/*.ckpt"))):
         require(Run(init_from).finished, f"{init_from} has finished no stage to start from.")
+
+
+def require_same_target(init_from: str | Path | None, description: Description) -> None:
+    """Refuse to update a run that predicts another kind of outcome."""
+    for run in begun_runs(init_from):
+        earlier = Description.from_plain(run.data["description"]).target.kind
+        require(
+            earlier == description.target.kind,
+            f"The target of {run.path} is `{earlier}`, and that of this data is "
+            f"`{description.target.kind}`. Give --data.target {earlier}, or leave out --init_from.",
+        )
 
 
 def _copy_by_name(

@@ -55,6 +55,8 @@ class Auto(Method):
     warmup: Plan = JointTransition.warmup
     joint: Plan = JointTransition.joint
 
+    needs_classes = False
+
     def reading(self, description: Description, network: Blueprint | None) -> Description:
         if description.kind != "text" or _needs_network(description, network):
             return description

@@ -54,7 +54,10 @@ REPORT_BYTES = 512
 
 @dataclass(frozen=True)
 class FedMD(Method):
-    """Clients with different networks learn from each other's class scores on public data.
+    """Clients with different networks learn from each other's outputs on public data.
+
+    For a target other than classes, the consensus is the mean of the outputs, and each client
+    calibrates its network on its own held-out rows. The options for class scores do not apply.
 
     Args:
         participants: Each client's network, optimiser and settings. By default all use `--network`.
@@ -103,6 +106,7 @@ class FedMD(Method):
     with_control: bool = False
 
     personal_options = ("participants",)
+    needs_classes = False
 
     @property
     def simulation_only(self) -> str | None:
@@ -132,6 +136,8 @@ class FedMD(Method):
             "the source.",
         )
         require(not self.augment or description.kind == "image", "method.augment needs images.")
+        if description.outcome:
+            self._refuse_options_for_classes()
         participants = assign_participants(self.participants, description, network)
         loss = Blueprint.of(self.loss or nn.CrossEntropyLoss)
         plans = {phase: getattr(self, phase) for phase in PLANS}
@@ -187,9 +193,22 @@ class FedMD(Method):
         )
         return [public, private, *collaboration, control, pooled]
 
+    def _refuse_options_for_classes(self) -> None:
+        is_given = {
+            "correct": self.correct,
+            "loss": self.loss is not None,
+            "criterion": self.criterion != "absolute",
+            "consensus.scores": self.consensus.scores != "logits",
+            "consensus.weights": self.consensus.weights == "quality",
+            "consensus.sharpen": self.consensus.sharpen != 1,
+        }
+        flags = ", ".join(f"--method.{name}" for name, given in is_given.items() if given)
+        require(not flags, f"As given, {flags} would need one class for each row. Leave that out.")
+
     def _corrects(self, description: Description) -> bool:
         if self.correct is None:
-            return self.loss is None and description.num_classes <= MAX_CLASSES_FOR_FULL_T
+            has_full_transition = description.num_classes <= MAX_CLASSES_FOR_FULL_T
+            return self.loss is None and description.outcome is None and has_full_transition
         return self.correct
 
     def _vote_weights(

@@ -27,7 +27,7 @@ from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.federation.stage import Method, require_private_stages
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.devices import torch_threads
-from fedbeat.federation.warm_start import require_earlier_run
+from fedbeat.federation.warm_start import require_earlier_run, require_same_target
 from fedbeat.runs.compatibility import require_same_run
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.lock import locked
@@ -199,6 +199,7 @@ def _make_job(
     description = Description.from_plain(agreement["description"]).with_encoder_at(data.encoder)
     description = replace(description, rules=ReadingRules.of(data, description.rules))
     description = method.reading(description, network)
+    require_same_target(config.get("init_from"), description)
     stages = stages_of(method, description, network, is_update="init_from" in config)
     population = load_test(data, description, seed, trainer.fabric.device)
     return Job(seed, config, population, description, stages)

@@ -18,6 +18,8 @@ from fedbeat.methods.stages.auto.stacking import stacking_stages
 class BoostedTrees(Method):
     """Calibrated gradient-boosted trees, for tables and vectors. It takes the labels as true."""
 
+    needs_classes = False
+
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         require(network is None, "BoostedTrees grows its own network. Leave out --network.")
         require(description.kind == "vector", "BoostedTrees takes tables and vectors.")
@@ -27,6 +29,8 @@ class BoostedTrees(Method):
             "With so many clients, features and classes, the trees' histograms would be too "
             "large to send. Use --method Auto.",
         )
+        if description.outcome:
+            return stacking_stages([trees])
         if description.outcome:
             return stacking_stages([trees])
         learning = Learning("learners", [trees], may_outvote=False)

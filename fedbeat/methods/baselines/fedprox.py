@@ -18,7 +18,7 @@ class FedProx(Method):
 
     Args:
         train: Rounds, local work and optimiser.
-        keep_best: Hand over the round that agrees most with the clients' held-out labels.
+        keep_best: Hand over the round that does best on the clients' held-out labels.
         proximal: μ in (μ/2)·‖w − w_global‖².
     """
 
@@ -26,9 +26,13 @@ class FedProx(Method):
     keep_best: bool = False
     proximal: float = 0.01
 
+    needs_classes = False
+
     def __post_init__(self) -> None:
         require_at_least("method.proximal", self.proximal, 0)
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         network = network_for(description, network)
-        return fedavg_stages(self.train, self.keep_best, network, proximal=self.proximal)
+        return fedavg_stages(
+            description, self.train, self.keep_best, network, proximal=self.proximal
+        )

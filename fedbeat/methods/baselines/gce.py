@@ -33,7 +33,7 @@ class GCE(Method):
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
         network = network_for(description, network)
-        return fedavg_stages(self.train, self.keep_best, network, loss=self._loss)
+        return fedavg_stages(description, self.train, self.keep_best, network, loss=self._loss)
 
     def private_stages(
         self, description: Description, network: Blueprint | None

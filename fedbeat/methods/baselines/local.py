@@ -23,6 +23,7 @@ class Local(Method):
     train: Plan = DEFAULT_PLAN
 
     is_bound = True
+    needs_classes = False
     personal_options = ()
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:

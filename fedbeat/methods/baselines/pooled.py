@@ -11,10 +11,9 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Method, Stage
-from fedbeat.methods.baselines.fedavg import DEFAULT_PLAN
+from fedbeat.methods.baselines.fedavg import DEFAULT_PLAN, with_calibration
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
-from fedbeat.methods.stages.building import network_for
-from fedbeat.modules.noisy_classifier import NoisyClassifier
+from fedbeat.methods.stages.building import network_for, supervised_module
 
 
 @dataclass(frozen=True)
@@ -23,20 +22,20 @@ class Pooled(Method):
 
     Args:
         train: Rounds, local work and optimiser. An epoch is a pass over all samples.
-        keep_best: Hand over the round that agrees most with the clients' held-out labels.
+        keep_best: Hand over the round that does best on the clients' held-out labels.
     """
 
     train: Plan = DEFAULT_PLAN
     keep_best: bool = False
 
     is_bound = True
+    needs_classes = False
     simulation_only = "it trains on all sites' samples in one place."
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        module = Blueprint(
-            NoisyClassifier, network=network_for(description, network, own_loss=True)
-        )
-        return [OnPooled("train", self.train, module, keep_best=self.keep_best)]
+        module = supervised_module(description, network_for(description, network, own_loss=True))
+        trained = OnPooled("train", self.train, module, keep_best=self.keep_best)
+        return with_calibration(description, trained)
 
 
 class OnPooled(Averaging):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import fedbeat as fb
+from fedbeat.methods.baselines.fedavg import with_calibration
 
 
 @dataclass(frozen=True)
@@ -16,20 +17,25 @@ class SCAFFOLD(fb.Method):
 
     Args:
         train: Rounds and local work. The correction is worked out for SGD without momentum.
-        keep_best: Hand over the round that agrees most with the clients' held-out labels.
+        keep_best: Hand over the round that does best on the clients' held-out labels.
     """
 
     train: fb.Plan = fb.Plan(rounds=26, epochs=None, lr=0.1, momentum=0.0, schedule="cosine")
     keep_best: bool = False
 
+    needs_classes = False
+
     def stages(self, description: fb.Description, network: fb.Blueprint | None) -> list[Any]:
         if self.train.optimizer.rpartition(".")[2] != "SGD" or self.train.momentum:
             raise fb.UserError("SCAFFOLD needs the optimizer SGD, with a momentum of 0.")
         module = fb.Blueprint(Steered, network=fb.network_for(description, network))
-        return [Controlled("train", self.train, module, keep_best=self.keep_best)]
+        if description.outcome:
+            module = module.with_arguments(outcome=description.outcome)
+        trained = Controlled("train", self.train, module, keep_best=self.keep_best)
+        return with_calibration(description, trained)
 
 
-class Steered(fb.NoisyClassifier):
+class Steered(fb.Supervised):
     """Adds `correction` to each gradient. It enters the loss, so that loss scaling covers it."""
 
     correction: dict[str, Tensor]

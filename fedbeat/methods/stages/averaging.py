@@ -21,7 +21,7 @@ from fedbeat.federation.server import Server, Totals
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.methods.stages.batched_mlps import batched_tasks
 from fedbeat.methods.stages.building import build_seeded, module_checkpoint
-from fedbeat.methods.stages.scoring import report_agreement, report_client_scores, report_test
+from fedbeat.methods.stages.scoring import report_client_scores, report_holdout_score, report_test
 
 log = logging.getLogger(__name__)
 
@@ -233,8 +233,8 @@ class Averaging(Stage[GlobalModel]):
     def validate(self, client: Client, message: Message) -> Message:
         """Sum a score over the held-out samples. A higher score is better."""
         module = client.module(self.build, message.tensors)
-        agreed = report_agreement(client, "holdout_agreement", module, client.holdout)
-        return Message(scalars={"score": agreed, "held_out": len(client.holdout)})
+        score = report_holdout_score(client, module)
+        return Message(scalars={"score": score, "held_out": len(client.holdout)})
 
     def test(self, client: Client, message: Message) -> None:
         module = client.module(self.build, message.tensors)

@@ -108,5 +108,5 @@ def client_setups(
 
 
 def count_outputs(description: Description) -> int:
-    """Return the width of one head over the clients' classes and those of the public data alone."""
-    return description.num_classes + len(description.public_classes)
+    """Return the width of one head for the target and any classes of the public data alone."""
+    return description.target.width + len(description.public_classes)

@@ -13,15 +13,18 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
-from fedbeat.methods.stages.building import build_seeded, module_checkpoint
+from fedbeat.methods.stages.building import build_seeded, module_checkpoint, supervised_module
 from fedbeat.methods.stages.scoring import (
     class_logits,
-    report_agreement,
     report_client_scores,
+    report_client_test,
+    report_holdout_score,
     report_metrics,
 )
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
+from fedbeat.targets.kinds import target_to_plain
+from fedbeat.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class PersonalNetwork:
     def train(self, step: str, module: Blueprint, samples: Samples) -> None:
         """Train the network inside a module. Each kind of step keeps its optimiser's state."""
         plan = self.setup.plans[step]
-        wrapped = module(self.network, plan.optimizer_blueprint())
+        wrapped = module(network=self.network, optimizer=plan.optimizer_blueprint())
         optimizer = self.client.fit(wrapped, samples, plan, self._optimizers.get(step))
         self._optimizers[step] = optimizer.state_dict()["state"]
 
@@ -97,9 +100,17 @@ class PersonalNetwork:
         """Return the network's logits on the client's training samples, [N, C]."""
         return class_logits(self.client, self.network, self.client.train)
 
-    def save(self, is_final: bool = False) -> None:
-        """Save a checkpoint that `NoisyClassifier` and `DistillStudent` can both load."""
-        module = Blueprint(NoisyClassifier, network=self.setup.network)
+    def calibrate(self) -> Target | None:
+        """Return the target as calibrated on the client's held-out rows. Classes need none."""
+        client, target = self.client, self.client.description.target
+        if client.description.outcome is None:
+            return None
+        outputs = client.predict(self.network, client.holdout)
+        return target.calibrated(target.calibration_sums(outputs, client.holdout.labels))
+
+    def save(self, is_final: bool = False, target: Target | None = None) -> None:
+        """Save a checkpoint that the `supervised_module` can load, with any calibrated target."""
+        module = supervised_module(self.client.description, self.setup.network)
         plan = self.setup.plans.get("train") if is_final else None
         self.client.save(
             {
@@ -107,6 +118,7 @@ class PersonalNetwork:
                 "optimizers": {} if is_final else self._optimizers,
                 "notes": {} if is_final else vars(self.notes),
                 **({} if self.transition is None else {"transition": self.transition}),
+                **({} if target is None else {"target": target_to_plain(target)}),
             }
         )
 
@@ -124,7 +136,7 @@ class Alone(Stage[Any]):
         learners: Each client's setup, which must have a plan named `train`.
         data: Train on the client's own samples, on the public ones, or on all clients'.
         after: Start from the networks of this stage.
-        loss: A module from logits and labels to a mean loss.
+        loss: For classes, a module from logits and labels to a mean loss.
         role: A `phase` is part of the method. A `yardstick` is a baseline or a bound, and a
             `spare` is one that runs only when asked for.
         may_be_absent: Whether simulated absences apply.
@@ -187,6 +199,10 @@ class Alone(Stage[Any]):
         samples: Samples = getattr(client, self.data)
         if not samples.targets:  # Public data may have no labels.
             return
+        if client.description.outcome:
+            module = supervised_module(client.description, personal.setup.network)
+            personal.train("train", module, samples)
+            return
         class_counts = samples.labels.bincount(minlength=client.description.num_classes)
         loss = self.loss.with_arguments(class_counts=class_counts.tolist())
         if soft_labels is not None:
@@ -200,19 +216,22 @@ class Alone(Stage[Any]):
         personal.save()
 
     def test(self, client: Client, message: Message) -> None:
-        network = self.load_network(client).network
-        if client.shared_test:
-            is_finished = client.round > self.rounds
-            report_metrics(client, network, client.shared_test, "full" if is_finished else "brief")
+        personal = self.load_network(client)
+        network = personal.network
+        if client.shared_test and client.round > self.rounds:
+            report_metrics(client, network, client.shared_test, "full", personal.calibrate())
+        elif client.shared_test:
+            report_metrics(client, network, client.shared_test, "brief")
         if client.holdout:
-            report_agreement(client, "holdout_agreement", network, client.holdout)
+            report_holdout_score(client, network)
         if client.test:
-            report_agreement(client, "client_accuracy", network, client.test)
+            report_client_test(client, network)
 
     def hand_over(self, client: Client, message: Message) -> None:
         """Give every client a checkpoint in this stage, even one that missed all its rounds."""
         personal = self.load_network(client)
-        personal.save(is_final=True)
-        report_client_scores(client, personal.network)
+        target = personal.calibrate()
+        personal.save(is_final=True, target=target)
+        report_client_scores(client, personal.network, target=target)
         if client.shared_test:
-            report_metrics(client, personal.network, client.shared_test, "full")
+            report_metrics(client, personal.network, client.shared_test, "full", target)

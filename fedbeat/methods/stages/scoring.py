@@ -43,6 +43,27 @@ def report_agreement(client: Client, name: str, module: nn.Module, samples: Samp
     return agreed
 
 
+def report_holdout_score(client: Client, module: nn.Module) -> float:
+    """Report how well the module fits the held-out labels, and return the sum of their scores.
+
+    A class scores 1 if it is predicted. Any other outcome scores minus its loss.
+    """
+    samples = client.holdout
+    if client.description.outcome is None:
+        return report_agreement(client, "holdout_agreement", module, samples)
+    losses = client.description.target.losses(client.predict(module, samples), samples.labels)
+    client.report("holdout_loss", losses.sum(), len(samples))
+    return -float(losses.sum())
+
+
+def report_client_test(client: Client, module: nn.Module, target: Target | None = None) -> None:
+    """Report the main metric on the client's own test samples, such as `client_accuracy`."""
+    sums = _metric_sums(client, module, client.test, "brief", target)
+    del sums["test_loss"]
+    for name, (total, count) in sums.items():
+        client.report(f"client_{name.removeprefix('test_')}", total, count)
+
+
 def report_client_scores(
     client: Client, module: nn.Module, with_agreement: bool = True, target: Target | None = None
 ) -> None:
@@ -53,10 +74,7 @@ def report_client_scores(
     """
     description = client.description
     if client.test or (description.hides_sizes and description.client_tests):
-        sums = _metric_sums(client, module, client.test, "brief", target)
-        del sums["test_loss"]
-        for name, (total, count) in sums.items():
-            client.report(f"client_{name.removeprefix('test_')}", total, count)
+        report_client_test(client, module, target)
     if client.holdout or (description.hides_sizes and description.held_out):
         sums = _metric_sums(client, module, client.holdout, "full", target)
         sums["loss"] = sums.pop("test_loss")
