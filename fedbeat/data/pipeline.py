@@ -139,26 +139,31 @@ def load(
         whole_groups = groups if rules.holdout.find_groups else None
         shares = assign_to_clients(data, source, private_rows, whole_groups, seed)
     clean = CleanData(source, inputs, shares, seed, data.encoding)
-    noisy = data.noise.labels(clean) if data.noise else clean.labels
-    checks, verdicts = Checks.of(noisy, noisy, {}), None
+    require(
+        not data.noise or source.target == "classes",
+        f"data.noise simulates wrong classes, and the target is '{source.target}'. Leave it out.",
+    )
+    noisy, transition = data.noise.corrupt(clean) if data.noise else (clean.labels, None)
+    checks, verdicts, reviewed = Checks.of(noisy, noisy, {}), None, source
     if history.applies_to(data):
-        corrector = Corrector(source, noisy, fingerprinter)
+        corrector = Corrector(source, noisy, fingerprinter, history.classes)
         is_data_of = cache(partial(_is_data_of, source=data.source, device=device))
         corrections, verdicts, review_name = history.gather(data, corrector, is_data_of)
+        corrector = corrector.with_outcomes(corrections)
         checks = corrector.apply(corrections, review_name)
-        noisy = checks.labels
+        noisy, reviewed = checks.labels, corrector.source  # Verdicts may have added outcomes.
     clients = split_clients(rules.holdout, clean, noisy, row_keys)
     unknown = {str(absence.client) for absence in data.availability.absences} - set(clients)
     require(not unknown, f"data.availability names unknown clients: {sorted(unknown)}.")
     client_test_rows = torch.cat([client.test.rows for client in clients.values()]).numpy()
     population = Population(
-        source=source,
-        classes=source.classes,
+        source=reviewed,
+        classes=reviewed.classes,
         clients=clients,
         test=select(*test) or select(source, client_test_rows),
         public=select(*public, labelled=data.public_labels and public[0].labels is not None),
         public_classes=public_classes,
-        truth=Truth(clean.labels, data.noise.transition(clean)) if data.noise else None,
+        truth=Truth(clean.labels, transition) if transition else None,
         tokenizer=tokenizer,
         augment=data.augment,
         availability=data.availability,

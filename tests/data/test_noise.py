@@ -43,7 +43,9 @@ def test_labels_are_drawn_from_the_transition_that_is_reported(clean, noise):
     rows = noise.transition(clean)(ROWS, clean.labels)
     torch.testing.assert_close(rows.sum(1), torch.ones(COUNT))
     expected = torch.stack([rows[clean.labels == label].mean(0) for label in range(4)])
-    torch.testing.assert_close(confusion(clean, noise.labels(clean)), expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        confusion(clean, noise.corrupt(clean)[0]), expected, atol=0.02, rtol=0
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,9 @@ def test_labels_are_drawn_from_the_transition_that_is_reported(clean, noise):
     ],
 )
 def test_class_level_noise_has_its_matrix(clean, noise, last_row):
-    assert confusion(clean, noise.labels(clean))[3].tolist() == pytest.approx(last_row, abs=0.02)
+    assert confusion(clean, noise.corrupt(clean)[0])[3].tolist() == pytest.approx(
+        last_row, abs=0.02
+    )
 
 
 @pytest.mark.parametrize(("rate", "limit"), [(0.3, 1.0), (0.5, 1.0), (0.5, 0.6)])
@@ -77,7 +81,7 @@ def test_the_image_decides_where_its_label_flips_at_every_client(clean):
 
 
 def test_noise_by_client_leaves_some_clients_clean(clean):
-    wrong = (fb.ByClient(0.6, 0.5).labels(clean) != clean.labels).float().view(100, 200).mean(1)
+    wrong = (fb.ByClient(0.6, 0.5).corrupt(clean)[0] != clean.labels).float().view(100, 200).mean(1)
     assert (wrong > 0).float().mean() == pytest.approx(0.6, abs=0.12)
     assert wrong[wrong > 0].mean() == pytest.approx(0.75 * 0.75, abs=0.04)
 
@@ -162,7 +166,7 @@ def test_confusable_gives_the_samples_nearest_a_border_the_class_across_it(rate)
     angles = torch.arange(3000) * 2 * torch.pi / 3000
     x, y = torch.stack([angles.cos(), angles.sin()], 1), np.arange(3000) // 1000
     source, rows = Source("ring", x.numpy(), y, tuple("abc")), torch.arange(3000)
-    noisy = fb.Confusable(rate).labels(CleanData(source, Arrays(x), {"0": rows}, seed=0))
+    noisy = fb.Confusable(rate).corrupt(CleanData(source, Arrays(x), {"0": rows}, seed=0))[0]
     is_wrong, place = noisy != torch.from_numpy(y), rows % 1000
     assert is_wrong.sum() == rate * 3000
     if 0 < rate < 1:

@@ -53,14 +53,17 @@ class Noise(Choice, ABC):
     def transition(self, clean: CleanData) -> TransitionRows:
         """Return a function that gives rows of each sample's true transition matrix."""
 
-    def labels(self, clean: CleanData) -> Tensor:
-        """Return a noisy label for each row, [N]. Rows that no client holds keep their labels."""
+    def corrupt(self, clean: CleanData) -> tuple[Tensor, TransitionRows]:
+        """Return a noisy label for each row, [N], and the `transition` that they follow.
+
+        Rows that no client holds keep their labels.
+        """
         transition, noisy = self.transition(clean), clean.labels.clone()
         draws = torch.rand(len(noisy), 1, generator=generator(clean.seed, "flips"))
         for rows in torch.cat(list(clean.shares.values())).split(CHUNK_ROWS):
             bounds = transition(rows, noisy[rows]).cumsum(1)
             noisy[rows] = (draws[rows] * bounds[:, -1:] >= bounds[:, :-1]).sum(1)
-        return noisy
+        return noisy, transition
 
 
 @dataclass(frozen=True)
@@ -160,7 +163,17 @@ class Given(Noise):
     key: str | list[str] = "worse_label"
     path: str | None = None
 
-    def labels(self, clean: CleanData) -> Tensor:
+    def corrupt(self, clean: CleanData) -> tuple[Tensor, TransitionRows]:
+        noisy, rows = self._noisy_labels(clean), torch.cat(list(clean.shares.values()))
+        counts = torch.eye(clean.num_classes) * 1e-6  # A class that no client holds stays itself.
+        counts.index_put_((clean.labels[rows], noisy[rows]), torch.ones(len(rows)), accumulate=True)
+        matrix = counts / counts.sum(1, keepdim=True)
+        return noisy, lambda rows, true: matrix[true]
+
+    def transition(self, clean: CleanData) -> TransitionRows:
+        return self.corrupt(clean)[1]
+
+    def _noisy_labels(self, clean: CleanData) -> Tensor:
         keys = [self.key] if isinstance(self.key, str) else self.key
         require(keys, "Given needs at least one key.")
         label_sets = {key: self._read(clean, key) for key in keys}
@@ -179,11 +192,3 @@ class Given(Noise):
         if self.path:
             return read_labels(Path(self.path).expanduser(), key, clean.source, clean.encoding)
         return class_positions(clean.source.column(key), clean.source)
-
-    def transition(self, clean: CleanData) -> TransitionRows:
-        rows = torch.cat(list(clean.shares.values()))
-        counts = torch.eye(clean.num_classes) * 1e-6  # A class that no client holds stays itself.
-        pairs = (clean.labels[rows], self.labels(clean)[rows])
-        counts.index_put_(pairs, torch.ones(len(rows)), accumulate=True)
-        matrix = counts / counts.sum(1, keepdim=True)
-        return lambda rows, true: matrix[true]

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,17 +15,18 @@ from fedbeat.data.verdicts.checks import Checks, Draw
 from fedbeat.data.verdicts.fingerprints import Fingerprint, Fingerprinter, hash_label
 from fedbeat.data.verdicts.lines import DROP, Line
 from fedbeat.data.verdicts.matching import Matcher
+from fedbeat.data.verdicts.notation import Notation
 from fedbeat.data.verdicts.without_fingerprints import find_rows
-from fedbeat.errors import UserError, require
+from fedbeat.errors import require
 
 log = logging.getLogger(__name__)
 
 
 class Correction(NamedTuple):
-    """A row's new class, or DROP. A verdict is checked, and an edited `label` is not.
+    """A row's new outcome, or DROP. A verdict is checked, and an edited `label` is not.
 
     Args:
-        given: The class that the row had when it was first checked.
+        given: The outcome that the row had when it was first checked.
         draw: How it came to be checked, if its line says so.
     """
 
@@ -43,11 +44,20 @@ class Correction(NamedTuple):
 
 @dataclass(frozen=True)
 class Corrector:
-    """Reads reviews against one source, whose `labels` [N] are those before any review."""
+    """Reads reviews against one source, whose `labels` [N] are those before any review.
+
+    Args:
+        run_names: The classes or tags of the earlier run, if there is one.
+    """
 
     source: Source
     labels: Tensor
     fingerprinter: Fingerprinter
+    run_names: Sequence[str] = ()
+
+    @cached_property
+    def notation(self) -> Notation:
+        return Notation.of(self.source, self.run_names, self.fingerprinter.layout.decimal)
 
     def read(
         self, lines: Sequence[Line], is_unchanged: Callable[[], bool | None]
@@ -59,7 +69,7 @@ class Corrector:
         fingerprints = _read_fingerprints(lines)
         row_of_line = self._match_fingerprints(lines, fingerprints)
         if indices := [index for index, parsed in enumerate(fingerprints) if parsed is None]:
-            bare_lines = [lines[index] for index in indices]
+            bare_lines = [self._respell(lines[index]) for index in indices]
             has_running_ids = self.fingerprinter.has_running_ids
             rows = find_rows(
                 bare_lines, self.source, self._row_classes, has_running_ids, is_unchanged
@@ -69,7 +79,7 @@ class Corrector:
         for index, (line, fingerprint) in enumerate(zip(lines, fingerprints, strict=True)):
             row = row_of_line.get(index)
             if row is None or not self._row_classes[row]:
-                if line["corrected"] or _is_label_edited(line, fingerprint):
+                if line["corrected"] or self._is_label_edited(line, fingerprint):
                     unmatched.append(line)
             elif new := self._read_correction(line, fingerprint, row):
                 old = corrections.setdefault(row, new)
@@ -90,9 +100,7 @@ class Corrector:
         """Leave out, with a warning, the kept verdicts for a class that the data no longer has."""
         usable, lost = list[Line](), list[Line]()
         for line in lines:
-            label = line.find("corrected", self._class_indices) or line.find(
-                "label", self._class_indices
-            )
+            label = self.notation.find(line, "corrected") or self.notation.find(line, "label")
             (usable if label else lost).append(line)
         if lost:
             log.warning(
@@ -100,6 +108,15 @@ class Corrector:
                 self.source.name, f"{len(lost):,}", self._list_lines(lost),
             )  # fmt: skip
         return usable
+
+    def with_outcomes(self, corrections: Mapping[int, Correction]) -> "Corrector":
+        """Return the corrector of the same rows, with these verdicts' new outcomes appended."""
+        outcomes = dict.fromkeys(self.source.classes)
+        for correction in corrections.values():
+            for outcome in (correction.label, correction.given):
+                if outcome != DROP or DROP in self.notation.names:
+                    outcomes[outcome] = None
+        return replace(self, source=replace(self.source, classes=tuple(outcomes)))
 
     def apply(self, corrections: Mapping[int, Correction], name: str) -> Checks:
         """Return the labels, with -1 for a dropped row, and how they were checked."""
@@ -161,20 +178,36 @@ class Corrector:
         column = "corrected" if line["corrected"] else "label"
         source_label = self.source.classes[self.source.y[row]]
         is_mended = recorded and recorded.label != hash_label(source_label)
+        current, find = self._row_classes[row], self.notation.find
         if column == "label":
-            is_same = not line["label"] or line.find("label", {self._row_classes[row]})
-            if is_same or (is_mended and not _is_label_edited(line, recorded)):
+            is_same = not line["label"] or line.find("label", {current})
+            is_same = is_same or find(line, "label", current) == current
+            if is_same or (is_mended and not self._is_label_edited(line, recorded)):
                 return None
-        if (label := line.find(column, self._class_indices)) is None:
-            raise UserError(
-                f"'{line[column]}' in {line.where} is neither a class nor '{DROP}'. The classes "
-                f"are {format_list(self.source.classes, len(self.source.classes))}."
-            )
-        classes = self.source.classes
-        given = line.find("given", classes) or (is_mended and line.find("label", classes))
+        # A verdict such as `keep` refers to the label that its reviewer saw.
+        shown = find(line, "label", current) if column == "corrected" else None
+        label = self.notation.read(line, column, shown if shown and shown != DROP else current)
+        given = find(line, "given", current) or (is_mended and find(line, "label", current))
         is_checked = column == "corrected"
         draw = Draw.parse(line["draw"]) if is_checked else None
-        return Correction(label, is_checked, given or self._row_classes[row], draw)
+        return Correction(label, is_checked, given or current, draw)
+
+    def _is_label_edited(self, line: Line, recorded: Fingerprint | None) -> bool:
+        """Return whether the reviewer has changed the line's `label`, as far as the line shows."""
+        if recorded is None:
+            return "corrected" not in line.cells
+        spellings = line["label"], line.cells.get("label", ""), self._respell(line)["label"]
+        return bool(line["label"]) and recorded.label not in map(hash_label, spellings)
+
+    def _respell(self, line: Line) -> Line:
+        """Return the line with its outcomes in the form in which the source has them."""
+        label = self.notation.find(line, "label") or ""
+        outcomes = {
+            column: outcome
+            for column in ("label", "suggested", "corrected")
+            if (outcome := self.notation.find(line, column, label)) not in (None, line[column])
+        }
+        return Line(line.where, {**line.cells, **outcomes})
 
     def _list_lines(self, lines: Sequence[Line]) -> str:
         """Name the first few lines, with their ids, for a message."""
@@ -193,14 +226,6 @@ class Corrector:
     def _row_classes(self) -> list[str]:
         """Each row's class, and "" for a row that is skipped."""
         return np.array([*self.source.classes, ""], object)[self.labels.numpy()].tolist()
-
-
-def _is_label_edited(line: Line, recorded: Fingerprint | None) -> bool:
-    """Return whether the reviewer has changed the line's `label`, as far as the line shows."""
-    if recorded is None:
-        return "corrected" not in line.cells
-    spellings = line["label"], line.cells.get("label", "")
-    return bool(line["label"]) and recorded.label not in map(hash_label, spellings)
 
 
 def _read_fingerprints(lines: Sequence[Line]) -> list[Fingerprint | None]:

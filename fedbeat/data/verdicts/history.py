@@ -82,6 +82,11 @@ class History:
             return ()
         return self.run.data["description"]["rules"]["roles"].get("giveaways", ())
 
+    @property
+    def classes(self) -> Sequence[str]:
+        """The stored run's classes or tags."""
+        return self.run.data["description"]["classes"] if self.run else ()
+
     def applies_to(self, data: FederatedData) -> bool:
         """Return whether there is any review. An empty `corrections` discards earlier ones."""
         has_earlier = self.run and ((self.run.path / VERDICTS_FILE).exists() or self._earlier_file)
@@ -177,14 +182,17 @@ def _merge(
 
 
 def _as_lines(corrections: Mapping[int, Correction], corrector: Corrector) -> list[dict[str, str]]:
+    write = corrector.notation.write
     return [
         {
             "row": str(row),
             **corrector.source.keys_of(row, taken=COLUMNS),
-            "corrected" if correction.is_checked else "label": correction.label,
+            "corrected" if correction.is_checked else "label": write(correction.label),
             "fingerprint": str(corrector.fingerprinter.current[row]),
             **(
-                {"given": correction.given, "draw": str(correction.draw)} if correction.draw else {}
+                {"given": write(correction.given), "draw": str(correction.draw)}
+                if correction.draw
+                else {}
             ),
         }
         for row, correction in sorted(corrections.items())
