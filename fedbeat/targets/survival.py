@@ -1,36 +1,96 @@
-"""A time to an event, which for some rows had not happened when they were last seen."""
+"""A time to an event, which for some rows had not happened when they were last seen.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The model has proportional odds: the odds of an event by any time are those of all rows together,
+times exp(risk). Its likelihood is a sum over rows, and its derivatives are bounded, so that no
+single outcome pulls hard. Events in one interval of the grid are tied, and enter by their exact
+probability of falling in that interval.
+"""
 
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
 import torch
-from torch import Tensor
+from scipy.special import logit
+from torch import Tensor, nn
 
-from fedbeat.targets.target import Derivatives, Detail, MetricSums, Target
+from fedbeat.errors import require
+from fedbeat.targets import survival_metrics
+from fedbeat.targets.survival_calibration import RISK_EDGES, fit_hazards, risk_quantiles
+from fedbeat.targets.survival_grid import LifeTable, choose_grid, place_on_grid
+from fedbeat.targets.target import (
+    Derivatives,
+    Detail,
+    MetricSums,
+    PredictionOptions,
+    Target,
+)
 
 # It follows the time of a row whose event was not seen, as in "245+".
 CENSORED = "+"
+RISK_BINS = 32
+# The shares of rows below the middle of the first bin of risk, its end, the next middle, and so on.
+RISK_SHARES = np.arange(1, 2 * RISK_BINS) / (2 * RISK_BINS)
+# Made-up events and survivors in each interval, which keep its hazard between 0 and 1.
+PRIOR_ROWS = 0.05
+MAX_RISK = 30.0
+# For concordance, a client compares up to this many of its rows one by one.
+MAX_COMPARED_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class Survival(Target):
-    """Labels are a time and whether the event happened then, [N, 2]. Hazards are proportional.
-
-    The raw prediction is the log of a row's hazard over the baseline hazard.
+    """Labels are a time and whether the event happened then, [N, 2]. The raw prediction is a risk.
 
     Args:
-        times: The shared grid, ascending.
-        hazards: The baseline's cumulative hazard at those times.
+        times: The shared grid, [K]. Its last time is the end of follow-up.
+        hazards: The chance of an event in each interval for a row that reaches it, [K].
+        intercepts: Once calibrated, the log-odds of a row's hazards are these plus `slopes` times
+            its risk, [K].
+        risks: Once calibrated, the risks at `RISK_SHARES` of the rows.
     """
 
-    times: Sequence[float] = (1.0,)
-    hazards: Sequence[float] = (1.0,)
+    times: list[float] = field(default_factory=lambda: [1.0])
+    hazards: list[float] = field(default_factory=lambda: [0.5])
+    intercepts: list[float] = field(default_factory=list)
+    slopes: list[float] = field(default_factory=list)
+    risks: list[float] = field(default_factory=list)
 
     kind = "survival"
+    prediction_names = ("risk",)
+    prediction_options = ("times",)
+
+    # Reading
+
+    @classmethod
+    def from_counts(
+        cls, events: Mapping[float, float], censored: Mapping[float, float], min_count: float
+    ) -> Self:
+        """Return the target for all clients' numbers of events and censored rows by rounded time.
+
+        Each interval of its grid holds at least `min_count` rows.
+        """
+        events, censored = (
+            {time: count for time, count in side.items() if count > 0}
+            for side in (events, censored)
+        )
+        grid = choose_grid(events, censored, min_count)
+        outcomes = [(time, 1) for time in events] + [(time, 0) for time in censored]
+        survived, is_event = place_on_grid(grid, torch.tensor(outcomes).float().view(-1, 2))
+        counts = np.zeros((2, len(grid) + 1))
+        np.add.at(
+            counts, (is_event.numpy(), survived.numpy()), [*events.values(), *censored.values()]
+        )
+        table = LifeTable(counts)
+        return cls(grid, ((table.events + PRIOR_ROWS) / (table.at_risk + 2 * PRIOR_ROWS)).tolist())
 
     def encode(self, outcomes: Sequence[str]) -> Tensor:
         pairs = [(float(text.removesuffix(CENSORED)), text[-1] != CENSORED) for text in outcomes]
-        return torch.tensor(pairs).view(-1, 2)
+        return torch.tensor(pairs, dtype=torch.float32).view(-1, 2)
+
+    # Learning
 
     @property
     def outputs(self) -> int:
@@ -43,20 +103,135 @@ class Survival(Target):
         return torch.zeros(1)
 
     def derivatives(self, raw: Tensor, labels: Tensor) -> Derivatives:
-        expected, event = raw.exp() * self._cumulative_hazard(labels[:, 0]), labels[:, 1]
-        loss = (expected - event * raw)[0]
-        return Derivatives(loss, (expected - event).clamp(max=1), expected.clamp(max=1))
+        start_odds, end_odds, is_event = self._odds_around(labels, raw)
+        odds_ratio = raw.clamp(-MAX_RISK, MAX_RISK).exp_()
+        # The chances of reaching the row's last interval and, for an event, of surviving it.
+        reached = (odds_ratio * start_odds).add_(1).reciprocal_()
+        passed = (odds_ratio * end_odds).add_(1).reciprocal_().mul_(is_event)
+        loss = (is_event / (odds_ratio * end_odds)).add_(1).div_(reached).log_()
+        hessian = reached * (1 - reached) + passed * (1 - passed)
+        return Derivatives(loss[0], 1 - reached - passed, hessian)
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        risk = outputs[:, 0]
-        return risk.exp() * self._cumulative_hazard(labels[:, 0]) - labels[:, 1] * risk
+        """Return each row's negative log-likelihood, less a term that no risk changes."""
+        start_odds, end_odds, is_event = self._odds_around(labels, outputs)
+        risks, softplus = outputs[:, 0], nn.functional.softplus
+        return softplus(risks + start_odds.log()) + is_event * softplus(-risks - end_odds.log())
+
+    # Calibrating
+
+    def calibration_sums(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        bins = RISK_EDGES[1:-1].searchsorted(_risks(outputs))
+        return {"outcomes": torch.from_numpy(self._count(bins, len(RISK_EDGES) - 1, labels))}
+
+    def calibrated(self, totals: Mapping[str, Tensor]) -> Self:
+        counts = totals["outcomes"].numpy(force=True).clip(0)
+        if not counts.any():
+            return self
+        intercepts, slopes = fit_hazards(counts, logit(self.hazards))
+        return replace(
+            self,
+            intercepts=intercepts.round(5).tolist(),
+            slopes=slopes.round(5).tolist(),
+            risks=risk_quantiles(counts, RISK_SHARES).round(5).tolist(),
+        )
+
+    # Predicting and scoring
 
     def predict(self, outputs: Tensor) -> Tensor:
-        return outputs
+        return outputs[:, :1]
+
+    def prediction_columns(
+        self, outputs: Tensor, options: PredictionOptions
+    ) -> dict[str, list[Any]]:
+        columns = super().prediction_columns(outputs, options)
+        survival = self.survival_at(_risks(outputs), options.times)
+        for time, chances in zip(options.times, survival.T, strict=True):
+            columns[f"survival_{time:.12g}"] = chances.round(6).tolist()
+        return columns
+
+    def survival_at(self, risks: np.ndarray, times: Sequence[float]) -> np.ndarray:
+        """Return the chance of no event up to each time, [N, T]. Intervals have steady hazards."""
+        end = self.times[-1]
+        require(
+            max(times, default=0) <= end,
+            f"The time {max(times, default=0):.12g} is after the end of follow-up, so the data "
+            f"cannot tell survival then. Give --times of at most {end:.12g}, in the unit of the "
+            "training data's times.",
+        )
+        steps = np.interp(times, [0, *self.times], np.arange(len(self.times) + 1))
+        weights = (steps[:, None] - np.arange(len(self.times))).clip(0, 1)
+        return np.exp(-self._interval_hazards(risks) @ weights.T)
 
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
-        return {"test_loss": (self.losses(outputs, labels).sum(), len(labels))}
+        risks, (times, is_event) = _risks(outputs), _outcomes(labels)
+        bins = self._risk_quantiles[1::2].searchsorted(risks)
+        counts = self._count(bins, RISK_BINS, labels)
+        survived, grid_events = map(Tensor.numpy, place_on_grid(self.times, labels.cpu()))
+        compared = slice(None, None, math.ceil(len(risks) / MAX_COMPARED_ROWS) or 1)
+        both_ways = (times, is_event, risks), (survived + grid_events, grid_events > 0, bins)
+        pair_counts = np.array(
+            [survival_metrics.count_pairs(*(part[compared] for part in way)) for way in both_ways]
+        )
+        # `summarize` replaces this concordance within the client by that over all clients' rows.
+        concordance = survival_metrics.concordance(counts, pair_counts)
+        events = int(is_event.sum())
+        weight = 0 if concordance is None else events
+        return {
+            "test_loss": (self.losses(outputs, labels).sum(), len(labels)),
+            "scored": (len(labels), None),
+            "events": (events, None),
+            "concordance": (weight * (concordance or 0.0), weight),
+            "outcome_counts": (torch.from_numpy(counts), None),
+            "pair_counts": (torch.from_numpy(pair_counts), None),
+        }
 
-    def _cumulative_hazard(self, times: Tensor) -> Tensor:
-        steps = torch.searchsorted(times.new_tensor(self.times), times.contiguous())
-        return times.new_tensor(self.hazards)[steps.clamp(max=len(self.times) - 1)]
+    def summarize(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        if "outcome_counts" not in values:
+            return {}
+        counts, pair_counts = np.array(values["outcome_counts"]), np.array(values["pair_counts"])
+        predicted = self.survival_at(self._risk_quantiles[::2], self.times)
+        metrics = survival_metrics.curve_metrics(counts, predicted, np.array(self.times))
+        concordance = survival_metrics.concordance(counts, pair_counts)
+        return metrics if concordance is None else metrics | {"concordance": concordance}
+
+    # On the grids
+
+    @property
+    def _odds(self) -> np.ndarray:
+        """The odds of an event by time 0 and by each time of the grid, [1 + K], at a risk of 0."""
+        return np.expm1(-np.log1p(-np.array([0, *self.hazards])).cumsum()).clip(1e-12, 1e12)
+
+    @property
+    def _risk_quantiles(self) -> np.ndarray:
+        return np.array(self.risks) if self.risks else logit(RISK_SHARES)
+
+    def _odds_around(self, labels: Tensor, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return `_odds` before and after each row's last interval, and 1 for an event in it."""
+        survived, is_event = place_on_grid(self.times, labels)
+        dtype = torch.promote_types(like.dtype, torch.float32)
+        odds = torch.tensor(self._odds, dtype=dtype, device=like.device)
+        return odds[survived], odds[survived + is_event], is_event.to(odds)
+
+    def _interval_hazards(self, risks: np.ndarray) -> np.ndarray:
+        """Return the cumulative hazard that each interval adds for these risks, [N, K]."""
+        if self.slopes:
+            return np.logaddexp(0, self.intercepts + np.outer(risks, self.slopes))
+        return np.diff(np.logaddexp(0, risks[:, None] + np.log(self._odds)))
+
+    def _count(self, bins: np.ndarray, bin_count: int, labels: Tensor) -> np.ndarray:
+        """Return a `LifeTable` for each bin of risk, [bins, 2, K + 1]."""
+        survived, is_event = map(Tensor.numpy, place_on_grid(self.times, labels.cpu()))
+        counts = np.zeros((bin_count, 2, len(self.times) + 1), np.int64)
+        np.add.at(counts, (bins, is_event, survived), 1)
+        return counts
+
+
+def _risks(outputs: Tensor) -> np.ndarray:
+    return outputs[:, 0].double().numpy(force=True)
+
+
+def _outcomes(labels: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' times, [N], and whether each is that of an event."""
+    times, events = labels.numpy(force=True).T
+    return times, events > 0
