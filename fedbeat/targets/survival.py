@@ -164,36 +164,39 @@ class Survival(Target):
         return np.exp(-self._interval_hazards(risks) @ weights.T)
 
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
-        risks, (times, is_event) = _risks(outputs), _outcomes(labels)
-        bins = self._risk_quantiles[1::2].searchsorted(risks)
+        risks = _risks(outputs)
+        quantiles = np.array(self.risks) if self.risks else logit(RISK_SHARES)
+        bins = quantiles[1::2].searchsorted(risks)
         counts = self._count(bins, RISK_BINS, labels)
-        survived, grid_events = map(Tensor.numpy, place_on_grid(self.times, labels.cpu()))
-        compared = slice(None, None, math.ceil(len(risks) / MAX_COMPARED_ROWS) or 1)
-        both_ways = (times, is_event, risks), (survived + grid_events, grid_events > 0, bins)
-        pair_counts = np.array(
-            [survival_metrics.count_pairs(*(part[compared] for part in way)) for way in both_ways]
-        )
+        pair_counts = self._count_pairs(risks, bins, labels)
         # `summarize` replaces this concordance within the client by that over all clients' rows.
         concordance = survival_metrics.concordance(counts, pair_counts)
-        events = int(is_event.sum())
+        events = int(labels[:, 1].sum())
         weight = 0 if concordance is None else events
-        return {
+        sums: MetricSums = {
             "test_loss": (self.losses(outputs, labels).sum(), len(labels)),
-            "scored": (len(labels), None),
-            "events": (events, None),
             "concordance": (weight * (concordance or 0.0), weight),
-            "outcome_counts": (torch.from_numpy(counts), None),
-            "pair_counts": (torch.from_numpy(pair_counts), None),
         }
+        if detail != "brief":
+            sums["outcome_counts"] = torch.from_numpy(counts), None
+            sums["pair_counts"] = torch.from_numpy(pair_counts), None
+        if detail == "full":
+            # A row is scored at the middle of its bin, so that these sums show no row's own risk.
+            survivors = counts.sum((1, 2))[:, None] * self.survival_at(quantiles[::2], self.times)
+            sums["predicted_survivors"] = torch.from_numpy(survivors.round(4)), None
+            sums |= {"scored": (len(labels), None), "events": (events, None)}
+        return sums
 
     def summarize(self, values: Mapping[str, Any]) -> dict[str, Any]:
         if "outcome_counts" not in values:
             return {}
-        counts, pair_counts = np.array(values["outcome_counts"]), np.array(values["pair_counts"])
-        predicted = self.survival_at(self._risk_quantiles[::2], self.times)
-        metrics = survival_metrics.curve_metrics(counts, predicted, np.array(self.times))
-        concordance = survival_metrics.concordance(counts, pair_counts)
-        return metrics if concordance is None else metrics | {"concordance": concordance}
+        counts = np.array(values["outcome_counts"]).round().astype(int)
+        concordance = survival_metrics.concordance(counts, np.array(values["pair_counts"]))
+        metrics = {} if concordance is None else {"concordance": concordance}
+        if "predicted_survivors" not in values:
+            return metrics
+        predicted = np.array(values["predicted_survivors"]) / counts.sum((1, 2)).clip(1)[:, None]
+        return metrics | survival_metrics.curve_metrics(counts, predicted, np.array(self.times))
 
     # On the grids
 
@@ -201,10 +204,6 @@ class Survival(Target):
     def _odds(self) -> np.ndarray:
         """The odds of an event by time 0 and by each time of the grid, [1 + K], at a risk of 0."""
         return np.expm1(-np.log1p(-np.array([0, *self.hazards])).cumsum()).clip(1e-12, 1e12)
-
-    @property
-    def _risk_quantiles(self) -> np.ndarray:
-        return np.array(self.risks) if self.risks else logit(RISK_SHARES)
 
     def _odds_around(self, labels: Tensor, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return `_odds` before and after each row's last interval, and 1 for an event in it."""
@@ -225,6 +224,15 @@ class Survival(Target):
         counts = np.zeros((bin_count, 2, len(self.times) + 1), np.int64)
         np.add.at(counts, (bins, is_event, survived), 1)
         return counts
+
+    def _count_pairs(self, risks: np.ndarray, bins: np.ndarray, labels: Tensor) -> np.ndarray:
+        """Return `count_pairs` of the rows as they are, and as they are on the grids, [2, 2]."""
+        compared = slice(None, None, math.ceil(len(risks) / MAX_COMPARED_ROWS) or 1)
+        labels = labels[compared].cpu()
+        survived, is_event = map(Tensor.numpy, place_on_grid(self.times, labels))
+        exact = survival_metrics.count_pairs(*_outcomes(labels), risks[compared])
+        coarse = survival_metrics.count_pairs(survived + is_event, is_event > 0, bins[compared])
+        return np.stack([exact, coarse])
 
 
 def _risks(outputs: Tensor) -> np.ndarray:

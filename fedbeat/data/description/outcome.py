@@ -1,16 +1,18 @@
 """Agreeing on the `Target`, from counts of the clients' outcomes on a fixed grid."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fedbeat.data.description.quantiles import Histogram, count_in_bins
-from fedbeat.data.description.small_counts import Ask
+from fedbeat.data.description.small_counts import MIN_COUNT, Ask
 from fedbeat.targets.kinds import target_to_plain
 from fedbeat.targets.labels import Labels
 from fedbeat.targets.number import Number
 from fedbeat.targets.survival import Survival
+from fedbeat.targets.survival_grid import round_up
 from fedbeat.targets.target import Target
 
 
@@ -26,9 +28,11 @@ def agree_on_outcome(kind: str, names: Sequence[str], ask: Ask) -> dict[str, Any
         target = Number(values.median, values.spread)
     else:
         counts = ask({"task": "count_outcomes"})
-        times, events = Histogram.of(counts["all"]), Histogram.of(counts["events"])
-        at_risk = times.counts[::-1].cumsum()[::-1][times.edges.searchsorted(events.edges)]
-        target = Survival(events.edges.tolist(), (events.counts / at_risk).cumsum().tolist())
+        events, censored = (
+            {float(time): count for time, count in counts.get(side, {}).items()}
+            for side in ("events", "censored")
+        )
+        target = Survival.from_counts(events, censored, MIN_COUNT)
     return target_to_plain(target)
 
 
@@ -37,4 +41,5 @@ def count_outcomes(kind: str, outcomes: Sequence[str], rows: np.ndarray) -> dict
     if kind == "number":
         return {"all": count_in_bins(np.array(list(map(float, outcomes)))[rows])}
     times, events = Survival().encode(outcomes).numpy()[rows].T
-    return {"all": count_in_bins(times), "events": count_in_bins(times[events > 0])}
+    sides = {"events": times[events > 0], "censored": times[events == 0]}
+    return {side: Counter(map(str, round_up(sides[side]).tolist())) for side in sides}
