@@ -1,4 +1,4 @@
-"""Selecting the network that serves a client: the joint one, or the one that `adapt` kept."""
+"""Selecting the model that serves a client: the joint one, or the one that `adapt` kept."""
 
 import logging
 
@@ -9,6 +9,8 @@ from fedbeat.errors import require
 from fedbeat.inference.adapting.adapted_network import AdaptedNetwork
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.choices import PENDING, adapted_folder, choice_of, choices_of
+from fedbeat.targets.kinds import target_from_plain
+from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +26,24 @@ def load_serving_network(model: TrainedModel, client: str | None) -> nn.Module:
         f"Client {client} was adapted in an earlier run, but not yet in this one. Run `fedbeat "
         f"adapt {model.run.path}`, or leave out --client to get the joint model.",
     )
-    alone = TrainedModel.of(adapted_folder(model.run, client) / "alone").network()
+    alone = _local_model(model, client).network()
     if choice["kept"] == "alone":
         return alone
     return AdaptedNetwork(joint, alone, choice["weights"]).eval()
+
+
+def load_serving_target(model: TrainedModel, client: str | None) -> Target:
+    """Return the target that is calibrated for the network of `load_serving_network`."""
+    choice = None if client is None else choice_of(model.run, client)
+    if client is None or choice is None or choice["kept"] in ("joint", PENDING):
+        return model.target_for(model.owner(client) if model.is_personal else client)
+    if choice["kept"] == "alone":
+        return _local_model(model, client).target_for(client)
+    return target_from_plain(choice["target"]) if choice.get("target") else model.target
+
+
+def _local_model(model: TrainedModel, client: str) -> TrainedModel:
+    return TrainedModel.of(adapted_folder(model.run, client) / "alone")
 
 
 def announce_model(model: TrainedModel, client: str | None) -> None:
