@@ -38,15 +38,16 @@ def read_part(
 ) -> Source:
     """Read one part of a data set, without the rows that are marked as unlabelled."""
     source = read(location, data.root, layout, part)
-    return source if source.labels is None else skip_unlabelled_rows(source, data.classes)
+    if source.labels is None or source.target != "classes":
+        return source
+    return skip_unlabelled_rows(source, data.classes)
 
 
 def read_test(data: FederatedData, rules: ReadingRules, source: Source) -> Selection | None:
     """Read `--data.test`, else the source's test or validation part. Return None if none exists."""
     if data.test is not None:
-        return align_classes(
-            data, _read_like(data, rules, source, data.test, "test"), source.classes
-        )
+        test = _read_like(data, rules, source, data.test, "test")
+        return align_classes(data, test, source.classes)
     selection = None
     for part in other_parts(data.source, source):
         if selection:
@@ -66,6 +67,8 @@ def read_test(data: FederatedData, rules: ReadingRules, source: Source) -> Selec
 
 def align_classes(data: FederatedData, test: Source, classes: Sequence[str]) -> Selection:
     """Return the test data labelled with the training classes, and the rows that have one."""
+    if test.target != "classes":
+        return test, np.flatnonzero(test.y >= 0)
     test = _match_spellings(test, classes)
     relabelled = test.labelled_as(classes)
     rows = np.flatnonzero(relabelled.y >= 0)
@@ -93,8 +96,10 @@ def read_public(
         return None, ()
     # Every site has the same copy, so it is in the study's terms already.
     public = _read_like(data, replace(rules, mappings=Mappings()), source, data.public, "train")
+    if public.target != source.target:  # Such as a named set, whose classes are of no use.
+        public = replace(public, labels=None)
     rows = np.arange(len(public)) if public.labels is None else np.flatnonzero(public.y >= 0)
-    if public.labels is None or not data.public_labels:
+    if public.labels is None or not data.public_labels or source.target != "classes":
         return (public, rows), ()
     has_same_classes = set(public.classes) == set(source.classes)
     if has_same_classes if data.shared_classes is None else data.shared_classes:
@@ -115,9 +120,9 @@ def _read_like(
     """Read other data with the source's columns, or at the size of the source's images."""
     records = source.records
     columns = list(map(Column.with_span_of, records.columns, records.values.T)) if records else []
-    other = read_part(
-        data, location, rules.layout_for(data).expecting(columns, source.is_text), part
-    )
+    layout = rules.with_target(source.target).layout_for(data).expecting(columns, source.is_text)
+    layout = replace(layout, classes=source.tags or layout.classes, outcome_unit=source.unit)
+    other = read_part(data, location, layout, part)
     is_resized = isinstance(other.x, ImageFiles) or data.image_size
     shape = build_inputs(source, None).shape if is_resized and not source.is_text else None
     if location is data.source and not other.classes:
@@ -133,6 +138,8 @@ def _read_like(
 
 def _has_labels(test: Source, source: Source) -> bool:
     """Return False for unlabelled images, which often lie in one folder such as `unknown`."""
+    if test.target != source.target or test.target != "classes":
+        return test.target == source.target
     known = set(map(normalize_label, source.classes))
     return len(test.classes) > 1 or any(normalize_label(name) in known for name in test.classes)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from fedbeat.blueprint import instantiate
 from fedbeat.data.inputs.augment import Augment
@@ -50,7 +50,8 @@ class FederatedData:
         root: The folder that holds or receives named sets and an encoder's features. By default
             ~/.cache/fedbeat.
         encoding: The encoding of text files, where it is not UTF-8.
-        classes: Keep only these classes, by name or by position.
+        classes: Keep only these classes, by name or by position. Where a row has several labels,
+            the names of those to learn.
         clients: The number of clients, unless a field names them.
         samples_per_client: Each client's samples, held-out ones included. By default all data is
             shared out.
@@ -107,7 +108,14 @@ class FederatedData:
         mapping: A YAML file that renames, scales and recodes a site's columns. In a simulation,
             also a folder with a CLIENT.yaml for each client that needs one, or a dict from
             client to file.
-        target: What is predicted: classes, number, survival or labels.
+        target: What is predicted: one of some `classes`, a `number`, `survival` (a time to an
+            event), or several `labels`. By default it is classes, unless the data clearly holds
+            one of the others.
+        time_column: For survival, the column of times, if it is not called `time`.
+        event_column: The column that says whether the event happened at that time, if it is not
+            called `event`.
+        event_value: The code of the event in that column, where it is not 1, true, yes or dead.
+            Rows with any other code are censored.
     """
 
     source: Place
@@ -155,6 +163,9 @@ class FederatedData:
     schema: str | Path | dict[str, Any] | None = None
     mapping: str | Path | dict[str, str | Path] | None = None
     target: TargetKind | None = None
+    time_column: str | None = None
+    event_column: str | None = None
+    event_value: str | int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", Augment.of(self.augment))
@@ -163,6 +174,7 @@ class FederatedData:
             settled = settle_options(study, vars(self)) | {"schema": study.as_written()}
             for name, value in settled.items():
                 object.__setattr__(self, name, value)
+        self._settle_target()
         for name in ("clients", "samples_per_client", "test_samples", "public_samples"):
             require_at_least(f"data.{name}", getattr(self, name), 1)
         for name in ("holdout", "test_share", "client_test_share", "public_share"):
@@ -189,6 +201,23 @@ class FederatedData:
                 "each need a column that is neither a feature nor the label.",
             )
             taken.add(column)
+
+    def _settle_target(self) -> None:
+        """Let an option of survival imply that target, and refuse those of another target."""
+        kinds = get_args(TargetKind)
+        require(self.target in (None, *kinds), f"data.target is one of {', '.join(kinds)}.")
+        for name in ("time_column", "event_column", "event_value"):
+            if getattr(self, name) is not None:
+                require(self.target in (None, "survival"), f"data.{name} is for survival only.")
+                object.__setattr__(self, "target", "survival")
+        require(
+            not (self.classes and self.target in ("number", "survival")),
+            f"data.target {self.target} has no classes. Leave out --data.classes.",
+        )
+        require(
+            not (self.label_column and self.target == "survival"),
+            "Survival has no column of labels. Give --data.time_column and --data.event_column.",
+        )
 
     @classmethod
     def of(cls, data: "FederatedData | Place") -> "FederatedData":

@@ -76,24 +76,29 @@ def load(
     schema = history.schema
     rules = ReadingRules.of(data, schema.rules if schema else None).at_site(site)
     rules = rules.with_giveaways(history.giveaways)
+    if schema and not data.target:
+        rules = rules.with_target(schema.target.kind)
     source = read_labelled(data, rules.layout_for(data), site)
     rules = replace(rules, mappings=settle_mappings(rules.mappings, source))
-    rules = rules.with_giveaways(source.giveaways)
+    rules = rules.with_giveaways(source.giveaways).with_target(source.target)
     layout = rules.layout_for(data)
     # A site that comes back must describe its texts as it did before all agreed on the columns.
     if schema and not (site and source.is_text):
         source = _conform(source, schema, data, layout)
     fingerprinter = Fingerprinter(source, layout)
     _require_schema_applies(data, source, is_site=bool(site))
-    classes = data.study.classes or _select_classes(source, data.classes, site)
-    source = skip_rows_without_client(source.labelled_as(classes))
+    if source.target == "classes":
+        source = source.labelled_as(
+            data.study.classes or _select_classes(source, data.classes, site)
+        )
+    source = skip_rows_without_client(source)
     encoder = Encoder.find(data.encoder, source.is_text, history.run) if data.encoder else None
     encoder_size = _encoder_size(encoder, data, source)
     shape = _choose_image_shape(source, data, rules, schema, encoder_size)
     source, _ = decode_images(source, shape, rules.resampling)
     # Named sets are known to be sound, and are cut in the exact shares that papers use.
     is_named = source.name in NAMES
-    source = log_notices(source if is_named or source.target != "classes" else add_label_notices(source))
+    source = log_notices(source if is_named else add_label_notices(source))
     group_column = data.group_column or source.found_group
     groups = group_hashes(source, group_column) if group_column else None
     is_cut_by_chance = is_named or rules.holdout.draw == "chance"
@@ -102,11 +107,7 @@ def load(
     row_keys = None
     if not is_cut_by_chance:
         row_keys = RowKeys(source, group_column, seed, rules.holdout.find_groups, data.item_column)
-    if source.target != "classes" and data.test:
-        test_source = read_part(data, data.test, layout.expecting(source.x.columns, False), "test")
-        test = test_source, np.arange(len(test_source))
-    else:
-        test = read_test(data, rules, source)
+    test = read_test(data, rules, source)
     public, public_classes = read_public(data, rules, source)
     if row_keys:
         _log_repeats(row_keys, test)
@@ -158,7 +159,7 @@ def load(
     client_test_rows = torch.cat([client.test.rows for client in clients.values()]).numpy()
     population = Population(
         source=reviewed,
-        classes=reviewed.classes,
+        classes=reviewed.class_names,
         clients=clients,
         test=select(*test) or select(source, client_test_rows),
         public=select(*public, labelled=data.public_labels and public[0].labels is not None),
@@ -177,6 +178,8 @@ def load(
         client_field=getattr(data.split, "field", "client").lower(),
         fold_draws=draw_folds(source, seed, row_keys),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
+        test_outcomes=test[0].classes if test[0] is not source else None,
+        public_outcomes=public[0].classes if public[0] is not source else None,
     )
     return _with_encoder(population, encoder, data, encoder_size, device) if encoder else population
 
@@ -203,8 +206,18 @@ def read_labelled(
     """Read the clients' own data."""
     layout = layout or ReadingRules.of(data).at_site(site).layout_for(data)
     source = read_checked(data, layout, partial(read_part, data, data.source), site)
-    if source.labels is not None and not data.classes and source.target == "classes":
-        require_classes(source)
+    require(
+        source.labels is None or source.target == (layout.target or source.target),
+        f"{source.name} has one class for each sample, and data.target is {layout.target}. Give "
+        "the outcomes in a table, which may name images by their paths.",
+    )
+    if source.labels is not None and source.target == "classes" and not data.classes:
+        require_classes(source, is_certain=data.target == "classes", is_site=bool(site))
+    require(
+        len(source.tags) <= MAX_CLASSES,
+        f"{source.name} has {len(source.tags):,} different labels. List at most {MAX_CLASSES:,} "
+        "of them in --data.classes.",
+    )
     return source
 
 
@@ -254,11 +267,16 @@ def load_test(data: FederatedData, schema: Schema, seed: int, device: torch.devi
     if data.test is not None:
         layout = schema.layout_like(schema.rules.layout_for(data))
         source = read_part(data, data.test, layout, "test")
-        labels = align_classes(data, source, schema.classes)[0].y
-        rows = subsample((source, np.flatnonzero(labels >= 0)), data.test_samples, seed)[1]
+        labelled, rows = subsample(
+            align_classes(data, source, schema.classes), data.test_samples, seed
+        )
         test = prepare_samples(source, schema, data.root, rows, device)
-        test = test.with_targets(torch.from_numpy(labels)[test.rows])
-    return Population(source, tuple(schema.classes), clients={}, test=test, rules=schema.rules)
+        labels = torch.from_numpy(labelled.y)[test.rows]
+        test = test.with_targets(schema.target.encode(labelled.classes)[labels])
+    encoding = schema.target.encode(source.classes) if schema.outcome else None
+    return Population(
+        source, tuple(schema.classes), {}, test, rules=schema.rules, encoding=encoding
+    )
 
 
 def _encoder_size(encoder: Encoder | None, data: FederatedData, source: Source) -> int | None:
@@ -309,7 +327,7 @@ def _select_classes(
     require(not unknown, f"{source.name} has no class {unknown}. It has: {', '.join(known[:50])}.")
     classes = list(dict.fromkeys(known[c] if isinstance(c, int) else c for c in requested or known))
     require(
-        source.labels is None or source.target != "classes" or 2 <= len(classes) <= MAX_CLASSES,
+        source.labels is None or 2 <= len(classes) <= MAX_CLASSES,
         f"A classifier needs 2 to {MAX_CLASSES:,} classes, and {source.name} has {len(classes):,}.",
     )
     return classes

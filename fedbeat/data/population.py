@@ -81,6 +81,13 @@ class Population:
     checks: Checks = field(default_factory=Checks.of_no_rows)  # For each row of the source.
     groups: Tensor | None = None  # For each row of the source, a hash of its group.
     client_field: str = "client"  # The field that names the clients, if the source has it.
+    # Until `as_described`, labels are positions in the source's `classes`, or for test and public
+    # data of their own in these.
+    test_outcomes: Sequence[str] | None = None
+    public_outcomes: Sequence[str] | None = None
+    encoding: Tensor | None = (
+        None  # After it, the target's label for each of the source's outcomes.
+    )
 
     def units(self, rows: Tensor) -> Tensor:
         """Number these rows' groups from 0, [N]. Without groups, each row is a unit of its own."""
@@ -102,10 +109,11 @@ class Population:
     def before_draws(self) -> "Population":
         """The same data as if no drawn row had been checked. Rows picked by hand stay corrected."""
         checks, labels = self.checks, self.checks.labels_before_draws
+        targets = self.encoding[labels] if self.encoding is not None else labels
         clients = {
             name: Holdings(
-                held.train.with_targets(labels[held.train.rows]),
-                held.holdout.with_targets(labels[held.holdout.rows]),
+                held.train.with_targets(targets[held.train.rows]),
+                held.holdout.with_targets(targets[held.holdout.rows]),
                 held.test,
             )
             for name, held in self.clients.items()
@@ -139,7 +147,13 @@ class Population:
 
     def as_described(self, schema: Schema) -> "Population":
         """Return the same data with the classes, categories and tokens of the schema."""
-        population = self._encoded(schema) if schema.outcome else self._with_classes(tuple(schema.classes))
+        require(
+            self.source.target == schema.target.kind or not self.clients,
+            f"The run's data.target is {schema.target.kind}, but {self.source.name} is read as "
+            f"{self.source.target}.",
+        )
+        classes = tuple(schema.classes)
+        population = self._encoded(schema) if schema.outcome else self._with_classes(classes)
         tokenizer = schema.tokenizer
         if tokenizer and tokenizer.ngrams and tokenizer != self.tokenizer:
             population = population.with_inputs(
@@ -158,18 +172,41 @@ class Population:
 
     def _encoded(self, schema: Schema) -> "Population":
         """Return the data with the target's labels, in place of positions among the outcomes."""
+        if self.encoding is not None:
+            return self
+        self._require_known_classes(schema.classes)
+
+        def encode(part: Samples, lookup: Tensor) -> Samples:
+            return part.with_targets(*(lookup[positions] for positions in part.targets))
+
         lookup = schema.target.encode(self.source.classes)
-        changed = self._map_samples(
-            lambda part: part if part is self.test else part.with_targets(*(lookup[labels] for labels in part.targets))
+        clients = {
+            name: Holdings(*(encode(part, lookup) for part in vars(holdings).values()))
+            for name, holdings in self.clients.items()
+        }
+        test, public = (
+            part
+            and encode(
+                part, schema.target.encode(outcomes) if outcomes and part.targets else lookup
+            )
+            for part, outcomes in (
+                (self.test, self.test_outcomes),
+                (self.public, self.public_outcomes),
+            )
         )
-        test = self.test and self.test.with_targets(schema.target.encode((self.test_source or self.source).classes)[self.test.labels])
-        return replace(changed, classes=tuple(schema.classes), test=test)
+        classes = tuple(schema.classes)
+        return replace(
+            self, classes=classes, clients=clients, test=test, public=public, encoding=lookup
+        )
+
+    def _require_known_classes(self, classes: Sequence[str]) -> None:
+        unknown = sorted(set(self.classes) - set(classes))
+        require(not unknown, f"{self.source.name} has classes that the run lacks: {unknown}.")
 
     def _with_classes(self, classes: tuple[str, ...]) -> "Population":
         if classes == self.classes:
             return self
-        unknown = sorted(set(self.classes) - set(classes))
-        require(not unknown, f"{self.source.name} has classes that the run lacks: {unknown}.")
+        self._require_known_classes(classes)
         position = {name: index for index, name in enumerate(classes)}
         positions = [position[name] for name in self.classes]
         lookup = torch.tensor(
@@ -218,7 +255,7 @@ class Population:
 
     def _profile(self, samples: Samples) -> dict[str, Any]:
         if self.source.target != "classes":
-            return {"class_counts": [], "noise_rate": None}
+            return {"class_counts": [], "noise_rate": self._changed_share(samples.rows)}
         labels = self.truth.labels[samples.rows] if self.truth else samples.labels
         return {
             "class_counts": labels.bincount(minlength=len(self.classes)).tolist(),
@@ -226,6 +263,12 @@ class Population:
             if self.truth
             else None,
         }
+
+    def _changed_share(self, rows: Tensor) -> float | None:
+        """Return the share of these rows whose outcome is not the true one, if that is known."""
+        if not self.truth:
+            return None
+        return float((self.truth.labels[rows] != self.checks.labels[rows]).double().mean())
 
 
 def _digest(parts: Iterable[Samples], names: Iterable[str] = ()) -> str:

@@ -10,6 +10,7 @@ from fedbeat.data.readers.layout import ColumnRoles, Layout, TableFormat
 from fedbeat.data.study.mapping import Mappings
 from fedbeat.data.study.mapping_file import read_mappings
 from fedbeat.data.study.schema_file import read_schema
+from fedbeat.targets.target import TargetKind
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,9 @@ class ReadingRules:
         """Return the rules that the options give. What they leave open is as in a stored run."""
         stored = stored or cls()
         find_groups = stored.holdout.find_groups if data.find_groups is None else data.find_groups
+        roles = _options_for(ColumnRoles, data) | {"target": data.target or stored.roles.target}
         return cls(
-            replace(stored.roles, **_options_for(ColumnRoles, data)),
+            replace(stored.roles, **roles),
             replace(stored.table_format, **_options_for(TableFormat, data)),
             stored.resampling,
             Holdout(data.holdout, data.client_test_share, stored.holdout.draw, find_groups),
@@ -85,14 +87,20 @@ class ReadingRules:
         giveaways = sorted({*self.roles.giveaways, *names})
         return replace(self, roles=replace(self.roles, giveaways=giveaways)) if names else self
 
+    def with_target(self, target: TargetKind) -> "ReadingRules":
+        """Return rules that read this kind of outcome, whatever the labels look like."""
+        return replace(self, roles=replace(self.roles, target=target))
+
     def layout_for(self, data: FederatedData) -> Layout:
         """Return what the readers need for the data that these options name."""
         layout = replace(data, find_groups=self.holdout.find_groups).layout
         stored = vars(self.roles) | vars(self.table_format)
         without_option = {name: value for name, value in stored.items() if not hasattr(data, name)}
+        target = data.target or self.roles.target
         if isinstance(data, PrivateData):  # No cell may decide how the others are read.
+            target = target or "classes"
             without_option["rescales_percentages"] = False
-        return replace(layout, mappings=self.mappings, **without_option)
+        return replace(layout, mappings=self.mappings, target=target, **without_option)
 
     def layout_for_new_inputs(self) -> Layout:
         """Return what the readers need for rows to predict on."""

@@ -35,6 +35,7 @@ class Schema:
         shape: One input as a network sees it.
         classes: The names of the clients' classes or, where a row has several, of their labels.
         outcome: The kind and the fields of the `target`, unless it is one of the classes.
+        outcome_unit: The unit of its values or times, if their cells name one.
         columns: A table's features in the order of their slots, with types, units and categories.
         beside_text: The columns of a table whose cells are put in front of each text.
         withheld: A table's columns that are not used, since they would single out a few rows.
@@ -54,6 +55,7 @@ class Schema:
     classes: Sequence[str]
     _: KW_ONLY
     outcome: Mapping[str, Any] | None = None
+    outcome_unit: str | None = None
     columns: Sequence[Column] = ()
     beside_text: Sequence[Column] = ()
     withheld: Sequence[str] = ()
@@ -138,6 +140,9 @@ class Schema:
         columns = self.beside_text if is_text else self.columns
         if layout.is_new_input and any(column.detail == BOTH_ORDERS for column in columns):
             layout = replace(layout, date_order=None)  # Training's option fits only some files.
+        layout = replace(layout, target=self.target.kind, outcome_unit=self.outcome_unit)
+        if self.outcome:
+            layout = replace(layout, classes=self.classes)
         return layout.expecting(columns, is_text)
 
     def is_compatible_with(self, records: Records) -> bool:

@@ -20,6 +20,7 @@ from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
 from fedbeat.errors import require
+from fedbeat.targets.survival import CENSORED
 from fedbeat.targets.target import TargetKind
 
 MAX_TEXT_LENGTH = 1_000_000
@@ -58,6 +59,9 @@ class Source:
         is_decoded: Whether its images were files, or their content, and so had sizes of their own.
         found_group: The field that was found to identify a person, if no option named one.
         giveaways: The columns that are left out because they may give the label away.
+        tags: Where a row may have several labels, the names of all labels.
+        unit: The unit of the outcome's values or times, if their cells name one.
+        event_code: For survival, the code that was read as an event.
     """
 
     name: str
@@ -79,6 +83,9 @@ class Source:
     file_clients: tuple[str, ...] = ()
     giveaways: tuple[str, ...] = ()
     target: TargetKind = "classes"
+    tags: tuple[str, ...] = ()
+    unit: str | None = None
+    event_code: str | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -93,8 +100,20 @@ class Source:
 
     @property
     def label_name(self) -> str:
-        """The name of a table's column of labels, and else the usual one."""
-        return next((name for name, role in self.roles.items() if role == "is the label"), "label")
+        """The name of a table's column of labels or of times, and else the usual one."""
+        phrases = ("is the label", "is the time")
+        return next((name for name, role in self.roles.items() if role in phrases), "label")
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The names that sites may share: the classes, or the tags. Other outcomes have none."""
+        return self.classes if self.target == "classes" else self.tags
+
+    @cached_property
+    def numbers_and_events(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each outcome in `classes`, its value or its time, and whether it is not censored."""
+        numbers = np.array([float(text.removesuffix(CENSORED)) for text in self.classes])
+        return numbers, np.array([not text.endswith(CENSORED) for text in self.classes], bool)
 
     @property
     def texts(self) -> np.ndarray:

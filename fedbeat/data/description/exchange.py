@@ -24,14 +24,18 @@ from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.inputs.text import Tokenizer
 from fedbeat.data.population import Population
+from fedbeat.data.source import natural_order
 from fedbeat.data.study.totals import TotalsCollector
 from fedbeat.data.verdicts.shares import CheckSums, WrongShare
 from fedbeat.errors import UserError, require
 from fedbeat.settings import plain
 
 # The entries in which all clients' summaries must be equal.
-FORMAT_KEYS = ("kind", "shape", "has_bytes", "target", "classes")
+FORMAT_KEYS = ("kind", "shape", "has_bytes", "target", "event_value", "classes")
 MISMATCH_HINTS = {
+    "target": " Give the same --data.target everywhere.",
+    "event_value": " Give the same --data.event_value everywhere, or recode it in a mapping.",
+    "unit": " Convert the outcome with `scale` in a --data.mapping.",
     "shape": " For images, set --data.image_size.",
     "public_data": " If the files are equal, --data.categorical can make their columns' types so.",
 }
@@ -84,18 +88,14 @@ def format_of(population: Population) -> dict[str, Any]:
         "shape": None if isinstance(inputs, Records) else list(inputs.shape),
         "has_bytes": population.has_bytes,
         "target": population.source.target,
-        "classes": _names_of_classes(population),
+        "classes": list(population.classes),
+        "event_value": population.source.event_code,
+        "unit": population.source.unit,
         "types": {
             column.name: [column.type, column.detail]
             for column in (records.columns if records else ())
         },
     }
-
-
-def _names_of_classes(population: Population) -> list[str]:
-    if population.source.target == "labels":
-        return sorted({name for row in population.classes for name in row.split("|") if name})
-    return list(population.classes) if population.source.target == "classes" else []
 
 
 def describe_shared(population: Population, anywhere: bool = False) -> dict[str, Any]:
@@ -128,7 +128,11 @@ def agree(
     also: Sequence[str] = (),
 ) -> Description:
     """Combine the clients' summaries, which must be equal in format and in the keys `also`."""
+    summaries = with_all_tags(summaries)
     require_alike(summaries, (*FORMAT_KEYS, *also))
+    units = {client: summary["unit"] for client, summary in summaries.items() if summary["unit"]}
+    if units:
+        _require_equal("unit", units)
     first = next(iter(summaries.values()))
     sizes = {client: summary["count"] for client, summary in summaries.items()}
     size = sum(sizes.values())
@@ -148,6 +152,7 @@ def agree(
             **{key: shared[key] for key in SHARED_KEYS},
             **inputs,
             "outcome": agree_on_outcome(first["target"], first["classes"], ask),
+            "outcome_unit": next(iter(units.values()), None),
             "sizes": sizes,
             "held_out": total["held_out"],
             **describe_checks(CheckSums(*total["checks"])),
@@ -155,6 +160,15 @@ def agree(
             "has_truth": all(summary["has_truth"] for summary in summaries.values()),
         }
     )
+
+
+def with_all_tags(summaries: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Mapping[str, Any]]:
+    """Give every summary the tags of all, since a client may lack some."""
+    lists = {tuple(summary["classes"]) for summary in summaries.values()}
+    if len(lists) == 1 or any(summary["target"] != "labels" for summary in summaries.values()):
+        return summaries
+    tags = sorted(set().union(*lists), key=natural_order)
+    return {client: {**summary, "classes": tags} for client, summary in summaries.items()}
 
 
 def describe_checks(sums: CheckSums) -> dict[str, Any]:

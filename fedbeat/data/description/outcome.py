@@ -6,40 +6,61 @@ from typing import Any
 
 import numpy as np
 
-from fedbeat.data.description.quantiles import Histogram, count_in_bins
+from fedbeat.data.description.quantiles import MAX_PASSES, Histogram, count_in_bins
 from fedbeat.data.description.small_counts import MIN_COUNT, Ask
+from fedbeat.errors import require
 from fedbeat.targets.kinds import target_to_plain
 from fedbeat.targets.labels import Labels
 from fedbeat.targets.number import Number
 from fedbeat.targets.survival import Survival
 from fedbeat.targets.survival_grid import round_up
-from fedbeat.targets.target import Target
 
 
-def agree_on_outcome(kind: str, names: Sequence[str], ask: Ask) -> dict[str, Any] | None:
+def agree_on_outcome(kind: str, tags: Sequence[str], ask: Ask) -> dict[str, Any] | None:
     """Return the schema's `outcome`, which classes do not need."""
-    target: Target
     if kind == "classes":
         return None
     if kind == "labels":
-        target = Labels(list(names))
-    elif kind == "number":
-        values = Histogram.of(ask({"task": "count_outcomes"})["all"])
-        target = Number(values.median, values.spread)
-    else:
-        counts = ask({"task": "count_outcomes"})
-        events, censored = (
-            {float(time): count for time, count in counts.get(side, {}).items()}
-            for side in ("events", "censored")
-        )
-        target = Survival.from_counts(events, censored, MIN_COUNT)
-    return target_to_plain(target)
+        return target_to_plain(Labels(list(tags)))
+    return target_to_plain(_agree_on_number(ask) if kind == "number" else _agree_on_survival(ask))
 
 
-def count_outcomes(kind: str, outcomes: Sequence[str], rows: np.ndarray) -> dict[str, Any]:
-    """Count a client's values or times in bins. `rows` are positions in `outcomes`."""
-    if kind == "number":
-        return {"all": count_in_bins(np.array(list(map(float, outcomes)))[rows])}
-    times, events = Survival().encode(outcomes).numpy()[rows].T
-    sides = {"events": times[events > 0], "censored": times[events == 0]}
-    return {side: Counter(map(str, round_up(sides[side]).tolist())) for side in sides}
+def count_outcomes(
+    values: np.ndarray, origin: float, events: np.ndarray | None, groups: np.ndarray | None
+) -> dict[str, dict[str, int]]:
+    """Count a client's values, [N], in bins from `origin`, or with `events` its rounded times."""
+    if events is None:
+        return {"values": count_in_bins(values, origin)}
+    times = round_up(values)
+    return {
+        "events": dict(Counter(map(str, times[events].tolist()))),
+        "censored": dict(Counter(map(str, times[~events].tolist()))),
+        "sizes": {"rows": len(values), "groups": len(values if groups is None else set(groups))},
+    }
+
+
+def _agree_on_number(ask: Ask) -> Number:
+    """Find the median and the spread. Values that crowd into one bin are counted again from it."""
+    origin = 0.0
+    for _ in range(MAX_PASSES):
+        values = Histogram.of(ask({"task": "count_outcomes", "origin": origin})["values"], origin)
+        if not values.is_coarse:
+            break
+        origin = values.median
+    return Number(values.median, values.spread)
+
+
+def _agree_on_survival(ask: Ask) -> Survival:
+    """Choose the time grid, each of whose intervals holds the rows of about ten groups or more."""
+    counts = ask({"task": "count_outcomes", "origin": 0.0})
+    events, censored = (
+        {float(time): count for time, count in counts.get(side, {}).items()}
+        for side in ("events", "censored")
+    )
+    require(
+        events,
+        "No training row has an event, so there is nothing to learn. If another code than 1 "
+        "marks the event, give it as --data.event_value.",
+    )
+    rows_per_group = counts["sizes"]["rows"] / counts["sizes"]["groups"]
+    return Survival.from_counts(events, censored, MIN_COUNT * rows_per_group)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from fedbeat.data.description.description import Description
 from fedbeat.data.inputs.tabular import Column
@@ -17,14 +18,12 @@ def overview(population: Population, description: Description) -> str:
     sizes = {name: len(client.train) + len(client.holdout) for name, client in clients.items()}
     held_out = sum(len(client.holdout) for client in clients.values())
     skipped = int((source.y < 0).sum())
-    labels = [part.labels for client in clients.values() for part in (client.train, client.holdout)]
-    class_counts = np.bincount(np.concatenate(labels), minlength=description.num_classes)
     lines = {
         "Rows": f"{len(source):,} in {source.name}; {skipped:,} skipped, "
         f"{sum(sizes.values()) - held_out:,} to train on, {held_out:,} held out",
         "Input": _format_input(description),
         "Clients": _format_counts(sizes),
-        "Classes": _format_counts(dict(zip(description.classes, class_counts, strict=True))),
+        **_describe_outcomes(population, description),
         "Test": "none, so the figure is agreement with held-out labels, which may be wrong",
     }
     if population.test:
@@ -32,6 +31,29 @@ def overview(population: Population, description: Description) -> str:
     if population.public:
         lines["Public"] = f"{len(population.public):,} samples"
     return "\n".join(f"{title:<8} {text}" for title, text in lines.items())
+
+
+def _describe_outcomes(population: Population, description: Description) -> dict[str, str]:
+    """Return a title and a line on the outcomes of the training and held-out rows."""
+    source, clients = population.source, population.clients.values()
+    parts = [part for client in clients for part in (client.train, client.holdout)]
+    if source.target == "classes":
+        labels = np.concatenate([part.labels for part in parts])
+        counts = np.bincount(labels, minlength=description.num_classes)
+        return {"Classes": _format_counts(dict(zip(description.classes, counts, strict=True)))}
+    positions = population.checks.labels[torch.cat([part.rows for part in parts])].numpy()
+    if source.target == "labels":
+        has_tag = description.target.encode(source.classes).double().numpy()
+        sizes = np.bincount(positions, minlength=len(has_tag))
+        by_tag = dict(zip(description.classes, (sizes @ has_tag).astype(int), strict=True))
+        untagged = sizes[~has_tag.any(1)].sum()
+        return {"Labels": f"{_format_counts(by_tag)}; {untagged:,} rows have none"}
+    values, events = (part[positions] for part in source.numbers_and_events)
+    low, median, high = np.quantile(values, [0, 0.5, 1])
+    extent = f"{low:g} to {high:g} {source.unit or ''}".strip() + f", median {median:g}"
+    if source.target == "number":
+        return {"Number": extent}
+    return {"Survival": f"{events.sum():,} events, {(~events).sum():,} censored; times {extent}"}
 
 
 def column_table(source: Source) -> list[list[str]]:

@@ -6,9 +6,11 @@ The name of a category is sent only after its count, summed under a hash, has re
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
+from torch import Tensor
 
 from fedbeat.data.description.outcome import count_outcomes
 from fedbeat.data.description.quantiles import GAP_BIN, count_in_bins, find_bins
@@ -32,9 +34,19 @@ def answer(population: Population, client: str, question: Mapping[str, Any]) -> 
         "name_categories": respondent.name_categories,
         "count_unlisted": respondent.count_unlisted,
         "count_tokens": respondent.count_tokens,
-        "count_outcomes": lambda: count_outcomes(population.source.target, population.classes, samples.labels.numpy()),
+        "count_outcomes": partial(_count_outcomes, population, samples.rows),
     }
     return tasks[arguments.pop("task")](**arguments)
+
+
+def _count_outcomes(population: Population, rows: Tensor, origin: float) -> Counts:
+    """Count these rows' values, or their times and events, in bins from the origin."""
+    positions = population.checks.labels[rows].numpy()
+    values, events = (part[positions] for part in population.source.numbers_and_events)
+    has_events = population.source.target == "survival"
+    return count_outcomes(
+        values, origin, events if has_events else None, population.groups_of(rows)
+    )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,8 @@ LIST = re.compile(r"[\[{].*,.*[\]}]")
 BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
 # A label with up to this many distinct numbers is never taken for a quantity.
 MAX_SURE_CLASSES = 20
+# At a real site, more numbers than this are classes only if they count from 0 or 1, or are common.
+MAX_CLASSES_UNASKED = 3
 
 
 def skip_unlabelled_rows(source: Source, wanted: Sequence[int | str] | None) -> Source:
@@ -40,30 +43,41 @@ def skip_unlabelled_rows(source: Source, wanted: Sequence[int | str] | None) -> 
     return source.without(reason, rows).labelled_as(remaining)
 
 
-def require_classes(source: Source) -> None:
-    """Refuse a label that is a quantity, or that holds several labels."""
+def require_classes(source: Source, is_certain: bool, is_site: bool) -> None:
+    """Refuse a label that holds several labels or, unless it `is_certain`, may be a quantity."""
     names, class_set = source.classes, set(source.classes)
-    if len(names) > MAX_SURE_CLASSES and all(map(QUANTITY.fullmatch, names)):
-        numerals = (re.sub(r",(?=\d{3}\b)", "", name) for name in names)
-        values = np.array(
-            [float(NUMBER.findall(numeral)[0].replace(",", ".")) for numeral in numerals]
-        )
-        is_spread = np.any(values % 1) or np.ptp(values) > 10 * len(values)
-        require(
-            not is_spread or np.count_nonzero(source.y >= 0) >= 3 * len(names),
-            f"The label of {source.name} looks like a quantity: it has {len(names):,} different "
-            f"numbers, from {values.min():g} to {values.max():g}. fedbeat predicts classes. Cut it "
-            "into ranges, or name another column with --data.label_column.",
-        )
+    if not is_certain and all(map(QUANTITY.fullmatch, names)):
+        _require_no_quantity(source, is_site)
     for label, name in enumerate(names):
         parts = set(BETWEEN_LABELS.split(name))
         joins_classes = len(parts) > 1 and parts <= class_set and not NUMBER.fullmatch(name)
         if LIST.fullmatch(name) or joins_classes:
             raise UserError(
                 f"{source.where(int(np.argmax(source.y == label)))} has several labels: {name}. "
-                "fedbeat predicts one class for each row. Keep one label in each, or list the "
-                "classes to learn in --data.classes, which skips all other rows."
+                "To predict several for each row, give --data.target labels. Otherwise keep one "
+                "label in each, or list the classes to learn in --data.classes, which skips all "
+                "other rows."
             )
+
+
+def _require_no_quantity(source: Source, is_site: bool) -> None:
+    """Refuse numbers that few rows share. A site would send them as the names of its classes."""
+    numerals = (re.sub(r",(?=\d{3}\b)", "", name) for name in source.classes)
+    values = np.array([float(NUMBER.findall(text)[0].replace(",", ".")) for text in numerals])
+    counts = np.bincount(source.y[source.y >= 0], minlength=len(values))
+    if len(values) < 2:
+        return
+    has_fractions = np.any(values % 1)
+    is_spread = has_fractions or np.ptp(values) > 10 * len(values)
+    is_quantity = is_spread and len(values) > MAX_SURE_CLASSES and counts.mean() < 3
+    is_numbering = not has_fractions and abs(values.min()) <= 1 and np.ptp(values) < len(values)
+    is_doubtful = len(values) > MAX_CLASSES_UNASKED and not is_numbering and counts.min() < 10
+    require(
+        not (is_quantity or (is_site and is_doubtful)),
+        f"The label of {source.name} looks like a quantity: it has {len(values):,} different "
+        f"numbers, from {values.min():g} to {values.max():g}. To predict a number, give "
+        "--data.target number. If they are classes, give --data.target classes.",
+    )
 
 
 def skip_rows_without_client(source: Source) -> Source:
@@ -89,9 +103,16 @@ def add_label_notices(source: Source) -> Source:
         source = source.with_notice(
             f"Kept, although empty but for the label, {len(rows):,} rows", rows
         )
-    source = _note_look_alikes(source, source.y, source.classes, "classes")
+    if source.target == "classes":
+        source = _note_look_alikes(source, source.y, source.classes, "classes")
     if look_alikes(_client_names(source)):
         source = _note_look_alikes(source, *encode(source.fields["client"]), "clients")
+    if source.target != "classes":
+        notices = (
+            f"{' and '.join(map(repr, group))} look alike, but count as different labels."
+            for group in look_alikes(source.tags)
+        )
+        return replace(source, notices=(*source.notices, *notices))
     if "-1" in source.classes and {"0", "1", "2"} <= set(source.classes):
         finding = "The label -1 is a class. If it means none, list the others in --data.classes"
         source = source.with_notice(finding, np.flatnonzero(source.y == source.classes.index("-1")))

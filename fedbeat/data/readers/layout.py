@@ -17,6 +17,8 @@ USUAL_NAMES = {
     "image": ("image", "img"),
     "id": ("id",),
 }
+# Columns have these roles only where the target is survival. Each role is its usual name too.
+SURVIVAL_ROLES = ("time", "event")
 # In lower case. In a column of categories, each of these is a name like any other.
 GAP_CODES = ("", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "?", "-", "--", ".")
 # What Excel and LibreOffice show for a formula that fails, also in German, French and Spanish, and
@@ -34,6 +36,7 @@ class ColumnRoles:
     """The columns' roles. With None, a role's column has its usual name.
 
     Args:
+        target: The kind of outcome. With None, the readers tell it from the labels.
         giveaways: Columns that gave the label away in a stored run, and so stay left out.
         settled_features: The features of a stored run whose columns were chosen by other rules.
     """
@@ -50,6 +53,9 @@ class ColumnRoles:
     giveaways: Sequence[str] = ()
     settled_features: Sequence[str] | None = None
     target: TargetKind | None = None
+    time_column: str | None = None
+    event_column: str | None = None
+    event_value: str | int | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,7 @@ class Layout(ColumnRoles, TableFormat):
         mappings: How the clients' files become the study's columns.
         expected: The features that a model was trained on. The table must have them.
         expects_text: Whether the expected features stood beside a text.
+        outcome_unit: The unit of the training data's values or times, if their cells name one.
         is_private: Whether this is the clients' own data. Other data needs no clients or ids.
         is_new_input: Whether this is data to predict on. Its folders then mean nothing.
     """
@@ -108,6 +115,7 @@ class Layout(ColumnRoles, TableFormat):
     mappings: Mappings = field(default_factory=Mappings)
     expected: Sequence[Column] = ()
     expects_text: bool = False
+    outcome_unit: str | None = None
     is_private: bool = True
     is_new_input: bool = False
 
@@ -125,7 +133,12 @@ class Layout(ColumnRoles, TableFormat):
     def names(self, role: str) -> tuple[str, ...]:
         """Return the names that the column of a role, such as "label", may have."""
         column = getattr(self, f"{role}_column")
-        return (normalize_name(column),) if column else USUAL_NAMES[role]
+        return (normalize_name(column),) if column else USUAL_NAMES.get(role, (role,))
+
+    @property
+    def outcome_roles(self) -> tuple[str, ...]:
+        """The roles of the columns that hold the outcome."""
+        return SURVIVAL_ROLES if self.target == "survival" else ("label",)
 
     @property
     def vote_columns(self) -> list[str]:
@@ -136,7 +149,8 @@ class Layout(ColumnRoles, TableFormat):
     def known_names(self) -> set[str]:
         """The column names by which a header row is told from a title."""
         features = [*(self.features or ()), *(column.name for column in self.expected)]
-        names = {name for role in USUAL_NAMES for name in self.names(role)}
+        roles = {*USUAL_NAMES, *self.outcome_roles}
+        names = {name for role in roles for name in self.names(role)}
         names |= set(map(normalize_name, features))
         return names | self.mappings.source_names(names)
 

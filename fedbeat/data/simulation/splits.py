@@ -40,8 +40,16 @@ class Pool:
         total = needed if self.size else len(self.rows)
         return [len(range(client, total, self.clients)) for client in range(self.clients)]
 
+    def require_classes(self) -> None:
+        require(
+            self.source.target == "classes",
+            f"This data.split shares rows out by class, and data.target is {self.source.target}. "
+            "Use IID or ByField.",
+        )
+
     def by_class(self) -> list[np.ndarray]:
         """Return the rows of each class, shuffled."""
+        self.require_classes()
         rows = self.random.permutation(self.rows)
         return _group_rows(rows, self.source.y[rows], len(self.source.classes))
 
@@ -165,6 +173,7 @@ class DirichletByClass(Split):
         require_between("seed", self.seed or 0, 0, 2**32 - 1)
 
     def share(self, pool: Pool) -> Shares:
+        pool.require_classes()
         random = pool.random if self.seed is None else np.random.RandomState(self.seed)
         total = sum(pool.sizes())
         rows = pool.rows if total == len(pool.rows) else random.permutation(pool.rows)[:total]

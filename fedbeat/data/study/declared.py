@@ -8,7 +8,18 @@ from fedbeat.data.inputs.tabular import Column
 from fedbeat.errors import require
 
 # At most one column has each of these roles. The option `ROLE_column` names it too.
-SINGLE_ROLES = ("label", "client", "id", "group", "text", "image", "item", "annotator")
+SINGLE_ROLES = (
+    "label",
+    "client",
+    "id",
+    "group",
+    "text",
+    "image",
+    "item",
+    "annotator",
+    "time",
+    "event",
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,8 @@ class StudySchema:
 
     Args:
         columns: By normalised name, in the order of a network's inputs.
+        target: The kind of outcome, as in `--data.target`.
+        event_value: The code of the event, as in `--data.event_value`.
         inferred: Whether it was written from data, by `inspect --write_schema`.
         public: Whether a person has declared that it may be known all the same.
     """
@@ -62,15 +75,30 @@ class StudySchema:
     columns: Mapping[str, DeclaredColumn] = field(default_factory=dict)
     inferred: bool = False
     public: bool = False
+    target: str | None = None
+    event_value: str | None = None
 
     def as_written(self) -> dict[str, Any]:
         """Return the dicts and lists of the file, which a run's config holds too."""
         columns = {name: column.as_written() for name, column in self.columns.items()}
-        content = {"inferred": self.inferred, "public": self.public, "classes": list(self.classes)}
-        return {key: value for key, value in (content | {"columns": columns}).items() if value}
+        content = {
+            "inferred": self.inferred,
+            "public": self.public,
+            "target": self.target,
+            "event_value": self.event_value,
+            "classes": list(self.classes),
+            "columns": columns,
+        }
+        return {key: value for key, value in content.items() if value}
 
     def names_with_role(self, role: str) -> list[str]:
         return [name for name, column in self.columns.items() if column.role == role]
+
+    @property
+    def outcome_range(self) -> Sequence[float] | None:
+        """The least and the greatest value of a number, or of a time, if they are declared."""
+        names = self.names_with_role("time") or self.names_with_role("label")
+        return self.columns[names[0]].range if names else None
 
     @property
     def implied_options(self) -> dict[str, Any]:
@@ -81,6 +109,7 @@ class StudySchema:
             for name, column in self.columns.items()
             if column.role in SINGLE_ROLES
         }
+        options |= {"target": self.target, "event_value": self.event_value}
         options["classes"] = list(self.classes)
         options["features"] = self.names_with_role("text") + features
         options["categorical"] = [

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedbeat.data.readers.layout import normalize_name
+from fedbeat.data.readers.outcomes.events import normalize_code
 from fedbeat.data.source import name_of
 from fedbeat.data.study.declared import SINGLE_ROLES, StudySchema
 from fedbeat.errors import require
@@ -29,6 +30,13 @@ def _find_contradictions(schema: StudySchema, given: Mapping[str, Any]) -> Itera
     for option, normalize in (("classes", name_of), ("features", normalize_name)):
         names = set(map(normalize, given[option] or ()))
         if names and option in implied and names != set(implied[option]):
+            yield f"--data.{option} is {given[option]}, but the schema has {implied[option]}."
+    for option, normalize in (("target", str), ("event_value", normalize_code)):
+        if (
+            given[option] is not None
+            and option in implied
+            and normalize(given[option]) != normalize(implied[option])
+        ):
             yield f"--data.{option} is {given[option]}, but the schema has {implied[option]}."
     for role in SINGLE_ROLES:
         option = f"{role}_column"

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from fedbeat.data.inputs.tabular import MAX_CATEGORIES
 from fedbeat.data.readers.layout import normalize_name
 from fedbeat.data.source import name_of
 from fedbeat.data.study.declared import SINGLE_ROLES, DeclaredColumn, StudySchema
 from fedbeat.data.study.document import Entry, read_document
+from fedbeat.targets.target import TargetKind
 
 ROLES = ("feature", *SINGLE_ROLES, "ignore")
 TYPES = ("number", "category", "yes/no", "date", "time")
@@ -35,12 +36,14 @@ def read_schema(origin: str | Path | Mapping[str, Any] | None) -> StudySchema:
     )
     entries = document.entries([part.name for part in fields(StudySchema)])
     classes = _read_names(entries["classes"]) if "classes" in entries else ()
-    if classes:
+    target = entries["target"].choice(get_args(TargetKind)) if "target" in entries else None
+    event_value = entries["event_value"].text() if "event_value" in entries else None
+    if classes and target != "labels":
         entries["classes"].require(len(classes) > 1, "A classifier needs at least two classes.")
     columns = _read_columns(entries["columns"]) if "columns" in entries else {}
-    document.require(classes or columns, "A schema needs `classes`, `columns` or both.")
+    document.require(classes or columns or target, "A schema needs `classes`, `columns` or both.")
     flags = {key: entries[key].flag() for key in ("inferred", "public") if key in entries}
-    return StudySchema(classes, columns, **flags)
+    return StudySchema(classes, columns, **flags, target=target, event_value=event_value)
 
 
 def _read_columns(section: Entry) -> dict[str, DeclaredColumn]:

@@ -59,7 +59,7 @@ def read_features(
     categorical = table.expand_names(layout.categorical or ())
     known_columns = {
         **{name: Column(name, ()) for name in categorical},
-        **{name: column for name in layout.declared if (column := _declared_column(name, layout))},
+        **{name: column for name in layout.declared if (column := declared_column(name, layout))},
         **{column.name: column for column in layout.expected},
     }
     columns: list[Column] = []
@@ -72,7 +72,7 @@ def read_features(
             continue
         known = known_columns.get(name)
         try:
-            column, parsed = _read_column(table, name, layout, known)
+            column, parsed = read_column(table, name, layout, known)
         except UserError as error:
             if selection != "readable":
                 raise
@@ -105,7 +105,7 @@ def read_features(
     return Features(records, unused, notices)
 
 
-def _declared_column(name: str, layout: Layout) -> Column | None:
+def declared_column(name: str, layout: Layout) -> Column | None:
     """Return the column that a schema describes. A unit, a format or categories imply a type."""
     declared = layout.declared[name]
     if declared.categories or declared.type == "category":
@@ -116,7 +116,7 @@ def _declared_column(name: str, layout: Layout) -> Column | None:
     return Column(name, None, kind) if kind else None
 
 
-def _read_column(
+def read_column(
     table: Table, name: str, layout: Layout, known: Column | None
 ) -> tuple[Column, ParsedColumn]:
     """Return a column and its cells. `known` comes from training, the schema or an option."""

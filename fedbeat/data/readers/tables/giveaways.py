@@ -8,9 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedbeat.data.inputs.tabular import Records
+from fedbeat.data.readers.outcomes.reading import Outcomes
 from fedbeat.data.readers.tables.non_features import HOW_TO_USE
+from fedbeat.targets.labels import SEPARATOR
 
 TWIN_REASON = f"gives the label away, with one value for each class. {HOW_TO_USE}"
+OTHER_LABEL_REASON = f"is taken for another outcome than the time and the event. {HOW_TO_USE}"
 EARLIER_REASON = f"gave the label away when the run began. {HOW_TO_USE}"
 # For each tool: names that only its log has, and plainer names that are its log beside those.
 LABELLING_LOGS = {
@@ -61,6 +64,9 @@ MIN_ODDS = 1e5
 # The share of each class in which a column must follow the label, to be named or to be a copy.
 MIN_NOTED_SHARE, MIN_COPIED_SHARE = 0.95, 0.7
 SAMPLE_ROWS = 2000
+MAX_TAGS_MATCHED = 30
+# With fewer different values, a feature may follow a number's order by chance.
+MIN_VALUES_MATCHED = 12
 # Beside the label's name, these words make the name of a copy. `off_label` and `grade1` are none.
 COPY_WORD = (
     "(label|class|text|name|id|idx|index|code|str|int|num|encoded|copy|old|orig|original|previous"
@@ -123,6 +129,47 @@ def match_label(
             _separates_classes(values[part], labels[part], is_category) for part in (sample, rows)
         ):
             matches.predictors.append(column.name)
+    return matches
+
+
+def match_outcomes(
+    records: Records, label_column: str, outcomes: Outcomes, groups: np.ndarray | None
+) -> LabelMatches:
+    """Compare each feature with the value or the time, with the event, and with each tag."""
+    has_outcome = outcomes.positions >= 0
+    flags = [] if outcomes.events is None else [outcomes.events == 1]
+    tag_lists = [text.split(SEPARATOR) for text in outcomes.texts] if outcomes.tags else []
+    for tag in outcomes.tags[:MAX_TAGS_MATCHED] if tag_lists else ():
+        flags.append(np.array([tag in tags for tags in tag_lists])[outcomes.positions])
+    found = [
+        match_label(records, label_column, np.where(has_outcome, flag, -1), groups)
+        for flag in flags
+    ]
+    if outcomes.numbers is not None:
+        found.append(_match_numbers(records, np.where(has_outcome, outcomes.numbers, np.nan)))
+    twins = dict.fromkeys(name for matches in found for name in matches.twins)
+    predictors = dict.fromkeys(name for matches in found for name in matches.predictors)
+    return LabelMatches(list(twins), [name for name in predictors if name not in twins])
+
+
+def _match_numbers(records: Records, numbers: np.ndarray) -> LabelMatches:
+    """Find the copies of `numbers` [N], and the features in the same order, such as their log."""
+    matches = LabelMatches([], [])
+    rows = np.flatnonzero(~np.isnan(numbers))
+    rows = rows[:: len(rows) // SAMPLE_ROWS + 1]
+    rows = rows[numbers[rows].argsort()]
+    if len(np.unique(numbers[rows])) < MIN_VALUES_MATCHED:
+        return matches
+    for column, values in zip(records.columns, records.values[rows].T, strict=True):
+        steps = np.diff(values)
+        is_ordered = (steps >= 0).all() or (steps <= 0).all()
+        if (
+            column.categories is None
+            and is_ordered
+            and np.count_nonzero(steps) >= MIN_VALUES_MATCHED
+        ):
+            is_copy = np.array_equal(values, numbers[rows])
+            (matches.twins if is_copy else matches.predictors).append(column.name)
     return matches
 
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedbeat.data.readers.checks import NO_LABEL
@@ -18,15 +17,10 @@ def add_labels(source: Source, table: Table, column: str, layout: Layout) -> Sou
     """Return the source with its labels. Test or public data whose column is empty has none."""
     require(
         not table.is_nested(column),
-        f"The column '{column}' holds lists: several labels in a row. Keep one label in each.",
+        f"The column '{column}' holds lists: several labels in a row. Give --data.target "
+        "labels, or keep one label in each.",
     )
     cells = table.strings(column)
-    if layout.target == "survival":
-        marks = pc.if_else(pc.equal(table.strings("event"), "1"), "", "+").cast(cells.type)
-        cells = pc.binary_join_element_wise(cells, marks, pa.scalar("", cells.type))
-    if layout.target not in (None, "classes"):
-        labels, outcomes = encode(cells)
-        return replace(source, labels=labels, classes=outcomes, target=layout.target)
     class_names = table.sheets[0].class_names.get(column, ())
     if class_names:
         cells = pc.if_else(pc.equal(cells, "-1"), "", cells)  # Hugging Face's mark for no label.

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fedbeat.data.readers.layout import Layout, normalize_name
+from fedbeat.data.readers.layout import USUAL_NAMES, Layout, normalize_name
 from fedbeat.data.readers.tables.giveaways import (
     EARLIER_REASON,
+    OTHER_LABEL_REASON,
     TWIN_REASON,
     find_log_columns,
 )
 from fedbeat.data.readers.tables.non_features import HOW_TO_USE, is_named_id
 from fedbeat.data.readers.tables.table import Table
+from fedbeat.errors import UserError, require
 
 # Ends the sentence about a column that is no feature because of what it holds.
 SET_ASIDE = ": not used"
@@ -43,6 +45,8 @@ class Roles:
         if not layout.is_private or layout.expected or layout.settled_features is not None:
             return {}
         reasons = dict.fromkeys(layout.giveaways, EARLIER_REASON)
+        if layout.target == "survival":
+            reasons |= dict.fromkeys(layout.names("label"), OTHER_LABEL_REASON)
         reasons |= find_log_columns(self.table.names) | dict.fromkeys(self.twins, TWIN_REASON)
         asked_for = set(self.table.expand_names([*layout.declared, *(layout.categorical or ())]))
         candidates = set() if layout.features else set(self.unassigned) - asked_for - {self.group}
@@ -108,7 +112,26 @@ class Roles:
         return {id_column: id_column} if id_column else {}
 
 
-def find_column(table: Table, layout: Layout, role: str) -> str | None:
+def find_columns(table: Table, layout: Layout) -> dict[str, str]:
+    """Return the column of each role that the table has."""
+    roles = dict.fromkeys((*layout.outcome_roles, *USUAL_NAMES))
+    if layout.target == "survival":
+        del roles["label"]
+    by_role = {role: column for role in roles if (column := _find_column(table, layout, role))}
+    if layout.target == "survival" and layout.is_private and not layout.is_new_input:
+        for role in (role for role in layout.outcome_roles if role not in by_role):
+            table.require_columns(
+                [role], f"survival needs, unless --data.{role}_column names another"
+            )
+        require(by_role["time"] != by_role["event"], "The time and the event need a column each.")
+        for name in {by_role["time"], by_role["event"]} & {
+            *table.expand_names(layout.features or ())
+        }:
+            raise UserError(f"--data.features lists '{name}', which is the outcome.")
+    return by_role
+
+
+def _find_column(table: Table, layout: Layout, role: str) -> str | None:
     """Return a role's column. Without a header, the last column is the label."""
     option = getattr(layout, f"{role}_column")
     # A site's own file, or each file in a folder of clients, need not name its client.

@@ -2,33 +2,39 @@
 
 from dataclasses import replace
 
-from fedbeat.data.readers.layout import USUAL_NAMES, Layout, normalize_name
-from fedbeat.data.readers.tables.giveaways import match_label
+from fedbeat.data.readers.layout import Layout, normalize_name
+from fedbeat.data.readers.outcomes.inference import settle_target
+from fedbeat.data.readers.outcomes.reading import Outcomes, read_outcomes
+from fedbeat.data.readers.tables.giveaways import match_label, match_outcomes
 from fedbeat.data.readers.tables.groups import group_by_agreement, group_by_name
 from fedbeat.data.readers.tables.inputs import Inputs, read_inputs
 from fedbeat.data.readers.tables.label_column import add_labels, number_labels
 from fedbeat.data.readers.tables.nesting import flatten_columns
-from fedbeat.data.readers.tables.roles import SET_ASIDE, Roles, find_column
+from fedbeat.data.readers.tables.roles import SET_ASIDE, Roles, find_columns
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source, encode, format_list
 
 
 def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
     """Give each column its role. A table that `has_images` around it may name them by their ids."""
-    by_role = {role: column for role in USUAL_NAMES if (column := find_column(table, layout, role))}
-    if layout.target == "survival":
-        by_role |= {role: name for role, name in (("label", "time"), ("event", "event")) if name in table.names}
+    layout, target_notices = settle_target(name, table, layout)
+    by_role = find_columns(table, layout)
     for sheet in table.sheets:
-        sheet.require_unrepeated(by_role.get(role, "") for role in ("label", "text", "image"))
+        single_roles = (*layout.outcome_roles, "text", "image")
+        sheet.require_unrepeated(by_role.get(role, "") for role in single_roles)
     table = Table([flatten_columns(sheet, except_for=by_role.values()) for sheet in table.sheets])
     if layout.is_private:
         table.require_columns(layout.ignore or (), "--data.ignore names")
         table.require_columns(layout.vote_columns, "--data.item_column or annotator_column names")
+    is_labelled = by_role.keys() >= {*layout.outcome_roles} and not layout.is_new_input
+    outcomes = None
+    if is_labelled and layout.target != "classes":
+        outcomes = read_outcomes(table, by_role, layout)
     roles, inputs = _assign_roles(table, layout, by_role, has_images)
-    if inputs.records and "label" in by_role and layout.is_private and not layout.expected:
-        roles, inputs = _leave_out_twins(roles, inputs, has_images)
+    if inputs.records and is_labelled and layout.is_private and not layout.expected:
+        roles, inputs = _leave_out_twins(roles, inputs, outcomes, has_images)
     notices = [notice for sheet in table.sheets for notice in sheet.notices]
-    notices += inputs.notices
+    notices += [*target_notices, *inputs.notices]
     if layout.is_private:
         for column, reason in (roles.excluded_by_name | inputs.unused | roles.giveaways).items():
             if column not in (inputs.column, roles.group):
@@ -49,9 +55,9 @@ def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = 
         found_group=roles.group,
         giveaways=tuple(roles.giveaways),
     )
-    if "label" not in by_role or layout.is_new_input:
-        return source
-    return add_labels(source, table, by_role["label"], layout)
+    if outcomes:
+        return outcomes.add_to(source, layout)
+    return add_labels(source, table, by_role["label"], layout) if is_labelled else source
 
 
 def _assign_roles(
@@ -76,14 +82,20 @@ def _assign_roles(
     return roles, read_inputs(roles, has_images) if roles.group else inputs
 
 
-def _leave_out_twins(roles: Roles, inputs: Inputs, has_images: bool) -> tuple[Roles, Inputs]:
+def _leave_out_twins(
+    roles: Roles, inputs: Inputs, outcomes: Outcomes | None, has_images: bool
+) -> tuple[Roles, Inputs]:
     """Read the inputs without copies of the label, and name any other feature that settles it."""
-    table, label, records = roles.table, roles.by_role["label"], inputs.records
-    if not records or not records.columns or table.is_nested(label):
+    table, records = roles.table, inputs.records
+    label = roles.by_role[roles.layout.outcome_roles[-1]]
+    if not records or not records.columns or (table.is_nested(label) and not outcomes):
         return roles, inputs
     group = normalize_name(roles.layout.group_column or roles.group or "")
     groups = encode(table.strings(group))[0] if group in table.names else None
-    matches = match_label(records, label, number_labels(table, label), groups)
+    if outcomes:
+        matches = match_outcomes(records, label, outcomes, groups)
+    else:
+        matches = match_label(records, label, number_labels(table, label), groups)
     if matches.twins and (inputs.column or len(matches.twins) < len(records.columns)):
         roles = replace(roles, twins=tuple(matches.twins))
         inputs = read_inputs(roles, has_images)

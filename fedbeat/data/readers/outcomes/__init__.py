@@ -1,0 +1,1 @@
+"""Reading an outcome that is no class: a number, a time to an event, or several labels."""

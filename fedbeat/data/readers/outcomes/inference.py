@@ -1,0 +1,114 @@
+"""Which kind of outcome a column of labels holds, where no option says so."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fedbeat.data.readers.checks import MAX_SURE_CLASSES
+from fedbeat.data.readers.layout import SURVIVAL_ROLES, Layout
+from fedbeat.data.readers.outcomes.tags import is_list, split_tags
+from fedbeat.data.readers.tables.cells import Cells
+from fedbeat.data.readers.tables.column_types import TYPES, infer_type
+from fedbeat.data.readers.tables.table import Table
+from fedbeat.targets.target import TargetKind
+
+# With fewer different labels than this, nothing shows them to be measurements.
+MIN_MEASUREMENTS = 6
+# With more words among numbers than this, all are codes. Fewer are mistakes.
+MAX_SHARE_OF_WORDS = 0.02
+# With fewer rows of several labels than this, those rows may be mistakes.
+MIN_SHARE_OF_LISTS = 0.05
+# A tail is thin if its values have less than this share of the mean value's rows.
+THIN_TAIL = 0.25
+
+
+def settle_target(name: str, table: Table, layout: Layout) -> tuple[Layout, list[str]]:
+    """Return the layout with a target, and a notice if that was inferred and is not classes."""
+    if layout.target:
+        return layout, []
+    label = next((column for column in layout.names("label") if column in table.names), None)
+    if not (layout.header or layout.label_column):
+        label = table.names[-1]
+    target: TargetKind = "classes"
+    if layout.is_private and not (layout.is_new_input or layout.classes):
+        if label:
+            target = _infer_target(table, label, layout)
+        elif not layout.label_column and {*SURVIVAL_ROLES} <= {*table.names}:
+            target = "survival"
+    otherwise = "To take each value as a class, give --data.target classes."
+    notices = {
+        "number": f"The column '{label}' of {name} holds measurements, so a number is predicted "
+        f"(--data.target number). {otherwise}",
+        "labels": f"The column '{label}' of {name} holds lists, so several labels are predicted "
+        "for each row (--data.target labels).",
+        "survival": f"{name} has the columns 'time' and 'event' and no 'label', so the time to "
+        "that event is predicted (--data.target survival).",
+    }
+    return replace(layout, target=target), [notices[target]] if target in notices else []
+
+
+def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind:
+    """Return `number` or `labels` where the column clearly holds that, and else `classes`."""
+    if table.is_nested(name):
+        return "labels"
+    if table.sheets[0].class_names.get(name):
+        return "classes"
+    counted = pc.value_counts(table.strings(name))
+    cells, counts = counted.field("values"), counted.field("counts").to_numpy()
+    if pc.any(pc.match_substring_regex(cells, r"\||^\s*([\[{]|c?\(.*,)")).as_py():
+        return "labels" if _are_lists(cells.to_pylist(), counts) else "classes"
+    is_few = len(cells) <= MAX_SURE_CLASSES and len(table) >= 1.5 * len(cells)
+    if is_few or len(cells) < MIN_MEASUREMENTS:
+        return "classes"
+    cells_by_file = [Cells(sheet, name, layout) for sheet in table.sheets]
+    kind = infer_type(cells_by_file, None)
+    if kind not in ("number", "amount"):
+        return "classes"
+    parsed = [TYPES[kind].read(cells) for cells in cells_by_file]
+    values = np.concatenate([part.values for part in parsed])
+    word_count = sum(part.is_invalid.sum() for part in parsed)
+    if word_count > max(1, MAX_SHARE_OF_WORDS * len(values)):
+        return "classes"
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    return "number" if are_measurements(distinct, counts) else "classes"
+
+
+def are_measurements(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Tell measurements from the numbers of classes, and from codes such as 250.01.
+
+    Args:
+        values: The different labels, ascending.
+        counts: The number of rows that have each.
+    """
+    is_whole = not np.any(values % 1)
+    if len(values) <= MAX_SURE_CLASSES:
+        return len(values) >= MIN_MEASUREMENTS and not is_whole and counts.mean() < 1.5
+    density = len(values) / (np.ptp(values) + 1)
+    is_numbering = is_whole and values[0] in (-1, 0, 1) and density > 0.9
+    if not is_numbering and (counts.mean() < 3 or np.median(counts) <= 2):
+        return True
+    # The steps of a scale are alike from one to the next, unlike those between codes.
+    steps = np.diff(values)
+    if np.median(np.abs(np.diff(np.log(steps)))) > 0.4:
+        return False
+    if not is_whole or np.median(steps) > 1:
+        return True
+    tenth = len(values) // 10
+    has_thin_start = counts[:tenth].mean() < THIN_TAIL * counts.mean()
+    has_thin_end = counts[-tenth:].mean() < THIN_TAIL * counts.mean()
+    if values[0] in (-1, 0, 1) and density == 1:  # Classes may be numbered by their size.
+        return bool(has_thin_start and has_thin_end)
+    return bool(has_thin_start or has_thin_end)
+
+
+def _are_lists(cells: list[str], counts: np.ndarray) -> bool:
+    """Return whether enough rows have several labels. Paths such as `animal|cat` are classes."""
+    cells = [cell.strip() for cell in cells]
+    tag_lists = [split_tags(cell) for cell in cells]
+    has_several = np.array([len(tags) > 1 for tags in tag_lists])
+    if counts[list(map(is_list, cells))].sum() > counts.sum() / 2:
+        return bool(has_several.any())
+    single_tags = {tags[0] for tags in tag_lists if len(tags) == 1}
+    joins_classes = any(len(tags) > 1 and single_tags.issuperset(tags) for tags in tag_lists)
+    return joins_classes and counts[has_several].sum() >= MIN_SHARE_OF_LISTS * counts.sum()
