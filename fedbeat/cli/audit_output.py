@@ -15,7 +15,7 @@ from fedbeat.review.audit import SUSPECTS_ON_A_PAGE, Audit, audit
 from fedbeat.review.findings import Finding
 
 HEADINGS = ("labels", "disputed by the model", "checked", "wrong")
-MAX_MISTAKES_SHOWN = 3
+MAX_MISTAKES_SHOWN, MAX_IMPOSSIBLE_SHOWN = 3, 10
 
 
 def run_audit(args: argparse.Namespace) -> None:
@@ -41,13 +41,13 @@ def _advice_for_table(result: Audit, args: argparse.Namespace) -> str:
     if args.budget:
         advice = (
             f"Wrote {len(result.draw(args.budget)):,} rows to check to {args.output}. From the "
-            "top, write each row's true class under `corrected`, also where the label is right. "
-            "You may stop anywhere."
+            f"top, write under `corrected` {result.notation.advice}, also where the label is "
+            "right. You may stop anywhere."
         )
     else:
         advice = (
-            f"Wrote {len(result.rows):,} labels to {args.output}, most suspect first. Write your "
-            "verdicts under `corrected`."
+            f"Wrote {len(result.rows):,} labels to {args.output}, most suspect first. Under "
+            f"`corrected`, write {result.notation.advice}, as far as you check."
         )
     options = ["--init_from", str(args.run.path), "--data.corrections", str(args.output)]
     command = "join ..." if args.run.data["role"] == "site" else "fit"
@@ -61,7 +61,11 @@ def _print_findings(result: Audit, has_budget: bool) -> None:
     noisiest = noisiest[:MAX_CLIENTS_SHOWN]
     rows = [[_client_title(result, name), *_cells(findings.clients[name])] for name in noisiest]
     print_table(["client", *HEADINGS], rows)
-    print_table(["label", *HEADINGS], _class_rows(findings.classes))
+    if findings.classes:
+        print_table(["label", *HEADINGS], _class_rows(findings.classes))
+    _print_impossible(result)
+    for text in result.miscodings.values():
+        print(text)
     for name in noisiest[:MAX_MISTAKES_SHOWN] if result.is_calibrated else ():
         if mistake := result.commonest_mistake(name):
             print("Client {0} most often labels '{2}' where it is '{1}'.".format(name, *mistake))
@@ -70,10 +74,16 @@ def _print_findings(result: Audit, has_budget: bool) -> None:
         counts = overall.labels, overall.checked, overall.found
         print(wrong_labels.describe_checks(asdict(overall.wrong), *counts))
     else:
-        run, disputed = result.run, result.disputed_unseen
+        # Disputes bound the share of wrong classes, but not of numbers that are a little off.
+        run, disputed = result.run, result.disputed_unseen if findings.classes else (None, 0)
         *sentences, command = wrong_labels.describe_unchecked(run, str(run.path), *disputed)
         print(*sentences, *([] if has_budget else [command]), sep="\n")
-    if not result.is_calibrated:
+    if not findings.classes:
+        print(
+            "The scores rank the labels. The model disputes those that score above 0.5, and its "
+            f"own errors are among them: {sum(result.worth_checking.values()):,}."
+        )
+    elif not result.is_calibrated:
         print(
             "The scores rank the labels. They are calibrated only after a run has learnt from "
             "drawn checks, on this very data."
@@ -85,6 +95,13 @@ def _print_findings(result: Audit, has_budget: bool) -> None:
             f"The model has trained on most of these labels, and may have learnt wrong ones. It "
             f"disputes {trained_rate:.1%} of those, and {held_out_rate:.1%} of the held-out ones."
         )
+
+
+def _print_impossible(result: Audit) -> None:
+    if reasons := list(result.impossible.items()):
+        print(f"Labels that cannot be true: {len(reasons):,}. The column `impossible` says why.")
+    for where, reason in reasons[:MAX_IMPOSSIBLE_SHOWN]:
+        print(f"  {where}: {reason}")
 
 
 def _print_votes(result: Audit) -> None:

@@ -147,7 +147,8 @@ def load(
     noisy, transition = data.noise.corrupt(clean) if data.noise else (clean.labels, None)
     checks, verdicts, reviewed = Checks.of(noisy, noisy, {}), None, source
     if history.applies_to(data):
-        corrector = Corrector(source, noisy, fingerprinter, history.classes)
+        run_names = () if data.classes or data.study.classes else history.classes
+        corrector = Corrector(source, noisy, fingerprinter, run_names)
         is_data_of = cache(partial(_is_data_of, source=data.source, device=device))
         corrections, verdicts, review_name = history.gather(data, corrector, is_data_of)
         corrector = corrector.with_outcomes(corrections)

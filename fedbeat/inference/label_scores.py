@@ -1,9 +1,10 @@
 """Scoring each client's labels with a finished model, for the audit, the report and `adapt`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ from fedbeat.noise.likelihood import (
     log_columns_without_transition,
     posterior,
 )
+from fedbeat.targets.target import Target
 
 # If calibration finds no wrong labels, the audit still ranks labels, as if this were the doubt.
 MIN_DOUBT = 0.02
@@ -30,20 +32,17 @@ MIN_DOUBT = 0.02
 # posterior gets only this weight, and the label the rest. The second weight is for a method that
 # has looked for wrong labels, and could not tell.
 CREDENCE, CREDENCE_WITHOUT_EVIDENCE = 0.9, 0.5
+DISPUTED_SCORE = 0.5
 
 
 @dataclass(frozen=True)
-class ScoredLabels:
+class PredictedRows:
     """One client's labels, with a model's predictions for their rows.
 
     Args:
         rows: The row numbers in the source, [N].
-        labels: After any corrections, [N].
-        logits: The model's prediction from the input alone, [N, C].
-        posterior: P(true class | input, label), in float64, [N, C].
-        log_columns: log P(label | true class), [N, C], by the T that the method has estimated.
-            After checks, they allow only the likeliest class. None if labels were taken as true.
-        is_calibrated: Whether the posterior has been learnt from checks.
+        labels: After any corrections, as the target encodes them, [N, ...].
+        logits: The network's outputs, from the input alone, [N, W].
         is_unseen: Whether the logits come from a model that did not train on the row, [N].
         is_test: Whether the row is one of the client's test rows, [N].
         is_checked: Whether a person has confirmed or corrected the label, [N].
@@ -53,13 +52,54 @@ class ScoredLabels:
     rows: Tensor
     labels: Tensor
     logits: Tensor
-    posterior: Tensor
-    log_columns: Tensor | None
-    is_calibrated: bool
     is_unseen: Tensor
     is_test: Tensor
     is_checked: Tensor
     is_outvoted: bool
+
+
+@dataclass(frozen=True)
+class ScoredRows(PredictedRows, ABC):
+    """Predicted rows, with what the model makes of their labels.
+
+    Args:
+        is_calibrated: Whether the scores have been learnt from checks.
+    """
+
+    is_calibrated: bool
+
+    @property
+    @abstractmethod
+    def scores(self) -> Tensor:
+        """How likely each label is to be wrong, from 0 to 1, [N]."""
+
+    @property
+    @abstractmethod
+    def is_disputed(self) -> Tensor:
+        """Whether the model disagrees with each label, [N]."""
+
+    @abstractmethod
+    def name_outcomes(self) -> tuple[list[str], list[str], list[str]]:
+        """Return as text each row's label, its likeliest outcome, and its likeliest other one."""
+
+    @abstractmethod
+    def unjudged(self) -> Self:
+        """Return the same rows with every label taken as right."""
+
+
+@dataclass(frozen=True)
+class ScoredLabels(ScoredRows):
+    """Rows whose labels are `classes`.
+
+    Args:
+        posterior: P(true class | input, label), in float64, [N, C].
+        log_columns: log P(label | true class), [N, C], by the T that the method has estimated.
+            After checks, they allow only the likeliest class. None if labels were taken as true.
+    """
+
+    classes: Sequence[str]
+    posterior: Tensor
+    log_columns: Tensor | None
 
     @cached_property
     def scores(self) -> Tensor:
@@ -67,14 +107,64 @@ class ScoredLabels:
         return self.posterior.scatter(1, self.labels[:, None], 0).sum(1).clamp(max=1)
 
     @property
-    def alternatives(self) -> Tensor:
-        """Each row's likeliest class other than its label, [N]."""
-        return self.posterior.scatter(1, self.labels[:, None], -1).argmax(1)
+    def is_disputed(self) -> Tensor:
+        return self.logits.argmax(1) != self.labels
+
+    def name_outcomes(self) -> tuple[list[str], list[str], list[str]]:
+        alternatives = self.posterior.scatter(1, self.labels[:, None], -1).argmax(1)
+        labels, likeliest, others = (
+            [self.classes[index] for index in indices.tolist()]
+            for indices in (self.labels, self.posterior.argmax(1), alternatives)
+        )
+        return labels, likeliest, others
+
+    def unjudged(self) -> Self:
+        return replace(self, posterior=one_hot(self.labels, len(self.classes)).double())
+
+
+@dataclass(frozen=True)
+class ScoredOutcomes(ScoredRows):
+    """Rows whose labels are numbers, times to an event, or tags.
+
+    Args:
+        target: As calibrated for this client.
+        outcomes: The labels as text.
+        is_judged: False for a label that is taken as right, [N].
+    """
+
+    target: Target
+    outcomes: list[str]
+    is_judged: Tensor
+
+    @cached_property
+    def impossible(self) -> dict[int, str]:
+        """By row number, why a label cannot be true."""
+        reasons = self.target.explain_impossible(self.labels)
+        return {int(self.rows[at]): text for at, text in reasons.items() if self.is_judged[at]}
+
+    @cached_property
+    def scores(self) -> Tensor:
+        scores = self.target.suspicion(self.logits, self.labels).double()
+        scores[torch.isin(self.rows, self.rows.new_tensor(list(self.impossible)))] = 1
+        return scores.where(self.is_judged, 0)
+
+    @property
+    def is_disputed(self) -> Tensor:
+        return self.scores > DISPUTED_SCORE
+
+    def name_outcomes(self) -> tuple[list[str], list[str], list[str]]:
+        others = self.target.suggest(self.logits, self.labels)
+        rows = zip(self.outcomes, others, self.is_disputed.tolist(), strict=True)
+        likeliest = [other if is_disputed else label for label, other, is_disputed in rows]
+        return self.outcomes, likeliest, others
+
+    def unjudged(self) -> Self:
+        return replace(self, is_judged=torch.zeros_like(self.is_judged))
 
 
 def score_labels(
     model: TrainedModel, population: Population, is_unchanged: bool
-) -> Iterator[tuple[str, ScoredLabels]]:
+) -> Iterator[tuple[str, ScoredRows]]:
     """Yield each client's name and scored labels: training rows, then held-out and test rows.
 
     If the run's data `is_unchanged`, its out-of-fold predictions and its beliefs are used.
@@ -84,7 +174,6 @@ def score_labels(
     def load_networks(owner: str | None) -> tuple[nn.Module, TransitionEstimator | None]:
         return model.network(owner), _load_estimator(model, owner)
 
-    classes = model.description.num_classes
     for client, holdings in population.clients.items():
         splits = holdings.train, holdings.holdout, holdings.test
         rows = torch.cat([split.rows for split in splits])
@@ -98,35 +187,62 @@ def score_labels(
         if model.description.has_epsilon:  # Differential privacy keeps it from memorising a row.
             is_unseen[:] = True
         elif "out_of_fold" in state and is_unchanged:
-            logits[~is_unseen] = expand_logits(state["out_of_fold"], classes)
+            logits[~is_unseen] = expand_logits(state["out_of_fold"], logits.shape[1])
             is_unseen[:] = True
 
-        is_checked = population.checks.is_checked[rows]
-        log_columns = _log_columns(model, state, estimator, samples, logits)
-        could_not_tell = "out_of_fold" in state or model.description.has_epsilon
-        beliefs = _hedged_posterior(logits, labels, log_columns, could_not_tell)
-        if is_calibrated := "beliefs" in state and is_unchanged:
-            beliefs[~is_test] = expand_logits(state["beliefs"], classes).double().softmax(1)
-        is_empty = torch.isin(rows, torch.from_numpy(population.source.empty_rows))
+        is_checked, is_outvoted = population.checks.is_checked[rows], state.get("outvoted", False)
+        predicted = PredictedRows(rows, labels, logits, is_unseen, is_test, is_checked, is_outvoted)
         # Without an input, nothing speaks against a label.
-        beliefs = apply_verdicts(beliefs, labels, is_checked | is_empty)
-        if is_calibrated:
-            log_columns = identity_log_columns(beliefs.argmax(1), classes)
-        elif log_columns is not None:
-            log_columns = apply_checked_labels(log_columns, labels, is_checked)
-        scored = ScoredLabels(
-            rows=rows,
-            labels=labels,
-            logits=logits,
-            posterior=beliefs,
-            log_columns=log_columns,
-            is_calibrated=is_calibrated,
-            is_unseen=is_unseen,
-            is_test=is_test,
-            is_checked=is_checked,
-            is_outvoted=state.get("outvoted", False),
-        )
-        yield client, scored
+        is_right = is_checked | torch.isin(rows, torch.from_numpy(population.source.empty_rows))
+        if model.description.outcome:
+            texts = [
+                population.source.classes[at] for at in population.checks.labels[rows].tolist()
+            ]
+            yield (
+                client,
+                ScoredOutcomes(
+                    **vars(predicted),
+                    is_calibrated=False,
+                    target=model.target_for(client),
+                    outcomes=texts,
+                    is_judged=~is_right,
+                ),
+            )
+        else:
+            log_columns = _log_columns(model, state, estimator, samples, logits)
+            yield (
+                client,
+                _score_classes(model, predicted, state, log_columns, is_right, is_unchanged),
+            )
+
+
+def _score_classes(
+    model: TrainedModel,
+    predicted: PredictedRows,
+    state: dict[str, Any],
+    log_columns: Tensor | None,
+    is_right: Tensor,
+    is_unchanged: bool,
+) -> ScoredLabels:
+    """Add each row's posterior, from the client's stored `state` and the method's `log_columns`."""
+    labels, classes = predicted.labels, model.description.classes
+    could_not_tell = "out_of_fold" in state or model.description.has_epsilon
+    beliefs = _hedged_posterior(predicted.logits, labels, log_columns, could_not_tell)
+    if is_calibrated := "beliefs" in state and is_unchanged:
+        learnt = expand_logits(state["beliefs"], len(classes))
+        beliefs[~predicted.is_test] = learnt.double().softmax(1)
+    beliefs = apply_verdicts(beliefs, labels, is_right)
+    if is_calibrated:
+        log_columns = identity_log_columns(beliefs.argmax(1), len(classes))
+    elif log_columns is not None:
+        log_columns = apply_checked_labels(log_columns, labels, predicted.is_checked)
+    return ScoredLabels(
+        **vars(predicted),
+        is_calibrated=is_calibrated,
+        classes=classes,
+        posterior=beliefs,
+        log_columns=log_columns,
+    )
 
 
 def _hedged_posterior(

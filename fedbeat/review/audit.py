@@ -3,23 +3,23 @@
 import logging
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import one_hot
 
 from fedbeat.data.description.anomalies import find_client_anomalies
 from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.population import Population
 from fedbeat.data.source import name_of
 from fedbeat.data.verdicts.lines import COLUMNS, DROP
+from fedbeat.data.verdicts.notation import Notation
 from fedbeat.errors import require, require_at_least
 from fedbeat.files import write_csv
-from fedbeat.inference.label_scores import ScoredLabels, score_labels
+from fedbeat.inference.label_scores import ScoredLabels, ScoredOutcomes, ScoredRows, score_labels
 from fedbeat.inference.output_paths import require_safe_output
 from fedbeat.inference.run_data import is_unchanged, load_run_data
 from fedbeat.inference.trained_model import TrainedModel
@@ -28,6 +28,7 @@ from fedbeat.overwriting import Outputs
 from fedbeat.reports.gallery import Suspect
 from fedbeat.review.budget import draw_rows
 from fedbeat.review.findings import Findings, commonest_mistake
+from fedbeat.review.miscodings import describe_miscodings
 from fedbeat.review.page import write_review_page
 from fedbeat.review.votes import Votes, join_votes
 from fedbeat.runs.run import Run
@@ -47,7 +48,7 @@ class Audit:
     Args:
         rows: For each sample, its `row` in the source, its `client`, its `label`, the `suggested`
             one, the `score`, and its file or id if it has one. A label that a person has checked
-            scores 0.
+            scores 0. If any label cannot be true, `impossible` gives the reason.
         noise_rates: Each client's mean score, by which clients can be compared. It is NaN if the
             client's columns are too unlike the others' for the model to apply.
         votes: What the votes say, if any item has several.
@@ -58,7 +59,7 @@ class Audit:
     run: Run
     votes: Votes | None = field(repr=False)
     _population: Population = field(repr=False)
-    _scored: dict[str, ScoredLabels] = field(repr=False)
+    _scored: dict[str, ScoredRows] = field(repr=False)
 
     @cached_property
     def findings(self) -> Findings | None:
@@ -70,6 +71,22 @@ class Audit:
         """Whether the scores have been learnt from checks."""
         return all(scored.is_calibrated for scored in self._scored.values())
 
+    @cached_property
+    def notation(self) -> Notation:
+        """How labels and verdicts are written."""
+        return Notation.of(self._population.source, self._population.classes)
+
+    @cached_property
+    def miscodings(self) -> dict[str, str]:
+        """For each client whose outcomes all seem coded in another way, the sign and the remedy."""
+        return describe_miscodings(self.run, self._population, self._scored)
+
+    @property
+    def impossible(self) -> dict[str, str]:
+        """Why a label cannot be true, by where its row is in the user's files."""
+        where = self._population.source.where
+        return {where(row["row"]): row["impossible"] for row in self.rows if row.get("impossible")}
+
     @property
     def outvoted(self) -> list[str]:
         """The clients whose labels were left out of training."""
@@ -77,7 +94,7 @@ class Audit:
 
     @property
     def worth_checking(self) -> dict[str, int]:
-        """The number of labels that score above one half, by class, without zeros."""
+        """The number of labels that score above one half, by label, without zeros."""
         return dict(Counter(row["label"] for row in self.rows if row["score"] > 0.5))
 
     @property
@@ -100,6 +117,8 @@ class Audit:
     def commonest_mistake(self, client: str) -> tuple[str, str] | None:
         """Return a client's commonest (true class, label), or None if all mistakes are rare."""
         scored, population = self._scored[client], self._population
+        if not isinstance(scored, ScoredLabels):
+            return None
         given = population.checks.given[scored.rows].where(scored.is_checked, scored.labels)
         return commonest_mistake(scored, given, population.classes)
 
@@ -107,8 +126,7 @@ class Audit:
     def _disputes(self) -> torch.Tensor:
         counts = torch.zeros(2, 2, dtype=torch.long)  # [is unseen, is disputed]
         for scored in self._scored.values():
-            is_disputed = scored.logits.argmax(1) != scored.labels
-            counts += (2 * scored.is_unseen + is_disputed).bincount(minlength=4).view(2, 2)
+            counts += (2 * scored.is_unseen + scored.is_disputed).bincount(minlength=4).view(2, 2)
         return counts
 
     @cached_property
@@ -128,7 +146,7 @@ class Audit:
                     **source.keys_of(row, COLUMNS),
                     "row": row,
                     "client": client,
-                    "label": source.classes[source.y[row]],
+                    "label": self._source_label(row),
                     "score": 0.0,
                     "corrected": DROP,
                 }
@@ -205,17 +223,16 @@ class Audit:
             )
 
     def _suspects(self, count: int) -> list[Line]:
-        """Return the most suspect unchecked lines. Each suggests another class than its label."""
-        alternatives: dict[int, int] = {}
+        """Return the most suspect unchecked lines. Each suggests another outcome, or ""."""
+        alternatives: dict[int, str] = {}
         for scored in self._scored.values():
-            alternatives.update(
-                zip(scored.rows.tolist(), scored.alternatives.tolist(), strict=True)
-            )
+            *_, others = scored.name_outcomes()
+            alternatives.update(zip(scored.rows.tolist(), others, strict=True))
         lines = [
             line for line in self.lines if not line["corrected"] and line["row"] in alternatives
         ]
-        classes = self._population.classes
-        return [{**line, "suggested": classes[alternatives[line["row"]]]} for line in lines[:count]]
+        write = self.notation.write
+        return [{**line, "suggested": write(alternatives[line["row"]])} for line in lines[:count]]
 
     @cached_property
     def _verdicts(self) -> dict[int, dict[str, str]]:
@@ -226,8 +243,11 @@ class Audit:
 
     def _was_relabelled(self, line: Line) -> bool:
         """Return whether a corrections file, and not simulated noise, changed the line's label."""
-        source, truth = self._population.source, self._population.truth
-        return truth is None and line["label"] != source.classes[source.y[line["row"]]]
+        return self._population.truth is None and line["label"] != self._source_label(line["row"])
+
+    def _source_label(self, row: int) -> str:
+        source = self._population.source
+        return self.notation.write(source.classes[source.y[row]])
 
     def gallery(self, count: int = 48) -> list[Suspect]:
         """Return the most suspect samples, for `report`. They are private data."""
@@ -239,6 +259,7 @@ class Audit:
 def audit(run: Run | str | Path, data: FederatedData | Place | None = None) -> Audit:
     """Score every label as 1 − P(true = label | x, label), from the model and any checks or votes.
 
+    A number, a time to an event or a set of tags gets its target's `suspicion` for a score.
     A client's scores need only its own samples and the finished run. Only a simulation joins votes
     that different clients have cast.
 
@@ -261,31 +282,38 @@ def audit(run: Run | str | Path, data: FederatedData | Place | None = None) -> A
     }
     scored, rows = dict(score_labels(model, population, is_same_data)), []
     noise_rates = dict.fromkeys(scored, math.nan)
+    notation = Notation.of(population.source, population.classes)
     for client, problem in problems.items():
         log.warning("%s Until that is mended, its labels are not judged.", problem)
         # Its labels are listed like checked ones: with a score of 0, and no other suggestion.
-        unjudged = scored.pop(client)
-        certain = one_hot(unjudged.labels, len(population.classes)).double()
-        rows += _client_rows(client, replace(unjudged, posterior=certain), population)
-    votes = join_votes(population, scored)
-    for client, of_client in (votes.applied_to(scored) if votes else scored).items():
-        scored[client], noise_rates[client] = of_client, float(of_client.scores.mean())
-        rows += _client_rows(client, of_client, population)
+        rows += _client_rows(client, scored.pop(client).unjudged(), population, notation)
+    of_classes = {name: part for name, part in scored.items() if isinstance(part, ScoredLabels)}
+    if votes := join_votes(population, of_classes):
+        scored |= votes.applied_to(of_classes)
+    impossible: dict[int, str] = {}
+    for client, of_client in scored.items():
+        noise_rates[client] = float(of_client.scores.mean())
+        rows += _client_rows(client, of_client, population, notation)
+        impossible |= of_client.impossible if isinstance(of_client, ScoredOutcomes) else {}
+    for row in rows if impossible else ():
+        row["impossible"] = impossible.get(row["row"], "")
     rows.sort(key=lambda row: (-row["score"], row["row"]))
     return Audit(rows, noise_rates, model.run, votes, population, scored)
 
 
-def _client_rows(client: str, scored: ScoredLabels, population: Population) -> list[Line]:
+def _client_rows(
+    client: str, scored: ScoredRows, population: Population, notation: Notation
+) -> list[Line]:
     """Return one client's part of `Audit.rows`."""
-    tensors = scored.rows, scored.labels, scored.posterior.argmax(1), scored.scores
-    columns = [tensor.tolist() for tensor in tensors]
+    labels, likeliest, _ = scored.name_outcomes()
+    columns = scored.rows.tolist(), labels, likeliest, scored.scores.tolist()
     return [
         {
             "row": row,
             "client": client,
             **population.source.keys_of(row, taken=COLUMNS),
-            "label": population.classes[label],
-            "suggested": population.classes[suggested],
+            "label": notation.write(label),
+            "suggested": notation.write(suggested),
             "score": score,
         }
         for row, label, suggested, score in zip(*columns, strict=True)

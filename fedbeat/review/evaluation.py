@@ -6,17 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from fedbeat.data.description.anomalies import log_anomalies
 from fedbeat.data.description.overview import column_table
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
 from fedbeat.errors import require
+from fedbeat.federation.metrics import Tally, as_lists
 from fedbeat.inference.label_scores import score_labels
 from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.run_data import is_unchanged, load_run_data
-from fedbeat.inference.serving import load_serving_network
+from fedbeat.inference.serving import load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.reports.evaluation import Evaluation, Scores
@@ -25,6 +25,7 @@ from fedbeat.review.findings import Findings
 from fedbeat.runs.choices import kept_model
 from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class
+from fedbeat.targets.target import MetricSums
 
 UNSEEN_ROWS = "rows that were left out of training"
 PRIVATE_TRAINING_ROWS = (
@@ -54,23 +55,26 @@ def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Eval
     positive = positive_class(model.run.arrays)
     which_rows = PRIVATE_TRAINING_ROWS if model.description.has_epsilon else UNSEEN_ROWS
 
-    def score(batches: Iterable[tuple[Tensor, Tensor]]) -> Scores:
-        metrics = score_outputs(model.target, batches, positive)
+    def score(client_sums: Iterable[MetricSums]) -> Scores:
+        tally = Tally(model.target)
+        for sums in client_sums:
+            tally.add(as_lists(sums))
+        metrics = tally.metrics(positive)
         return Scores(which_rows, {**metrics.overall, **metrics.arrays}, positive)
 
-    batches, client_scores, client_notes = [], {}, {}
+    client_sums, client_scores, client_notes = [], {}, {}
     scored_clients = dict(score_labels(model, population, is_unchanged=True))
     findings = Findings.of(population, scored_clients)
     for client, scored in scored_clients.items():
         if scored.is_outvoted:
             warnings.append(f"Client {client} was outvoted. Its labels are left out of all scores.")
         elif scored.is_unseen.any():
-            batch = scored.logits[scored.is_unseen], scored.labels[scored.is_unseen]
-            batches.append(batch)
-            client_scores[client] = score([batch])
+            outputs, labels = scored.logits[scored.is_unseen], scored.labels[scored.is_unseen]
+            client_sums.append(model.target_for(client).metric_sums(outputs, labels, "full"))
+            client_scores[client] = score(client_sums[-1:])
             wrong_share = format_share(asdict(findings.clients[client].wrong))
             client_notes[client] = wrong_share, kept_model(model.run, client)
-    overall = score(batches) if batches else None
+    overall = score(client_sums) if client_sums else None
     wrong_by_class = [
         [name, f"{finding.labels:,}", f"{finding.checked:,}", format_share(asdict(finding.wrong))]
         for name, finding in findings.classes.items()
@@ -86,7 +90,7 @@ def evaluate_at_site(model: TrainedModel, data: FederatedData) -> Metrics:
     on test data only, since the held-out rows helped to choose that model.
     """
     site, seed = model.run.data["site"], model.run.summary["seed"]
-    networks = {"joint": model.network(site)}
+    networks = {"joint": (model.network(site), model.target_for(site))}
     if data.test is None:
         holdings = load_run_data(model, data).clients[site]
         samples = holdings.test or holdings.holdout
@@ -95,11 +99,11 @@ def evaluate_at_site(model: TrainedModel, data: FederatedData) -> Metrics:
     require(samples, "There is no test data, and none is held out. Give some with --data.test.")
     kept = kept_model(model.run, site) if data.test is not None else "joint"
     if kept != "joint":
-        networks[kept] = load_serving_network(model, site)
+        networks[kept] = load_serving_network(model, site), load_serving_target(model, site)
     positive = positive_class(model.run.arrays)
     metrics = {}
-    for name, network in networks.items():
+    for name, (network, target) in networks.items():
         outputs = model.apply(network, samples.with_targets())
-        metrics[name] = score_outputs(model.target, [(outputs, samples.labels)], positive)
+        metrics[name] = score_outputs(target, [(outputs, samples.labels)], positive)
     by_model = {name: metrics[name].overall for name in metrics}
     return Metrics(metrics[kept].overall, by_model, metrics[kept].arrays)

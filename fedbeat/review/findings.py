@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedbeat.data.population import Population
 from fedbeat.data.verdicts.shares import CheckSums, WrongShare, check_terms
-from fedbeat.inference.label_scores import ScoredLabels
+from fedbeat.inference.label_scores import ScoredLabels, ScoredRows
 from fedbeat.review.votes import Votes
 
 # A client's commonest mistake is named only if its expected count and share reach both of these.
@@ -35,7 +35,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Findings:
-    """A `Finding` for all labels, for each client, and for each class as it was first given."""
+    """A `Finding` for all labels, for each client, and for each class as it was first given.
+
+    Other outcomes have no `classes`.
+    """
 
     overall: Finding
     clients: dict[str, Finding]
@@ -43,7 +46,7 @@ class Findings:
 
     @classmethod
     def of(
-        cls, population: Population, scored: Mapping[str, ScoredLabels], votes: Votes | None = None
+        cls, population: Population, scored: Mapping[str, ScoredRows], votes: Votes | None = None
     ) -> "Findings":
         is_calibrated = all(client.is_calibrated for client in scored.values())
 
@@ -56,15 +59,18 @@ class Findings:
 
         clients, width = {}, 2 + len(CheckSums._fields)
         by_class = torch.zeros(len(population.classes), width, dtype=torch.float64)
+        total = by_class.new_zeros(width)
         for name, client in scored.items():
             checks, is_kept = population.checks[client.rows], ~client.is_test
-            is_disputed = client.logits.argmax(1) != client.labels
-            terms = torch.column_stack([is_disputed, client.scores, check_terms(checks)])[is_kept]
+            columns = [client.is_disputed, client.scores, check_terms(checks)]
+            terms = torch.column_stack(columns)[is_kept]
             clients[name] = finding(terms.sum(0))
-            by_class.index_add_(0, checks.given[is_kept], terms)
+            total += terms.sum(0)
+            if isinstance(client, ScoredLabels):
+                by_class.index_add_(0, checks.given[is_kept], terms)
         pairs = zip(population.classes, by_class, strict=True)
         classes = {name: finding(sums) for name, sums in pairs if sums.any()}
-        overall = finding(by_class.sum(0), is_part=False)
+        overall = finding(total, is_part=False)
         if votes and overall.wrong.estimate is None:  # Votes that disagree cannot all be right.
             low = max(overall.wrong.low, votes.fewest_wrong / overall.labels)
             overall = replace(overall, wrong=replace(overall.wrong, low=low))

@@ -14,11 +14,13 @@ from fedbeat.data.population import Population
 from fedbeat.data.source import Source
 from fedbeat.data.verdicts.fingerprints import Fingerprint
 from fedbeat.data.verdicts.lines import COLUMNS
+from fedbeat.data.verdicts.notation import Notation
 from fedbeat.errors import require
 from fedbeat.files import csv_line, write_text
 from fedbeat.reports.gallery import image_url_within
 from fedbeat.reports.pages import render_template
 from fedbeat.runs.run import Run
+from fedbeat.targets.labels import SEPARATOR
 
 SAVED_FILE = "corrections.csv"
 # The samples to check share this many bytes of images or characters of text, as do earlier ones.
@@ -28,6 +30,8 @@ CHARACTERS_PER_CELL = 12
 JPEG_BYTES_PER_PIXEL = 0.1  # Roughly, for a photograph. It sets the size that is tried first.
 MAX_IMAGE_SIDE = 2000
 DIGIT_KEYS = "1234567890"
+# What the model thinks of a row. It is not saved, and a random draw does not show it.
+OPINION_COLUMNS = ("suggested", "score", "impossible")
 
 AuditLine = Mapping[str, Any]
 
@@ -42,11 +46,11 @@ def write_review_page(
 ) -> None:
     """Write the page, from which the reviewer saves verdicts as a CSV file.
 
-    All cells of that file are quoted here, so that the page's script only has to join them.
+    All cells of that file but the verdicts are quoted here, so that the script only joins them.
 
     Args:
         to_check: The audit's lines to review, in order. Each line's `suggested` is the likeliest
-            class other than its label.
+            outcome other than its label.
         earlier: The audit's lines that already have a verdict. The page saves them again, and lets
             the reviewer change the first `MAX_EARLIER_CARDS`.
         is_drawn: Whether `to_check` is a random sample, in random order. The page then holds no
@@ -56,7 +60,7 @@ def write_review_page(
     assert population.fingerprinter is not None
     has_running_ids = population.fingerprinter.has_running_ids
     names = dict.fromkeys(name for line in (*to_check, *earlier) for name in line)
-    columns = [name for name in names if name not in ("suggested", "score", "corrected")]
+    columns = [name for name in names if name not in (*OPINION_COLUMNS, "corrected")]
     changeable = [line for line in earlier if line["corrected"]][:MAX_EARLIER_CARDS]
     size = SAMPLES_SIZE // len(to_check)
     earlier_size = EARLIER_SAMPLES_SIZE // max(len(changeable), 1)
@@ -75,14 +79,20 @@ def write_review_page(
             **_describe_sample(population, line["row"], sample_size),
         }
 
-    opinion_columns = () if is_drawn else ("suggested", "score")
-    records = population.source.records
+    opinion_columns = [] if is_drawn else [name for name in OPINION_COLUMNS if name in names]
+    source, records = population.source, population.source.records
     content = {
-        "run": {"id": run.data["run_id"], "name": str(run.path), "source": population.source.name},
+        "run": {
+            "id": run.data["run_id"],
+            "name": str(run.path),
+            "source": source.name,
+            "kind": source.target,
+        },
         "isDrawn": is_drawn,
         "savedFile": SAVED_FILE,
         "columns": [_quote(name) for name in columns],
         "classes": _describe_classes(population.classes),
+        "noTags": Notation.of(source, population.classes).write(SEPARATOR),
         "features": [column.name for column in records.columns] if records else [],
         "cards": [
             card(line, size) | {name: line[name] for name in opinion_columns} for line in to_check
@@ -115,7 +125,7 @@ def _quote(cell: Any) -> str:
 
 
 def _describe_classes(classes: Sequence[str]) -> list[dict[str, str]]:
-    """Return each class's name, its CSV cell and, if there are at most ten, its key.
+    """Return each class's or tag's name and, if there are at most ten, its key.
 
     A class whose name is a digit has that digit for its key, so that 1 never stands for class 0.
     """
@@ -123,7 +133,7 @@ def _describe_classes(classes: Sequence[str]) -> list[dict[str, str]]:
     keys: dict[str, str] = {}
     if len(classes) <= len(DIGIT_KEYS):
         keys = {name: name if name in set(DIGIT_KEYS) else next(free_keys) for name in classes}
-    return [{"name": name, "cell": _quote(name), "key": keys.get(name, "")} for name in classes]
+    return [{"name": name, "key": keys.get(name, "")} for name in classes]
 
 
 def _describe_sample(population: Population, row: int, size: int) -> dict[str, Any]:

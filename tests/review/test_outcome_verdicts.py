@@ -9,7 +9,7 @@ from fedbeat.data.verdicts.notation import NumberNotation, SurvivalNotation, Tag
 from fedbeat.errors import UserError
 from tests.own import write_rows
 
-NUMBERS, TIMES, TAGS = NumberNotation(()), SurvivalNotation(()), TagNotation(["a|b", "|"], ["c"])
+NUMBERS, TIMES, TAGS = NumberNotation(), SurvivalNotation(), TagNotation(["a", "b", "c"])
 
 
 def read(notation, cell, current="", **cells):
@@ -29,8 +29,8 @@ def read(notation, cell, current="", **cells):
         (NUMBERS, "123456.79", "123456.78", "123456.79"),
         (NUMBERS, "Keep", "7.5", "7.5"),
         (NUMBERS, "Drop", "7.5", "drop"),
-        (NumberNotation((), decimal=","), "1,234", "1", "1.234"),
-        (NumberNotation((), decimal="."), "1,234", "1", "1234"),
+        (NumberNotation(decimal=","), "1,234", "1", "1.234"),
+        (NumberNotation(decimal="."), "1,234", "1", "1234"),
         (TIMES, "25,5", "255+", "25.5+"),
         (TIMES, "25", "255", "25"),
         (TIMES, "25+", "255", "25+"),

@@ -47,7 +47,7 @@ class Corrector:
     """Reads reviews against one source, whose `labels` [N] are those before any review.
 
     Args:
-        run_names: The classes or tags of the earlier run, if there is one.
+        run_names: The tags of the earlier run, which verdicts may give though no row has them.
     """
 
     source: Source
@@ -116,7 +116,8 @@ class Corrector:
             for outcome in (correction.label, correction.given):
                 if outcome != DROP or DROP in self.notation.names:
                     outcomes[outcome] = None
-        return replace(self, source=replace(self.source, classes=tuple(outcomes)))
+        tags = tuple(self.notation.names) if self.source.target == "labels" else ()
+        return replace(self, source=replace(self.source, classes=tuple(outcomes), tags=tags))
 
     def apply(self, corrections: Mapping[int, Correction], name: str) -> Checks:
         """Return the labels, with -1 for a dropped row, and how they were checked."""

@@ -121,6 +121,10 @@ class Fingerprinter:
         """Whether the ids count rows from 0 or 1, so that another export may give them anew."""
         return _find_count_start(self._ids(self._content_columns), self._clients) in (0, 1)
 
+    def written_cells(self, name: str) -> list[str]:
+        """Return a table's cells in one column, before any mapping has changed them."""
+        return self._table.strings(name).to_pylist()
+
     def _compute(self, columns: frozenset[str]) -> list[Fingerprint]:
         ids = [name_of(cell).lstrip("0") or cell for cell in self._ids(columns)]
         labels = np.array([hash_label(name) for name in (*self.source.classes, "")])[self.source.y]
@@ -195,9 +199,10 @@ class Fingerprinter:
 
     @cached_property
     def _role_columns(self) -> set[str]:
-        """The columns of the label, the client and the images."""
+        """The columns of the outcome, the client and the images."""
         has_images = isinstance(self.source.x, ImageFiles)
-        roles = ["is the label", "is the client"] + (["is the input"] if has_images else [])
+        roles = ["is the label", "is the time", "is the event", "is the client"]
+        roles += ["is the input"] if has_images else []
         return {name for name, role in self.source.roles.items() if role in roles}
 
     @cached_property

@@ -11,7 +11,7 @@ from fedbeat.errors import UserError, require
 
 COLUMNS = (
     "row", "client", "label", "suggested", "score", "corrected", "fingerprint",
-    "chance", "draw", "given",
+    "chance", "draw", "given", "impossible",
 )  # fmt: skip
 DROP = "drop"
 

@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-from fedbeat.data.source import Source, format_list, name_of
+import numpy as np
+
+from fedbeat.data.readers.outcomes.numbers import format_numbers
+from fedbeat.data.readers.outcomes.tags import join_tags, split_tags
+from fedbeat.data.source import Source, format_list
 from fedbeat.data.verdicts.lines import DROP, Line
 from fedbeat.errors import UserError
 from fedbeat.targets.labels import SEPARATOR
@@ -23,25 +26,20 @@ class Notation:
     """The notation of classes, which the other kinds of outcome override.
 
     Args:
-        outcomes: The distinct outcomes of the source, in the form in which its reader gives them.
-        run_names: The classes or tags of the earlier run. A site may lack some of them.
+        names: The classes or the tags. Such a name is never taken for a word like DROP.
         decimal: The decimal mark, if an option names it.
     """
 
-    outcomes: Sequence[str]
-    run_names: Sequence[str] = ()
+    names: Collection[str] = ()
     decimal: str | None = None
 
     advice = "each row's true class"
 
     @staticmethod
     def of(source: Source, run_names: Sequence[str] = (), decimal: str | None = None) -> "Notation":
-        return NOTATIONS[source.target](source.classes, run_names, decimal)
-
-    @cached_property
-    def names(self) -> dict[str, None]:
-        """The classes or tags, in order. Such a name is never taken for one of the words."""
-        return dict.fromkeys(self.outcomes)
+        """Return a source's notation. It knows a run's tags too, since a site may lack some."""
+        names = (*source.tags, *run_names) if source.target == "labels" else source.class_names
+        return NOTATIONS[source.target](dict.fromkeys(names), decimal)
 
     def read(self, line: Line, column: str, current: str = "") -> str:
         """Return the outcome in a cell, or DROP. `current` is the row's, where that is known."""
@@ -66,10 +64,6 @@ class Notation:
 
 class _ParsedNotation(Notation):
     """A notation in which a verdict may be an outcome that no row has."""
-
-    @cached_property
-    def names(self) -> dict[str, None]:
-        return {}
 
     def read(self, line: Line, column: str, current: str = "") -> str:
         word = "" if line[column] in self.names else line[column].lower()
@@ -114,7 +108,7 @@ class NumberNotation(_ParsedNotation):
         tolerance = 1e-5 if len(current) > EXCEL_WIDTH else 0
         if current and math.isclose(value, float(current), rel_tol=tolerance):
             return current
-        return name_of(value + 0.0)
+        return format_numbers(np.array([value]))[0]
 
 
 class SurvivalNotation(NumberNotation):
@@ -144,20 +138,16 @@ class TagNotation(_ParsedNotation):
 
     advice = f"all of each row's true tags, as in 'a{SEPARATOR}b' or '{NO_TAGS}'"
 
-    @cached_property
-    def names(self) -> dict[str, None]:
-        tags = {tag for outcome in self.outcomes for tag in outcome.split(SEPARATOR) if tag}
-        return dict.fromkeys(sorted(tags.union(self.run_names)))
-
     def _parse(self, line: Line, column: str, current: str) -> str:
-        cell = line.find(column, self.names) or line[column]
+        raw_cell = line.cells[column].strip()  # A tag may start with an apostrophe.
+        cell = raw_cell if raw_cell.split(SEPARATOR)[0] in self.names else line[column]
         if cell.lower() == NO_TAGS and cell not in self.names:
             return SEPARATOR
-        tags = {name_of(tag) for tag in cell.split(SEPARATOR)} - {""}
-        if unknown := sorted(tags - self.names.keys()):
+        tags = [cell] if cell in self.names else split_tags(cell)
+        if unknown := [tag for tag in tags if tag not in self.names]:
             known = format_list(self.names, len(self.names))
             raise ValueError(f"has the unknown tag '{unknown[0]}'. The tags are {known}")
-        return SEPARATOR.join(sorted(tags)) or SEPARATOR
+        return join_tags(tags)
 
     def write(self, outcome: str) -> str:
         return NO_TAGS if outcome == SEPARATOR and NO_TAGS not in self.names else outcome

@@ -1,10 +1,10 @@
-// The page shows one row at a time, and only that row can be judged. Whatever takes typing is in a modal dialog, and
-// no shortcut acts while one is open. Users' text enters the page as text nodes alone.
+// The page shows one row at a time, and only that row can be judged. No shortcut acts while a dialog is open,
+// and only Enter and Escape do while a number is typed. Users' text enters the page as text nodes alone.
 
 const { cards, earlierCards, features, isDrawn } = content;
 const MAX_MATCHES = 50;
 const MAX_TINY_SIDE = 64; // Smoothing would only blur an image as small as this.
-const find = (selector) => document.querySelector(selector);
+const hasClasses = run.kind === "classes";
 const filters = [find("#client-filter"), find("#label-filter")];
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -53,6 +53,7 @@ function show(card) {
   render();
   if (!card) return;
   renderSample(card);
+  if (!hasClasses) resetEditor(card);
   find("#question").scrollTop = find("#sample").scrollTop = 0;
   if (!find("dialog[open]")) find("#sample").focus(); // Space and ↓ then scroll the sample.
 }
@@ -92,12 +93,16 @@ function save() {
 
 // Drawing
 
-const isClass = (verdict) => classes.some(({ name }) => name === verdict);
-const kindOf = (card, verdict) => (verdict === card.label ? "right" : isClass(verdict) ? "changed" : "dropped");
+const kindOf = (card, verdict) => (verdict === card.label ? "right" : isDropped(verdict) ? "dropped" : "changed");
 
 function describe(card, verdict) {
   const texts = { right: `${verdict} is right`, changed: `${card.label} → ${verdict}`, dropped: "Dropped" };
   return texts[kindOf(card, verdict)];
+}
+
+function describeScore({ score, impossible }) {
+  if (hasClasses) return `${(100 * score).toFixed(score < 0.1 ? 1 : 0)}% likely wrong`;
+  return impossible ? `Impossible: ${impossible}` : `Suspicion ${score.toFixed(2)} of 1`;
 }
 
 function render() {
@@ -142,28 +147,28 @@ function renderSample({ name, client, image, text, values = [] }) {
 
 function renderQuestion(card) {
   const verdict = verdictOf(card);
-  const keyOf = (label) => classes.find(({ name }) => name === label)?.key;
+  const keyOf = (label) => hasClasses && classes.find(({ name }) => name === label)?.key;
   const answer = (label, keys, ...text) => {
     const hint = element("kbd", {}, keys.filter(Boolean).join(" "));
     const button = element("button", { onclick: () => decide(label) }, element("span", {}, ...text), hint);
     return Object.assign(button, { ariaPressed: String(label === verdict), ariaKeyShortcuts: hint.textContent });
   };
-  const hasKeys = !!classes[0].key;
-  const others = classes.filter(({ name }) => name !== card.label && (hasKeys || name === card.suggested));
+  const hasKeys = hasClasses && !!classes[0].key;
+  const others = (hasKeys ? classes.map(({ name }) => name) : [card.suggested]).filter((name) => name && name !== card.label);
   const isMany = others.length > 3;
   const buttons = [answer(card.label, ["c"], "The label is ", element("b", {}, "right"))];
-  for (const { name } of others) {
+  for (const name of others) {
     const isSuggested = name === card.suggested;
     const note = isSuggested ? element("span", { className: "muted" }, " suggested") : "";
     const keys = [isSuggested && "a", keyOf(name)];
     buttons.push(answer(name, keys, isMany ? "" : "It should be ", element("b", { dir: "auto" }, name), note));
   }
-  if (!hasKeys) buttons.push(element("button", { onclick: openClasses }, "It is another class…", element("kbd", {}, "r")));
+  if (hasClasses && !hasKeys) buttons.push(element("button", { onclick: openClasses }, "It is another class…", element("kbd", {}, "r")));
   if (!isClass(DROP)) buttons.push(answer(DROP, ["d"], "Drop the row"));
   find("#answers").replaceChildren(...buttons);
   find("#answers").classList.toggle("many", isMany);
   find("#label").textContent = card.label;
-  setText("#score", card.score === undefined ? "" : `${(100 * card.score).toFixed(card.score < 0.1 ? 1 : 0)}% likely wrong`);
+  setText("#score", card.score === undefined ? "" : describeScore(card));
   const origin = entries.get(card.key) ? "Your verdict" : "From an earlier review";
   setText("#standing span", verdict && `${origin}: ${describe(card, verdict)}`, "#standing");
   find("#clear").hidden = !entries.get(card.key);
@@ -190,6 +195,8 @@ function listButton(dialog, action, ...children) {
   return element("button", { onclick }, ...children);
 }
 
+const pick = (name) => (hasClasses ? decide(name) : toggleTag(name));
+
 function openClasses() {
   if (!current) return;
   find("#class-dialog input").value = "";
@@ -203,9 +210,9 @@ function searchClasses() {
   const rank = (name) => (name === typed) + (name.toLowerCase() === query) + name.toLowerCase().startsWith(query);
   const matches = classes.map(({ name }) => name).filter((name) => name.toLowerCase().includes(query));
   matches.sort((first, second) => rank(second) - rank(first));
-  const buttons = matches.slice(0, MAX_MATCHES).map((name) => listButton("#class-dialog", () => decide(name), name));
+  const buttons = matches.slice(0, MAX_MATCHES).map((name) => listButton("#class-dialog", () => pick(name), name));
   if (query) buttons[0]?.classList.add("first-match");
-  const more = matches.length > MAX_MATCHES ? "Type to find the others." : matches.length ? "" : "No class has that name.";
+  const more = matches.length > MAX_MATCHES ? "Type to find the others." : matches.length ? "" : `No ${hasClasses ? "class" : "tag"} has that name.`;
   find("#class-dialog .list").replaceChildren(...buttons, more);
 }
 
@@ -243,7 +250,7 @@ function toggleZoom({ offsetX, offsetY }) {
 
 const press = (selector) => () => find(selector).click();
 const SHORTCUTS = new Map([
-  ...classes.filter(({ key }) => key).map(({ key, name }) => [key, () => decide(name)]),
+  ...classes.filter(({ key }) => key).map(({ key, name }) => [key, () => pick(name)]),
   ["c", () => decide(current?.label)],
   ["a", () => current?.suggested && decide(current.suggested)],
   ["d", () => isClass(DROP) || decide(DROP)],
@@ -256,6 +263,7 @@ const SHORTCUTS = new Map([
   ["?", press("#help")],
   ["arrowleft", press("#back")],
   ["arrowright", press("#forward")],
+  ...editorShortcuts(),
 ]);
 
 document.onkeydown = (event) => {
@@ -263,7 +271,9 @@ document.onkeydown = (event) => {
   const isPress = key === "enter" || (key === " " && event.target.matches("button"));
   if (isPress && event.repeat) return event.preventDefault();
   const isForBrowser = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "s");
-  if (isForBrowser || find("dialog[open]") || !SHORTCUTS.has(key)) return;
+  const isTyping = event.target === numberField && !["enter", "escape"].includes(key) && !event.ctrlKey && !event.metaKey;
+  const isForButton = key === "enter" && event.target.matches("button");
+  if (isForBrowser || isTyping || isForButton || find("dialog[open]") || !SHORTCUTS.has(key)) return;
   event.preventDefault();
   if (!event.repeat || key.startsWith("arrow")) SHORTCUTS.get(key)();
 };
@@ -277,6 +287,7 @@ function onKey(selector, key, action) {
   find(selector).onkeydown = (event) => {
     if (event.key !== key || event.repeat || event.isComposing || event.target.matches("button")) return;
     event.preventDefault();
+    event.stopPropagation(); // The dialog may close, and the key must not then act on the row.
     action(event);
   };
 }
@@ -292,6 +303,7 @@ find("#forward").onclick = () => show(neighbour(1));
 find("#filter").onclick = () => find("#filter-dialog").showModal();
 find("#help").onclick = () => find("#help-dialog").showModal();
 find("#verdicts").onclick = openVerdicts;
+find("#more-tags")?.addEventListener("click", openClasses);
 find("#enlarge").onclick = openImage;
 find(".viewer img").onclick = toggleZoom;
 find("#class-dialog input").oninput = searchClasses;

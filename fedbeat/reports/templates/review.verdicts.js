@@ -3,10 +3,13 @@
 const content = JSON.parse(document.querySelector("#content").textContent);
 const { run, columns, classes } = content;
 const DROP = "drop";
+const find = (selector) => document.querySelector(selector);
+const isClass = (verdict) => classes.some(({ name }) => name === verdict);
+const isDropped = (verdict) => verdict === DROP && !isClass(DROP);
 const ANY_RUN = "fedbeat verdict ";
 const THIS_RUN = `${ANY_RUN}${run.id} `;
 
-// An entry is { verdict, columns, cells, run }: a class's name or DROP, and the line on which it was given. It is null
+// An entry is { verdict, columns, cells, run }: an outcome or DROP, and the line on which it was given. It is null
 // once removed. Each row has its own item in storage, so that two tabs never write over each other's rows.
 // The three maps go by the row's key.
 const earlierEntries = new Map(content.earlierLines.map((line) => [line.key, { ...line, columns }]));
@@ -50,10 +53,17 @@ function verdictOf({ key }) {
 
 // Return the [key, entry] pairs that this run lacks, from one other run on the same data.
 function entriesOfOtherRun() {
-  const verdicts = new Set([DROP, ...classes.map(({ name }) => name)]);
-  const fits = (entry) => entry?.run.source === run.source && verdicts.has(entry.verdict);
+  const isOutcome = (entry) => (run.kind === "classes" ? isClass(entry.verdict) : entry.run.kind === run.kind);
+  const fits = (entry) => entry?.run.source === run.source && (entry.verdict === DROP || isOutcome(entry));
   const missing = readStorage(ANY_RUN).filter(([key, entry]) => fits(entry) && !entries.has(key) && !verdictOf({ key }));
   return missing.filter(([, entry]) => entry.run.id === missing[0][1].run.id);
+}
+
+// Return a verdict as a CSV cell that no spreadsheet takes for a formula.
+function quote(verdict) {
+  const isFormula = /^\s*[=+@-]/.test(verdict) && Number.isNaN(Number(verdict));
+  const text = isFormula ? `'${verdict}` : verdict;
+  return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
 // Return the CSV text of all verdicts. Lines from a page of other data may have other columns.
@@ -61,10 +71,9 @@ function verdictsAsCsv() {
   const keys = new Set([...earlierEntries.keys(), ...content.cards.map(({ key }) => key), ...entries.keys()]);
   const lines = [...keys].map((key) => entries.get(key) ?? earlierEntries.get(key)).filter(Boolean);
   const header = [...new Set([...columns, ...lines.flatMap((line) => line.columns)])];
-  const classCells = new Map(classes.map(({ name, cell }) => [name, cell]));
   const rows = lines.map((line) => [
     ...header.map((column) => line.cells[line.columns.indexOf(column)] ?? ""),
-    classCells.get(line.verdict) ?? line.verdict,
+    quote(line.verdict),
   ]);
   const text = [[...header, "corrected"], ...rows].map((cells) => `${cells.join(",")}\r\n`).join("");
   return /[^\x00-\x7f]/.test(text) ? `\ufeff${text}` : text; // Without the mark, Excel reads a legacy encoding.

@@ -1,0 +1,65 @@
+"""Naming each client whose outcomes all seem coded in another way, with a mapping to mend them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fedbeat.data.population import Population
+from fedbeat.data.readers.outcomes.events import EVENT, NO_EVENT
+from fedbeat.data.source import name_of
+from fedbeat.data.study.mapping import ColumnMapping
+from fedbeat.data.study.mapping_file import format_column
+from fedbeat.inference.label_scores import ScoredOutcomes, ScoredRows
+from fedbeat.runs.run import Run
+
+
+def describe_miscodings(
+    run: Run, population: Population, scored: Mapping[str, ScoredRows]
+) -> dict[str, str]:
+    """Return, by client, what was measured and the remedy. That takes several clients."""
+    if len(run.data["description"]["sizes"]) < 2:
+        return {}
+    texts = {}
+    for client, rows in scored.items():
+        if not isinstance(rows, ScoredOutcomes):
+            continue
+        if miscoding := rows.target.find_miscoding(rows.logits, rows.labels):
+            mapping = population.rules.mappings.of(client)
+            if miscoding.scale is None:
+                line = _swap_events(population, rows, mapping.columns)
+            else:
+                line = _rescale(population.source.label_name, miscoding.scale, mapping.columns)
+            verb = "join" if run.data["role"] == "site" else "fit"
+            place = (
+                f"set this column in {mapping.path} as follows, and {verb} anew"
+                if mapping.path
+                else f"save this as maps/{client}.yaml, and {verb} anew with --data.mapping maps"
+            )
+            texts[client] = (
+                f"Client {client}: {miscoding.finding} If so, {place}:\ncolumns:\n  {line}"
+            )
+    return texts
+
+
+def _rescale(name: str, factor: float, columns: Mapping[str, ColumnMapping]) -> str:
+    """Return a mapping's line that multiplies a column, after what the mapping does already."""
+    column = columns.get(name, ColumnMapping())
+    scaled = replace(column, scale=factor * column.scale, shift=factor * column.shift)
+    return format_column(name, scaled)
+
+
+def _swap_events(
+    population: Population, rows: ScoredOutcomes, columns: Mapping[str, ColumnMapping]
+) -> str:
+    """Return a mapping's line that reverses the meaning of a client's codes for the event."""
+    source = population.source
+    assert population.fingerprinter is not None and source.event_code is not None
+    name = next(name for name, role in source.roles.items() if role == "is the event")
+    cells = population.fingerprinter.written_cells(name)
+    is_event = source.numbers_and_events[1][source.y]
+    censored_code = EVENT if source.event_code == NO_EVENT else NO_EVENT
+    values = {
+        name_of(cells[row]): censored_code if is_event[row] else source.event_code
+        for row in rows.rows.tolist()
+    }
+    column = columns.get(name, ColumnMapping())
+    return format_column(name, replace(column, values=dict(sorted(values.items()))))
