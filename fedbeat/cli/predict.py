@@ -1,5 +1,7 @@
 """`fedbeat predict`."""
 
+import re
+
 import fedbeat
 from fedbeat.cli.command import (
     BOOLEAN_FLAG,
@@ -7,6 +9,7 @@ from fedbeat.cli.command import (
     make_output_parser,
     require_writable_output,
 )
+from fedbeat.errors import UserError
 from fedbeat.files import write_csv
 from fedbeat.overwriting import Outputs
 
@@ -21,22 +24,43 @@ def main(command: str, arguments: list[str]) -> None:
     parser = make_output_parser(command, "predictions.csv")
     parser.add_argument("--client", help=CLIENT_HELP)
     parser.add_argument("--input", required=True, help="As --data.source, without labels.")
-    parser.add_argument("--probabilities", **BOOLEAN_FLAG, help="Add a column p_<class> for each.")
+    parser.add_argument(
+        "--probabilities", **BOOLEAN_FLAG, help="Add p_<name> for each class or label."
+    )
     parser.add_argument(
         "--threshold",
         type=float,
-        help="With two classes, choose the second in their order from this probability on.",
+        help="Choose the second of two classes, or any of several labels, from this probability.",
+    )
+    parser.add_argument(
+        "--times",
+        metavar="TIME",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="For survival, add the probability of no event by each time, as in --times 365 730.",
     )
     for name in READING_OPTIONS:
         parser.add_argument(f"--data.{name}", dest=name, help="If it is not the run's.")
     args = parser.parse_args(arguments)
     require_writable_output(command, args, [".csv"], args.input)
+    times = _parse_times(args.times)
 
     options = {name: getattr(args, name) for name in READING_OPTIONS if getattr(args, name)}
     predictor = fedbeat.Predictor(args.run, args.client, **options)
-    rows = predictor(args.input, args.probabilities == "true", args.threshold)
+    rows = predictor(args.input, args.probabilities == "true", args.threshold, times)
     if args.threshold is not None:
-        print(f"'{predictor.classes[1]}' is chosen from a probability of {args.threshold:g} on.")
+        chosen = f"'{predictor.classes[1]}'" if args.run.target == "classes" else "A label"
+        print(f"{chosen} is chosen from a probability of {args.threshold:g} on.")
     with Outputs(command, args.overwrite).replacing(args.output):
         write_csv(args.output, rows, private=True)
     print(f"Wrote {len(rows):,} predictions to {args.output}")
+
+
+def _parse_times(words: list[str]) -> list[float]:
+    """Read `365 730`, `365,730` or `[365, 730]`."""
+    text = " ".join(words)
+    try:
+        return [float(word) for word in re.findall(r"[^\s,\[\]]+", text)]
+    except ValueError:
+        raise UserError(f"--times takes numbers, as in --times 365 730, and not {text}.") from None

@@ -1,4 +1,4 @@
-"""Exporting a run's classifier to ONNX, with a JSON file that describes its input."""
+"""Exporting a run's model to ONNX, with a JSON file that describes its input."""
 
 import logging
 import warnings
@@ -17,12 +17,13 @@ from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
 from fedbeat.files import atomic_write, write_json, write_text
 from fedbeat.inference.output_paths import require_safe_output
-from fedbeat.inference.serving import announce_model, load_serving_network
+from fedbeat.inference.serving import announce_model, load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.overwriting import Outputs
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import generator
 from fedbeat.settings import plain
+from fedbeat.targets.kinds import target_to_plain
 from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,11 @@ NGRAM_STEPS = (
 
 
 class EndToEnd(nn.Module):
-    """The exported module. It maps unscaled inputs to probabilities, through any frozen encoder."""
+    """The exported module. It maps unscaled inputs to predictions, through any frozen encoder.
+
+    It gives a tensor for each of the target's `prediction_names`: probabilities are [N, C], and
+    any other prediction is [N].
+    """
 
     def __init__(self, network: nn.Module, schema: Schema, target: Target) -> None:
         super().__init__()
@@ -47,16 +52,18 @@ class EndToEnd(nn.Module):
         encoder = schema.encoder
         self.encoder = encoder.module.cpu() if encoder and encoder.digest else None
 
-    def forward(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor) -> tuple[Tensor, ...]:
         if self.encoder is not None and self.schema.encoder is not None:
             raw = self.encoder(self.schema.encoder.prepare(raw))
-        return self.target.predict(self.network(self.schema.prepare(raw)))
+        predicted = self.target.predict(self.network(self.schema.prepare(raw)))
+        is_one_array = self.target.prediction_names == ("probabilities",)
+        return (predicted,) if is_one_array else predicted.unbind(1)
 
 
 def export(
     run: Run | str | Path, output: str | Path, client: str | None = None, overwrite: bool = False
 ) -> Path:
-    """Write the model and, under the same name with `.json`, its classes and preprocessing.
+    """Write the model and, under the same name with `.json`, its outputs and preprocessing.
 
     Nothing is written unless ONNX Runtime agrees with PyTorch at several batch sizes.
 
@@ -64,6 +71,7 @@ def export(
         run: A run or its folder.
         output: The `.onnx` file.
         client: Whose model: the one that `adapt` has kept for this client, or its own weights.
+            A number's interval is also that client's.
         overwrite: Also replace files that are not an earlier export's, or that have been edited.
     """
     output = Path(output)
@@ -80,11 +88,16 @@ def export(
     outputs = Outputs("export", overwrite)
     outputs.require_replaceable(*paths)
 
-    module = EndToEnd(load_serving_network(model, client), schema, model.target).eval()
+    network = load_serving_network(model, client)
+    if client is None:
+        target = model.target_for(model.owner(None) or model.run.data.get("site"))
+    else:
+        target = load_serving_target(model, client)
+    module = EndToEnd(network, schema, target).eval()
     announce_model(model, client)
     onnx_bytes = _convert_to_onnx(module)
     _require_same_outputs(module, onnx_bytes)
-    metadata = _describe_model(schema)
+    metadata = _describe_model(module)
     if schema.rules.mappings != Mappings():
         log.warning(
             "The export applies no --data.mapping. Give it the study's columns, units and codes."
@@ -118,7 +131,7 @@ def _convert_to_onnx(module: EndToEnd) -> bytes:
                 module,
                 (example,),
                 input_names=["input"],
-                output_names=["probabilities"],
+                output_names=list(module.target.prediction_names),
                 dynamic_shapes=[{0: "batch", 1: "length"} if is_text else {0: "batch"}],
                 verbose=False,
             )
@@ -139,12 +152,15 @@ def _require_same_outputs(module: EndToEnd, onnx_bytes: bytes) -> None:
         example = _random_batch(module.schema, size, length)
         try:
             session = onnxruntime.InferenceSession(onnx_bytes, providers=["CPUExecutionProvider"])
-            (onnx_output,) = session.run(None, {"input": example.numpy()})
+            onnx_outputs = session.run(None, {"input": example.numpy()})
         except Exception as error:  # ONNX Runtime's errors have no common base class.
             raise UserError(f"ONNX Runtime fails on a batch of {size}: {error}") from error
-        max_difference = float((module(example) - torch.from_numpy(onnx_output)).abs().max())
+        expected = torch.stack(module(example))
+        differences = expected - torch.stack(list(map(torch.from_numpy, onnx_outputs)))
+        max_difference = float(differences.abs().max())
+        scale = max(1, float(expected.abs().max()))  # A number has the user's units.
         require(
-            max_difference < TOLERANCE,
+            max_difference < TOLERANCE * scale,
             f"On a batch of {size}, ONNX Runtime is off by {max_difference:.2g}.",
         )
 
@@ -168,22 +184,33 @@ def _random_batch(schema: Schema, size: int, length: int) -> Tensor:
 
 @torch.no_grad()
 def _text_example(module: EndToEnd, tokenizer: Tokenizer, text: str) -> dict[str, Any]:
-    """Return a text with its ids and probabilities, for users to check their preprocessing."""
+    """Return a text with its ids and predictions, for users to check their preprocessing."""
     ids = tokenizer.ids(text)
-    return {"text": text, "input": ids, "probabilities": module(torch.tensor([ids]))[0].tolist()}
+    outputs = zip(module.target.prediction_names, module(torch.tensor([ids])), strict=True)
+    return {"text": text, "input": ids, **{name: output[0].tolist() for name, output in outputs}}
 
 
-def _describe_model(schema: Schema) -> dict[str, Any]:
+def _describe_model(module: EndToEnd) -> dict[str, Any]:
+    schema = module.schema
     example = _random_batch(schema, size=1, length=1)
     shape = ["batch", *(["length"] if schema.tokenizer else example.shape[1:])]
     return {
         "format_version": FORMAT_VERSION,
         "classes": list(schema.classes),
         "input": {"name": "input", "dtype": str(example.numpy().dtype), "shape": shape},
-        "output": {"name": "probabilities", "shape": ["batch", schema.num_classes]},
+        **_describe_outputs(module),
         "preprocessing": _describe_preprocessing(schema, is_image=example.ndim == 4)
         | _describe_side_columns(schema),
     }
+
+
+def _describe_outputs(module: EndToEnd) -> dict[str, Any]:
+    """Describe the outputs, with what a target adds to them, such as thresholds or a baseline."""
+    target = module.target
+    shape = ["batch", target.width] if module.schema.classes else ["batch"]
+    outputs = [{"name": name, "shape": shape} for name in target.prediction_names]
+    described = {"output": outputs[0]} if len(outputs) == 1 else {"outputs": outputs}
+    return {**described, "target": target_to_plain(target)}
 
 
 def _describe_side_columns(schema: Schema) -> dict[str, Any]:

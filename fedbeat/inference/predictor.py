@@ -1,7 +1,7 @@
 """Predicting with a finished run on new inputs."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -9,22 +9,24 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedbeat.data.preparing import prepare_samples
 from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode, format_list
 from fedbeat.data.study.mapping_file import read_mappings
-from fedbeat.errors import require
-from fedbeat.inference.serving import announce_model, load_serving_network
+from fedbeat.errors import UserError, require
+from fedbeat.inference.serving import announce_model, load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.run import Run
+from fedbeat.targets.target import PredictionOptions, Target
 
 log = logging.getLogger(__name__)
 
 
 class Predictor:
-    """A run's classifier, with the preprocessing that it was trained with.
+    """A run's model, with the preprocessing that it was trained with.
 
     Its inputs are any path that `--data.source` takes, a Dataset, an array, a list of texts or of
     Pillow images, or for a table a DataFrame or a list of dicts. Labels are not needed.
@@ -32,12 +34,13 @@ class Predictor:
     Args:
         run: A run or its folder.
         client: Whose model to use: the one that `adapt` kept for this client, or its own weights.
-            If no model is shared, a column `client` in the inputs may name one for each row.
+            If no model is shared, a column `client` in the inputs may name one for each row. A
+            number's interval is also that of the client, named in either way.
         options: Options of `FederatedData` that say how to read a table, such as `encoding`,
             `text_column` or `mapping`, where they are not those of the run.
 
     Attributes:
-        classes: The class names.
+        classes: The names of the classes, or of the labels. Other targets have none.
     """
 
     def __init__(self, run: Run | str | Path, client: str | None = None, **options: Any) -> None:
@@ -56,55 +59,95 @@ class Predictor:
         announce_model(model, self._client)
 
     def __call__(
-        self, inputs: object, probabilities: bool = False, threshold: float | None = None
+        self,
+        inputs: object,
+        probabilities: bool = False,
+        threshold: float | None = None,
+        times: Sequence[float] | float = (),
     ) -> list[dict[str, Any]]:
-        """Return each input's `label`, the `confidence`, and its file or id if it has one.
+        """Return each input's prediction, after its file or id if it has one.
 
-        An image that cannot be read gets None for its label and its confidence.
+        Classes give `label` and `confidence`. A number gives `value`, with a 90% interval from
+        `low` to `high`. Survival gives `risk`, where higher means sooner. Several labels give
+        `label`, as `a|b`. An image that cannot be read gets None for each of these.
 
         Args:
-            probabilities: Also give `p_<class>` for each class.
-            threshold: With two classes, choose the second from this probability on.
+            probabilities: Also give `p_<name>` for each class or label.
+            threshold: Choose the second of two classes, or any of several labels, from this
+                probability on.
+            times: For survival, also give `survival_<time>`: the probability of no event by then.
         """
-        require(
-            threshold is None or (len(self.classes) == 2 and 0 <= threshold <= 1),
-            "A threshold is a probability from 0 to 1, and needs two classes.",
-        )
+        options = PredictionOptions(self.classes, probabilities, threshold, _as_times(times))
+        self._require_suitable(options)
         source = self._read(inputs)
-        predicted = self._probabilities(source)
-        if threshold is None:
-            labels = predicted.argmax(1)
-        else:
-            labels = (predicted[:, 1] >= threshold).astype(int)
-        columns = ["label", "confidence"]
-        if probabilities:
-            columns += [f"p_{name}" for name in self.classes]
-        predictions = []
-        for row, by_class in enumerate(predicted.astype(float).round(6).tolist()):
-            label = labels[row]
-            cells = [self.classes[label], by_class[label], *(by_class if probabilities else [])]
-            if np.isnan(by_class[0]):
-                cells = [None] * len(columns)
-            prediction = dict(zip(columns, cells, strict=True))
-            predictions.append({**source.keys_of(row, taken=columns), **prediction})
+        outputs, is_readable = self._outputs(source)
+        predictions: list[dict[str, Any]] = [{}] * len(source)
+        for target, rows in self._rows_by_target(source):
+            columns = target.prediction_columns(outputs[rows], options)
+            for row, *cells in zip(rows.tolist(), *columns.values(), strict=True):
+                named = zip(columns, cells, strict=True)
+                prediction = dict(named) if is_readable[row] else dict.fromkeys(columns)
+                predictions[row] = source.keys_of(row, taken=list(columns)) | prediction
         return predictions
 
     def probabilities(self, inputs: object) -> np.ndarray:
         """Return probabilities, [N, C], in the order of `classes`. An unreadable image gets NaN."""
-        return self._probabilities(self._read(inputs))
+        self._require_suitable(PredictionOptions(probabilities=True))
+        outputs, is_readable = self._outputs(self._read(inputs))
+        probabilities = self._model.target.predict(outputs).numpy()
+        probabilities[~is_readable] = np.nan
+        return probabilities
+
+    def _require_suitable(self, options: PredictionOptions) -> None:
+        """Refuse an option that does not apply to what the run predicts, or is out of range."""
+        target = self._model.target
+        is_given = {
+            "probabilities": options.probabilities,
+            "threshold": options.threshold is not None,
+            "times": bool(options.times),
+        }
+        suitable = " and ".join(f"--{name}" for name in target.prediction_options)
+        for name in is_given:
+            require(
+                not is_given[name] or name in target.prediction_options,
+                f"--{name} does not apply to this run, whose target is `{target.kind}`. "
+                + (f"It takes {suitable}." if suitable else "Leave it out."),
+            )
+        require(
+            options.threshold is None or 0 <= options.threshold <= 1,
+            "A threshold is a probability from 0 to 1.",
+        )
 
     def _read(self, inputs: object) -> Source:
         return replace(read_objects(inputs, self._root, self._layout), labels=None)
 
-    def _probabilities(self, source: Source) -> np.ndarray:
+    def _outputs(self, source: Source) -> tuple[Tensor, np.ndarray]:
+        """Return the network's outputs, [N, W], and whether each row could be read, [N]."""
         samples = prepare_samples(source, self._schema, self._root)
-        probabilities = np.full((len(source), len(self.classes)), np.nan, np.float32)
+        outputs = torch.full((len(source), self._model.target.width), torch.nan)
         for client, client_samples in self._split_by_client(source, samples).items():
             if len(client_samples):
-                logits = self._model.apply(self._network(client), client_samples)
-                rows = client_samples.rows.numpy()
-                probabilities[rows] = self._model.target.predict(logits).numpy()
-        return probabilities
+                network = self._network(client)
+                outputs[client_samples.rows] = self._model.apply(network, client_samples)
+        return outputs.nan_to_num(), ~outputs.isnan().any(1).numpy()
+
+    def _rows_by_target(self, source: Source) -> Iterator[tuple[Target, np.ndarray]]:
+        """Group the rows by their client's target, which holds that client's own intervals."""
+        model = self._model
+        client = self._client or model.run.data.get("site")
+        is_joint = not (self._client or model.is_personal)
+        target_for = model.target_for if is_joint else partial(load_serving_target, model)
+        if client or "client" not in source.fields:
+            yield target_for(client or model.owner(None)), np.arange(len(source))
+            return
+        owners, names = encode(source.fields["client"])
+        is_shared = np.ones(len(source), bool)
+        for position, name in enumerate(names):
+            if (target := target_for(name)) != model.target:
+                is_shared[owners == position] = False
+                yield target, np.flatnonzero(owners == position)
+        if is_shared.any():
+            yield model.target, np.flatnonzero(is_shared)
 
     def _split_by_client(self, source: Source, samples: Samples) -> Mapping[str | None, Samples]:
         """Group the samples by the client whose network predicts them. None is the joint one."""
@@ -117,3 +160,14 @@ class Predictor:
             return {self._client or self._model.owner(None): samples}
         owners, names = encode(source.fields["client"][samples.rows.numpy()])
         return {name: samples[torch.from_numpy(owners == i)] for i, name in enumerate(names)}
+
+
+def _as_times(times: Sequence[float] | float) -> list[float]:
+    """Return the distinct times in the order given, and refuse any that is not a time."""
+    advice = "Times are numbers from 0 up, in the unit of the run's `time` column."
+    try:
+        values = np.array(times, float).ravel()
+    except (TypeError, ValueError):
+        raise UserError(advice) from None
+    require((np.isfinite(values) & (values >= 0)).all(), advice)
+    return list(dict.fromkeys(values.tolist()))
