@@ -20,7 +20,7 @@ __all__ = ["cost", "curves", "phases", "shares", "threshold", "transition"]
 
 
 def curves(results: Results, setting: str | None = None) -> Figure | None:
-    """Plot the accuracy over the rounds, with the stages."""
+    """Plot the main metric over the rounds, with the stages."""
     return curves_plot(*_open_setting(results, setting))
 
 
@@ -53,11 +53,11 @@ def transition(
 def phases(
     results: Results, setting: str | None = None, method: str | None = None
 ) -> Figure | None:
-    """Plot the test accuracy of each client's own model after each stage."""
+    """Plot the test score of each client's own model after each stage."""
     comparison, setting = _open_setting(results, setting)
     for name in comparison.methods:
-        if method in (None, name) and (accuracy := comparison.by_client(name, setting)):
-            return phases_plot(accuracy)
+        if method in (None, name) and (scores := comparison.by_client(name, setting)):
+            return phases_plot(scores, comparison.test_metric(setting))
     return None
 
 

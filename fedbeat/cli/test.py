@@ -5,7 +5,7 @@ from fedbeat.cli.command import make_parser
 from fedbeat.cli.experiment import Experiment
 from fedbeat.errors import require
 from fedbeat.inference.trained_model import TrainedModel
-from fedbeat.reports.terminal import TEST_METRICS, print_metric_rows, print_metrics
+from fedbeat.reports.terminal import print_test
 from fedbeat.review.evaluation import evaluate_at_site
 from fedbeat.runs.run import Run
 
@@ -25,8 +25,8 @@ def main(command: str, arguments: list[str]) -> None:
     if run.data["role"] == "site":
         require(not args.stage, "A site scores the model that was handed over. Leave out --stage.")
         print("On the test data:" if data.test else "On the site's held-out rows:")
-        print_metric_rows("model", evaluate_at_site(TrainedModel(run), data).clients, TEST_METRICS)
+        print_test(run, evaluate_at_site(TrainedModel(run), data), "model")
         return
     metrics = experiment.trainer.test(method, data, network, run_dir=args.run, stage=args.stage)
     if experiment.trainer.fabric.is_global_zero:
-        print_metrics(metrics.overall, metrics.clients)
+        print_test(run, metrics)

@@ -49,7 +49,7 @@ def compare(
         run_dir: The folder for all runs and tables.
         seeds: Within a seed, all methods get the same clients, labels and first weights.
         figures: The metrics to tabulate: keys of `summary.json`, or `<stage>/<figure>`. By default
-            the test accuracy, or without test data the agreement with held-out labels.
+            the target's main metric, on the test data or else on held-out rows.
         trainer: Makes each run's trainer, as `functools.partial(FederatedTrainer, logger=True)`.
         workers: How many runs train at once. By default one per GPU, or else per core.
         overwrite: Replace tables and plots that you have edited, or files of the same names.

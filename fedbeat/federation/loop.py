@@ -124,9 +124,9 @@ def score_stages(stages: Sequence[Stage[Any]], federation: Federation) -> Metric
         server = create_server(federation, stage.name, stage.rounds + 1)
         stage.evaluate(server, server.result(stage.name))
         metrics = collect_metrics(server)
-        if "test_accuracy" in metrics.overall:
+        if metrics.overall.keys() & {"test_accuracy", "test_loss"}:
             return metrics.with_median("client_accuracy")
-    raise UserError(f"There is no classifier to score in {[stage.name for stage in stages]}.")
+    raise UserError(f"There is no model to score in {[stage.name for stage in stages]}.")
 
 
 def _flatten_client_metrics(metrics: Metrics) -> dict[str, float]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.files import write_json
-from fedbeat.reports.metric_names import is_percentage, is_score, join_names, qualified_title
-from fedbeat.reports.scores import Entry, Score, Spread, default_metric
+from fedbeat.reports.metric_names import direction, is_percentage, join_names, qualified_title
+from fedbeat.reports.scores import Entry, Score, Spread, default_metrics
 from fedbeat.reports.table_formats import (
     Table,
     client_table,
@@ -17,6 +17,7 @@ from fedbeat.reports.table_formats import (
     format_score,
     to_markdown,
 )
+from fedbeat.runs.metrics import HEADLINES
 from fedbeat.runs.run import FORMAT_VERSION, read_stamped
 
 MANIFEST = "comparison.json"
@@ -70,7 +71,7 @@ class Comparison:
     @property
     def figures(self) -> list[str]:
         """The names of the metrics to tabulate. Methods are ranked by the first."""
-        return self._figures or [default_metric(self.entries)]
+        return self._figures or default_metrics(self.entries)
 
     @property
     def failed(self) -> list[Entry]:
@@ -87,20 +88,28 @@ class Comparison:
             and entry.is_started
         ]
 
+    def figures_of(self, setting: str) -> list[str]:
+        """Return the `figures` that a setting's runs have, since settings may differ in target."""
+        return [metric for metric in self.figures if self.scores(setting, metric)] or self.figures
+
+    def test_metric(self, setting: str) -> str:
+        """Return the name of the metric that `by_client` gives, for a setting that has started."""
+        return HEADLINES[self.started_entries(setting=setting)[0].run.target][0]
+
     def title_of(self, metric: str) -> str:
         """Return the heading that a metric has in this comparison's tables and plots."""
         return qualified_title(metric, (entry.run for entry in self.started_entries()))
 
     def scores(self, setting: str = "", figure: str | None = None) -> dict[str, Score]:
-        """Return the score of each method that has a metric, by default the first of `figures`."""
-        metric = figure or self.figures[0]
+        """Return the score of each method that has a metric, by default the first one."""
+        metric = figure or self.figures_of(setting)[0]
         values: dict[str, dict[int, float]] = {}
         for entry in self.started_entries(setting=setting):
             if (value := entry.figure(metric)) is not None:
                 values.setdefault(entry.method, {})[entry.seed] = value
         spreads = {method: Spread.of(list(by_seed.values())) for method, by_seed in values.items()}
-        ranking = [method for method in spreads if is_score(metric) and method not in self.bounds]
-        ranking.sort(key=lambda method: -spreads[method].mean)
+        ranking = [method for method in spreads if direction(metric) and method not in self.bounds]
+        ranking.sort(key=lambda method: -direction(metric) * spreads[method].mean)
         scores = {}
         for method, by_seed in values.items():
             rival = next((other for other in ranking if other != method), None)
@@ -109,15 +118,15 @@ class Comparison:
         return scores
 
     def by_client(self, method: str, setting: str = "") -> dict[str, dict[str, Spread]]:
-        """Return the test accuracy by client and stage, if each client has a model of its own."""
-        accuracies: dict[str, dict[str, list[float]]] = {}
+        """Return the main test metric by client and stage, if each client has its own model."""
+        scores: dict[str, dict[str, list[float]]] = {}
         for entry in self.started_entries(method, setting):
             for client, by_stage in entry.run.by_client.items():
-                for stage, accuracy in by_stage.items():
-                    accuracies.setdefault(client, {}).setdefault(stage, []).append(accuracy)
+                for stage, score in by_stage.items():
+                    scores.setdefault(client, {}).setdefault(stage, []).append(score)
         return {
             client: {stage: Spread.of(values) for stage, values in by_stage.items()}
-            for client, by_stage in accuracies.items()
+            for client, by_stage in scores.items()
         }
 
     def rows(self) -> list[dict[str, Any]]:
@@ -150,17 +159,19 @@ class Comparison:
         """Return the `metric_tables`, and then a table for each method that has `by_client`."""
         tables = list(self.metric_tables())
         for setting, method in product(self.settings, self.methods):
-            if accuracy := self.by_client(method, setting):
-                tables.append(client_table(accuracy, join_names(method, setting)))
+            if scores := self.by_client(method, setting):
+                name = join_names(method, setting)
+                tables.append(client_table(scores, name, self.test_metric(setting)))
         return tables
 
     def metric_tables(self) -> Iterator[Table]:
         """Yield a table of methods by settings for each metric, and the leads in the first one."""
         num_seeds = len(self.seeds)
         seeds_note = f"mean ± deviation over {num_seeds} seeds" if num_seeds > 1 else "one seed"
+        leading = {self.figures_of(setting)[0] for setting in self.settings}
         for metric in self.figures:
             columns = [self.scores(setting, metric) for setting in self.settings]
-            winners = [self._best_method(scores) for scores in columns]
+            winners = [self._best_method(metric, scores) for scores in columns]
             value_rows: list[list[str]] = []
             lead_rows, bold_cells = [], set()
             for method in self.methods:
@@ -168,7 +179,7 @@ class Comparison:
                 if not any(scores):
                     continue
                 for column, winner in enumerate(winners, 1):
-                    if is_score(metric) and method == winner:
+                    if direction(metric) and method == winner:
                         bold_cells.add((len(value_rows), column))
                 name = f"{method} (bound)" if method in self.bounds else method
                 value_rows.append(
@@ -180,16 +191,21 @@ class Comparison:
             header = ["method", *(setting or title for setting in self.settings)]
             unit = " in %" if is_percentage(metric) else ""
             caption = f"{title[0].upper()}{title[1:]}{unit}, {seeds_note}"
+            if direction(metric) < 0:
+                caption += ", lower is better"
             yield Table(caption, header, value_rows, bold_cells)
             has_leads = any(score.lead for column in columns for score in column.values())
-            if metric == self.figures[0] and has_leads:
-                caption = "Difference in points to the best other method, paired by seed"
+            if metric in leading and has_leads:
+                measure = "points" if is_percentage(metric) else title
+                caption = f"Difference in {measure} to the best other method, paired by seed"
                 yield Table(caption, header, lead_rows)
 
-    def _best_method(self, scores: Mapping[str, Score]) -> str | None:
-        """Return the method with the highest mean, or None unless at least two methods compete."""
+    def _best_method(self, metric: str, scores: Mapping[str, Score]) -> str | None:
+        """Return the method with the best mean, or None unless at least two methods compete."""
         means = {
-            name: score.value.mean for name, score in scores.items() if name not in self.bounds
+            name: direction(metric) * score.value.mean
+            for name, score in scores.items()
+            if name not in self.bounds
         }
         return max(means, key=means.__getitem__) if len(means) > 1 else None
 

@@ -5,13 +5,14 @@ from typing import Any
 from fedbeat.errors import UserError
 from fedbeat.extras import install_command
 from fedbeat.reports.metric_names import metric_title
+from fedbeat.runs.metrics import HEADLINES
 
-CURVES = ("test_accuracy", "holdout_agreement", "loss")
-RESULTS = ("test_accuracy", "holdout_agreement", "seconds", "bytes")
 DIAGNOSTICS = ("extract/extracted", "extract/pseudo_label_accuracy", "estimate/transition_error")
 
 
-def build_workspace(entity: str, project: str, group: str | None = None) -> Any:
+def build_workspace(
+    entity: str, project: str, group: str | None = None, target: str = "classes"
+) -> Any:
     """Return an unsaved `wandb_workspaces` workspace, which groups runs by setting and method."""
     try:
         import wandb_workspaces.reports.v2 as panels
@@ -31,9 +32,9 @@ def build_workspace(entity: str, project: str, group: str | None = None) -> Any:
     sections = {
         "Results": [
             panels.WeavePanelSummaryTable(table_name="comparison"),
-            *(bar_plot(f"result/{name}") for name in RESULTS),
+            *(bar_plot(f"result/{name}") for name in (*HEADLINES[target], "seconds", "bytes")),
         ],
-        "Over the rounds": [line_plot(name) for name in CURVES],
+        "Over the rounds": [line_plot(name) for name in (*HEADLINES[target], "loss")],
         "Label noise": [
             panels.MediaBrowser(title="Estimated and true T", media_keys=["transition"]),
             *map(bar_plot, DIAGNOSTICS),
@@ -41,10 +42,12 @@ def build_workspace(entity: str, project: str, group: str | None = None) -> Any:
         ],
         "FedMD": [
             line_plot(f"collaborate/{name}", "collaborate/round")
-            for name in ("test_accuracy", "digest_loss")
+            for name in (HEADLINES[target][0], "digest_loss")
         ],
         "Clients": [panels.WeavePanelSummaryTable(table_name="clients")],
     }
+    if target != "classes":
+        del sections["Label noise"]
     return spaces.Workspace(
         entity=entity,
         project=project,
@@ -67,7 +70,9 @@ def is_logged_in() -> bool:
     return wandb.login(prompt=False, verify=False)
 
 
-def save_workspace(entity: str | None, project: str, group: str | None) -> str:
+def save_workspace(
+    entity: str | None, project: str, group: str | None, target: str = "classes"
+) -> str:
     """Save the workspace in the account of the user who is logged in, and return its URL."""
     import wandb
 
@@ -78,6 +83,6 @@ def save_workspace(entity: str | None, project: str, group: str | None) -> str:
         )
     try:
         entity = entity or wandb.Api().default_entity or ""
-        return build_workspace(entity, project, group).save().url
+        return build_workspace(entity, project, group, target).save().url
     except wandb.errors.Error as error:
         raise UserError(f"W&B did not save the dashboard: {error}") from error

@@ -10,17 +10,11 @@ from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import SCORE_RANGE, Z_95, positive_class
 
 TEST_ROWS, HOLDOUT_ROWS = "test rows", "held-out rows"
-# For held-out rows, a run stores these metrics with the prefix `holdout_`.
-SCALAR_METRICS = (
-    "scored",
-    "guess_accuracy",
-    "auroc",
-    "auroc_error",
-    "average_precision",
-    "brier",
-    "calibration_error",
-)
-ARRAY_METRICS = ("confusion", "score_counts")
+
+
+def without_prefix(metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Return the metrics whose names start with the prefix, under the rest of their names."""
+    return {name.removeprefix(prefix): metrics[name] for name in metrics if name.startswith(prefix)}
 
 
 @dataclass(frozen=True)
@@ -72,10 +66,12 @@ class Scores:
         prefix = "" if is_test else "holdout_"
         if not run.figure(f"{prefix}scored"):
             return None
-        arrays = run.arrays
-        metrics = {
-            **{name: run.figure(prefix + name) for name in SCALAR_METRICS},
-            **{name: arrays.get(prefix + name) for name in ARRAY_METRICS},
+        arrays, metrics = run.arrays, {}
+        for stage in run.finished:
+            if stage not in run.summary["yardsticks"]:
+                details = run.details(stage)
+                metrics |= without_prefix(details["overall"] | details["arrays"], prefix)
+        metrics |= {
             "test_accuracy": run.figure("test_accuracy" if is_test else "holdout_agreement"),
             "test_loss": run.figure("test_loss" if is_test else "holdout_loss"),
         }

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from fedbeat.reports.metric_names import format_metric, join_names, metric_title
+from fedbeat.runs.metrics import HEADLINES
 from fedbeat.runs.run import Run
 
 
@@ -50,7 +51,7 @@ class Entry:
             return f"failed. {self.error.strip().splitlines()[-1]}"
         if not self.is_finished:
             return "not finished"
-        metric = metrics[0] if metrics else default_metric([self])
+        metric = metrics[0] if metrics else self.run.headline.name
         value = format_metric(metric, self.figure(metric))
         return f"{metric_title(metric)} {value}" if value else "done"
 
@@ -76,7 +77,7 @@ class Score:
 
     Args:
         value: The metric over the seeds that finished.
-        rival: The other method with the highest mean. A bound is never a rival.
+        rival: The other method with the best mean. A bound is never a rival.
         lead: This method's metric minus the rival's, paired by seed.
     """
 
@@ -85,7 +86,12 @@ class Score:
     lead: Spread | None = None
 
 
-def default_metric(entries: Iterable[Entry]) -> str:
-    """Return `test_accuracy` if any run has it, and otherwise `holdout_agreement`."""
-    has_test_data = any(entry.figure("test_accuracy") is not None for entry in entries)
-    return "test_accuracy" if has_test_data else "holdout_agreement"
+def default_metrics(entries: Iterable[Entry]) -> list[str]:
+    """Return the main metric of each kind of target: on test rows if any run has those."""
+    runs = [entry.run for entry in entries if entry.is_started]
+    measured = {run.headline.name for run in runs if run.summary["finished"]}
+    targets = dict.fromkeys(run.target for run in runs) or ["classes"]
+    return [
+        on_test if on_test in measured else on_holdout
+        for on_test, on_holdout in map(HEADLINES.__getitem__, targets)
+    ]

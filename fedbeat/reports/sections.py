@@ -32,8 +32,7 @@ SECTION_NOTES = {
         "of T(x) over the training samples, for one seed."
     ),
     "The threshold": "A higher τ keeps fewer samples, and more of their pseudo-labels are correct.",
-    "Each client's own model": "Points show the test accuracy after each stage, as the mean over "
-    "seeds.",
+    "Each client's own model": "Points show the test score after each stage, as a mean over seeds.",
     "The clients' data": (
         "The bars are those of one seed. They show the true classes where those are known. Within "
         "a seed, every method gets the same samples and labels."
@@ -86,7 +85,8 @@ def plot_sections(comparison: Comparison, max_settings: int | None = None) -> li
         for method in comparison.methods:
             for entry in comparison.started_entries(method, setting)[:1]:
                 transitions.add(transition_plot(entry.run), str(entry))
-            if accuracy := comparison.by_client(method, setting):
-                phases.add(phases_plot(accuracy), method, setting)
-                phases.tables.append(client_table(accuracy, join_names(method, setting)))
+            if scores := comparison.by_client(method, setting):
+                metric = comparison.test_metric(setting)
+                phases.add(phases_plot(scores, metric), method, setting)
+                phases.tables.append(client_table(scores, join_names(method, setting), metric))
     return [section for section in sections if section.panels]

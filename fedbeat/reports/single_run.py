@@ -1,32 +1,37 @@
 """The sections that lead the report of one run on real data: quality, clients and findings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fedbeat.privacy.exposure import describe_study, who_learns_what
 from fedbeat.privacy.options import Privacy
-from fedbeat.reports.evaluation import TEST_ROWS, Evaluation, Scores
+from fedbeat.reports.evaluation import TEST_ROWS, Evaluation, Scores, without_prefix
+from fedbeat.reports.metric_names import metric_title
+from fedbeat.reports.outcomes.kinds import PRESENTATIONS, describe_scores
 from fedbeat.reports.plots import quality
+from fedbeat.reports.plots.charts import draw_chart
 from fedbeat.reports.sections import Section
-from fedbeat.reports.table_formats import MISSING, Table
+from fedbeat.reports.table_formats import MISSING, Table, format_cell
 from fedbeat.reports.wrong_labels import describe_run
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import wilson_interval
 
 THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 MAX_TABLE_ROWS = 200
-METRIC_HEADINGS = ("rows", "accuracy", "guessing", "AUROC", "log loss")
+QUALITY_TITLE = "How good the model is"
 CLIENTS_TITLE = "Each client's own result"
 
 
 def single_run_sections(run: Run, evaluation: Evaluation) -> Iterator[Section]:
     """Yield the sections for which the run folder or the data has anything to show."""
     if scores := _choose_scores(run, evaluation):
-        yield _quality_section(scores, run.data["description"]["classes"])
+        make_section = _outcome_section if run.target in PRESENTATIONS else _quality_section
+        yield make_section(run, scores)
     yield _wrong_labels_section(run, evaluation)
     if evaluation.clients:
-        yield _clients_section(evaluation)
+        yield _clients_section(run.target, evaluation)
     elif section := _stored_clients_section(run):
         yield section
     if evaluation.warnings or evaluation.columns:
@@ -55,13 +60,34 @@ def _choose_scores(run: Run, evaluation: Evaluation) -> Scores | None:
     return evaluation.overall or on_test_rows or Scores.read(run, is_test=False)
 
 
-def _quality_section(scores: Scores, classes: Sequence[str]) -> Section:
-    section = Section("How good the model is", _describe_quality(scores, classes))
-    header = [*METRIC_HEADINGS, "average precision", "calibration error"]
-    cells = _metric_cells(scores)
-    cells.append(_format_decimal(scores.metrics.get("average_precision")))
-    cells.append(_format_decimal(scores.metrics.get("calibration_error")))
-    section.tables.append(Table("", header, [cells]))
+def _outcome_section(run: Run, scores: Scores) -> Section:
+    """Return the quality of a model of any target but classes."""
+    presentation, names = PRESENTATIONS[run.target], run.data["description"]["classes"]
+    heading, *sentences = describe_scores(run.target, scores, names)
+    section = Section(QUALITY_TITLE, f"{presentation.glossary} {heading}", bullet_points=sentences)
+    cells = _outcome_cells(run.target, scores.metrics)
+    section.tables.append(Table("", list(cells), [list(cells.values())]))
+    for chart in presentation.charts(scores.metrics, names):
+        section.add(draw_chart(chart), chart.caption)
+    for table in presentation.tables(scores.metrics, names):
+        section.tables.append(_truncated_table(table.caption, table.header, table.rows))
+    return section
+
+
+def _outcome_cells(target: str, metrics: Mapping[str, Any]) -> dict[str, str]:
+    """Return the cells of a table's row by their headings, for any target but classes."""
+    names = PRESENTATIONS[target].metrics
+    cells = {metric_title(name): format_cell(name, metrics.get(name)) for name in names}
+    return {"rows": f"{metrics['scored']:,.0f}", **cells}
+
+
+def _quality_section(run: Run, scores: Scores) -> Section:
+    classes = run.data["description"]["classes"]
+    section = Section(QUALITY_TITLE, _describe_quality(scores, classes))
+    cells = _metric_cells(run.target, scores)
+    for name in ("average_precision", "calibration_error"):
+        cells[metric_title(name)] = _format_decimal(scores.metrics.get(name))
+    section.tables.append(Table("", list(cells), [list(cells.values())]))
     if scores.curve_classes:
         section.add(quality.roc_plot(scores, classes), "ROC: recall against false alarms")
         section.add(quality.precision_plot(scores, classes), "Precision and recall")
@@ -131,38 +157,39 @@ def _wrong_labels_section(run: Run, evaluation: Evaluation) -> Section:
     return section
 
 
-def _clients_section(evaluation: Evaluation) -> Section:
+def _clients_section(target: str, evaluation: Evaluation) -> Section:
     """Return each client's metrics as they were computed from the data."""
-    rows = [
-        [client, *_metric_cells(scores), *evaluation.notes[client]]
-        for client, scores in evaluation.clients.items()
-    ]
+    cells = {name: _metric_cells(target, scores) for name, scores in evaluation.clients.items()}
+    rows = [[client, *cells[client].values(), *evaluation.notes[client]] for client in cells]
     rows_name = next(iter(evaluation.clients.values())).rows_name
     note = (
         f"The joint model is scored on each client's {rows_name}. The command adapt tells whether "
         "another model would suit a client better, and audit tells which labels to check."
     )
-    header = ["client", *METRIC_HEADINGS, "wrong labels", "model kept"]
+    header = ["client", *next(iter(cells.values())), "wrong labels", "model kept"]
     return Section(CLIENTS_TITLE, note, tables=[_truncated_table("", header, rows)])
 
 
 def _stored_clients_section(run: Run) -> Section | None:
-    """Return each client's held-out agreement from the last stage that stored it, if any did."""
+    """Return each client's held-out metrics from the last stage that stored them, if any did."""
     latest = {
         client: metrics
         for stage in run.summary["stages"].values()
         for client, metrics in stage["clients"].items()
         if "holdout_scored" in metrics
     }
-    rows = []
+    target, cells = run.target, {}
     for client, metrics in latest.items():
-        if "holdout_agreement" in metrics:
+        if target in PRESENTATIONS:
+            cells[client] = _outcome_cells(target, without_prefix(metrics, "holdout_"))
+        elif "holdout_agreement" in metrics:
             num_rows = metrics["holdout_scored"]
             accuracy = _format_accuracy(metrics["holdout_agreement"], num_rows)
-            rows.append([client, f"{num_rows:,}", accuracy])
-    if not rows:
+            cells[client] = {"rows": f"{num_rows:,}", "accuracy": accuracy}
+    if not cells:
         return None
-    table = _truncated_table("", ["client", "rows", "accuracy"], rows)
+    rows = [[client, *cells[client].values()] for client in cells]
+    table = _truncated_table("", ["client", *next(iter(cells.values()))], rows)
     note = "The model is scored on each client's held-out rows."
     return Section(CLIENTS_TITLE, note, tables=[table])
 
@@ -178,20 +205,22 @@ def _findings_section(evaluation: Evaluation) -> Section:
     return section
 
 
-def _metric_cells(scores: Scores) -> list[str]:
-    """Return the cells that go under `METRIC_HEADINGS`."""
+def _metric_cells(target: str, scores: Scores) -> dict[str, str]:
+    """Return the cells of a table's row by their headings."""
     metrics = scores.metrics
+    if target in PRESENTATIONS:
+        return _outcome_cells(target, metrics)
     auroc = _format_decimal(metrics.get("auroc"))
     if interval := scores.auroc_interval():
         low, high = interval
         auroc += f" ({low:.2f} to {high:.2f})"
-    return [
-        f"{metrics['scored']:,}",
-        _format_accuracy(metrics["test_accuracy"], metrics["scored"]),
-        f"{metrics['guess_accuracy']:.1%}",
-        auroc,
-        _format_decimal(metrics["test_loss"]),
-    ]
+    return {
+        "rows": f"{metrics['scored']:,}",
+        "accuracy": _format_accuracy(metrics["test_accuracy"], metrics["scored"]),
+        "guessing": f"{metrics['guess_accuracy']:.1%}",
+        "AUROC": auroc,
+        "log loss": _format_decimal(metrics["test_loss"]),
+    }
 
 
 def _format_accuracy(accuracy: float, num_rows: int) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from fedbeat.files import write_csv, write_text
 from fedbeat.reports.formulas import escape_outside_formulas
-from fedbeat.reports.metric_names import format_number
+from fedbeat.reports.metric_names import format_metric, format_number, is_percentage, metric_title
 from fedbeat.reports.scores import Score, Spread
 
 TABLE_FILES = ("runs.csv", "table.csv", "table.md", "table.tex")
@@ -62,18 +62,24 @@ class Results(Protocol):
     def tables(self) -> list[Table]: ...
 
 
-def client_table(accuracy: Mapping[str, Mapping[str, Spread]], name: str) -> Table:
+def client_table(scores: Mapping[str, Mapping[str, Spread]], name: str, metric: str) -> Table:
     """Return a table of clients by stages, from the result of `Comparison.by_client`."""
-    stages = list(dict.fromkeys(stage for by_stage in accuracy.values() for stage in by_stage))
-    num_seeds = max(spread.seeds for by_stage in accuracy.values() for spread in by_stage.values())
+    stages = list(dict.fromkeys(stage for by_stage in scores.values() for stage in by_stage))
+    num_seeds = max(spread.seeds for by_stage in scores.values() for spread in by_stage.values())
     rows = [
-        [client, *(_format_spread("accuracy", by_stage.get(stage), num_seeds) for stage in stages)]
-        for client, by_stage in islice(accuracy.items(), MAX_CLIENTS_SHOWN)
+        [client, *(_format_spread(metric, by_stage.get(stage), num_seeds) for stage in stages)]
+        for client, by_stage in islice(scores.items(), MAX_CLIENTS_SHOWN)
     ]
-    caption = f"{name}: test accuracy in % by client"
-    if len(rows) < len(accuracy):
-        caption += f" (the first {len(rows)} of {len(accuracy):,})"
+    unit = " in %" if is_percentage(metric) else ""
+    caption = f"{name}: {metric_title(metric)}{unit} by client"
+    if len(rows) < len(scores):
+        caption += f" (the first {len(rows)} of {len(scores):,})"
     return Table(caption, ["client", *stages], rows, has_formulas=False)
+
+
+def format_cell(metric: str, value: float | None, if_missing: str = MISSING) -> str:
+    """Return a cell with one value of a metric."""
+    return if_missing if value is None else format_metric(metric, float(value))
 
 
 def format_score(metric: str, score: Score | None, num_seeds: int) -> str:

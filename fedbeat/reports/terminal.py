@@ -11,11 +11,13 @@ from rich.text import Text
 
 from fedbeat.privacy.exposure import CHANGING_COHORT
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.evaluation import Scores
-from fedbeat.reports.metric_names import format_metric, metric_title
+from fedbeat.reports.evaluation import TEST_ROWS, Scores
+from fedbeat.reports.metric_names import direction, format_metric, is_percentage, metric_title
+from fedbeat.reports.outcomes.kinds import PRESENTATIONS, describe_scores
 from fedbeat.reports.revisions import describe_revisions
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN, format_lead, format_score
 from fedbeat.reports.wrong_labels import describe_run
+from fedbeat.runs.metrics import HEADLINES, Metrics
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import wilson_interval
 
@@ -31,7 +33,6 @@ STAGE_METRICS = (
     "transition_error",
 )
 QUALITY_METRICS = ("auroc", "macro_f1", "calibration_error", "test_loss")
-TEST_METRICS = ("test_accuracy", *QUALITY_METRICS)
 
 
 def print_table(
@@ -62,19 +63,28 @@ def print_metric_rows(
     print_table([heading, *map(metric_title, columns)], cells)
 
 
-def print_metrics(overall: Mapping[str, float], clients: Mapping[str, Mapping[str, float]]) -> None:
-    """Print the overall metrics, after those of each client if the clients are few."""
-    client_rows = clients if len(clients) <= MAX_CLIENTS_SHOWN else {}
-    metrics = (*STAGE_METRICS, "client_accuracy", *QUALITY_METRICS)
-    print_metric_rows("client", {**client_rows, "(all)": overall}, metrics)
+def print_test(run: Run, metrics: Metrics, row_heading: str = "client") -> None:
+    """Print the result of `fedbeat test`.
+
+    Args:
+        row_heading: What `metrics.clients` are by. Clients are shown if few, above their total.
+    """
+    rows = dict(metrics.clients) if len(metrics.clients) <= MAX_CLIENTS_SHOWN else {}
+    if row_heading == "client":
+        rows["(all)"] = metrics.overall
+    presentation = PRESENTATIONS.get(run.target)
+    columns = (*STAGE_METRICS, "client_accuracy", *QUALITY_METRICS)
+    print_metric_rows(row_heading, rows, presentation.metrics if presentation else columns)
+    if presentation and row_heading == "client":
+        _print_sentences(run, Scores(TEST_ROWS, metrics.overall | metrics.arrays, 0))
 
 
 def print_comparison(comparison: Comparison) -> None:
     """Print a table for each setting, since a terminal has no room for settings side by side."""
-    metrics = comparison.figures
-    titles = [comparison.title_of(metric) for metric in metrics]
     num_seeds = len(comparison.seeds)
     for setting in comparison.settings:
+        metrics = comparison.figures_of(setting)
+        titles = [comparison.title_of(metric) for metric in metrics]
         scores = {metric: comparison.scores(setting, metric) for metric in metrics}
         rows = []
         for method in comparison.methods:
@@ -83,27 +93,37 @@ def print_comparison(comparison: Comparison) -> None:
             rows.append([method, *cells, lead])
         print_table([setting or "method", *titles, "paired difference"], rows)
     seeds_note = f"Mean ± deviation over {num_seeds} seeds." if num_seeds > 1 else "One seed."
-    print(seeds_note, "Accuracies and rates are in %.")
+    notes = [seeds_note]
+    if any(map(is_percentage, comparison.figures)):
+        has_classes = any(entry.run.target == "classes" for entry in comparison.started_entries())
+        notes.append(f"{'Accuracies' if has_classes else 'Shares'} and rates are in %.")
+    errors = (metric for metric in comparison.figures if direction(metric) < 0)
+    print(*notes, *(f"A lower {metric_title(metric)} is better." for metric in errors))
 
 
 def print_run(run: Run) -> None:
     """Print a run's stages, the quality of its model, and what else a user must know of it."""
     summary = run.summary
     stages = summary["stages"]
+    presentation, headlines = PRESENTATIONS.get(run.target), HEADLINES[run.target]
+    columns = headlines if presentation else STAGE_METRICS
     stages_with_metrics = {
         stage: metrics
         for stage, metrics in stages.items()
-        if any(metrics.get(name) is not None for name in STAGE_METRICS)
+        if any(metrics.get(name) is not None for name in columns)
     }
-    print_metric_rows("stage", stages_with_metrics or stages, STAGE_METRICS)
-    accuracies = run.by_client
-    if 0 < len(accuracies) <= MAX_CLIENTS_SHOWN:
+    print_metric_rows("stage", stages_with_metrics or stages, columns)
+    by_client = run.by_client
+    if 0 < len(by_client) <= MAX_CLIENTS_SHOWN:
         rows = (
-            [client, *(format_metric("accuracy", by_stage.get(stage)) for stage in stages)]
-            for client, by_stage in accuracies.items()
+            [client, *(format_metric(headlines[0], by_stage.get(stage)) for stage in stages)]
+            for client, by_stage in by_client.items()
         )
         print_table(["client", *stages], rows)
-    _print_quality(run)
+    if not presentation:
+        _print_quality(run)
+    elif scores := Scores.read(run, is_test=True) or Scores.read(run, is_test=False):
+        _print_sentences(run, scores)
     _print_outvoted(stages.values())
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
@@ -142,6 +162,12 @@ def _print_privacy(privacy: Mapping[str, Any], run: Run) -> None:
         print(f"The model has ε = {privacy['epsilon']:.3f} at δ = {privacy['delta']:g}.")
 
 
+def _print_sentences(run: Run, scores: Scores) -> None:
+    """Print the result for any target but classes."""
+    names = run.data["description"]["classes"]
+    print(*describe_scores(run.target, scores, names, len(run.by_client) or 1), sep="\n  ")
+
+
 def _print_quality(run: Run) -> None:
     """Print the metrics on the test data or, if there is none, on the held-out rows."""
     arrays = run.arrays
@@ -172,7 +198,7 @@ def _print_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -> N
 def _print_against_guessing(scores: Scores, classes: Sequence[str], num_models: int) -> None:
     """Print accuracy and AUROC with 95% intervals, and warn if guessing is as accurate."""
     metrics = scores.metrics
-    accuracy, guess_accuracy = metrics["test_accuracy"], metrics["guess_accuracy"]
+    accuracy, guess_accuracy = metrics["test_accuracy"], metrics.get("guess_accuracy")
     if accuracy is None or guess_accuracy is None:
         return
     low, high = wilson_interval(accuracy, metrics["scored"] / num_models)

@@ -79,6 +79,8 @@ def _advise(run: Run, labels: int, mended_share: float) -> str:
         left = f"at most about {labels * most:z,.0f} wrong labels are left"
         return f"More checking is unlikely to pay: {left}."
     left = f"about {labels * (noise['estimate'] - mended_share):z,.0f} wrong labels are left"
+    if run.target != "classes":
+        return f"More checking would mend more rows, since {left}."
     if run.figure("trust") is None:
         return (
             f"The checks have mended their own rows alone, and {left}. Auto, JointTransition and "

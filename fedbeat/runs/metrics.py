@@ -1,10 +1,37 @@
 """What is measured in a round or a stage."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 TRAFFIC = ("bytes_down", "bytes_up")
+# By the kind of target, its main metric on test rows, and that on held-out rows.
+HEADLINES = {
+    "classes": ("test_accuracy", "holdout_agreement"),
+    "number": ("rmse", "holdout_rmse"),
+    "survival": ("concordance", "holdout_concordance"),
+    "labels": ("mean_average_precision", "holdout_mean_average_precision"),
+}
+
+
+class Headline(NamedTuple):
+    """A run's main metric: that on its test rows if it has any, and else that on held-out rows."""
+
+    name: str
+    value: float | None
+
+    @classmethod
+    def of(cls, target: str, figure: Callable[[str], float | None]) -> "Headline":
+        """Choose the metric for a kind of target. `figure` gives a metric's value by its name."""
+        on_test, on_holdout = HEADLINES[target]
+        name = on_holdout if figure(on_test) is None else on_test
+        return cls(name, figure(name))
+
+
+def target_kind(description: Mapping[str, Any]) -> str:
+    """Return the kind of target that a stored description is of."""
+    return (description.get("outcome") or {"kind": "classes"})["kind"]
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,8 @@ def _carry_out(run: Run, revision: Revision, earlier: Sequence[Revision]) -> Non
         summary = read_stamped(path, json.loads)
         stages = summary["stages"]
         stages = {name: stages[name] for name in stages if name not in revision.kept_rounds}
-        write_json(path, {**summary, "finished": False, "test_accuracy": None, "stages": stages})
+        unscored = {"finished": False, "headline": None, "test_accuracy": None}
+        write_json(path, {**summary, **unscored, "stages": stages})
     for stage, round in revision.kept_rounds.items():
         if round and stage in finished:
             restore_last_round(run.path / stage, run.details(stage))

@@ -14,6 +14,7 @@ import yaml
 from fedbeat.errors import UserError, require
 from fedbeat.files import read_log
 from fedbeat.runs import migration
+from fedbeat.runs.metrics import HEADLINES, Headline, target_kind
 
 FORMAT_VERSION = 3
 REVISIONS_FILE = "revisions.json"
@@ -64,7 +65,18 @@ class Run:
         return self._read_stamped(REVISIONS_FILE, json.loads)["revisions"]
 
     @property
+    def target(self) -> str:
+        """What the run predicts: `classes`, `number`, `survival` or `labels`."""
+        return target_kind(self.data["description"])
+
+    @property
+    def headline(self) -> Headline:
+        """The `name` and `value` of the target's main metric, such as `rmse` or `holdout_rmse`."""
+        return Headline.of(self.target, self.figure)
+
+    @property
     def test_accuracy(self) -> float | None:
+        """None without test data, and for any target but classes."""
         return self.summary["test_accuracy"]
 
     @property
@@ -83,13 +95,14 @@ class Run:
 
     @property
     def by_client(self) -> dict[str, dict[str, float]]:
-        """Test accuracy by client and stage. Empty unless clients have models of their own."""
-        accuracy: dict[str, dict[str, float]] = {client: {} for client in self.data["clients"]}
+        """The main test metric by client and stage. Empty unless clients have their own models."""
+        name, _ = HEADLINES[self.target]
+        scores: dict[str, dict[str, float]] = {client: {} for client in self.data["clients"]}
         for stage, figures in self.summary["stages"].items():
             for client, metrics in figures["clients"].items():
-                if "test_accuracy" in metrics:
-                    accuracy[client][stage] = metrics["test_accuracy"]
-        return {client: by_stage for client, by_stage in accuracy.items() if by_stage}
+                if name in metrics:
+                    scores[client][stage] = metrics[name]
+        return {client: by_stage for client, by_stage in scores.items() if by_stage}
 
     def figure(self, name: str) -> float | None:
         """Return a figure of the whole run, or `<stage>/<figure>`. None if it was not measured.

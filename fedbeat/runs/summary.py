@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedbeat.runs.metrics import Headline, target_kind
 from fedbeat.runs.run import FORMAT_VERSION
 from fedbeat.runs.stored_stage import StoredStage
 
@@ -23,11 +24,13 @@ def summarize_run(
         finished: The `figures.json` of each finished stage, in order.
         rounds: The rows of `metrics.csv`.
     """
-    results, accuracy = {}, None
+    results = {}
+    latest: dict[str, float] = {}
     for name, figures in finished.items():
         results[name] = {"test_accuracy": None, **figures["overall"], "clients": figures["clients"]}
         if name in stages and not stages[name].is_yardstick:
-            accuracy = figures["overall"].get("test_accuracy", accuracy)
+            latest |= figures["overall"]
+    target = target_kind(data["description"])
     privacy = config["trainer"].get("privacy") or {}
     spent = [row["epsilon"] for row in (*rounds, *results.values()) if "epsilon" in row]
     return {
@@ -38,7 +41,9 @@ def summarize_run(
         "yardsticks": [name for name, stage in stages.items() if stage.is_yardstick],
         "finished": all(name in finished for name, stage in stages.items() if stage.is_wanted),
         "seconds": sum(result["seconds"] for result in results.values()),
-        "test_accuracy": accuracy,
+        "target": target,
+        "headline": Headline.of(target, latest.get)._asdict(),
+        "test_accuracy": latest.get("test_accuracy"),
         "noise_rate": data["noise_rate"],
         "noise": data["description"]["noise"],
         "privacy": {

@@ -7,7 +7,20 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from fedbeat.runs.history import Row
 
-METRICS_SHOWN = ("loss", "holdout_agreement", "test_accuracy", "extracted", "pseudo_label_accuracy")
+# What the display calls each metric that it shows.
+METRICS_SHOWN = {
+    "loss": "loss",
+    "holdout_agreement": "holdout",
+    "test_accuracy": "test",
+    "holdout_rmse": "holdout RMSE",
+    "rmse": "test RMSE",
+    "holdout_concordance": "holdout concordance",
+    "concordance": "test concordance",
+    "holdout_mean_average_precision": "holdout mAP",
+    "mean_average_precision": "test mAP",
+    "extracted": "extracted",
+    "pseudo_label_accuracy": "pseudo",
+}
 
 
 class ProgressDisplay:
@@ -33,9 +46,8 @@ class ProgressDisplay:
             self._bar.start()
 
     def on_round_end(self, row: Row) -> None:
-        metrics = "  ".join(
-            f"{name.split('_')[0]} {row[name]:.4g}" for name in METRICS_SHOWN if name in row
-        )
+        shown = {title: row[name] for name, title in METRICS_SHOWN.items() if name in row}
+        metrics = "  ".join(f"{title} {_format_value(value)}" for title, value in shown.items())
         if self._bar:
             self._bar.update(self._task, completed=row["round"], metrics=metrics)
         else:
@@ -48,3 +60,7 @@ class ProgressDisplay:
         if self._bar:
             self._bar.stop()
             self._bar = None
+
+
+def _format_value(value: float) -> str:
+    return f"{value:.4g}" if value < 1000 else f"{value:.0f}"

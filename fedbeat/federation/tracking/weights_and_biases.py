@@ -16,13 +16,12 @@ from fedbeat.files import write_text
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.dashboard import is_logged_in
 from fedbeat.runs.history import Row
+from fedbeat.runs.metrics import HEADLINES
 from fedbeat.runs.run import Run
 from fedbeat.settings import PATH_OPTIONS
 
 log = logging.getLogger(__name__)
 
-# Logged under their bare names too, against `round`, so that methods share a chart.
-SHARED_METRICS = ("test_accuracy", "holdout_agreement", "loss")
 # The arguments of `wandb.init` that fedbeat fills in, with the variables by which users set them.
 ENVIRONMENT_VARIABLES = {
     "name": "WANDB_NAME",
@@ -55,6 +54,8 @@ class WandbTracker:
     def on_fit_start(self, run: Run) -> None:
         self._run, summary = run, run.summary
         self._yardsticks = summary["yardsticks"]
+        # Logged under their bare names too, against `round`, so that methods share a chart.
+        self._shared_metrics = (*HEADLINES[run.target], "loss")
         labels = {"group": summary["method"], "method": summary["method"], "setting": ""}
         labels |= _without_folders(summary["labels"])
         names = (labels["method"], labels["setting"], f"seed {summary['seed']}")
@@ -68,7 +69,7 @@ class WandbTracker:
             job_type="fit",
             config={**labels, "seed": summary["seed"], "options": _without_folders(run.config)},
         )
-        for name in SHARED_METRICS:
+        for name in self._shared_metrics:
             self._wandb_run.define_metric(name, step_metric="round")
         uploaded = self._wandb_run.step
         for number, row in enumerate(run.metrics):
@@ -81,8 +82,7 @@ class WandbTracker:
         self._exit_code = 0
         summary = run.summary
         # Under names of their own: W&B would take a curve's last point for the result.
-        results = {name: run.figure(name) for name in ("test_accuracy", "holdout_agreement")}
-        results |= {name: run.figure(name) for name in ("seconds", "bytes")}
+        results = {name: run.figure(name) for name in (*HEADLINES[run.target], "seconds", "bytes")}
         self._wandb_run.summary.update({f"result/{name}": results[name] for name in results})
         self._wandb_run.summary.update({key: summary[key] for key in ("finished", "noise_rate")})
         self._wandb_run.log(_build_media(run), commit=False)
@@ -102,7 +102,7 @@ class WandbTracker:
             self._wandb_run.define_metric(f"{stage}/*", step_metric=f"{stage}/round")
         if stage not in self._yardsticks:
             self._rounds += 1
-            logged |= {name: row[name] for name in SHARED_METRICS if name in row}
+            logged |= {name: row[name] for name in self._shared_metrics if name in row}
             logged["round"] = self._rounds
         if send:
             self._wandb_run.log(logged)
@@ -127,11 +127,12 @@ def _build_media(run: Run) -> dict[str, Any]:
 
     from fedbeat.reports.plots.transition import transition_plot
 
+    names = (*HEADLINES[run.target], "client_accuracy")
     clients = [
         {"client": client, "stage": stage, "figure": name, "value": client_metrics[name]}
         for stage, metrics in run.summary["stages"].items()
         for client, client_metrics in metrics["clients"].items()
-        for name in ("test_accuracy", "client_accuracy", "holdout_agreement")
+        for name in names
         if name in client_metrics
     ]
     media: dict[str, Any] = {"clients": _build_table(clients)}

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from fedbeat.reports.metric_names import axis_of, metric_title
 from fedbeat.reports.plots.style import COLOURS, add_legend, label_rows, new_figure, with_style
 from fedbeat.reports.scores import Spread
 from fedbeat.runs.run import Run
@@ -20,7 +21,8 @@ MARKERS = "^so+xDv<>*"
 def shares_plot(run: Run) -> Figure | None:
     """Plot the class shares of the largest clients and, if it is known, their label noise."""
     data = run.data
-    if data["role"] == "coordinator":  # A coordinator never learns a site's class counts.
+    # A coordinator never learns a site's class counts.
+    if data["role"] == "coordinator" or run.target != "classes":
         return None
     all_clients = data["clients"]
     by_size = sorted(all_clients, key=lambda name: -sum(all_clients[name]["class_counts"]))
@@ -60,19 +62,20 @@ def shares_plot(run: Run) -> Figure | None:
 
 
 @with_style
-def phases_plot(accuracy: Mapping[str, Mapping[str, Spread]]) -> Figure:
-    """Plot each client's test accuracy after each stage, from `Comparison.by_client`."""
-    clients = list(accuracy)[:MAX_CLIENTS]
-    stages = list(dict.fromkeys(stage for by_stage in accuracy.values() for stage in by_stage))
+def phases_plot(scores: Mapping[str, Mapping[str, Spread]], metric: str) -> Figure:
+    """Plot each client's test metric after each stage, from `Comparison.by_client`."""
+    factor, label = axis_of(metric, metric_title(metric))
+    clients = list(scores)[:MAX_CLIENTS]
+    stages = list(dict.fromkeys(stage for by_stage in scores.values() for stage in by_stage))
     figure = new_figure(0.8 + 1.2 * ROW_INCHES * len(clients))
     axes = figure.subplots()
     handles = []
     for stage, colour, marker in zip(stages, COLOURS, MARKERS, strict=False):
-        spreads = [accuracy[client].get(stage) for client in clients]
-        means = [100 * spread.mean if spread else np.nan for spread in spreads]
+        spreads = [scores[client].get(stage) for client in clients]
+        means = [factor * spread.mean if spread else np.nan for spread in spreads]
         handles += axes.plot(means, range(len(clients)), marker, color=colour, markersize=5)
     label_rows(axes, clients)
-    axes.set(xlabel="test accuracy (%)", ylabel="client")
+    axes.set(xlabel=label, ylabel="client")
     axes.grid()
     add_legend(figure, handles, stages[: len(handles)])
     return figure

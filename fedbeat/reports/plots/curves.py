@@ -1,8 +1,8 @@
-"""The plot of accuracy over the rounds."""
+"""The plot of the main metric over the rounds."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.metric_names import is_score
+from fedbeat.reports.metric_names import axis_of, direction
 from fedbeat.reports.plots.style import (
     HEIGHT,
     LETTERS_PER_LINE,
@@ -23,6 +23,7 @@ from fedbeat.reports.plots.style import (
     new_figure,
     with_style,
 )
+from fedbeat.runs.metrics import HEADLINES
 from fedbeat.runs.run import Run
 
 # The rows of one run's metrics.csv, one for each round.
@@ -55,10 +56,12 @@ def curves_plot(comparison: Comparison, setting: str = "") -> Figure | None:
     figure.subplots(len(heights), sharex=True, height_ratios=heights)
     axes = figure.axes[0]
     styles = line_styles(comparison)
+    factor, label = axis_of(metric, comparison.title_of(metric))
     handles = [
-        _draw_curve(axes, by_seed, metric, styles[method]) for method, by_seed in histories.items()
+        _draw_curve(axes, by_seed, metric, factor, styles[method])
+        for method, by_seed in histories.items()
     ]
-    axes.set_ylabel(f"{comparison.title_of(metric)} (%)")
+    axes.set_ylabel(label)
     axes.grid(axis="y")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlim(0, max(map(len, longest.values())) + 0.5)
@@ -79,12 +82,14 @@ def _choose_metric(comparison: Comparison, histories: Mapping[str, list[History]
     """Return the first score that the rounds have logged, preferring those of the tables."""
     rows = (row for by_seed in histories.values() for history in by_seed for row in history)
     logged = set().union(*rows)
-    tabulated = [name.removeprefix("median_") for name in comparison.figures if is_score(name)]
-    candidates = (*tabulated, "test_accuracy", "holdout_agreement")
+    tabulated = [name.removeprefix("median_") for name in comparison.figures if direction(name)]
+    candidates = (*tabulated, *chain(*HEADLINES.values()))
     return next((metric for metric in candidates if metric in logged), None)
 
 
-def _draw_curve(axes: Axes, histories: Sequence[History], metric: str, style: LineStyle) -> Line2D:
+def _draw_curve(
+    axes: Axes, histories: Sequence[History], metric: str, factor: int, style: LineStyle
+) -> Line2D:
     """Draw one method's mean and band, from a history for each seed."""
     by_round = defaultdict(list)
     for history in histories:
@@ -95,7 +100,7 @@ def _draw_curve(axes: Axes, histories: Sequence[History], metric: str, style: Li
             if row["stage"] in scoring_stages:
                 value = row.get(metric)
             if value is not None:
-                by_round[round_number].append(100 * value)
+                by_round[round_number].append(factor * value)
     rounds = sorted(by_round)
     samples = [by_round[round_number] for round_number in rounds]
     mean = np.array([np.mean(values) for values in samples])

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.metric_names import is_percentage, metric_title
+from fedbeat.reports.metric_names import axis_of, metric_title
 from fedbeat.reports.plots.style import add_legend, line_styles, new_figure, shorten, with_style
 
 _LAST_NUMBER = re.compile(r"(.*?)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(\D*)")
@@ -33,9 +33,9 @@ def find_sweeps(comparison: Comparison) -> dict[str, dict[float, str]]:
 @with_style
 def sweep_plot(comparison: Comparison, name: str, settings: Mapping[float, str]) -> Figure | None:
     """Plot each method's mean of the first metric over one sweep, with bars of one deviation."""
-    metric = comparison.figures[0]
-    scale, unit = (100, " (%)") if is_percentage(metric) else (1, "")
-    scores_at = {x: comparison.scores(setting) for x, setting in settings.items()}
+    metric = comparison.figures_of(next(iter(settings.values())))[0]
+    scale, label = axis_of(metric, metric_title(metric))
+    scores_at = {x: comparison.scores(setting, metric) for x, setting in settings.items()}
     styles = line_styles(comparison)
     figure = new_figure()
     axes = figure.subplots()
@@ -53,7 +53,7 @@ def sweep_plot(comparison: Comparison, name: str, settings: Mapping[float, str])
         axes.set_xscale("log")
     if len(settings) <= MAX_TICKS:
         axes.set_xticks(list(settings), [f"{x:g}" for x in settings])
-    axes.set(xlabel=shorten(name, 60), ylabel=metric_title(metric) + unit)
+    axes.set(xlabel=shorten(name, 60), ylabel=label)
     axes.grid()
     add_legend(figure, list(handles.values()), list(handles), has_formulas=True)
     return figure
