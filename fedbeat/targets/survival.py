@@ -6,6 +6,7 @@ single outcome pulls hard. Events in one interval of the grid are tied, and ente
 probability of falling in that interval.
 """
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,15 +19,24 @@ from torch import Tensor, nn
 
 from fedbeat.errors import require
 from fedbeat.targets import survival_metrics
-from fedbeat.targets.survival_calibration import RISK_EDGES, fit_hazards, risk_quantiles
+from fedbeat.targets.survival_calibration import (
+    RISK_EDGES,
+    cumulative_hazards,
+    fit_curves,
+    risk_quantiles,
+)
+from fedbeat.targets.survival_checks import describe_swapped_events, find_absurd_times
 from fedbeat.targets.survival_grid import LifeTable, choose_grid, place_on_grid
 from fedbeat.targets.target import (
     Derivatives,
     Detail,
     MetricSums,
+    Miscoding,
     PredictionOptions,
     Target,
 )
+
+log = logging.getLogger(__name__)
 
 # It follows the time of a row whose event was not seen, as in "245+".
 CENSORED = "+"
@@ -35,7 +45,9 @@ RISK_BINS = 32
 RISK_SHARES = np.arange(1, 2 * RISK_BINS) / (2 * RISK_BINS)
 # Made-up events and survivors in each interval, which keep its hazard between 0 and 1.
 PRIOR_ROWS = 0.05
-MAX_RISK = 30.0
+MAX_RISK, MAX_ODDS = 30.0, 1e12
+# The model disputes an outcome that it gives less than this chance.
+RARE = 1e-3
 # For concordance, a client compares up to this many of its rows one by one.
 MAX_COMPARED_ROWS = 2000
 
@@ -46,16 +58,19 @@ class Survival(Target):
 
     Args:
         times: The shared grid, [K]. Its last time is the end of follow-up.
-        hazards: The chance of an event in each interval for a row that reaches it, [K].
-        intercepts: Once calibrated, the log-odds of a row's hazards are these plus `slopes` times
-            its risk, [K].
+        hazards: The cumulative hazard of all rows together at those times. Training starts there.
+        event_share: The share of all rows that have an event.
+        calibrated_hazards: Once calibrated, the cumulative hazard at a risk of 0, [K]. Other risks'
+            follow by `cumulative_hazards`, from the `frailty` and the risk times the `slope`.
         risks: Once calibrated, the risks at `RISK_SHARES` of the rows.
     """
 
     times: list[float] = field(default_factory=lambda: [1.0])
-    hazards: list[float] = field(default_factory=lambda: [0.5])
-    intercepts: list[float] = field(default_factory=list)
-    slopes: list[float] = field(default_factory=list)
+    hazards: list[float] = field(default_factory=lambda: [1.0])
+    event_share: float = 0.5
+    calibrated_hazards: list[float] = field(default_factory=list)
+    slope: float = 1.0
+    frailty: float = 1.0
     risks: list[float] = field(default_factory=list)
 
     kind = "survival"
@@ -84,7 +99,9 @@ class Survival(Target):
             counts, (is_event.numpy(), survived.numpy()), [*events.values(), *censored.values()]
         )
         table = LifeTable(counts)
-        return cls(grid, ((table.events + PRIOR_ROWS) / (table.at_risk + 2 * PRIOR_ROWS)).tolist())
+        hazards = np.log1p((table.events + PRIOR_ROWS) / (table.survivors + PRIOR_ROWS)).cumsum()
+        event_share = sum(events.values()) / max(counts.sum(), 1)
+        return cls(grid, hazards.tolist(), round(float(event_share), 2))
 
     def encode(self, outcomes: Sequence[str]) -> Tensor:
         pairs = [(float(text.removesuffix(CENSORED)), text[-1] != CENSORED) for text in outcomes]
@@ -97,7 +114,8 @@ class Survival(Target):
         return 1
 
     def label_sums(self, labels: Tensor) -> Tensor:
-        return torch.tensor([len(labels)])
+        """Return the numbers of rows and of events."""
+        return torch.tensor([len(labels), int(labels[:, 1].sum())])
 
     def baseline(self, label_sums: Tensor) -> Tensor:
         return torch.zeros(1)
@@ -121,19 +139,27 @@ class Survival(Target):
     # Calibrating
 
     def calibration_sums(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Count one client's outcomes by risk, unless its event seems coded the other way round."""
         bins = RISK_EDGES[1:-1].searchsorted(_risks(outputs))
-        return {"outcomes": torch.from_numpy(self._count(bins, len(RISK_EDGES) - 1, labels))}
+        counts = torch.from_numpy(self._count(bins, len(RISK_EDGES) - 1, labels))
+        is_swapped = self.find_miscoding(outputs, labels) is not None
+        return {"outcomes": counts * (not is_swapped), "swapped": torch.tensor([int(is_swapped)])}
 
     def calibrated(self, totals: Mapping[str, Tensor]) -> Self:
-        counts = totals["outcomes"].numpy(force=True).clip(0)
+        if swapped := int(totals["swapped"]):
+            log.warning(
+                "At %d of the clients, the event seems coded the other way round. Those rows are "
+                "left out of the survival curves, but they did train the risks. `fedbeat audit` "
+                "names the clients.",
+                swapped,
+            )
+        counts = totals["outcomes"].numpy(force=True)
         if not counts.any():
             return self
-        intercepts, slopes = fit_hazards(counts, logit(self.hazards))
+        hazards, slope, frailty = fit_curves(counts, np.array(self.hazards))
+        risks = risk_quantiles(counts, RISK_SHARES).round(5).tolist()
         return replace(
-            self,
-            intercepts=intercepts.round(5).tolist(),
-            slopes=slopes.round(5).tolist(),
-            risks=risk_quantiles(counts, RISK_SHARES).round(5).tolist(),
+            self, calibrated_hazards=hazards.tolist(), slope=slope, frailty=frailty, risks=risks
         )
 
     # Predicting and scoring
@@ -151,7 +177,7 @@ class Survival(Target):
         return columns
 
     def survival_at(self, risks: np.ndarray, times: Sequence[float]) -> np.ndarray:
-        """Return the chance of no event up to each time, [N, T]. Intervals have steady hazards."""
+        """Return the chance of no event up to each time, [N, T]. No time may be after the grid."""
         end = self.times[-1]
         require(
             max(times, default=0) <= end,
@@ -159,9 +185,7 @@ class Survival(Target):
             f"cannot tell survival then. Give --times of at most {end:.12g}, in the unit of the "
             "training data's times.",
         )
-        steps = np.interp(times, [0, *self.times], np.arange(len(self.times) + 1))
-        weights = (steps[:, None] - np.arange(len(self.times))).clip(0, 1)
-        return np.exp(-self._interval_hazards(risks) @ weights.T)
+        return np.exp(-self._hazards_at(risks[:, None], times))
 
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
         risks = _risks(outputs)
@@ -198,25 +222,64 @@ class Survival(Target):
         predicted = np.array(values["predicted_survivors"]) / counts.sum((1, 2)).clip(1)[:, None]
         return metrics | survival_metrics.curve_metrics(counts, predicted, np.array(self.times))
 
+    # Auditing
+
+    def suspicion(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Score how unlikely an event so early, or survival so long, is. Absurd times get 1."""
+        scores = RARE / (RARE + np.minimum(*self._tail_chances(outputs, labels)))
+        scores[list(self.explain_impossible(labels))] = 1
+        return torch.from_numpy(scores).float()
+
+    def suggest(self, outputs: Tensor, labels: Tensor) -> list[str]:
+        """Suggest that a row with an early event was censored then. A time cannot be guessed."""
+        so_early, so_late = self._tail_chances(outputs, labels)
+        return [
+            np.format_float_positional(time, trim="-") + CENSORED if is_early else ""
+            for time, is_early in zip(_outcomes(labels)[0], so_early < so_late, strict=True)
+        ]
+
+    def explain_impossible(self, labels: Tensor) -> dict[int, str]:
+        return find_absurd_times(_outcomes(labels)[0], self.times)
+
+    def find_miscoding(self, outputs: Tensor, labels: Tensor) -> Miscoding | None:
+        risks, (times, is_event) = _risks(outputs), _outcomes(labels)
+        expected = self._hazards_at(risks, times).sum() / max(len(times), 1)
+        finding = describe_swapped_events(risks, times, is_event, expected, self.event_share)
+        return Miscoding(finding) if finding else None
+
+    def _tail_chances(self, outputs: Tensor, labels: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Return the chances of an event as early as each row's, and of surviving as long, [N]."""
+        risks, (times, is_event) = _risks(outputs), _outcomes(labels)
+        # An event counts with all others of its interval, which may be at the very same time.
+        grid = np.array([0, *self.times])
+        survived = place_on_grid(self.times, labels.cpu())[0].numpy()
+        ends = grid[(survived + 1).clip(max=len(self.times))]
+        so_early = np.where(is_event, -np.expm1(-self._hazards_at(risks, ends)), 1)
+        so_early[times > grid[-1]] = 1
+        so_late = np.exp(-self._hazards_at(risks, grid[survived]) * (survived > 0))
+        return so_early, so_late
+
     # On the grids
 
-    @property
-    def _odds(self) -> np.ndarray:
-        """The odds of an event by time 0 and by each time of the grid, [1 + K], at a risk of 0."""
-        return np.expm1(-np.log1p(-np.array([0, *self.hazards])).cumsum()).clip(1e-12, 1e12)
-
     def _odds_around(self, labels: Tensor, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return `_odds` before and after each row's last interval, and 1 for an event in it."""
+        """Return the odds of an event by the start and the end of each row's last interval, [N].
+
+        They hold at a risk of 0. The third result is 1 for the rows with an event in that interval.
+        """
         survived, is_event = place_on_grid(self.times, labels)
         dtype = torch.promote_types(like.dtype, torch.float32)
-        odds = torch.tensor(self._odds, dtype=dtype, device=like.device)
+        hazards = torch.tensor([0, *self.hazards], dtype=dtype, device=like.device)
+        odds = hazards.expm1().clamp(1 / MAX_ODDS, MAX_ODDS)
         return odds[survived], odds[survived + is_event], is_event.to(odds)
 
-    def _interval_hazards(self, risks: np.ndarray) -> np.ndarray:
-        """Return the cumulative hazard that each interval adds for these risks, [N, K]."""
-        if self.slopes:
-            return np.logaddexp(0, self.intercepts + np.outer(risks, self.slopes))
-        return np.diff(np.logaddexp(0, risks[:, None] + np.log(self._odds)))
+    def _hazards_at(self, risks: np.ndarray, times: Sequence[float] | np.ndarray) -> np.ndarray:
+        """Return the cumulative hazards for risks and times whose shapes broadcast.
+
+        The baseline is linear between the times of the grid, and flat after them.
+        """
+        known = [0, *self.times], [0, *(self.calibrated_hazards or self.hazards)]
+        baseline, scaled = torch.tensor(np.interp(times, *known)), torch.tensor(self.slope * risks)
+        return cumulative_hazards(baseline, scaled, self.frailty).numpy()
 
     def _count(self, bins: np.ndarray, bin_count: int, labels: Tensor) -> np.ndarray:
         """Return a `LifeTable` for each bin of risk, [bins, 2, K + 1]."""

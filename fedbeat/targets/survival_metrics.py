@@ -10,6 +10,8 @@ import numpy as np
 from fedbeat.targets.survival_grid import LifeTable
 
 RISK_GROUPS = 4
+# Means over time end where censoring leaves less than this share, which would weigh too much.
+MIN_FOLLOWED = 0.1
 # With this many pairs, half of what they say about the grid's error is carried over to other pairs.
 PRIOR_PAIRS = 1000
 
@@ -61,7 +63,7 @@ def brier_scores(counts: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -> dict[str, Any]:
     """Return the Brier score, the calibration error, and the curves of the risk groups, [G, K].
 
-    Both errors are means over time, for as long as any row is followed.
+    Both errors are means over time, up to `brier_until`.
 
     Args:
         predicted: Each bin's predicted survival, [B, K].
@@ -70,7 +72,8 @@ def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -
     is_followed = overall.at_risk > 0
     if not is_followed.any():
         return {}
-    durations = np.diff(grid, prepend=0).clip(1e-30) * is_followed
+    last = max(np.count_nonzero(overall.followed >= MIN_FOLLOWED) - 1, 0)
+    durations = np.diff(grid, prepend=0).clip(1e-30) * (grid <= grid[last])
     brier = brier_scores(counts, predicted)
     guess_brier = brier_scores(counts, overall.kaplan_meier)
 
@@ -82,6 +85,7 @@ def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -
     low, high = groups.kaplan_meier_interval
     return {
         "brier": float(np.average(brier, weights=durations)),
+        "brier_until": float(grid[last]),
         "guess_brier": float(np.average(guess_brier, weights=durations)),
         "calibration_error": float(np.average(gaps, weights=groups.at_risk * durations)),
         "curve_times": grid.tolist(),
