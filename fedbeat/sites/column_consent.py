@@ -1,6 +1,6 @@
 """Which columns a coordinator's schema may choose, at a site that has no copy of that schema."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fedbeat.data.auxiliary_sets import read_part
@@ -70,11 +70,11 @@ def _read_with_own_roles(
 ) -> Source:
     """Read the schema's columns by its types and gap codes, but give them the site's own roles."""
     layout = ReadingRules.of(own).at_site(site).layout_for(own)
-    # A unit would keep an id from being judged as the plain number that it is.
-    declared = {
-        name: replace(column, type=None, unit=None) if column.unit else column
-        for name, column in adopted.study.columns.items()
-    }
+    declared = dict(adopted.study.columns)
+    # As an amount or a date, an id would not be judged as the plain number that it is.
+    amounts = [name for name, column in declared.items() if column.unit]
+    for name in (*amounts, *_find_dates_in_digits(adopted, site)):
+        declared[name] = replace(declared[name], type=None, unit=None, format=None)
     declared[source.label_name] = replace(
         declared.get(source.label_name, DeclaredColumn()), type="category"
     )
@@ -82,3 +82,20 @@ def _read_with_own_roles(
     ignore = [*(layout.ignore or ()), *unused]
     layout = replace(layout, declared=declared, ignore=ignore, judges_declared=True)
     return read_part(own, own.source, layout)
+
+
+def _find_dates_in_digits(adopted: FederatedData, site: str) -> list[str]:
+    """Return the columns that the schema calls dates or times, and that mostly hold numbers."""
+    columns = adopted.study.columns.items()
+    dates = [name for name, column in columns if column.type in ("date", "time") or column.format]
+    if not dates:
+        return []
+    layout = ReadingRules.of(adopted).at_site(site).layout_for(adopted)
+    layout = replace(layout, fields=[*layout.fields, *dates])
+    fields = read_part(adopted, adopted.source, layout).fields
+    return [name for name in dates if _is_mostly_numbers(fields.get(name, ()))]
+
+
+def _is_mostly_numbers(cells: Iterable[str]) -> bool:
+    is_number = [cell.replace(".", "", 1).isdigit() for cell in map(str.strip, cells) if cell]
+    return 2 * sum(is_number) > len(is_number)

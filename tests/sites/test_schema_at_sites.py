@@ -89,6 +89,9 @@ def test_a_site_checks_its_file_before_it_says_anything(options, schema, privacy
     [
         ({"surname": {"type": "category"}}, {}, "'surname', which here looks like an id"),
         ({"ticket": {"unit": "kg"}}, {}, "'ticket', which here looks like an id"),
+        ({"ticket": {"type": "date"}}, {}, "'ticket', which here looks like an id"),
+        ({"ticket": {"format": "day_first"}}, {}, "'ticket', which here looks like an id"),
+        ({"seen": {"format": "day_first"}}, {}, None),
         ({"patient_id": {"type": "number"}}, {}, "'patient_id', which here identifies a person"),
         ({"notes": {"role": "text"}}, {}, "'notes', which here looks like free text"),
         ({"outcome": {}, "town": {"role": "label"}}, {}, "values that few rows hold"),
@@ -102,7 +105,8 @@ def test_a_site_checks_its_file_before_it_says_anything(options, schema, privacy
 )
 def test_only_its_own_copy_makes_a_site_use_what_it_would_leave_out(columns, options, cause):
     rows = patients(120, np.random.default_rng(0)).rename(columns={"label": "outcome"})
-    rows["patient_id"], rows["ticket"] = np.arange(120) // 2, 500 + np.arange(120)
+    rows["patient_id"], rows["ticket"] = np.arange(120) // 2, 40_000 + np.arange(120)
+    rows["seen"] = [f"{1 + row % 12}/{1 + row // 12}/2024" for row in range(120)]
     rows["surname"] = [f"Name{row}" for row in range(120)]
     rows["notes"] = [f"seen by doctor {row} today" for row in range(120)]
     rows["record"] = ["A1", *range(119)]
