@@ -103,7 +103,8 @@ class Auto(Method):
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
         """With two classes or a table, noised counts cannot tell wrong labels from overlap."""
-        may_correct = self.correct and description.num_classes > 2 and not description.columns
+        has_many_classes = not description.outcome and description.num_classes > 2
+        may_correct = self.correct and has_many_classes and not description.columns
         correct: Any = "given evidence" if may_correct else "never"
         if not _needs_network(description, network):
             return [PrivateLinear("linear", PRIVATE_ROUNDS, PRIVATE_ROUNDS // 5, correct)]

@@ -44,6 +44,7 @@ def _result_orders(folder: RunFolder) -> Iterator[Message]:
             "verb": "result",
             "stage": stage,
             "arguments": checkpoint.get("hyper_parameters"),
+            "target": checkpoint.get("target"),
             "details": {**run.details(stage), "clients": {}},
         }
         yield Message(checkpoint.get("state_dict", {}), scalars)

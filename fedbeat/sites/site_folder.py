@@ -11,7 +11,6 @@ from torch import Tensor
 from fedbeat.data.readers.files import DATA_FILE, LOOSE_FILE
 from fedbeat.errors import UserError, require
 from fedbeat.federation.job import Job
-from fedbeat.federation.message import Tensors
 from fedbeat.files import atomic_write, publish_log, write_json, write_log, write_text
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import PrivateState
@@ -143,13 +142,11 @@ class SiteFolder:
     def save_stage(
         self,
         stage: str,
-        weights: Tensors,
-        arguments: Any,
+        parts: Mapping[str, Any],
         details: Mapping[str, Any],
         last_round: int | None,
     ) -> None:
-        """Store a finished stage. `last_round` is as for `PrivateState.seal`."""
-        parts = {"state_dict": weights, "hyper_parameters": arguments}
+        """Store a finished stage's checkpoint. `last_round` is as for `PrivateState.seal`."""
         checkpoint = {key: part for key, part in parts.items() if part}
         write_json(self.path / stage / "figures.json", {**details, **VERSION_STAMP})
         checkpoints.save(self.path / stage / "final.ckpt", checkpoint)

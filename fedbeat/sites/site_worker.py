@@ -60,7 +60,9 @@ class SiteWorker:
         details = {**order.scalars["details"], "settings": stage.settings()}
         may_go_on = may_get_more_rounds(details["settings"], self.job.description.has_epsilon)
         last_round = stage.rounds if may_go_on else None
-        self.folder.save_stage(stage.name, order.tensors, arguments, details, last_round)
+        checkpoint = {"state_dict": order.tensors, "hyper_parameters": arguments}
+        checkpoint["target"] = order.scalars.get("target")
+        self.folder.save_stage(stage.name, checkpoint, details, last_round)
 
     def finish(self, order: Message) -> None:
         self.folder.finish(order.scalars["summary"], order.scalars["metrics"], self.job)

@@ -131,6 +131,17 @@ class Target(ABC):
         """Return the target with what all clients' `calibration_sums` and `check_sums` say."""
         return self
 
+    def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return what each row adds to the calibration under ε, [N, K], with a norm of at most 1.
+
+        Their sums get noise, so they are few and coarse. A row's terms depend on no other row.
+        """
+        return outputs[:, :0]
+
+    def calibrated_from_noised(self, totals: Tensor, noise: float) -> Self:
+        """Return the target calibrated by summed `bounded_terms`, [K], with noise of this size."""
+        return self
+
     def for_client(self, sums: Mapping[str, Tensor]) -> Self:
         """Return a calibrated target as it suits the client with these `calibration_sums`."""
         return self

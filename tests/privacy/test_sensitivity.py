@@ -52,7 +52,7 @@ class Releases:
         (self._stage,) = self._job.stages
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            module = self._stage.module_of(fb.Message())()
+            module = self._stage.module_of(fb.Message(), DESCRIPTION)()
         point = torch.cat([each.detach().flatten() for each in module.parameters()])
         tables = {"plain": torch.empty(0), "through T": 0.7 * torch.eye(3) + 0.1}
         self._questions = {

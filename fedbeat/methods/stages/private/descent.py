@@ -1,6 +1,7 @@
 """The private gradient descent that the linear model and the network share.
 
-Between rounds of steps it counts T. At the end it fits a temperature.
+For classes, it counts T between rounds of steps, and fits a temperature at the end. Any other
+target is calibrated at the end by one release of its `bounded_terms`.
 """
 
 import math
@@ -10,9 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedbeat.blueprint import Blueprint
+from fedbeat.data.description import Description
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message
 from fedbeat.federation.private_server import PrivateServer
@@ -23,7 +25,7 @@ from fedbeat.learners.calibration import (
     choose_private_temperature,
     confidence_gaps,
 )
-from fedbeat.methods.stages.building import module_checkpoint
+from fedbeat.methods.stages.building import module_checkpoint, supervised_module
 from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.methods.stages.scoring import report_test
 from fedbeat.noise.private_counts import (
@@ -34,9 +36,10 @@ from fedbeat.noise.private_counts import (
 )
 from fedbeat.noise.transition import estimate_transition
 from fedbeat.privacy.noise import Bounded, unit_weights
+from fedbeat.targets.kinds import target_from_plain, target_to_plain
 
 # Shares of the privacy budget that describing the data has left. The rest is for gradients.
-COUNTS_SHARE, TEMPERATURE_SHARE = 0.05, 0.02
+COUNTS_SHARE, TEMPERATURE_SHARE, CALIBRATION_SHARE = 0.05, 0.02, 0.1
 MAX_COUNTING_ROUNDS = 5
 # A row falls into one cell of each of two tables, so this is the norm of its counts.
 COUNTS_NORM = 2**0.5
@@ -54,6 +57,7 @@ class Descended:
         memory: The optimiser's state, and whatever else a subclass keeps.
         transition: T, or empty while labels are taken as they are.
         temperature: What the logits of `average` are divided by.
+        target: The calibrated target in its plain form, unless it is classes.
     """
 
     point: Tensor
@@ -61,6 +65,7 @@ class Descended:
     memory: dict[str, Any] = field(default_factory=dict)
     transition: Tensor = field(default_factory=lambda: torch.empty(0))
     temperature: float = 1.0
+    target: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,12 +97,16 @@ class Descent(Stage[Descended]):
         """Return the weights to hand over, with any arguments of their network as scalars."""
 
     @abstractmethod
-    def module_of(self, model: Message) -> Blueprint:
-        """Return the module that loads the weights of `model`."""
+    def network_of(self, model: Message) -> Blueprint:
+        """Return the network whose weights `model` holds."""
 
     @abstractmethod
     def step(self, server: PrivateServer, state: Descended, index: int) -> Descended:
         """Move `point` along one noised gradient. Steps are counted from 0."""
+
+    def module_of(self, model: Message, description: Description) -> Blueprint:
+        """Return the module that loads the weights of `model`."""
+        return supervised_module(description, self.network_of(model))
 
     # On the server
 
@@ -112,29 +121,33 @@ class Descent(Stage[Descended]):
             state = self._count_transition(server, state)
         # T's counts take the model's own errors for wrong labels, so they cannot calibrate it.
         if server.round == self.rounds and not len(state.transition):
-            state = self._fit_temperature(server, state)
+            calibrate = self._calibrate if server.description.outcome else self._fit_temperature
+            state = calibrate(server, state)
         return state
 
     def finish(self, server: Server, state: Descended) -> Descended:
-        model = self.model(server, state)
-        server.aggregate(self.hand_over, attach_transition(model, state.transition))
+        if not server.description.outcome:
+            model = self.model(server, state)
+            server.aggregate(self.hand_over, attach_transition(model, state.transition))
         return state
 
     def evaluate(self, server: Server, state: Descended) -> None:
-        server.test(self.test, self.model(server, state))
+        model = self.model(server, state)
+        server.test(self.test, Message(model.tensors, {**model.scalars, "target": state.target}))
 
     def checkpoint(self, server: Server, state: Descended) -> dict[str, Any]:
         model = self.model(server, state)
-        return module_checkpoint(self.module_of(model), model.tensors)
+        checkpoint = module_checkpoint(self.module_of(model, server.description), model.tensors)
+        return checkpoint | ({"target": state.target} if state.target else {})
 
     @property
     def total_steps(self) -> int:
         return self.rounds * self.steps_per_round
 
-    @property
-    def gradient_share(self) -> float:
-        """The share of the privacy budget that all steps together may spend."""
-        return 1 - TEMPERATURE_SHARE - (COUNTS_SHARE if self._counting_rounds else 0)
+    def gradient_share(self, description: Description) -> float:
+        """Return the share of the privacy budget that all steps together may spend."""
+        last_share = CALIBRATION_SHARE if description.outcome else TEMPERATURE_SHARE
+        return 1 - last_share - (COUNTS_SHARE if self._counting_rounds else 0)
 
     @property
     def _counting_rounds(self) -> Sequence[int]:
@@ -173,24 +186,45 @@ class Descent(Stage[Descended]):
         server.log("temperature", temperature)
         return replace(state, temperature=temperature)
 
+    def _calibrate(self, server: PrivateServer, state: Descended) -> Descended:
+        """Return the state with the target calibrated on the training rows.
+
+        None are held out under ε. The noise keeps the model from fitting them much more closely
+        than new rows.
+        """
+        target = server.description.target
+        shape = target.bounded_terms(torch.empty(0, target.width), target.encode([])).shape[1:]
+        noise = server.noise_for(CALIBRATION_SHARE, is_exact=self.is_full_batch)
+        totals = server.release(self.sum_calibration, self.model(server, state), shape, noise)
+        target = target.calibrated_from_noised(totals.double(), server.terms.total_noise(noise))
+        return replace(state, target=target_to_plain(target))
+
     # On a client
+
+    def sum_calibration(self, client: Client, message: Message) -> Bounded:
+        """Sum the rows' `bounded_terms`. Their bound is enforced here, whatever the target does."""
+        outputs = self._train_outputs(client, message)
+        terms = client.description.target.bounded_terms(outputs, client.train.labels)
+        terms = terms.double().nan_to_num(0, 0, 0)
+        scales = row_weights(client) / terms.norm(dim=1).clamp(min=1)
+        return Bounded({"sum": scales @ terms})
 
     def count(self, client: Client, message: Message) -> Bounded:
         """Count predictions against labels, and agreement by confidence."""
-        logits = self._train_logits(client, message)
+        logits = self._train_outputs(client, message)
         weights = row_weights(client).double()
         counts = count_by_class_and_confidence(logits, client.train.labels, weights)
         return Bounded({"sum": counts / COUNTS_NORM})
 
     def try_temperatures(self, client: Client, message: Message) -> Bounded:
         """Sum the model's confidence less its hits, at each temperature."""
-        gaps = confidence_gaps(self._train_logits(client, message), client.train.labels)
+        gaps = confidence_gaps(self._train_outputs(client, message), client.train.labels)
         gap_sums = gaps.double() @ row_weights(client).double()
         return Bounded({"sum": gap_sums / len(PRIVATE_TEMPERATURES) ** 0.5})
 
     def hand_over(self, client: Client, message: Message) -> None:
         """Keep T for the audit, and note how often the model agrees with the client's labels."""
-        logits = self._train_logits(client, message)
+        logits = self._train_outputs(client, message)
         labels = client.train.labels
         client.report("train_agreement", (logits.argmax(1) == labels).sum(), len(labels))
         if (transition := read_transition(message, client)) is not None:
@@ -198,13 +232,19 @@ class Descent(Stage[Descended]):
             client.save({"transition": transition})
 
     def test(self, client: Client, message: Message) -> None:
-        module = client.module(self.module_of(message), message.weights)
-        report_test(client, module, client.test, with_ranking=client.round >= self.rounds)
+        scalars = dict(message.scalars)
+        calibrated = scalars.pop("target")
+        module = self._load(client, Message(message.tensors, scalars))
+        target = target_from_plain(calibrated) if calibrated else None
+        report_test(client, module, client.test, client.round >= self.rounds, target)
 
-    def _train_logits(self, client: Client, model: Message) -> Tensor:
-        """Return the logits of all of a client's training rows, [N, C]."""
-        logits = client.predict(client.module(self.module_of(model), model.weights), client.train)
-        return logits.view(len(logits), client.description.num_classes)
+    def _load(self, client: Client, model: Message) -> nn.Module:
+        return client.module(self.module_of(model, client.description), model.weights)
+
+    def _train_outputs(self, client: Client, model: Message) -> Tensor:
+        """Return the model's outputs for all of a client's training rows, [N, W]."""
+        outputs = client.predict(self._load(client, model), client.train)
+        return outputs.view(len(outputs), client.description.target.width)
 
 
 def row_weights(client: Client) -> Tensor:

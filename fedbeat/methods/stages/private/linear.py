@@ -1,4 +1,4 @@
-"""Logistic regression under differential privacy, for tables, vectors and texts.
+"""The linear model under differential privacy, for tables, vectors and texts.
 
 Each of a table's numbers also gets a curve, whose knots are fixed and so cost nothing to find.
 """
@@ -29,7 +29,6 @@ from fedbeat.methods.stages.private.descent import (
     read_transition,
     row_weights,
 )
-from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.additive import KNOTS, Additive, interpolation_weights
 from fedbeat.networks.blend import Blend
 from fedbeat.networks.texts import TextLinear
@@ -88,7 +87,7 @@ class VectorsWithKnots:
 
 @dataclass(frozen=True)
 class PrivateLinear(Descent):
-    """Full-batch descent with momentum. `point` is [1 + inputs + knots, C], the bias first."""
+    """Full-batch descent with momentum. `point` is [1 + inputs + knots, outputs], the bias first."""
 
     steps_per_round = 5
     is_full_batch = True
@@ -100,11 +99,11 @@ class PrivateLinear(Descent):
         # The first step finds a text's terms, and starts anew with one input for each.
         inputs = 1 if description.kind == "text" else description.shape[0]
         knots = KNOTS * len(_curved_slots(description))
-        return _zero_state(inputs + knots, description.num_classes, terms={})
+        return _zero_state(inputs + knots, _output_count(description), terms={})
 
     def step(self, server: PrivateServer, state: Descended, index: int) -> Descended:
         description = server.description
-        budget_share = self.gradient_share
+        budget_share = self.gradient_share(description)
         if description.kind == "text":
             budget_share -= TERMS_SHARE
             if index == 0:
@@ -135,6 +134,8 @@ class PrivateLinear(Descent):
 
     def model(self, server: Server, state: Descended) -> Message:
         table = state.average.cpu() / state.temperature
+        if server.description.outcome:
+            table = server.description.target.network_outputs(table)
         slots = _curved_slots(server.description)
         linear, curves = table.tensor_split([len(table) - KNOTS * len(slots)])
         network, weights = linear_network(linear, state.memory["terms"], server.description)
@@ -144,10 +145,10 @@ class PrivateLinear(Descent):
         tensors = {f"network.{name}": weight for name, weight in weights.items()}
         return Message(tensors, network.init_args)
 
-    def module_of(self, model: Message) -> Blueprint:
+    def network_of(self, model: Message) -> Blueprint:
         for_vectors = Additive if "slots" in model.scalars else Blend
         network = TextLinear if "terms" in model.scalars else for_vectors
-        return Blueprint(NoisyClassifier, network=Blueprint(network, **model.scalars))
+        return Blueprint(network, **model.scalars)
 
     def _choose_terms(self, server: PrivateServer) -> Descended:
         """Return a first state for the terms whose counts stand out from the noise."""
@@ -158,7 +159,8 @@ class PrivateLinear(Descent):
         term_count = int((counts > MIN_TERM_DEVIATIONS * server.terms.total_noise(noise)).sum())
         ids = counts.topk(max(term_count, 1)).indices.sort().values
         idf = (counts.max() / counts[ids]).log().nan_to_num() + 1
-        return _zero_state(len(ids), server.description.num_classes, {"ids": ids.int(), "idf": idf})
+        terms = {"ids": ids.int(), "idf": idf}
+        return _zero_state(len(ids), _output_count(server.description), terms)
 
     # On a client
 
@@ -180,10 +182,8 @@ class PrivateLinear(Descent):
         A row's gradient is the outer product of its input and its errors, which are the gradient
         by its logits. So its norm is the product of their norms, and it need never be formed.
         """
-        classes = client.description.num_classes
-        weights = message.tensors["weights"].cpu().view(-1, classes)
-        if (transition := read_transition(message, client)) is None:
-            transition = torch.eye(classes)
+        weights = message.tensors["weights"].cpu().view(-1, _output_count(client.description))
+        transition = read_transition(message, client)
         is_counted = torch.ones(len(client.train), dtype=torch.bool)
         rows = client.cached("rows", lambda: Rows.of(ClientBatch([client]), is_counted))
         is_checked = client.trusted
@@ -191,8 +191,8 @@ class PrivateLinear(Descent):
         total = torch.zeros_like(weights)
         blocks = input_blocks(rows, message.group("terms"))
         for span, inputs in client.cached("blocks", lambda: _add_curves(blocks, rows.description)):
-            log_columns = select_log_columns(transition, rows.labels[span], is_checked[span])
-            errors = forward_corrected_gradient(inputs.times(weights), log_columns)
+            raw, labels = inputs.times(weights), rows.labels[span]
+            errors = _row_errors(rows.description, raw, labels, transition, is_checked[span])
             norms = errors.norm(dim=1) * (1 + inputs.squared_lengths).sqrt()
             scales = row_weights(client)[span] / norms.clamp(min=clip_norm)
             clipped_errors = (errors * scales[:, None]).nan_to_num(0, 0, 0)
@@ -200,8 +200,28 @@ class PrivateLinear(Descent):
         return Bounded({"sum": total})
 
 
-def _zero_state(inputs: int, classes: int, terms: Tensors) -> Descended:
-    zeros = torch.zeros(1 + inputs, classes)
+def _row_errors(
+    description: Description,
+    raw: torch.Tensor,
+    labels: torch.Tensor,
+    transition: torch.Tensor | None,
+    is_checked: torch.Tensor,
+) -> torch.Tensor:
+    """Return each row's gradient by its raw predictions. Both are [N, outputs]."""
+    if description.outcome:
+        return description.target.derivatives(raw.T[:, None], labels).gradient[:, 0].T
+    if transition is None:
+        transition = torch.eye(description.num_classes)
+    return forward_corrected_gradient(raw, select_log_columns(transition, labels, is_checked))
+
+
+def _output_count(description: Description) -> int:
+    """Return the number of raw predictions. T needs a logit for each class, even of two."""
+    return description.target.outputs if description.outcome else description.num_classes
+
+
+def _zero_state(inputs: int, outputs: int, terms: Tensors) -> Descended:
+    zeros = torch.zeros(1 + inputs, outputs)
     return Descended(zeros, zeros, {"velocity": zeros, "terms": terms})
 
 

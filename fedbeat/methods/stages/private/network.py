@@ -26,7 +26,6 @@ from fedbeat.methods.stages.private.descent import (
     row_weights,
 )
 from fedbeat.methods.stages.private.gradients import GradientClipper
-from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.images import SmallCNN
 from fedbeat.networks.mlp import MLP
 from fedbeat.noise.likelihood import forward_corrected_losses, select_log_columns
@@ -66,7 +65,10 @@ def private_network(description: Description, network: Blueprint | None) -> Blue
 
 @dataclass(frozen=True)
 class PrivateNetwork(Descent):
-    """DP-SGD of a network. It trains by `loss` until there is a T, and then through T."""
+    """DP-SGD of a network. For classes it trains by `loss` until there is a T, and then through T.
+
+    Any other target brings its own loss.
+    """
 
     network: Blueprint
     loss: Blueprint
@@ -90,7 +92,7 @@ class PrivateNetwork(Descent):
 
     def step(self, server: PrivateServer, state: Descended, index: int) -> Descended:
         rate = _sampling_rate(server.description)
-        noise = server.noise_for(self.gradient_share, self.total_steps, rate)
+        noise = server.noise_for(self.gradient_share(server.description), self.total_steps, rate)
         message = attach_transition(Message({"point": state.point}), state.transition)
         gradient = server.release(self.slope, message, state.point.shape, noise, rate)
         # Adam works in place, and the old state must stay whole in case the round is played again.
@@ -115,11 +117,12 @@ class PrivateNetwork(Descent):
             parameter.data /= state.temperature
         return Message(weights_of(module))
 
-    def module_of(self, model: Message) -> Blueprint:
-        return Blueprint(NoisyClassifier, network=self.network)
+    def network_of(self, model: Message) -> Blueprint:
+        return self.network
 
     def _initial_module(self, server: Server) -> nn.Module:
-        return build_seeded(self.module_of(Message()), server.description, server.seed)
+        module = self.module_of(Message(), server.description)
+        return build_seeded(module, server.description, server.seed)
 
     # On a client
 
@@ -130,7 +133,7 @@ class PrivateNetwork(Descent):
         batch = rows[poisson_sample(client.units, rate)]
         point = message.tensors["point"].to(client.device)
         clipping = GradientClipper(self.network(), point)
-        row_losses = partial(self._row_losses, read_transition(message, client))
+        row_losses = partial(self._row_losses, client.description, read_transition(message, client))
         total = torch.zeros_like(point)
         for start in range(0, len(batch), clipping.chunk_rows):
             chunk = batch[start : start + clipping.chunk_rows]
@@ -144,9 +147,11 @@ class PrivateNetwork(Descent):
         return Bounded({"sum": total}, rate=rate)
 
     def _row_losses(
-        self, transition: Tensor | None, logits: Tensor, labels: Tensor, is_checked: Tensor
+        self, description: Description, transition: Tensor | None, logits: Tensor, labels: Tensor, is_checked: Tensor
     ) -> Tensor:
         """Return each row's loss, [N]. Under `vmap`, `loss` cannot see the other rows."""
+        if description.outcome:
+            return description.target.losses(logits, labels)
         if transition is None:
             return torch.vmap(self.loss())(logits[:, None], labels[:, None])
         log_columns = select_log_columns(transition.to(logits), labels, is_checked)
