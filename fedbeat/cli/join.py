@@ -81,6 +81,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     from fedbeat.sites.consent import Consent
     from fedbeat.sites.dry_run import dry_run
     from fedbeat.sites.keys import load_public_keys, name_of_site_key
+    from fedbeat.sites.outcome_kind import SiteOutcome
     from fedbeat.sites.site import Site, introduce, name_in_data
     from fedbeat.sites.site_folder import SiteFolder
     from fedbeat.sites.status import Activity, publish_status
@@ -97,14 +98,14 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
     config, limits = experiment.config, experiment.trainer.privacy
     key_name = name_of_site_key(args.keys) if args.keys else None
     name, data_error = args.name or key_name, None
-    classes: list[str] | None = None
+    outcome: SiteOutcome | None = None
     try:
-        name, classes = introduce(data, name, limits)
+        name, outcome = introduce(data, name, limits)
     except UserError as error:
         if data.schema or route is None or not is_available(data.source):
             raise
         name, data_error = name or name_in_data(read_labelled(data)), error
-        print(f"Unless the coordinator has a schema that settles it: {error}", flush=True)
+        print(f"Unless the coordinator has a schema or an outcome that settles it: {error}", flush=True)
 
     def trainer_with(**overrides: Any) -> Any:
         return make_trainer({**experiment.trainer_options, **overrides})
@@ -113,7 +114,7 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         specs = plain({"method": method, "network": network})
         return Site(
             folder,
-            classes,
+            outcome,
             data,
             trainer_with,
             specs,

@@ -4,6 +4,7 @@ import json
 import logging
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -31,8 +32,9 @@ from fedbeat.runs.revisions import Revision
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import derive_seed
 from fedbeat.settings import plain
-from fedbeat.sites.classes import agree_on_classes, classes_from_counts
+from fedbeat.sites.classes import agree_on_classes, classes_from_counts, unite_tags
 from fedbeat.sites.connection.listener import NoReply, Refused
+from fedbeat.sites.outcome_kind import agree_on_kind, outcome_terms
 from fedbeat.sites.roster import Member, Roster, ask, dismiss
 from fedbeat.sites.terms import SHARED_DATA_OPTIONS
 from fedbeat.sites.transport import task_order
@@ -73,7 +75,9 @@ class Admission(Attendance):
         # The sites of the latest attempt to agree. One that connects anew is not among them.
         self._cohort: dict[str, Member] = {}
         self.agreement: dict[str, Any] = {}
-        self.roster = Roster(self._admit, config["trainer"]["privacy"], config["data"]["schema"])
+        self._outcome = outcome_terms(data)
+        reading = {"schema": config["data"]["schema"], **self._outcome}
+        self.roster = Roster(self._admit, config["trainer"]["privacy"], reading)
 
     def negotiate(self, check: Callable[[dict[str, Any]], object]) -> None:
         """Wait for all sites, and have them agree. A mismatch dismisses every site.
@@ -132,14 +136,16 @@ class Admission(Attendance):
         self._cohort, self._run_id = members, uuid.uuid4().hex
         describe_all = self._describe_privately if self._privacy else self._describe_openly
         self._categorical = []
+        found = {name: member.target for name, member in members.items()}
+        kind = self._outcome["target"] or agree_on_kind(found)
         try:
-            description, replies = describe_all(members)
+            description, replies = describe_all(members, kind)
         except PartlyYesOrNo as error:
             if self._privacy and self._privacy.epsilon:  # No row may decide what a column is.
                 raise
             log.info("All sites read the columns %s as categories.", error.names)
             self._categorical = error.names
-            description, replies = describe_all(members)
+            description, replies = describe_all(members, kind)
         sites = {
             name: {"token": member.token, "fingerprint": str(replies[name]["fingerprint"])}
             for name, member in members.items()
@@ -154,11 +160,15 @@ class Admission(Attendance):
         check(self.agreement)
         self._run_for_all(members, partial(self._brief, totals=description.totals))
 
-    def _describe_openly(self, members: Mapping[str, Member]) -> tuple[Description, dict[str, Any]]:
+    def _describe_openly(self, members: Mapping[str, Member], kind: str) -> tuple[Description, dict[str, Any]]:
         """Return the description, and each site's reply to `describe`."""
-        classes_by_site = {name: member.classes for name, member in members.items()}
-        declared = list(self._data.study.classes)  # It may list a class that no site has yet.
-        classes = declared or agree_on_classes(classes_by_site, self._data.classes, self._label)
+        names_by_site = self._run_for_all(members, partial(self._settle_outcome, kind=kind))
+        if kind == "classes":
+            declared = list(self._data.study.classes)  # It may list a class that no site has yet.
+            classes = declared or agree_on_classes(names_by_site, self._data.classes, self._label)
+        else:
+            holders = Counter(name for names in names_by_site.values() for name in set(names))
+            classes = list(map(str, self._data.classes or unite_tags(holders)))
         replies = self._run_for_all(members, partial(self._describe, classes=classes))
         accounts = {
             name: {**reply["account"], **reply["shared"]} for name, reply in replies.items()
@@ -170,18 +180,20 @@ class Admission(Attendance):
         return replace(description, has_truth=False), replies
 
     def _describe_privately(
-        self, members: Mapping[str, Member]
+        self, members: Mapping[str, Member], kind: str
     ) -> tuple[Description, dict[str, Any]]:
         """Return the same as `_describe_openly`, from secure or noised sums."""
         assert self._privacy is not None
+        self._run_for_all(members, partial(self._settle_outcome, kind=kind))
         tokens = {name: member.token for name, member in members.items()}
         self.keyed_connections = None  # A site that is enlisted drops its keys.
         self._run_for_all(members, partial(_enlist, self._run_id, tokens))
         sums = Sums(PrivacyAgreement(self._privacy, list(members)), self, attendance=self)
-        declared_or_counted = self._data.classes or classes_from_counts(
-            holders_of_classes(sums), len(members), self._label
-        )
-        classes = list(map(str, declared_or_counted))
+        classes = list(map(str, self._data.classes or ()))
+        if not classes and kind == "classes":
+            classes = classes_from_counts(holders_of_classes(sums), len(members), self._label)
+        elif not classes and kind == "labels":
+            classes = unite_tags(holders_of_classes(sums))
         replies = self._run_for_all(members, partial(self._describe, classes=classes))
         shared_by_site = {name: reply["shared"] for name, reply in replies.items()}
         formats = {name: reply["format"] for name, reply in replies.items()}
@@ -204,6 +216,8 @@ class Admission(Attendance):
             raise Refused(f"is none of this run's sites: {', '.join(sites)}.")
         if sites[member.name]["token"] != member.token:
             raise Refused("has another --run_dir than before, and so lacks its private state.")
+        outcome = self.agreement["description"].get("outcome")
+        self._settle_outcome(member, outcome["kind"] if outcome else "classes")
         if self._privacy:
             tokens = {name: site["token"] for name, site in sites.items()}
             _enlist(self._run_id, tokens, member)
@@ -225,13 +239,21 @@ class Admission(Attendance):
                 if arrived == self._site_count:
                     self._all_arrived.set()
 
+    def _settle_outcome(self, member: Member, kind: str) -> list[str]:
+        """Have a site read this kind of outcome. Return its classes or tags, if sums are open."""
+        terms = Message(scalars={**self._outcome, "target": kind})
+        names = ask(member.connection, "outcome", terms).scalars.get("classes")
+        if not (isinstance(names, list) and all(isinstance(name, str) and name for name in names)):
+            raise Refused("did not name its classes.")
+        return names
+
     def _describe(self, member: Member, classes: list[str]) -> Mapping[str, Any]:
         """Have a site load its data with the shared options, and return what it says of it."""
         options = {name: self._config["data"][name] for name in SHARED_DATA_OPTIONS}
         is_auto = self._config["method"]["class_path"] == "fedbeat.Auto"
         terms = {
             "seed": self._config["seed_everything"],
-            "data": {**options, "classes": classes},
+            "data": {**options, "classes": classes or None},
             "id": self._run_id,
             "categorical": self._categorical,
             "has_groups": bool(self._data.group_column),

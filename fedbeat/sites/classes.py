@@ -1,4 +1,4 @@
-"""One list of classes for all sites. A class that only one site has is taken for a mistake."""
+"""One list of classes or tags for all sites. A class that only one site has is taken for a mistake."""
 
 import logging
 from collections import Counter
@@ -60,6 +60,21 @@ def classes_from_counts(
     require(len(names) > 1, f"A classifier needs two classes, and there is only {names}.")
     _warn_if_no_common_class(site_counts, num_sites)
     return sorted(names, key=natural_order)
+
+
+def unite_tags(site_counts: Mapping[str, int]) -> list[str]:
+    """Return all sites' tags. One site alone may have a rare tag, but not another spelling."""
+    exclusive = [repr(name) for name, count in site_counts.items() if count == 1]
+    finding = f"Only one site has the labels {format_list(exclusive, len(exclusive))}."
+    spellings = Counter(name.casefold() for name in site_counts)
+    variants = [repr(name) for name in site_counts if spellings[name.casefold()] > 1]
+    require(
+        not set(variants) & set(exclusive),
+        f"The sites spell labels differently: {format_list(variants, len(variants))}. {REMEDY}",
+    )
+    if exclusive and max(site_counts.values()) > 1:
+        log.warning("%s If the others call them otherwise, recode them.", finding)
+    return sorted(site_counts, key=natural_order)
 
 
 def _warn_if_no_common_class(site_counts: Mapping[str, int], num_sites: int) -> None:

@@ -26,7 +26,7 @@ from fedbeat.sites.wire import sanitize
 
 REWRITE_SECONDS = 10
 LINE_WIDTH = 100
-OPENING_KINDS = {"hello", "enlist", "dismiss"}
+OPENING_KINDS = {"hello", "outcome", "enlist", "dismiss"}
 SOME_IN_THE_CLEAR = "That does not hold for the messages below that left in the clear."
 NO_TERMS = "No terms of a run were agreed with a coordinator. Only the messages below were sent."
 CLOSING_NOTE = (

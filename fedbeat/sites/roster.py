@@ -23,12 +23,15 @@ FAREWELL_SECONDS = 15.0
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """A site as it introduced itself. `token` is a random id that its folder keeps."""
+    """A site as it introduced itself.
+
+    `token` is a random id that its folder keeps, and `target` the kind of outcome that it read.
+    """
 
     connection: SiteConnection
     name: str
     token: str
-    classes: list[str]
+    target: str
     has_public: bool
     weights: WeightCache = field(default_factory=WeightCache)
 
@@ -39,7 +42,7 @@ class Roster:
     Args:
         admit: Makes a site ready for tasks, or raises `Refused`. It may block.
         privacy: The run's privacy options, which a site is told before it says anything.
-        schema: The content of the study's schema, which it is told with them.
+        reading: The study's `schema` and the `outcome_terms`, which it is told with them.
 
     Attributes:
         run_id: A site is told this too, once the run has been agreed on.
@@ -49,10 +52,10 @@ class Roster:
         self,
         admit: Callable[[Member], None],
         privacy: Mapping[str, Any] | None,
-        schema: Mapping[str, Any] | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
         self._admit = admit
-        self._terms = {"privacy": privacy, "schema": schema}
+        self._terms = {"privacy": privacy, **(reading or {})}
         self.run_id: str | None = None
         self.present: dict[str, Member] = {}
         self.board = AttendanceBoard()
@@ -134,11 +137,10 @@ def _parse_hello(connection: SiteConnection, hello: Any) -> Member:
         raise Refused(
             f"runs {their_version}, and the coordinator runs {version()}. Install the same."
         )
-    name, token, classes = (hello.get(key) for key in ("name", "token", "classes"))
-    texts = [name, token, *classes] if isinstance(classes, list) else [None]
+    name, token, target = texts = [hello.get(key) for key in ("name", "token", "target")]
     if not all(isinstance(text, str) and text for text in texts) or name != sanitize(name):
         raise Refused("did not introduce itself.")
     key_name = connection.key_name
     if key_name and name != key_name:
         raise Refused(f"has the key of {key_name}. Join with --name {key_name}.")
-    return Member(connection, name, token, classes, bool(hello.get("has_public")))
+    return Member(connection, name, token, sanitize(target), bool(hello.get("has_public")))

@@ -30,6 +30,7 @@ from fedbeat.privacy.masks import MASKED
 from fedbeat.privacy.options import Privacy
 from fedbeat.settings import plain
 from fedbeat.sites.consent import Consent, Objection, object_unless, require_same_partners
+from fedbeat.sites.outcome_kind import SiteOutcome, require_no_disclosure, with_outcome_terms
 from fedbeat.sites.record import Record
 from fedbeat.sites.site_data import SiteData
 from fedbeat.sites.site_folder import SiteFolder
@@ -51,13 +52,13 @@ BuildMethod = Callable[[ClassSpec, ClassSpec | None], tuple[Method, Blueprint | 
 
 def introduce(
     data: FederatedData, name: str | None, limits: Privacy | None
-) -> tuple[str, list[str]]:
-    """Return the site's name and classes. A mistake in its data shows here, before it connects."""
+) -> tuple[str, SiteOutcome]:
+    """Return the site's name and outcome. A mistake in its data shows here, before it connects."""
     source = read_labelled(data, site=name)
     require(source.y.max() >= 0, f"No row of {source.name} has a label.")
     if limits and limits.epsilon:
         require_covered_site(data, source)
-    return name or name_in_data(source), list(source.classes)
+    return name or name_in_data(source), SiteOutcome(source.target, list(source.class_names))
 
 
 def name_in_data(source: Source) -> str:
@@ -73,7 +74,7 @@ class Site:
     """Answers each order in its turn, and records every reply.
 
     Args:
-        classes: Those in the site's data, or None if that needs the coordinator's schema.
+        own_outcome: As the site's own options read it, or None if that needs the coordinator's.
         make_trainer: Makes the site's trainer, given the options that the coordinator sets.
         site_config: The `method` and `network` of the site's own config, as plain options.
         allowed: Class paths and files that the coordinator may name, besides those in that config.
@@ -87,7 +88,7 @@ class Site:
     def __init__(
         self,
         folder: SiteFolder,
-        classes: list[str] | None,
+        own_outcome: SiteOutcome | None,
         data: FederatedData,
         make_trainer: Callable[..., StageTrainer],
         site_config: Mapping[str, Any],
@@ -97,7 +98,7 @@ class Site:
         init_from: str | None = None,
     ) -> None:
         self._folder = folder
-        self._classes = classes
+        self._own_outcome = self._outcome_as_read = own_outcome
         self._data = SiteData(data, folder, make_trainer, init_from)
         self._make_trainer = make_trainer
         self._site_config = site_config
@@ -105,6 +106,8 @@ class Site:
         self._build_method = build_method
         self._consent = consent
         self._weights = WeightCache()
+        self._options_as_read = data
+        self._settled_names: list[str] = []
         self._is_greeted = False
         self._has_printed_overview = False
         self._privacy: Privacy | None = None
@@ -156,6 +159,8 @@ class Site:
             "hello": self._hello,
             "dismiss": self._dismiss,
         }
+        if self._is_greeted:
+            handlers["outcome"] = self._settle_outcome
         if self._privacy:
             handlers["enlist"] = self._enlist
         if self._is_greeted and (self._guard or not self._privacy):
@@ -183,8 +188,10 @@ class Site:
             )
         privacy = Privacy.of(order.scalars.get("privacy"))
         self._consent.accept_run(order.scalars.get("id"), privacy)
+        has_epsilon = bool(privacy and privacy.epsilon)
         if self.outcome is None:
-            self._check_data(order.scalars.get("schema"), privacy)
+            self._data.adopt_schema(order.scalars.get("schema"), has_epsilon)
+            self._read_by(order.scalars, privacy)
         is_news = privacy != self._privacy or not self._is_greeted
         if is_news and not (privacy and privacy.secure):
             log.warning("This run has no secure sums: the coordinator reads this site's replies.")
@@ -193,27 +200,41 @@ class Site:
         self._is_greeted = True
         self._privacy = privacy
         self.record.is_unprotected = privacy is None and self.outcome is None
+        found = None if has_epsilon else self._outcome_as_read  # Under ε, the kind is declared.
         return Message(
             scalars={
                 "version": version(),
                 "name": self._folder.name,
                 "token": self._folder.token,
-                "classes": [] if privacy else self._classes or [],
+                "target": found.kind if found else "classes",
                 "has_public": self._data.site_options.public is not None,
             }
         )
 
-    def _check_data(self, schema: object, privacy: Privacy | None) -> None:
-        """Read the site's data by the coordinator's schema, before anything about it is sent."""
-        earlier = self._data.site_options.schema
-        self._data.adopt_schema(schema, has_epsilon=bool(privacy and privacy.epsilon))
-        options = self._data.site_options
-        if options.schema != earlier or self._classes is None:
-            if options.schema != earlier:
+    def _read_by(self, terms: Mapping[str, Any], privacy: Privacy | None) -> SiteOutcome:
+        """Read the data by the coordinator's schema and outcome, before anything of it is sent."""
+        options = self._data.site_options = with_outcome_terms(self._data.study_options, terms)
+        if options != self._options_as_read or self._outcome_as_read is None:
+            if options.schema != self._options_as_read.schema:
                 log.info("The coordinator has a schema. This site's data is checked against it.")
             self._start_over(self._guard)
-            self._classes = introduce(options, self._folder.name, privacy)[1]
+            outcome = introduce(options, self._folder.name, privacy)[1]
+            if not options.classes:  # Declared names are known already.
+                require_no_disclosure(self._own_outcome, outcome)
+            self._options_as_read, self._outcome_as_read = options, outcome
             self.record.group_column = options.group_column
+        return self._outcome_as_read
+
+    def _settle_outcome(self, order: Message) -> Message:
+        """Accept the run's kind of outcome. Without masks, reply with the classes or tags."""
+        kind, names = self._read_by(order.scalars, self._privacy)
+        object_unless(
+            kind == order.scalars["target"],
+            f"The run predicts classes, and this site reads its outcome as {kind}. Give the same "
+            "--data.target to `serve` and to every `join`.",
+        )
+        self._settled_names = names
+        return Message(scalars={"classes": [] if self._privacy else names})
 
     def _enlist(self, order: Message) -> None:
         assert self._privacy is not None
@@ -241,7 +262,7 @@ class Site:
         guard, loaded = self._guard, self._data.loaded
         assert guard is not None
         opening = DescriptionResponder(
-            lambda _: guard, self._classes or [], loaded.population if loaded else None
+            lambda _: guard, self._settled_names, loaded.population if loaded else None
         )
         call, message = unpack_task(order)
         return opening.answer(call, self._folder.name, message)

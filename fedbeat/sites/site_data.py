@@ -43,7 +43,12 @@ class LoadedData(NamedTuple):
 
 
 class SiteData:
-    """Keeps the data loaded across reconnections. Methods get a `guard` in a private run."""
+    """Keeps the data loaded across reconnections. Methods get a `guard` in a private run.
+
+    Attributes:
+        study_options: The site's own options, with the coordinator's schema.
+        site_options: Those, with the run's kind of outcome.
+    """
 
     def __init__(
         self,
@@ -52,7 +57,7 @@ class SiteData:
         make_trainer: Callable[[], StageTrainer],
         init_from: str | None,
     ) -> None:
-        self.site_options = self._given_options = site_options
+        self.site_options = self.study_options = self._given_options = site_options
         self.loaded: LoadedData | None = None
         self._has_tried_schema = False
         self._folder = folder
@@ -67,10 +72,10 @@ class SiteData:
         object_unless(is_sound, "The coordinator's schema is malformed.")
         given, name = self._given_options, self._folder.name
         if not isinstance(content, dict):
-            self.site_options = given
+            self.study_options = given
         elif given.schema is not None:
             _require_same_schema(given.study, read_schema(content))
-        elif (adopted := replace(given, schema=content)).schema != self.site_options.schema:
+        elif (adopted := replace(given, schema=content)).schema != self.study_options.schema:
             if has_epsilon:
                 adopted.study.require_public()
                 # Whether the file fits is an answer without noise, so the site gives only one.
@@ -80,7 +85,7 @@ class SiteData:
                 )
             self._has_tried_schema = True
             require_no_withheld_column(given, adopted, read_labelled(adopted, site=name), name)
-            self.site_options = adopted
+            self.study_options = adopted
 
     def describe(self, order: Message, guard: Guard | None) -> Message:
         """Load the data, unless it is loaded with these options, and return the site's account."""

@@ -229,7 +229,7 @@ def test_a_malformed_order_ends_a_site_cleanly(order):
 
 
 def test_a_site_whose_reply_lacks_a_part_is_sent_away_and_not_left_waiting():
-    hello = {"version": wire.version(), "name": "north", "token": "t", "classes": []}
+    hello = {"version": wire.version(), "name": "north", "token": "t", "target": "classes"}
     roster, verbs = Roster(lambda member: {}["fingerprint"], None), queue.Queue()
 
     def answer(order):
