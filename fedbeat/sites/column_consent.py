@@ -14,7 +14,7 @@ from fedbeat.data.study.declared import DeclaredColumn
 from fedbeat.errors import require
 
 # How `Source.roles` describes the columns that a model learns from, besides its features.
-IN_USE = ("is the input", "is the label")
+IN_USE = ("is the input", "is the label", "is the time", "is the event")
 
 
 def require_no_withheld_column(
@@ -44,9 +44,11 @@ def _find_oversteps(
     used += [name for name, role in source.roles.items() if role == "is the input"]
     label = source.label_name
     # Classes are shared by name, however few rows have them. Declared ones are known already.
-    shares_classes = not adopted.study.classes and usual.roles.get(label) != "is the label"
-    if shares_classes or usual.roles.get(label) in ("is ignored", "is not used"):
-        used.append(label)
+    has_undeclared_names = bool(source.class_names) and not adopted.study.classes
+    shares_classes = has_undeclared_names and usual.roles.get(label) != "is the label"
+    for name in (name for name, role in source.roles.items() if role in IN_USE[1:]):
+        if shares_classes or usual.roles.get(name) in ("is ignored", "is not used"):
+            used.append(name)
     for name in used:
         role = usual.roles.get(name, "is the input")
         if role not in IN_USE:
@@ -75,12 +77,13 @@ def _read_with_own_roles(
     amounts = [name for name, column in declared.items() if column.unit]
     for name in (*amounts, *_find_dates_in_digits(adopted, site)):
         declared[name] = replace(declared[name], type=None, unit=None, format=None)
-    declared[source.label_name] = replace(
-        declared.get(source.label_name, DeclaredColumn()), type="category"
-    )
+    if source.class_names:
+        label = declared.get(source.label_name, DeclaredColumn())
+        declared[source.label_name] = replace(label, type="category")
     unused = [name for name, role in source.roles.items() if role not in IN_USE]
     ignore = [*(layout.ignore or ()), *unused]
     layout = replace(layout, declared=declared, ignore=ignore, judges_declared=True)
+    layout = replace(layout, target=layout.target or "classes")  # No outcome need be parsed.
     return read_part(own, own.source, layout)
 
 

@@ -171,7 +171,7 @@ def require_matching_format(description: Description, population: Population) ->
     site_format = format_of(population)
     object_unless(
         description.has_epsilon
-        and (description.kind, list(description.classes))
-        == (site_format["kind"], site_format["classes"]),
+        and (description.kind, description.target.kind, list(description.classes))
+        == (site_format["kind"], site_format["target"], site_format["classes"]),
         "The description is not that of this site's data under differential privacy.",
     )

@@ -15,17 +15,24 @@ CLEAR, EMPTY, PUBLIC_KEYS = "IN THE CLEAR", "empty", "public keys, with nothing 
 # `record.txt` shows one reply of each task, so a meaning must cover all of the task's replies.
 _SURE_COUNTS = "if labels are corrected, counts of labels against the predictions that are sure"
 MEANINGS = {
-    "classes": "which classes occur",
+    "classes": "which classes or tags occur",
     "size": "the number of rows or groups",
     "magnitudes": "how many of each column's values are of each magnitude",
+    "outcomes": "how many of the outcome's values, or of its times with and without an event, are in each bin",
     "offsets": "the sum of each column",
     "distances": "the sum of each column's distances from its centre",
     "account": "the number of rows, and the columns' names and types",
-    "count_values": "counts of values in bins, of hashed names and words, and of common names",
+    "count_values": "counts of values and outcomes in bins, of hashed names and words, and of common names",
     "count_terms": "in how many texts each hashed term occurs",
     "count_labels": "the count of each label",
     "slope": "the sum of the rows' gradients",
     "try_temperatures": "sums of the model's confidence less its hits",
+    "sum_calibration": "counts of errors in bins, sums of gradients, or tags against predicted tags",
+    "calibrate: sum_up": (
+        "counts of rows by their prediction and by their error, interval of time or tags, all in "
+        "bins; for a number, how likely it is that labels are off by each factor; for checked "
+        "tags, how many were missing"
+    ),
     "train": "what training on the rows made of the model",
     "class_losses": (
         "which labels occur, and the model's mean loss on the rows of each, even if that is one row"
@@ -36,10 +43,13 @@ MEANINGS = {
     "retrain: score": "this site's network's outputs on public samples",
     "collaborate: count": _SURE_COUNTS,
     "collaborate: learn": _SURE_COUNTS,
-    TALLY: "the round's metrics: sums of losses and hits, counts by class, and any estimate of T",
+    TALLY: (
+        "the round's metrics: sums of losses, errors and hits, counts by class or in bins of the "
+        "prediction and the outcome, and any estimate of T"
+    ),
     "learners: sum_up": (
         "at first, sums of the inputs' products or, for texts, in how many each hashed term "
-        "occurs, and for trees the count of each label and of each input's values on a fine grid; "
+        "occurs, and for trees the count or sum of the labels and the count of each input's values on a fine grid; "
         "then, for each fold, sums of the rows' losses, gradients and Hessians, for trees by node "
         "and by bucket of an input"
     ),
@@ -54,7 +64,7 @@ MEANINGS = {
     ),
     "blend: weigh": (
         "the blend's loss, and sums of the rows' gradients and of their products, for its weights "
-        "and for T, the matrix of how labels go wrong"
+        "and, with classes, for T, the matrix of how labels go wrong"
     ),
     "blend: sum_up": "for each fold, sums of the rows' losses, gradients and Hessians through T",
     "checks: sum_up": "for each fold, sums of the checked rows' losses, gradients and Hessians",

@@ -103,11 +103,23 @@ class Transcript(Record):
                 name = f"{column}, more finely around {origin:g}" if origin else column
                 bins = _format_bins(Histogram.of(counts[column], origin))
                 self._keep(protection, title, name, bins)
+        elif task == "count_outcomes":
+            self._add_outcomes(protection, question["origin"], counts)
         elif task == "count_tokens":
             shown = [f"#{token} ({count})" for token, count in list(counts.items())[:MAX_SHOWN]]
             self._keep(protection, QUESTIONS[task], "words", _format_list(shown, len(counts)))
         elif task != "name_categories":  # Which are named depends on the real partners' rows.
             self._add_reply(protection, QUESTIONS.get(task, task), Message(scalars=counts))
+
+    def _add_outcomes(self, protection: str, origin: float, counts: Mapping[str, Any]) -> None:
+        title = "outcomes: each bin by its edge, or each time rounded up, with its count of rows"
+        for name, by_key in counts.items():
+            if name == "values":
+                field = f"values, more finely around {origin:g}" if origin else name
+                self._keep(protection, title, field, _format_bins(Histogram.of(by_key, origin)))
+            else:
+                shown = [f"{key} ({count:,})" for key, count in list(by_key.items())[:MAX_SHOWN]]
+                self._keep(protection, title, name, _format_list(shown, len(by_key)))
 
     def _add_categories(self, protection: str, salt: str, by_hash: Mapping[str, Any]) -> None:
         question = {"task": "name_categories", "hashes": by_hash, "salt": salt}

@@ -114,6 +114,20 @@ class Labels(Target):
             given_shares=shares.round(4).tolist(),
         )
 
+    def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return half of each row's tags, of their probabilities, and of 1, [N, 2L + 1]."""
+        return torch.cat([labels, self.predict(outputs), torch.ones(len(labels), 1)], 1) / 2
+
+    def calibrated_from_noised(self, totals: Tensor, noise: float) -> Self:
+        """Shift each tag's log-odds, so that it is predicted about as often as it is given."""
+        rows = totals[-1].clamp(min=0)
+        counts = totals[:-1].view(2, -1).clamp(min=0).minimum(rows)
+        given, predicted = (counts + 2 * noise) / (rows + 4 * noise)
+        # F1 is best at half its own value: 0.5 for a perfect model, and this for a useless one.
+        thresholds = (0.5 + given / (1 + given)) / 2
+        offsets = given.logit() - predicted.logit()
+        return replace(self, offsets=offsets.tolist(), thresholds=thresholds.tolist())
+
     # Predicting and scoring
 
     def predict(self, outputs: Tensor) -> Tensor:

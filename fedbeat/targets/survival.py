@@ -48,6 +48,9 @@ PRIOR_ROWS = 0.05
 MAX_RISK, MAX_ODDS = 30.0, 1e12
 # The model disputes an outcome that it gives less than this chance.
 RARE = 1e-3
+MAX_RISK = 30.0
+# Under ε, the baseline is calibrated by trying these shifts of all risks.
+RISK_SHIFTS = (-1.5, 0.0, 1.5, 3.0)
 # For concordance, a client compares up to this many of its rows one by one.
 MAX_COMPARED_ROWS = 2000
 
@@ -161,6 +164,19 @@ class Survival(Target):
         return replace(
             self, calibrated_hazards=hazards.tolist(), slope=slope, frailty=frailty, risks=risks
         )
+
+    def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return each row's gradient at each of the `RISK_SHIFTS`, scaled to a norm of at most 1."""
+        raw = outputs[:, 0] + outputs.new_tensor(RISK_SHIFTS)[None, :, None]
+        return self.derivatives(raw, labels).gradient[0].T / len(RISK_SHIFTS) ** 0.5
+
+    def calibrated_from_noised(self, totals: Tensor, noise: float) -> Self:
+        """Scale the baseline's odds by the likeliest shift, under a standard normal prior."""
+        shifts = np.linspace(RISK_SHIFTS[0], RISK_SHIFTS[-1], 201)
+        gradients = np.interp(shifts, RISK_SHIFTS, totals.numpy())
+        shift = shifts[((gradients / noise) ** 2 + shifts**2).argmin()]
+        hazards = -np.expm1(-np.diff(np.log1p(self._odds * np.exp(shift))))
+        return replace(self, hazards=hazards.clip(1e-9, 1 - 1e-9).tolist())
 
     # Predicting and scoring
 

@@ -132,9 +132,10 @@ class Target(ABC):
         return self
 
     def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Return what each row adds to the calibration under ε, [N, K], with a norm of at most 1.
+        """Return what each row adds to the calibration under ε, [N, K].
 
-        Their sums get noise, so they are few and coarse. A row's terms depend on no other row.
+        Their sums get noise, so they are few and coarse. A row's terms depend on no other row, and
+        are scaled down if their norm is above 1.
         """
         return outputs[:, :0]
 

@@ -104,10 +104,14 @@ def restrict_for_privacy(
     data = PrivateData(**{**vars(data), "holdout": 0.0})
     if isinstance(data.source, str) and data.source in NAMES:
         return data
+    if data.target in ("number", "survival"):
+        return data
+    other_targets = " To predict a number or a time to an event, say so with --data.target."
     require(
         data.classes,
-        "The names of the classes would leak which of them occur. List all that could, as in "
-        "--data.classes '[ill, well]', or under `classes` in a --data.schema.",
+        f"The names of the {data.target or 'classes'} would leak which of them occur. List all "
+        "that could, as in --data.classes '[ill, well]', or under `classes` in a --data.schema."
+        + other_targets * (data.target is None),
     )
     return replace(data, classes=list(map(str, data.classes or ())))
 
@@ -190,14 +194,27 @@ def _require_declared_decimal(data: FederatedData, source: Source, layout: Layou
 
     One cell such as 1,5 would otherwise turn every 1.234 in the file into 1234.
     """
-    if data.decimal or source.records is None:
+    if data.decimal or not source.is_table:
         return
     try:
-        with_points = read_part(data, data.source, replace(layout, decimal=".")).records
+        as_read, with_points = (
+            read_part(data, data.source, replace(layout, decimal=mark)) for mark in (None, ".")
+        )
+        is_alike = _have_equal_numbers(as_read, with_points)
     except UserError:
-        with_points = None
+        is_alike = False
     require(
-        with_points and np.array_equal(with_points.values, source.records.values, equal_nan=True),
+        is_alike,
         "Under differential privacy, no row may decide how numbers are read. If data of this "
         "kind has decimal commas, say so with --data.decimal ','",
+    )
+
+
+def _have_equal_numbers(first: Source, second: Source) -> bool:
+    """Return whether two readings of a table agree in their outcomes and in their features."""
+    values = [source.records.values if source.records else np.empty(0) for source in (first, second)]
+    return (
+        first.classes == second.classes
+        and np.array_equal(first.y, second.y)
+        and np.array_equal(values[0], values[1], equal_nan=True)
     )

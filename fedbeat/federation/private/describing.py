@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -20,9 +20,11 @@ from fedbeat.data.description.exchange import (
     FORMAT_KEYS,
     SHARED_KEYS,
     agree,
+    agree_on_unit,
     require_alike,
     summarize_client,
 )
+from fedbeat.data.description.outcome import agree_on_outcome, count_outcomes
 from fedbeat.data.description.questions import answer
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
@@ -33,7 +35,7 @@ from fedbeat.federation.message import Message
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import DESCRIPTION_STAGE, Call, Visit
-from fedbeat.privacy import scaling
+from fedbeat.privacy import outcomes, scaling
 from fedbeat.privacy.accountant import Release
 from fedbeat.privacy.noise import Bounded, unit_weights
 from fedbeat.privacy.options import Withheld
@@ -41,6 +43,8 @@ from fedbeat.settings import plain
 
 # The share of the budget for the number of units, and the least and most for each step of scaling.
 SIZE_SHARE, SCALING_SHARES = 0.005, (0.01, 0.1)
+# The least and the most for each count of the values or times that are predicted.
+OUTCOME_SHARES = 0.01, 0.04
 # The noise that scaling aims at, as a share of all units.
 SCALING_ERROR = 0.004
 # Bytes are scaled as if their mean and deviation were these.
@@ -76,6 +80,11 @@ class DescriptionResponder:
         weights = unit_weights(population.units(samples.rows))
         if task == "size":
             return Bounded({"sum": weights.double().sum()})
+        if task == "outcomes":
+            edges = torch.tensor(scalars["edges"], dtype=torch.float64)
+            parts = map(torch.from_numpy, population.source.numbers_and_events)
+            values, is_uncensored = (part[samples.labels] for part in parts)
+            return Bounded({"sum": outcomes.count_between(edges, values, is_uncensored, weights)})
         if task == "magnitudes":
             return Bounded({"sum": scaling.count_magnitudes(samples, weights, scalars["is_alike"])})
         ranges = torch.tensor([scalars["centres"], scalars["reach"]], dtype=torch.float64).flatten(
@@ -110,7 +119,7 @@ def _make_summable(summary: Mapping[str, Any]) -> dict[str, Any]:
     """Make each fact of a client's summary a key, so that a sum counts the sites that share it."""
     columns = enumerate(summary.get("types", {}).items())
     return {
-        "facts": {json.dumps({key: summary[key] for key in FORMAT_KEYS}): 1},
+        "facts": {json.dumps({key: summary[key] for key in (*FORMAT_KEYS, "unit")}): 1},
         "columns": {
             name: {"at": index, "types": {json.dumps(kind): 1}} for index, (name, kind) in columns
         },
@@ -206,8 +215,28 @@ def _describe_from_releases(
             "deviation": estimate.spreads.tolist(),
         }
         inputs |= table_fields(_scale_columns(columns, estimate)) if is_table else {}
-    content = {key: first[key] for key in FORMAT_KEYS} | {key: shared[key] for key in SHARED_KEYS}
+    needed = SIZE_SHARE * (error / (SCALING_ERROR * size)) ** 2
+    share = min(max(needed, OUTCOME_SHARES[0]), OUTCOME_SHARES[1])
+    content = {key: first[key] for key in ("kind", "shape", "has_bytes", "classes")}
+    content |= {key: shared[key] for key in SHARED_KEYS}
+    content["outcome"] = _outcome_from_releases(partial(measure, share), first, study)
+    content["outcome_unit"] = agree_on_unit(formats)
     return size, Description.from_plain({**content, **inputs, "sizes": {}, "releases": releases})
+
+
+def _outcome_from_releases(
+    measure: scaling.Measure, data_format: Mapping[str, Any], study: StudySchema
+) -> dict[str, Any] | None:
+    """Return the schema's `outcome`. Made-up rows answer any question on its values or times."""
+    are_times = data_format["event_value"] is not None
+    make_up = cache(lambda: outcomes.make_up_outcomes(measure, study.outcome_range, are_times))
+
+    def ask(question: Mapping[str, Any]) -> dict[str, Any]:
+        values, is_uncensored = make_up()
+        events = is_uncensored if are_times else None
+        return count_outcomes(values, question["origin"], events, groups=None)
+
+    return agree_on_outcome(data_format["target"], data_format["classes"], ask)
 
 
 def _with_public_categories(column: Column, declared: DeclaredColumn) -> Column:
