@@ -99,7 +99,7 @@ class ReadingRules:
         target = data.target or self.roles.target
         if isinstance(data, PrivateData):  # No cell may decide how the others are read.
             target = target or "classes"
-            without_option["rescales_percentages"] = False
+            without_option |= {"rescales_percentages": False, "reads_cells_alone": True}
         return replace(layout, mappings=self.mappings, target=target, **without_option)
 
     def layout_for_new_inputs(self) -> Layout:

@@ -130,9 +130,7 @@ def agree(
     """Combine the clients' summaries, which must be equal in format and in the keys `also`."""
     summaries = with_all_tags(summaries)
     require_alike(summaries, (*FORMAT_KEYS, *also))
-    units = {client: summary["unit"] for client, summary in summaries.items() if summary["unit"]}
-    if units:
-        _require_equal("unit", units)
+    unit = agree_on_unit(summaries)
     first = next(iter(summaries.values()))
     sizes = {client: summary["count"] for client, summary in summaries.items()}
     size = sum(sizes.values())
@@ -152,7 +150,7 @@ def agree(
             **{key: shared[key] for key in SHARED_KEYS},
             **inputs,
             "outcome": agree_on_outcome(first["target"], first["classes"], ask),
-            "outcome_unit": next(iter(units.values()), None),
+            "outcome_unit": unit,
             "sizes": sizes,
             "held_out": total["held_out"],
             **describe_checks(CheckSums(*total["checks"])),
@@ -160,6 +158,14 @@ def agree(
             "has_truth": all(summary["has_truth"] for summary in summaries.values()),
         }
     )
+
+
+def agree_on_unit(summaries: Mapping[str, Mapping[str, Any]]) -> str | None:
+    """Return the outcome's unit, which must be the same at all clients whose cells name one."""
+    units = {client: summary["unit"] for client, summary in summaries.items() if summary["unit"]}
+    if units:
+        _require_equal("unit", units)
+    return next(iter(units.values()), None)
 
 
 def with_all_tags(summaries: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Mapping[str, Any]]:

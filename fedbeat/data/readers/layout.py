@@ -100,6 +100,7 @@ class Layout(ColumnRoles, TableFormat):
         expected: The features that a model was trained on. The table must have them.
         expects_text: Whether the expected features stood beside a text.
         outcome_unit: The unit of the training data's values or times, if their cells name one.
+        reads_cells_alone: Whether no cell may decide how other cells are read, as under ε.
         is_private: Whether this is the clients' own data. Other data needs no clients or ids.
         is_new_input: Whether this is data to predict on. Its folders then mean nothing.
     """
@@ -116,6 +117,7 @@ class Layout(ColumnRoles, TableFormat):
     expected: Sequence[Column] = ()
     expects_text: bool = False
     outcome_unit: str | None = None
+    reads_cells_alone: bool = False
     is_private: bool = True
     is_new_input: bool = False
 

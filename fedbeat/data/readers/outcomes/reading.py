@@ -108,7 +108,7 @@ def _read_survival(table: Table, time: str, event: str, layout: Layout) -> Outco
 def _read_labels(table: Table, name: str, layout: Layout) -> Outcomes:
     """Read several labels for each row, and keep those of `layout.classes` if it lists any."""
     wanted = list(dict.fromkeys(map(name_of, layout.classes or ())))
-    cell_positions, tag_lists = read_tags(table, name, wanted)
+    cell_positions, tag_lists = read_tags(table, name, wanted, layout.reads_cells_alone)
     found = sorted({tag for tags in tag_lists for tag in tags or ()}, key=natural_order)
     kept = set(wanted or found)
     notices = []

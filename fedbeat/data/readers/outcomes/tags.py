@@ -51,7 +51,7 @@ def join_tags(tags: Iterable[str]) -> str:
 
 
 def read_tags(
-    table: Table, name: str, known: Sequence[str] = ()
+    table: Table, name: str, known: Sequence[str] = (), reads_cells_alone: bool = False
 ) -> tuple[np.ndarray, list[list[str] | None]]:
     """Return each row's position among the distinct cells, [N], and the labels in each of those.
 
@@ -60,11 +60,13 @@ def read_tags(
     """
     positions, cells, tag_lists = _split_cells(table, name)
     class_names = table.sheets[0].class_names.get(name, ())
-    if _are_indicators(tag_lists):
+    if reads_cells_alone:  # Of two labels, [0, 1] may as well name both.
         tag_lists = [
-            [str(index) for index, mark in enumerate(marks) if mark.lower() in ("1", "true")]
-            for marks in tag_lists
+            _marked(tags) if len(tags) == len(known) > 2 and _are_indicators([tags]) else tags
+            for tags in tag_lists
         ]
+    elif _are_indicators(tag_lists):
+        tag_lists = list(map(_marked, tag_lists))
     by_number = {str(number): label for number, label in enumerate(class_names)}
     tag_lists = [[by_number.get(tag, tag) for tag in tags] for tags in tag_lists]
     for index, tags in enumerate(tag_lists):
@@ -115,6 +117,11 @@ def _are_indicators(tag_lists: Sequence[Sequence[str]]) -> bool:
     lengths = {len(tags) for tags in tag_lists} - {0}
     marks = {tag.lower() for tags in tag_lists for tag in tags}
     return len(lengths) == 1 and lengths != {1} and marks <= {"0", "1", "true", "false"}
+
+
+def _marked(marks: Sequence[str]) -> list[str]:
+    """Return the numbers of the labels that indicators such as [0, 1, 1] mark."""
+    return [str(index) for index, mark in enumerate(marks) if mark.lower() in ("1", "true")]
 
 
 def _split_further(tag: str, known: set[str]) -> list[str]:
