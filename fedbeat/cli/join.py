@@ -105,7 +105,10 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         if data.schema or route is None or not is_available(data.source):
             raise
         name, data_error = name or name_in_data(read_labelled(data)), error
-        print(f"Unless the coordinator has a schema or an outcome that settles it: {error}", flush=True)
+        print(
+            f"Unless the coordinator has a schema or an outcome that settles it: {error}",
+            flush=True,
+        )
 
     def trainer_with(**overrides: Any) -> Any:
         return make_trainer({**experiment.trainer_options, **overrides})

@@ -160,7 +160,9 @@ class Admission(Attendance):
         check(self.agreement)
         self._run_for_all(members, partial(self._brief, totals=description.totals))
 
-    def _describe_openly(self, members: Mapping[str, Member], kind: str) -> tuple[Description, dict[str, Any]]:
+    def _describe_openly(
+        self, members: Mapping[str, Member], kind: str
+    ) -> tuple[Description, dict[str, Any]]:
         """Return the description, and each site's reply to `describe`."""
         names_by_site = self._run_for_all(members, partial(self._settle_outcome, kind=kind))
         if kind == "classes":

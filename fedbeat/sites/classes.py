@@ -1,4 +1,4 @@
-"""One list of classes or tags for all sites. A class that only one site has is taken for a mistake."""
+"""One list of classes or tags for all sites. A class of only one site is taken for a mistake."""
 
 import logging
 from collections import Counter

@@ -43,7 +43,7 @@ def agree_on_kind(kinds_by_site: Mapping[str, str]) -> str:
 
 
 def with_outcome_terms(options: FederatedData, terms: Mapping[str, Any]) -> FederatedData:
-    """Return a site's options with the coordinator's kind and event, unless they contradict those."""
+    """Return a site's options with the run's kind and event's code. Object if they differ."""
     kind, event = terms.get("target"), terms.get("event_value")
     is_code = event is None or (kind == "survival" and isinstance(event, int | str))
     object_unless(
@@ -61,7 +61,9 @@ def with_outcome_terms(options: FederatedData, terms: Mapping[str, Any]) -> Fede
     )
     if kind in (None, "classes"):  # Only the site itself may have measurements read as classes.
         return options
-    return replace(options, target=kind, event_value=options.event_value if event is None else event)
+    return replace(
+        options, target=kind, event_value=options.event_value if event is None else event
+    )
 
 
 def require_no_disclosure(own: SiteOutcome | None, adopted: SiteOutcome) -> None:

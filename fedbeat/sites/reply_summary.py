@@ -18,16 +18,17 @@ MEANINGS = {
     "classes": "which classes or tags occur",
     "size": "the number of rows or groups",
     "magnitudes": "how many of each column's values are of each magnitude",
-    "outcomes": "how many of the outcome's values, or of its times with and without an event, are in each bin",
+    "outcomes": "counts of the outcome's values, or of its events and censored times, in bins",
     "offsets": "the sum of each column",
     "distances": "the sum of each column's distances from its centre",
     "account": "the number of rows, and the columns' names and types",
-    "count_values": "counts of values and outcomes in bins, of hashed names and words, and of common names",
+    "count_values": (
+"counts of values and outcomes in bins, of hashed names and words, and of common names"),
     "count_terms": "in how many texts each hashed term occurs",
     "count_labels": "the count of each label",
     "slope": "the sum of the rows' gradients",
     "try_temperatures": "sums of the model's confidence less its hits",
-    "sum_calibration": "counts of errors in bins, sums of gradients, or tags against predicted tags",
+    "sum_calibration": "counts of errors in bins, sums of gradients, or sums of tags and predictions",
     "calibrate: sum_up": (
         "counts of rows by their prediction and by their error, interval of time or tags, all in "
         "bins; for a number, how likely it is that labels are off by each factor; for checked "
@@ -49,9 +50,9 @@ MEANINGS = {
     ),
     "learners: sum_up": (
         "at first, sums of the inputs' products or, for texts, in how many each hashed term "
-        "occurs, and for trees the count or sum of the labels and the count of each input's values on a fine grid; "
-        "then, for each fold, sums of the rows' losses, gradients and Hessians, for trees by node "
-        "and by bucket of an input"
+        "occurs, and for trees the labels' counts or sum, and the count of each input's values on "
+        "a fine grid; then, for each fold, sums of the rows' losses, gradients and Hessians, for "
+        "trees by node and by bucket of an input"
     ),
     "sum_classes": (
         "for each label, its count and the sum of its rows' inputs or of a network's logits, and "

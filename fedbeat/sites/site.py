@@ -188,10 +188,10 @@ class Site:
             )
         privacy = Privacy.of(order.scalars.get("privacy"))
         self._consent.accept_run(order.scalars.get("id"), privacy)
-        has_epsilon = bool(privacy and privacy.epsilon)
+        found_kind = None
         if self.outcome is None:
-            self._data.adopt_schema(order.scalars.get("schema"), has_epsilon)
-            self._read_by(order.scalars, privacy)
+            self._data.adopt_schema(order.scalars.get("schema"), bool(privacy and privacy.epsilon))
+            found_kind = self._find_kind(order.scalars, privacy)
         is_news = privacy != self._privacy or not self._is_greeted
         if is_news and not (privacy and privacy.secure):
             log.warning("This run has no secure sums: the coordinator reads this site's replies.")
@@ -200,16 +200,28 @@ class Site:
         self._is_greeted = True
         self._privacy = privacy
         self.record.is_unprotected = privacy is None and self.outcome is None
-        found = None if has_epsilon else self._outcome_as_read  # Under ε, the kind is declared.
         return Message(
             scalars={
                 "version": version(),
                 "name": self._folder.name,
                 "token": self._folder.token,
-                "target": found.kind if found else "classes",
+                "target": order.scalars.get("target") or found_kind or "classes",
                 "has_public": self._data.site_options.public is not None,
             }
         )
+
+    def _find_kind(self, terms: Mapping[str, Any], privacy: Privacy | None) -> str | None:
+        """Return the kind that the data shows. None leaves doubtful numbers to the other sites."""
+        try:
+            return self._read_by(terms, privacy).kind
+        except UserError as error:
+            if terms.get("target") or isinstance(error, Objection):
+                raise
+            try:
+                self._read_by({"target": "number"}, privacy)
+            except UserError:
+                raise error from None
+        return None
 
     def _read_by(self, terms: Mapping[str, Any], privacy: Privacy | None) -> SiteOutcome:
         """Read the data by the coordinator's schema and outcome, before anything of it is sent."""

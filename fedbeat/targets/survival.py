@@ -166,7 +166,7 @@ class Survival(Target):
         )
 
     def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Return each row's gradient at each of the `RISK_SHIFTS`, scaled to a norm of at most 1."""
+        """Return each row's gradient at each of the `RISK_SHIFTS`, with a norm of at most 1."""
         raw = outputs[:, 0] + outputs.new_tensor(RISK_SHIFTS)[None, :, None]
         return self.derivatives(raw, labels).gradient[0].T / len(RISK_SHIFTS) ** 0.5
 

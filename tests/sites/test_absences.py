@@ -26,7 +26,7 @@ from fedbeat.sites.consent import Consent
 from fedbeat.sites.coordinator import Coordinator
 from fedbeat.sites.reply_summary import MEANINGS
 from fedbeat.sites.roster import Roster
-from fedbeat.sites.site import Site, introduce
+from fedbeat.sites.site import Site
 from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.waiting import in_thread
 from fedbeat.sites.wire import from_bytes, to_bytes
@@ -87,9 +87,9 @@ class Network:
             SiteFolder(Path(name).resolve(), name),
             plain({"method": fb.Auto(), "network": None}),
         )
-        classes, consent = introduce(data, name, None)[1], Consent(None, None, Path("ledger"))
+        consent = Consent(None, None, Path("ledger"))
         self.sites[name] = Site(
-            folder, classes, data, TRAINER, own, self.allowed, build_method, consent
+            folder, None, data, TRAINER, own, self.allowed, build_method, consent
         )
         return in_thread(partial(self._greet, Connection(self, name)))
 

@@ -28,7 +28,7 @@ LINEAR = fb.Auto(trees=False)
 
 
 def write_outcomes(kind, sizes=(30, 70, 80), event_codes=(0, 1)):
-    """Write a file for each site and a test file. East's few whole numbers pass for classes."""
+    """Write a file for each site and a test file. East's few numbers do not show their kind."""
     Path("all").mkdir()
     for seed, (name, size) in enumerate(zip((*NAMES, "test"), (*sizes, 40), strict=True)):
         random = np.random.default_rng(seed)
@@ -46,6 +46,10 @@ def write_outcomes(kind, sizes=(30, 70, 80), event_codes=(0, 1)):
             rows["time"], rows["event"] = values, np.take(event_codes, random.random(size) < 0.7)
         for folder in (".", "all")[: 1 if name == "test" else 2]:
             rows.to_csv(f"{folder}/{name}.csv", index=False)
+
+
+def write_grades():
+    pd.read_csv("east.csv").assign(label=[7, 8, 9] * 10).to_csv("east.csv", index=False)
 
 
 def site(name, **options):
@@ -85,9 +89,7 @@ def test_sites_without_flags_fit_the_simulations_model_and_send_no_value(kind, p
     assert run.data["description"]["outcome"]["kind"] == kind
     assert_same_weights("east", simulated)
     assert run.figure("calibrate/test_loss") == simulated.figure("calibrate/test_loss")
-    predicted = [
-        fb.Predictor(folder, "east").columns("test.csv") for folder in ("east", simulated)
-    ]
+    predicted = [fb.Predictor(folder, "east").columns("test.csv") for folder in ("east", simulated)]
     assert predicted[0] == predicted[1]
     if kind != "labels":
         said = [json.dumps(reply.scalars) for reply in sites[0].said]
@@ -99,11 +101,13 @@ def test_sites_without_flags_fit_the_simulations_model_and_send_no_value(kind, p
 
 def test_a_small_site_names_no_class_before_the_kind_is_settled():
     write_outcomes("number")
+    write_grades()
     assert introduce(fb.FederatedData("east.csv"), "east", None)[1].kind == "classes"
     east = site("east")
     greeting = east.answer(hello(None)).scalars
     settled = east.answer(fb.Message(scalars={"verb": "outcome", "target": "number"})).scalars
-    assert "731" not in json.dumps({**greeting, "token": ""}) and settled == {"classes": []}
+    assert set(greeting) == {"version", "name", "token", "target", "has_public"}
+    assert settled == {"classes": []}
 
 
 @pytest.mark.parametrize(
@@ -118,6 +122,7 @@ def test_a_small_site_names_no_class_before_the_kind_is_settled():
 )
 def test_a_coordinator_cannot_have_measurements_named(name, options, terms, cause):
     write_outcomes("number")
+    write_grades()
     asked = site(name, **options)
     asked.answer(hello(None))
     reply = asked.answer(fb.Message(scalars={"verb": "outcome", **terms})).scalars

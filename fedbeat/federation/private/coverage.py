@@ -111,7 +111,8 @@ def restrict_for_privacy(
         data.classes,
         f"The names of the {data.target or 'classes'} would leak which of them occur. List all "
         "that could, as in --data.classes '[ill, well]', or under `classes` in a --data.schema."
-        + other_targets * (data.target is None),
+        + other_targets
+        * (data.target is None),
     )
     return replace(data, classes=list(map(str, data.classes or ())))
 
@@ -212,7 +213,9 @@ def _require_declared_decimal(data: FederatedData, source: Source, layout: Layou
 
 def _have_equal_numbers(first: Source, second: Source) -> bool:
     """Return whether two readings of a table agree in their outcomes and in their features."""
-    values = [source.records.values if source.records else np.empty(0) for source in (first, second)]
+    values = [
+        source.records.values if source.records else np.empty(0) for source in (first, second)
+    ]
     return (
         first.classes == second.classes
         and np.array_equal(first.y, second.y)

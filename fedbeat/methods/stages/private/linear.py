@@ -87,7 +87,7 @@ class VectorsWithKnots:
 
 @dataclass(frozen=True)
 class PrivateLinear(Descent):
-    """Full-batch descent with momentum. `point` is [1 + inputs + knots, outputs], the bias first."""
+    """Full-batch descent with momentum. `point` is [1 + inputs + knots, O], the bias first."""
 
     steps_per_round = 5
     is_full_batch = True

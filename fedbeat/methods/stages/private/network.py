@@ -147,7 +147,12 @@ class PrivateNetwork(Descent):
         return Bounded({"sum": total}, rate=rate)
 
     def _row_losses(
-        self, description: Description, transition: Tensor | None, logits: Tensor, labels: Tensor, is_checked: Tensor
+        self,
+        description: Description,
+        transition: Tensor | None,
+        logits: Tensor,
+        labels: Tensor,
+        is_checked: Tensor,
     ) -> Tensor:
         """Return each row's loss, [N]. Under `vmap`, `loss` cannot see the other rows."""
         if description.outcome:
