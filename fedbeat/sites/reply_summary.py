@@ -23,12 +23,13 @@ MEANINGS = {
     "distances": "the sum of each column's distances from its centre",
     "account": "the number of rows, and the columns' names and types",
     "count_values": (
-"counts of values and outcomes in bins, of hashed names and words, and of common names"),
+        "counts of values and outcomes in bins, of hashed names and words, and of common names"
+    ),
     "count_terms": "in how many texts each hashed term occurs",
     "count_labels": "the count of each label",
     "slope": "the sum of the rows' gradients",
     "try_temperatures": "sums of the model's confidence less its hits",
-    "sum_calibration": "counts of errors in bins, sums of gradients, or sums of tags and predictions",
+    "sum_calibration": "counts of errors in bins, or sums of gradients or of tags and predictions",
     "calibrate: sum_up": (
         "counts of rows by their prediction and by their error, interval of time or tags, all in "
         "bins; for a number, how likely it is that labels are off by each factor; for checked "
