@@ -48,7 +48,6 @@ PRIOR_ROWS = 0.05
 MAX_RISK, MAX_ODDS = 30.0, 1e12
 # The model disputes an outcome that it gives less than this chance.
 RARE = 1e-3
-MAX_RISK = 30.0
 # Under ε, the baseline is calibrated by trying these shifts of all risks.
 RISK_SHIFTS = (-1.5, 0.0, 1.5, 3.0)
 # For concordance, a client compares up to this many of its rows one by one.
@@ -98,9 +97,8 @@ class Survival(Target):
         outcomes = [(time, 1) for time in events] + [(time, 0) for time in censored]
         survived, is_event = place_on_grid(grid, torch.tensor(outcomes).float().view(-1, 2))
         counts = np.zeros((2, len(grid) + 1))
-        np.add.at(
-            counts, (is_event.numpy(), survived.numpy()), [*events.values(), *censored.values()]
-        )
+        cells = is_event.numpy(), survived.numpy()
+        np.add.at(counts, cells, [*events.values(), *censored.values()])
         table = LifeTable(counts)
         hazards = np.log1p((table.events + PRIOR_ROWS) / (table.survivors + PRIOR_ROWS)).cumsum()
         event_share = sum(events.values()) / max(counts.sum(), 1)
@@ -175,8 +173,8 @@ class Survival(Target):
         shifts = np.linspace(RISK_SHIFTS[0], RISK_SHIFTS[-1], 201)
         gradients = np.interp(shifts, RISK_SHIFTS, totals.numpy())
         shift = shifts[((gradients / noise) ** 2 + shifts**2).argmin()]
-        hazards = -np.expm1(-np.diff(np.log1p(self._odds * np.exp(shift))))
-        return replace(self, hazards=hazards.clip(1e-9, 1 - 1e-9).tolist())
+        hazards = self._hazards_at(np.array([shift]), self.times)
+        return replace(self, calibrated_hazards=hazards.tolist())
 
     # Predicting and scoring
 

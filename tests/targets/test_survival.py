@@ -141,6 +141,14 @@ def test_calibration_recovers_true_survival_from_risks_of_the_wrong_scale():
         assert np.abs(columns[f"survival_{time}"] - truth).mean() < 0.02
 
 
+def test_noised_terms_undo_a_shift_of_all_risks():
+    risks, labels = simulate(3000, strength=0)
+    target = target_of(labels)
+    totals = target.bounded_terms(risks - 1.5, labels).sum(0)
+    survival = target.calibrated_from_noised(totals, 1.0).survival_at(np.array([-1.5]), [100])
+    assert survival.item() == pytest.approx(math.exp(-1), abs=0.03)
+
+
 def test_a_time_after_follow_up_is_refused(cohort):
     target, risks, _ = cohort
     with pytest.raises(UserError, match=r"The time 365 is after .* at most 200,"):
