@@ -89,10 +89,9 @@ def export(
     outputs.require_replaceable(*paths)
 
     network = load_serving_network(model, client)
-    if client is None:
-        target = model.target_for(model.owner(None) or model.run.data.get("site"))
-    else:
-        target = load_serving_target(model, client)
+    target = load_serving_target(model, client)
+    if client is None and (site := model.run.data.get("site")):
+        target = model.target_for(site)
     module = EndToEnd(network, schema, target).eval()
     announce_model(model, client)
     onnx_bytes = _convert_to_onnx(module)

@@ -138,7 +138,7 @@ class Predictor:
         is_joint = not (self._client or model.is_personal)
         target_for = model.target_for if is_joint else partial(load_serving_target, model)
         if client or "client" not in source.fields:
-            yield target_for(client or model.owner(None)), np.arange(len(source))
+            yield target_for(client), np.arange(len(source))
             return
         owners, names = encode(source.fields["client"])
         is_shared = np.ones(len(source), bool)

@@ -8,7 +8,13 @@ from typing import Any
 
 from fedbeat.errors import require
 from fedbeat.files import write_json
-from fedbeat.reports.metric_names import direction, is_percentage, join_names, qualified_title
+from fedbeat.reports.metric_names import (
+    direction,
+    is_percentage,
+    join_names,
+    metric_title,
+    qualified_title,
+)
 from fedbeat.reports.scores import Entry, Score, Spread, default_metrics
 from fedbeat.reports.table_formats import (
     Table,
@@ -196,7 +202,7 @@ class Comparison:
             yield Table(caption, header, value_rows, bold_cells)
             has_leads = any(score.lead for column in columns for score in column.values())
             if metric in leading and has_leads:
-                measure = "points" if is_percentage(metric) else title
+                measure = "points" if is_percentage(metric) else metric_title(metric)
                 caption = f"Difference in {measure} to the best other method, paired by seed"
                 yield Table(caption, header, lead_rows)
 

@@ -42,16 +42,17 @@ def metric_title(metric: str) -> str:
     return join_names(stage, title, separator=": ")
 
 
-def qualified_title(metric: str, runs: Iterable[Run]) -> str:
-    """Return a metric's heading, and say which test rows it is of if clients have their own.
+def qualified_title(metric: str, runs: Iterable[Run] = ()) -> str:
+    """Return a metric's heading. That of a main metric says which test rows it is of.
 
     A client's personal model scores far higher on that client's test rows than on all test rows.
     """
     title = metric_title(metric)
     if metric.rpartition("/")[2] not in (on_test for on_test, _ in HEADLINES.values()):
         return title
-    has_client_tests = any(run.data["description"]["client_tests"] for run in runs)
-    return f"{title} on all test rows" if has_client_tests else title
+    if any(run.data["description"]["client_tests"] for run in runs):
+        return f"{title} on all test rows"
+    return title if metric.endswith("test_accuracy") else f"{title} on test rows"
 
 
 def direction(metric: str) -> int:

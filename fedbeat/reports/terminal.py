@@ -1,7 +1,7 @@
 """Print the results of runs and comparisons in the terminal."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -12,7 +12,13 @@ from rich.text import Text
 from fedbeat.privacy.exposure import CHANGING_COHORT
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.evaluation import TEST_ROWS, Scores
-from fedbeat.reports.metric_names import direction, format_metric, is_percentage, metric_title
+from fedbeat.reports.metric_names import (
+    direction,
+    format_metric,
+    is_percentage,
+    metric_title,
+    qualified_title,
+)
 from fedbeat.reports.outcomes.kinds import PRESENTATIONS, describe_scores
 from fedbeat.reports.revisions import describe_revisions
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN, format_lead, format_score
@@ -52,7 +58,10 @@ def print_table(
 
 
 def print_metric_rows(
-    heading: str, rows: Mapping[str, Mapping[str, Any]], metrics: Sequence[str]
+    heading: str,
+    rows: Mapping[str, Mapping[str, Any]],
+    metrics: Sequence[str],
+    title: Callable[[str], str] = metric_title,
 ) -> None:
     """Print named rows of metrics, with a column for each of `metrics` that any row has."""
     columns = [name for name in metrics if any(row.get(name) is not None for row in rows.values())]
@@ -60,7 +69,7 @@ def print_metric_rows(
         [row_name, *(format_metric(metric, row.get(metric)) for metric in columns)]
         for row_name, row in rows.items()
     )
-    print_table([heading, *map(metric_title, columns)], cells)
+    print_table([heading, *map(title, columns)], cells)
 
 
 def print_test(run: Run, metrics: Metrics, row_heading: str = "client") -> None:
@@ -112,7 +121,7 @@ def print_run(run: Run) -> None:
         for stage, metrics in stages.items()
         if any(metrics.get(name) is not None for name in columns)
     }
-    print_metric_rows("stage", stages_with_metrics or stages, columns)
+    print_metric_rows("stage", stages_with_metrics or stages, columns, qualified_title)
     by_client = run.by_client
     if 0 < len(by_client) <= MAX_CLIENTS_SHOWN:
         rows = (
