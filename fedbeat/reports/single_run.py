@@ -64,7 +64,7 @@ def _outcome_section(run: Run, scores: Scores) -> Section:
     """Return the quality of a model of any target but classes."""
     presentation, names = PRESENTATIONS[run.target], run.data["description"]["classes"]
     heading, *sentences = describe_scores(run.target, scores, names)
-    section = Section(QUALITY_TITLE, f"{presentation.glossary} {heading}", bullet_points=sentences)
+    section = Section(QUALITY_TITLE, heading, bullet_points=[*sentences, presentation.glossary])
     cells = _outcome_cells(run.target, scores.metrics)
     section.tables.append(Table("", list(cells), [list(cells.values())]))
     for chart in presentation.charts(scores.metrics, names):

@@ -57,9 +57,8 @@ def charts(values: Values, names: Sequence[str]) -> Iterator[Chart]:
         Series(title, [scores[label] for label in labels], range(len(labels)), "points")
         for title, scores in by_title.items()
     ]
-    which = "label" if len(labels) == len(names) else f"of the {len(labels)} commonest labels"
-    caption = f"Each {which}: guessing has the share of rows as its average precision"
-    yield Chart(caption, "", "", series, [names[label] for label in labels])
+    caption = "Each label" if len(labels) == len(names) else f"The {len(labels)} commonest labels"
+    yield Chart(caption, "from 0 to 1", "", series, [names[label] for label in labels])
 
 
 def tables(values: Values, names: Sequence[str]) -> Iterator[Table]:
@@ -83,7 +82,8 @@ def _commonest_first(values: Values) -> list[int]:
 LABELS = Presentation(
     metrics=("mean_average_precision", "mean_auroc", "macro_f1", "micro_f1"),
     glossary="Average precision says how well the probabilities rank the rows for a label, with 1 "
-    "as the best. F1, precision and recall are those of the labels that predict chooses.",
+    "as the best. Guessing gets the share of rows that have the label. F1, precision and recall "
+    "are those of the labels that predict chooses.",
     describe=describe,
     charts=charts,
     tables=tables,

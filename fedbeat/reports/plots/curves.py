@@ -1,6 +1,6 @@
 """The plot of the main metric over the rounds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain, groupby
 from typing import Any
@@ -80,10 +80,17 @@ def _read_history(run: Run) -> History:
 
 def _choose_metric(comparison: Comparison, histories: Mapping[str, list[History]]) -> str | None:
     """Return the first score that the rounds have logged, preferring those of the tables."""
-    rows = (row for by_seed in histories.values() for history in by_seed for row in history)
-    logged = set().union(*rows)
+    # Other targets are often scored only at the end and once calibrated, which makes no curve.
+    has_classes = any(entry.run.target == "classes" for entry in comparison.started_entries())
+    min_rounds, losses = (1, []) if has_classes else (3, ["holdout_loss"])
+    logged = {
+        metric
+        for history in chain(*histories.values())
+        for metric, rounds in Counter(chain(*history)).items()
+        if rounds >= min_rounds
+    }
     tabulated = [name.removeprefix("median_") for name in comparison.figures if direction(name)]
-    candidates = (*tabulated, *chain(*HEADLINES.values()))
+    candidates = (*tabulated, *chain(*HEADLINES.values()), *losses)
     return next((metric for metric in candidates if metric in logged), None)
 
 
