@@ -19,13 +19,15 @@ class Blend(nn.Module):
         features: The number of features that they look at, F. A category is one.
         bins: The number of bins of each feature, B.
         is_packed: Whether `goes_right` holds eight bins in a byte, the first in its highest bit.
+        leaf_size: The values in a leaf, O. By default it is as for classes, where two classes have
+            one: the log-odds of the second.
 
     Attributes:
         coding: Turns D inputs into features, with one number for all slots of a category, [D, F].
         edges: Each feature's cut points, [F, B − 1].
         features: The feature that each node looks at, level by level, [T, nodes].
         goes_right: For each node, the bins that go to its right, [T, nodes, B or B/8].
-        leaves: [T, nodes + 1, C]. With two classes, C is 1: the log-odds of the second.
+        leaves: [T, nodes + 1, O].
     """
 
     coding: Tensor
@@ -44,12 +46,13 @@ class Blend(nn.Module):
         features: int = 1,
         bins: int = 2,
         is_packed: bool = False,
+        leaf_size: int | None = None,
     ) -> None:
         super().__init__()
         self.linear, self.trees, self.depth = nn.Linear(input_shape[0], num_classes), trees, depth
         if not trees:
             return
-        nodes, outputs = 2**depth - 1, 1 if num_classes == 2 else num_classes
+        nodes, outputs = 2**depth - 1, leaf_size or (1 if num_classes == 2 else num_classes)
         bins_per_byte = 8 if is_packed else 1
         sides = torch.zeros(trees, nodes, bins // bins_per_byte, dtype=torch.uint8)
         self.register_buffer("coding", torch.zeros(input_shape[0], features))
@@ -67,8 +70,8 @@ class Blend(nn.Module):
         with torch.autocast(x.device.type, enabled=False):  # Rounding would move samples' bins.
             bins = ((x.float() @ self.coding)[:, :, None] > self.edges).sum(2)
         scores = self.leaves.flatten(0, 1)[self._leaf_numbers(bins)].sum(1)
-        logits = two_class_logits(scores, 1) if scores.shape[1] == 1 else scores
-        return self.linear(x) + logits
+        is_log_odds = self.leaves.shape[2] < self.linear.out_features
+        return self.linear(x) + (two_class_logits(scores, 1) if is_log_odds else scores)
 
     def _leaf_numbers(self, bins: Tensor) -> Tensor:
         """Return the leaf of each tree that a sample reaches, [N, T], counted through all trees."""

@@ -139,7 +139,8 @@ class Linear(Learner[LinearFit]):
             penalty_evaluations=state.penalty_evaluations + 1,
         )
         state = self._with_next_trial(state) if is_better else state
-        has_converged = state.search["expected_gain"] < TOLERANCE * max(rows, 1) * FOLDS
+        tolerance = TOLERANCE * self.problem.target.dispersion(state.latest["loss"])
+        has_converged = state.search["expected_gain"] < tolerance * max(rows, 1) * FOLDS
         is_spent = state.penalty_evaluations >= self.max_per_penalty
         if has_converged or is_spent or state.evaluations >= self.max_evaluations:
             return self._with_next_penalty(state)
@@ -219,7 +220,8 @@ class Linear(Learner[LinearFit]):
         if losses[-1] < min(state.losses, default=math.inf):
             state = replace(state, weights=state.search["point"], penalty=state.penalties[0])
         state = replace(state, losses=losses, penalties=state.penalties[1:], penalty_evaluations=0)
-        is_flat = len(losses) > 2 and min(losses[-2:]) > min(losses[:-2]) - 1e-4
+        min_gain = 1e-4 * self.problem.target.dispersion(min(losses))
+        is_flat = len(losses) > 2 and min(losses[-2:]) > min(losses[:-2]) - min_gain
         has_turned = losses[-1] > 1.01 * min(losses)
         if (
             is_flat

@@ -128,17 +128,19 @@ class Trees(Learner[Forests]):
         step, bins = len(state.losses), binning.bins_in_use(state.binning["edges"])
         trees = {name: part.clone() for name, part in state.trees.items()}
         features, goes_right, leaves = (trees[name].numpy() for name in TREE_TENSORS)
+        total_loss, rows = totals["loss_and_rows"].tolist()
+        loss = total_loss * UNIT / max(rows, 1)
+        unit, dispersion = self._fixed_point_unit, self.problem.target.dispersion(loss)
         for tree, (level, buckets) in self._growing(state.seed, step, bins).items():
             output = tree % self.problem.target.outputs
-            splits = best_splits(totals[str(tree)].numpy(), self._fixed_point_unit, buckets, output)
+            splits = best_splits(totals[str(tree)].numpy(), unit, buckets, output, dispersion)
             nodes, shape = slice(2**level - 1, 2 ** (level + 1) - 1), (FOLDS, 2**level, -1)
             features[tree, :, nodes] = splits.feature.reshape(FOLDS, -1)
             goes_right[tree, :, nodes] = np.packbits(splits.goes_right, -1).reshape(shape)
             if level == self.depth - 1:
                 rate = self.learning_rate / self.trees_at_once
                 leaves[tree] = rate * splits.values.reshape(leaves[tree].shape)
-        loss, rows = totals["loss_and_rows"].tolist()
-        return replace(state, trees=trees, losses=[*state.losses, loss * UNIT / max(rows, 1)])
+        return replace(state, trees=trees, losses=[*state.losses, loss])
 
     def model(self, state: Forests) -> Message:
         count = self._best_step(state) * self.trees_at_once
@@ -155,7 +157,7 @@ class Trees(Learner[Forests]):
         weights = {"linear.weight": torch.zeros(len(bias), inputs), "linear.bias": bias}
         if count := len(trees["leaves"]):
             sizes |= {"trees": count, "depth": self.depth, "bins": BINS, "is_packed": True}
-            sizes["features"] = len(self._is_category)
+            sizes |= {"features": len(self._is_category), "leaf_size": target.outputs}
             weights |= {name: state.binning[name] for name in ("coding", "edges")}
             weights["features"] = trees["features"].long()
             weights["leaves"] = trees["leaves"] / FOLDS
@@ -273,7 +275,8 @@ class Trees(Learner[Forests]):
     @property
     def _fixed_point_unit(self) -> float:
         """The finest unit in which the gradients of all rows add up to an int32."""
-        return 2.0 ** (math.ceil(math.log2(self.problem.description.size + 1)) - 30)
+        largest_sum = (self.problem.description.size + 1) * self.problem.target.derivative_bound
+        return 2.0 ** (math.ceil(math.log2(largest_sum)) - 30)
 
     @property
     def histogram_values(self) -> float:

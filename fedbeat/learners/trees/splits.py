@@ -31,7 +31,7 @@ class Splits(NamedTuple):
     values: np.ndarray
 
 
-def best_splits(histograms: np.ndarray, unit: float, buckets: Buckets, output: int) -> Splits:
+def best_splits(histograms: np.ndarray, unit: float, buckets: Buckets, output: int, dispersion: float = 1.0) -> Splits:
     """Find the split of each node that lowers the loss most.
 
     Args:
@@ -39,6 +39,7 @@ def best_splits(histograms: np.ndarray, unit: float, buckets: Buckets, output: i
         unit: What 1 stands for in those sums.
         buckets: What the histograms count.
         output: Categories are cut in the order of their mean gradient by this output.
+        dispersion: The loss that is worth one nat.
     """
     widths, nodes = buckets.widths, np.arange(histograms.shape[1])
     starts = np.cumsum(widths) - widths
@@ -55,7 +56,7 @@ def best_splits(histograms: np.ndarray, unit: float, buckets: Buckets, output: i
         order[:, first:] = first + by_feature_then_mean.argsort(kind="stable")
         pairs = np.take_along_axis(pairs, order[None], 2)
         present = np.add.reduceat(hessian > 0, starts[-buckets.categories :] - first, 1, int)
-        cost = CATEGORY_COST * (present - FREE_CATEGORIES).clip(0)
+        cost = CATEGORY_COST * dispersion * (present - FREE_CATEGORIES).clip(0)
         costs[:, first:] = cost.repeat(widths[-buckets.categories :], 1)
 
     running = pairs.cumsum(-1)
