@@ -108,6 +108,10 @@ class Learner(Fitter[State]):
         """
         return Blend
 
+    def rough(self) -> "Learner[State] | None":
+        """Return a version that takes a dozen exchanges, to screen labels by, or None."""
+        return None
+
     def metrics(self, state: State) -> dict[str, Any]:
         """Return numbers for the logs."""
         return {}

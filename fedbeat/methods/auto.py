@@ -25,7 +25,7 @@ from fedbeat.methods.joint_transition import JointTransition
 from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Learning
 from fedbeat.methods.stages.auto.relearning import relearning_stages
-from fedbeat.methods.stages.auto.stacking import stacking_stages
+from fedbeat.methods.stages.auto.screening import screened_stages
 from fedbeat.methods.stages.checks.rows import has_enough_checks
 from fedbeat.methods.stages.private.descent import Descent
 from fedbeat.methods.stages.private.linear import PrivateLinear
@@ -81,10 +81,10 @@ class Auto(Method):
     def _stages_without_classes(
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
-        """Return the stages for a target whose own loss withstands wrong outcomes."""
+        """Return the stages for a number, a time to an event or several labels."""
         if _needs_network(description, network):
             return FedAvg().stages(description, network)
-        return stacking_stages(self.learners(Problem.of(description)))
+        return screened_stages(Problem.of(description), self.learners, self.correct)
 
     def learners(self, problem: Problem) -> list[Learner[Any]]:
         """Return the models to stack, the linear one first. Override it to add your own."""

@@ -94,8 +94,9 @@ class Number(Target):
 
     def mend(self, outputs: Tensor, labels: Tensor) -> Tensor:
         rows = self._observe(outputs, labels)
-        mended = self._mend_slips(rows, self._own_slips(self._test_sums(rows))).float()
-        return mended.where(mended.isfinite(), rows.predictions.float())
+        mended = self._mend_slips(rows, self._own_slips(self._test_sums(rows)))
+        is_unchanged = mended == rows.values - rows.centre
+        return labels.where(is_unchanged, mended.where(mended.isfinite(), rows.predictions).float())
 
     def suspicion(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return self._slips.judge(self._observe(outputs, labels))[0].float()
@@ -105,7 +106,10 @@ class Number(Target):
         rows = self._observe(outputs, labels)
         values = self.spread * rows.values / self._slips.judge(rows)[1]
         # Labels are float32, whose digits beyond the sixth are noise.
-        return ["" if math.isnan(value) else f"{float(f'{value:.6g}'):.15g}" for value in values.tolist()]
+        return [
+            "" if math.isnan(value) else f"{float(f'{value:.6g}'):.15g}"
+            for value in values.tolist()
+        ]
 
     # Calibrating
 
@@ -161,6 +165,7 @@ class Number(Target):
             sums["coverage"] = is_covered.sum(), rows
             sums["scaled_interval_width"] = (high - low).sum(), rows
         if detail == "full":
+            sums["scored"] = rows, None
             sums["scaled_residual_counts"] = count_residuals(value, labels - value), None
         return sums
 

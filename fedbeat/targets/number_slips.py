@@ -67,14 +67,18 @@ class Observed(NamedTuple):
     def thinned(self, max_rows: int) -> "Observed":
         """Return at most so many of the rows, evenly spaced."""
         kept = slice(None, None, max(1, math.ceil(len(self.values) / max_rows)))
-        return Observed(self.values[kept], self.predictions[kept], self.centre, self.is_small_whole[kept])
+        return Observed(
+            self.values[kept], self.predictions[kept], self.centre, self.is_small_whole[kept]
+        )
 
     def transform(self, values: Tensor, sign: int) -> Tensor:
         """Return the residuals of `values`, [..., N]: of their logarithms, if they have a sign."""
         predicted = self.predictions + self.centre
         if not sign:
             return values - predicted
-        return ((sign * values).clamp(min=1e-9) / (sign * predicted).clamp(min=MIN_PREDICTION)).log()
+        return (
+            (sign * values).clamp(min=1e-9) / (sign * predicted).clamp(min=MIN_PREDICTION)
+        ).log()
 
 
 def scatter_counts(rows: Observed) -> dict[str, Tensor]:

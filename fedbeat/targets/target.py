@@ -16,7 +16,8 @@ Detail = Literal["brief", "standard", "full"]
 class Derivatives(NamedTuple):
     """The loss of M models on N rows, and its derivatives by their O raw predictions.
 
-    The derivatives must keep to these ranges, since trees sum them as 32-bit integers.
+    The derivatives must keep to these ranges, since trees sum them as 32-bit integers. A target
+    may widen the ranges by its `derivative_bound`.
 
     Args:
         loss: [M, N].
@@ -68,11 +69,13 @@ class Target(ABC):
         kind: Its name in `--data.target`.
         prediction_names: The name of each column of `predict`, or `probabilities` for them all.
         prediction_options: The `PredictionOptions` that it heeds. The others are refused.
+        calibration_passes: How often `calibration_sums` and `calibrated` are called in turn.
     """
 
     kind: ClassVar[TargetKind]
     prediction_names: ClassVar[tuple[str, ...]] = ("probabilities",)
     prediction_options: ClassVar[tuple[str, ...]] = ()
+    calibration_passes: ClassVar[int] = 1
 
     # Reading
 
@@ -112,6 +115,29 @@ class Target(ABC):
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Return each row's loss, [N], at a network's outputs, [N, W], for autograd."""
 
+    @property
+    def derivative_bound(self) -> float:
+        """The largest size of a gradient. Only a target `for_mended_labels` has more than 1."""
+        return 1.0
+
+    def dispersion(self, mean_loss: float) -> float:
+        """Return the loss that is worth one nat of likelihood, for a model with this mean loss."""
+        return 1.0
+
+    # Mending wrong labels before Auto's learners see them
+
+    def for_screening(self) -> "Target | None":
+        """Return the target of a rough model that can `mend` once it is calibrated, or None."""
+        return None
+
+    def mend(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return one client's labels, with a likelier one for each that is probably wrong."""
+        return labels
+
+    def for_mended_labels(self) -> Self:
+        """Return the target to fit to labels that can be trusted."""
+        return self
+
     # Calibrating
 
     def calibration_sums(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -142,6 +168,13 @@ class Target(ABC):
     def calibrated_from_noised(self, totals: Tensor, noise: float) -> Self:
         """Return the target calibrated by summed `bounded_terms`, [K], with noise of this size."""
         return self
+
+    def calibrated_on(self, outputs: Tensor, labels: Tensor) -> Self:
+        """Return the target after all passes of calibration, on these rows alone."""
+        target = self
+        for _ in range(self.calibration_passes):
+            target = target.calibrated(target.calibration_sums(outputs, labels))
+        return target
 
     def for_client(self, sums: Mapping[str, Tensor]) -> Self:
         """Return a calibrated target as it suits the client with these `calibration_sums`."""

@@ -102,6 +102,9 @@ class Linear(Learner[LinearFit]):
 
     name, title, state_type = "linear", "the linear model", LinearFit
 
+    def rough(self) -> "Linear":
+        return replace(self, max_evaluations=self.max_evaluations // 4, max_per_penalty=2)
+
     # On the server
 
     def start(self, seed: int) -> LinearFit:

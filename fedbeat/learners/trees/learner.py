@@ -32,6 +32,7 @@ PATIENCE = 6
 MAX_ROWS_AT_ONCE = 50_000
 # The first number keeps a whole fit within 80 exchanges. Larger tables gain from more.
 STEPS, STEPS_PER_FURTHER_SUBSET, MAX_STEPS = 41, 16, 300
+ROUGH_STEPS = 9
 # The most values that all clients' histograms of one exchange may hold together.
 MAX_HISTOGRAM_VALUES = 24_000_000
 
@@ -93,6 +94,10 @@ class Trees(Learner[Forests]):
             if trees.histogram_values > MAX_HISTOGRAM_VALUES:
                 trees = replace(trees, **cast(dict[str, Any], change))
         return trees
+
+    def rough(self) -> "Trees":
+        depth, steps = min(self.depth, 4), min(self.steps, ROUGH_STEPS)
+        return replace(self, depth=depth, trees_at_once=2, steps=steps, learning_rate=0.7)
 
     # On the server
 

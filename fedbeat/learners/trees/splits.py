@@ -31,7 +31,9 @@ class Splits(NamedTuple):
     values: np.ndarray
 
 
-def best_splits(histograms: np.ndarray, unit: float, buckets: Buckets, output: int, dispersion: float = 1.0) -> Splits:
+def best_splits(
+    histograms: np.ndarray, unit: float, buckets: Buckets, output: int, dispersion: float = 1.0
+) -> Splits:
     """Find the split of each node that lowers the loss most.
 
     Args:

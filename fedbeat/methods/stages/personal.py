@@ -106,7 +106,7 @@ class PersonalNetwork:
         if client.description.outcome is None:
             return None
         outputs = client.predict(self.network, client.holdout)
-        return target.calibrated(target.calibration_sums(outputs, client.holdout.labels))
+        return target.calibrated_on(outputs, client.holdout.labels)
 
     def save(self, is_final: bool = False, target: Target | None = None) -> None:
         """Save a checkpoint that the `supervised_module` can load, with any calibrated target."""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.federation.client import Client
-from fedbeat.federation.message import Message
-from fedbeat.federation.server import Server
+from fedbeat.federation.message import Message, Tensors
+from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.learners.exact import round_total
 from fedbeat.methods.stages.checks.rows import labelled_samples
@@ -64,20 +64,17 @@ class CalibrateTarget(Stage[CalibratedTarget]):
     # On the server
 
     def round(self, server: Server, state: CalibratedTarget) -> CalibratedTarget:
-        target = server.description.target
         if not (self.is_out_of_fold or server.description.held_out):
             log.warning("No rows are held out, so the predictions are not calibrated.")
-        no_labels = target.encode([])
-        like = target.calibration_sums(torch.empty(0, target.width), no_labels)
+        target, check_like = server.description.target, {}
         if server.description.drawn:
-            like |= target.check_sums(no_labels, no_labels, torch.empty(0, dtype=torch.float64))
+            no_labels = target.encode([])
+            check_like = target.check_sums(
+                no_labels, no_labels, torch.empty(0, dtype=torch.float64)
+            )
         model = Message() if self.is_out_of_fold else self.trained.classifier(server)
-        totals = server.aggregate(self.sum_up, model, like=like).tensors
-        totals = {
-            name: round_total(total) if total.is_floating_point() else total
-            for name, total in totals.items()
-        }
-        state = CalibratedTarget(target_to_plain(target.calibrated(totals)))
+        target = calibrate_target(server, self.sum_up, model, target, check_like)
+        state = CalibratedTarget(target_to_plain(target))
         server.aggregate(self.keep_and_score, self._model_with_target(server, state))
         return state
 
@@ -115,7 +112,28 @@ class CalibrateTarget(Stage[CalibratedTarget]):
         else:
             module = self.trained.load_classifier(client, message)
             outputs, labels = client.predict(module, client.holdout), client.holdout.labels
-        return client.description.target.calibration_sums(outputs, labels)
+        return _sent_target(message).calibration_sums(outputs, labels)
+
+
+def calibrate_target(
+    server: Server, task: Task, model: Message, target: Target, also_like: Tensors | None = None
+) -> Target:
+    """Return the target after all its passes of calibration, one exchange each.
+
+    Args:
+        task: Returns the `calibration_sums` of the target that is sent along with `model`.
+        also_like: The shapes of any further sums that the task returns.
+    """
+    for _ in range(target.calibration_passes):
+        like = target.calibration_sums(torch.empty(0, target.width), target.encode([]))
+        message = Message(model.tensors, {**model.scalars, "target": target_to_plain(target)})
+        totals = server.aggregate(task, message, like={**like, **(also_like or {})}).tensors
+        rounded = {
+            name: round_total(total) if total.is_floating_point() else total
+            for name, total in totals.items()
+        }
+        target = target.calibrated(rounded)
+    return target
 
 
 def _check_sums(client: Client) -> dict[str, Tensor]:

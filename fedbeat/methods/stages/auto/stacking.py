@@ -1,7 +1,7 @@
 """The stage that weighs Auto's learners by their out-of-fold predictions, for any target."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
+from fedbeat.learners.exact import round_total
 from fedbeat.learners.fisher import FisherFit, FisherScoring
 from fedbeat.learners.learner import Learner
 from fedbeat.learners.rows import Rows
@@ -27,6 +28,7 @@ from fedbeat.methods.stages.target_calibration import CalibrateTarget
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.stack import Stack
 from fedbeat.settings import plain
+from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -61,13 +63,21 @@ class Stacking(Stage[Any]):
             f"Each learner needs a name of its own, other than 'stack'. They have {names}.",
         )
 
+    @property
+    def _target(self) -> Target:
+        return self.learning.learners[0].problem.target
+
     # On the server
 
     def start(self, server: Server) -> Stacked:
-        server.aggregate(self.predict, self._models(self.states(server)))
-        start = equal_weights(len(self.learning.learners), server.description.target.width)
-        fit = self._fit_stack(server, start, MAX_EXCHANGES)
-        return Stacked(fit.parameters, fit.loss)
+        learners = len(self.learning.learners)
+        like = {"losses": torch.empty(learners, dtype=torch.float64)}
+        totals = server.aggregate(self.predict, self._models(self.states(server)), like=like)
+        least_loss = float(round_total(totals.tensors["losses"]).min())
+        dispersion = self._target.dispersion(least_loss / server.description.size)
+        starts = {"stack": equal_weights(learners, self._target.width)}
+        fit = self._fit_stacks(server, starts, MAX_EXCHANGES, dispersion=dispersion)["stack"]
+        return Stacked(fit.parameters, fit.loss * dispersion)
 
     def is_done(self, state: Any) -> bool:
         return True
@@ -110,11 +120,11 @@ class Stacking(Stage[Any]):
         log.info("Labels left out of training are best explained by %s%s.", blend, finding)
 
     def _fit_stacks(
-        self, server: Server, starts: Mapping[str, Tensors], max_exchanges: int
+        self, server: Server, starts: Mapping[str, Tensors], max_exchanges: int, **scalars: Any
     ) -> dict[str, FisherFit]:
         fitters = dict.fromkeys(starts, FisherScoring(server.description.size, negative_log_prior))
         states = {name: FisherFit(start) for name, start in starts.items()}
-        return fit_together(server, self.weigh, fitters, states, max_exchanges)
+        return fit_together(server, self.weigh, fitters, states, max_exchanges, **scalars)
 
     def _fit_stack(self, server: Server, start: Tensors, max_exchanges: int) -> FisherFit:
         return self._fit_stacks(server, {"stack": start}, max_exchanges)["stack"]
@@ -139,18 +149,22 @@ class Stacking(Stage[Any]):
     # On a client
 
     @additive
-    def predict(self, batch: ClientBatch, message: Message) -> None:
-        """Work out the learners' out-of-fold outputs, for `weigh`."""
-        self._out_of_fold(batch, unbundle(message))
+    def predict(self, batch: ClientBatch, message: Message) -> Message | None:
+        """Work out the learners' out-of-fold outputs, for `weigh`, and return each one's loss."""
+        by_learner = self._out_of_fold(batch, unbundle(message)).unbind(1)
+        labels = self._rows(batch).labels.double()
+        losses = [self._target.losses(outputs, labels).sum() for outputs in by_learner]
+        return Message({"losses": torch.stack(losses)})
 
     @additive
     def weigh(self, batch: ClientBatch, message: Message) -> Message:
-        """Return the loss, gradient and Hessian of each stack in the message."""
-        rows, target = self._rows(batch), batch.description.target
-        outputs = self._out_of_fold(batch, {})
-        return answer_each(
-            message, lambda _, stack: stack_statistics(target, outputs, rows.labels, stack.tensors)
+        """Return the loss, gradient and Hessian of each stack in the message, in nats."""
+        outputs, labels = self._out_of_fold(batch, {}), self._rows(batch).labels
+        sums = answer_each(
+            message, lambda _, stack: stack_statistics(self._target, outputs, labels, stack.tensors)
         )
+        dispersion = message.scalars["dispersion"]
+        return Message({name: total / dispersion for name, total in sums.tensors.items()})
 
     @additive
     def hand_over(self, batch: ClientBatch, message: Message) -> Message | None:
@@ -165,7 +179,7 @@ class Stacking(Stage[Any]):
         return client.module(self._module(message), message.tensors)
 
     def _rows(self, batch: ClientBatch) -> Rows:
-        return batch.cached("rows", lambda: labelled_rows(batch))
+        return batch.cached("rows", lambda: self.learning.make_rows(batch))
 
     def _out_of_fold(self, batch: ClientBatch, models: Mapping[str, Message]) -> Tensor:
         """Return all learners' out-of-fold outputs, [N, learners, W]. Each predicts only once."""
@@ -177,8 +191,10 @@ class Stacking(Stage[Any]):
         return torch.stack([outputs[learner.name] for learner in self.learning.learners], 1)
 
 
-def stacking_stages(learners: Sequence[Learner[Any]]) -> list[Stage[Any]]:
+def stacking_stages(
+    learners: Sequence[Learner[Any]], make_rows: Callable[[ClientBatch], Rows] = labelled_rows
+) -> list[Stage[Any]]:
     """Return the stages that fit, stack and calibrate learners for a target other than classes."""
-    learning = Learning("learners", learners, may_outvote=False)
+    learning = Learning("learners", learners, may_outvote=False, make_rows=make_rows)
     stacking = Stacking("blend", learning)
     return [learning, stacking, CalibrateTarget("calibrate", stacking, is_out_of_fold=True)]
