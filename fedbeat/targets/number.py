@@ -14,7 +14,7 @@ from fedbeat.targets.number_metrics import error_metrics, error_sums, residual_a
 from fedbeat.targets.number_slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
 from fedbeat.targets.target import Derivatives, Detail, MetricSums, Target
 
-# Huber's threshold once wrong labels are mended, in spreads. It is so far out that the fit is a mean.
+# Huber's threshold for mended labels, in spreads. It is so far out that the fit is a mean.
 MENDED_THRESHOLD = 128.0
 # A wild label is only replaced if it is more spreads than this from the centre.
 MIN_WILD_DISTANCE = 10.0

@@ -1,8 +1,8 @@
 """How a number goes wrong: by a slipped decimal point, by another unit, or wildly.
 
 A label is right, or is a right label times one of `FACTORS`, or is wild. Right labels scatter about
-the prediction as the quartiles of the residuals say, which a few wrong labels do not move. How often
-each factor occurs follows from a likelihood-ratio test, whose terms are sums over rows.
+the prediction as the quartiles of the residuals say, which a few wrong labels do not move. How
+often each factor occurs follows from a likelihood-ratio test, whose terms are sums over rows.
 
 All values here are in spreads and are measured from zero, so that a factor multiplies them.
 """
@@ -178,7 +178,9 @@ class Slips:
         densities = (1 - self.tail_share) * _logistic_density(deviations, scales)
         densities += self.tail_share * _logistic_density(deviations, TAIL_WIDTH * scales)
         if not self.sign:
-            densities /= factors
+            # Where right labels lie around zero, a small one is no sign of a slip.
+            is_near_zero = (rows.predictions + rows.centre).abs() < 2 * (below + above)
+            densities = (densities / factors).masked_fill((factors < 1) & is_near_zero, 0)
         wild_scale = WILD_WIDTH * (below + above) / 2
         wild = wild_scale / math.pi / (wild_scale.square() + deviations[0].square())
         is_sure = rows.is_small_whole & self.has_counts
