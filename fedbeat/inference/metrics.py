@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from fedbeat.federation.metrics import Tally, as_lists
-from fedbeat.runs.metrics import Metrics
+from fedbeat.runs.metrics import HEADLINES, Metrics
 from fedbeat.targets.target import Target
 
 
@@ -21,3 +21,8 @@ def score_outputs(
     for outputs, labels in batches:
         tally.add(as_lists(target.metric_sums(outputs, labels, "full")))
     return tally.metrics(positive)
+
+
+def score_headline(target: Target, outputs: Tensor, labels: Tensor) -> float | None:
+    """Return the target's main metric, or None where these rows leave it undefined."""
+    return score_outputs(target, [(outputs, labels)]).overall.get(HEADLINES[target.kind][0])

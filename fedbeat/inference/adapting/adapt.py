@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.console import Console
@@ -13,9 +14,10 @@ from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.population import Population, folds_of
 from fedbeat.errors import require
 from fedbeat.federation.stage import Method
-from fedbeat.inference.adapting.adapted_network import fit_weights, out_of_fold_logits
+from fedbeat.inference.adapting.adapted_network import Losses, fit_weights, out_of_fold_outputs
 from fedbeat.inference.adapting.local_training import train_alone
-from fedbeat.inference.label_scores import ScoredLabels, score_labels
+from fedbeat.inference.label_scores import ScoredLabels, ScoredRows, score_labels
+from fedbeat.inference.metrics import score_headline
 from fedbeat.inference.run_data import is_unchanged, load_run_data
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.learners.rows import FOLDS
@@ -23,15 +25,18 @@ from fedbeat.methods.stored import build_stored_method
 from fedbeat.noise.likelihood import forward_corrected_losses, select_log_columns
 from fedbeat.notices import capture_warnings
 from fedbeat.runs.choices import write_choice
+from fedbeat.runs.metrics import HEADLINES
 from fedbeat.runs.run import Run
 from fedbeat.settings import differences, plain
+from fedbeat.targets.kinds import target_to_plain
 from fedbeat.targets.ranking import Estimate
+from fedbeat.targets.target import Target
 
 # With fewer unseen rows, a client keeps the joint model, and no local model is trained.
 MIN_ROWS = 20
-# With fewer labels of some class, the local model is neither kept nor part of the adapted one.
+# With fewer of some class, tag or event, the local model is not kept, nor part of the adapted one.
 MIN_LABELS_PER_CLASS = 3
-# A smaller gain in log loss is no reason to keep another model, however certain the gain is.
+# A smaller gain in loss is no reason to keep another model, however certain the gain is.
 MIN_GAIN = 0.001
 HOLDOUT_SHARE = 0.2
 
@@ -43,11 +48,14 @@ class Choice:
     Args:
         kept: The model that now serves the client.
         rows: The number of the client's rows that no model trained on.
-        accuracy: Each model's accuracy on those rows. It is empty if the rows are too few.
-        log_loss: Each model's log loss on those rows.
-        gain: The joint model's log loss minus that of each other model, paired by row.
-        weights: The adapted model's factors for the joint and the local logits, and then its bias.
+        accuracy: For classes, each model's accuracy on those rows. It is empty if they are too few.
+        log_loss: Each model's loss on those rows, which for classes is the log loss.
+        gain: The joint model's loss minus that of each other model, paired by row.
+        weights: The adapted model's factors for the joint and the local outputs, and its bias.
         is_by_beliefs: Whether the labels were first corrected by what the run learnt from checks.
+        metric: The name of the target's main metric, such as `rmse`.
+        scores: For any target but classes, each model's value of that metric on those rows.
+        target: For those targets, the adapted model's own calibration, if that model is kept.
     """
 
     kept: str
@@ -57,6 +65,9 @@ class Choice:
     gain: dict[str, Estimate] = field(default_factory=dict)
     weights: list[float] = field(default_factory=list)
     is_by_beliefs: bool = False
+    metric: str = "accuracy"
+    scores: dict[str, float | None] = field(default_factory=dict)
+    target: dict[str, Any] | None = None
 
     @property
     def is_clear(self) -> bool:
@@ -134,7 +145,7 @@ def _with_holdout(population: Population) -> Population:
 
 
 def _choose_model(
-    model: TrainedModel, method: Method, client_data: Population, joint: ScoredLabels
+    model: TrainedModel, method: Method, client_data: Population, joint: ScoredRows
 ) -> Choice:
     """Train one client's local model, fit the adapted one, and compare both with the joint one."""
     if joint.is_outvoted:
@@ -146,46 +157,71 @@ def _choose_model(
     ((_, alone),) = score_labels(local_model, client_data, is_unchanged=True)
     is_usable &= alone.is_unseen
 
-    labels = (joint.posterior.argmax(1) if joint.is_calibrated else joint.labels)[is_usable]
-    log_columns = _log_columns(joint)[is_usable]
-    local_columns = log_columns if joint.is_calibrated else _log_columns(alone)[is_usable]
-    logits = {"joint": joint.logits[is_usable], "alone": alone.logits[is_usable]}
+    loss_of: Losses = model.description.target.losses
+    labels = local_labels = joint.labels[is_usable]
+    if isinstance(joint, ScoredLabels) and isinstance(alone, ScoredLabels):
+        loss_of, labels = forward_corrected_losses, _log_columns(joint)[is_usable]
+        local_labels = labels if joint.is_calibrated else _log_columns(alone)[is_usable]
+    outputs = {"joint": joint.logits[is_usable], "alone": alone.logits[is_usable]}
     # A model that has hardly seen a class rules it out, and the client's rows cannot expose that.
-    class_counts = joint.labels.bincount(minlength=log_columns.shape[1])
-    has_all_classes = bool(class_counts.min() >= MIN_LABELS_PER_CLASS)
-    local_logits = logits["alone"] * has_all_classes
+    label_counts = model.description.target.label_sums(joint.labels)
+    has_enough_labels = bool(label_counts.min() >= MIN_LABELS_PER_CLASS)
+    members = outputs["joint"], outputs["alone"] * has_enough_labels
     assert client_data.fold_draws is not None
     folds = folds_of(client_data.fold_draws[joint.rows[is_usable]], FOLDS)
-    logits["adapted"] = out_of_fold_logits(logits["joint"], local_logits, log_columns, folds)
+    outputs["adapted"] = out_of_fold_outputs(*members, labels, loss_of, folds)
 
     losses = {
-        "joint": forward_corrected_losses(logits["joint"], log_columns),
-        "alone": forward_corrected_losses(logits["alone"], local_columns),
-        "adapted": forward_corrected_losses(logits["adapted"], log_columns),
+        name: loss_of(outputs[name], local_labels if name == "alone" else labels)
+        for name in outputs
     }
     gain = {
         name: Estimate.of_mean((losses["joint"] - losses[name]).numpy())
         for name in ("alone", "adapted")
     }
-    is_correct = {name: logits[name].argmax(1) == labels for name in logits}
-    return Choice(
-        kept=_best_model(gain, has_all_classes),
+    choice = Choice(
+        kept=_best_model(gain, has_enough_labels),
         rows=len(labels),
-        accuracy={name: Estimate.of_share(is_correct[name].numpy()) for name in logits},
-        log_loss={name: Estimate.of_mean(losses[name].numpy()) for name in logits},
+        log_loss={name: Estimate.of_mean(losses[name].numpy()) for name in outputs},
         gain=gain,
-        weights=fit_weights(logits["joint"], local_logits, log_columns).tolist(),
-        is_by_beliefs=joint.is_calibrated,
+        weights=fit_weights(*members, labels, loss_of).tolist(),
     )
+    if isinstance(joint, ScoredLabels):
+        return _with_accuracy(choice, outputs, joint, is_usable)
+    target = model.description.target
+    if choice.kept == "adapted":
+        sums = target.calibration_sums(outputs["adapted"], labels)
+        sums |= _check_sums(target, client_data, joint.rows[~joint.is_test])
+        choice = replace(choice, target=target_to_plain(target.calibrated(sums)))
+    scores = {name: score_headline(target, outputs[name], labels) for name in outputs}
+    return replace(choice, metric=HEADLINES[target.kind][0], scores=scores)
 
 
-def _best_model(gain: Mapping[str, Estimate], has_all_classes: bool) -> str:
+def _with_accuracy(
+    choice: Choice, logits: Mapping[str, Tensor], joint: ScoredLabels, is_usable: Tensor
+) -> Choice:
+    """Add each model's accuracy on the usable rows, whose logits are given."""
+    labels = (joint.posterior.argmax(1) if joint.is_calibrated else joint.labels)[is_usable]
+    is_correct = {name: (logits[name].argmax(1) == labels).numpy() for name in logits}
+    accuracy = {name: Estimate.of_share(is_correct[name]) for name in logits}
+    return replace(choice, accuracy=accuracy, is_by_beliefs=joint.is_calibrated)
+
+
+def _check_sums(target: Target, client_data: Population, rows: Tensor) -> dict[str, Tensor]:
+    """Return the target's sums over the checked ones among these rows."""
+    checks = client_data.checks[rows]
+    checks = checks[checks.is_checked]
+    encoded = target.encode(client_data.source.classes)
+    return target.check_sums(encoded[checks.labels], encoded[checks.given], checks.weights)
+
+
+def _best_model(gain: Mapping[str, Estimate], has_enough_labels: bool) -> str:
     """Return the model with the largest gain that the evidence supports, or else `joint`."""
     candidates = []
     if gain["adapted"].value > max(gain["adapted"].error, MIN_GAIN):
         candidates.append("adapted")
     # The local model chose its settings on these few rows, so it needs stronger evidence.
-    if has_all_classes and gain["alone"].low > MIN_GAIN:
+    if has_enough_labels and gain["alone"].low > MIN_GAIN:
         candidates.append("alone")
     return max(candidates, key=lambda name: gain[name].value, default="joint")
 

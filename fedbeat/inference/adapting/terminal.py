@@ -6,6 +6,7 @@ from itertools import islice
 
 from fedbeat.data.source import format_list
 from fedbeat.inference.adapting.adapt import MIN_ROWS, Choice
+from fedbeat.reports.metric_names import format_metric, metric_title
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
 from fedbeat.reports.terminal import print_table
 
@@ -21,11 +22,13 @@ def print_choices(choices: Mapping[str, Choice]) -> None:
     compared = {client: choice for client, choice in choices.items() if choice.gain}
     if compared:
         shown = islice(compared.items(), MAX_CLIENTS_SHOWN)
+        first = next(iter(compared.values()))
+        loss = "log loss" if first.accuracy else "loss"
         print_table(
-            ["client", "model", "accuracy", "log loss", "gain over joint", ""],
+            ["client", "model", metric_title(first.metric), loss, "gain over joint", ""],
             (row for client, choice in shown for row in _table_rows(client, choice)),
         )
-        print("On rows that no model trained on, with 95% intervals. The gain is in log loss.")
+        print(f"On rows that no model trained on, with 95% intervals. The gain is in {loss}.")
         if any(choice.is_by_beliefs for choice in compared.values()):
             print("The labels are as the run has corrected them, which flatters the joint model.")
     clients_by_finding: dict[str, list[str]] = {}
@@ -48,12 +51,14 @@ def _finding(choice: Choice) -> str:
 
 
 def _table_rows(client: str, choice: Choice) -> Iterator[list[str]]:
-    for model, accuracy in choice.accuracy.items():
+    for model, loss in choice.log_loss.items():
         yield [
             f"{client} ({choice.rows:,} rows)" if model == "joint" else "",
             model,
-            accuracy.format(".0%"),
-            f"{choice.log_loss[model].value:.3f}",
+            choice.accuracy[model].format(".0%")
+            if choice.accuracy
+            else format_metric(choice.metric, choice.scores[model]),
+            f"{loss.value:.3f}",
             choice.gain[model].format("+.3f") if model in choice.gain else "",
             "kept" if model == choice.kept else "",
         ]
