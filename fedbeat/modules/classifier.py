@@ -72,5 +72,5 @@ class Classifier(LightningModule):
         target = self._target_for(outputs)
         labels = labels.long() if isinstance(target, Classes) else labels
         for name, (total, count) in target.metric_sums(outputs, labels, "brief").items():
-            if count is not None and torch.as_tensor(total).ndim == 0:
+            if torch.as_tensor(total).ndim == 0 and count:
                 self.log(f"{split}_{name.removeprefix('test_')}", total / count)

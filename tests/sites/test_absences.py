@@ -191,7 +191,11 @@ def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, capl
 
 def test_so_is_auto_with_a_network():
     kills = [("warmup", 0, "doubt"), ("warmup", 2, "train"), ("balance", 1, "share")]
-    kills += [("joint", 1, "validate"), ("joint", 3, "hand_over"), ("calibrate", 1, "try_all")]
+    kills += [
+        ("joint", 1, "validate"),
+        ("joint", 3, "hand_over"),
+        ("calibrate", 1, "score_candidates"),
+    ]
     method, options = fb.Auto(warmup=SHORT, joint=SHORT), {"server_optimizer": "momentum"}
     run = Network(list(kills)).serve(method, fb.Blueprint("MLP"), **options)
     assert absences() == [(stage, round, False) for stage, round, _ in kills]

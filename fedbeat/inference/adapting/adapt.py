@@ -191,7 +191,8 @@ def _choose_model(
     target = model.description.target
     if choice.kept == "adapted":
         sums = target.calibration_sums(outputs["adapted"], labels)
-        sums |= _check_sums(target, client_data, joint.rows[~joint.is_test])
+        if model.description.drawn:
+            sums |= _check_sums(target, client_data, joint.rows[~joint.is_test])
         choice = replace(choice, target=target_to_plain(target.calibrated(sums)))
     scores = {name: score_headline(target, outputs[name], labels) for name in outputs}
     return replace(choice, metric=HEADLINES[target.kind][0], scores=scores)

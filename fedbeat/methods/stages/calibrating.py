@@ -59,7 +59,7 @@ class Calibrate(Stage[Calibration]):
             return state
         message = self.classifier.classifier(server)
         like = {"losses": torch.zeros(len(TEMPERATURES), len(DOUBTS), dtype=torch.float64)}
-        losses = server.aggregate(self.try_all, message, like=like).tensors["losses"]
+        losses = server.aggregate(self.score_candidates, message, like=like).tensors["losses"]
         temperature, doubt = choose_temperature_and_doubt(losses)
         server.log("temperature", temperature)
         server.log("doubt", doubt)
@@ -77,7 +77,7 @@ class Calibrate(Stage[Calibration]):
 
     # On a client
 
-    def try_all(self, client: Client, message: Message) -> Message:
+    def score_candidates(self, client: Client, message: Message) -> Message:
         """Score the held-out labels at each temperature and doubt."""
         saved = self._saved(client)
         samples = client.holdout[:0] if saved.get("outvoted") else client.holdout

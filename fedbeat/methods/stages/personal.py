@@ -21,6 +21,7 @@ from fedbeat.methods.stages.scoring import (
     report_holdout_score,
     report_metrics,
 )
+from fedbeat.methods.stages.target_calibration import sum_checks
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
 from fedbeat.targets.kinds import target_to_plain
@@ -106,7 +107,8 @@ class PersonalNetwork:
         if client.description.outcome is None:
             return None
         outputs = client.predict(self.network, client.holdout)
-        return target.calibrated_on(outputs, client.holdout.labels)
+        check_sums = sum_checks(client) if client.description.drawn else None
+        return target.calibrated_on(outputs, client.holdout.labels, check_sums)
 
     def save(self, is_final: bool = False, target: Target | None = None) -> None:
         """Save a checkpoint that the `supervised_module` can load, with any calibrated target."""

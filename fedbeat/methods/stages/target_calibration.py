@@ -92,7 +92,7 @@ class CalibrateTarget(Stage[CalibratedTarget]):
 
     def sum_up(self, client: Client, message: Message) -> Message:
         sums = self._calibration_sums(client, message)
-        return Message(sums | _check_sums(client) if client.description.drawn else sums)
+        return Message(sums | sum_checks(client) if client.description.drawn else sums)
 
     def keep_and_score(self, client: Client, message: Message) -> None:
         """Keep the client's own target, and score the model by it on the client's unseen rows."""
@@ -136,7 +136,8 @@ def calibrate_target(
     return target
 
 
-def _check_sums(client: Client) -> dict[str, Tensor]:
+def sum_checks(client: Client) -> dict[str, Tensor]:
+    """Return the target's `check_sums` over the client's checked rows."""
     checks = client.checks(labelled_samples(client))
     checks = checks[checks.is_checked]
     labels, given = client.encode_outcomes(checks.labels), client.encode_outcomes(checks.given)
