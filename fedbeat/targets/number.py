@@ -67,6 +67,9 @@ class Number(Target):
         thousandths = (1000 * labels.clamp(-self.threshold, self.threshold)).round().long()
         return torch.stack([thousandths.sum(), torch.tensor(len(labels))])
 
+    def count_rarest(self, labels: Tensor) -> int:
+        return len(labels)
+
     def baseline(self, label_sums: Tensor) -> Tensor:
         return label_sums[:1] / 1000 / label_sums[1].clamp(min=1)
 

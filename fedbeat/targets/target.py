@@ -99,6 +99,10 @@ class Target(ABC):
     def label_sums(self, labels: Tensor) -> Tensor:
         """Return the whole numbers, summed over rows, from which `baseline` follows."""
 
+    def count_rarest(self, labels: Tensor) -> int:
+        """Return how many rows have the rarest class, the rarest tag or its lack, or an event."""
+        return int(self.label_sums(labels).min())
+
     @abstractmethod
     def baseline(self, label_sums: Tensor) -> Tensor:
         """Return the best raw prediction that ignores the inputs, [O]."""
@@ -169,11 +173,15 @@ class Target(ABC):
         """Return the target calibrated by summed `bounded_terms`, [K], with noise of this size."""
         return self
 
-    def calibrated_on(self, outputs: Tensor, labels: Tensor) -> Self:
+    def calibrated_on(
+        self, outputs: Tensor, labels: Tensor, check_sums: Mapping[str, Tensor] | None = None
+    ) -> Self:
         """Return the target after all passes of calibration, on these rows alone."""
         target = self
         for _ in range(self.calibration_passes):
-            target = target.calibrated(target.calibration_sums(outputs, labels))
+            target = target.calibrated(
+                {**target.calibration_sums(outputs, labels), **(check_sums or {})}
+            )
         return target
 
     def for_client(self, sums: Mapping[str, Tensor]) -> Self:

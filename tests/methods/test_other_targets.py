@@ -86,13 +86,13 @@ class Mine(fb.Method):
 
 @pytest.mark.parametrize("method", [fb.FedBeat(), fb.GCE(), fb.Calibrated(), Mine()], ids=type)
 def test_a_method_that_needs_classes_is_refused_before_anything_is_written(method):
-    with pytest.raises(fb.UserError, match="needs one class for each row.*--method Auto"):
+    with pytest.raises(fb.UserError, match=r"needs one class for each row.*--method Auto"):
         fit(method, data_of("number"), run_dir="run")
     assert not Path("run").exists()
 
 
 def test_fedmd_refuses_the_options_that_are_for_classes():
-    with pytest.raises(fb.UserError, match="--method.correct, --method.criterion would need"):
+    with pytest.raises(fb.UserError, match=r"--method.correct, --method.criterion would need"):
         fit(small_fedmd(correct=True, criterion="kl"), data_of("number", public_share=0.3))
 
 
@@ -121,7 +121,7 @@ def test_an_update_matches_tags_by_name_and_refuses_another_target():
     earlier = TrainedModel(old).network().head.weight
     assert torch.equal(start[1:], earlier) and not start[0].any()
 
-    with pytest.raises(fb.UserError, match="Give --data.target labels, or leave out --init_from"):
+    with pytest.raises(fb.UserError, match=r"Give --data.target labels, or leave out --init_from"):
         fit(fb.Auto(), data_of("number", name="number.csv"), init_from="old", run_dir="refused")
     assert not Path("refused").exists()
 

@@ -157,15 +157,15 @@ def _choose_model(
     ((_, alone),) = score_labels(local_model, client_data, is_unchanged=True)
     is_usable &= alone.is_unseen
 
-    loss_of: Losses = model.description.target.losses
+    target = model.description.target
+    loss_of: Losses = target.losses
     labels = local_labels = joint.labels[is_usable]
     if isinstance(joint, ScoredLabels) and isinstance(alone, ScoredLabels):
         loss_of, labels = forward_corrected_losses, _log_columns(joint)[is_usable]
         local_labels = labels if joint.is_calibrated else _log_columns(alone)[is_usable]
     outputs = {"joint": joint.logits[is_usable], "alone": alone.logits[is_usable]}
     # A model that has hardly seen a class rules it out, and the client's rows cannot expose that.
-    label_counts = model.description.target.label_sums(joint.labels)
-    has_enough_labels = bool(label_counts.min() >= MIN_LABELS_PER_CLASS)
+    has_enough_labels = target.count_rarest(joint.labels) >= MIN_LABELS_PER_CLASS
     members = outputs["joint"], outputs["alone"] * has_enough_labels
     assert client_data.fold_draws is not None
     folds = folds_of(client_data.fold_draws[joint.rows[is_usable]], FOLDS)
@@ -188,12 +188,11 @@ def _choose_model(
     )
     if isinstance(joint, ScoredLabels):
         return _with_accuracy(choice, outputs, joint, is_usable)
-    target = model.description.target
     if choice.kept == "adapted":
-        sums = target.calibration_sums(outputs["adapted"], labels)
-        if model.description.drawn:
-            sums |= _check_sums(target, client_data, joint.rows[~joint.is_test])
-        choice = replace(choice, target=target_to_plain(target.calibrated(sums)))
+        rows = joint.rows[~joint.is_test]
+        check_sums = _check_sums(target, client_data, rows) if model.description.drawn else None
+        calibrated = target.calibrated_on(outputs["adapted"], labels, check_sums)
+        choice = replace(choice, target=target_to_plain(calibrated))
     scores = {name: score_headline(target, outputs[name], labels) for name in outputs}
     return replace(choice, metric=HEADLINES[target.kind][0], scores=scores)
 

@@ -23,9 +23,8 @@ from fedbeat.learners.stacking import equal_weights, negative_log_prior
 from fedbeat.learners.weighing import stack_outputs, stack_statistics
 from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
 from fedbeat.methods.stages.auto.learning import Learning, labelled_rows
-from fedbeat.methods.stages.building import module_checkpoint
+from fedbeat.methods.stages.building import module_checkpoint, supervised_module
 from fedbeat.methods.stages.target_calibration import CalibrateTarget
-from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.networks.stack import Stack
 from fedbeat.settings import plain
 from fedbeat.targets.target import Target
@@ -144,7 +143,7 @@ class Stacking(Stage[Any]):
             num_classes=len(model.tensors["network.bias"]),
             has_transition="network.transition" in model.tensors,
         )
-        return Blueprint(NoisyClassifier, network=stack)
+        return supervised_module(self.learning.learners[0].problem.description, stack)
 
     # On a client
 
