@@ -48,6 +48,8 @@ PRIOR_ROWS = 0.05
 MAX_RISK, MAX_ODDS = 30.0, 1e12
 # The model disputes an outcome that it gives less than this chance.
 RARE = 1e-3
+# After the end of follow-up, a time's chance falls with this power of the time.
+TAIL_EXPONENT = 4.0
 # Under ε, the baseline is calibrated by trying these shifts of all risks.
 RISK_SHIFTS = (-1.5, 0.0, 1.5, 3.0)
 # For concordance, a client compares up to this many of its rows one by one.
@@ -271,7 +273,8 @@ class Survival(Target):
         so_early = np.where(is_event, -np.expm1(-self._hazards_at(risks, ends)), 1)
         so_early[times > grid[-1]] = 1
         so_late = np.exp(-self._hazards_at(risks, grid[survived]) * (survived > 0))
-        return so_early, so_late
+        overshoot = times.astype(float).clip(grid[-1]) / grid[-1] if grid[-1] else 1
+        return so_early, so_late * overshoot**-TAIL_EXPONENT
 
     # On the grids
 

@@ -58,6 +58,7 @@ def describe_swapped_events(
         return None
     share = float(is_event.mean())
     gap, gap_if_swapped = abs(share - overall_share), abs(1 - share - overall_share)
+    claim = "Its event may be coded the other way round."
     shares = f"{share:.0%} of its rows have an event, against {overall_share:.0%} at all clients."
 
     as_coded, if_swapped = (_score_test(risks, times, side) for side in (is_event, ~is_event))
@@ -67,11 +68,11 @@ def describe_swapped_events(
     if is_reversed and gap_if_swapped < gap + CLOSE_SHARE / 2:
         return (
             f"Its rows at a higher risk are censored sooner (z = {if_swapped:.1f}), and have fewer "
-            f"events (z = {by_side:.1f}). {shares}"
+            f"events (z = {by_side:.1f}). {shares} {claim}"
         )
     surplus = math.copysign(1, share - overall_share) * (share - expected_share)
     if min(gap, surplus) > FAR_SHARE and gap_if_swapped < CLOSE_SHARE:
-        return f"{shares} Neither its rows' risks nor their times explain that."
+        return f"{shares} Neither its rows' risks nor their times explain that. {claim}"
     return None
 
 

@@ -239,6 +239,8 @@ def test_outcomes_against_the_risk_are_disputed_and_true_ones_seldom(cohort):
     assert (target.suspicion(risks, labels) > 0.5).sum() <= 6
     odd = torch.tensor([[-5.0], [4], [0]]), target.encode(["0.1", "150+", "9999+"])
     assert (target.suspicion(*odd) > 0.5).all()
+    at_end, beyond = target.suspicion(torch.zeros(2, 1), target.encode(["200+", "500+"]))
+    assert beyond > 10 * at_end
     assert target.suggest(*odd) == ["0.1+", "", ""]
 
 
