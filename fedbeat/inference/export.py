@@ -155,9 +155,10 @@ def _require_same_outputs(module: EndToEnd, onnx_bytes: bytes) -> None:
         except Exception as error:  # ONNX Runtime's errors have no common base class.
             raise UserError(f"ONNX Runtime fails on a batch of {size}: {error}") from error
         expected = torch.stack(module(example))
-        differences = expected - torch.stack(list(map(torch.from_numpy, onnx_outputs)))
-        max_difference = float(differences.abs().max())
-        scale = max(1, float(expected.abs().max()))  # A number has the user's units.
+        exported = torch.stack(list(map(torch.from_numpy, onnx_outputs)))
+        # A number has the user's units, and its interval is infinite until it is calibrated.
+        max_difference = float((expected - exported).abs().where(expected != exported, 0).max())
+        scale = max(1, float(expected.nan_to_num(0, 0, 0).abs().max()))
         require(
             max_difference < TOLERANCE * scale,
             f"On a batch of {size}, ONNX Runtime is off by {max_difference:.2g}.",

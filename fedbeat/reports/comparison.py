@@ -96,7 +96,8 @@ class Comparison:
 
     def figures_of(self, setting: str) -> list[str]:
         """Return the `figures` that a setting's runs have, since settings may differ in target."""
-        return [metric for metric in self.figures if self.scores(setting, metric)] or self.figures
+        metrics = self.figures
+        return [metric for metric in metrics if self.scores(setting, metric)] or metrics
 
     def test_metric(self, setting: str) -> str:
         """Return the name of the metric that `by_client` gives, for a setting that has started."""
@@ -154,9 +155,10 @@ class Comparison:
 
     def run_rows(self) -> list[dict[str, Any]]:
         """Return each run's metrics as a flat record. These are the rows of `runs.csv`."""
+        metrics = self.figures
         return [
             {"setting": entry.setting, "method": entry.method, "seed": entry.seed}
-            | {metric: entry.figure(metric) for metric in self.figures}
+            | {metric: entry.figure(metric) for metric in metrics}
             | {"error": entry.error}
             for entry in self.entries
         ]

@@ -128,7 +128,8 @@ def print_run(run: Run) -> None:
             [client, *(format_metric(headlines[0], by_stage.get(stage)) for stage in stages)]
             for client, by_stage in by_client.items()
         )
-        print_table(["client", *stages], rows)
+        heading = f"{metric_title(headlines[0])} by client" if presentation else "client"
+        print_table([heading, *stages], rows)
     if not presentation:
         _print_quality(run)
     elif scores := Scores.read(run, is_test=True) or Scores.read(run, is_test=False):

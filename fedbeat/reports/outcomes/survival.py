@@ -19,8 +19,9 @@ def describe(values: Values, names: Sequence[str]) -> Iterator[str]:
         )
     if values.get("brier") is not None:
         yield (
-            f"The Brier score over the follow-up is {values['brier']:.3f}, against "
-            f"{values['guess_brier']:.3f} for one Kaplan-Meier curve for all. Lower is better."
+            f"The mean Brier score up to time {values['brier_until']:,.10g} is "
+            f"{values['brier']:.3f}, against {values['guess_brier']:.3f} for one Kaplan-Meier "
+            "curve for all. Lower is better."
         )
     if (error := values.get("calibration_error")) is not None:
         yield f"Predicted and observed survival differ by {100 * error:.1f} points on average."
