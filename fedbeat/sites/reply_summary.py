@@ -35,6 +35,13 @@ MEANINGS = {
         "bins; for a number, how likely it is that labels are off by each factor; for checked "
         "tags, how many were missing"
     ),
+    "rough: sum_up": "as `learners` does, for the quick model that outcomes are screened by",
+    "screen: weigh": "that model's loss, and sums of the rows' gradients and of their products",
+    "screen: sum_up": (
+        "counts of rows by their prediction and their error, in bins, and how likely it is that "
+        "labels are off by each factor"
+    ),
+    "screen: mend": "how many labels are taken to be wrong",
     "train": "what training on the rows made of the model",
     "class_losses": (
         "which labels occur, and the model's mean loss on the rows of each, even if that is one row"

@@ -148,6 +148,8 @@ class SiteFolder:
     ) -> None:
         """Store a finished stage's checkpoint. `last_round` is as for `PrivateState.seal`."""
         checkpoint = {key: part for key, part in parts.items() if part}
+        if "target" in checkpoint:  # A calibration is read as weights too, even if it has none.
+            checkpoint.setdefault("state_dict", {})
         write_json(self.path / stage / "figures.json", {**details, **VERSION_STAMP})
         checkpoints.save(self.path / stage / "final.ckpt", checkpoint)
         PrivateState.of(self.path, stage, self.name).seal(last_round)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.targets import number_intervals as intervals
-from fedbeat.targets.number_grid import count_residuals, interpolate_cells
+from fedbeat.targets.number_grid import CELLS, count_residuals, interpolate_cells
 from fedbeat.targets.number_metrics import error_metrics, error_sums, residual_arrays
 from fedbeat.targets.number_slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
 from fedbeat.targets.target import Derivatives, Detail, MetricSums, Target
@@ -147,6 +147,17 @@ class Number(Target):
         shared = torch.tensor(self.half_widths, dtype=torch.float64)
         own = intervals.own_half_widths(sums["errors"], intervals.error_edges(self.spread), shared)
         return replace(self, slips=vars(self._own_slips(sums)), half_widths=own.tolist())
+
+    def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return a 1 in the bin of each row's absolute error."""
+        bins = torch.bucketize((outputs[:, 0] - labels).abs(), intervals.NOISED_EDGES[1:-1])
+        return torch.eye(len(intervals.NOISED_EDGES) - 1)[bins]
+
+    def calibrated_from_noised(self, totals: Tensor, noise: float) -> Self:
+        """Give all intervals one width, unless the noise hides it."""
+        half_width = self.spread * intervals.noised_half_width(totals, noise)
+        is_known = math.isfinite(half_width)
+        return replace(self, half_widths=[half_width] * len(CELLS) if is_known else None)
 
     # Predicting and scoring
 

@@ -18,6 +18,10 @@ DOUBLINGS, BINS_PER_DOUBLING = 12, 16
 ROUNDING = 1e-4
 # From this many rows on, a client's own errors set the width of its intervals.
 MIN_OWN_ROWS = 100
+# Under ε, errors are counted between these edges, in spreads. The end bins hold all beyond them.
+NOISED_EDGES = 2 ** torch.arange(-6, 4.5, 0.5)
+# An interval then needs this many rows for each deviation of the noise.
+MIN_ROWS_PER_NOISE = 25
 
 
 def error_edges(spread: float) -> Tensor:
@@ -70,3 +74,16 @@ def own_half_widths(counts: Tensor, edges: Tensor, shared: Tensor) -> Tensor:
     factor = conformal_factor(counts, edges, shared)
     is_own = math.isfinite(factor) and (rows >= MIN_OWN_ROWS or is_refuted)
     return factor * shared if is_own else shared
+
+
+def noised_half_width(counts: Tensor, noise: float) -> float:
+    """Return the error that 90% of the rows keep to, from noised counts between `NOISED_EDGES`.
+
+    It is infinite if the noise is too large for so few rows, or the errors too large for the bins.
+    """
+    rows = float(counts.sum())
+    below = torch.cat([counts.new_zeros(1), counts.cumsum(0)]) - COVERAGE * rows
+    end = int((below > 0).int().argmax())
+    if rows < MIN_ROWS_PER_NOISE * noise or end == len(counts):
+        return math.inf
+    return float(NOISED_EDGES[end - 1].lerp(NOISED_EDGES[end], float(-below[end - 1] / counts[end - 1])))

@@ -24,6 +24,7 @@ from fedbeat.privacy.masks import AGREE, CHECK, MASKED, OFFER, Identity, Party
 from fedbeat.privacy.noise import Bounded, secret_normal
 from fedbeat.privacy.options import Withheld
 from fedbeat.runs.run import client_folder
+from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Guard:
         limit: The budget that the site allows all runs on its data together.
         shares_noise: False if the site adds all of the noise, even to a secure sum.
         on_result: Is shown each task's call, message and unprotected result, in a dry run.
+        target: Derives the metrics for the client's own log, once the run has agreed on it.
     """
 
     name: str
@@ -56,6 +58,7 @@ class Guard:
     shares_noise: bool = True
     run_id: str = field(default="", init=False)
     on_result: Callable[[Call, Message, Message], None] | None = None
+    target: Target | None = None
     _party: Party | None = None
     # A sparse sum takes several questions. This holds its exchange, and the result of its task.
     _sparse_exchange: str = ""
@@ -184,7 +187,7 @@ class Guard:
         moment = call.stage, call.round
         self._unsent_metrics = {moment: self._unsent_metrics.get(moment, {})}
         self._unsent_metrics[moment][call.exchange] = counts
-        tally = Tally()
+        tally = Tally(self.target)
         tally.add(counts)
         rows = [
             {"stage": call.stage, "round": call.round, "name": name, "value": value}

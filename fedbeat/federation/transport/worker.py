@@ -79,7 +79,9 @@ class Worker:
                 return self._run_batch(call, recipient, message)
             if self._guard_of and isinstance(recipient, str):
                 run_task = partial(self._run_task, call, recipient)
-                return self._guard_of(recipient).answer(call, message, run_task)
+                guard = self._guard_of(recipient)
+                guard.target = self._workplace.description.target
+                return guard.answer(call, message, run_task)
             return self._run_task(call, recipient, message, {})
         except UserError as error:
             return Message(scalars={USER_ERROR: str(error)})

@@ -19,7 +19,7 @@ from fedbeat.sites.site_folder import SiteFolder
 from tests.runs import assert_same_weights, fit
 from tests.sites.federations import NAMES
 from tests.sites.test_absences import Network
-from tests.sites.test_privacy import METHOD, SECURE, TRAINER, Overheard, hello, serve
+from tests.sites.test_privacy import BOTH, METHOD, SECURE, TRAINER, Overheard, hello, serve
 
 KINDS = ("number", "survival", "labels")
 # The site east has these among its values or times, and no number near them.
@@ -63,13 +63,13 @@ def site(name, **options):
     return Overheard(folder, outcome, data, TRAINER, own, [], build_method, consent)
 
 
-def assert_nothing_planted_is_in(texts, tensors, target):
+def has_planted(texts, tensors, target):
     scaled = target.encode(list(map(str, PLANTED))).view(2, -1)[:, 0].double()
     secrets = torch.cat([torch.tensor(PLANTED, dtype=torch.float64), scaled])
     written = re.findall(r"\d+\.\d+", " ".join(texts))
     numbers = [torch.tensor(list(map(float, written)), dtype=torch.float64)]
     numbers += [tensor.flatten().double() for tensor in tensors if tensor.is_floating_point()]
-    assert not torch.isclose(torch.cat(numbers)[:, None], secrets, rtol=2e-7, atol=0).any()
+    return torch.isclose(torch.cat(numbers)[:, None], secrets, rtol=2e-7, atol=0).any()
 
 
 @pytest.mark.parametrize(
@@ -89,14 +89,26 @@ def test_sites_without_flags_fit_the_simulations_model_and_send_no_value(kind, p
     assert run.data["description"]["outcome"]["kind"] == kind
     assert_same_weights("east", simulated)
     assert run.figure("calibrate/test_loss") == simulated.figure("calibrate/test_loss")
-    predicted = [fb.Predictor(folder, "east").columns("test.csv") for folder in ("east", simulated)]
+    predicted = [fb.Predictor(folder, "east")("test.csv") for folder in ("east", simulated)]
     assert predicted[0] == predicted[1]
     if kind != "labels":
         said = [json.dumps(reply.scalars) for reply in sites[0].said]
         stored = [path.read_bytes().decode("latin-1") for path in run.path.rglob("*.*")]
         tensors = [tensor for reply in sites[0].said for tensor in reply.tensors.values()]
         target = fb.Description.from_plain(run.data["description"]).target
-        assert_nothing_planted_is_in([*said, *stored], tensors, target)
+        assert not has_planted([*said, *stored], tensors, target)
+        assert has_planted([Path("east.csv").read_text()], [], target)
+
+
+@pytest.mark.slow
+def test_under_epsilon_sites_take_the_outcome_and_its_bounds_from_the_schema():
+    write_outcomes("survival")
+    outcome = {"time": {"role": "time", "range": [0, 100]}, "event": {"role": "event"}}
+    sites = list(map(site, NAMES))
+    run = serve(sites, BOTH, method=LINEAR, schema={"columns": {**outcome, "a": {}, "b": {}}})
+    assert run.data["description"]["outcome"]["times"][-1] <= 100
+    assert {name for reply in sites[0].said for name in reply.tensors} == {"narrow", "wide"}
+    assert fb.Predictor("east")("test.csv", times=[1]) == fb.Predictor(run)("test.csv", times=[1])
 
 
 def test_a_small_site_names_no_class_before_the_kind_is_settled():
