@@ -86,4 +86,6 @@ def noised_half_width(counts: Tensor, noise: float) -> float:
     end = int((below > 0).int().argmax())
     if rows < MIN_ROWS_PER_NOISE * noise or end == len(counts):
         return math.inf
-    return float(NOISED_EDGES[end - 1].lerp(NOISED_EDGES[end], float(-below[end - 1] / counts[end - 1])))
+    return float(
+        NOISED_EDGES[end - 1].lerp(NOISED_EDGES[end], float(-below[end - 1] / counts[end - 1]))
+    )
