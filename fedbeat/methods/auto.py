@@ -90,12 +90,16 @@ class Auto(Method):
         """Return the models to stack, the linear one first. Override it to add your own."""
         description = problem.description
         is_wanted = self.trees and description.kind == "vector" and not description.encoder
+        linear_alone = Linear(problem)
+        if description.outcome and problem.target.outputs > 1:
+            # Its tolerance is for a row's loss, which here is a sum over up to hundreds of tags.
+            linear_alone = Linear(problem, max_evaluations=60, max_per_penalty=6)
         if not is_wanted:
-            return [Linear(problem)]
+            return [linear_alone]
         trees = Trees.for_problem(problem)
         if trees.histogram_values > MAX_HISTOGRAM_VALUES:
             log.info("There are too many clients, features and classes to send trees' histograms.")
-            return [Linear(problem)]
+            return [linear_alone]
         # The linear model takes no more exchanges than the trees do.
         return [Linear(problem, max_evaluations=trees.steps, max_per_penalty=5), trees]
 
