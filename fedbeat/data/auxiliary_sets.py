@@ -40,6 +40,11 @@ def read_part(
     source = read(location, data.root, layout, part)
     if source.labels is None or source.target != "classes":
         return source
+    require(
+        layout.target in (None, "classes") or (part == "train" and not layout.is_private),
+        f"{source.name} has one class for each sample, and data.target is {layout.target}. Give "
+        "the outcomes in a table, which may name images by their paths.",
+    )
     return skip_unlabelled_rows(source, data.classes)
 
 
@@ -122,6 +127,8 @@ def _read_like(
     columns = list(map(Column.with_span_of, records.columns, records.values.T)) if records else []
     layout = rules.with_target(source.target).layout_for(data).expecting(columns, source.is_text)
     layout = replace(layout, classes=source.tags or layout.classes, outcome_unit=source.unit)
+    if location is data.public and source.target != "classes" and not data.public_labels:
+        layout = replace(layout, is_new_input=True)  # Its labels may be of any kind.
     other = read_part(data, location, layout, part)
     is_resized = isinstance(other.x, ImageFiles) or data.image_size
     shape = build_inputs(source, None).shape if is_resized and not source.is_text else None
@@ -138,8 +145,8 @@ def _read_like(
 
 def _has_labels(test: Source, source: Source) -> bool:
     """Return False for unlabelled images, which often lie in one folder such as `unknown`."""
-    if test.target != source.target or test.target != "classes":
-        return test.target == source.target
+    if source.target != "classes":
+        return test.labels is not None
     known = set(map(normalize_label, source.classes))
     return len(test.classes) > 1 or any(normalize_label(name) in known for name in test.classes)
 

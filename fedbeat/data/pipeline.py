@@ -47,6 +47,7 @@ from fedbeat.data.schema import Schema
 from fedbeat.data.simulation.noise import CleanData
 from fedbeat.data.source import Source
 from fedbeat.data.study.checking import read_checked, settle_mappings
+from fedbeat.data.study.mapping import Mappings
 from fedbeat.data.verdicts.checks import Checks
 from fedbeat.data.verdicts.corrections import Corrector
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
@@ -207,11 +208,8 @@ def read_labelled(
     """Read the clients' own data."""
     layout = layout or ReadingRules.of(data).at_site(site).layout_for(data)
     source = read_checked(data, layout, partial(read_part, data, data.source), site)
-    require(
-        source.labels is None or source.target == (layout.target or source.target),
-        f"{source.name} has one class for each sample, and data.target is {layout.target}. Give "
-        "the outcomes in a table, which may name images by their paths.",
-    )
+    if source.target == "labels" and not layout.target and layout.mappings != Mappings():
+        return read_labelled(data, replace(layout, target="labels"), site)  # It may rename tags.
     if source.labels is not None and source.target == "classes" and not data.classes:
         require_classes(source, is_certain=data.target == "classes", is_site=bool(site))
     require(

@@ -138,7 +138,10 @@ class Source:
         require(
             self.labels is not None,
             f"{self.name} has no labels. A table needs a column `label` or --data.label_column, "
-            "images a folder for each class, and an .npz an array `y`." + NO_HEADER * self.is_table,
+            "images a folder for each class, and an .npz an array `y`. Survival needs `time` "
+            "and `event`, or --data.time_column and --data.event_column."
+            + NO_HEADER
+            * self.is_table,
         )
         assert self.labels is not None
         return self.labels

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -22,8 +23,9 @@ LIST = re.compile(r"[\[{].*,.*[\]}]")
 BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
 # A label with up to this many distinct numbers is never taken for a quantity.
 MAX_SURE_CLASSES = 20
-# At a real site, more numbers than this are classes only if they count from 0 or 1, or are common.
-MAX_CLASSES_UNASKED = 3
+# At a real site, more numbers than this are classes only if they count from 0 or 1, or if each has
+# so many rows.
+MAX_CLASSES_UNASKED, MIN_ROWS_UNASKED = 3, 10
 
 
 def skip_unlabelled_rows(source: Source, wanted: Sequence[int | str] | None) -> Source:
@@ -46,7 +48,7 @@ def skip_unlabelled_rows(source: Source, wanted: Sequence[int | str] | None) -> 
 def require_classes(source: Source, is_certain: bool, is_site: bool) -> None:
     """Refuse a label that holds several labels or, unless it `is_certain`, may be a quantity."""
     names, class_set = source.classes, set(source.classes)
-    if not is_certain and all(map(QUANTITY.fullmatch, names)):
+    if not is_certain:
         _require_no_quantity(source, is_site)
     for label, name in enumerate(names):
         parts = set(BETWEEN_LABELS.split(name))
@@ -62,16 +64,18 @@ def require_classes(source: Source, is_certain: bool, is_site: bool) -> None:
 
 def _require_no_quantity(source: Source, is_site: bool) -> None:
     """Refuse numbers that few rows share. A site would send them as the names of its classes."""
-    numerals = (re.sub(r",(?=\d{3}\b)", "", name) for name in source.classes)
-    values = np.array([float(NUMBER.findall(text)[0].replace(",", ".")) for text in numerals])
-    counts = np.bincount(source.y[source.y >= 0], minlength=len(values))
-    if len(values) < 2:
+    is_number = np.array([bool(QUANTITY.fullmatch(name)) for name in source.classes], bool)
+    if is_number.sum() < 2 or is_number.mean() < (0.5 if is_site else 1):
         return
+    numerals = (re.sub(r",(?=\d{3}\b)", "", name) for name in compress(source.classes, is_number))
+    values = np.array([float(NUMBER.findall(text)[0].replace(",", ".")) for text in numerals])
+    counts = np.bincount(source.y[source.y >= 0], minlength=len(is_number))[is_number]
     has_fractions = np.any(values % 1)
     is_spread = has_fractions or np.ptp(values) > 10 * len(values)
     is_quantity = is_spread and len(values) > MAX_SURE_CLASSES and counts.mean() < 3
     is_numbering = not has_fractions and abs(values.min()) <= 1 and np.ptp(values) < len(values)
-    is_doubtful = len(values) > MAX_CLASSES_UNASKED and not is_numbering and counts.min() < 10
+    is_varied = has_fractions or (len(values) > MAX_CLASSES_UNASKED and not is_numbering)
+    is_doubtful = is_varied and counts.min() < MIN_ROWS_UNASKED
     require(
         not (is_quantity or (is_site and is_doubtful)),
         f"The label of {source.name} looks like a quantity: it has {len(values):,} different "

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from torch.utils.data import (
 
 from fedbeat.data.inputs.batches import Arrays, LazyInputs, fits_in_memory
 from fedbeat.data.inputs.images import as_pixels
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.npz import validate_inputs
+from fedbeat.data.readers.outcomes.arrays import with_array_outcomes
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 from fedbeat.seeding import seeded
@@ -34,8 +37,11 @@ UNUSED_HOOKS = (
 )
 
 
-def read_dataset(data: object, train: bool) -> Source:
-    """Read a dataset of `x`, `(x, label)`, `(x, label, client)`, or dicts with such keys."""
+def read_dataset(data: object, train: bool, layout: Layout) -> Source:
+    """Read a dataset of `x`, `(x, label)`, `(x, label, client)`, or dicts with such keys.
+
+    A label may also be a number, a pair of a time and an event, or a list of labels.
+    """
     dataset = _get_dataset(data, train)
     name = type(dataset).__name__
     require(
@@ -76,13 +82,19 @@ def read_dataset(data: object, train: bool) -> Source:
         sample, label, client = get_item(row)
         if in_memory:
             x[row] = convert(sample, row)
-        labels.append(_to_string(label))
+        labels.append(label.tolist() if hasattr(label, "tolist") else label)
         clients.append(_to_string(client))
     source = Source(name, x, None, (), {"client": np.array(clients)} if any(clients) else {})
-    if not any(labels):
+    classes = tuple(map(str, getattr(dataset, "classes", ())))
+    if all(label is None or label == "" for label in labels):
         return source
-    classes = getattr(dataset, "classes", ())
-    class_names = {str(index): str(class_name) for index, class_name in enumerate(classes)}
+    has_pairs = isinstance(first_item := dataset[0], Mapping) and "event" in first_item
+    if has_pairs and not layout.target and not {*ITEM_KEYS[1]} & first_item.keys():
+        layout = replace(layout, target="survival")
+    if labelled := with_array_outcomes(source, _stack_labels(labels, layout), layout, classes):
+        return labelled
+    labels = list(map(_to_string, labels))
+    class_names = {str(index): class_name for index, class_name in enumerate(classes)}
     if set(labels) <= class_names.keys():
         labels = [class_names[label] for label in labels]
     return source.with_labels(np.array(labels))
@@ -137,6 +149,8 @@ def _warn_of_unused_parts(module: object, loader: Any) -> None:
 def _unpack(item: Any) -> list[Any]:
     """Return an item's input, label and client, with None for any that it lacks."""
     if isinstance(item, Mapping):
+        if "time" in item and "event" in item:
+            item = {"label": [_to_string(item["time"]), _to_string(item["event"])], **item}
         return [next((item[name] for name in names if name in item), None) for names in ITEM_KEYS]
     return [*item, None, None][:3] if isinstance(item, tuple | list) else [item, None, None]
 
@@ -149,6 +163,20 @@ def _to_array(x: Any) -> np.ndarray:
         is_channels_first = x.ndim == 3 and not x.shape[2] <= 4 < x.shape[0]
         return (x.permute(1, 2, 0) if is_channels_first else x).numpy(force=True)
     return np.asarray(x)
+
+
+def _stack_labels(labels: list[Any], layout: Layout) -> np.ndarray:
+    """Return times and events, [N, 2], or else N texts, in which lists are written as such."""
+    lengths = {len(label) if isinstance(label, list | tuple | set) else None for label in labels}
+    if lengths <= {None, 1} and layout.target != "labels":
+        return np.array(list(map(_to_string, labels)), object)
+    rows = [
+        list(map(_to_string, label if isinstance(label, list | tuple | set) else [label]))
+        for label in labels
+    ]
+    if layout.target == "survival" and lengths == {2}:
+        return np.array(rows, object)
+    return np.array([row[0] if lengths == {None} else str(row) for row in rows], object)
 
 
 def _to_string(value: Any) -> str:

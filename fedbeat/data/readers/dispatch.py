@@ -39,7 +39,7 @@ def read(
         table = to_study_table([frames.read_frame(origin)], layout or Layout())
         source = replace(table_to_source(frames.NAME, table, layout or Layout()), frame=origin)
     elif not isinstance(origin, str | os.PathLike):
-        source = read_dataset(origin, part == "train")
+        source = read_dataset(origin, part == "train", layout or Layout())
     elif _builtin_dataset_name(origin) in NAMES:
         source = read_named(_builtin_dataset_name(origin), root, part == "train")
     else:

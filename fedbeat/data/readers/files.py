@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbeat.data.readers.layout import Layout
-from fedbeat.data.readers.npz import read_npz
+from fedbeat.data.readers.npz import add_npz_labels, read_npz
 from fedbeat.data.readers.tables.formats import read_sheet
 from fedbeat.data.readers.tables.to_source import table_to_source
 from fedbeat.data.source import Source
@@ -47,8 +47,9 @@ def read_files(
     is_archive = [path.suffix.lower() == ".npz" for path in paths]
     if any(is_archive):
         require(all(is_archive), f"{name} mixes .npz files with tables.")
-        archives = [read_npz(path, labelled=not layout.is_new_input) for path in paths]
+        archives = list(map(read_npz, paths))
         source = archives[0] if len(archives) == 1 else _concatenate(name, archives)
+        source = add_npz_labels(source, layout)
         row_counts = list(map(len, archives))
     else:
         partitions = partitions or {}
@@ -70,7 +71,11 @@ def read_files(
 def _concatenate(name: str, archives: Sequence[Source]) -> Source:
     def structure(archive: Source) -> tuple[object, ...]:
         x = np.asarray(archive.x)
-        return x.shape[1:], x.dtype, archive.labels is None, set(archive.fields)
+        return (
+            x.shape[1:],
+            x.dtype,
+            {field: cells.shape[1:] for field, cells in archive.fields.items()},
+        )
 
     first = archives[0]
     for archive in archives:
@@ -83,8 +88,4 @@ def _concatenate(name: str, archives: Sequence[Source]) -> Source:
         field: np.concatenate([archive.fields[field] for archive in archives])
         for field in first.fields
     }
-    source = Source(name, x, None, (), fields, {field: fields[field] for field in first.keys})
-    if first.labels is None:
-        return source
-    labels = [np.array([*archive.classes, ""])[archive.y] for archive in archives]
-    return source.with_labels(np.concatenate(labels))
+    return Source(name, x, None, (), fields, {field: fields[field] for field in first.keys})

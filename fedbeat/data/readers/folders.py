@@ -10,7 +10,7 @@ from typing import get_args
 from fedbeat.data.inputs.images import SUFFIXES, ImageFiles
 from fedbeat.data.readers.files import DATA_FILE, FORMATS, LOOSE_FILE, is_data_file, read_files
 from fedbeat.data.readers.image_folders import is_hidden, list_files, read_images
-from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.layout import SURVIVAL_ROLES, Layout
 from fedbeat.data.readers.parts import Part, part_of, strip_part
 from fedbeat.data.readers.shards import (
     is_bookkeeping,
@@ -152,7 +152,9 @@ class DataFolder:
         if table.suffix == ".npz":
             return False
         columns = read_sheet(self.root / table, self.layout).columns
-        names = self.layout.names("label")
+        names = self.layout.outcome_names
+        if not self.layout.target and columns.keys() >= {*SURVIVAL_ROLES}:
+            return True
         return any(name in columns for name in (*names, *self.layout.mappings.source_names(names)))
 
     def _part_depth(self, path: Path) -> int | None:

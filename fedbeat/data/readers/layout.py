@@ -143,6 +143,11 @@ class Layout(ColumnRoles, TableFormat):
         return SURVIVAL_ROLES if self.target == "survival" else ("label",)
 
     @property
+    def outcome_names(self) -> list[str]:
+        """The names that the columns of the outcome may have."""
+        return [name for role in self.outcome_roles for name in self.names(role)]
+
+    @property
     def vote_columns(self) -> list[str]:
         """The columns of items and of annotators, where options name them."""
         return [normalize_name(name) for name in (self.item_column, self.annotator_column) if name]

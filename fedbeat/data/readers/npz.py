@@ -1,11 +1,14 @@
 """NumPy archives with `x`, `y` and optionally `client`."""
 
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.limits import check_archive_size
+from fedbeat.data.readers.outcomes.arrays import with_array_outcomes
 from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require
 
@@ -23,27 +26,46 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
-def read_npz(path: Path, labelled: bool = True) -> Source:
+def read_npz(path: Path) -> Source:
+    """Return an archive's inputs, with its labels `y` and its other arrays as fields."""
     arrays = read_arrays(path)
     require("x" in arrays, f"{path} needs an array named x. It has: {', '.join(arrays)}.")
     x = validate_inputs(arrays.pop("x"), path)
-    for name in arrays.keys() & {"y", "client"}:
-        shape = arrays[name].shape
-        require(
-            shape in ((len(x),), (len(x), 1)),
-            f"{name} in {path} has shape {shape}, but needs one value for each of {len(x)} rows.",
-        )
-        if arrays[name].dtype.kind == "f":
-            _require_finite(arrays[name], f"{name} in {path}")
     columns = {
         name: values.reshape(-1)
         for name, values in arrays.items()
         if values.shape in ((len(x),), (len(x), 1))
     }
-    labels = columns.pop("y", None)
+    if "y" in arrays and arrays["y"].ndim == 2 and len(arrays["y"]) == len(x):
+        columns.setdefault("y", arrays["y"])
+    for name in arrays.keys() & {"y", "client"} - columns.keys():
+        raise UserError(
+            f"{name} in {path} has shape {arrays[name].shape}, but needs one value for each of "
+            f"{len(x)} rows."
+        )
+    if "client" in columns and columns["client"].dtype.kind == "f":
+        _require_finite(columns["client"], f"client in {path}")
     keys = {"id": columns["id"]} if "id" in columns else {}
-    source = Source(str(path), x, None, (), columns, keys)
-    return source if labels is None or not labelled else source.with_labels(labels)
+    return Source(str(path), x, None, (), columns, keys)
+
+
+def add_npz_labels(source: Source, layout: Layout) -> Source:
+    """Return a source from `read_npz` with its field `y`, or `time` and `event`, as labels."""
+    fields = dict(source.fields)
+    y, source = fields.pop("y", None), replace(source, fields=fields)
+    if labelled := with_array_outcomes(source, y, layout):
+        return labelled
+    if y is None or layout.is_new_input:
+        return source
+    require(
+        y.ndim == 1,
+        f"y in {source.name} has shape {y.shape}, but needs one value for each of {len(y)} rows. "
+        "For a 0 or a 1 for each label, give --data.target labels, and for a time and an event, "
+        "--data.target survival.",
+    )
+    if y.dtype.kind == "f":
+        _require_finite(y, f"y in {source.name}")
+    return source.with_labels(y)
 
 
 def validate_inputs(x: np.ndarray, path: Path | str) -> np.ndarray:

@@ -48,9 +48,8 @@ def require_same_columns(sheets: Sequence[Sheet], clients: Sequence[str], layout
         parts = _without(wanted, present)  # They appear once a nested column is flattened.
         present += [name for name in parts if re.split(r"[.\[]", name)[0] in sheet.columns]
         by_sheet.append(missing_columns("", str(sheet.path), present, wanted, are_alike))
-    measured = _without(
-        wanted, [*layout.names("label"), *layout.names("text"), *(layout.categorical or ())]
-    )
+    labels = () if layout.target == "number" else layout.names("label")
+    measured = _without(wanted, [*labels, *layout.names("text"), *(layout.categorical or ())])
     for name in measured if layout.is_private else ():
         for index, found in other_written_units(sheets, name, layout):
             by_sheet[index].append(replace(found, finding=f"{sheets[index].path} {found.finding}"))
@@ -62,7 +61,7 @@ def require_same_columns(sheets: Sequence[Sheet], clients: Sequence[str], layout
     mismatches = []
     for names_of_owners, found_in_sheet in zip(owners, by_sheet, strict=True):
         for client, found in product(names_of_owners, found_in_sheet):
-            lacks_label = found.column in layout.names("label") and found.remedy == ABSENT
+            lacks_label = found.column in layout.outcome_names and found.remedy == ABSENT
             mismatches.append(
                 replace(found, client=client, remedy=None if lacks_label else found.remedy)
             )
@@ -202,7 +201,7 @@ def _may_be_used(name: str, layout: Layout) -> bool:
         return True
     used = {*layout.known_names, *layout.vote_columns, *map(normalize_name, layout.fields)}
     if not layout.is_private:
-        used -= {*layout.names("id"), *(layout.names("label") if layout.is_new_input else ())}
+        used -= {*layout.names("id"), *(layout.outcome_names if layout.is_new_input else ())}
     return name in used or any(part.startswith((f"{name}.", f"{name}[")) for part in used)
 
 
@@ -211,7 +210,8 @@ def _content_of(sheets: Sequence[Sheet], layout: Layout, name: str) -> set[str]:
     sheet = next((sheet for sheet in sheets if name in sheet.columns), None)
     if sheet is None:
         declared = layout.declared[name]
-        if declared.categories or declared.type == "yes/no" or declared.role == "label":
+        has_classes = declared.role == "label" and layout.target != "number"
+        if declared.categories or declared.type == "yes/no" or has_classes:
             return {"codes"}
         return {"codes", "measurements"} | (set() if declared.type == "number" else {"words"})
     cells = set(map(str, sheet.columns[name][:SAMPLED_ROWS].to_pylist()))

@@ -35,7 +35,11 @@ def differences_from_schema(
     columns = source.records.columns if source.records else ()
     for client, rows in rows_by_client.items():
         found, numbers = [], {}
-        if study.classes and source.is_table:
+        if study.outcome_range and source.target in ("number", "survival"):
+            positions = source.y[rows]
+            values = source.numbers_and_events[0][positions[positions >= 0]]
+            numbers[source.label_name] = values, study.outcome_range
+        if study.classes and source.is_table and source.target == "classes":
             counts = _count_names(source.y[rows], source.classes)
             found.append(_check_names(client, source.label_name, counts, study.classes, True))
         for column in columns:

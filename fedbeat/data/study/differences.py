@@ -14,8 +14,7 @@ from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.options import FederatedData
 from fedbeat.data.population import Population
-from fedbeat.data.schema import Schema
-from fedbeat.data.source import Source, encode
+from fedbeat.data.source import Source, encode, look_alikes
 from fedbeat.data.study.codes import Counts, Kind, find_other_codes
 from fedbeat.data.study.conversions import SURE_RATIO, are_other_ages, is_age
 from fedbeat.data.study.document import escape_unprintable
@@ -24,6 +23,7 @@ from fedbeat.data.study.mapping_file import format_column
 from fedbeat.data.study.mismatches import Mismatch, MismatchError, format_mismatches
 from fedbeat.data.study.totals import Totals, as_codes
 from fedbeat.data.study.units import find_other_unit
+from fedbeat.targets.number import Number
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,12 @@ class ClientCounts:
                 categories[column.name] = {names[i]: n for i, n in counts.items() if i >= 0}
             elif column.type in ("number", "amount") and not column.name.endswith("]"):
                 bins[column.name] = count_in_bins(values, 0.0, groups)
-        counts = count_holders(source.y[rows], None)
-        categories[source.label_name] = {source.classes[i]: n for i, n in counts.items()}
+        if source.target == "classes":
+            counts = count_holders(source.y[rows], None)
+            categories[source.label_name] = {source.classes[i]: n for i, n in counts.items()}
+        elif source.target != "labels":
+            values = source.numbers_and_events[0][source.y[rows]]
+            bins[source.label_name] = count_in_bins(values, 0.0, groups)
         return cls(bins, categories)
 
     def codes(self, name: str) -> Counts:
@@ -103,11 +107,19 @@ def check_site(population: Population, schema: Description, totals: Totals, may_
     differences = list(_compare(site, counts, side, totals, label, num_sites))
     # Classes are not counted, so only their spellings can be compared.
     own, classes = dict.fromkeys(counts.codes(label), 1), dict.fromkeys(schema.classes, 1)
-    found = find_other_codes(site, label, "label", own, classes, num_sites)
+    found = (
+        None if schema.outcome else find_other_codes(site, label, "label", own, classes, num_sites)
+    )
     if found and found.remedy and found.remedy.values and source.is_table:
         differences.append(found)
-    if schema.has_epsilon:
-        differences += _far_from_noised_centres(site, counts, schema)
+    for group in look_alikes(schema.classes) if source.tags else ():
+        finding = f"The labels {' and '.join(map(repr, group))} look alike, but count as different."
+        differences.append(Mismatch(site, label, finding, stops=False))
+    scales = [(column.name, centre, spread) for column, centre, spread in schema.scales]
+    scales = scales if schema.has_epsilon else []
+    if isinstance(target := schema.target, Number):
+        scales.append((label, target.centre, target.spread))
+    differences += _far_from_centres(site, counts, scales)
     report_differences(without_accepted(differences, mappings), mappings, may_stop, True)
 
 
@@ -168,19 +180,23 @@ def _compare(
             kind = "label" if name == label else kind
             total = totals.codes[name]
             found = find_other_codes(client, name, kind, side[name], total, num_clients)
+        if found and name == label and name in counts.bins:  # Outcomes may well differ.
+            found = replace(found, stops=False)
         if found:
             yield found
 
 
-def _far_from_noised_centres(site: str, counts: ClientCounts, schema: Schema) -> Iterator[Mismatch]:
-    """Under ε only a centre and a spread are known, which are too rough to give a scale."""
-    for column, centre, spread in schema.scales:
-        own = Histogram.of(counts.bins.get(column.name, {}))
+def _far_from_centres(
+    site: str, counts: ClientCounts, scales: Sequence[tuple[str, float, float]]
+) -> Iterator[Mismatch]:
+    """Compare the columns of which only a centre and a spread are known, as under ε."""
+    for name, centre, spread in scales:
+        own = Histogram.of(counts.bins.get(name, {}))
         if len(own.edges) >= MIN_COUNT:
             ratio = (abs(own.median) + own.spread) / (abs(centre) + spread)
             if not 1 / SURE_RATIO < ratio < SURE_RATIO:
-                finding = f"The column '{column.name}' at client {site} is far from the others'."
-                yield Mismatch(site, column.name, f"{finding} Is it in another unit?", stops=False)
+                finding = f"The column '{name}' at client {site} is far from the others'."
+                yield Mismatch(site, name, f"{finding} Is it in another unit?", stops=False)
 
 
 def without_accepted(differences: Sequence[Mismatch], mappings: Mappings) -> list[Mismatch]:

@@ -84,7 +84,13 @@ def draft_schema(data: FederatedData, population: Population) -> Draft:
             column, comment = _draft_categories(feature, values, groups)
         columns[name] = column
         comments[name] = comment
-    skipped_labels = _count_skipped_labels(as_written, population, groups)
+    has_classes = source.target == "classes"
+    if source.is_table and source.target in ("number", "survival"):
+        name, role = source.label_name, columns[source.label_name].role
+        values = np.append(source.numbers_and_events[0], np.nan)[source.y]
+        column, comments[name] = _draft_numbers(Column(name, detail=source.unit), values, groups)
+        columns[name] = replace(column, role=role)
+    skipped_labels = _count_skipped_labels(as_written, population, groups) if has_classes else {}
     for name, description in source.roles.items():
         if name not in columns:
             columns[name] = DeclaredColumn("ignore")
@@ -98,8 +104,10 @@ def draft_schema(data: FederatedData, population: Population) -> Draft:
                 if len(common) == len(skipped_labels)
                 else "Rare labels that are no class occur. List them under gaps in a mapping."
             )
-        elif columns[name].role == "label" and (
-            labels := find_missing_labels(source.classes, source.y)
+        elif (
+            columns[name].role == "label"
+            and has_classes
+            and (labels := find_missing_labels(source.classes, source.y))
         ):
             listed = ", ".join(labels)
             comments[name] = (
@@ -116,6 +124,9 @@ def draft_schema(data: FederatedData, population: Population) -> Draft:
             columns[name] = replace(columns[name], categories=None)
             comments[name] = "Too many of its categories are rare to list them."
     schema = StudySchema(population.classes, columns, inferred=True)
+    if not has_classes:
+        event_value = None if data.event_value is None else str(data.event_value)
+        schema = replace(schema, target=source.target, event_value=event_value)
     return Draft(schema, {name: comment for name, comment in comments.items() if comment})
 
 
@@ -135,7 +146,7 @@ def _count_skipped_labels(
 
 def _find_roles(data: FederatedData, source: Source) -> dict[str, str]:
     """Return the role of each column that serves as something else than a feature."""
-    by_description = {f"is the {role}": role for role in ("label", "client", "id")}
+    by_description = {f"is the {role}": role for role in ("label", "time", "event", "client", "id")}
     by_description["is the input"] = "text" if source.is_text else "image"
     roles = {
         name: by_description[description]

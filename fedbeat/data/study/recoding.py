@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.outcomes.tags import join_tags, read_tags
 from fedbeat.data.readers.tables.cells import Cells, ParsedColumn, normalize_cells
 from fedbeat.data.readers.tables.column_types import TYPES
 from fedbeat.data.readers.tables.sheet import Sheet, is_numeric
+from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import distinct_of
 from fedbeat.data.study.declared import DeclaredColumn
 from fedbeat.data.study.mapping import ColumnMapping
@@ -39,6 +41,8 @@ def map_cells(
 
 def recode(sheet: Sheet, name: str, replacements: Mapping[str, str]) -> pa.ChunkedArray:
     """Replace cells. Without an exact match, any case, spacing or trailing zeros will do."""
+    if sheet.columns[name].type.num_fields:  # Stored lists have no cells to replace.
+        return sheet.columns[name]
     distinct, codes = distinct_of(sheet.strings(name).cast(pa.large_string()))
     old, new = (pa.array(cells, distinct.type) for cells in zip(*replacements.items(), strict=True))
     loose_positions = pc.index_in(_loosen(distinct), _loosen(old))
@@ -49,6 +53,16 @@ def recode(sheet: Sheet, name: str, replacements: Mapping[str, str]) -> pa.Chunk
     if is_numeric(column) and not any(replacements.values()):  # Stored numbers stay numbers.
         return pc.if_else(replaced.is_valid().take(codes), None, column)
     return pa.chunked_array([pc.coalesce(replaced, distinct).take(codes)])
+
+
+def rename_tags(sheet: Sheet, name: str, new_names: Mapping[str, str]) -> pa.ChunkedArray:
+    """Return a column of several labels a row as `a|b`, with some of those labels renamed."""
+    positions, tag_lists = read_tags(Table([sheet]), name)
+    cells = [
+        "n/a" if tags is None else join_tags(filter(None, map(new_names.get, tags, tags)))
+        for tags in tag_lists
+    ]
+    return pa.chunked_array([pa.array(cells, pa.large_string()).take(positions)])
 
 
 def parse_numbers(sheet: Sheet, name: str, layout: Layout) -> ParsedColumn:

@@ -42,8 +42,16 @@ def read_schema(origin: str | Path | Mapping[str, Any] | None) -> StudySchema:
         entries["classes"].require(len(classes) > 1, "A classifier needs at least two classes.")
     columns = _read_columns(entries["columns"]) if "columns" in entries else {}
     document.require(classes or columns or target, "A schema needs `classes`, `columns` or both.")
+    if not (target or classes) and _has_numeric_label(columns):
+        target = "number"
     flags = {key: entries[key].flag() for key in ("inferred", "public") if key in entries}
     return StudySchema(classes, columns, **flags, target=target, event_value=event_value)
+
+
+def _has_numeric_label(columns: Mapping[str, DeclaredColumn]) -> bool:
+    return any(
+        column.role == "label" and (column.range or column.unit) for column in columns.values()
+    )
 
 
 def _read_columns(section: Entry) -> dict[str, DeclaredColumn]:

@@ -16,7 +16,7 @@ from fedbeat.data.study.column_names import require_same_columns, rows_by_client
 from fedbeat.data.study.document import suggest
 from fedbeat.data.study.mapping import ColumnMapping, SiteMapping
 from fedbeat.data.study.mapping_file import quote
-from fedbeat.data.study.recoding import map_cells, parse_numbers, recode
+from fedbeat.data.study.recoding import map_cells, parse_numbers, recode, rename_tags
 
 
 def to_study_table(sheets: Sequence[Sheet], layout: Layout, clients: Sequence[str] = ()) -> Table:
@@ -131,6 +131,9 @@ def _apply(sheet: Sheet, mapping: SiteMapping, layout: Layout) -> Sheet:
         if names := class_names.pop(source, None):  # The mapping speaks of names, not numbers.
             by_number = {"-1": ""} | {str(number): label for number, label in enumerate(names)}
             origin = replace(sheet, columns={source: recode(sheet, source, by_number)})
+        if layout.target == "labels" and name in layout.outcome_names and entry.values:
+            cells = rename_tags(sheet, source, entry.values)
+            origin, entry = replace(sheet, columns={source: cells}), replace(entry, values={})
         by_source.setdefault(source, {})[name], findings = map_cells(origin, source, entry, layout)
         notices += [f"The column '{source}' {finding}." for finding in findings]
     columns: dict[str, pa.ChunkedArray] = {}

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from fedbeat.data.readers.checks import MAX_SURE_CLASSES
+from fedbeat.data.readers.checks import MAX_SURE_CLASSES, NUMBER
 from fedbeat.data.readers.layout import SURVIVAL_ROLES, Layout
-from fedbeat.data.readers.outcomes.tags import is_list, split_tags
+from fedbeat.data.readers.outcomes.tags import are_indicators, is_list, split_tags
 from fedbeat.data.readers.tables.cells import Cells
 from fedbeat.data.readers.tables.column_types import TYPES, infer_type
 from fedbeat.data.readers.tables.table import Table
@@ -15,8 +15,8 @@ from fedbeat.targets.target import TargetKind
 
 # With fewer different labels than this, nothing shows them to be measurements.
 MIN_MEASUREMENTS = 6
-# With more words among numbers than this, all are codes. Fewer are mistakes.
-MAX_SHARE_OF_WORDS = 0.02
+# With more different words among numbers, in more of the rows, all are codes. Fewer are mistakes.
+MAX_WORDS, MAX_SHARE_OF_WORDS = 3, 0.02
 # With fewer rows of several labels than this, those rows may be mistakes.
 MIN_SHARE_OF_LISTS = 0.05
 # A tail is thin if its values have less than this share of the mean value's rows.
@@ -52,12 +52,12 @@ def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind:
     """Return `number` or `labels` where the column clearly holds that, and else `classes`."""
     if table.is_nested(name):
         return "labels"
-    if table.sheets[0].class_names.get(name):
-        return "classes"
     counted = pc.value_counts(table.strings(name))
     cells, counts = counted.field("values"), counted.field("counts").to_numpy()
     if pc.any(pc.match_substring_regex(cells, r"\||^\s*([\[{]|c?\(.*,)")).as_py():
         return "labels" if _are_lists(cells.to_pylist(), counts) else "classes"
+    if table.sheets[0].class_names.get(name):
+        return "classes"
     is_few = len(cells) <= MAX_SURE_CLASSES and len(table) >= 1.5 * len(cells)
     if is_few or len(cells) < MIN_MEASUREMENTS:
         return "classes"
@@ -67,8 +67,8 @@ def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind:
         return "classes"
     parsed = [TYPES[kind].read(cells) for cells in cells_by_file]
     values = np.concatenate([part.values for part in parsed])
-    word_count = sum(part.is_invalid.sum() for part in parsed)
-    if word_count > max(1, MAX_SHARE_OF_WORDS * len(values)):
+    words = table.strings(name).filter(np.concatenate([part.is_invalid for part in parsed]))
+    if len(words.unique()) > MAX_WORDS and len(words) > MAX_SHARE_OF_WORDS * len(values):
         return "classes"
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     return "number" if are_measurements(distinct, counts) else "classes"
@@ -108,7 +108,17 @@ def _are_lists(cells: list[str], counts: np.ndarray) -> bool:
     tag_lists = [split_tags(cell) for cell in cells]
     has_several = np.array([len(tags) > 1 for tags in tag_lists])
     if counts[list(map(is_list, cells))].sum() > counts.sum() / 2:
-        return bool(has_several.any())
+        if are_indicators(tag_lists):  # With exactly one 1 in each row, they are classes.
+            return any(
+                sum(mark.lower() in ("1", "true") for mark in marks) != 1 for marks in tag_lists
+            )
+        # Pairs such as (245, 1) are no labels.
+        are_pairs = all(len(tags) == 2 and NUMBER.fullmatch(tags[0]) for tags in tag_lists)
+        return bool(has_several.any()) and not are_pairs
     single_tags = {tags[0] for tags in tag_lists if len(tags) == 1}
     joins_classes = any(len(tags) > 1 and single_tags.issuperset(tags) for tags in tag_lists)
-    return joins_classes and counts[has_several].sum() >= MIN_SHARE_OF_LISTS * counts.sum()
+    places = {(tag, place) for tags in tag_lists for place, tag in enumerate(tags)}
+    has_moving_tag = len(places) > len({tag for tag, _ in places})
+    has_repeats = any(len(set(tags)) < len(tags) for tags in tag_lists)  # As in the genotype A|A.
+    are_sets = joins_classes or (has_moving_tag and not has_repeats)
+    return are_sets and counts[has_several].sum() >= MIN_SHARE_OF_LISTS * counts.sum()

@@ -62,10 +62,10 @@ def read_tags(
     class_names = table.sheets[0].class_names.get(name, ())
     if reads_cells_alone:  # Of two labels, [0, 1] may as well name both.
         tag_lists = [
-            _marked(tags) if len(tags) == len(known) > 2 and _are_indicators([tags]) else tags
+            _marked(tags) if len(tags) == len(known) > 2 and are_indicators([tags]) else tags
             for tags in tag_lists
         ]
-    elif _are_indicators(tag_lists):
+    elif are_indicators(tag_lists):
         tag_lists = list(map(_marked, tag_lists))
     by_number = {str(number): label for number, label in enumerate(class_names)}
     tag_lists = [[by_number.get(tag, tag) for tag in tags] for tags in tag_lists]
@@ -112,7 +112,7 @@ def _unescape(item: str) -> str:
     return item.encode("latin-1", "backslashreplace").decode("unicode_escape", "replace")
 
 
-def _are_indicators(tag_lists: Sequence[Sequence[str]]) -> bool:
+def are_indicators(tag_lists: Sequence[Sequence[str]]) -> bool:
     """Return whether every row has a 0 or a 1 for each label, as in [0, 1, 1]."""
     lengths = {len(tags) for tags in tag_lists} - {0}
     marks = {tag.lower() for tags in tag_lists for tag in tags}

@@ -215,7 +215,7 @@ def _scan_worksheet(worksheet: Any) -> tuple[dict[str, str | None], list[str]]:
 
 
 def _is_used(name: str, layout: Layout) -> bool:
-    if layout.is_new_input and name in layout.names("label"):
+    if layout.is_new_input and name in layout.outcome_names:
         return False
     if layout.features or layout.expected or not layout.is_private:
         return name in layout.known_names

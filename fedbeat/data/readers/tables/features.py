@@ -131,7 +131,9 @@ def read_column(
         return _read_categories(table, name, layout, None)
     values = parsed.values
     if known and known.type == "number" and kind == "date":
-        kind, parsed = "number", parsed._replace(values=values + SERIAL_OF_1970, detail=None)
+        finding = "has dates where training had numbers. They count as Excel's serial numbers"
+        kind, findings = "number", (*parsed.findings, finding)
+        parsed = parsed._replace(values=values + SERIAL_OF_1970, detail=None, findings=findings)
     is_faulty = parsed.is_invalid | (values > FLOAT32_MAX) | (values < -FLOAT32_MAX)
     if declared.type == "yes/no":
         kind, is_faulty = "yes/no", is_faulty | ~(np.isnan(values) | np.isin(values, (0, 1)))

@@ -34,9 +34,11 @@ def read_parquet(path: Path) -> Sheet:
     columns = [to_plain_type(column) for column in table.columns]
     hugging_face = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = hugging_face.get("info", {}).get("features", {})
-    class_names = {
-        normalize_name(name): info["names"] for name, info in features.items() if "names" in info
-    }
+    class_names = {}
+    for name, info in features.items():
+        item = info[0] if isinstance(info, list) else info.get("feature", info)  # That of a list.
+        if "names" in item:
+            class_names[normalize_name(name)] = item["names"]
     return replace(Sheet.of_columns(path, table.column_names, columns), class_names=class_names)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from fedbeat.data.readers.checks import MAX_SURE_CLASSES
 from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.limits import check_table_size
 from fedbeat.data.readers.tables.missing_codes import NO_ANSWER
@@ -94,7 +95,11 @@ def _holds_categories(
     if name in types:
         return types[name] in ("category", "yes/no")
     categorical = map(normalize_name, layout.categorical or ())
-    if name in (*layout.names("label"), *layout.names("client"), *categorical):
+    may_be_number = layout.target == "number" or (
+        not layout.target and len(codes) > MAX_SURE_CLASSES
+    )
+    label_names = () if may_be_number else layout.names("label")
+    if name in (*label_names, *layout.names("client"), *categorical):
         return True
     answers = [code for code in codes if not NO_ANSWER.search(labels.get(code, ""))]
     return 2 * sum(code in labels for code in answers) > len(answers)
