@@ -137,10 +137,9 @@ def test_several_labels_are_refused_and_the_advice_works(cell):
     assert len(load_labels(["a", "b", cell], classes=["a", "b"]).pooled) == 2
 
 
-def test_a_quantity_is_refused_but_many_numbered_classes_are_not():
+def test_a_quantity_is_a_number_but_many_numbered_classes_are_not():
     for values in (np.arange(30) * 0.7, np.arange(30) ** 3, [f"${n**3:,}" for n in range(30)]):
-        with pytest.raises(fb.UserError, match="looks like a quantity"):
-            load_labels(values)
+        assert load_labels(values).source.target == "number"
     assert len(load_labels(np.arange(30)).classes) == 30
 
 

@@ -18,7 +18,7 @@ MIN_MEASUREMENTS = 6
 # With more different words among numbers, in more of the rows, all are codes. Fewer are mistakes.
 MAX_WORDS, MAX_SHARE_OF_WORDS = 3, 0.02
 # With fewer rows of several labels than this, those rows may be mistakes.
-MIN_SHARE_OF_LISTS = 0.05
+MIN_LISTS, MIN_SHARE_OF_LISTS = 2, 0.05
 # A tail is thin if its values have less than this share of the mean value's rows.
 THIN_TAIL = 0.25
 
@@ -121,4 +121,6 @@ def _are_lists(cells: list[str], counts: np.ndarray) -> bool:
     has_moving_tag = len(places) > len({tag for tag, _ in places})
     has_repeats = any(len(set(tags)) < len(tags) for tags in tag_lists)  # As in the genotype A|A.
     are_sets = joins_classes or (has_moving_tag and not has_repeats)
-    return are_sets and counts[has_several].sum() >= MIN_SHARE_OF_LISTS * counts.sum()
+    return are_sets and counts[has_several].sum() >= max(
+        MIN_LISTS, MIN_SHARE_OF_LISTS * counts.sum()
+    )

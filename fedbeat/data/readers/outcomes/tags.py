@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +16,16 @@ BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|c?\((.*)\)", re.DOTALL)
 # An item of a list as Python, NumPy, JSON, R or PostgreSQL write it.
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
 _ITEM = re.compile(rf"\s*(?:np\.\w+\()?(?:{_QUOTED})\)?|([^,]+)")
+# An object whose one entry is the list, as Label Studio's {"choices": ["a", "b"]}.
+_CHOICES = re.compile(r"""^\{\s*["']\w+["']\s*:\s*(\[[^\]]*\])\s*\}$""")
+_OBJECT = re.compile(r"""\[?\s*\{\s*["'][^"']*["']\s*:""")
 _NUMBERS = re.compile(r"[\d\s.,-]*")
 _OTHER_SEPARATORS = re.compile("[,;]")
 
 
 def split_tags(cell: str) -> list[str]:
     """Return the labels in a cell such as `a|b` or `['a', 'b']`, in their order."""
-    cell = cell.strip()
+    cell = _CHOICES.sub(r"\1", cell.strip())
     if not is_list(cell):
         return [name for part in cell.split(SEPARATOR) if (name := name_of(part))]
     inner = cell.removeprefix("c")[1:-1]
@@ -90,20 +92,24 @@ def _split_cells(table: Table, name: str) -> tuple[np.ndarray, list[str], list[l
     chunks = []
     for sheet in table.sheets:
         column = sheet.columns[name]
-        cells = _lists_as_text(column, name) if column.type.num_fields else sheet.strings(name)
+        cells = _lists_as_text(column) if column.type.num_fields else sheet.strings(name)
         chunks += cells.cast(pa.large_string()).chunks
     distinct, positions = distinct_of(pa.chunked_array(chunks))
     texts = [cell.strip() for cell in distinct.to_pylist()]
+    for index, text in enumerate(texts):
+        if _OBJECT.match(text) and not _CHOICES.match(text):
+            where = table.where(int(np.argmax(positions == index)))
+            raise UserError(f"The label in {where} is an object. Each row needs a list of names.")
     return positions, texts, [split_tags(text) for text in texts]
 
 
-def _lists_as_text(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+def _lists_as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Write stored lists as Python would, so that one parser reads all."""
-    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-        lists = column.cast(pa.list_(pa.string())).to_pylist()
-        texts = [str([item for item in items or () if item is not None]) for items in lists]
-        return pa.chunked_array([texts], pa.large_string())
-    raise UserError(f"The column '{name}' holds objects. Each row needs a list of names.")
+    values = (
+        [item for item in value if item is not None] if isinstance(value, list) else value
+        for value in column.to_pylist()
+    )
+    return pa.chunked_array([[str(value or []) for value in values]], pa.large_string())
 
 
 def _unescape(item: str) -> str:
