@@ -42,7 +42,7 @@ class Schema:
         mean: The mean of each channel or slot, unscaled. For a table's numbers, the median.
         deviation: Their standard deviation or, for a table, a like measure from quantiles.
         linear_range: A table's scaled values pass through r·asinh(x/r), with this as r, which
-            shrinks outliers. None leaves them as they are.
+            shrinks outliers beyond the target's `exact_inputs`. None leaves them as they are.
         has_bytes: Whether the inputs are images from 0 to 255, as uint8.
         tokenizer: Turns texts into token ids.
         common_tokens: Where words are hashed, the ids that occur in at least ten texts.
@@ -177,7 +177,9 @@ class Schema:
         is_gap = scaled.isnan()
         values = torch.where(is_gap, 0, scaled)
         if self.linear_range is not None:
-            values = self.linear_range * torch.asinh(values.clamp(-1e9, 1e9) / self.linear_range)
+            exact = values.clamp(-self.target.exact_inputs, self.target.exact_inputs)
+            excess = (values - exact).clamp(-1e9, 1e9)
+            values = exact + self.linear_range * torch.asinh(excess / self.linear_range)
         if not len(self._flagged_slots):
             return values
         flags = is_gap.float().index_select(1, to_device(self._flagged_slots, is_gap.device))

@@ -36,6 +36,7 @@ class Number(Target):
         slips: The fields of `Slips`, from the first pass on.
         half_widths: Those of the intervals, by cell of `number_grid`. With None they are infinite.
         is_never_negative: Whether no label was negative, so that no prediction is.
+        exact_inputs: A number is often linear in its inputs, which shrinking them would hide.
     """
 
     centre: float = 0.0
@@ -44,6 +45,7 @@ class Number(Target):
     slips: dict[str, Any] | None = None
     half_widths: list[float] | None = None
     is_never_negative: bool = False
+    exact_inputs: float = 5.0
 
     kind = "number"
     prediction_names = ("value", "low", "high")

@@ -38,7 +38,7 @@ BASE_RATE, WILD_RATE = 2e-4, 1e-3
 TAIL_SHARES, TAIL_WIDTH, WILD_WIDTH = (0.01, 0.2), 4.0, 30.0
 # What a factor must gain, in nats. A scatter of another shape gains a little on every row, so there
 # is also a price for each wrong row. It is higher for a unit, or for one client alone.
-MIN_EVIDENCE, PRICE, HIGH_PRICE = 8.0, 0.3, 1.5
+MIN_EVIDENCE, DECIMAL_PRICE, UNIT_PRICE, CLIENT_PRICE = 8.0, 0.3, 1.0, 1.5
 # The least scale of the scatter, and the least size of a prediction whose logarithm is taken.
 MIN_SCALE, MIN_PREDICTION = 0.02, 0.1
 # A kind of label, such as negative ones, is rare below this share.
@@ -143,14 +143,14 @@ class Slips:
 
     def tested(self, log_likelihoods: Tensor, rows: int) -> Self:
         """Return the model with the factors that all clients' `log_likelihoods` bear out."""
-        prices = torch.where(IS_DECIMAL, PRICE, HIGH_PRICE)
+        prices = torch.where(IS_DECIMAL, DECIMAL_PRICE, UNIT_PRICE)
         tail, rates = _test_factors(log_likelihoods[..., :-1], prices, rows)
         return replace(self, tail_share=TAIL_SHARES[tail], rates=rates.tolist())
 
     def for_client(self, log_likelihoods: Tensor, rows: int) -> Self:
         """Return the model with the rates that one client's own `log_likelihoods` call for."""
         shared = torch.tensor(self.rates, dtype=torch.float64)
-        own = _test_factors(log_likelihoods, torch.tensor(HIGH_PRICE), rows)[1]
+        own = _test_factors(log_likelihoods, torch.tensor(CLIENT_PRICE), rows)[1]
         table = log_likelihoods[TAIL_SHARES.index(self.tail_share)]
         at_shared = table.gather(1, (shared[:, None] >= RATES).sum(1, keepdim=True))[:, 0]
         is_refuted = table[:, 0] - at_shared > MIN_EVIDENCE

@@ -70,12 +70,14 @@ class Target(ABC):
         prediction_names: The name of each column of `predict`, or `probabilities` for them all.
         prediction_options: The `PredictionOptions` that it heeds. The others are refused.
         calibration_passes: How often `calibration_sums` and `calibrated` are called in turn.
+        exact_inputs: A table's numbers are not shrunk within this many deviations of their centre.
     """
 
     kind: ClassVar[TargetKind]
     prediction_names: ClassVar[tuple[str, ...]] = ("probabilities",)
     prediction_options: ClassVar[tuple[str, ...]] = ()
     calibration_passes: ClassVar[int] = 1
+    exact_inputs: float = 0.0
 
     # Reading
 

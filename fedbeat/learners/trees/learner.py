@@ -67,6 +67,8 @@ class Trees(Learner[Forests]):
         buckets: The most entries of a numeric feature's histogram in one node.
         learning_rate: Of the trees of one exchange together.
         feature_share: The share of the features that each level of a tree tries.
+        rate_gain: The learning rate rises by this much, times the share of the loss that the trees
+            have explained. The less noise there is, the longer a step can be.
     """
 
     depth: int
@@ -75,6 +77,7 @@ class Trees(Learner[Forests]):
     buckets: int = 32
     learning_rate: float = 0.35
     feature_share: float = 0.5
+    rate_gain: float = 0.0
 
     name, title, state_type = "trees", "boosted trees", Forests
 
@@ -136,6 +139,8 @@ class Trees(Learner[Forests]):
         total_loss, rows = totals["loss_and_rows"].tolist()
         loss = total_loss * UNIT / max(rows, 1)
         unit, dispersion = self._fixed_point_unit, self.problem.target.dispersion(loss)
+        explained = max(0.0, 1 - loss / state.losses[0]) if step and state.losses[0] > 0 else 0.0
+        rate = (self.learning_rate + self.rate_gain * explained) / self.trees_at_once
         for tree, (level, buckets) in self._growing(state.seed, step, bins).items():
             output = tree % self.problem.target.outputs
             splits = best_splits(totals[str(tree)].numpy(), unit, buckets, output, dispersion)
@@ -143,7 +148,6 @@ class Trees(Learner[Forests]):
             features[tree, :, nodes] = splits.feature.reshape(FOLDS, -1)
             goes_right[tree, :, nodes] = np.packbits(splits.goes_right, -1).reshape(shape)
             if level == self.depth - 1:
-                rate = self.learning_rate / self.trees_at_once
                 leaves[tree] = rate * splits.values.reshape(leaves[tree].shape)
         return replace(state, trees=trees, losses=[*state.losses, loss])
 
