@@ -50,6 +50,7 @@ class Number(Target):
     kind = "number"
     prediction_names = ("value", "low", "high")
     calibration_passes = 3
+    has_quadratic_loss = True
 
     def encode(self, outcomes: Sequence[str]) -> Tensor:
         values = torch.tensor(list(map(float, outcomes)), dtype=torch.float64)

@@ -70,6 +70,7 @@ class Target(ABC):
         prediction_names: The name of each column of `predict`, or `probabilities` for them all.
         prediction_options: The `PredictionOptions` that it heeds. The others are refused.
         calibration_passes: How often `calibration_sums` and `calibrated` are called in turn.
+        has_quadratic_loss: Whether the loss is the squared error, at least for all usual errors.
         exact_inputs: A table's numbers are not shrunk within this many deviations of their centre.
     """
 
@@ -77,6 +78,7 @@ class Target(ABC):
     prediction_names: ClassVar[tuple[str, ...]] = ("probabilities",)
     prediction_options: ClassVar[tuple[str, ...]] = ()
     calibration_passes: ClassVar[int] = 1
+    has_quadratic_loss: ClassVar[bool] = False
     exact_inputs: float = 0.0
 
     # Reading

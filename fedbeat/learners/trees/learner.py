@@ -92,15 +92,30 @@ class Trees(Learner[Forests]):
             trees_at_once=3 if subsets == 1 else 2,
             steps=min(STEPS + STEPS_PER_FURTHER_SUBSET * (subsets - 1), MAX_STEPS),
         )
+        if problem.target.has_quadratic_loss:
+            trees = trees._for_quadratic_loss()
         shallower = [{"depth": depth} for depth in range(trees.depth - 1, 2, -1)]
-        for change in [*shallower, {"buckets": 16}, {"trees_at_once": 2}]:
+        for change in [*shallower, {"buckets": min(trees.buckets, 16)}, {"trees_at_once": 2}]:
             if trees.histogram_values > MAX_HISTOGRAM_VALUES:
                 trees = replace(trees, **cast(dict[str, Any], change))
         return trees
 
     def rough(self) -> "Trees":
         depth, steps = min(self.depth, 4), min(self.steps, ROUGH_STEPS)
-        return replace(self, depth=depth, trees_at_once=2, steps=steps, learning_rate=0.7)
+        return Trees(self.problem, depth, trees_at_once=2, steps=steps, learning_rate=0.7)
+
+    def _for_quadratic_loss(self) -> "Trees":
+        """Return trees that take longer steps, since a Newton step is then exact.
+
+        Small tables get many shallow trees with nearly random cuts, whose sum is smoother.
+        """
+        trees, rows = (
+            replace(self, learning_rate=0.25, rate_gain=0.9),
+            self.problem.description.size,
+        )
+        if rows >= 10_000:
+            return replace(trees, buckets=8)
+        return replace(trees, depth=4 if rows < 2500 else 5, trees_at_once=6, buckets=4)
 
     # On the server
 
