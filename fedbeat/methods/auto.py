@@ -94,6 +94,8 @@ class Auto(Method):
         if description.outcome and problem.target.outputs > 1:
             # Its tolerance is for a row's loss, which here is a sum over up to hundreds of tags.
             linear_alone = Linear(problem, max_evaluations=60, max_per_penalty=6)
+        elif description.outcome:  # This keeps a whole fit within 80 exchanges.
+            linear_alone = Linear(problem, max_evaluations=48, max_per_penalty=6)
         if not is_wanted:
             return [linear_alone]
         trees = Trees.for_problem(problem)

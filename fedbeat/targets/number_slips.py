@@ -65,8 +65,9 @@ class Observed(NamedTuple):
     is_small_whole: Tensor
 
     def thinned(self, max_rows: int) -> "Observed":
-        """Return at most so many of the rows, evenly spaced."""
-        kept = slice(None, None, max(1, math.ceil(len(self.values) / max_rows)))
+        """Return at most so many of the rows that are not zero, evenly spaced."""
+        kept = self.values.nonzero()[:, 0]
+        kept = kept[:: max(1, math.ceil(len(kept) / max_rows))]
         return Observed(
             self.values[kept], self.predictions[kept], self.centre, self.is_small_whole[kept]
         )
@@ -164,6 +165,7 @@ class Slips:
         rates = BASE_RATE * IS_DECIMAL + torch.tensor(self.rates or 0.0)
         right, by_factor, wild = self._densities(rows)
         wrong = torch.cat([rates[:, None] * by_factor, WILD_RATE * wild[None]])
+        wrong *= ~(rows.is_small_whole & self.has_counts)
         right = right * (1 - rates.sum()).clamp(min=WILD_RATE)
         factors = torch.cat([FACTORS, torch.tensor([math.nan])])[wrong.argmax(0)]
         return wrong.sum(0) / (right + wrong.sum(0)).clamp(min=1e-300), factors
@@ -184,7 +186,7 @@ class Slips:
         wild_scale = WILD_WIDTH * (below + above) / 2
         wild = wild_scale / math.pi / (wild_scale.square() + deviations[0].square())
         is_sure = rows.is_small_whole & self.has_counts
-        return densities[0].masked_fill(is_sure, 1), densities[1:] * ~is_sure, wild * ~is_sure
+        return densities[0], densities[1:] * ~is_sure, wild
 
 
 def _logistic_density(deviations: Tensor, scales: Tensor) -> Tensor:
