@@ -317,6 +317,7 @@ def test_copies_of_an_outcome_are_left_out_but_a_good_predictor_is_not():
     assert "settles the label on its own: 'log'." in " ".join(source.notices)
     status = np.where(EVENTS, "dead", "alive")
     assert read(frame(time=VALUES, event=EVENTS, status=status)).giveaways == ("status",)
+    assert read(frame(label=TAGS, has_c=["c" in cell for cell in TAGS])).giveaways == ("has_c",)
 
 
 @pytest.mark.parametrize(

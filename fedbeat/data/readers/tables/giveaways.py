@@ -64,7 +64,7 @@ MIN_ODDS = 1e5
 # The share of each class in which a column must follow the label, to be named or to be a copy.
 MIN_NOTED_SHARE, MIN_COPIED_SHARE = 0.95, 0.7
 SAMPLE_ROWS = 2000
-MAX_TAGS_MATCHED = 30
+MAX_TAGS_MATCHED, MAX_FLAGS_MATCHED = 30, 100
 # With fewer different values, a feature may follow a number's order by chance.
 MIN_VALUES_MATCHED = 12
 # Beside the label's name, these words make the name of a copy. `off_label` and `grade1` are none.
@@ -138,9 +138,11 @@ def match_outcomes(
     """Compare each feature with the value or the time, with the event, and with each tag."""
     has_outcome = outcomes.positions >= 0
     flags = [] if outcomes.events is None else [outcomes.events == 1]
-    tag_lists = [text.split(SEPARATOR) for text in outcomes.texts] if outcomes.tags else []
-    for tag in outcomes.tags[:MAX_TAGS_MATCHED] if tag_lists else ():
-        flags.append(np.array([tag in tags for tags in tag_lists])[outcomes.positions])
+    if outcomes.tags and outcomes.texts:
+        records = _keep_flags(records)  # Each feature against each tag would take too long.
+        tag_lists = [text.split(SEPARATOR) for text in outcomes.texts]
+        for tag in outcomes.tags[:MAX_TAGS_MATCHED] if records.columns else ():
+            flags.append(np.array([tag in tags for tags in tag_lists])[outcomes.positions])
     found = [
         match_label(records, label_column, np.where(has_outcome, flag, -1), groups)
         for flag in flags
@@ -150,6 +152,14 @@ def match_outcomes(
     twins = dict.fromkeys(name for matches in found for name in matches.twins)
     predictors = dict.fromkeys(name for matches in found for name in matches.predictors)
     return LabelMatches(list(twins), [name for name in predictors if name not in twins])
+
+
+def _keep_flags(records: Records) -> Records:
+    """Return the last features that have at most two values. Outcomes tend to come last."""
+    sample = records.values[:: len(records) // SAMPLE_ROWS + 1]
+    is_flag = [len(np.unique(values[~np.isnan(values)])) <= 2 for values in sample.T]
+    kept = np.flatnonzero(is_flag)[-MAX_FLAGS_MATCHED:]
+    return Records([records.columns[index] for index in kept], records.values[:, kept])
 
 
 def _match_numbers(records: Records, numbers: np.ndarray) -> LabelMatches:
