@@ -9,7 +9,7 @@ import numpy as np
 
 from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class, ranking_metrics
-from fedbeat.targets.target import Target
+from fedbeat.targets.target import RAW_SUM_PREFIXES, Target
 
 # By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
 Counts = Mapping[str, tuple[Any, Any]]
@@ -79,7 +79,7 @@ class Tally:
         )
 
     def _values(self, counts: Counts) -> dict[str, Any]:
-        """Return the totals over their counts, with what the target derives from them."""
+        """Return the totals over their counts. What the target derives replaces its raw sums."""
         values = _divide_totals(counts)
         if self._target is None:
             return values
@@ -91,7 +91,8 @@ class Tally:
             }
             summary = self._target.summarize(of_rows)
             values |= {prefix + name: value for name, value in summary.items()}
-        return values
+        raw = tuple(rows + sums for rows in ROW_PREFIXES for sums in RAW_SUM_PREFIXES)
+        return {name: value for name, value in values.items() if not name.startswith(raw)}
 
 
 def accumulate(counts: dict[str, tuple[Any, Any]], name: str, total: Any, count: Any) -> None:

@@ -5,7 +5,7 @@ learners  A linear model and boosted trees, for every fold, all in the same exch
 blend     Weigh and calibrate them, and allow for wrong labels if that fits better.
 
 With drawn checks, the stages of `stages/checks` follow, and the learners are fitted again. For a
-target other than classes, `calibrate` follows: it finds intervals, a baseline hazard or thresholds.
+target other than classes, `calibrate` follows: it finds intervals, survival curves or thresholds.
 """
 
 import logging

@@ -11,6 +11,8 @@ TargetKind = Literal["classes", "number", "survival", "labels"]
 MetricSums = dict[str, tuple[Any, Any]]
 # brief: the loss and the main metric. standard: those of every round. full: those of a report.
 Detail = Literal["brief", "standard", "full"]
+# Sums whose names start so only feed `summarize`. They may show single rows, and are not stored.
+RAW_SUM_PREFIXES = ("raw_", "scaled_")
 
 
 class Derivatives(NamedTuple):

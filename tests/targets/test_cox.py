@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedbeat.targets.cox import partial_likelihood
+from fedbeat.targets.survival.cox import partial_likelihood
 
 TIMES = np.array([1, 1, 1, 2, 2, 3, 3, 4.0])
 IS_EVENT = np.array([1, 1, 0, 1, 1, 1, 0, 1], bool)

@@ -10,8 +10,8 @@ from sklearn import metrics
 from fedbeat.federation.metrics import Tally, as_lists
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
 from fedbeat.targets.labels import Labels
-from fedbeat.targets.labels_calibration import choose_thresholds
-from fedbeat.targets.labels_metrics import bin_centres
+from fedbeat.targets.labels.calibration import choose_thresholds
+from fedbeat.targets.labels.metrics import bin_centres
 from fedbeat.targets.target import PredictionOptions
 
 TARGET = Labels(["a", "b", "c"])

@@ -10,8 +10,8 @@ from fedbeat.errors import UserError
 from fedbeat.federation.metrics import Tally, as_lists
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
 from fedbeat.targets.survival import Survival
-from fedbeat.targets.survival_grid import LifeTable, round_up
-from fedbeat.targets.survival_metrics import brier_scores
+from fedbeat.targets.survival.grid import LifeTable, round_up
+from fedbeat.targets.survival.metrics import brier_scores
 from fedbeat.targets.target import PredictionOptions
 
 # Eight rows with tied times, and their risks.
@@ -149,6 +149,15 @@ def test_noised_terms_undo_a_shift_of_all_risks():
     assert survival.item() == pytest.approx(math.exp(-1), abs=0.03)
 
 
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_survival_starts_at_one_and_falls_with_time_and_with_risk(cohort, is_calibrated):
+    target = cohort[0] if is_calibrated else target_of(cohort[2])
+    survival = target.survival_at(np.linspace(-3, 3, 13), np.linspace(0, target.times[-1], 301))
+    assert (survival[:, 0] == 1).all()
+    assert (np.diff(survival, axis=1) < 0).all()
+    assert (np.diff(survival[:, 1:], axis=0) < 0).all()
+
+
 def test_a_time_after_follow_up_is_refused(cohort):
     target, risks, _ = cohort
     with pytest.raises(UserError, match=r"The time 365 is after .* at most 200,"):
@@ -162,7 +171,8 @@ def test_a_time_after_follow_up_is_refused(cohort):
 def test_concordance_at_one_client_is_exact_on_any_grid(min_count):
     metrics = score(target_of(SMALL, min_count), SMALL_RISKS, SMALL)
     assert metrics["concordance"] == pytest.approx(0.7)
-    assert metrics["pair_counts"][0] == [2 * 14, 20]
+    sums = target_of(SMALL, min_count).metric_sums(SMALL_RISKS, SMALL, "full")
+    assert sums["raw_pair_counts"][0][0].tolist() == [2 * 14, 20]
 
 
 def test_concordance_compares_rows_of_different_clients():
@@ -264,3 +274,22 @@ def test_a_mirrored_share_of_events_is_found_without_any_signal_in_the_risks():
     assert finding.startswith("90% of its rows have an event, against 18%")
     assert target.find_miscoding(risks, labels[60:120]) is None
     assert target.find_miscoding(risks, labels[60:120] * torch.tensor([1, 0])) is None
+
+
+@pytest.mark.parametrize(
+    ("clients", "scale"), [(2, 30.4375), (3, 365.25), (10, 12), (4, 1 / 30.4375), (30, 1 / 365.25)]
+)
+def test_only_the_client_with_another_unit_of_time_is_found(cohort, clients, scale):
+    risks, labels = cohort[1], cohort[2].clone()
+    labels[: 3000 // clients, 0] /= scale
+    target, parts = target_of(labels), zip(risks.chunk(clients), labels.chunk(clients), strict=True)
+    first, *others = (target.find_miscoding(*part) for part in parts)
+    assert first.scale == scale
+    assert not any(others)
+
+
+def test_a_brief_follow_up_is_not_taken_for_another_unit(cohort):
+    risks, labels = cohort[1], cohort[2].clone()
+    times, ends = labels[:300, 0], torch.linspace(1, 8, 300)
+    labels[:300] = torch.stack([times.minimum(ends), labels[:300, 1] * (times < ends)], 1)
+    assert target_of(labels).find_miscoding(risks[:300], labels[:300]) is None

@@ -13,7 +13,7 @@ from fedbeat.targets.kinds import target_to_plain
 from fedbeat.targets.labels import Labels
 from fedbeat.targets.number import Number
 from fedbeat.targets.survival import Survival
-from fedbeat.targets.survival_grid import round_up
+from fedbeat.targets.survival.grid import round_up
 
 
 def agree_on_outcome(kind: str, tags: Sequence[str], ask: Ask) -> dict[str, Any] | None:

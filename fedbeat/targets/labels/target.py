@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.targets.classes import sum_over_classes
-from fedbeat.targets.labels_calibration import choose_thresholds, fit_platt, given_shares
-from fedbeat.targets.labels_metrics import (
+from fedbeat.targets.labels.calibration import choose_thresholds, fit_platt, given_shares
+from fedbeat.targets.labels.metrics import (
     count_by_score,
     decision_counts,
     ranking_counts,
@@ -145,6 +145,7 @@ class Labels(Target):
         }
 
     def metric_sums(self, outputs: Tensor, labels: Tensor, detail: Detail) -> MetricSums:
+        outputs, labels = outputs.cpu(), labels.cpu()
         log_odds = self._log_odds(outputs)
         return {
             "test_loss": (self.losses(log_odds, labels).sum(), len(labels)),
@@ -154,7 +155,7 @@ class Labels(Target):
         }
 
     def summarize(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return summarize_tags(values) if "tag_counts" in values else {}
+        return summarize_tags(values) if "raw_tag_counts" in values else {}
 
     def _log_odds(self, outputs: Tensor) -> Tensor:
         """Return the calibrated log-odds of the true tags, [N, L]."""

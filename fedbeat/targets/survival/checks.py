@@ -1,11 +1,12 @@
-"""Outcomes that cannot be true: absurd times, and a client that has swapped its event codes."""
+"""Outcomes that cannot be true: absurd times, and a client with another unit or swapped events."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedbeat.targets.cox import partial_likelihood
+from fedbeat.targets.survival.cox import partial_likelihood
+from fedbeat.targets.target import Miscoding
 
 # What registers write for an unknown time.
 UNKNOWN_TIME_CODES = [10**digits - 1 for digits in range(3, 8)]
@@ -15,6 +16,19 @@ MIN_CLIENT_ROWS = 20
 MIN_Z_SCORE = 2.5
 # A share of events is far from another by the first number, and close to it within the second.
 FAR_SHARE, CLOSE_SHARE = 0.4, 0.25
+UNIT_RATIOS = {
+    7.0: "weeks and days",
+    12.0: "years and months",
+    30.4375: "months and days",
+    365.25: "years and days",
+}
+# Another unit moves these quantiles alike. Sicker patients move the median, but not the follow-up.
+UNIT_QUANTILES = (0.5, 0.9)
+MIN_UNIT_RATIO = 5
+# Two figures are alike within this factor.
+ALIKE_FACTOR = 2
+# A client with more of all rows sets the unit. Of two equal clients, the shorter times are named.
+MAX_SHARE_IF_SHORTER, MAX_SHARE_IF_LONGER = 0.67, 0.45
 
 
 def find_absurd_times(times: np.ndarray, grid: Sequence[float]) -> dict[int, str]:
@@ -34,6 +48,47 @@ def find_absurd_times(times: np.ndarray, grid: Sequence[float]) -> dict[int, str
             "It may be in another unit."
         )
     return reasons
+
+
+def find_other_unit(
+    times: np.ndarray,
+    is_event: np.ndarray,
+    grid: Sequence[float],
+    rows_so_far: Sequence[int],
+    overall_share: float,
+) -> Miscoding | None:
+    """Test whether one client's times, [N], are all shorter or longer than the other clients'.
+
+    Its share of events must be like the others', since a brief follow-up also gives short times.
+
+    Args:
+        rows_so_far: The rows of all clients up to each time of the grid, and in all, [K + 1].
+        overall_share: The share of events among the rows of all clients.
+    """
+    total = max(rows_so_far, default=0)
+    if not MIN_CLIENT_ROWS <= len(times) < MAX_SHARE_IF_SHORTER * total:
+        return None
+    if not overall_share / ALIKE_FACTOR < is_event.mean() < overall_share * ALIKE_FACTOR:
+        return None
+    other_rows = rows_so_far[:-1] - (times[:, None] <= np.array(grid, times.dtype)).sum(0)
+    other_shares = np.maximum.accumulate([0, *other_rows]) / (total - len(times))
+    usual = np.interp(UNIT_QUANTILES, other_shares, [0, *grid])
+    found = np.quantile(times, UNIT_QUANTILES)
+    if min(usual[0], found[0]) == 0:
+        return None
+    ratios = usual / found
+    is_shorter = ratios.min() > MIN_UNIT_RATIO
+    is_longer = ratios.max() < 1 / MIN_UNIT_RATIO and len(times) < MAX_SHARE_IF_LONGER * total
+    if not (is_shorter or is_longer) or ratios.max() > ALIKE_FACTOR * ratios.min():
+        return None
+    log_ratio = abs(np.log(ratios).mean())
+    factor = min(UNIT_RATIOS, key=lambda ratio: abs(math.log(ratio) - log_ratio))
+    return Miscoding(
+        f"Its times are about {math.exp(log_ratio):,.0f} times as "
+        f"{'short' if is_shorter else 'long'} as the other clients', with a similar share of "
+        f"events. They may be in another unit: {UNIT_RATIOS[factor]} differ by {factor:g}.",
+        factor if is_shorter else 1 / factor,
+    )
 
 
 def describe_swapped_events(

@@ -7,7 +7,7 @@ So P(given) = share · P(true), as in Elkan and Noto (2008), and checked rows te
 import numpy as np
 from scipy.special import expit, log_expit
 
-from fedbeat.targets.labels_metrics import bin_centres
+from fedbeat.targets.labels.metrics import bin_centres
 
 # A tag's share leans on that of all tags as much as on this many checks of its own.
 PRIOR_CHECKS = 30

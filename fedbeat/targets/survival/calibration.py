@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor, nn
 
-from fedbeat.targets.survival_grid import LifeTable
+from fedbeat.targets.survival.grid import LifeTable
 
 # The bins in which clients count risks. They are finest around 0, the risk of a typical row.
 RISK_EDGES = np.sinh(np.linspace(-5, 5, 97)) / 8
@@ -37,6 +36,8 @@ def fit_curves(counts: np.ndarray, baseline: np.ndarray) -> tuple[np.ndarray, fl
         baseline: The cumulative hazards of all rows together, [K]. Over time they rise less than
             a typical row's, since those at a high risk go first.
     """
+    from scipy.optimize import minimize  # It is slow to import, and `predict` does not need it.
+
     is_used = counts.any((1, 2))
     table = LifeTable(counts[is_used].astype(float))
     events, survivors = torch.tensor(table.events), torch.tensor(table.survivors.copy())

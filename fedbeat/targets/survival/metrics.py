@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbeat.targets.survival_grid import LifeTable
+from fedbeat.targets.survival.grid import LifeTable
 
 RISK_GROUPS = 4
 # Means over time end where censoring leaves less than this share, which would weigh too much.
@@ -91,7 +91,6 @@ def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -
         "curve_times": grid.tolist(),
         "brier_by_time": _to_lists(brier, is_followed),
         "group_sizes": sizes.tolist(),
-        "at_risk": groups.at_risk.tolist(),
         "predicted_survival": _to_lists(expected, is_known),
         "kaplan_meier": _to_lists(groups.kaplan_meier, is_known),
         "kaplan_meier_low": _to_lists(low, is_known),

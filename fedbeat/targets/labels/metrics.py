@@ -51,7 +51,7 @@ def ranking_counts(log_odds: Tensor, labels: Tensor) -> MetricSums:
     counts = count_by_score(log_odds, labels)
     precisions = _without_none(_rank_by_tag(counts.numpy())["average_precision"])
     return {
-        "tag_counts": (counts, None),
+        "raw_tag_counts": (counts, None),
         "mean_average_precision": (math.fsum(precisions), len(precisions)),
     }
 
@@ -61,7 +61,7 @@ def summarize_tags(values: Mapping[str, Any]) -> dict[str, Any]:
 
     A tag that no scored row has gets None, and is left out of the means.
     """
-    counts = np.array(values["tag_counts"])
+    counts = np.array(values["raw_tag_counts"])
     support = counts[1].sum(1).round().astype(int).tolist()
     f1_scores = [f1 if rows else None for f1, rows in zip(values["label_f1"], support, strict=True)]
     metrics: dict[str, Any] = {"label_support": support}

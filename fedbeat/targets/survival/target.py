@@ -1,13 +1,16 @@
 """A time to an event, which for some rows had not happened when they were last seen.
 
-The model has proportional odds: the odds of an event by any time are those of all rows together,
-times exp(risk). Its likelihood is a sum over rows, and its derivatives are bounded, so that no
-single outcome pulls hard. Events in one interval of the grid are tied, and enter by their exact
-probability of falling in that interval.
+Risks are trained under proportional odds: the odds of an event by any time are those of all rows
+together, times exp(risk). So a risk is a log odds ratio, and no log hazard ratio. The likelihood is
+a sum over rows, and its derivatives are bounded, so that no single outcome pulls hard. Events in
+one interval of the grid are tied, and enter by their exact probability of falling in that interval.
+Calibration then refits the survival curves, anywhere from proportional hazards to proportional odds
+and beyond.
 """
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -18,15 +21,19 @@ from scipy.special import logit
 from torch import Tensor, nn
 
 from fedbeat.errors import require
-from fedbeat.targets import survival_metrics
-from fedbeat.targets.survival_calibration import (
+from fedbeat.targets.survival.calibration import (
     RISK_EDGES,
     cumulative_hazards,
     fit_curves,
     risk_quantiles,
 )
-from fedbeat.targets.survival_checks import describe_swapped_events, find_absurd_times
-from fedbeat.targets.survival_grid import LifeTable, choose_grid, place_on_grid
+from fedbeat.targets.survival.checks import (
+    describe_swapped_events,
+    find_absurd_times,
+    find_other_unit,
+)
+from fedbeat.targets.survival.grid import LifeTable, choose_grid, place_on_grid
+from fedbeat.targets.survival.metrics import concordance, count_pairs, curve_metrics
 from fedbeat.targets.target import (
     Derivatives,
     Detail,
@@ -64,6 +71,7 @@ class Survival(Target):
         times: The shared grid, [K]. Its last time is the end of follow-up.
         hazards: The cumulative hazard of all rows together at those times. Training starts there.
         event_share: The share of all rows that have an event.
+        rows_so_far: The number of rows with a time up to each of the grid's, and then of all rows.
         calibrated_hazards: Once calibrated, the cumulative hazard at a risk of 0, [K]. Other risks'
             follow by `cumulative_hazards`, from the `frailty` and the risk times the `slope`.
         risks: Once calibrated, the risks at `RISK_SHARES` of the rows.
@@ -72,6 +80,7 @@ class Survival(Target):
     times: list[float] = field(default_factory=lambda: [1.0])
     hazards: list[float] = field(default_factory=lambda: [1.0])
     event_share: float = 0.5
+    rows_so_far: list[int] = field(default_factory=list)
     calibrated_hazards: list[float] = field(default_factory=list)
     slope: float = 1.0
     frailty: float = 1.0
@@ -104,7 +113,11 @@ class Survival(Target):
         table = LifeTable(counts)
         hazards = np.log1p((table.events + PRIOR_ROWS) / (table.survivors + PRIOR_ROWS)).cumsum()
         event_share = sum(events.values()) / max(counts.sum(), 1)
-        return cls(grid, hazards.tolist(), round(float(event_share), 2))
+        rows = Counter(events) + Counter(censored)
+        rows_so_far = [
+            round(sum(rows[time] for time in rows if time <= end)) for end in [*grid, math.inf]
+        ]
+        return cls(grid, hazards.tolist(), round(float(event_share), 2), rows_so_far)
 
     def encode(self, outcomes: Sequence[str]) -> Tensor:
         pairs = [(float(text.removesuffix(CENSORED)), text[-1] != CENSORED) for text in outcomes]
@@ -142,19 +155,22 @@ class Survival(Target):
     # Calibrating
 
     def calibration_sums(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """Count one client's outcomes by risk, unless its event seems coded the other way round."""
+        """Count one client's outcomes by risk, unless they all seem coded in another way."""
         bins = RISK_EDGES[1:-1].searchsorted(_risks(outputs))
         counts = torch.from_numpy(self._count(bins, len(RISK_EDGES) - 1, labels))
-        is_swapped = self.find_miscoding(outputs, labels) is not None
-        return {"outcomes": counts * (not is_swapped), "swapped": torch.tensor([int(is_swapped)])}
+        is_miscoded = self.find_miscoding(outputs, labels) is not None
+        return {
+            "outcomes": counts * (not is_miscoded),
+            "miscoded": torch.tensor([int(is_miscoded)]),
+        }
 
     def calibrated(self, totals: Mapping[str, Tensor]) -> Self:
-        if swapped := int(totals["swapped"]):
+        if miscoded := int(totals["miscoded"]):
             log.warning(
-                "At %d of the clients, the event seems coded the other way round. Those rows are "
-                "left out of the survival curves, but they did train the risks. `fedbeat audit` "
-                "names the clients.",
-                swapped,
+                "At %d of the clients, the event seems coded the other way round, or the times "
+                "seem to be in another unit. Those rows are left out of the survival curves, but "
+                "they did train the risks. `fedbeat audit` names the clients and the remedy.",
+                miscoded,
             )
         counts = totals["outcomes"].numpy(force=True)
         if not counts.any():
@@ -210,33 +226,33 @@ class Survival(Target):
         counts = self._count(bins, RISK_BINS, labels)
         pair_counts = self._count_pairs(risks, bins, labels)
         # `summarize` replaces this concordance within the client by that over all clients' rows.
-        concordance = survival_metrics.concordance(counts, pair_counts)
+        index = concordance(counts, pair_counts)
         events = int(labels[:, 1].sum())
-        weight = 0 if concordance is None else events
+        weight = 0 if index is None else events
         sums: MetricSums = {
             "test_loss": (self.losses(outputs, labels).sum(), len(labels)),
-            "concordance": (weight * (concordance or 0.0), weight),
+            "concordance": (weight * (index or 0.0), weight),
         }
         if detail != "brief":
-            sums["outcome_counts"] = torch.from_numpy(counts), None
-            sums["pair_counts"] = torch.from_numpy(pair_counts), None
+            sums["raw_outcome_counts"] = torch.from_numpy(counts), None
+            sums["raw_pair_counts"] = torch.from_numpy(pair_counts), None
         if detail == "full":
             # A row is scored at the middle of its bin, so that these sums show no row's own risk.
             survivors = counts.sum((1, 2))[:, None] * self.survival_at(quantiles[::2], self.times)
-            sums["predicted_survivors"] = torch.from_numpy(survivors.round(4)), None
+            sums["raw_survivors"] = torch.from_numpy(survivors.round(4)), None
             sums |= {"scored": (len(labels), None), "events": (events, None)}
         return sums
 
     def summarize(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        if "outcome_counts" not in values:
+        if "raw_outcome_counts" not in values:
             return {}
-        counts = np.array(values["outcome_counts"]).round().astype(int)
-        concordance = survival_metrics.concordance(counts, np.array(values["pair_counts"]))
-        metrics = {} if concordance is None else {"concordance": concordance}
-        if "predicted_survivors" not in values:
+        counts = np.array(values["raw_outcome_counts"]).round().astype(int)
+        index = concordance(counts, np.array(values["raw_pair_counts"]))
+        metrics = {} if index is None else {"concordance": index}
+        if "raw_survivors" not in values:
             return metrics
-        predicted = np.array(values["predicted_survivors"]) / counts.sum((1, 2)).clip(1)[:, None]
-        return metrics | survival_metrics.curve_metrics(counts, predicted, np.array(self.times))
+        predicted = np.array(values["raw_survivors"]) / counts.sum((1, 2)).clip(1)[:, None]
+        return metrics | curve_metrics(counts, predicted, np.array(self.times))
 
     # Auditing
 
@@ -259,6 +275,10 @@ class Survival(Target):
 
     def find_miscoding(self, outputs: Tensor, labels: Tensor) -> Miscoding | None:
         risks, (times, is_event) = _risks(outputs), _outcomes(labels)
+        if found := find_other_unit(
+            times, is_event, self.times, self.rows_so_far, self.event_share
+        ):
+            return found
         expected = self._hazards_at(risks, times).sum() / max(len(times), 1)
         finding = describe_swapped_events(risks, times, is_event, expected, self.event_share)
         return Miscoding(finding) if finding else None
@@ -310,8 +330,8 @@ class Survival(Target):
         compared = slice(None, None, math.ceil(len(risks) / MAX_COMPARED_ROWS) or 1)
         labels = labels[compared].cpu()
         survived, is_event = map(Tensor.numpy, place_on_grid(self.times, labels))
-        exact = survival_metrics.count_pairs(*_outcomes(labels), risks[compared])
-        coarse = survival_metrics.count_pairs(survived + is_event, is_event > 0, bins[compared])
+        exact = count_pairs(*_outcomes(labels), risks[compared])
+        coarse = count_pairs(survived + is_event, is_event > 0, bins[compared])
         return np.stack([exact, coarse])
 
 
