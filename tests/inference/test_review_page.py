@@ -362,3 +362,45 @@ def test_an_image_can_be_enlarged_and_no_key_judges_it_meanwhile(open_tab):
     assert 300 < widths[0] < widths[1] < widths[2]
     press(page, "c Escape")
     assert progress(page) == "0 of 6 checked"
+
+
+OTHER_OUTCOMES = {
+    "number": (
+        lambda row: {"label": row + 0.5},
+        "c a 1 2 , 5 Enter r d Enter Escape 1 , 2 3 4 Enter Backspace Enter - 3 Enter d",
+        "7",
+        ["0.5", "7", "12.5", "1.23", "-3", "drop"],
+    ),
+    "survival": (
+        lambda row: {"time": row + 1, "event": row % 2},
+        "c a 9 Enter e Enter - 1 Enter Escape e 0 Enter d",
+        "7 censored",
+        ["1+", "7+", "9+", "4+", "0", "drop"],
+    ),
+    "labels": (
+        lambda row: {"label": CLASSES[row % 3]},
+        "c a 1 Enter 1 Enter r s o Enter Enter d",
+        "so-sö",
+        ["=bad", "so-sö", "=bad|so-sö", "|", "good, <b>|so-sö", "drop"],
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", OTHER_OUTCOMES)
+def test_numbers_times_and_tags_are_corrected_by_keys(target, open_tab):
+    cells, keys, suggested, outcomes = OTHER_OUTCOMES[target]
+    write_rows("d.csv", [{"dose": row * 7 % 31 + 0.25, **cells(row)} for row in range(36)])
+    options = {"target": target, "clients": 2, "classes": CLASSES if target == "labels" else None}
+    run = train(**options)
+    lines = {line["row"]: line for line in fb.audit(run).lines}
+    to_check = [lines[row] | {"suggested": suggested} for row in range(6)]
+    write_review_page(Path("p.html"), to_check, [], load_run_data(TrainedModel.of(run)), run)
+    page = open_tab()
+    press(page, keys)
+    page.reload()
+    assert progress(page) == "6 of 6 checked"
+    saved_lines(page)
+    population = load(fb.FederatedData("d.csv", corrections="corrections.csv", **options), 0)
+    names = [*population.source.classes, "drop"]
+    assert [names[position] for position in population.checks.labels[:6]] == outcomes
