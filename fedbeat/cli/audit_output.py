@@ -99,7 +99,7 @@ def _print_findings(result: Audit, has_budget: bool) -> None:
 
 def _print_impossible(result: Audit) -> None:
     if reasons := list(result.impossible.items()):
-        print(f"Labels that cannot be true: {len(reasons):,}. The column `impossible` says why.")
+        print(f"Labels that seem impossible: {len(reasons):,}. The column `impossible` says why.")
     for where, reason in reasons[:MAX_IMPOSSIBLE_SHOWN]:
         print(f"  {where}: {reason}")
 

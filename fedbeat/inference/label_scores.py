@@ -144,9 +144,7 @@ class ScoredOutcomes(ScoredRows):
 
     @cached_property
     def scores(self) -> Tensor:
-        scores = self.target.suspicion(self.logits, self.labels).double()
-        scores[torch.isin(self.rows, self.rows.new_tensor(list(self.impossible)))] = 1
-        return scores.where(self.is_judged, 0)
+        return self.target.suspicion(self.logits, self.labels).double().where(self.is_judged, 0)
 
     @property
     def is_disputed(self) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fedbeat.data.population import Population
 from fedbeat.data.readers.outcomes.events import EVENT, NO_EVENT
 from fedbeat.data.source import name_of
-from fedbeat.data.study.mapping import ColumnMapping
+from fedbeat.data.study.mapping import ColumnMapping, SiteMapping
 from fedbeat.data.study.mapping_file import format_column
 from fedbeat.inference.label_scores import ScoredOutcomes, ScoredRows
 from fedbeat.runs.run import Run
@@ -18,38 +18,39 @@ def describe_miscodings(
     """Return, by client, what was measured and the remedy. That takes several clients."""
     if len(run.data["description"]["sizes"]) < 2:
         return {}
-    texts = {}
+    verb, texts = "join" if run.data["role"] == "site" else "fit", {}
     for client, rows in scored.items():
         if not isinstance(rows, ScoredOutcomes):
             continue
-        if miscoding := rows.target.find_miscoding(rows.logits, rows.labels):
-            mapping = population.rules.mappings.of(client)
-            if miscoding.scale is None:
-                line = _swap_events(population, rows, mapping.columns)
-            else:
-                line = _rescale(population.source.label_name, miscoding.scale, mapping.columns)
-            verb = "join" if run.data["role"] == "site" else "fit"
-            place = (
-                f"set this column in {mapping.path} as follows, and {verb} anew"
-                if mapping.path
-                else f"save this as maps/{client}.yaml, and {verb} anew with --data.mapping maps"
+        if not (miscoding := rows.target.find_miscoding(rows.logits, rows.labels)):
+            continue
+        mapping = population.rules.mappings.of(client)
+        if miscoding.scale is None:
+            fault, line = (
+                "its event coded the other way round",
+                _swap_events(population, rows, mapping),
             )
-            texts[client] = (
-                f"Client {client}: {miscoding.finding} If so, {place}:\ncolumns:\n  {line}"
-            )
+        else:
+            fault = "its numbers in another unit"
+            line = _rescale(population.source.label_name, miscoding.scale, mapping)
+        remedy = f"save this as maps/{client}.yaml, and {verb} anew with --data.mapping maps"
+        if mapping.path:
+            remedy = f"set the column in {mapping.path} as follows, and {verb} anew"
+        texts[client] = (
+            f"Client {client} may have {fault}. {miscoding.finding} If so, {remedy}:\n"
+            f"columns:\n  {line}"
+        )
     return texts
 
 
-def _rescale(name: str, factor: float, columns: Mapping[str, ColumnMapping]) -> str:
+def _rescale(name: str, factor: float, mapping: SiteMapping) -> str:
     """Return a mapping's line that multiplies a column, after what the mapping does already."""
-    column = columns.get(name, ColumnMapping())
+    column = mapping.columns.get(name, ColumnMapping())
     scaled = replace(column, scale=factor * column.scale, shift=factor * column.shift)
     return format_column(name, scaled)
 
 
-def _swap_events(
-    population: Population, rows: ScoredOutcomes, columns: Mapping[str, ColumnMapping]
-) -> str:
+def _swap_events(population: Population, rows: ScoredOutcomes, mapping: SiteMapping) -> str:
     """Return a mapping's line that reverses the meaning of a client's codes for the event."""
     source = population.source
     assert population.fingerprinter is not None and source.event_code is not None
@@ -61,5 +62,5 @@ def _swap_events(
         name_of(cells[row]): censored_code if is_event[row] else source.event_code
         for row in rows.rows.tolist()
     }
-    column = columns.get(name, ColumnMapping())
+    column = mapping.columns.get(name, ColumnMapping())
     return format_column(name, replace(column, values=dict(sorted(values.items()))))

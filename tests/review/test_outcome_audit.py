@@ -21,7 +21,7 @@ def make_table(seed=0):
 
 def train(table, run_dir="r", init_from=None, **options):
     table.to_csv("d.csv", index=False)
-    method = fb.Auto(learners=["linear"])
+    method = fb.Auto(trees=False)
     return fit(method, fb.FederatedData("d.csv", **options), run_dir=run_dir, init_from=init_from)
 
 

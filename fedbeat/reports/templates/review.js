@@ -102,7 +102,7 @@ function describe(card, verdict) {
 
 function describeScore({ score, impossible }) {
   if (hasClasses) return `${(100 * score).toFixed(score < 0.1 ? 1 : 0)}% likely wrong`;
-  return impossible ? `Impossible: ${impossible}` : `Suspicion ${score.toFixed(2)} of 1`;
+  return impossible || `Suspicion ${score.toFixed(2)} of 1`;
 }
 
 function render() {
