@@ -33,6 +33,7 @@ def describe_miscodings(
         else:
             fault = "its numbers in another unit"
             line = _rescale(population.source.label_name, miscoding.scale, mapping)
+            line += "  # A guess. Put in the exact factor between the units."
         remedy = f"save this as maps/{client}.yaml, and {verb} anew with --data.mapping maps"
         if mapping.path:
             remedy = f"set the column in {mapping.path} as follows, and {verb} anew"

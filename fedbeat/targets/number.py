@@ -12,7 +12,8 @@ from fedbeat.targets import number_intervals as intervals
 from fedbeat.targets.number_grid import CELLS, count_residuals, interpolate_cells
 from fedbeat.targets.number_metrics import error_metrics, error_sums, residual_arrays
 from fedbeat.targets.number_slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
-from fedbeat.targets.target import Derivatives, Detail, MetricSums, Target
+from fedbeat.targets.number_units import find_other_unit
+from fedbeat.targets.target import Derivatives, Detail, MetricSums, Miscoding, Target
 
 # Huber's threshold for mended labels, in spreads. It is so far out that the fit is a mean.
 MENDED_THRESHOLD = 128.0
@@ -116,6 +117,9 @@ class Number(Target):
             "" if math.isnan(value) else f"{float(f'{value:.6g}'):.15g}"
             for value in values.tolist()
         ]
+
+    def find_miscoding(self, outputs: Tensor, labels: Tensor) -> Miscoding | None:
+        return find_other_unit(self._observe(outputs, labels), self._slips)
 
     # Calibrating
 

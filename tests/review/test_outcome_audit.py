@@ -8,6 +8,8 @@ import pytest
 
 import fedbeat as fb
 from tests.runs import fit
+from tests.sites.test_other_outcomes import LINEAR, site
+from tests.sites.test_privacy import serve
 
 ROWS = 360
 CLIENTS = np.repeat(["east", "north", "south", "west"], ROWS // 4)
@@ -21,8 +23,7 @@ def make_table(seed=0):
 
 def train(table, run_dir="r", init_from=None, **options):
     table.to_csv("d.csv", index=False)
-    method = fb.Auto(trees=False)
-    return fit(method, fb.FederatedData("d.csv", **options), run_dir=run_dir, init_from=init_from)
+    return fit(LINEAR, fb.FederatedData("d.csv", **options), run_dir=run_dir, init_from=init_from)
 
 
 def save_printed_mapping(output, client):
@@ -99,3 +100,17 @@ def test_drawn_checks_tell_how_many_rows_lack_a_tag(cli):
     noise = run.summary["noise"]
     assert noise["low"] < (true != given).mean() < noise["high"] < noise["low"] + 0.25
     assert "That rests on 100 checks" in cli("audit checked")[1]
+
+
+@pytest.mark.slow
+def test_a_real_site_finds_its_slipped_point_and_its_other_unit(cli):
+    table, random = make_table()
+    table["label"] = (70 + 8 * table.dose + random.normal(size=ROWS)).round(1)
+    table.loc[7, "label"] *= 10
+    table.loc[CLIENTS == "west", "label"] *= 1000
+    for name, rows in table.groupby("client"):
+        rows.drop(columns="client").to_csv(f"{name}.csv", index=False)
+    serve([site(name) for name in np.unique(CLIENTS).tolist()], None, method=LINEAR)
+    assert fb.audit("east").rows[0]["row"] == 7 and not fb.audit("east").miscodings
+    output = cli("audit west")[1]
+    assert "label: {scale: 0.001}" in output and "fedbeat join" in output
