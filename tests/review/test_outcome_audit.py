@@ -8,7 +8,7 @@ import pytest
 
 import fedbeat as fb
 from tests.runs import fit
-from tests.sites.test_other_outcomes import LINEAR, site
+from tests.sites.test_outcomes_at_sites import LINEAR, site
 from tests.sites.test_privacy import serve
 
 ROWS = 360

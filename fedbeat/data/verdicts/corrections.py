@@ -179,19 +179,23 @@ class Corrector:
         column = "corrected" if line["corrected"] else "label"
         source_label = self.source.classes[self.source.y[row]]
         is_mended = recorded and recorded.label != hash_label(source_label)
-        current, find = self._row_classes[row], self.notation.find
+        current = self._row_classes[row]
+        shown = self._find_outcome(line, "label", current)
         if column == "label":
-            is_same = not line["label"] or line.find("label", {current})
-            is_same = is_same or find(line, "label", current) == current
+            is_same = not line["label"] or line.find("label", {current}) or shown == current
             if is_same or (is_mended and not self._is_label_edited(line, recorded)):
                 return None
         # A verdict such as `keep` refers to the label that its reviewer saw.
-        shown = find(line, "label", current) if column == "corrected" else None
-        label = self.notation.read(line, column, shown if shown and shown != DROP else current)
-        given = find(line, "given", current) or (is_mended and find(line, "label", current))
+        label = self.notation.read(line, column, shown or current)
+        given = self._find_outcome(line, "given", current) or (is_mended and shown)
         is_checked = column == "corrected"
         draw = Draw.parse(line["draw"]) if is_checked else None
         return Correction(label, is_checked, given or current, draw)
+
+    def _find_outcome(self, line: Line, column: str, current: str) -> str | None:
+        """Return the outcome in a cell, or None if it holds none or asks to drop the row."""
+        outcome = self.notation.find(line, column, current)
+        return None if outcome == DROP and DROP not in self.notation.names else outcome
 
     def _is_label_edited(self, line: Line, recorded: Fingerprint | None) -> bool:
         """Return whether the reviewer has changed the line's `label`, as far as the line shows."""
