@@ -91,8 +91,8 @@ class Auto(Method):
         description = problem.description
         is_wanted = self.trees and description.kind == "vector" and not description.encoder
         linear_alone = Linear(problem)
-        if description.outcome and problem.target.outputs > 1:
-            # Its tolerance is for a row's loss, which here is a sum over up to hundreds of tags.
+        if description.outcome:
+            # With the other stages, that keeps a run within 80 round trips.
             linear_alone = Linear(problem, max_evaluations=60, max_per_penalty=6)
         elif description.outcome:  # This keeps a whole fit within 80 exchanges.
             linear_alone = Linear(problem, max_evaluations=48, max_per_penalty=6)

@@ -82,7 +82,7 @@ def test_every_interval_holds_ten_rows_in_any_unit(unit, rows):
 def test_events_at_time_zero_are_kept():
     target = target_of(SMALL - torch.tensor([1, 0]), min_count=1)
     assert target.times == [0, 1, 2, 3]
-    metrics = score(target, torch.zeros(8, 1), SMALL - torch.tensor([1, 0]))
+    metrics = score(target, torch.zeros(16, 1), SMALL.repeat(2, 1) - torch.tensor([1, 0]))
     (curve,) = (curve for curve in metrics["kaplan_meier"] if curve[0] is not None)
     assert curve == pytest.approx([6 / 8, 6 / 8 * 3 / 5, 6 / 8 * 3 / 5 * 2 / 3, 0])
     assert target.survival_at(np.zeros(1), [0]).item() == pytest.approx(0.75, abs=0.005)
@@ -217,6 +217,16 @@ def test_risk_groups_are_quarters_whose_curves_follow_the_predictions(cohort):
     )
     assert metrics["brier"] < metrics["guess_brier"]
     assert metrics["calibration_error"] < 0.02
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "sizes"), [(10, 10, [10, 0, 0, 10]), (19, 1, [20]), (5, 4, None)]
+)
+def test_no_curve_is_drawn_through_fewer_than_ten_rows(cohort, low, high, sizes):
+    risks = torch.tensor([-3.0] * low + [3.0] * high)[:, None]
+    metrics = score(cohort[0], risks, cohort[2][: low + high])
+    assert metrics.get("group_sizes") == sizes
+    assert len(metrics.get("kaplan_meier", [])) == len(sizes or [])
 
 
 def test_no_sum_of_one_patient_tells_apart_the_times_in_an_interval(cohort):

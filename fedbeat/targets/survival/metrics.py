@@ -9,7 +9,8 @@ import numpy as np
 
 from fedbeat.targets.survival.grid import LifeTable
 
-RISK_GROUPS = 4
+# The first of these numbers of risk groups is taken that leaves no group with too few rows.
+GROUP_COUNTS, MIN_GROUP_ROWS = (4, 2, 1), 10
 # Means over time end where censoring leaves less than this share, which would weigh too much.
 MIN_FOLLOWED = 0.1
 # With this many pairs, half of what they say about the grid's error is carried over to other pairs.
@@ -63,7 +64,7 @@ def brier_scores(counts: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -> dict[str, Any]:
     """Return the Brier score, the calibration error, and the curves of the risk groups, [G, K].
 
-    Both errors are means over time, up to `brier_until`.
+    Both errors are means over time, up to `brier_until`. Too few rows for a group get no curves.
 
     Args:
         predicted: Each bin's predicted survival, [B, K].
@@ -78,16 +79,24 @@ def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -
     guess_brier = brier_scores(counts, overall.kaplan_meier)
 
     bin_sizes = counts.sum((1, 2))
-    groups, sizes = LifeTable(_sum_by_group(counts)), _sum_by_group(bin_sizes)
-    expected = _sum_by_group(bin_sizes[:, None] * predicted) / sizes.clip(1)[:, None]
+    group_count = _count_groups(bin_sizes)
+    group_counts, sizes, survivors = (
+        by_bin.reshape(group_count, -1, *by_bin.shape[1:]).sum(1)
+        for by_bin in (counts, bin_sizes, bin_sizes[:, None] * predicted)
+    )
+    groups, expected = LifeTable(group_counts), survivors / sizes.clip(1)[:, None]
     is_known = groups.at_risk > 0
     gaps = np.abs(expected - groups.kaplan_meier)
     low, high = groups.kaplan_meier_interval
-    return {
+    means = {
         "brier": float(np.average(brier, weights=durations)),
         "brier_until": float(grid[last]),
         "guess_brier": float(np.average(guess_brier, weights=durations)),
         "calibration_error": float(np.average(gaps, weights=groups.at_risk * durations)),
+    }
+    if sizes.sum() < MIN_GROUP_ROWS:
+        return means
+    return means | {
         "curve_times": grid.tolist(),
         "brier_by_time": _to_lists(brier, is_followed),
         "group_sizes": sizes.tolist(),
@@ -98,8 +107,13 @@ def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -
     }
 
 
-def _sum_by_group(by_bin: np.ndarray) -> np.ndarray:
-    return by_bin.reshape(RISK_GROUPS, -1, *by_bin.shape[1:]).sum(1)
+def _count_groups(bin_sizes: np.ndarray) -> int:
+    """Return into how many groups the bins of risk can be merged. A group may be empty."""
+    for count in GROUP_COUNTS:
+        sizes = bin_sizes.reshape(count, -1).sum(1)
+        if sizes[sizes > 0].min() >= MIN_GROUP_ROWS:
+            break
+    return count
 
 
 def _to_lists(values: np.ndarray, is_known: np.ndarray) -> list[Any]:
