@@ -92,8 +92,8 @@ class Auto(Method):
         is_wanted = self.trees and description.kind == "vector" and not description.encoder
         linear_alone = Linear(problem)
         if description.outcome:
-            # With the other stages, that keeps a run within 80 round trips.
-            linear_alone = Linear(problem, max_evaluations=60, max_per_penalty=6)
+            # With a number's rough model and calibration, that makes fewer than 80 round trips.
+            linear_alone = Linear(problem, max_evaluations=48, max_per_penalty=6)
         elif description.outcome:  # This keeps a whole fit within 80 exchanges.
             linear_alone = Linear(problem, max_evaluations=48, max_per_penalty=6)
         if not is_wanted:
