@@ -107,15 +107,15 @@ class Trees(Learner[Forests]):
     def _for_quadratic_loss(self) -> "Trees":
         """Return trees that take longer steps, since a Newton step is then exact.
 
-        Small tables get many shallow trees with nearly random cuts, whose sum is smoother.
+        There are more of them, shallower and with nearly random cuts, since their sum is smoother.
         """
-        trees, rows = (
-            replace(self, learning_rate=0.25, rate_gain=0.9),
-            self.problem.description.size,
-        )
-        if rows >= 10_000:
-            return replace(trees, buckets=8)
-        return replace(trees, depth=4 if rows < 2500 else 5, trees_at_once=6, buckets=4)
+        trees, rows = replace(self, learning_rate=0.25), self.problem.description.size
+        if rows < 2500:
+            return replace(trees, depth=4, trees_at_once=6, buckets=4, rate_gain=0.9)
+        if rows < 10_000:
+            return replace(trees, depth=5, trees_at_once=6, buckets=6, rate_gain=0.6)
+        depth, trees_at_once = self.depth - 1, self.trees_at_once + 1
+        return replace(trees, depth=depth, trees_at_once=trees_at_once, buckets=8, rate_gain=0.4)
 
     # On the server
 
