@@ -41,6 +41,8 @@ TAIL_SHARES, TAIL_WIDTH, WILD_WIDTH = (0.01, 0.2), 4.0, 30.0
 MIN_EVIDENCE, DECIMAL_PRICE, UNIT_PRICE, CLIENT_PRICE = 8.0, 0.3, 1.0, 1.5
 # The least scale of the scatter, and the least size of a prediction whose logarithm is taken.
 MIN_SCALE, MIN_PREDICTION = 0.02, 0.1
+# The share of its distance from the centre by which any prediction may be off.
+EXTRAPOLATION_ERROR = 0.05
 # A kind of label, such as negative ones, is rare below this share.
 RARE_SHARE = 0.02
 # A centre of more spreads than this is so far from zero that logarithms would add nothing.
@@ -71,6 +73,12 @@ class Observed(NamedTuple):
         return Observed(
             self.values[kept], self.predictions[kept], self.centre, self.is_small_whole[kept]
         )
+
+    def least_scale(self, sign: int) -> Tensor:
+        """Return the error, [N], that a prediction far from the centre may have by itself."""
+        error = EXTRAPOLATION_ERROR * self.predictions.abs()
+        size = (sign * (self.predictions + self.centre)).clamp(min=MIN_PREDICTION)
+        return error / size if sign else error
 
     def transform(self, values: Tensor, sign: int) -> Tensor:
         """Return the residuals of `values`, [..., N]: of their logarithms, if they have a sign."""
@@ -175,6 +183,8 @@ class Slips:
         factors = torch.cat([torch.ones(1), FACTORS])[:, None]
         scatter = torch.tensor(self.scatter, dtype=torch.float64)
         median, below, above = interpolate_cells(scatter, rows.predictions).T
+        least_scale = rows.least_scale(self.sign)
+        below, above = below.maximum(least_scale), above.maximum(least_scale)
         deviations = rows.transform(rows.values / factors, self.sign) - median
         scales = torch.where(deviations < 0, below, above)
         densities = (1 - self.tail_share) * _logistic_density(deviations, scales)
