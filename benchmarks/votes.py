@@ -11,6 +11,7 @@ import argparse
 import logging
 import tempfile
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from cleanlab.multiannotator import get_label_quality_multiannotator
 from scipy.special import softmax
 
 import fedbeat as fb
-from fedbeat.inference.label_scores import score_labels
+from fedbeat.inference.label_scores import ScoredLabels, score_labels
 from fedbeat.inference.run_data import load_run_data
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.review.votes import join_votes
@@ -82,7 +83,7 @@ def measure(folder: Path, seed: int) -> pd.DataFrame:
         trainer = fb.FederatedTrainer(progress=False, devices=1)
         model = TrainedModel.of(trainer.fit(fb.Auto(), data, seed=seed, run_dir=run_dir))
         population = load_run_data(model)
-        scored = dict(score_labels(model, population, True))
+        scored = cast(dict[str, ScoredLabels], dict(score_labels(model, population, True)))
     joined = join_votes(population, scored)
     rows, votes, logits = (
         torch.cat([getattr(client, name) for client in scored.values()])

@@ -67,7 +67,8 @@ class ReadingRules:
         """Return the rules that the options give. What they leave open is as in a stored run."""
         stored = stored or cls()
         find_groups = stored.holdout.find_groups if data.find_groups is None else data.find_groups
-        roles = _options_for(ColumnRoles, data) | {"target": data.target or stored.roles.target}
+        roles = _options_for(ColumnRoles, data)
+        roles["target"] = data.target or stored.roles.target
         return cls(
             replace(stored.roles, **roles),
             replace(stored.table_format, **_options_for(TableFormat, data)),

@@ -66,7 +66,7 @@ class Scores:
         prefix = "" if is_test else "holdout_"
         if not run.figure(f"{prefix}scored"):
             return None
-        arrays, metrics = run.arrays, {}
+        arrays, metrics = run.arrays, dict[str, Any]()
         for stage in run.finished:
             if stage not in run.summary["yardsticks"]:
                 details = run.details(stage)

@@ -31,7 +31,7 @@ def _find_contradictions(schema: StudySchema, given: Mapping[str, Any]) -> Itera
         names = set(map(normalize, given[option] or ()))
         if names and option in implied and names != set(implied[option]):
             yield f"--data.{option} is {given[option]}, but the schema has {implied[option]}."
-    for option, normalize in (("target", str), ("event_value", normalize_code)):
+    for option, normalize in (("target", normalize_name), ("event_value", normalize_code)):
         if (
             given[option] is not None
             and option in implied

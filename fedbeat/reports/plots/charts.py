@@ -57,5 +57,5 @@ def _draw_series(axes: Axes, series: Series, colour: str, marker: str) -> Any:
         low, high = np.array(series.band, float)
         shape: dict[str, Any] = {"step": "post"} if series.style == "steps" else {}
         axes.fill_between(x, low, high, color=colour, alpha=0.15, lw=0, **shape)
-    style = {"color": colour, "marker": marker if series.style == "points" else ""}
+    style: dict[str, Any] = {"color": colour, "marker": marker if series.style == "points" else ""}
     return axes.plot(x, y, **style | STYLES[series.style])[0]

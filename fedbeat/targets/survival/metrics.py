@@ -73,7 +73,7 @@ def curve_metrics(counts: np.ndarray, predicted: np.ndarray, grid: np.ndarray) -
     is_followed = overall.at_risk > 0
     if not is_followed.any():
         return {}
-    last = max(np.count_nonzero(overall.followed >= MIN_FOLLOWED) - 1, 0)
+    last = max(int(np.sum(overall.followed >= MIN_FOLLOWED)) - 1, 0)
     durations = np.diff(grid, prepend=0).clip(1e-30) * (grid <= grid[last])
     brier = brier_scores(counts, predicted)
     guess_brier = brier_scores(counts, overall.kaplan_meier)

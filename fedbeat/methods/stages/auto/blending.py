@@ -302,7 +302,7 @@ class Blending(Stacking):
     def _renew_predictions(self, batch: ClientBatch, models: Mapping[str, Message]) -> Predictions:
         """Only the linear model changes in this stage, so each other learner predicts once."""
         rows = self._rows(batch)
-        rows.remember("outputs", dict).pop(Linear.name, None)
+        rows.memory.get("outputs", {}).pop(Linear.name, None)
         clients = torch.repeat_interleave(torch.tensor(rows.sizes))
         is_checked = batch.concatenate(lambda client: client.trusted)
         labels = ClientLabels(rows.labels, clients, len(rows.sizes), rows.is_counted, is_checked)

@@ -68,7 +68,9 @@ class Screening(Stacking):
         target = self._sent_target(message)
         pairs = zip(batch.members, self._outputs(batch, message), strict=True)
         sums = [target.calibration_sums(outputs, client.train.labels) for client, outputs in pairs]
-        return Message({name: sum(part[name] for part in sums) for name in sums[0]})
+        return Message(
+            {name: torch.stack([part[name] for part in sums]).sum(0) for name in sums[0]}
+        )
 
     @additive
     def mend(self, batch: ClientBatch, message: Message) -> Message:
