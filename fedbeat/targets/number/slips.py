@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from fedbeat.targets.number_grid import (
+from fedbeat.targets.number.grid import (
     CELLS,
     RESIDUAL_EDGES,
     count_residuals,

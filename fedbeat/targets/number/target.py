@@ -8,11 +8,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from fedbeat.targets import number_intervals as intervals
-from fedbeat.targets.number_grid import CELLS, count_residuals, interpolate_cells
-from fedbeat.targets.number_metrics import error_metrics, error_sums, residual_arrays
-from fedbeat.targets.number_slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
-from fedbeat.targets.number_units import find_other_unit
+from fedbeat.targets.number import intervals
+from fedbeat.targets.number.grid import CELLS, count_residuals, interpolate_cells
+from fedbeat.targets.number.metrics import error_metrics, error_sums, residual_arrays
+from fedbeat.targets.number.slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
+from fedbeat.targets.number.units import find_other_unit
 from fedbeat.targets.target import Derivatives, Detail, MetricSums, Miscoding, Target
 
 # Huber's threshold for mended labels, in spreads. It is so far out that the fit is a mean.
@@ -35,7 +35,7 @@ class Number(Target):
     Args:
         threshold: The error, in spreads, beyond which the loss grows linearly.
         slips: The fields of `Slips`, from the first pass on.
-        half_widths: Those of the intervals, by cell of `number_grid`. With None they are infinite.
+        half_widths: Those of the intervals, by cell of `grid`. With None they are infinite.
         is_never_negative: Whether no label was negative, so that no prediction is.
         exact_inputs: A number is often linear in its inputs, which shrinking them would hide.
     """

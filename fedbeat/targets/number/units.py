@@ -2,7 +2,7 @@
 
 import torch
 
-from fedbeat.targets.number_slips import FACTORS, MIN_ROWS, Observed, Slips
+from fedbeat.targets.number.slips import FACTORS, MIN_ROWS, Observed, Slips
 from fedbeat.targets.target import Miscoding
 
 # A factor that `Slips` does not know must be this far from 1, and show in this share of the rows.

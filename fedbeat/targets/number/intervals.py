@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedbeat.targets.number_grid import count_by_cell, interpolate_quantile, pool_neighbours
+from fedbeat.targets.number.grid import count_by_cell, interpolate_quantile, pool_neighbours
 
 COVERAGE = 0.9
 # The bins of an error span so many doublings on each side of the spread, with 16 bins in each.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedbeat.targets.number_grid import CELLS, RESIDUAL_EDGES
+from fedbeat.targets.number.grid import CELLS, RESIDUAL_EDGES
 from fedbeat.targets.target import MetricSums
 
 # The sums of fewer labels than this are rounded to such a share of the spread, to hide a value.
