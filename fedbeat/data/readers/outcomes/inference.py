@@ -21,35 +21,41 @@ MAX_WORDS, MAX_SHARE_OF_WORDS = 3, 0.02
 MIN_LISTS, MIN_SHARE_OF_LISTS = 2, 0.05
 # A tail is thin if its values have less than this share of the mean value's rows.
 THIN_TAIL = 0.25
+# Classes are numbered from about 0, or from a round number such as 100 or 101.
+MAX_FIRST_NUMBER = 4
+# Counts form a smooth curve if those of neighbouring values are so correlated.
+MIN_SMOOTHNESS = 0.8
 
 
 def settle_target(name: str, table: Table, layout: Layout) -> tuple[Layout, list[str]]:
-    """Return the layout with a target, and a notice if that was inferred and is not classes."""
+    """Return the layout with a target, and a notice if that was inferred and may surprise."""
     if layout.target:
         return layout, []
     label = next((column for column in layout.names("label") if column in table.names), None)
     if not (layout.header or layout.label_column):
         label = table.names[-1]
-    target: TargetKind = "classes"
+    target: TargetKind | None = "classes"
     if layout.is_private and not (layout.is_new_input or layout.classes):
         if label:
             target = _infer_target(table, label, layout)
         elif not layout.label_column and {*SURVIVAL_ROLES} <= {*table.names}:
             target = "survival"
-    otherwise = "To take each value as a class, give --data.target classes."
     notices = {
+        None: f"Each of the many numbers in the column '{label}' of {name} is taken as a class. If "
+        "they are measurements, give --data.target number, and otherwise --data.target classes.",
         "number": f"The column '{label}' of {name} holds measurements, so a number is predicted "
-        f"(--data.target number). {otherwise}",
+        "(--data.target number). To take each value as a class, give --data.target classes.",
         "labels": f"The column '{label}' of {name} holds lists, so several labels are predicted "
         "for each row (--data.target labels).",
         "survival": f"{name} has the columns 'time' and 'event' and no 'label', so the time to "
         "that event is predicted (--data.target survival).",
     }
-    return replace(layout, target=target), [notices[target]] if target in notices else []
+    settled = replace(layout, target=target or "classes")
+    return settled, [notices[target]] if target in notices else []
 
 
-def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind:
-    """Return `number` or `labels` where the column clearly holds that, and else `classes`."""
+def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind | None:
+    """Return what the column holds, or None if many numbers may be classes or measurements."""
     if table.is_nested(name):
         return "labels"
     counted = pc.value_counts(table.strings(name))
@@ -71,7 +77,7 @@ def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind:
     if len(words.unique()) > MAX_WORDS and len(words) > MAX_SHARE_OF_WORDS * len(values):
         return "classes"
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    return "number" if are_measurements(distinct, counts) else "classes"
+    return "number" if are_measurements(distinct, counts) else None
 
 
 def are_measurements(values: np.ndarray, counts: np.ndarray) -> bool:
@@ -94,12 +100,18 @@ def are_measurements(values: np.ndarray, counts: np.ndarray) -> bool:
         return False
     if not is_whole or np.median(steps) > 1:
         return True
+    if values[0] > MAX_FIRST_NUMBER and values[0] % 100 > 1:  # Such as ages from 18.
+        return True
     tenth = len(values) // 10
     has_thin_start = counts[:tenth].mean() < THIN_TAIL * counts.mean()
     has_thin_end = counts[-tenth:].mean() < THIN_TAIL * counts.mean()
-    if values[0] in (-1, 0, 1) and density == 1:  # Classes may be numbered by their size.
-        return bool(has_thin_start and has_thin_end)
-    return bool(has_thin_start or has_thin_end)
+    if not (has_thin_start or has_thin_end):
+        return False
+    if not is_numbering or density < 1 or (has_thin_start and has_thin_end):
+        return True
+    # Classes that are numbered by their size have the most rows at one end, and not in a hump.
+    has_hump = max(counts[0], counts[-1]) < 0.8 * counts.max()
+    return bool(has_hump and np.corrcoef(counts[1:], counts[:-1])[0, 1] > MIN_SMOOTHNESS)
 
 
 def _are_lists(cells: list[str], counts: np.ndarray) -> bool:
