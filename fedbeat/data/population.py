@@ -85,9 +85,8 @@ class Population:
     # data of their own in these.
     test_outcomes: Sequence[str] | None = None
     public_outcomes: Sequence[str] | None = None
-    encoding: Tensor | None = (
-        None  # After it, the target's label for each of the source's outcomes.
-    )
+    # After it, the target's label for each of the source's outcomes.
+    encoding: Tensor | None = None
 
     def units(self, rows: Tensor) -> Tensor:
         """Number these rows' groups from 0, [N]. Without groups, each row is a unit of its own."""

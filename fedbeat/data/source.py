@@ -135,13 +135,12 @@ class Source:
     @property
     def y(self) -> np.ndarray:
         """The labels, for uses that cannot do without them."""
+        header_advice = NO_HEADER if self.is_table else ""
         require(
             self.labels is not None,
             f"{self.name} has no labels. A table needs a column `label` or --data.label_column, "
             "images a folder for each class, and an .npz an array `y`. Survival needs `time` "
-            "and `event`, or --data.time_column and --data.event_column."
-            + NO_HEADER
-            * self.is_table,
+            f"and `event`, or --data.time_column and --data.event_column.{header_advice}",
         )
         assert self.labels is not None
         return self.labels

@@ -34,6 +34,12 @@ class Suspect:
         return image_url_within(thumbnail, THUMBNAIL_BYTES)
 
     @property
+    def caption(self) -> str:
+        """The label and, if the audit suggests another, that one."""
+        label, suggested = self.row["label"], self.row["suggested"]
+        return str(label) if suggested in ("", None, label) else f"{label} → {suggested}"
+
+    @property
     def text(self) -> str:
         """The sample's text, cut to a length that fits the page."""
         text = str(self.sample)

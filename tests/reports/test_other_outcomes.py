@@ -11,6 +11,7 @@ from sklearn import metrics
 
 import fedbeat as fb
 from fedbeat.reports.comparison import Comparison
+from fedbeat.reports.gallery import Suspect
 from fedbeat.reports.metric_names import format_metric
 from fedbeat.reports.outcomes import number
 from fedbeat.reports.scores import Entry
@@ -210,3 +211,10 @@ def test_residuals_in_uneven_bins_are_drawn_as_even_bars():
     (chart,) = number.charts({"residual_edges": edges, "residual_counts": counts}, [])
     (bars,) = chart.series
     assert bars.x == pytest.approx(range(-4, 5)) and bars.y == pytest.approx([12.5] * 8)
+
+
+@pytest.mark.parametrize(
+    ("suggested", "caption"), [("24", "240 → 24"), ("240", "240"), ("", "240")]
+)
+def test_the_gallery_has_an_arrow_only_where_another_outcome_is_suggested(suggested, caption):
+    assert Suspect({"label": "240", "suggested": suggested}, "a sample").caption == caption

@@ -9,16 +9,8 @@ from fedbeat.errors import require
 
 # At most one column has each of these roles. The option `ROLE_column` names it too.
 SINGLE_ROLES = (
-    "label",
-    "client",
-    "id",
-    "group",
-    "text",
-    "image",
-    "item",
-    "annotator",
-    "time",
-    "event",
+    *("label", "client", "id", "group", "text", "image", "item", "annotator"),
+    *("time", "event"),
 )
 
 

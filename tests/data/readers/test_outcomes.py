@@ -60,6 +60,8 @@ def described(source, **options):
         (RANDOM.exponential(10, 2000).astype(int), "number"),  # Days.
         (RANDOM.normal(60, 12, 3000).astype(int), "number"),  # Ages.
         (RANDOM.lognormal(5, 0.4, 3000).astype(int) * 1000, "number"),  # Prices.
+        (np.arange(18, 91).repeat(8), "number"),  # Ages, as many of each.
+        (np.arange(1, 41).repeat([40, 70, *np.geomspace(90, 2, 38).astype(int)]), "number"),
         ([f"${value:.2f}" for value in VALUES], "number"),
         (np.arange(100).repeat(8), "classes"),
         (np.arange(1000).repeat(2), "classes"),
@@ -80,6 +82,12 @@ def test_a_label_that_is_clearly_a_measurement_or_a_list_is_taken_as_one(labels,
     source = read(frame(label=labels))
     assert source.target == target
     assert (f"(--data.target {target})" in " ".join(source.notices)) == (source.target != "classes")
+
+
+def test_many_numbers_that_are_taken_as_classes_get_a_notice_unless_the_option_says_so():
+    table = frame(label=np.arange(1, 41).repeat(8))
+    assert "give --data.target number" in " ".join(read(table).notices)
+    assert not read(table, target="classes").notices
 
 
 def test_the_option_and_a_stored_run_decide_the_target_but_no_cell_does_under_epsilon():
@@ -111,6 +119,16 @@ def test_numbers_are_read_as_features_are_and_a_row_without_one_is_skipped(cells
     source = read(write(label=cells), target="number")
     assert outcomes(source) == ["1234.5", "7.25", None]
     assert "Skipped, no label: line 4 of d.csv." in source.notices
+
+
+def test_per_cents_keep_their_unit_and_are_not_compared_with_bare_numbers():
+    source = read(write(label=["80%", "12.5%"]), target="number")
+    assert (outcomes(source), source.unit, source.notices) == (["80", "12.5"], "%", ())
+
+
+def test_a_copy_of_a_number_is_left_out_without_a_word_of_classes():
+    notice = read(frame(label=VALUES, copy=VALUES), target="number").notices[-1]
+    assert "'copy' gives the label away" in notice and "class" not in notice
 
 
 def test_a_stored_float32_keeps_its_digits():

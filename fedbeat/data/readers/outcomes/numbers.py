@@ -25,16 +25,19 @@ def read_measurements(table: Table, name: str, layout: Layout) -> ParsedColumn:
         "--data.target labels.",
     )
     layout = replace(layout, gap_codes=(*layout.gap_codes, *NO_OUTCOME))
+    kind = infer_type([Cells(sheet, name, layout) for sheet in table.sheets], None)
     require(
-        infer_type([Cells(sheet, name, layout) for sheet in table.sheets], None) != "date",
+        kind != "date",
         f"The column '{name}' holds dates. An outcome is a number, such as the days from the "
         "start to that date.",
     )
     known = declared_column(name, layout) if name in layout.declared else None
     if layout.outcome_unit:
         known = Column(name, None, "amount", layout.outcome_unit)
-    is_numeric = known and known.type in ("number", "amount")
-    parsed = read_column(table, name, layout, known if is_numeric else Column(name))[1]
+    if not (known and known.type in ("number", "amount")):
+        has_new_unit = kind == "amount" and layout.is_private
+        known = Column(name, None, "amount" if has_new_unit else "number")
+    _, parsed = read_column(table, name, layout, known)
     if all(pa.types.is_float32(sheet.columns[name].type) for sheet in table.sheets):
         # Through their shortest digits, so that 24.45 does not become 24.450000762939453.
         digits = pa.array(parsed.values.astype(np.float32)).cast(pa.string())

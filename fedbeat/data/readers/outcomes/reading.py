@@ -71,7 +71,7 @@ def read_outcomes(table: Table, by_role: Mapping[str, str], layout: Layout) -> O
 
 def _read_numbers(table: Table, name: str, layout: Layout) -> Outcomes:
     parsed = read_measurements(table, name, layout)
-    positions, distinct = _number_values(parsed.values)
+    positions, distinct = _index_values(parsed.values)
     texts, notices = tuple(format_numbers(distinct)), _notices(name, parsed, layout)
     unit = parsed.detail or None
     return Outcomes("number", positions, texts, notices, unit=unit, numbers=parsed.values)
@@ -79,14 +79,16 @@ def _read_numbers(table: Table, name: str, layout: Layout) -> Outcomes:
 
 def _read_survival(table: Table, time: str, event: str, layout: Layout) -> Outcomes:
     parsed = read_measurements(table, time, layout)
-    for row in np.flatnonzero(parsed.values < 0)[:1].tolist():
+    if (is_negative := parsed.values < 0).any():
+        row = int(is_negative.argmax())
         raise UserError(
             f"A time cannot be negative, but {table.where(row)} has '{table.texts(time)[row]}' in "
             f"the column '{time}'. Correct or empty that cell."
         )
     events, notice = read_events(table, event, layout)
-    time_positions, times = _number_values(parsed.values)
-    positions, pairs = _number_values(
+    time_positions, times = _index_values(parsed.values)
+    # A pair of a time and an event is one whole number, which is odd for an event.
+    positions, pairs = _index_values(
         np.where(time_positions < 0, np.nan, 2 * time_positions + events)
     )
     time_texts = format_numbers(times[pairs.astype(int) // 2])
@@ -129,7 +131,7 @@ def _read_labels(table: Table, name: str, layout: Layout) -> Outcomes:
     return Outcomes("labels", lookup[cell_positions], tuple(texts), tuple(notices), tags)
 
 
-def _number_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _index_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's position among the distinct values, or -1 for NaN, and those values."""
     is_known = ~np.isnan(values)
     positions = np.full(len(values), -1)

@@ -12,7 +12,7 @@ from fedbeat.data.readers.outcomes.reading import Outcomes
 from fedbeat.data.readers.tables.non_features import HOW_TO_USE
 from fedbeat.targets.labels import SEPARATOR
 
-TWIN_REASON = f"gives the label away, with one value for each class. {HOW_TO_USE}"
+TWIN_REASON = f"gives the label away, as a copy or a recoding of it. {HOW_TO_USE}"
 OTHER_LABEL_REASON = f"is taken for another outcome than the time and the event. {HOW_TO_USE}"
 EARLIER_REASON = f"gave the label away when the run began. {HOW_TO_USE}"
 # For each tool: names that only its log has, and plainer names that are its log beside those.

@@ -13,7 +13,7 @@ from fedbeat.data.readers.tables.giveaways import (
 )
 from fedbeat.data.readers.tables.non_features import HOW_TO_USE, is_named_id
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.errors import UserError, require
+from fedbeat.errors import require
 
 # Ends the sentence about a column that is no feature because of what it holds.
 SET_ASIDE = ": not used"
@@ -124,10 +124,9 @@ def find_columns(table: Table, layout: Layout) -> dict[str, str]:
                 [role], f"survival needs, unless --data.{role}_column names another"
             )
         require(by_role["time"] != by_role["event"], "The time and the event need a column each.")
-        for name in {by_role["time"], by_role["event"]} & {
-            *table.expand_names(layout.features or ())
-        }:
-            raise UserError(f"--data.features lists '{name}', which is the outcome.")
+        features = table.expand_names(layout.features or ())
+        for name in (by_role["time"], by_role["event"]):
+            require(name not in features, f"--data.features lists '{name}', which is the outcome.")
     return by_role
 
 
