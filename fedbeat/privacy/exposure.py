@@ -9,7 +9,8 @@ from fedbeat.privacy.options import TWO_SITES, Privacy
 SMALL_COUNTS = (
     "A category or word that fewer than ten rows or groups hold, over all sites, is not named. But "
     "a guessed name can be tested, and a rare number shows to within 3% or better. "
-    "That holds for a predicted number too, and a time to an event shows to two digits."
+    "That holds for an outcome too, and a time to an event shows to two digits. So a small whole "
+    "number shows exactly."
 )
 RARE_NAMES = "In this run, even a category or value that a single row holds may have been sent."
 CHANGING_COHORT = (

@@ -11,6 +11,7 @@ from fedbeat.data.description.questions import answer
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load, read_labelled
 from fedbeat.data.population import Population
+from fedbeat.data.readers.checks import require_classes
 from fedbeat.data.source import Source
 from fedbeat.data.study.declared import StudySchema
 from fedbeat.data.study.schema_file import read_schema
@@ -84,7 +85,11 @@ class SiteData:
                     "The coordinator's schema has changed. Under ε, join anew to accept that.",
                 )
             self._has_tried_schema = True
-            require_no_withheld_column(given, adopted, read_labelled(adopted, site=name), name)
+            source = read_labelled(adopted, site=name)
+            require_no_withheld_column(given, adopted, source, name)
+            if source.target == "classes" and source.labels is not None and not adopted.classes:
+                # Only the site itself may say that rare numbers are classes, which are named.
+                require_classes(source, is_certain=given.target == "classes", is_site=True)
             self.study_options = adopted
 
     def describe(self, order: Message, guard: Guard | None) -> Message:

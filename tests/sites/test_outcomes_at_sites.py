@@ -11,11 +11,13 @@ import torch
 
 import fedbeat as fb
 from fedbeat.cli.sites import build_method
+from fedbeat.data.description.outcome import agree_on_outcome, count_outcomes
 from fedbeat.settings import plain
 from fedbeat.sites.classes import unite_tags
 from fedbeat.sites.consent import Consent
 from fedbeat.sites.site import introduce
 from fedbeat.sites.site_folder import SiteFolder
+from fedbeat.targets.number.metrics import error_sums
 from tests.runs import assert_same_weights, fit
 from tests.sites.federations import NAMES
 from tests.sites.test_absences import Network
@@ -141,12 +143,31 @@ def test_a_coordinator_cannot_have_measurements_named(name, options, terms, caus
     assert list(reply) == ["mistake"] and cause in reply["mistake"]
 
 
-def test_a_schema_cannot_have_measurements_named():
-    write_outcomes("number")
+@pytest.mark.parametrize("rows", [12, 70])
+def test_a_schema_cannot_have_measurements_named(rows):
+    """Twelve whole numbers do not show their kind, so the site has no reading of its own."""
+    values = 101 + 37 * np.arange(rows)
+    pd.DataFrame({"a": values % 5, "label": values}).to_csv("north.csv", index=False)
     schema = {"target": "classes", "columns": {"label": {"role": "label"}, "a": {}}}
     north = site("north")
     reply = north.answer(fb.Message(scalars={**hello(None).scalars, "schema": schema})).scalars
     assert list(reply) == ["mistake"]
+
+
+def test_one_persons_rows_do_not_make_their_value_the_shared_centre():
+    values = np.r_[np.full(30, PLANTED[0]), np.linspace(500, 1000, 40)]
+    people = np.r_[np.zeros(30, int), 1:41]
+    outcome = agree_on_outcome(
+        "number", (), lambda question: count_outcomes(values, question["origin"], None, people)
+    )
+    assert outcome["centre"] % 16 == 0  # From 512 to 1024, the fixed bins are 16 wide.
+
+
+@pytest.mark.parametrize("label", [3.1, 6000.1])
+def test_the_sums_of_one_scored_row_show_its_label_only_to_a_quarter_of_the_spread(label):
+    sums = error_sums(torch.zeros(1).double(), torch.tensor([label], dtype=torch.float64))
+    assert sums["scaled_label"][0] == round(label)
+    assert sums["scaled_squared_label"][0] == round(label) ** 2
 
 
 def test_the_coordinators_code_of_the_event_holds_at_a_site_that_has_only_the_other():
@@ -167,7 +188,8 @@ def test_tags_are_united_unless_one_site_spells_one_differently():
 @pytest.mark.slow
 def test_a_small_site_that_is_killed_comes_back_and_reads_a_number_again():
     write_outcomes("number")
-    network = Network([("calibrate", 1, "sum_up")])
+    kills = [("screen", 0, "mend"), ("learners", 1, "sum_up"), ("blend", 0, "weigh")]
+    network = Network([*kills, ("calibrate", 1, "sum_up")])
     run = network.serve(LINEAR, privacy=SECURE)
     assert not network.kills
     assert_same_weights(run, fit(LINEAR, fb.FederatedData("all"), trainer={"privacy": SECURE}))

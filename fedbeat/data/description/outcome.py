@@ -28,9 +28,12 @@ def agree_on_outcome(kind: str, tags: Sequence[str], ask: Ask) -> dict[str, Any]
 def count_outcomes(
     values: np.ndarray, origin: float, events: np.ndarray | None, groups: np.ndarray | None
 ) -> dict[str, dict[str, int]]:
-    """Count a client's values, [N], in bins from `origin`, or with `events` its rounded times."""
+    """Count a client's values, [N], in bins from `origin`, or with `events` its rounded times.
+
+    A group counts once in a bin of values, so that one person's rows cannot have it counted finely.
+    """
     if events is None:
-        return {"values": count_in_bins(values, origin)}
+        return {"values": count_in_bins(values, origin, groups)}
     times = round_up(values)
     return {
         "events": dict(Counter(map(str, times[events].tolist()))),

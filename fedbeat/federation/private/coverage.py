@@ -106,13 +106,12 @@ def restrict_for_privacy(
         return data
     if data.target in ("number", "survival"):
         return data
-    other_targets = " To predict a number or a time to an event, say so with --data.target."
+    hint = "" if data.target else " To predict a number or a time to an event, give --data.target."
     require(
         data.classes,
         f"The names of the {data.target or 'classes'} would leak which of them occur. List all "
-        "that could, as in --data.classes '[ill, well]', or under `classes` in a --data.schema."
-        + other_targets
-        * (data.target is None),
+        "that could, as in --data.classes '[ill, well]', or under `classes` in a "
+        f"--data.schema.{hint}",
     )
     return replace(data, classes=list(map(str, data.classes or ())))
 

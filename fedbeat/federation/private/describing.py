@@ -195,6 +195,7 @@ def _describe_from_releases(
     columns = [_with_public_categories(column, declared[column.name]) for column in columns]
     noisy_size, error = measure(SIZE_SHARE, "size", {}, ())
     size = round(max(float(noisy_size), error))
+    share_per_column = SIZE_SHARE * (error / (SCALING_ERROR * size)) ** 2
     inputs: dict[str, Any] = {"columns": [], "beside_text": plain(columns)}
     if first["kind"] == "image":
         inputs["mean"], inputs["deviation"] = (
@@ -204,7 +205,7 @@ def _describe_from_releases(
         ranges = [declared[column.name].range for column in columns if column.categories is None]
         width = len(ranges) if is_table else first["shape"][0]
         is_alike = shared["encoder"] is not None
-        needed = SIZE_SHARE * width * (error / (SCALING_ERROR * size)) ** 2
+        needed = width * share_per_column
         share = min(max(needed, SCALING_SHARES[0]), SCALING_SHARES[1] / (1 + 2 * is_alike))
         estimate = scaling.Scaling(*torch.empty(3, 0))
         if width:
@@ -215,8 +216,7 @@ def _describe_from_releases(
             "deviation": estimate.spreads.tolist(),
         }
         inputs |= table_fields(_scale_columns(columns, estimate)) if is_table else {}
-    needed = SIZE_SHARE * (error / (SCALING_ERROR * size)) ** 2
-    share = min(max(needed, OUTCOME_SHARES[0]), OUTCOME_SHARES[1])
+    share = min(max(share_per_column, OUTCOME_SHARES[0]), OUTCOME_SHARES[1])
     content = {key: first[key] for key in ("kind", "shape", "has_bytes", "classes")}
     content |= {key: shared[key] for key in SHARED_KEYS}
     content["outcome"] = _outcome_from_releases(partial(measure, share), first, study)

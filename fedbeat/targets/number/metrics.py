@@ -4,26 +4,24 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fedbeat.targets.number.grid import CELLS, RESIDUAL_EDGES
 from fedbeat.targets.target import MetricSums
 
-# The sums of fewer labels than this are rounded to such a share of the spread, to hide a value.
+# Fewer labels than this are rounded to such a share of the spread before they are summed.
 MIN_ROWS, COARSE_STEP = 10, 0.25
 
 
 def error_sums(residuals: Tensor, labels: Tensor) -> MetricSums:
     """Return the sums for RMSE, MAE and R², from scaled residuals and labels in float64, [N]."""
-    moments = torch.stack([labels.sum(), labels.square().sum()])
     if len(labels) < MIN_ROWS:
-        moments = (moments / COARSE_STEP).round() * COARSE_STEP
+        labels = (labels / COARSE_STEP).round() * COARSE_STEP
     totals = {
         "scaled_squared_error": residuals.square().sum(),
         "scaled_error": residuals.abs().sum(),
-        "scaled_label": moments[0],
-        "scaled_squared_label": moments[1],
+        "scaled_label": labels.sum(),
+        "scaled_squared_label": labels.square().sum(),
     }
     return {name: (total, len(labels)) for name, total in totals.items()}
 

@@ -181,7 +181,11 @@ class Stacking(Stage[Any]):
         return batch.cached("rows", lambda: self.learning.make_rows(batch))
 
     def _out_of_fold(self, batch: ClientBatch, models: Mapping[str, Message]) -> Tensor:
-        """Return all learners' out-of-fold outputs, [N, learners, W]. Each predicts only once."""
+        """Return all learners' out-of-fold outputs, [N, learners, W].
+
+        They are kept in memory, so only a round's first exchange must bring the `models`. If a
+        client restarts, that round is played again from its first exchange.
+        """
         rows = self._rows(batch)
         outputs: dict[str, Tensor] = rows.remember("outputs", dict)
         for learner in self.learning.learners:
