@@ -94,8 +94,6 @@ class Auto(Method):
         if description.outcome:
             # With a number's rough model and calibration, that makes fewer than 80 round trips.
             linear_alone = Linear(problem, max_evaluations=48, max_per_penalty=6)
-        elif description.outcome:  # This keeps a whole fit within 80 exchanges.
-            linear_alone = Linear(problem, max_evaluations=48, max_per_penalty=6)
         if not is_wanted:
             return [linear_alone]
         trees = Trees.for_problem(problem)

@@ -103,11 +103,10 @@ class Target(ABC):
 
     @abstractmethod
     def label_sums(self, labels: Tensor) -> Tensor:
-        """Return the whole numbers, summed over rows, from which `baseline` follows."""
+        """Return the whole numbers, summed over rows, from which `baseline` follows.
 
-    def count_rarest(self, labels: Tensor) -> int:
-        """Return how many rows have the rarest class, the rarest tag or its lack, or an event."""
-        return int(self.label_sums(labels).min())
+        The smallest is the number of rows with the rarest outcome, such as a class or an event.
+        """
 
     @abstractmethod
     def baseline(self, label_sums: Tensor) -> Tensor:
@@ -127,26 +126,12 @@ class Target(ABC):
 
     @property
     def derivative_bound(self) -> float:
-        """The largest size of a gradient. Only a target `for_mended_labels` has more than 1."""
+        """The largest size of a gradient. Trees choose their fixed-point unit by it."""
         return 1.0
 
     def dispersion(self, mean_loss: float) -> float:
         """Return the loss that is worth one nat of likelihood, for a model with this mean loss."""
         return 1.0
-
-    # Mending wrong labels before Auto's learners see them
-
-    def for_screening(self) -> "Target | None":
-        """Return the target of a rough model that can `mend` once it is calibrated, or None."""
-        return None
-
-    def mend(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Return one client's labels, with a likelier one for each that is probably wrong."""
-        return labels
-
-    def for_mended_labels(self) -> Self:
-        """Return the target to fit to labels that can be trusted."""
-        return self
 
     # Calibrating
 
@@ -240,3 +225,19 @@ class Target(ABC):
     def find_miscoding(self, outputs: Tensor, labels: Tensor) -> Miscoding | None:
         """Test whether all outcomes of one client, among several, are coded in another way."""
         return None
+
+
+class MendableTarget(Target):
+    """A target whose wrong labels Auto replaces before its learners see them."""
+
+    @abstractmethod
+    def for_screening(self) -> "MendableTarget":
+        """Return the target of a rough model, which can `mend` once it is calibrated."""
+
+    @abstractmethod
+    def mend(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return one client's labels, with a likelier one for each that is probably wrong."""
+
+    @abstractmethod
+    def for_mended_labels(self) -> Self:
+        """Return the target to fit to labels that can be trusted."""

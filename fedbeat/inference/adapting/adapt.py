@@ -165,7 +165,7 @@ def _choose_model(
         local_labels = labels if joint.is_calibrated else _log_columns(alone)[is_usable]
     outputs = {"joint": joint.logits[is_usable], "alone": alone.logits[is_usable]}
     # A model that has hardly seen a class rules it out, and the client's rows cannot expose that.
-    has_enough_labels = target.count_rarest(joint.labels) >= MIN_LABELS_PER_CLASS
+    has_enough_labels = int(target.label_sums(joint.labels).min()) >= MIN_LABELS_PER_CLASS
     members = outputs["joint"], outputs["alone"] * has_enough_labels
     assert client_data.fold_draws is not None
     folds = folds_of(client_data.fold_draws[joint.rows[is_usable]], FOLDS)

@@ -17,7 +17,7 @@ DOUBLINGS, BINS_PER_DOUBLING = 12, 16
 # Labels are stored as float32. An error that is this share above an edge still counts as on it.
 ROUNDING = 1e-4
 # From this many rows on, a client's own errors set the width of its intervals.
-MIN_OWN_ROWS = 100
+MIN_CLIENT_ROWS = 100
 # Under ε, errors are counted between these edges, in spreads. The end bins hold all beyond them.
 NOISED_EDGES = 2 ** torch.arange(-6, 4.5, 0.5)
 # An interval then needs this many rows for each deviation of the noise.
@@ -64,7 +64,7 @@ def shared_half_widths(counts: Tensor, edges: Tensor) -> Tensor:
     return usual_errors * conformal_factor(counts, edges, usual_errors)
 
 
-def own_half_widths(counts: Tensor, edges: Tensor, shared: Tensor) -> Tensor:
+def client_half_widths(counts: Tensor, edges: Tensor, shared: Tensor) -> Tensor:
     """Scale the shared half-widths, [C], to one client's counts.
 
     A small client keeps the shared ones, unless its errors refute them by two standard errors.
@@ -72,8 +72,8 @@ def own_half_widths(counts: Tensor, edges: Tensor, shared: Tensor) -> Tensor:
     rows, covered = int(counts.sum()), int(counts[edges <= shared[:, None]].sum())
     is_refuted = abs(covered - COVERAGE * rows) > 2 * math.sqrt(rows * COVERAGE * (1 - COVERAGE))
     factor = conformal_factor(counts, edges, shared)
-    is_own = math.isfinite(factor) and (rows >= MIN_OWN_ROWS or is_refuted)
-    return factor * shared if is_own else shared
+    is_rescaled = math.isfinite(factor) and (rows >= MIN_CLIENT_ROWS or is_refuted)
+    return factor * shared if is_rescaled else shared
 
 
 def noised_half_width(counts: Tensor, noise: float) -> float:

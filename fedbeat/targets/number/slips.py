@@ -159,11 +159,11 @@ class Slips:
     def for_client(self, log_likelihoods: Tensor, rows: int) -> Self:
         """Return the model with the rates that one client's own `log_likelihoods` call for."""
         shared = torch.tensor(self.rates, dtype=torch.float64)
-        own = _test_factors(log_likelihoods, torch.tensor(CLIENT_PRICE), rows)[1]
+        local = _test_factors(log_likelihoods, torch.tensor(CLIENT_PRICE), rows)[1]
         table = log_likelihoods[TAIL_SHARES.index(self.tail_share)]
         at_shared = table.gather(1, (shared[:, None] >= RATES).sum(1, keepdim=True))[:, 0]
         is_refuted = table[:, 0] - at_shared > MIN_EVIDENCE
-        return replace(self, rates=own.maximum(shared * ~is_refuted).tolist())
+        return replace(self, rates=local.maximum(shared * ~is_refuted).tolist())
 
     def judge(self, rows: Observed) -> tuple[Tensor, Tensor]:
         """Return the probability that each label is wrong, and its likeliest factor, both [N].

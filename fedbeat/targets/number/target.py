@@ -13,7 +13,7 @@ from fedbeat.targets.number.grid import CELLS, count_residuals, interpolate_cell
 from fedbeat.targets.number.metrics import error_metrics, error_sums, residual_arrays
 from fedbeat.targets.number.slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
 from fedbeat.targets.number.units import find_other_unit
-from fedbeat.targets.target import Derivatives, Detail, MetricSums, Miscoding, Target
+from fedbeat.targets.target import Derivatives, Detail, MetricSums, MendableTarget, Miscoding
 
 # Huber's threshold for mended labels, in spreads. It is so far out that the fit is a mean.
 MENDED_THRESHOLD = 128.0
@@ -26,7 +26,7 @@ MAX_CENTRE_FOR_FLOAT32 = 100
 
 
 @dataclass(frozen=True)
-class Number(Target):
+class Number(MendableTarget):
     """Labels and raw predictions are values less their `centre`, over their `spread`, [N].
 
     The loss is Huber's. Calibration takes three passes: they find how right labels scatter, which
@@ -68,14 +68,13 @@ class Number(Target):
         return self.threshold
 
     def label_sums(self, labels: Tensor) -> Tensor:
-        thousandths = (1000 * labels.clamp(-self.threshold, self.threshold)).round().long()
-        return torch.stack([thousandths.sum(), torch.tensor(len(labels))])
-
-    def count_rarest(self, labels: Tensor) -> int:
-        return len(labels)
+        """Return the number of rows, and the sum of the clipped labels, shifted above zero."""
+        shifted = labels.clamp(-self.threshold, self.threshold) + self.threshold + 1
+        return torch.stack([torch.tensor(len(labels)), (1000 * shifted).round().long().sum()])
 
     def baseline(self, label_sums: Tensor) -> Tensor:
-        return label_sums[:1] / 1000 / label_sums[1].clamp(min=1)
+        rows, thousandths = label_sums.tolist()
+        return torch.tensor([thousandths / 1000 / rows - self.threshold - 1 if rows else 0.0])
 
     def derivatives(self, raw: Tensor, labels: Tensor) -> Derivatives:
         residuals = raw - labels
@@ -101,7 +100,7 @@ class Number(Target):
 
     def mend(self, outputs: Tensor, labels: Tensor) -> Tensor:
         rows = self._observe(outputs, labels)
-        mended = self._mend_slips(rows, self._own_slips(self._test_sums(rows)))
+        mended = self._mend_slips(rows, self._client_slips(self._test_sums(rows)))
         is_unchanged = mended == rows.values - rows.centre
         return labels.where(is_unchanged, mended.where(mended.isfinite(), rows.predictions).float())
 
@@ -130,7 +129,7 @@ class Number(Target):
         sums = self._test_sums(rows)
         if self._slips.rates is None:
             return sums
-        mended = self._mend_slips(rows, self._own_slips(sums))
+        mended = self._mend_slips(rows, self._client_slips(sums))
         errors, is_kept = self.spread * (mended - rows.predictions).abs(), mended.isfinite()
         edges = intervals.error_edges(self.spread)
         counts = intervals.count_errors(rows.predictions[is_kept], errors[is_kept], edges)
@@ -140,7 +139,7 @@ class Number(Target):
         if "scatter" in totals:
             slips = Slips.from_counts(totals["kinds"], totals["scatter"], self._scaled_centre)
             positive, negative = totals["kinds"][:2].tolist()
-            is_never_negative = positive >= intervals.MIN_OWN_ROWS and not negative
+            is_never_negative = positive >= intervals.MIN_CLIENT_ROWS and not negative
             return replace(self, slips=vars(slips), is_never_negative=is_never_negative)
         if "errors" not in totals:
             slips = self._slips.tested(totals["log_likelihoods"], int(totals["tested_rows"]))
@@ -153,7 +152,7 @@ class Number(Target):
             return self
         shared = torch.tensor(self.half_widths, dtype=torch.float64)
         own = intervals.own_half_widths(sums["errors"], intervals.error_edges(self.spread), shared)
-        return replace(self, slips=vars(self._own_slips(sums)), half_widths=own.tolist())
+        return replace(self, slips=vars(self._client_slips(sums)), half_widths=own.tolist())
 
     def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Return a 1 in the bin of each row's absolute error."""
@@ -230,7 +229,7 @@ class Number(Target):
             "tested_rows": torch.tensor(len(tested.values)),
         }
 
-    def _own_slips(self, sums: Mapping[str, Tensor]) -> Slips:
+    def _client_slips(self, sums: Mapping[str, Tensor]) -> Slips:
         return self._slips.for_client(sums["log_likelihoods"], int(sums["tested_rows"]))
 
     def _mend_slips(self, rows: Observed, slips: Slips) -> Tensor:

@@ -7,7 +7,7 @@ the labels that it calibrates and audits by, stay as they are.
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ from fedbeat.methods.stages.auto.learning import Learning, labelled_rows
 from fedbeat.methods.stages.auto.stacking import Stacked, Stacking, stacking_stages
 from fedbeat.methods.stages.target_calibration import calibrate_target
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
-from fedbeat.targets.target import Target
+from fedbeat.targets.target import MendableTarget
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +83,10 @@ class Screening(Stacking):
             count += int((labels != given).sum())
         return Message({"mended": torch.tensor(count)})
 
-    def _sent_target(self, message: Message) -> Target:
-        """Return the learners' own target, with what calibration has found so far."""
-        return replace(self._target, **vars(target_from_plain(message.scalars["target"])))  # type: ignore[type-var]
+    def _sent_target(self, message: Message) -> MendableTarget:
+        """Return the rough learners' target, with what calibration has found so far."""
+        calibrated = vars(target_from_plain(message.scalars["target"]))
+        return replace(cast(Any, self._target), **calibrated)
 
     def _outputs(self, batch: ClientBatch, message: Message) -> Sequence[Tensor]:
         stack = unbundle(message)["stack"].tensors
@@ -105,10 +106,12 @@ def screened_stages(
     Args:
         correct: Whether to mend wrong labels first, where the target can.
     """
+    if not isinstance(problem.target, MendableTarget):
+        return stacking_stages(make_learners(problem))
     learners = make_learners(replace(problem, target=problem.target.for_mended_labels()))
-    rough_target = problem.target.for_screening()
-    if rough_target is None or not correct:
+    if not correct:
         return stacking_stages(learners)
+    rough_target = problem.target.for_screening()
     candidates = (
         learner.rough() for learner in make_learners(replace(problem, target=rough_target))
     )
