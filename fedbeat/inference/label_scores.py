@@ -24,7 +24,7 @@ from fedbeat.noise.likelihood import (
     log_columns_without_transition,
     posterior,
 )
-from fedbeat.targets.target import Target
+from fedbeat.targets.target import Target, resize_outputs
 
 # If calibration finds no wrong labels, the audit still ranks labels, as if this were the doubt.
 MIN_DOUBT = 0.02
@@ -185,7 +185,8 @@ def score_labels(
         if model.description.has_epsilon:  # Differential privacy keeps it from memorising a row.
             is_unseen[:] = True
         elif "out_of_fold" in state and is_unchanged:
-            logits[~is_unseen] = expand_logits(state["out_of_fold"], logits.shape[1])
+            expand = resize_outputs if model.description.outcome else expand_logits
+            logits[~is_unseen] = expand(state["out_of_fold"], logits.shape[1])
             is_unseen[:] = True
 
         is_checked, is_outvoted = population.checks.is_checked[rows], state.get("outvoted", False)

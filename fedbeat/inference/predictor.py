@@ -124,7 +124,7 @@ class Predictor:
     def _outputs(self, source: Source) -> tuple[Tensor, np.ndarray]:
         """Return the network's outputs, [N, W], and whether each row could be read, [N]."""
         samples = prepare_samples(source, self._schema, self._root)
-        outputs = torch.full((len(source), self._model.target.width), torch.nan)
+        outputs = torch.full((len(source), self._model.width), torch.nan)
         for client, client_samples in self._split_by_client(source, samples).items():
             if len(client_samples):
                 network = self._network(client)

@@ -22,7 +22,7 @@ from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import FINAL, PrivateState, stages_to_search, with_personal
 from fedbeat.runs.run import Run
 from fedbeat.targets.kinds import target_from_plain
-from fedbeat.targets.target import Target
+from fedbeat.targets.target import Target, resize_outputs
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,11 @@ class TrainedModel:
     def target(self) -> Target:
         """The kind of outcome that the run predicts, as calibrated on all clients' rows."""
         return self.target_for(None)
+
+    @property
+    def width(self) -> int:
+        """The number of outputs for a row: the target's W, and any for the error's size."""
+        return self.description.target.width + self.description.target.error_outputs
 
     def target_for(self, client: str | None) -> Target:
         """Return the target as calibrated for a client of this folder, or else for all clients."""
@@ -191,12 +196,12 @@ class TrainedModel:
 
     @torch.no_grad()
     def apply(self, function: Callable[..., Tensor], samples: Samples) -> Tensor:
-        """Return `function(prepared inputs, *targets)` for all samples, cut to [N, W]."""
+        """Return `function(prepared inputs, *targets)` for all samples, [N, `width`]."""
         outputs = [
             function(self.description.prepare(inputs), *targets)
             for inputs, *targets in samples.batches(BATCH_SIZE)
         ]
-        return torch.cat(outputs)[:, : self.description.target.width].float()
+        return resize_outputs(torch.cat(outputs), self.width).float()
 
 
 def _has_network(checkpoint: Mapping[str, Any]) -> bool:

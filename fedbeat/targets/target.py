@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
 TargetKind = Literal["classes", "number", "survival", "labels"]
 # By the name of a metric: a total, and the count to divide it by, or None for a plain sum.
@@ -73,6 +73,8 @@ class Target(ABC):
         prediction_options: The `PredictionOptions` that it heeds. The others are refused.
         calibration_passes: How often `calibration_sums` and `calibrated` are called in turn.
         has_quadratic_loss: Whether the loss is the squared error, at least for all usual errors.
+        error_outputs: How many outputs a finished model may add after its W, for the logarithm of
+            its error's size. Where a model has none, they count as 0.
         exact_inputs: A table's numbers are not shrunk within this many deviations of their centre.
     """
 
@@ -81,6 +83,7 @@ class Target(ABC):
     prediction_options: ClassVar[tuple[str, ...]] = ()
     calibration_passes: ClassVar[int] = 1
     has_quadratic_loss: ClassVar[bool] = False
+    error_outputs: ClassVar[int] = 0
     exact_inputs: float = 0.0
 
     # Reading
@@ -241,3 +244,9 @@ class MendableTarget(Target):
     @abstractmethod
     def for_mended_labels(self) -> Self:
         """Return the target to fit to labels that can be trusted."""
+
+
+def resize_outputs(outputs: Tensor, width: int) -> Tensor:
+    """Return the first so many outputs of each row, [N, width], with 0 for any that it lacks."""
+    missing = width - outputs.shape[1]
+    return nn.functional.pad(outputs, (0, missing)) if missing > 0 else outputs[:, :width]

@@ -74,10 +74,10 @@ def test_intervals_hold_at_clients_whose_noise_differs():
         (scaled(target, means)[:, None], scaled(target, random.normal(means, noise)))
         for noise in (0.2, 1.0)
     ]
-    _, own_targets = calibrated_by_clients(target, clients)
+    _, by_client = calibrated_by_clients(target, clients)
     means = random.normal(size=4000)
-    for own, noise in zip(own_targets, (0.2, 1.0), strict=True):
-        assert 0.87 < coverage(own, means, random.normal(means, noise)) < 0.94
+    for local, noise in zip(by_client, (0.2, 1.0), strict=True):
+        assert 0.87 < coverage(local, means, random.normal(means, noise)) < 0.94
 
 
 @pytest.mark.parametrize("factor", [10, 0.1, 1000, 2.20462])
@@ -90,6 +90,14 @@ def test_a_slipped_point_or_another_unit_is_ranked_first_and_undone(factor):
     suggested = np.array(target.suggest(outputs[is_wrong], labels[is_wrong]), float)
     assert np.isclose(suggested, right[is_wrong], 1e-5).mean() > 0.9
     assert (target.mend(outputs, labels) - scaled(target, right)).abs().gt(1e-4).sum() <= 2
+
+
+def test_a_rare_negative_label_is_disputed_only_if_the_model_does_not_predict_it():
+    random = np.random.default_rng(0)
+    means = np.r_[-30, 1000, random.normal(1000, 300, 800)]
+    target, outputs, labels = rows(means, np.r_[-60, -60, random.normal(means[2:], 50)])
+    predicted, unexpected = target.calibrated_on(outputs, labels).suspicion(outputs, labels)[:2]
+    assert predicted < 0.5 < unexpected
 
 
 def test_a_whole_client_in_another_unit_is_mended_and_the_others_are_not():
@@ -181,3 +189,26 @@ def test_auto_fits_a_line_closely_though_some_labels_are_ten_times_too_large(tmp
     values = (50 + 10 * x + random.normal(0, 0.1, 600)) * np.where(np.arange(600) % 20, 1, 10)
     predicted = fit_and_predict(tmp_path, x, values, [-2.0, 0.5, 2.0])
     assert predicted == pytest.approx([30, 55, 70], abs=0.1)
+
+
+@pytest.mark.slow
+def test_intervals_follow_an_input_that_only_sets_the_noise_also_in_the_export(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.uniform(-1, 1, (6000, 2)).astype("f"), columns=["x1", "x2"])
+    is_noisy = table.x2 > 0
+    values = random.normal(50 + 10 * table.x1, np.where(is_noisy, 4, 1))
+    table.assign(label=values, client=table.index % 3)[:2000].to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    data = fb.FederatedData(tmp_path / "t.csv", target="number")
+    trainer = fb.FederatedTrainer("cpu", 1, progress=False)
+    run = trainer.fit(fb.Auto(), data, run_dir=tmp_path / "run")
+
+    predicted = pd.DataFrame(fb.Predictor(run)(table))
+    is_covered = predicted.low.le(values) & predicted.high.ge(values)
+    # With one width for all, these would be 1.0 and 0.8.
+    assert is_covered[2000:].groupby(is_noisy).mean().between(0.86, 0.95).all()
+    session = onnxruntime.InferenceSession(fb.export(run, tmp_path / "model.onnx"))
+    exported = session.run(None, {session.get_inputs()[0].name: table.to_numpy()[:50]})
+    assert np.stack(exported, 1) == pytest.approx(predicted[["value", "low", "high"]][:50], 1e-4)

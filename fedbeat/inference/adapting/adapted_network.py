@@ -11,6 +11,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from fedbeat.targets.target import resize_outputs
+
 # From outputs, [N, W], and labels to each row's loss, [N]: `Target.losses`, or the loss through T.
 Losses = Callable[[Tensor, Tensor], Tensor]
 
@@ -28,7 +30,8 @@ class AdaptedNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         width = len(self.weights) - 2
-        return combine_outputs(self.weights, self.joint(x)[:, :width], self.alone(x)[:, :width])
+        joint, alone = resize_outputs(self.joint(x), width), resize_outputs(self.alone(x), width)
+        return combine_outputs(self.weights, joint, alone)
 
 
 def combine_outputs(weights: Tensor, joint: Tensor, alone: Tensor) -> Tensor:

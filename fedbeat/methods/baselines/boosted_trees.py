@@ -11,7 +11,7 @@ from fedbeat.learners.learner import Problem
 from fedbeat.learners.trees.learner import MAX_HISTOGRAM_VALUES, Trees
 from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Learning
-from fedbeat.methods.stages.auto.stacking import stacking_stages
+from fedbeat.methods.stages.auto.screening import stacking_stages
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,6 @@ class BoostedTrees(Method):
             "With so many clients, features and classes, the trees' histograms would be too "
             "large to send. Use --method Auto.",
         )
-        if description.outcome:
-            return stacking_stages([trees])
         if description.outcome:
             return stacking_stages([trees])
         learning = Learning("learners", [trees], may_outvote=False)

@@ -1,7 +1,8 @@
 """Conformal intervals from counts of errors on rows that the model was not trained on.
 
-An error is divided by the usual error at its prediction, so that intervals widen where the model is
-less sure. The quantile of those scores is rounded up to the grid on which they were counted.
+An error is divided by any size that the model gives it, and then by the usual error at its
+prediction, so that intervals widen where the model is less sure. The quantile of those scores is
+rounded up to the grid on which they were counted.
 """
 
 import math

@@ -43,6 +43,8 @@ MIN_EVIDENCE, DECIMAL_PRICE, UNIT_PRICE, CLIENT_PRICE = 8.0, 0.3, 1.0, 1.5
 MIN_SCALE, MIN_PREDICTION = 0.02, 0.1
 # The share of its distance from the centre by which any prediction may be off.
 EXTRAPOLATION_ERROR = 0.05
+# A label of the rare sign agrees with a prediction that is within so many such errors of it.
+OTHER_SIGN_SCALES = 4
 # A kind of label, such as negative ones, is rare below this share.
 RARE_SHARE = 0.02
 # A centre of more spreads than this is so far from zero that logarithms would add nothing.
@@ -85,9 +87,10 @@ class Observed(NamedTuple):
         predicted = self.predictions + self.centre
         if not sign:
             return values - predicted
-        return (
-            (sign * values).clamp(min=1e-9) / (sign * predicted).clamp(min=MIN_PREDICTION)
-        ).log()
+        ratios = (sign * values).clamp(min=1e-9) / (sign * predicted).clamp(min=MIN_PREDICTION)
+        # A value of the other sign has no logarithm, and yet is right if the model predicts it.
+        is_predicted = (values - predicted).abs() < OTHER_SIGN_SCALES * self.least_scale(0)
+        return ratios.log().masked_fill((sign * values < 0) & is_predicted, 0)
 
 
 def scatter_counts(rows: Observed) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from fedbeat.targets.number.grid import CELLS, count_residuals, interpolate_cell
 from fedbeat.targets.number.metrics import error_metrics, error_sums, residual_arrays
 from fedbeat.targets.number.slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
 from fedbeat.targets.number.units import find_other_unit
-from fedbeat.targets.target import Derivatives, Detail, MetricSums, MendableTarget, Miscoding
+from fedbeat.targets.target import Derivatives, Detail, MendableTarget, MetricSums, Miscoding
 
 # Huber's threshold for mended labels, in spreads. It is so far out that the fit is a mean.
 MENDED_THRESHOLD = 128.0
@@ -35,7 +35,8 @@ class Number(MendableTarget):
     Args:
         threshold: The error, in spreads, beyond which the loss grows linearly.
         slips: The fields of `Slips`, from the first pass on.
-        half_widths: Those of the intervals, by cell of `grid`. With None they are infinite.
+        half_widths: Those of the intervals, by cell of `grid`, for an error size of 1. With None
+            they are infinite.
         is_never_negative: Whether no label was negative, so that no prediction is.
         exact_inputs: A number is often linear in its inputs, which shrinking them would hide.
     """
@@ -52,6 +53,7 @@ class Number(MendableTarget):
     prediction_names = ("value", "low", "high")
     calibration_passes = 3
     has_quadratic_loss = True
+    error_outputs = 1
 
     def encode(self, outcomes: Sequence[str]) -> Tensor:
         values = torch.tensor(list(map(float, outcomes)), dtype=torch.float64)
@@ -130,8 +132,8 @@ class Number(MendableTarget):
         if self._slips.rates is None:
             return sums
         mended = self._mend_slips(rows, self._client_slips(sums))
-        errors, is_kept = self.spread * (mended - rows.predictions).abs(), mended.isfinite()
-        edges = intervals.error_edges(self.spread)
+        errors = self.spread * (mended - rows.predictions).abs() / _error_sizes(outputs).cpu()
+        edges, is_kept = intervals.error_edges(self.spread), mended.isfinite()
         counts = intervals.count_errors(rows.predictions[is_kept], errors[is_kept], edges)
         return sums | {"errors": counts}
 
@@ -151,8 +153,9 @@ class Number(MendableTarget):
         if self.half_widths is None:
             return self
         shared = torch.tensor(self.half_widths, dtype=torch.float64)
-        own = intervals.own_half_widths(sums["errors"], intervals.error_edges(self.spread), shared)
-        return replace(self, slips=vars(self._client_slips(sums)), half_widths=own.tolist())
+        edges = intervals.error_edges(self.spread)
+        widths = intervals.client_half_widths(sums["errors"], edges, shared)
+        return replace(self, slips=vars(self._client_slips(sums)), half_widths=widths.tolist())
 
     def bounded_terms(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Return a 1 in the bin of each row's absolute error."""
@@ -171,7 +174,8 @@ class Number(MendableTarget):
         """Return each row's mean and the ends of its interval, [N, 3], in the user's units."""
         is_far = abs(self._scaled_centre) > MAX_CENTRE_FOR_FLOAT32
         scaled = outputs[:, 0].double() if is_far else outputs[:, 0].float()
-        value, half_width = self.centre + self.spread * scaled, self._half_widths_at(scaled)
+        value = self.centre + self.spread * scaled
+        half_width = self._half_widths_at(scaled) * _error_sizes(outputs).to(scaled)
         columns = torch.stack([value, value - half_width, value + half_width], 1)
         return columns.clamp(min=0) if self.is_never_negative else columns
 
@@ -257,3 +261,8 @@ class RoughNumber(Number):
 
     def _observe(self, outputs: Tensor, labels: Tensor) -> Observed:
         return super()._observe(outputs.clamp(-10, 10).sinh(), labels)
+
+
+def _error_sizes(outputs: Tensor) -> Tensor:
+    """Return what each row's interval is scaled by, [N], from outputs, [N, 1 or 2]."""
+    return outputs[:, 1].exp() if outputs.shape[1] > 1 else torch.ones_like(outputs[:, 0])

@@ -18,11 +18,13 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
 from fedbeat.learners.learner import Learner, Problem
 from fedbeat.learners.rows import Rows
+from fedbeat.learners.trees.learner import Trees
 from fedbeat.learners.weighing import stack_outputs
+from fedbeat.methods.stages.auto.error_sizes import StackingWithErrors
 from fedbeat.methods.stages.auto.fitting import bundle, unbundle
 from fedbeat.methods.stages.auto.learning import Learning, labelled_rows
-from fedbeat.methods.stages.auto.stacking import Stacked, Stacking, stacking_stages
-from fedbeat.methods.stages.target_calibration import calibrate_target
+from fedbeat.methods.stages.auto.stacking import Stacked, Stacking
+from fedbeat.methods.stages.target_calibration import CalibrateTarget, calibrate_target
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
 from fedbeat.targets.target import MendableTarget
 
@@ -118,3 +120,14 @@ def screened_stages(
     rough = Learning("rough", [learner for learner in candidates if learner], may_outvote=False)
     screening = [rough, Screening(SCREEN, rough)] if rough.learners else []
     return [*screening, *stacking_stages(learners, _mended_rows if screening else labelled_rows)]
+
+
+def stacking_stages(
+    learners: Sequence[Learner[Any]], make_rows: Callable[[ClientBatch], Rows] = labelled_rows
+) -> list[Stage[Any]]:
+    """Return the stages that fit, stack and calibrate the learners."""
+    learning = Learning("learners", learners, may_outvote=False, make_rows=make_rows)
+    has_trees = any(isinstance(learner, Trees) for learner in learners)
+    models_errors = has_trees and learners[0].problem.target.error_outputs
+    stacking = (StackingWithErrors if models_errors else Stacking)("blend", learning)
+    return [learning, stacking, CalibrateTarget("calibrate", stacking, is_out_of_fold=True)]

@@ -1,7 +1,7 @@
 """The stage that weighs Auto's learners by their out-of-fold predictions, for any target."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,14 +17,12 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
 from fedbeat.learners.exact import round_total
 from fedbeat.learners.fisher import FisherFit, FisherScoring
-from fedbeat.learners.learner import Learner
 from fedbeat.learners.rows import Rows
 from fedbeat.learners.stacking import equal_weights, negative_log_prior
 from fedbeat.learners.weighing import stack_outputs, stack_statistics
 from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
-from fedbeat.methods.stages.auto.learning import Learning, labelled_rows
+from fedbeat.methods.stages.auto.learning import Learning
 from fedbeat.methods.stages.building import module_checkpoint, supervised_module
-from fedbeat.methods.stages.target_calibration import CalibrateTarget
 from fedbeat.networks.stack import Stack
 from fedbeat.settings import plain
 from fedbeat.targets.target import Target
@@ -85,7 +83,7 @@ class Stacking(Stage[Any]):
         return state
 
     def finish(self, server: Server, state: Any) -> Any:
-        server.aggregate(self.hand_over, self._models(self.states(server), state.stack))
+        server.aggregate(self.hand_over, self._finished_models(server, state))
         self._announce(server, state)
         return state
 
@@ -133,17 +131,23 @@ class Stacking(Stage[Any]):
         models = {learner.name: learner.model(states[learner.name]) for learner in learners}
         return bundle(models | ({"stack": Message(stack)} if stack else {}))
 
+    def _finished_models(self, server: Server, state: Any) -> Message:
+        return self._models(self.states(server), state.stack)
+
     def _module(self, model: Message) -> Blueprint:
         """Return how to build the module whose weights `classifier` gave."""
+        description = self.learning.learners[0].problem.description
+        return supervised_module(description, self._network(model))
+
+    def _network(self, model: Message) -> Blueprint:
         pairs = zip(self.learning.learners, model.scalars["members"], strict=True)
         members = [Blueprint(learner.network_class, **arguments) for learner, arguments in pairs]
-        stack = Blueprint(
+        return Blueprint(
             Stack,
             members=plain(members),
             num_classes=len(model.tensors["network.bias"]),
             has_transition="network.transition" in model.tensors,
         )
-        return supervised_module(self.learning.learners[0].problem.description, stack)
 
     # On a client
 
@@ -168,14 +172,16 @@ class Stacking(Stage[Any]):
     @additive
     def hand_over(self, batch: ClientBatch, message: Message) -> Message | None:
         """Have each client keep the stack's out-of-fold outputs."""
-        parts = unbundle(message)
-        outputs = stack_outputs(self._out_of_fold(batch, parts), parts["stack"].tensors).float()
+        outputs = self._finished_outputs(batch, unbundle(message))
         for client, client_outputs in zip(batch.members, outputs.split(batch.sizes), strict=True):
             client.save({"out_of_fold": client_outputs.clone()})
         return None
 
     def load_classifier(self, client: Client, message: Message) -> nn.Module:
         return client.module(self._module(message), message.tensors)
+
+    def _finished_outputs(self, batch: ClientBatch, models: dict[str, Message]) -> Tensor:
+        return stack_outputs(self._out_of_fold(batch, models), models["stack"].tensors).float()
 
     def _rows(self, batch: ClientBatch) -> Rows:
         return batch.cached("rows", lambda: self.learning.make_rows(batch))
@@ -192,12 +198,3 @@ class Stacking(Stage[Any]):
             if learner.name not in outputs:
                 outputs[learner.name] = learner.out_of_fold(rows, models[learner.name]).double()
         return torch.stack([outputs[learner.name] for learner in self.learning.learners], 1)
-
-
-def stacking_stages(
-    learners: Sequence[Learner[Any]], make_rows: Callable[[ClientBatch], Rows] = labelled_rows
-) -> list[Stage[Any]]:
-    """Return the stages that fit, stack and calibrate learners for a target other than classes."""
-    learning = Learning("learners", learners, may_outvote=False, make_rows=make_rows)
-    stacking = Stacking("blend", learning)
-    return [learning, stacking, CalibrateTarget("calibrate", stacking, is_out_of_fold=True)]
