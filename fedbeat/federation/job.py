@@ -1,5 +1,6 @@
 """A run with its data loaded and its stages laid out, before anything is written."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
@@ -29,6 +30,8 @@ MEASURED_FIELDS = (
     *("shape", "columns", "withheld", "mean", "deviation", "linear_range", "common_tokens"),
     *("hides_rare_names", "has_fixed_cohort"),
 )
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,7 @@ def with_settled_options(method: Method, run_dir: str | Path | None) -> Method:
         for name, value in earlier_defaults_in(run.config).items():
             if getattr(method, name, value) is None and is_dataclass(method):
                 method = replace(method, **{name: value})
+                log.info("%s began with method.%s %s, and keeps that.", run.path, name, value)
     return method
 
 

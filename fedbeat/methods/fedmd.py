@@ -50,6 +50,8 @@ log = logging.getLogger(__name__)
 DEFAULT_ALIGNMENT = 5000
 # Set aside in the cap for what a client reports in one round: its losses and accuracies.
 REPORT_BYTES = 512
+# Up to so many public samples, a pass in the default batches is only a few steps.
+FEW_PUBLIC_SAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class FedMD(Method):
 
     For a target other than classes, the consensus is the mean of the outputs, and each client
     calibrates its network on its own held-out rows. The options for class scores do not apply.
+    With at most 1,000 public samples, `public`, `collaborate` and `digest` then take more steps: if
+    their `epochs` and `batch_size` are both the defaults, those become null and 32.
 
     Args:
         participants: Each client's network, optimiser and settings. By default all use `--network`.
@@ -140,11 +144,7 @@ class FedMD(Method):
             self._refuse_options_for_classes()
         participants = assign_participants(self.participants, description, network)
         loss = Blueprint.of(self.loss or nn.CrossEntropyLoss)
-        plans = {phase: getattr(self, phase) for phase in PLANS}
-        plans["digest"] = replace(self.digest, rounds=self.collaborate.rounds)
-        if not description.public_labelled:  # Phase A then only makes the first weights.
-            plans["public"] = replace(self.public, rounds=1)
-
+        plans = self._plans(description)
         setups = partial(client_setups, participants, plans)
 
         # Phases A and B: transfer learning, from the public data to each client's private data.
@@ -154,7 +154,7 @@ class FedMD(Method):
         # Phase C: the clients teach each other through their scores on the public data.
         student = Blueprint(DistillStudent, criterion=self.criterion, temperature=self.temperature)
         options: dict[str, Any] = {
-            "plan": self.collaborate,
+            "plan": plans["collaborate"],
             "learners": setups(train="collaborate", digest="digest"),
             "loss": loss,
             "alignment": self._alignment_size(description),
@@ -175,7 +175,7 @@ class FedMD(Method):
         # What phase C is measured against: its private steps alone, and phase D.
         control = Alone(
             "control",
-            self.collaborate,
+            plans["collaborate"],
             setups(train="collaborate"),
             after="private",
             loss=loss,
@@ -192,6 +192,19 @@ class FedMD(Method):
             role="yardstick" if self.with_pooled else "spare",
         )
         return [public, private, *collaboration, control, pooled]
+
+    def _plans(self, description: Description) -> dict[str, Plan]:
+        """Return the plan of each phase, as it suits the data."""
+        plans = {phase: getattr(self, phase) for phase in PLANS}
+        if description.outcome and description.public_size <= FEW_PUBLIC_SAMPLES:
+            for phase in ("public", "collaborate", "digest"):
+                plan, default = plans[phase], getattr(FedMD, phase)
+                if (plan.epochs, plan.batch_size) == (default.epochs, default.batch_size):
+                    plans[phase] = replace(plan, epochs=None, batch_size=32)
+        plans["digest"] = replace(plans["digest"], rounds=self.collaborate.rounds)
+        if not description.public_labelled:  # Phase A then only makes the first weights.
+            plans["public"] = replace(plans["public"], rounds=1)
+        return plans
 
     def _refuse_options_for_classes(self) -> None:
         is_given = {
