@@ -88,6 +88,12 @@ class Predictor:
                 named = zip(columns, cells, strict=True)
                 prediction = dict(named) if is_readable[row] else dict.fromkeys(columns)
                 predictions[row] = source.keys_of(row, taken=list(columns)) | prediction
+        if unbounded := sum(prediction.get("high") == np.inf for prediction in predictions):
+            log.warning(
+                "%s of the intervals are infinite, since too few rows were there to calibrate "
+                "them. A network calibrates on its held-out rows: raise --data.holdout.",
+                f"{unbounded:,}",
+            )
         return predictions
 
     def probabilities(self, inputs: object) -> np.ndarray:

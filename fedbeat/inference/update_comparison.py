@@ -137,7 +137,7 @@ def describe_changes(new: TrainedModel, old: TrainedModel) -> Iterator[str]:
 def _names(model: TrainedModel) -> dict[str, list[str]]:
     return {
         "clients": model.clients,
-        "classes": list(model.description.classes),
+        "tags" if model.description.outcome else "classes": list(model.description.classes),
         "columns": [column.name for column in model.description.columns],
     }
 

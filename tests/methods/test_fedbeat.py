@@ -10,6 +10,7 @@ from torch import nn
 
 import fedbeat as fb
 from fedbeat.data.pipeline import load
+from fedbeat.federation.job import with_settled_options
 from fedbeat.methods.stages.extraction import Extract, extracted_samples, median_thresholds, perturb
 from tests.published import write_sentiment140
 from tests.runs import Wiretap, assert_same_weights, fit, small_fedbeat, weights, workplace_of
@@ -112,6 +113,13 @@ def test_the_estimator_recovers_a_known_asymmetric_t(head):
     np.testing.assert_allclose(arrays["true_transition"], T, atol=0.04)
     assert stages["estimate"]["transition_error"] < 0.06
     assert stages["extract"]["pseudo_label_accuracy"] > 0.95
+
+
+def test_a_run_keeps_the_first_releases_threshold_unless_another_is_given():
+    fit(small_fedbeat(threshold=0.65), blobs(90), run_dir="run", stage="warmup")
+    assert with_settled_options(fb.FedBeat(), "run").threshold == 0.65
+    assert with_settled_options(fb.FedBeat(threshold=0.5), "run").threshold == 0.5
+    assert with_settled_options(fb.FedBeat(), "unused").threshold is None
 
 
 def test_a_client_that_extracts_nothing_sits_out_the_estimate_only():

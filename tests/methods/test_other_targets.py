@@ -109,6 +109,21 @@ def test_fedmds_consensus_is_the_mean_output_and_each_client_calibrates_its_own(
     assert model.target_for("north") != model.target_for("south")
 
 
+def test_fedmd_takes_more_steps_on_few_public_rows_unless_told_otherwise():
+    run = fit(fb.FedAvg(PLAN), data_of("number", public_share=0.3), SMALL)
+    description = TrainedModel(run).description
+    public, _, collaborate, control, _ = fb.FedMD().stages(description, SMALL)
+    for stage in (public, collaborate, control):
+        assert stage.plan.epochs_for(description) == 10  # The most: a pass is two steps.
+    assert fb.FedMD(collaborate=PLAN).stages(description, SMALL)[2].plan == PLAN
+
+
+def test_predicting_warns_of_intervals_that_too_few_held_out_rows_leave_infinite(caplog):
+    run = fit(fb.Local(PLAN), data_of("number", holdout=0.03), SMALL)
+    assert fb.Predictor(run, "north")([{"a": 0, "b": 1}])[0]["high"] == np.inf
+    assert "1 of the intervals are infinite" in caplog.text
+
+
 def test_an_update_matches_tags_by_name_and_refuses_another_target():
     old = fit(fb.FedAvg(PLAN), data_of("labels"), SMALL, run_dir="old")
     more_tags = data_of("labels", table("labels", tags=("far", "high", "left")), "new.csv")

@@ -67,6 +67,12 @@ def test_a_file_with_decimal_commas_shows_what_a_comma_means():
     assert read(NUMBERS, "1,234", score="0,93") == "1.234"
 
 
+def test_a_point_may_stand_between_thousands_in_a_file_with_decimal_commas():
+    with pytest.raises(UserError, match="may be 1,234 or 1234"):
+        read(NUMBERS, "1.234", "12340", score="0,93")
+    assert read(NUMBERS, "1.234", "1.234", score="0,93") == "1.234"
+
+
 @pytest.mark.parametrize(
     ("target", "cells", "verdict", "before", "after"),
     [

@@ -18,6 +18,8 @@ from fedbeat.targets.survival import CENSORED
 KEEP, NO_TAGS = "keep", "none"
 MAX_NUMBER = 1e30  # Labels are float32.
 EXCEL_WIDTH = 11  # Excel rounds a longer number when it saves a CSV file.
+# A number whose one mark may be the decimal mark, or may stand between thousands.
+_GROUPED = r"[+-]?[1-9]\d?\d?[{}]\d\d\d"
 _TIME = re.compile(r"(?P<time>.*?)[ ,;]*(?P<status>\+|censored|event)?", re.DOTALL)
 
 
@@ -92,11 +94,13 @@ class NumberNotation(_ParsedNotation):
 
     def _parse_number(self, text: str, line: Line, current: str) -> str:
         text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", text).replace("−", "-")
-        has_decimal_comma = self.decimal == "," or "," in line["score"]
-        is_ambiguous = re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text) and not has_decimal_comma
+        was_saved_with_commas = "," in line["score"]
+        if was_saved_with_commas and text != current and re.fullmatch(_GROUPED.format("."), text):
+            raise _ambiguity(text.replace(".", ","), text.replace(".", ""))
+        has_decimal_comma = self.decimal == "," or was_saved_with_commas
+        is_ambiguous = re.fullmatch(_GROUPED.format(","), text) and not has_decimal_comma
         if is_ambiguous and self.decimal is None:
-            readings = f"{text.replace(',', '.')} or {text.replace(',', '')}"
-            raise ValueError(f"may be {readings}, so use one of those spellings")
+            raise _ambiguity(text.replace(",", "."), text.replace(",", ""))
         if is_ambiguous or re.fullmatch(r"[+-]?\d{1,3}(,\d{3})+(,\d{3}|\.\d*)", text):
             text = text.replace(",", "")
         elif re.fullmatch(r"[+-]?\d{1,3}(\.\d{3})+(\.\d{3}|,\d*)", text):
@@ -109,6 +113,10 @@ class NumberNotation(_ParsedNotation):
         if current and math.isclose(value, float(current), rel_tol=tolerance):
             return current
         return format_numbers(np.array([value]))[0]
+
+
+def _ambiguity(fraction: str, whole: str) -> ValueError:
+    return ValueError(f"may be {fraction} or {whole}, so use one of those spellings")
 
 
 class SurvivalNotation(NumberNotation):
