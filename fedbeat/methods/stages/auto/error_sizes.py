@@ -47,7 +47,15 @@ class StackingWithErrors(Stacking):
     @cached_property
     def _trees(self) -> Trees:
         problem = replace(self.learning.learners[0].problem, target=Number(threshold=LOG_THRESHOLD))
-        return Trees(problem, depth=2, trees_at_once=4, steps=6, buckets=6, learning_rate=0.45)
+        return Trees(
+            problem,
+            depth=2,
+            trees_at_once=3,
+            steps=6,
+            buckets=6,
+            learning_rate=0.4,
+            feature_share=1.0,
+        )
 
     # On the server
 
