@@ -154,7 +154,7 @@ class Estimate(Averaging):
 
     def evaluate(self, server: Server, state: GlobalModel) -> None:
         if server.round >= self.rounds:
-            server.aggregate(self.test_own, Message(state.weights))
+            server.aggregate(self.test_locally, Message(state.weights))
 
     # On a client
 
@@ -173,7 +173,7 @@ class Estimate(Averaging):
         client.report("holdout_loss", loss, len(samples))
         return Message(scalars={"score": -loss, "held_out": len(samples)})
 
-    def test_own(self, client: Client, message: Message) -> None:
+    def test_locally(self, client: Client, message: Message) -> None:
         report_transition(client, self._load_estimator(client, message), self.samples(client))
 
     def _load_estimator(self, client: Client, message: Message) -> TransitionEstimator:

@@ -179,7 +179,7 @@ def test_the_identity_control_keeps_the_schedule_and_shares_the_warmup(sites):
     assert {(stage, task) for stage, task, *_ in tap.messages} == {
         ("correct", "train"),
         ("correct", "validate"),
-        ("correct", "test_own"),
+        ("correct", "test_locally"),
     }
 
 

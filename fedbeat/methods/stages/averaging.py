@@ -161,7 +161,7 @@ class Averaging(Stage[GlobalModel]):
         if server.round >= self.rounds and (description.client_tests or description.held_out):
             share = 1 if description.client_tests else self._scoring_share(server)
             clients = server.choose(share) if share < 1 else None
-            server.aggregate(self.test_own, Message(state.weights), clients)
+            server.aggregate(self.test_locally, Message(state.weights), clients)
 
     def checkpoint(self, server: Server, state: GlobalModel) -> dict[str, Any]:
         return module_checkpoint(self.module, state.weights, self.plan)
@@ -242,7 +242,7 @@ class Averaging(Stage[GlobalModel]):
         if client.round >= self.rounds:
             client.run_test_hooks(module, self.plan)
 
-    def test_own(self, client: Client, message: Message) -> None:
+    def test_locally(self, client: Client, message: Message) -> None:
         """Score the finished model on the client's own test and held-out samples."""
         report_client_scores(
             client, client.module(self.build, message.tensors), with_agreement=False

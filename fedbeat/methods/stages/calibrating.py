@@ -70,7 +70,7 @@ class Calibrate(Stage[Calibration]):
         message = Message(weights, {"temperature": state.temperature})
         server.test(self.test, message)
         if server.description.held_out or server.description.client_tests:
-            server.aggregate(self.test_own, message)
+            server.aggregate(self.test_locally, message)
 
     def checkpoint(self, server: Server, state: Calibration) -> dict[str, Any]:
         return {"state_dict": {name: torch.tensor(value) for name, value in vars(state).items()}}
@@ -95,7 +95,7 @@ class Calibrate(Stage[Calibration]):
     def test(self, client: Client, message: Message) -> None:
         report_test(client, self._load_tempered(client, message), client.test)
 
-    def test_own(self, client: Client, message: Message) -> None:
+    def test_locally(self, client: Client, message: Message) -> None:
         if not self._saved(client).get("outvoted"):
             report_client_scores(client, self._load_tempered(client, message))
 

@@ -124,9 +124,9 @@ class Joint(Averaging):
             return Message(scalars={"score": 0, "held_out": 0})
         return super().validate(client, message)
 
-    def test_own(self, client: Client, message: Message) -> None:
+    def test_locally(self, client: Client, message: Message) -> None:
         if not is_outvoted(client, "balance"):
-            super().test_own(client, message)
+            super().test_locally(client, message)
 
     def hand_over(self, client: Client, message: Message) -> None:
         """Keep the client's T for the audit."""

@@ -192,7 +192,7 @@ class Blending(Stacking):
         model, description = self.classifier(server, state), server.description
         server.test(self.test, model)
         if server.round > self.rounds and (description.held_out or description.client_tests):
-            server.aggregate(self.test_own, model)
+            server.aggregate(self.test_locally, model)
 
     def _refit(self, server: Server, state: Blended) -> tuple[Blended, bool]:
         """Fit the linear model through T, and then the stack. Also tell if that gained little."""
@@ -286,7 +286,7 @@ class Blending(Stacking):
         module = self.load_classifier(client, message)
         report_test(client, module, client.test, with_ranking=client.round > self.rounds)
 
-    def test_own(self, client: Client, message: Message) -> None:
+    def test_locally(self, client: Client, message: Message) -> None:
         """Score the model on the client's held-out and test rows."""
         if not self._is_left_out(client):
             report_client_scores(client, self.load_classifier(client, message))

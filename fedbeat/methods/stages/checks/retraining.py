@@ -23,9 +23,9 @@ class Retraining(Averaging):
         beliefs = client.cached("beliefs", lambda: weighted_beliefs(client))
         return client.train.with_targets(beliefs)
 
-    def test_own(self, client: Client, message: Message) -> None:
+    def test_locally(self, client: Client, message: Message) -> None:
         if not is_outvoted(client, CHECKS):
-            super().test_own(client, message)
+            super().test_locally(client, message)
 
     def train(self, client: Client, message: Message) -> Message:
         if is_outvoted(client, CHECKS):
