@@ -42,6 +42,7 @@ MEANINGS = {
         "labels are off by each factor"
     ),
     "screen: mend": "how many labels are taken to be wrong",
+    "blend: sum_errors": "histograms of the size of the model's errors, by bins of each input",
     "train": "what training on the rows made of the model",
     "class_losses": (
         "which labels occur, and the model's mean loss on the rows of each, even if that is one row"
