@@ -1,6 +1,6 @@
 """The sections that lead the report of one run on real data: quality, clients and findings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,22 +24,41 @@ QUALITY_TITLE = "How good the model is"
 CLIENTS_TITLE = "Each client's own result"
 
 
-def single_run_sections(run: Run, evaluation: Evaluation) -> Iterator[Section]:
-    """Yield the sections for which the run folder or the data has anything to show."""
+def single_run_sections(run: Run, evaluation: Evaluation) -> list[Section]:
+    """Return the sections for which the run folder or the data has anything to show."""
+    makers: list[Callable[[Run, Evaluation], Section | None]] = [
+        quality_section,
+        clients_section,
+        wrong_labels_section,
+        findings_section,
+        privacy_section,
+    ]
+    return [section for make in makers if (section := make(run, evaluation))]
+
+
+def quality_section(run: Run, evaluation: Evaluation) -> Section | None:
     if scores := _choose_scores(run, evaluation):
         make_section = _outcome_section if run.target in PRESENTATIONS else _quality_section
-        yield make_section(run, scores)
-    yield _wrong_labels_section(run, evaluation)
+        return make_section(run, scores)
+    return None
+
+
+def clients_section(run: Run, evaluation: Evaluation) -> Section | None:
     if evaluation.clients:
-        yield _clients_section(run.target, evaluation)
-    elif section := _stored_clients_section(run):
-        yield section
-    if evaluation.warnings or evaluation.columns:
-        yield _findings_section(evaluation)
+        return _clients_section(run.target, evaluation)
+    return _stored_clients_section(run)
+
+
+def findings_section(run: Run, evaluation: Evaluation) -> Section | None:
+    return _findings_section(evaluation) if evaluation.warnings or evaluation.columns else None
+
+
+def privacy_section(run: Run, evaluation: Evaluation) -> Section | None:
     if run.data["role"] != "simulation":
-        yield _privacy_section(run)
-    elif run.has_epsilon and (study := run.config["data"].get("schema")):
-        yield Section("What ε does not cover", describe_study(study, has_epsilon=True))
+        return _privacy_section(run)
+    if run.has_epsilon and (study := run.config["data"].get("schema")):
+        return Section("What ε does not cover", describe_study(study, has_epsilon=True))
+    return None
 
 
 def _privacy_section(run: Run) -> Section:
@@ -147,7 +166,7 @@ def _threshold_table(scores: Scores, classes: Sequence[str]) -> Table:
     return Table(f"Thresholds for '{classes[label]}'", header, rows)
 
 
-def _wrong_labels_section(run: Run, evaluation: Evaluation) -> Section:
+def wrong_labels_section(run: Run, evaluation: Evaluation) -> Section:
     # A report is passed on, so it names the run's folder without the path to it.
     note = " ".join(describe_run(run, folder=run.path.name))
     section = Section("Wrong labels", note)
