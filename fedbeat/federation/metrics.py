@@ -14,8 +14,8 @@ from fedbeat.targets.target import RAW_SUM_PREFIXES, Target
 # By name, a total and the count to divide it by. Both may be nested lists; no count means a sum.
 Counts = Mapping[str, tuple[Any, Any]]
 
-# What a metric's name starts with: for test rows, held-out rows, and clients' own test rows.
-ROW_PREFIXES = ("", "holdout_", "client_")
+# What a metric's name starts with: for test, held-out and training rows, and clients' test rows.
+ROW_PREFIXES = ("", "holdout_", "out_of_fold_", "client_")
 
 # Metrics that follow from an array only once it is added up over all clients.
 SUMMARIES: dict[str, tuple[str, Callable[[list[float]], float]]] = {

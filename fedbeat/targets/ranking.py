@@ -55,7 +55,8 @@ def positive_class(arrays: Mapping[str, Any]) -> int:
         arrays: A run's arrays. They are totals over all clients, and the same in every party's
             folder, so that all choose alike. Test rows count before held-out ones.
     """
-    shares = arrays.get("class_shares") or arrays.get("holdout_class_shares") or [None]
+    by_rows = (arrays.get(f"{rows}class_shares") for rows in ("", "holdout_", "out_of_fold_"))
+    shares = next(filter(None, by_rows), [None])
     return int(shares[0] is None or shares[0] > RARE_SHARE)
 
 

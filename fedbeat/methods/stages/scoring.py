@@ -86,6 +86,14 @@ def report_client_scores(
             client.report(f"holdout_{name}", total, count)
 
 
+def report_out_of_fold(client: Client, outputs: Tensor, target: Target) -> None:
+    """Report all scores of the out-of-fold outputs, [N, W], of the client's training rows."""
+    # `out_of_fold_loss` is the loss that the stack was fitted by, which may allow for wrong labels.
+    renamed = {"test_loss": "model_loss", "test_accuracy": "agreement"}
+    for name, (total, count) in target.metric_sums(outputs, client.train.labels, "full").items():
+        client.report(f"out_of_fold_{renamed.get(name, name)}", total, count)
+
+
 def _metric_sums(
     client: Client, module: nn.Module, samples: Samples, detail: Detail, target: Target | None
 ) -> MetricSums:

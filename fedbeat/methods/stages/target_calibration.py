@@ -13,7 +13,7 @@ from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.learners.exact import round_total
 from fedbeat.methods.stages.checks.rows import labelled_samples
-from fedbeat.methods.stages.scoring import report_client_scores, report_test
+from fedbeat.methods.stages.scoring import report_client_scores, report_out_of_fold, report_test
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
 from fedbeat.targets.target import Target
 
@@ -99,16 +99,21 @@ class CalibrateTarget(Stage[CalibratedTarget]):
         target = _sent_target(message).for_client(self._calibration_sums(client, message))
         client.save({"target": target_to_plain(target)})
         report_client_scores(client, self.trained.load_classifier(client, message), target=target)
+        if self.is_out_of_fold:
+            report_out_of_fold(client, self._out_of_fold(client), target)
 
     def test(self, client: Client, message: Message) -> None:
         module = self.trained.load_classifier(client, message)
         report_test(client, module, client.test, target=_sent_target(message))
 
+    def _out_of_fold(self, client: Client) -> Tensor:
+        saved = client.load(self.trained.name)
+        assert saved is not None
+        return saved["out_of_fold"]
+
     def _calibration_sums(self, client: Client, message: Message) -> dict[str, Tensor]:
         if self.is_out_of_fold:
-            saved = client.load(self.trained.name)
-            assert saved is not None
-            outputs, labels = saved["out_of_fold"], client.train.labels
+            outputs, labels = self._out_of_fold(client), client.train.labels
         else:
             module = self.trained.load_classifier(client, message)
             outputs, labels = client.predict(module, client.holdout), client.holdout.labels

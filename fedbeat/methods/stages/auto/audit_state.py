@@ -10,6 +10,7 @@ from fedbeat.federation.client.batching import ClientBatch
 from fedbeat.federation.message import Tensors
 from fedbeat.learners.stacking import Predictions
 from fedbeat.methods.stages.diagnostics import report_shared_transition
+from fedbeat.methods.stages.scoring import report_out_of_fold
 from fedbeat.noise.compact_logits import compress_logits
 from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
 from fedbeat.noise.likelihood import posterior, select_log_columns
@@ -43,6 +44,7 @@ def save_for_audit(
             client.report("outvoted", 1)
         else:
             client.report("disputed", (logits.argmax(1) != labels).sum(), len(labels))
+            report_out_of_fold(client, logits, client.description.target)
         if transition is not None and not is_outvoted:
             is_unchecked = ~client.trusted
             belief = posterior(logits, select_log_columns(transition, labels))[is_unchecked]
