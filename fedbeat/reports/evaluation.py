@@ -10,6 +10,13 @@ from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import SCORE_RANGE, Z_95, positive_class
 
 TEST_ROWS, HOLDOUT_ROWS = "test rows", "held-out rows"
+OUT_OF_FOLD_ROWS = "training rows, each predicted by models that did not train on it"
+# By the name of the rows: the prefix of their stored metrics, and the names of accuracy and loss.
+STORED_NAMES = {
+    TEST_ROWS: ("", "test_accuracy", "test_loss"),
+    OUT_OF_FOLD_ROWS: ("out_of_fold_", "agreement", "model_loss"),
+    HOLDOUT_ROWS: ("holdout_", "agreement", "loss"),
+}
 
 
 def without_prefix(metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -63,7 +70,21 @@ class Scores:
     @classmethod
     def read(cls, run: Run, is_test: bool) -> "Scores | None":
         """Read a run's metrics on its test rows or its held-out rows. Return None without any."""
-        prefix = "" if is_test else "holdout_"
+        return cls._read(run, TEST_ROWS if is_test else HOLDOUT_ROWS)
+
+    @classmethod
+    def read_out_of_fold(cls, run: Run) -> "Scores | None":
+        """Read the metrics of Auto's out-of-fold predictions, to which its stack was fitted."""
+        return cls._read(run, OUT_OF_FOLD_ROWS)
+
+    @classmethod
+    def read_best(cls, run: Run) -> "Scores | None":
+        """Read the metrics on test rows, or else out of fold, or else on held-out rows."""
+        return next(filter(None, (cls._read(run, rows_name) for rows_name in STORED_NAMES)), None)
+
+    @classmethod
+    def _read(cls, run: Run, rows_name: str) -> "Scores | None":
+        prefix, accuracy, loss = STORED_NAMES[rows_name]
         if not run.figure(f"{prefix}scored"):
             return None
         arrays, metrics = run.arrays, dict[str, Any]()
@@ -72,10 +93,10 @@ class Scores:
                 details = run.details(stage)
                 metrics |= without_prefix(details["overall"] | details["arrays"], prefix)
         metrics |= {
-            "test_accuracy": run.figure("test_accuracy" if is_test else "holdout_agreement"),
-            "test_loss": run.figure("test_loss" if is_test else "holdout_loss"),
+            "test_accuracy": run.figure(prefix + accuracy),
+            "test_loss": run.figure(prefix + loss),
         }
-        return cls(TEST_ROWS if is_test else HOLDOUT_ROWS, metrics, positive_class(arrays))
+        return cls(rows_name, metrics, positive_class(arrays))
 
     @property
     def curve_classes(self) -> list[int]:

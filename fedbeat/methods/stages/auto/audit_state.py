@@ -45,6 +45,8 @@ def save_for_audit(
         else:
             client.report("disputed", (logits.argmax(1) != labels).sum(), len(labels))
             report_out_of_fold(client, logits, client.description.target)
+            # This serves the figures by client. Over all clients, the class shares replace it.
+            client.report("out_of_fold_guess_accuracy", labels.bincount().max(), len(labels))
         if transition is not None and not is_outvoted:
             is_unchecked = ~client.trusted
             belief = posterior(logits, select_log_columns(transition, labels))[is_unchecked]
