@@ -1,4 +1,4 @@
-"""One client's labels swapped at a time, on real data. See docs/outvoting.md.
+"""One client's labels swapped at a time, on real data. See docs/results.md.
 
 python -m benchmarks.swapped FOLDER [--min_rows 300] [--trees]  # train and test, with `client`
 

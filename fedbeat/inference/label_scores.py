@@ -1,4 +1,9 @@
-"""Scoring each client's labels with a finished model, for the audit, the report and `adapt`."""
+"""Scoring each client's labels with a finished model, for the audit, the report and `adapt`.
+
+Before checks, P(true class i | x, label) is proportional to f(x)[i] · T[i, label], for the model f.
+T is the client's own, or FedBeat's T(x). Without either, mistakes are taken to be as frequent as
+the model's disputes, and to be drawn like the client's other labels.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence

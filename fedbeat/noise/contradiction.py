@@ -2,6 +2,10 @@
 
 The model is linear discriminant analysis. It needs only each class's sum of inputs, so a client
 gets the others' model exactly, by subtracting its own sums from the totals.
+
+A `Swap` is a permutation of the client's labels that fits its rows' scores far better than shuffled
+labels would. A `UsualLabel` is on most of its rows, although those score like the other classes.
+Wide inputs go by the nearest mean, which cannot tell a site's own traits from a class's.
 """
 
 import math
