@@ -176,6 +176,8 @@ class Comparison:
         """Yield a table of methods by settings for each metric, and the leads in the first one."""
         num_seeds = len(self.seeds)
         seeds_note = f"mean ± deviation over {num_seeds} seeds" if num_seeds > 1 else "one seed"
+        if len(self.entries) == 1:
+            seeds_note = ""
         leading = {self.figures_of(setting)[0] for setting in self.settings}
         for metric in self.figures:
             columns = [self.scores(setting, metric) for setting in self.settings]
@@ -198,7 +200,7 @@ class Comparison:
             title = self.title_of(metric)
             header = ["method", *(setting or title for setting in self.settings)]
             unit = " in %" if is_percentage(metric) else ""
-            caption = f"{title[0].upper()}{title[1:]}{unit}, {seeds_note}"
+            caption = join_names(f"{title[0].upper()}{title[1:]}{unit}", seeds_note)
             if direction(metric) < 0:
                 caption += ", lower is better"
             yield Table(caption, header, value_rows, bold_cells)

@@ -1,21 +1,21 @@
 """The evaluation of one run's model: metrics on a set of rows, and findings about the data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import SCORE_RANGE, Z_95, positive_class
 
-TEST_ROWS, HOLDOUT_ROWS = "test rows", "held-out rows"
-OUT_OF_FOLD_ROWS = "training rows, each predicted by models that did not train on it"
-# By the name of the rows: the prefix of their stored metrics, and the names of accuracy and loss.
+TEST_ROWS, OUT_OF_FOLD_ROWS, HOLDOUT_ROWS = "test rows", "out-of-fold rows", "held-out rows"
+# By each set of rows, from the best evidence down: what its metrics' names start with in a run's
+# folder, and the names of its accuracy and its log loss.
 STORED_NAMES = {
     TEST_ROWS: ("", "test_accuracy", "test_loss"),
-    OUT_OF_FOLD_ROWS: ("out_of_fold_", "agreement", "model_loss"),
-    HOLDOUT_ROWS: ("holdout_", "agreement", "loss"),
+    OUT_OF_FOLD_ROWS: ("out_of_fold_", "out_of_fold_agreement", "out_of_fold_model_loss"),
+    HOLDOUT_ROWS: ("holdout_", "holdout_agreement", "holdout_loss"),
 }
 
 
@@ -70,33 +70,17 @@ class Scores:
     @classmethod
     def read(cls, run: Run, is_test: bool) -> "Scores | None":
         """Read a run's metrics on its test rows or its held-out rows. Return None without any."""
-        return cls._read(run, TEST_ROWS if is_test else HOLDOUT_ROWS)
-
-    @classmethod
-    def read_out_of_fold(cls, run: Run) -> "Scores | None":
-        """Read the metrics of Auto's out-of-fold predictions, to which its stack was fitted."""
-        return cls._read(run, OUT_OF_FOLD_ROWS)
+        wanted = TEST_ROWS if is_test else HOLDOUT_ROWS
+        return next((scores for scores in stored_scores(run) if scores.rows_name == wanted), None)
 
     @classmethod
     def read_best(cls, run: Run) -> "Scores | None":
         """Read the metrics on test rows, or else out of fold, or else on held-out rows."""
-        return next(filter(None, (cls._read(run, rows_name) for rows_name in STORED_NAMES)), None)
+        return next(iter(stored_scores(run)), None)
 
-    @classmethod
-    def _read(cls, run: Run, rows_name: str) -> "Scores | None":
-        prefix, accuracy, loss = STORED_NAMES[rows_name]
-        if not run.figure(f"{prefix}scored"):
-            return None
-        arrays, metrics = run.arrays, dict[str, Any]()
-        for stage in run.finished:
-            if stage not in run.summary["yardsticks"]:
-                details = run.details(stage)
-                metrics |= without_prefix(details["overall"] | details["arrays"], prefix)
-        metrics |= {
-            "test_accuracy": run.figure(prefix + accuracy),
-            "test_loss": run.figure(prefix + loss),
-        }
-        return cls(rows_name, metrics, positive_class(arrays))
+    def describe_rows(self) -> str:
+        """Return the number of rows with their name, such as `276 test rows`."""
+        return f"{self.metrics['scored']:,.0f} {self.rows_name}"
 
     @property
     def curve_classes(self) -> list[int]:
@@ -123,8 +107,19 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class Goal:
+    """A recall or a precision of the positive class that a threshold is to reach."""
+
+    metric: Literal["recall", "precision"]
+    share: float
+
+    def __str__(self) -> str:
+        return f"{self.metric} {100 * self.share:.10g}%"
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    """The part of a report that needs the data itself, and not only the run folder.
+    """The part of a report that needs the data or the user's flags, and not only the run folder.
 
     Args:
         overall: The metrics on all rows of the data that the model was not trained on.
@@ -133,6 +128,7 @@ class Evaluation:
         warnings: Sentences on what is odd about the data.
         columns: For a table, each column's name, type, gaps and use.
         wrong_by_class: After checks, each label's name, rows, checks and share of wrong ones.
+        goals: What the user wants thresholds for.
     """
 
     overall: Scores | None = None
@@ -141,3 +137,64 @@ class Evaluation:
     warnings: Sequence[str] = ()
     columns: Sequence[Sequence[str]] = ()
     wrong_by_class: Sequence[Sequence[str]] = ()
+    goals: Sequence[Goal] = ()
+
+
+def stored_scores(run: Run) -> list[Scores]:
+    """Read a run's totals on those that it has of test, out-of-fold and held-out rows, in order."""
+    stored: dict[str, Any] = {}
+    for stage in _own_stages(run):
+        details = run.details(stage)
+        stored |= details["overall"] | details["arrays"]
+    return _split_by_rows(stored, positive_class(run.arrays))
+
+
+def stored_client_scores(run: Run) -> dict[str, Scores]:
+    """Read each client's numbers on its out-of-fold rows, or else on its held-out rows."""
+    stored: dict[str, dict[str, Any]] = {}
+    for stage in _own_stages(run):
+        for client, metrics in run.details(stage)["clients"].items():
+            stored.setdefault(client, {}).update(metrics)
+    positive = positive_class(run.arrays)
+    return {
+        client: scores
+        for client, metrics in sorted(stored.items())
+        for scores in reversed(_split_by_rows(metrics, positive))
+        if scores.rows_name != TEST_ROWS
+    }
+
+
+def score_sets(run: Run, evaluation: Evaluation) -> list[Scores]:
+    """Return the metrics on each set of rows that a report shows. The first set leads.
+
+    That is the test rows, if there are any. At a site it is the site's own, before the totals.
+    """
+    from_data = [evaluation.overall] if evaluation.overall else []
+    if run.by_client:  # The stored metrics then pool the models of all clients.
+        return from_data
+    stored = stored_scores(run)
+    tests = [scores for scores in stored if scores.rows_name == TEST_ROWS]
+    others = stored[len(tests) :]
+    if run.data["role"] != "site":
+        return tests + (from_data or others)
+    own = [replace(scores, rows_name=f"{scores.rows_name} at this site") for scores in from_data]
+    totals = [replace(scores, rows_name=f"{scores.rows_name} of all sites") for scores in others]
+    return own + tests + totals
+
+
+def _own_stages(run: Run) -> list[str]:
+    yardsticks = run.summary["yardsticks"]
+    return [stage for stage in run.finished if stage not in yardsticks]
+
+
+def _split_by_rows(stored: Mapping[str, Any], positive: int) -> list[Scores]:
+    return [
+        Scores(
+            rows_name,
+            without_prefix(stored, prefix)
+            | {"test_accuracy": stored.get(accuracy), "test_loss": stored.get(loss)},
+            positive,
+        )
+        for rows_name, (prefix, accuracy, loss) in STORED_NAMES.items()
+        if stored.get(f"{prefix}scored")
+    ]

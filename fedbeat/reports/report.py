@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 import fedbeat
 from fedbeat.errors import require
@@ -11,11 +12,13 @@ from fedbeat.reports.combine import Results, gather
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.evaluation import Evaluation
 from fedbeat.reports.gallery import Suspect
+from fedbeat.reports.model_card import name_source
 from fedbeat.reports.pages import data_url, render_template
 from fedbeat.reports.plots.style import render_figure
 from fedbeat.reports.revisions import describe_revisions
 from fedbeat.reports.sections import plot_sections
 from fedbeat.reports.single_run import single_run_sections
+from fedbeat.reports.table_formats import Table
 from fedbeat.runs.run import Run
 
 
@@ -65,15 +68,14 @@ def write_report(
 ) -> None:
     """Write the page. A single run on real data gets its own sections in place of the tables."""
     run = single_real_run(comparison)
-    leading_sections = list(single_run_sections(run, evaluation)) if run else []
-    tables = (
-        [] if leading_sections else [table for table in comparison.metric_tables() if table.rows]
-    )
+    leading_sections = single_run_sections(run, evaluation) if run else []
+    tables = [] if run else [_data_table(comparison), *comparison.metric_tables()]
     page = render_template(
         "report.html.jinja",
         comparison=comparison,
+        subtitle=_describe_runs(comparison),
         leading_sections=leading_sections,
-        tables=tables,
+        tables=[table for table in tables if table.rows],
         unfinished=[entry for entry in comparison.entries if not entry.is_finished],
         revisions=[
             f"{entry.path.name}: {sentence}"
@@ -89,3 +91,37 @@ def write_report(
     with Outputs("report", overwrite).replacing(output):
         # Warnings about the data may quote cells.
         write_text(output, page, private=bool(gallery or evaluation.warnings))
+
+
+def _describe_runs(comparison: Comparison) -> str:
+    """Return the line under the page's title."""
+    entry, *others = comparison.entries
+    if others:
+        seeds = ", ".join(map(str, comparison.seeds))
+        return (
+            f"{len(comparison.entries)} runs, seed{'s' * (len(comparison.seeds) > 1)} {seeds}. "
+            "Metrics are those of each method's final model."
+        )
+    if not entry.is_started:
+        return entry.method
+    facts = entry.run.data
+    party = f"site {facts['site']}" if facts["role"] == "site" else "the coordinator"
+    whose = "" if facts["role"] == "simulation" else f" This is the report of {party}."
+    return f"{entry.method}, trained on {name_source(entry.run)}.{whose}"
+
+
+def _data_table(comparison: Comparison) -> Table:
+    """Return each setting's data and simulated label noise. The rate is a mean over its runs."""
+    rows = []
+    for setting in comparison.settings:
+        if not (runs := [entry.run for entry in comparison.started_entries(setting=setting)]):
+            continue
+        sizes, noise = runs[0].data["description"]["sizes"], runs[0].config["data"]["noise"]
+        rates = [rate for run in runs if (rate := run.summary["noise_rate"]) is not None]
+        kind = noise["class_path"].rpartition(".")[2] if noise else "none"
+        wrong = f"{fmean(rates):.1%}" if rates else "unknown"
+        counts = f"{sum(sizes.values()):,}", f"{len(sizes):,}"
+        source = name_source(runs[0])
+        rows.append([setting or source, source, *counts, kind, wrong])
+    header = ["setting", "data", "training rows", "clients", "added noise", "wrong labels"]
+    return Table("The data", header, rows)

@@ -1,6 +1,6 @@
 """A comparison's plots, grouped into the report's sections or rendered as files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
@@ -21,39 +21,54 @@ MAX_SETTINGS_AS_FILES = 12
 PLOT_FORMATS = ("pdf", "png")
 # Each section's title and its note, in the report's order. The titles also name the plots' files.
 SECTION_NOTES = {
-    "Across the settings": "Points are means over seeds, with bars of one standard deviation.",
+    "Across the settings": "",
     "Over the rounds": (
-        "Lines are means over seeds, with a band of one standard deviation. The strips show each "
-        "method's stages. A method that chooses a round on held-out labels may keep the model of "
-        "an earlier round than its last."
+        "The strips show the stages. A method that chooses a round on held-out labels may keep the "
+        "model of an earlier round than its last."
     ),
     "The transition matrix": (
         "Each row shows how likely each label is for a sample of one class. The matrix is the mean "
-        "of T(x) over the training samples, for one seed."
+        "of T(x) over the training samples."
     ),
     "The threshold": "A higher τ keeps fewer samples, and more of their pseudo-labels are correct.",
-    "Each client's own model": "Points show the test score after each stage, as a mean over seeds.",
-    "The clients' data": (
-        "The bars are those of one seed. They show the true classes where those are known. Within "
-        "a seed, every method gets the same samples and labels."
-    ),
+    "Each client's own model": "Points show the test score after each stage.",
+    "The clients' data": "The bars show the training rows' true classes, or else their labels.",
     "Time and bytes": (
-        "The bars are means over seeds, and cover each method's own stages with their scoring. A "
-        "stage that several runs share counts in each run. Time depends on what else the machine "
-        "was doing."
+        "The bars cover each method's own stages with their scoring. A stage that several runs "
+        "share counts in each run. Time depends on what else the machine was doing."
     ),
+}
+# What the notes add if there are several seeds.
+SEED_NOTES = {
+    "Across the settings": "Points are means over seeds, with bars of one standard deviation.",
+    "Over the rounds": "Lines are means over seeds, with a band of one standard deviation.",
+    "Each client's own model": "They are means over seeds.",
+    "The clients' data": "Within a seed, every method gets the same samples and labels.",
+    "Time and bytes": "The bars are means over seeds.",
 }
 
 
 @dataclass
 class Section:
-    """One titled part of the report. `panels` holds pairs of a caption and a plot."""
+    """One titled part of the report.
+
+    Args:
+        panels: Pairs of a caption and a plot.
+        panels_note: What stands between the first table and the plots.
+        alerts: Sentences that a reader must not miss. They stand at the top of the page.
+        topics: Further bullet points, by their heading.
+        commands: Lines for a shell, which end the section.
+    """
 
     title: str
     note: str
     panels: list[tuple[str, Figure]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     bullet_points: Sequence[str] = ()
+    panels_note: str = ""
+    alerts: Sequence[str] = ()
+    topics: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    commands: Sequence[str] = ()
 
     def add(self, plot: Figure | None, *caption_parts: str) -> None:
         """Add a plot with its caption, unless the plot is None."""
@@ -72,19 +87,25 @@ def plot_files(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
 
 def plot_sections(comparison: Comparison, max_settings: int | None = None) -> list[Section]:
     """Return the sections that have a plot. Only the first `max_settings` get their own plots."""
-    sections = [Section(title, note) for title, note in SECTION_NOTES.items()]
+    is_single = len(comparison.entries) == 1
+    seed_notes = SEED_NOTES if len(comparison.seeds) > 1 else {}
+    sections = [
+        Section(title, join_names(note, seed_notes.get(title, ""), separator=" "))
+        for title, note in SECTION_NOTES.items()
+    ]
     across_settings, curves, transitions, thresholds, phases, shares, costs = sections
     for name, settings in find_sweeps(comparison).items():
         across_settings.add(sweep_plot(comparison, name, settings), name)
     for setting in comparison.settings[:max_settings]:
         curves.add(curves_plot(comparison, setting), setting)
         thresholds.add(threshold_plot(comparison, setting), setting)
-        costs.add(cost_plot(comparison, setting), setting)
+        if not is_single:  # One bar compares nothing.
+            costs.add(cost_plot(comparison, setting), setting)
         for entry in comparison.started_entries(setting=setting)[:1]:
-            shares.add(shares_plot(entry.run), setting, f"seed {entry.seed}")
+            shares.add(shares_plot(entry.run), setting, "" if is_single else f"seed {entry.seed}")
         for method in comparison.methods:
             for entry in comparison.started_entries(method, setting)[:1]:
-                transitions.add(transition_plot(entry.run), str(entry))
+                transitions.add(transition_plot(entry.run), "" if is_single else str(entry))
             if scores := comparison.by_client(method, setting):
                 metric = comparison.test_metric(setting)
                 phases.add(phases_plot(scores, metric), method, setting)

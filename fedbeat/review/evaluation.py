@@ -28,9 +28,8 @@ from fedbeat.targets.ranking import positive_class
 from fedbeat.targets.target import MetricSums
 
 UNSEEN_ROWS = "rows that were left out of training"
-PRIVATE_TRAINING_ROWS = (
-    "rows that it trained on under differential privacy, which may flatter it a little"
-)
+OUT_OF_FOLD_AND_HOLDOUT_ROWS = "out-of-fold and held-out rows"
+PRIVATE_TRAINING_ROWS = "rows trained on under ε"
 
 
 def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Evaluation:
@@ -53,7 +52,11 @@ def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Eval
         return Evaluation(warnings=warnings, columns=columns)
 
     positive = positive_class(model.run.arrays)
-    which_rows = PRIVATE_TRAINING_ROWS if model.description.has_epsilon else UNSEEN_ROWS
+    scored_clients = dict(score_labels(model, population, is_unchanged=True))
+    has_folds = all(scored.is_unseen.all() for scored in scored_clients.values())
+    which_rows = OUT_OF_FOLD_AND_HOLDOUT_ROWS if has_folds else UNSEEN_ROWS
+    if model.description.has_epsilon:
+        which_rows = PRIVATE_TRAINING_ROWS
 
     def score(client_sums: Iterable[MetricSums]) -> Scores:
         tally = Tally(model.target)
@@ -63,7 +66,6 @@ def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Eval
         return Scores(which_rows, {**metrics.overall, **metrics.arrays}, positive)
 
     client_sums, client_scores, client_notes = [], {}, {}
-    scored_clients = dict(score_labels(model, population, is_unchanged=True))
     findings = Findings.of(population, scored_clients)
     for client, scored in scored_clients.items():
         if scored.is_outvoted:

@@ -161,7 +161,7 @@ def test_an_update_of_the_default_on_texts_is_compared_with_the_old_model(cli):
     assert "The new one is better" in cli("fit --init_from old")[1]
 
 
-def test_a_teams_report_leads_with_quality_and_its_thresholds_are_those_of_predict(cli):
+def test_a_teams_report_leads_with_quality_and_works_without_the_data(cli):
     write_hospitals(Path("sites"))
     test = patients(400, np.random.default_rng(1))
     test.to_csv("test.csv", index=False)
@@ -169,28 +169,16 @@ def test_a_teams_report_leads_with_quality_and_its_thresholds_are_those_of_predi
     rows.loc[0, "chol"] = 99999
     rows.to_csv("sites/<b>va.csv", index=False)
     Path("sites/va.csv").unlink()
-    run = fit(LINEAR, fb.FederatedData("sites", "test.csv"), run_dir="r")
+    fit(LINEAR, fb.FederatedData("sites", "test.csv"), run_dir="r")
     assert cli("report r")[0] == 0
     page = Path("report.html").read_text()
     titles = [unescape(each) for each in re.findall("<h2[^>]*>(.*)</h2>", page)]
-    assert titles[:4] == [
-        "How good the model is",
-        "Wrong labels",
-        "Each client's own result",
-        "Findings about the data",
-    ]
+    assert titles[0] == "How good the model is"
+    assert {"Wrong labels", "Each client's own result", "Findings about the data"} < set(titles)
     assert "99999" in page and "&lt;b&gt;va" in page and "<b>va" not in page
-    cells = re.findall(r"<t[hd][^>]*>([^<]*)</t[hd]>", page.partition("Thresholds for")[2])[6:]
-    assert "Thresholds for &#39;yes" in page
-    for _, flagged, recall, _, _, flag in np.reshape(cells[:48], (8, 6)):
-        chosen = (
-            pd.DataFrame(fb.Predictor(run)(test, threshold=float(flag.split()[1]))).label == "yes"
-        )
-        found = 100 * chosen.mean(), 100 * chosen[test.label == "yes"].mean()
-        assert (int(flagged[:-1]), int(recall[:-1])) == pytest.approx(found, abs=1.5)
     Path("sites").rename("gone")
     assert "only what the run folder holds" in cli("report r")[2]
-    assert "held-out rows" in Path("report.html").read_text()
+    assert "out-of-fold rows" in Path("report.html").read_text()
 
 
 def test_a_verdict_never_moves_to_another_row(caplog):

@@ -75,7 +75,7 @@ def test_auto_is_reported_and_a_client_that_any_stage_outvoted_is_named(cli, cap
     run = fit(fb.Auto(), fb.FederatedData("d.csv"), run_dir="r")
     assert cli("report r")[0] == 0
     page = Path("report.html").read_text("utf-8")
-    assert re.search(r"Accuracy is [\d.]+% on \d+ rows", page)
+    assert re.search(r"Accuracy is [\d.]+% on 150 out-of-fold and held-out rows", page)
     assert "estimated T" in texts_in_plots(page)
 
     stored = Path("r/summary.json").read_text("utf-8")

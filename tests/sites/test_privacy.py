@@ -249,7 +249,7 @@ def test_the_record_and_the_report_say_who_learns_what(count, privacy, learnt, c
     serve([site(name, privacy) for name in NAMES[:count]], privacy)
     record = " ".join(Path("east/privacy/record.txt").read_text().split())
     *_, section = single_run_sections(fb.Run("east"), Evaluation())
-    for text in (record, " ".join(section.bullet_points)):
+    for text in (record, " ".join(section.topics["Privacy"])):
         assert learnt in text and "Totals and the model can still reveal single rows" in text
         assert ("each can subtract its own part" in text) == (count == 2)
     assert caplog.text.count("each can subtract its own part") == (3 if count == 2 else 0)
@@ -359,7 +359,7 @@ def test_nothing_claims_for_a_stored_run_what_its_release_did_not_do(capsys):
     print_run(fb.Run("coordinator"))
     serve([site(name, SECURE) for name in NAMES[:2]], SECURE)
     record = " ".join(Path("east/privacy/record.txt").read_text().split())
-    for text in (record, " ".join(section.bullet_points), capsys.readouterr().out):
+    for text in (record, " ".join(section.topics["Privacy"]), capsys.readouterr().out):
         assert "may have left some clients out" in text
         assert not re.search("over all|is not named|No rarer", text)
 
