@@ -46,6 +46,7 @@ _EXPORTS = {
     "methods.stages.averaging": ["Averaging", "GlobalModel"],
     "methods.auto": ["Auto"],
     "methods.baselines.boosted_trees": ["BoostedTrees"],
+    "methods.glm": ["GLM"],
     "methods.calibrated": ["Calibrated"],
     "networks.additive": ["Additive"],
     "networks.blend": ["Blend"],

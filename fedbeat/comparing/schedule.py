@@ -119,7 +119,8 @@ def _group_by_data(trainers: Mapping[Trial, StageTrainer]) -> list[list[_Prepare
     groups = defaultdict(list)
     for trial, trainer in trainers.items():
         with _name_errors(trial):
-            data = restrict_for_privacy(trial.cell.data, trainer.privacy, {})
+            data = trial.cell.method.data_options(trial.cell.data)
+            data = restrict_for_privacy(data, trainer.privacy, {})
             # A run that has begun keeps its rules for reading, and its encoder's revision.
             history = History.of(trial.path)
             encoder = data.encoder and stored_encoder(data.encoder, history.run)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
+from fedbeat.data.options import FederatedData
 from fedbeat.errors import require
 from fedbeat.federation.plan import Plan
 from fedbeat.federation.protocol import Product
@@ -147,6 +148,10 @@ class Method(Choice, ABC):
     ) -> list[Stage[Any]]:
         """Return the stages under differential privacy. Their tasks must bound a row's effect."""
         raise NotImplementedError
+
+    def data_options(self, data: FederatedData) -> FederatedData:
+        """Return the options to load the data with. Override it to hold out no rows."""
+        return data
 
     def reading(self, description: Description, network: Blueprint | None) -> Description:
         """Return the description to train with. Override it to change how texts are tokenised."""

@@ -178,7 +178,7 @@ class StageTrainer:
         method, data = with_settled_options(method, run_dir), FederatedData.of(data)
         data.augment.require_usable()
         earlier_runs = {"from_run": from_run, "init_from": init_from}
-        data = restrict_for_privacy(data, self.privacy, earlier_runs)
+        data = restrict_for_privacy(method.data_options(data), self.privacy, earlier_runs)
         require_earlier_run(init_from, run_dir)
         history = History.of(run_dir, from_run, init_from=init_from)
         population = load(data, seed, device=self.fabric.device, history=history)
@@ -242,7 +242,8 @@ class StageTrainer:
         require(finished, f"{run_dir} has not finished {stage or 'any stage'}. Run `fit` first.")
         description = Description.from_plain(run.data["description"])
         privacy = Privacy.of(run.config["trainer"]["privacy"])
-        seed, data = run.summary["seed"], restrict_for_privacy(FederatedData.of(data), privacy, {})
+        data = restrict_for_privacy(method.data_options(FederatedData.of(data)), privacy, {})
+        seed = run.summary["seed"]
         if run.data["role"] == "coordinator":
             description = replace(description, held_out=0, client_tests=False)  # No site is here.
             population = load_test(data, description, seed, self.fabric.device)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from fedbeat.reports.cells import truncated_table
 from fedbeat.reports.clients import clients_section
+from fedbeat.reports.coefficients import coefficients_section
 from fedbeat.reports.evaluation import Evaluation
 from fedbeat.reports.model_card import model_card_section
 from fedbeat.reports.quality import quality_section, thresholds_section
@@ -17,6 +18,7 @@ def single_run_sections(run: Run, evaluation: Evaluation) -> list[Section]:
     makers: list[Callable[[Run, Evaluation], Section | None]] = [
         quality_section,
         thresholds_section,
+        coefficients_section,
         clients_section,
         wrong_labels_section,
         findings_section,

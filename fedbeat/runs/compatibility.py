@@ -24,6 +24,7 @@ RUN_FILES = (
     "verdicts.json",
     "trained-rows.npy",
     "absences.csv",
+    "coefficients.csv",
     "config.given.yaml",
     REVISIONS_FILE,
     f"{EARLIER_FOLDER}/[0-9]*",

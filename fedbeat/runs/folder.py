@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from fedbeat.blueprint import Blueprint
 from fedbeat.errors import require
 from fedbeat.files import publish_log, write_json, write_log
-from fedbeat.runs import checkpoints
+from fedbeat.runs import checkpoints, coefficients
 from fedbeat.runs.choices import inherit_choices
 from fedbeat.runs.client_state import PrivateState
 from fedbeat.runs.history import History
@@ -190,8 +190,10 @@ class RunFolder:
             "hands_over": stage.hands_over,
             **asdict(metrics.merge(stage_totals)),
         }
-        write_json(self.path / stage.name / "figures.json", details)
         content = dict(module)
+        if coefficients.KEY in content:
+            details[coefficients.KEY] = content.pop(coefficients.KEY)
+        write_json(self.path / stage.name / "figures.json", details)
         if arguments := content.get("hyper_parameters"):
             blueprints = {
                 name: plain(value)
@@ -235,6 +237,7 @@ class RunFolder:
         details = {name: self.run.details(name) for name in finished}
         has_epsilon = bool(self.data["description"]["releases"])
         for name, figures in details.items():
+            coefficients.write_coefficients(self.path, figures)
             may_go_on = may_get_more_rounds(figures["settings"], has_epsilon)
             if not may_go_on:
                 (self.path / name / "last.ckpt").unlink(missing_ok=True)

@@ -78,7 +78,7 @@ class Coordinator:
     ) -> Run:
         """Run every stage that is not finished yet, and hand the model to the sites."""
         method = with_settled_options(method, run_dir)
-        data = self._check_options(trainer, method, data, init_from)
+        data = self._check_options(trainer, method, method.data_options(data), init_from)
         require_earlier_run(init_from, run_dir)
         network = network and network.with_defaults()
         config = config_of(method, data, network, seed, trainer.recorded, init_from)

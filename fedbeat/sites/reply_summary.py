@@ -63,6 +63,12 @@ MEANINGS = {
         "a fine grid; then, for each fold, sums of the rows' losses, gradients and Hessians, for "
         "trees by node and by bucket of an input"
     ),
+    "count_rows": (
+        "the number of gaps in each column, and of rows without one: in all, with each category, "
+        "with a rare one, and with another number than the median"
+    ),
+    "sum_likelihoods": "the sums of the rows' log-likelihoods, gradients and Hessians",
+    "conclude": "those sums at the estimate and, with groups, the products of their gradients",
     "sum_classes": (
         "for each label, its count and the sum of its rows' inputs or of a network's logits, and "
         "the sum of all their squares"

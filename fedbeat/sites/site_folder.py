@@ -14,6 +14,7 @@ from fedbeat.federation.job import Job
 from fedbeat.files import atomic_write, publish_log, write_json, write_log, write_text
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import PrivateState
+from fedbeat.runs.coefficients import write_coefficients
 from fedbeat.runs.compatibility import RUN_FILES, require_unused
 from fedbeat.runs.history import History
 from fedbeat.runs.revisions import Revision, apply_revisions, revisions_of, write_config
@@ -151,6 +152,7 @@ class SiteFolder:
         if "target" in checkpoint:  # A calibration is read as weights too, even if it has none.
             checkpoint.setdefault("state_dict", {})
         write_json(self.path / stage / "figures.json", {**details, **VERSION_STAMP})
+        write_coefficients(self.path, details)
         checkpoints.save(self.path / stage / "final.ckpt", checkpoint)
         PrivateState.of(self.path, stage, self.name).seal(last_round)
 

@@ -25,7 +25,7 @@ METHODS = [
     for name in fb.__all__
     if isinstance(kind := getattr(fb, name), type)
     and fb.Method in kind.__mro__[1:]
-    and name not in ("Auto", "BoostedTrees", "Calibrated")
+    and name not in ("Auto", "BoostedTrees", "Calibrated", "GLM")
 ]
 OPTIONS = {
     "plain": {},

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from lightning import Fabric, LightningModule
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from torch.optim import Optimizer
 
 from fedbeat.data.description import Description
 from fedbeat.data.inputs.augment import Augment
+from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.population import Population, folds_of
 from fedbeat.data.samples import Samples
 from fedbeat.data.verdicts.checks import Checks
@@ -156,6 +158,24 @@ class Client:
         """Return the target's labels for positions among the source's outcomes, as in `checks`."""
         outcomes = self._workplace.population.source.classes
         return self.description.target.encode([outcomes[place] for place in positions.tolist()])
+
+    def as_read(self) -> tuple[Records | None, np.ndarray]:
+        """Return the training rows as they were read, before any rounding to float32.
+
+        Returns:
+            A table's features, and the classes, [N], or each value or time and its event, [N, 2].
+        """
+        source, rows = self._workplace.population.source, self.train.rows.numpy()
+        records = source.records and Records(source.records.columns, source.records.values[rows])
+        if self.description.outcome is None:
+            return records, self.train.labels.numpy()
+        positions = self.checks(self.train).labels.numpy()
+        return records, np.column_stack(source.numbers_and_events)[positions]
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether a column, such as a patient's id, groups the client's rows."""
+        return self._workplace.population.groups is not None
 
     @property
     def augment(self) -> Augment:

@@ -1,0 +1,1 @@
+"""Regression without a penalty: its terms, its likelihoods, and Newton's method on their sums."""
