@@ -38,6 +38,9 @@ def main(command: str, arguments: list[str]) -> None:
             default=[],
             help=f"For two classes, find the threshold that reaches this {metric}, such as 0.9.",
         )
+    parser.add_argument(
+        "--subgroup", metavar="COLUMN", help="Show the results by this column, such as sex or age."
+    )
     parser.add_argument("--data.source", dest="source", help="One run's data, if it has moved.")
     parser.add_argument("--overwrite", action="store_true", help=OVERWRITE_HELP)
     args = parser.parse_args(arguments)
@@ -54,7 +57,7 @@ def main(command: str, arguments: list[str]) -> None:
     gallery = _find_suspects(Run(args.runs[0]), args.source, args.gallery) if args.gallery else []
     comparison = gather(args.runs)
     run = single_real_run(comparison)
-    evaluation = replace(_evaluate(run, args.source), goals=goals)
+    evaluation = replace(_evaluate(run, args.source, args.subgroup), goals=goals)
     if goals:
         _print_thresholds(run, evaluation)
     write_report(comparison, args.output, gallery, evaluation, args.overwrite)
@@ -83,16 +86,24 @@ def _find_suspects(run: Run, source: str | None, count: int) -> list[Suspect]:
     return fedbeat.audit(run, stored_data_options(run, source)).gallery(count)
 
 
-def _evaluate(run: Run | None, source: str | None) -> Evaluation:
+def _evaluate(run: Run | None, source: str | None, subgroup: str | None) -> Evaluation:
     """Score the run's model on its data, if that is at hand. A coordinator has no data."""
+    require(run or not subgroup, "--subgroup needs one finished run, without simulated noise.")
     if run is None or run.data["role"] == "coordinator":
+        require(
+            not subgroup,
+            "--subgroup needs the rows, and a coordinator has none. Each site can run this command "
+            "on its own run folder.",
+        )
         return Evaluation()
     from fedbeat.inference.run_data import stored_data_options
     from fedbeat.inference.trained_model import TrainedModel
     from fedbeat.review.evaluation import evaluate_run
 
     try:
-        return evaluate_run(TrainedModel(run), stored_data_options(run, source))
+        return evaluate_run(TrainedModel(run), stored_data_options(run, source), subgroup)
     except UserError as error:
+        if subgroup:
+            raise
         log.warning("The page has only what the run folder holds. %s", error)
         return Evaluation()

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fedbeat.data.description.cohort import Variable
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import SCORE_RANGE, Z_95, positive_class
 
@@ -118,6 +119,25 @@ class Goal:
 
 
 @dataclass(frozen=True)
+class ClientCohort:
+    """The outcome and the columns of one or more clients' rows, which are `units` groups."""
+
+    name: str
+    rows: int
+    units: int
+    variables: Sequence[Variable]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """A table of metrics by sets of rows. Its note says what they are of, or why there are none."""
+
+    note: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """The part of a report that needs the data or the user's flags, and not only the run folder.
 
@@ -128,6 +148,9 @@ class Evaluation:
         warnings: Sentences on what is odd about the data.
         columns: For a table, each column's name, type, gaps and use.
         wrong_by_class: After checks, each label's name, rows, checks and share of wrong ones.
+        cohort: In a simulation, all rows and then each client's. At a site, its training rows.
+        subgroups: The metrics by the column that the user chose.
+        unseen_clients: The metrics at each client of a model that never saw that client.
         goals: What the user wants thresholds for.
     """
 
@@ -137,6 +160,9 @@ class Evaluation:
     warnings: Sequence[str] = ()
     columns: Sequence[Sequence[str]] = ()
     wrong_by_class: Sequence[Sequence[str]] = ()
+    cohort: Sequence[ClientCohort] = ()
+    subgroups: Breakdown | None = None
+    unseen_clients: Breakdown | None = None
     goals: Sequence[Goal] = ()
 
 

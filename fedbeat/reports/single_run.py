@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+from fedbeat.reports.breakdowns import subgroups_section, unseen_client_section
 from fedbeat.reports.cells import truncated_table
 from fedbeat.reports.clients import clients_section
 from fedbeat.reports.coefficients import coefficients_section
+from fedbeat.reports.cohort import cohort_section
 from fedbeat.reports.evaluation import Evaluation
 from fedbeat.reports.model_card import model_card_section
 from fedbeat.reports.quality import quality_section, thresholds_section
@@ -20,6 +22,9 @@ def single_run_sections(run: Run, evaluation: Evaluation) -> list[Section]:
         thresholds_section,
         coefficients_section,
         clients_section,
+        subgroups_section,
+        unseen_client_section,
+        cohort_section,
         wrong_labels_section,
         findings_section,
         model_card_section,

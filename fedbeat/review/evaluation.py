@@ -15,13 +15,17 @@ from fedbeat.errors import require
 from fedbeat.federation.metrics import Tally, as_lists
 from fedbeat.inference.label_scores import score_labels
 from fedbeat.inference.metrics import score_outputs
-from fedbeat.inference.run_data import is_unchanged, load_run_data
+from fedbeat.inference.run_data import is_unchanged, load_run_data, stored_data_options
 from fedbeat.inference.serving import load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
+from fedbeat.reports.cohort import read_totals
 from fedbeat.reports.evaluation import Evaluation, Scores
 from fedbeat.reports.wrong_labels import format_share
+from fedbeat.review.cohort import summarize_cohort
 from fedbeat.review.findings import Findings
+from fedbeat.review.subgroups import score_subgroups
+from fedbeat.review.unseen_client import score_unseen_clients
 from fedbeat.runs.choices import kept_model
 from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class
@@ -32,11 +36,14 @@ OUT_OF_FOLD_AND_HOLDOUT_ROWS = "out-of-fold and held-out rows"
 PRIVATE_TRAINING_ROWS = "rows trained on under ε"
 
 
-def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Evaluation:
+def evaluate_run(
+    model: TrainedModel, data: FederatedData | None = None, subgroup: str | None = None
+) -> Evaluation:
     """Return the report's metrics on unseen rows, overall and by client, and the data's warnings.
 
     If the data has changed, there are no metrics, since the rows that the run saw are not known.
     """
+    data = data or stored_data_options(model.run, None)
     with capture_warnings() as warnings:
         population = load_run_data(model, data)
         log_anomalies(population, model.description)
@@ -48,6 +55,7 @@ def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Eval
         for name, kind, gaps, role in column_table(population.source)
     ]
     if not is_unchanged(model, population):
+        require(not subgroup, "--subgroup needs the data as it was in the run, and it has changed.")
         warnings.insert(0, "The data has changed since the run.")
         return Evaluation(warnings=warnings, columns=columns)
 
@@ -65,6 +73,11 @@ def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Eval
         metrics = tally.metrics(positive)
         return Scores(which_rows, {**metrics.overall, **metrics.arrays}, positive)
 
+    subgroups = (
+        score_subgroups(model, population, scored_clients, data, subgroup) if subgroup else None
+    )
+    is_site = model.run.data["role"] == "site"
+    counted = [client for client, scored in scored_clients.items() if not scored.is_outvoted]
     client_sums, client_scores, client_notes = [], {}, {}
     findings = Findings.of(population, scored_clients)
     for client, scored in scored_clients.items():
@@ -82,7 +95,19 @@ def evaluate_run(model: TrainedModel, data: FederatedData | None = None) -> Eval
         for name, finding in findings.classes.items()
         if findings.overall.checked
     ]
-    return Evaluation(overall, client_scores, client_notes, warnings, columns, wrong_by_class)
+    return Evaluation(
+        overall,
+        client_scores,
+        client_notes,
+        warnings,
+        columns,
+        wrong_by_class,
+        cohort=summarize_cohort(
+            population, model.description, read_totals(model.run) if is_site else None
+        ),
+        subgroups=subgroups,
+        unseen_clients=None if is_site else score_unseen_clients(model, population, counted),
+    )
 
 
 def evaluate_at_site(model: TrainedModel, data: FederatedData) -> Metrics:

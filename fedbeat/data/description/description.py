@@ -29,6 +29,7 @@ class Description(Schema):
         checked: The number of training and held-out labels that a person has checked. Of those,
             `drawn` were drawn at random, and `found_wrong` were wrong.
         noise: The `WrongShare` that follows from them.
+        cohort: The fields of a `Variable` for each column of the report's table of the cohort.
         totals: Coarse counts by column, which sites compare their own with. They are not stored.
     """
 
@@ -49,6 +50,7 @@ class Description(Schema):
     drawn: int = 0
     found_wrong: int = 0
     noise: Mapping[str, float | None] = field(default_factory=lambda: asdict(WrongShare()))
+    cohort: Sequence[Mapping[str, Any]] = ()
     totals: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property

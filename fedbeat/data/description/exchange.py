@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fedbeat.data.description.cohort import CohortRecorder
 from fedbeat.data.description.columns import (
     LEFT_OUT,
     column_types,
@@ -137,6 +138,7 @@ def agree(
     total = sum_nested(summary["sums"] for summary in summaries.values())
     types = {client: summary.get("types", {}) for client, summary in summaries.items()}
     columns = merge_column_types(types)
+    ask = recorder = CohortRecorder(ask)
     if first["shape"] is None:
         collector = TotalsCollector(ask)
         inputs = _describe_table(columns, size, collector) | {"totals": vars(collector.totals)}
@@ -144,7 +146,7 @@ def agree(
         inputs = {"shape": first["shape"], "beside_text": plain(columns)}
         inputs["mean"], inputs["deviation"] = _mean_and_deviation(first, shared, total, size)
         inputs["common_tokens"] = _common_tokens(shared, ask)
-    return Description.from_plain(
+    description = Description.from_plain(
         {
             **{key: first[key] for key in ("kind", "classes", "has_bytes")},
             **{key: shared[key] for key in SHARED_KEYS},
@@ -158,6 +160,7 @@ def agree(
             "has_truth": all(summary["has_truth"] for summary in summaries.values()),
         }
     )
+    return replace(description, cohort=plain(recorder.variables(description.columns, unit)))
 
 
 def agree_on_unit(summaries: Mapping[str, Mapping[str, Any]]) -> str | None:
