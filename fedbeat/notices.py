@@ -1,4 +1,8 @@
-"""Capture fedbeat's log messages instead of showing them."""
+"""Rank fedbeat's warnings, and capture them instead of showing them.
+
+A warning's text carries its rank, as in `log.warning(Serious("Client %s is left out."), name)`, so
+the rank also survives in a source's notices.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -6,9 +10,22 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
 
+class Serious(str):
+    """The text of a warning that the model or its scores may be wrong, or that data is exposed."""
+
+
+class Minor(str):
+    """The text of a warning that needs no action: what it tells of is usual, or has passed."""
+
+
+def rank_warning(record: logging.LogRecord) -> int:
+    """Return a key that sorts serious warnings first and minor ones last."""
+    return isinstance(record.msg, Minor) - isinstance(record.msg, Serious)
+
+
 @contextmanager
 def capture_warnings() -> Iterator[list[str]]:
-    """Silence fedbeat's log in a block. The yielded list gets the warnings when the block ends."""
+    """Silence fedbeat's log in a block. The yielded list then gets the warnings, by rank."""
     handler = BufferingHandler(capacity=10_000)
     handler.setLevel(logging.WARNING)
     logger = logging.getLogger("fedbeat")
@@ -19,4 +36,4 @@ def capture_warnings() -> Iterator[list[str]]:
         yield warnings
     finally:
         logger.handlers, logger.propagate = previous
-        warnings += (record.getMessage() for record in handler.buffer)
+        warnings += (record.getMessage() for record in sorted(handler.buffer, key=rank_warning))

@@ -50,5 +50,7 @@ def _run(output, environment, arguments):
         os.dup2(output.fileno(), descriptor)
     sys.stdout, sys.stderr = (os.fdopen(descriptor, "w", buffering=1) for descriptor in (1, 2))
     from fedbeat.cli.main import main
+    from fedbeat.federation.tracking import progress
 
+    progress.FIRST_PAUSE = 0  # Tests wait for the line of a certain round.
     main(list(map(str, arguments)))

@@ -4,6 +4,7 @@ import shlex
 
 from fedbeat.cli.arguments import stored_config_flags
 from fedbeat.cli.command import COMMANDS, STAGES
+from fedbeat.cli.ending import print_ending
 from fedbeat.cli.experiment import Experiment
 from fedbeat.cli.update_output import print_update
 from fedbeat.federation.trainer import new_run_dir
@@ -41,3 +42,4 @@ def main(command: str, arguments: list[str]) -> None:
         print_run(run)
         if config.init_from:
             print_update(run.path, config.init_from)
+        print_ending(run)

@@ -66,13 +66,16 @@ def main(command: str, arguments: list[str]) -> None:
 
 
 def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
+    from fedbeat.cli.ending import print_ending
     from fedbeat.cli.experiment import DEFAULT_METHOD, Experiment, make_trainer
     from fedbeat.cli.update_output import finish_site_update
     from fedbeat.data.pipeline import read_labelled
     from fedbeat.data.readers.dispatch import is_available
+    from fedbeat.federation.tracking.progress import ProgressDisplay
     from fedbeat.federation.transport.devices import torch_threads
     from fedbeat.inference.adapting.pending import adapt_pending
     from fedbeat.methods.stages.outvoting import set_insistence
+    from fedbeat.reports.terminal import print_result
     from fedbeat.runs.lock import locked
     from fedbeat.runs.run import client_folder
     from fedbeat.settings import plain
@@ -155,11 +158,18 @@ def _join(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> N
         consent = Consent(limits, args.keys, args.ledger.expanduser(), unmasked_run)
         site = make_site(folder, consent)
         if args.reopen == "true" or not folder.is_finished:
-            with torch_threads(experiment.trainer.devices.layout(1)[1]):
-                answer_coordinator(site, route, activity, data_error)
+            display = ProgressDisplay()
+            site.display = display if experiment.trainer.progress else None
+            try:
+                with torch_threads(experiment.trainer.devices.layout(1)[1]):
+                    answer_coordinator(site, route, activity, data_error)
+            finally:
+                display.teardown()
     print(f"The run is done. Site {name} has the model in {run_dir}")
     print(f"What left this site is listed in {site.record.path}")
+    print_result(folder.run)
     if config.init_from:
         finish_site_update(run_dir, config.init_from)
     else:
         adapt_pending(folder.run)
+    print_ending(folder.run)

@@ -32,6 +32,7 @@ def main(command: str, arguments: list[str]) -> None:
 
 def _serve(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> None:
     from fedbeat.cli.arguments import stated_option, stored_config_flags
+    from fedbeat.cli.ending import print_ending
     from fedbeat.cli.experiment import Experiment
     from fedbeat.federation.trainer import new_run_dir
     from fedbeat.reports.terminal import print_run
@@ -62,3 +63,4 @@ def _serve(address: Address, args: argparse.Namespace, fit_flags: list[str]) -> 
         experiment.trainer, method, data, network, config.seed_everything, run_dir, config.init_from
     )
     print_run(run)
+    print_ending(run)

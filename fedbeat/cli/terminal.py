@@ -5,10 +5,16 @@ import io
 import logging
 import re
 import sys
+import textwrap
 from typing import Any
+
+from fedbeat.notices import Minor, rank_warning
 
 # All control codes but the tab and the line feed.
 CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+MAX_WARNINGS_REPEATED, MAX_WARNING_LENGTH = 3, 300
+# The first warning of each kind that the command has shown, but for the minor ones.
+_warnings: dict[str, logging.LogRecord] = {}
 
 
 def prepare_output() -> None:
@@ -25,6 +31,23 @@ def prepare_output() -> None:
     logger = logging.getLogger("fedbeat")
     logger.handlers = [_StderrHandler()]
     logger.setLevel(logging.INFO)
+    _warnings.clear()
+
+
+def summarize_warnings() -> list[str]:
+    """Return a line for each of the command's most serious warnings, and one for the rest."""
+    ranked = sorted(_warnings.values(), key=rank_warning)
+    lines = [
+        textwrap.shorten(_printable(record), MAX_WARNING_LENGTH, placeholder=" ... (see above)")
+        for record in ranked[:MAX_WARNINGS_REPEATED]
+    ]
+    if len(ranked) > len(lines):
+        lines.append("More warnings are above.")
+    return lines
+
+
+def _printable(record: logging.LogRecord) -> str:
+    return CONTROL_CODES.sub(" ", record.getMessage())
 
 
 class _TolerantPipe(io.FileIO):
@@ -44,6 +67,8 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        text = CONTROL_CODES.sub(" ", record.getMessage())
+        if prefix and not isinstance(record.msg, Minor):
+            # Warnings that differ only in their numbers, such as the round, are of one kind.
+            _warnings.setdefault(re.sub(r"\b\d+\b", "", record.getMessage()), record)
         # One write, so that the lines of two threads cannot run into each other.
-        print(f"{prefix}{text}\n", end="", file=sys.stderr)
+        print(f"{prefix}{_printable(record)}\n", end="", file=sys.stderr)

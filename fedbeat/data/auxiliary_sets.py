@@ -25,6 +25,7 @@ from fedbeat.data.rules import ReadingRules
 from fedbeat.data.source import Source, normalize_label
 from fedbeat.data.study.mapping import Mappings
 from fedbeat.errors import require
+from fedbeat.notices import Minor
 from fedbeat.seeding import numpy_generator
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def read_test(data: FederatedData, rules: ReadingRules, source: Source) -> Selec
         if _has_labels(test, source):
             selection = align_classes(data, test, source.classes)
             if part != "test":
-                log.warning("The %s part of %s serves as the test data.", part, source.name)
+                log.warning(Minor("The %s part of %s serves as the test data."), part, source.name)
         else:
             log.warning("The %s part of %s has no labels, so it is not scored.", part, source.name)
     return selection

@@ -53,10 +53,13 @@ from fedbeat.data.verdicts.corrections import Corrector
 from fedbeat.data.verdicts.fingerprints import Fingerprinter
 from fedbeat.data.verdicts.history import History
 from fedbeat.errors import UserError, require
-from fedbeat.notices import capture_warnings
+from fedbeat.notices import Minor, Serious, capture_warnings
 from fedbeat.runs.run import Run
 
 log = logging.getLogger(__name__)
+
+# So small a share of test samples among the training data hardly flatters a score.
+HARMLESS_OVERLAP = 0.01
 
 MAX_CLASSES = 10_000
 
@@ -310,7 +313,8 @@ def _log_repeats(row_keys: RowKeys, test: Selection | None) -> None:
         return
     test_source, rows = test
     if repeats := np.isin(content_hashes(test_source)[rows], row_keys.contents).sum():
-        log.warning("%d of %d test samples are also in the training data.", repeats, len(rows))
+        rank = Serious if repeats > HARMLESS_OVERLAP * len(rows) else Minor
+        log.warning(rank(f"{repeats} of {len(rows)} test samples are also in the training data."))
 
 
 def _select_classes(

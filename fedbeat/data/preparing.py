@@ -109,7 +109,7 @@ def prepare_samples(
 def log_notices(source: Source) -> Source:
     """Log the source's notices as warnings, and return the source."""
     for notice in source.notices:
-        log.warning("%s", notice)
+        log.warning(notice)
     return source
 
 

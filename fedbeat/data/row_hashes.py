@@ -18,6 +18,7 @@ from fedbeat.data.inputs.batches import LazyInputs
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
 from fedbeat.data.source import Source, count_distinct
+from fedbeat.notices import Minor
 from fedbeat.seeding import derive_seed
 
 log = logging.getLogger(__name__)
@@ -59,9 +60,14 @@ class RowKeys:
                 )  # fmt: skip
             elif repeats := np.count_nonzero(is_labelled) - distinct:
                 log.warning(
-                    "Rows of %s that repeat an earlier row's %s: %s. Such rows are held out "
-                    "together or not at all.", self.source.name, attribute, f"{repeats:,}",
-                )  # fmt: skip
+                    Minor(
+                        "Rows of %s that repeat an earlier row's %s: %s. Such rows are held out "
+                        "together or not at all."
+                    ),
+                    self.source.name,
+                    attribute,
+                    f"{repeats:,}",
+                )
 
     @cached_property
     def keys(self) -> np.ndarray:

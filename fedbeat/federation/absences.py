@@ -10,6 +10,7 @@ from fedbeat.errors import TemporaryError
 from fedbeat.federation.exchanges import Federation
 from fedbeat.federation.protocol import TooFewReplies
 from fedbeat.files import append_csv
+from fedbeat.notices import Minor
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Absences:
                 "site's output. If it is only slow, run the same command with a longer --timeout."
             )
         log.warning(
-            "%s\nThe round does not count. Waiting up to %g s for %s to come back.",
+            Minor("%s\nThe round does not count. Waiting up to %g s for %s to come back."),
             error,
             attendance.seconds,
             names,

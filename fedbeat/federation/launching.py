@@ -66,7 +66,7 @@ def run_stages(
     Args:
         open_federation: Takes the function that calls the callbacks, and connects to the clients.
     """
-    displays = [ProgressDisplay()] if trainer.progress else []
+    displays = [ProgressDisplay(stages)] if trainer.progress else []
     callbacks = [*trainer.callbacks, *map(_create_tracker, trainer.loggers)]
     # A callback that is told of a round may count on that round's files being written.
     folder.writer.waits = any(hasattr(callback, "on_round_end") for callback in callbacks)

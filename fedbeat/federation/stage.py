@@ -52,6 +52,11 @@ class Stage(ABC, Generic[State]):
         return 1
 
     @property
+    def max_rounds(self) -> int:
+        """The most rounds to expect, for the time left. It may be a tighter bound than `rounds`."""
+        return self.rounds
+
+    @property
     def needs(self) -> tuple[str, ...] | None:
         """The stages that must be finished first. None means all that come before."""
         return None

@@ -108,6 +108,11 @@ class Learner(Fitter[State]):
         """
         return Blend
 
+    @property
+    def max_exchanges(self) -> int:
+        """The most exchanges that a fit takes, for the time left, or 0 if that is not known."""
+        return 0
+
     def rough(self) -> "Learner[State] | None":
         """Return a version that takes a dozen exchanges, to screen labels by, or None."""
         return None

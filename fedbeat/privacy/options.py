@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedbeat.errors import require, require_between
+from fedbeat.notices import Serious
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ class Privacy:
 
     def warn_of_two_sites(self, sites: int) -> None:
         if self.secure and sites == 2:
-            log.warning(TWO_SITES)
+            log.warning(Serious(TWO_SITES))
 
     def shortfalls(self, requested: "Privacy | None") -> list[str]:
         """Return the flags that a run's privacy must add to keep to this site's limits."""

@@ -1,7 +1,7 @@
 """Print the results of runs and comparisons in the terminal."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fedbeat.notices import Serious
 from fedbeat.privacy.exposure import CHANGING_COHORT
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.evaluation import TEST_ROWS, Scores
@@ -30,6 +31,10 @@ from fedbeat.targets.ranking import wilson_interval
 log = logging.getLogger(__name__)
 
 MAX_CLASSES_SHOWN = 20
+NO_BETTER_THAN_GUESSING = (
+    "The model does not beat always guessing the commonest class. It may still rank the rows "
+    "usefully: see AUROC."
+)
 STAGE_METRICS = (
     "test_accuracy",
     "median_client_accuracy",
@@ -85,7 +90,7 @@ def print_test(run: Run, metrics: Metrics, row_heading: str = "client") -> None:
     columns = (*STAGE_METRICS, "client_accuracy", *QUALITY_METRICS)
     print_metric_rows(row_heading, rows, presentation.metrics if presentation else columns)
     if presentation and row_heading == "client":
-        _print_sentences(run, Scores(TEST_ROWS, metrics.overall | metrics.arrays, 0))
+        _print_scores(run, Scores(TEST_ROWS, metrics.overall | metrics.arrays, 0))
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -111,38 +116,30 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def print_run(run: Run) -> None:
-    """Print a run's stages, the quality of its model, and what else a user must know of it."""
+    """Print a run's stages, what a user must know of it, and last its result."""
     summary = run.summary
-    stages = summary["stages"]
-    presentation, headlines = PRESENTATIONS.get(run.target), HEADLINES[run.target]
-    columns = headlines if presentation else STAGE_METRICS
-    stages_with_metrics = {
-        stage: metrics
-        for stage, metrics in stages.items()
-        if any(metrics.get(name) is not None for name in columns)
-    }
-    print_metric_rows("stage", stages_with_metrics or stages, columns, qualified_title)
-    by_client = run.by_client
-    if 0 < len(by_client) <= MAX_CLIENTS_SHOWN:
-        rows = (
-            [client, *(format_metric(headlines[0], by_stage.get(stage)) for stage in stages)]
-            for client, by_stage in by_client.items()
-        )
-        heading = f"{metric_title(headlines[0])} by client" if presentation else "client"
-        print_table([heading, *stages], rows)
-    if not presentation:
-        _print_quality(run)
-    elif scores := Scores.read(run, is_test=True) or Scores.read(run, is_test=False):
-        _print_sentences(run, scores)
-    _print_outvoted(stages.values())
+    print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
+    _print_stages(run)
+    _print_outvoted(summary["stages"].values())
     if summary["noise_rate"] is not None:
         print(f"{summary['noise_rate']:.1%} of the training labels are wrong.")
     if summary["finished"] and (summary["noise_rate"] is None or summary["noise"]["estimate"]):
-        print(*describe_run(run, str(run.path)), sep="\n")
+        print(*describe_run(run), sep="\n")
     for sentence in describe_revisions(run):
         print(sentence)
-    _print_privacy(summary.get("privacy", {}), run)
-    print(f"{summary['method']} trained for {summary['seconds']:.0f} s. The run is in {run.path}")
+    print_result(run)
+
+
+def print_result(run: Run) -> None:
+    """Print the model's scores on the best rows that it was not trained on, and its privacy."""
+    print("\nResult")
+    if scores := Scores.read(run, is_test=True) or Scores.read(run, is_test=False):
+        _print_scores(run, scores)
+    else:
+        print("  There is no score, since no rows were scored. Give some with --data.test.")
+    if (coefficients := run.path / "coefficients.csv").exists():
+        print(f"  The coefficients are in {coefficients}")
+    _print_privacy(run.summary.get("privacy", {}), run)
 
 
 def warn_outside_guarantee(run: Run, output: str) -> None:
@@ -165,67 +162,83 @@ def _print_outvoted(stages: Iterable[Mapping[str, Any]]) -> None:
 
 def _print_privacy(privacy: Mapping[str, Any], run: Run) -> None:
     if privacy.get("secure") and run.data["description"]["has_fixed_cohort"]:
-        print("Sums were secure: the server saw only totals over all clients.")
+        print("  Sums were secure: the server saw only totals over all clients.")
     elif privacy.get("secure"):
-        print(f"Sums were secure: the server saw only totals. {CHANGING_COHORT}")
+        print(f"  Sums were secure: the server saw only totals. {CHANGING_COHORT}")
     if privacy.get("epsilon") is not None:
-        print(f"The model has ε = {privacy['epsilon']:.3f} at δ = {privacy['delta']:g}.")
+        print(f"  The model has ε = {privacy['epsilon']:.3f} at δ = {privacy['delta']:g}.")
 
 
-def _print_sentences(run: Run, scores: Scores) -> None:
-    """Print the result for any target but classes."""
-    names = run.data["description"]["classes"]
-    print(*describe_scores(run.target, scores, names, len(run.by_client) or 1), sep="\n  ")
+def _print_stages(run: Run) -> None:
+    """Print the scores by stage if several have one, and by client if each has its own model."""
+    stages, headlines = run.summary["stages"], HEADLINES[run.target]
+    columns = headlines if run.target in PRESENTATIONS else STAGE_METRICS
+    scored_stages = {
+        stage: metrics
+        for stage, metrics in stages.items()
+        if any(metrics.get(name) is not None for name in columns)
+    }
+    if len(scored_stages) > 1:
+        print_metric_rows("stage", scored_stages, columns, qualified_title)
+    by_client = run.by_client
+    if 0 < len(by_client) <= MAX_CLIENTS_SHOWN:
+        rows = (
+            [client, *(format_metric(headlines[0], by_stage.get(stage)) for stage in stages)]
+            for client, by_stage in by_client.items()
+        )
+        print_table([f"{metric_title(headlines[0])} by client", *stages], rows)
 
 
-def _print_quality(run: Run) -> None:
-    """Print the metrics on the test data or, if there is none, on the held-out rows."""
-    arrays = run.arrays
-    is_test = "class_recall" in arrays
-    prefix = "" if is_test else "holdout_"
-    if f"{prefix}class_recall" not in arrays:
-        return
-    print("On the test data:" if is_test else "Against held-out labels, which may be wrong:")
-    if scores := Scores.read(run, is_test):
-        # Where clients have their own models, every model has scored the same test rows.
-        num_models = (len(run.by_client) or 1) if is_test else 1
-        _print_against_guessing(scores, run.data["description"]["classes"], num_models)
-    macro_f1 = run.figure(f"{prefix}macro_f1")
-    calibration_error = run.figure(f"{prefix}calibration_error")
-    print(f"  macro-F1 {macro_f1:.1%}, calibration error {calibration_error:.1%}")
-    _print_recalls(run.data["description"]["classes"], arrays[f"{prefix}class_recall"])
+def _print_scores(run: Run, scores: Scores) -> None:
+    """Print a sentence with the rows and the main metric, and then the other metrics."""
+    description = run.data["description"]
+    # Where clients have their own models, every model has scored the same test rows.
+    num_models = (len(run.by_client) or 1) if scores.rows_name == TEST_ROWS else 1
+    if run.target in PRESENTATIONS:
+        heading, first, *others = describe_scores(
+            run.target, scores, description["classes"], num_models
+        )
+    else:
+        num_rows = scores.metrics["scored"] / num_models
+        heading = f"On {num_rows:,.0f} {scores.rows_name}"
+        first, *others = _describe_classes(scores, description["classes"], num_rows)
+    first = first[0].lower() + first[1:] if first[1].islower() else first
+    print(f"  {heading.removesuffix(':')}, {first}", *others, sep="\n  ")
 
 
-def _print_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -> None:
-    """Print each class's recall, from the lowest up. A class without rows has None."""
+def _describe_classes(scores: Scores, classes: Sequence[str], num_rows: float) -> Iterator[str]:
+    """Yield a classifier's result, with 95% intervals. Warn if guessing is as accurate."""
+    metrics = scores.metrics
+    accuracy, guess_accuracy = metrics["test_accuracy"], metrics.get("guess_accuracy")
+    low, high = wilson_interval(accuracy, num_rows)
+    sentence = f"accuracy is {accuracy:.1%} ({low:.1%} to {high:.1%})"
+    if guess_accuracy is not None:
+        sentence += f", against {guess_accuracy:.1%} for always guessing the commonest class"
+        if accuracy <= guess_accuracy:
+            log.warning(Serious(NO_BETTER_THAN_GUESSING))
+    yield f"{sentence}."
+    if interval := scores.auroc_interval():
+        low, high = interval
+        positive = f"; the positive class is '{classes[scores.positive_class]}'"
+        yield (
+            f"AUROC {metrics['auroc']:.3f} ({low:.3f} to {high:.3f}), average precision "
+            f"{metrics['average_precision']:.3f}{positive if len(classes) == 2 else ''}."
+        )
+    if metrics.get("brier") is not None:
+        yield (
+            f"Log loss {metrics['test_loss']:.3f}, Brier score {metrics['brier']:.3f}, macro-F1 "
+            f"{metrics['macro_f1']:.1%}, calibration error {metrics['calibration_error']:.1%}."
+        )
+    if "class_recall" in metrics:
+        yield _describe_recalls(classes, metrics["class_recall"])
+    if scores.rows_name != TEST_ROWS:
+        yield "Wrong labels among these rows count against the model."
+
+
+def _describe_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -> str:
+    """Return each class's recall, from the lowest up. A class without rows has None."""
     pairs = zip(classes, recalls, strict=True)
     by_class = {name: recall for name, recall in pairs if recall is not None}
     lowest = sorted(by_class, key=by_class.__getitem__)[:MAX_CLASSES_SHOWN]
-    selection = f"the {len(lowest)} lowest" if len(lowest) < len(by_class) else "by class"
-    print(f"  recall, {selection}:", ", ".join(f"{name} {by_class[name]:.1%}" for name in lowest))
-
-
-def _print_against_guessing(scores: Scores, classes: Sequence[str], num_models: int) -> None:
-    """Print accuracy and AUROC with 95% intervals, and warn if guessing is as accurate."""
-    metrics = scores.metrics
-    accuracy, guess_accuracy = metrics["test_accuracy"], metrics.get("guess_accuracy")
-    if accuracy is None or guess_accuracy is None:
-        return
-    low, high = wilson_interval(accuracy, metrics["scored"] / num_models)
-    print(
-        f"  accuracy {accuracy:.1%} ({low:.1%} to {high:.1%}), against {guess_accuracy:.1%} for "
-        "always guessing the commonest class"
-    )
-    if interval := scores.auroc_interval():
-        low, high = interval
-        print(
-            f"  AUROC {metrics['auroc']:.3f} ({low:.3f} to {high:.3f}), "
-            f"average precision {metrics['average_precision']:.3f}"
-        )
-        if len(classes) == 2:
-            print(f"  the positive class is '{classes[scores.positive_class]}'")
-    print(f"  log loss {metrics['test_loss']:.3f}, Brier score {metrics['brier']:.3f}")
-    if accuracy <= guess_accuracy:
-        log.warning(
-            "The model does not beat that guess. It may still rank the rows usefully: see AUROC."
-        )
+    selection = f", the {len(lowest)} lowest" if len(lowest) < len(by_class) else " by class"
+    return f"Recall{selection}: {', '.join(f'{name} {by_class[name]:.1%}' for name in lowest)}."

@@ -20,8 +20,8 @@ def format_share(noise: Mapping[str, Any]) -> str:
     return "cannot tell" if noise["high"] - noise["low"] > 0.995 else span
 
 
-def describe_run(run: Run, folder: str) -> Iterator[str]:
-    """Yield sentences on a finished run's wrong labels. A command in them names `folder`."""
+def describe_run(run: Run, folder: str | None = None) -> Iterator[str]:
+    """Yield sentences on a finished run's wrong labels. With `folder`, they end in a command."""
     description = run.data["description"]
     if (noise := run.summary["noise"])["estimate"] is not None:
         labels = sum(description["sizes"].values()) + description["held_out"]
@@ -37,7 +37,9 @@ def describe_run(run: Run, folder: str) -> Iterator[str]:
         yield from describe_unchecked(run, folder, None, 0)
 
 
-def describe_unchecked(run: Run, folder: str, disputed: float | None, rows: int) -> Iterator[str]:
+def describe_unchecked(
+    run: Run, folder: str | None, disputed: float | None, rows: int
+) -> Iterator[str]:
     """Yield what can be said without a draw. `disputed` is a share of so many unseen rows."""
     yield "How many labels are wrong cannot be told until enough are drawn at random and checked."
     if disputed is not None and rows:
@@ -46,6 +48,8 @@ def describe_unchecked(run: Run, folder: str, disputed: float | None, rows: int)
             "the model disputes no more, and its own errors are among those. Mistakes that follow "
             "from the input, as a rule's do, look like the truth, so there may be many more."
         )
+    if folder is None:
+        return
     is_coordinator = run.data["role"] == "coordinator"
     who, folder = (
         ("Each site can", "FOLDER") if is_coordinator else ("You can", shlex.quote(folder))

@@ -26,6 +26,7 @@ from fedbeat.federation.private.describing import describe_privately, holders_of
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import AWAY, Attendance, Call, Visit
 from fedbeat.files import write_json
+from fedbeat.notices import Minor
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
 from fedbeat.runs.revisions import Revision
@@ -90,7 +91,7 @@ class Admission(Attendance):
             try:
                 return self._agree(check)
             except NoReply:
-                log.warning("A site has gone before the start. Waiting for it again.")
+                log.warning(Minor("A site has gone before the start. Waiting for it again."))
             except UserError as error:
                 connections = [member.connection for member in self._waiting.values()]
                 dismiss(connections, f"The coordinator stopped: {error}")

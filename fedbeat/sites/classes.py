@@ -9,6 +9,7 @@ from fedbeat.data.study.codes import INTEGER, guess_spellings
 from fedbeat.data.study.mapping import ColumnMapping
 from fedbeat.data.study.mapping_file import format_column
 from fedbeat.errors import require
+from fedbeat.notices import Serious
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +84,10 @@ def _warn_if_no_common_class(site_counts: Mapping[str, int], num_sites: int) -> 
         names = sorted(site_counts, key=natural_order)
         counts = [f"{name!r} at {site_counts[name]}" for name in names]
         log.warning(
-            "No class occurs at all %d sites: %s. If some mean the same, the model will be wrong. "
-            "Recode them by --data.mapping at those sites.",
+            Serious(
+                "No class occurs at all %d sites: %s. If some mean the same, the model will be wrong. "
+                "Recode them by --data.mapping at those sites."
+            ),
             num_sites,
             format_list(counts, len(counts)),
         )

@@ -28,6 +28,7 @@ from fedbeat.federation.stage import Method, require_private_stages
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.devices import torch_threads
 from fedbeat.federation.warm_start import require_earlier_run, require_same_target
+from fedbeat.notices import Serious
 from fedbeat.runs.compatibility import require_same_run
 from fedbeat.runs.folder import RunFolder
 from fedbeat.runs.lock import locked
@@ -130,7 +131,9 @@ class Coordinator:
             served += hand_over(roster, folder, unserved, self.timeout)
             admission.commit(run_dir)
         if missed := [name for name in names if name not in served]:
-            log.warning("To give %s the model, serve and join once more.", " and ".join(missed))
+            log.warning(
+                Serious("To give %s the model, serve and join once more."), " and ".join(missed)
+            )
         return Run(run_dir)
 
     def _check_options(

@@ -24,8 +24,10 @@ from fedbeat.federation.private.describing import DescriptionResponder
 from fedbeat.federation.private.guard import Guard
 from fedbeat.federation.protocol import DESCRIPTION_STAGE, Call
 from fedbeat.federation.stage import Method
+from fedbeat.federation.tracking.progress import ProgressDisplay
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.weight_cache import WeightCache
+from fedbeat.notices import Serious
 from fedbeat.privacy.masks import MASKED
 from fedbeat.privacy.options import Privacy
 from fedbeat.settings import plain
@@ -105,6 +107,7 @@ class Site:
         self._allowed = {*allowed, *strings_in(site_config)}
         self._build_method = build_method
         self._consent = consent
+        self.display: ProgressDisplay | None = None
         self._weights = WeightCache()
         self._options_as_read = data
         self._settled_names: list[str] = []
@@ -194,7 +197,9 @@ class Site:
             found_kind = self._find_kind(order.scalars, privacy)
         is_news = privacy != self._privacy or not self._is_greeted
         if is_news and not (privacy and privacy.secure):
-            log.warning("This run has no secure sums: the coordinator reads this site's replies.")
+            log.warning(
+                Serious("This run has no secure sums: the coordinator reads this site's replies.")
+            )
         if privacy != self._privacy:
             self._start_over(guard=None)
         self._is_greeted = True
@@ -317,7 +322,7 @@ class Site:
             oddities = [oddity.text for oddity in log_anomalies(job.population, description)]
             log.info("%s", overview(job.population, description))
         worker = launch(trainer, job, self._folder.path, self._guard)[0]
-        self._worker = SiteWorker(job, worker, self._folder, self._allowed)
+        self._worker = SiteWorker(job, worker, self._folder, self._allowed, self.display)
         self._has_printed_overview = True
         return Message(scalars={"oddities": [] if self._privacy else oddities})
 

@@ -9,6 +9,7 @@ from fedbeat.federation.job import Job
 from fedbeat.federation.message import Message
 from fedbeat.federation.protocol import FAILURE, USER_ERROR, Call
 from fedbeat.federation.stage import Stage
+from fedbeat.federation.tracking.progress import ProgressDisplay
 from fedbeat.federation.transport.worker import Worker
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.runs.revisions import may_get_more_rounds
@@ -28,16 +29,16 @@ class SiteWorker:
     worker: Worker
     folder: SiteFolder
     allowed: Collection[str]
-    _logged_round: tuple[str, int] = ("", 0)
+    display: ProgressDisplay | None = None
 
     def run_task(self, order: Message) -> Message:
         call, message = unpack_task(order)
         for task in (call.task, call.before):
             object_unless(not task.startswith("_"), f"{task} is no task.")
         stage = self._find_stage(call.stage)
-        if 1 <= call.round <= stage.rounds and self._logged_round != (call.stage, call.round):
-            self._logged_round = call.stage, call.round
-            log.info("%s, round %d", call.stage, call.round)
+        if self.display and stage.is_wanted:
+            self.display.stages = [stage for stage in self.job.stages if stage.is_wanted]
+            self.display.show(stage.name, rounds_done=max(call.round - 1, 0))
         self._catch_up(stage.needs or ())
         reply = self.worker.answer(call, self.folder.name, message)
         if error := reply.scalars.get(FAILURE) or reply.scalars.get(USER_ERROR):

@@ -14,6 +14,7 @@ from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.population import Population
 from fedbeat.data.schema import Schema
 from fedbeat.data.source import Source, format_list
+from fedbeat.notices import Minor, Serious
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def log_anomalies(population: Population, description: Description) -> list[Anom
     """Warn of odd clients, of outliers with their lines, and of test values that are new."""
     oddities = list(find_client_anomalies(population, description))
     for oddity in oddities:
-        log.warning("%s", oddity.text)
+        log.warning(Serious(oddity.text) if oddity.spoils_predictions else oddity.text)
     _announce_small_counts(population.source, description)
     unreliable = {oddity.client for oddity in oddities if oddity.spoils_predictions}
     reliable = (client for name, client in population.clients.items() if name not in unreliable)
@@ -128,9 +129,13 @@ def _announce_small_counts(source: Source, description: Description) -> None:
             pooled.append(f"{rare:,} in '{column.name}', as {_fallback_name(column)}")
     if pooled:
         log.warning(
-            "Categories that fewer than %d training rows or groups hold stay private, and count "
-            "as something else: %s.", MIN_COUNT, "; ".join(pooled),
-        )  # fmt: skip
+            Minor(
+                "Categories that fewer than %d training rows or groups hold stay private, and count "
+                "as something else: %s."
+            ),
+            MIN_COUNT,
+            "; ".join(pooled),
+        )
 
 
 def _fallback_name(column: Column) -> str:

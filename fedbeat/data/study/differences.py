@@ -23,6 +23,7 @@ from fedbeat.data.study.mapping_file import format_column
 from fedbeat.data.study.mismatches import Mismatch, MismatchError, format_mismatches
 from fedbeat.data.study.totals import Totals, as_codes
 from fedbeat.data.study.units import find_other_unit
+from fedbeat.notices import Serious
 from fedbeat.targets.number import Number
 
 log = logging.getLogger(__name__)
@@ -145,7 +146,7 @@ def report_differences(
             if is_one_site
             else "A new `fit` would stop until these are mapped or accepted."
         )
-        log.warning("%s %s", lead, format_mismatches(stopping, mappings, is_one_site))
+        log.warning(Serious("%s %s"), lead, format_mismatches(stopping, mappings, is_one_site))
 
 
 def check_clients(data: FederatedData, population: Population, may_stop: bool) -> None:

@@ -18,6 +18,7 @@ from fedbeat.data.verdicts.matching import Matcher
 from fedbeat.data.verdicts.notation import Notation
 from fedbeat.data.verdicts.without_fingerprints import find_rows
 from fedbeat.errors import require
+from fedbeat.notices import Serious
 
 log = logging.getLogger(__name__)
 
@@ -90,10 +91,14 @@ class Corrector:
                 corrections[row] = new if new.is_checked and not old.draw else old
         if unmatched:
             log.warning(
-                "Verdicts that match no row of %s, and are not used: %s. Their rows are gone, "
-                "changed or skipped, or cannot be told from equal rows. They are in %s.",
-                self.source.name, f"{len(unmatched):,}", self._list_lines(unmatched),
-            )  # fmt: skip
+                Serious(
+                    "Verdicts that match no row of %s, and are not used: %s. Their rows are gone, "
+                    "changed or skipped, or cannot be told from equal rows. They are in %s."
+                ),
+                self.source.name,
+                f"{len(unmatched):,}",
+                self._list_lines(unmatched),
+            )
         return corrections, len(unmatched)
 
     def drop_lost_classes(self, lines: Sequence[Line]) -> list[Line]:

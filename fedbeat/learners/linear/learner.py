@@ -102,6 +102,10 @@ class Linear(Learner[LinearFit]):
 
     name, title, state_type = "linear", "the linear model", LinearFit
 
+    @property
+    def max_exchanges(self) -> int:
+        return self.max_evaluations + 1  # The moments come first.
+
     def rough(self) -> "Linear":
         return replace(self, max_evaluations=self.max_evaluations // 4, max_per_penalty=2)
 

@@ -15,6 +15,7 @@ from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.message import Tensors
 from fedbeat.learners.exact import UNIT, in_units
 from fedbeat.networks.texts import TextLinear
+from fedbeat.notices import Serious
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,9 @@ def choose_terms(counts: Tensor, texts: int, max_terms: int) -> tuple[Tensors, T
     """
     counts = counts.where(counts >= MIN_COUNT, 0)
     if not (enough := int(counts.count_nonzero())):  # The one term is then the padding.
-        log.warning("No word is in %d training texts, so the model can only guess.", MIN_COUNT)
+        log.warning(
+            Serious("No word is in %d training texts, so the model can only guess."), MIN_COUNT
+        )
     commonest = counts.argsort(descending=True, stable=True)
     ids = commonest[: max(1, min(enough, max_terms, MAX_TERMS))].sort().values
     idf = ((1 + texts) / (1 + counts[ids])).log() + 1

@@ -100,6 +100,10 @@ class Trees(Learner[Forests]):
                 trees = replace(trees, **cast(dict[str, Any], change))
         return trees
 
+    @property
+    def max_exchanges(self) -> int:
+        return self.steps + 2  # The bins and the roots come first.
+
     def rough(self) -> "Trees":
         depth, steps = min(self.depth, 4), min(self.steps, ROUGH_STEPS)
         return Trees(self.problem, depth, trees_at_once=2, steps=steps, learning_rate=0.7)

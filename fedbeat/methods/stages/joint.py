@@ -23,6 +23,7 @@ from fedbeat.methods.stages.shared_transition import (
 )
 from fedbeat.modules.joint_classifier import JointClassifier
 from fedbeat.noise.transition import agreement_rate
+from fedbeat.notices import Serious
 
 log = logging.getLogger(__name__)
 
@@ -163,8 +164,10 @@ def _warn_of_failed_classes(server: Server, counts: Tensor) -> None:
         server.log(metric, len(names))
         if names:
             log.warning(
-                "JointTransition may have failed: the classes %s %s. Check their labels, and "
-                "compare with --method GCE.",
+                Serious(
+                    "JointTransition may have failed: the classes %s %s. Check their labels, and "
+                    "compare with --method GCE."
+                ),
                 format_list(names, len(names)),
                 finding,
             )

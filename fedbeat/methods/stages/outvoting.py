@@ -38,6 +38,7 @@ from fedbeat.noise.contradiction import (
     find_contradiction,
     squared_length,
 )
+from fedbeat.notices import Serious
 from fedbeat.runs.run import client_folder
 
 log = logging.getLogger(__name__)
@@ -181,8 +182,10 @@ class Voting(ABC):
         if gravest and totals["insisting"][gravest] == totals["levels"][gravest]:
             server.log("contradicting_clients", int(totals["levels"][gravest]))
             log.warning(
-                "A site's labels contradict the other sites', and it insists on them. The model "
-                "learns from them, and no other site's labels are judged."
+                Serious(
+                    "A site's labels contradict the other sites', and it insists on them. The model "
+                    "learns from them, and no other site's labels are judged."
+                )
             )
             gravest = 0
         return Ballot(question, clients, gravest)
@@ -234,10 +237,10 @@ class Voting(ABC):
             said = f"Client {client.name} {_describe(finding, client.description.classes)}."
             is_gravest = _level_of(finding) == message.scalars["stop_level"]
             if is_left_out:
-                log.warning("%s Its labels are left out.", said)
+                log.warning(Serious("%s Its labels are left out."), said)
             elif is_gravest and not (file := _insistence(message)).exists():
                 file.parent.mkdir(parents=True, exist_ok=True)
-                log.warning("%s %s", said, CHOICES.format(file=file))
+                log.warning(Serious("%s %s"), said, CHOICES.format(file=file))
 
     def _findings(self, batch: ClientBatch, message: Message) -> list[tuple[Client, Contradiction]]:
         results = self._judge(batch, message)
@@ -321,8 +324,10 @@ def _warn_of_stalemate(server: Server, accused: Sequence[str], clients: Sequence
         )
     server.log("contradicting_clients", 2 if len(clients) == 2 else len(accused))
     log.warning(
-        "%s. Neither side has a majority, so nobody is left out, and the model may be useless. "
-        "Check that all clients mean the same by each label.",
+        Serious(
+            "%s. Neither side has a majority, so nobody is left out, and the model may be useless. "
+            "Check that all clients mean the same by each label."
+        ),
         finding,
     )
 

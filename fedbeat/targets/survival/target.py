@@ -21,6 +21,7 @@ from scipy.special import logit
 from torch import Tensor, nn
 
 from fedbeat.errors import require
+from fedbeat.notices import Serious
 from fedbeat.targets.survival.calibration import (
     RISK_EDGES,
     cumulative_hazards,
@@ -167,9 +168,11 @@ class Survival(Target):
     def calibrated(self, totals: Mapping[str, Tensor]) -> Self:
         if miscoded := int(totals["miscoded"]):
             log.warning(
-                "At %d of the clients, the event seems coded the other way round, or the times "
-                "seem to be in another unit. Those rows are left out of the survival curves, but "
-                "they did train the risks. `fedbeat audit` names the clients and the remedy.",
+                Serious(
+                    "At %d of the clients, the event seems coded the other way round, or the times "
+                    "seem to be in another unit. Those rows are left out of the survival curves, but "
+                    "they did train the risks. `fedbeat audit` names the clients and the remedy."
+                ),
                 miscoded,
             )
         counts = totals["outcomes"].numpy(force=True)

@@ -11,6 +11,7 @@ from fedbeat.data.readers.outcomes.tags import are_indicators, is_list, split_ta
 from fedbeat.data.readers.tables.cells import Cells
 from fedbeat.data.readers.tables.column_types import TYPES, infer_type
 from fedbeat.data.readers.tables.table import Table
+from fedbeat.notices import Minor
 from fedbeat.targets.target import TargetKind
 
 # With fewer different labels than this, nothing shows them to be measurements.
@@ -51,7 +52,8 @@ def settle_target(name: str, table: Table, layout: Layout) -> tuple[Layout, list
         "that event is predicted (--data.target survival).",
     }
     settled = replace(layout, target=target or "classes")
-    return settled, [notices[target]] if target in notices else []
+    rank = Minor if target else str  # The result shows which target was taken.
+    return settled, [rank(notices[target])] if target in notices else []
 
 
 def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind | None:

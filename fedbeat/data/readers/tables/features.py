@@ -24,8 +24,9 @@ from fedbeat.data.readers.tables.dates import SERIAL_OF_1970, may_be_serial_date
 from fedbeat.data.readers.tables.missing_codes import advise_on_codes, find_missing_codes
 from fedbeat.data.readers.tables.non_features import reason_to_exclude
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import SHOWN, encode
+from fedbeat.data.source import SHOWN, encode, format_list
 from fedbeat.errors import UserError, require
+from fedbeat.notices import Minor
 
 NUMERAL = re.compile(r"[+-]?[0-9.,]+")
 DATE_NAME = re.compile(r"(?<![a-z])(date|datum|dob|born|fecha)|(?<!up)date$")
@@ -91,18 +92,18 @@ def read_features(
         columns.append(column)
         findings[name] = list(parsed.findings)
     records = Records(columns, values[:, : len(columns)])
+    gap_notices = []
     if layout.is_private and not layout.expected:
         has_input = np.ones(len(table), bool)
         # Rows without any input get one notice, and not one for each column.
         if len(columns) > 1 and not is_beside_text:
             has_input[records.empty_rows()] = False
+        gap_notices = _describe_gaps(table, columns, np.isnan(records.values) & has_input[:, None])
         for column, column_values in zip(columns, records.values.T, strict=True):
             is_guessed = column.name not in known_columns
-            findings[column.name] += _column_findings(
-                table, column, column_values, has_input, is_guessed
-            )
+            findings[column.name] += _column_findings(column, column_values, is_guessed)
     notices = [f"The column '{name}' {text}." for name in findings for text in findings[name]]
-    return Features(records, unused, notices)
+    return Features(records, unused, notices + gap_notices)
 
 
 def declared_column(name: str, layout: Layout) -> Column | None:
@@ -217,13 +218,22 @@ def _is_mostly_valid(parsed: ParsedColumn, kind: str, cells_by_file: Sequence[Ce
     return (is_majority or has_units) and len(np.unique(valid)) > MAX_VALUES_AS_CATEGORIES
 
 
-def _column_findings(
-    table: Table, column: Column, values: np.ndarray, has_input: np.ndarray, is_guessed: bool
-) -> list[str]:
+def _describe_gaps(table: Table, columns: Sequence[Column], is_gap: np.ndarray) -> list[str]:
+    """Return one notice for all gaps, [rows, columns], or none. The emptiest column comes first."""
+    counts = is_gap.sum(0)
+    emptiest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    if not len(emptiest):
+        return []
+    name, first = columns[emptiest[0]].name, table.where(int(is_gap[:, emptiest[0]].argmax()))
+    notice = f"The column '{name}' has gaps: {counts[emptiest[0]]:,}, the first in {first}."
+    if others := [f"'{columns[index].name}' ({counts[index]:,})" for index in emptiest[1:]]:
+        notice += f" More columns with gaps: {format_list(others, len(others))}."
+    return [Minor(notice)]
+
+
+def _column_findings(column: Column, values: np.ndarray, is_guessed: bool) -> list[str]:
     """Return what is remarkable in a column of the clients' data, as the ends of sentences."""
     findings, categories = [], column.categories or ()
-    if (gaps := np.isnan(values) & has_input).any():
-        findings.append(f"has gaps: {gaps.sum():,}, the first in {table.where(int(gaps.argmax()))}")
     words = [category for category in categories if not NUMERAL.fullmatch(category)]
     if is_guessed and 0 < len(words) < column.width / 2:
         findings.append(f"has '{words[0]}' among numbers: all are categories")

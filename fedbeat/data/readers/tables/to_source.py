@@ -13,6 +13,7 @@ from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.roles import SET_ASIDE, Roles, find_columns
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source, encode, format_list
+from fedbeat.notices import Minor
 
 
 def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
@@ -112,7 +113,8 @@ def _leave_out_twins(
 def _exclusion_notice(column: str, reason: str) -> str:
     finding, _, advice = reason.partition(". ")
     notice = f"The column '{column}' {finding}, and is no feature."
-    return f"{notice} {advice}." if advice else notice
+    rank = Minor if finding == "looks like an id" else str
+    return rank(f"{notice} {advice}." if advice else notice)
 
 
 def _describe_columns(roles: Roles, inputs: Inputs) -> dict[str, str]:

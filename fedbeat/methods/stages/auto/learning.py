@@ -1,5 +1,6 @@
 """The stage in which Auto's learners are fitted, all in the same exchanges."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -68,6 +69,11 @@ class Learning(Voting, Stage[Fits]):
     @property
     def rounds(self) -> int:
         return MAX_ROUNDS
+
+    @property
+    def max_rounds(self) -> int:
+        exchanges = max(learner.max_exchanges for learner in self.learners)
+        return math.ceil(exchanges / EXCHANGES_PER_ROUND) or MAX_ROUNDS
 
     @property
     def hands_over(self) -> Product | None:
