@@ -1,9 +1,11 @@
 """The last lines of `fit`, `serve` and `join`: the warnings that matter, and the next commands."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.cli.terminal import summarize_warnings
 from fedbeat.reports.wrong_labels import BUDGET
 from fedbeat.runs.run import Run
@@ -33,9 +35,10 @@ def _next_commands(run: Run) -> Iterator[tuple[str, list[str]]]:
         yield purpose, ["audit", folder, "--budget", str(BUDGET), "--output", "check.html"]
     options = run.config["data"]
     rows = options["test"] or options["source"]
-    has_one_model = run.data["role"] == "site" or not run.by_client
-    if has_one_model and isinstance(rows, str) and Path(rows).exists():
+    if isinstance(rows, str) and os.path.exists(rows):  # It is no named set, such as `digits`.
         arguments = ["predict", folder, "--input", _as_argument(rows), *_prediction_flags(run)]
+        if run.data["role"] != "site" and TrainedModel(run).is_personal:
+            arguments.append(f"--client={next(iter(run.data['clients']))}")
         yield "Predict, with your new rows as --input", arguments
 
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from fedbeat.notices import Serious
 from fedbeat.privacy.exposure import CHANGING_COHORT
 from fedbeat.reports.comparison import Comparison
-from fedbeat.reports.evaluation import TEST_ROWS, Scores
+from fedbeat.reports.evaluation import OUT_OF_FOLD_ROWS, TEST_ROWS, Scores
 from fedbeat.reports.metric_names import (
     direction,
     format_metric,
@@ -133,7 +133,7 @@ def print_run(run: Run) -> None:
 def print_result(run: Run) -> None:
     """Print the model's scores on the best rows that it was not trained on, and its privacy."""
     print("\nResult")
-    if scores := Scores.read(run, is_test=True) or Scores.read(run, is_test=False):
+    if scores := Scores.read_best(run):
         _print_scores(run, scores)
     else:
         print("  There is no score, since no rows were scored. Give some with --data.test.")
@@ -233,6 +233,8 @@ def _describe_classes(scores: Scores, classes: Sequence[str], num_rows: float) -
         yield _describe_recalls(classes, metrics["class_recall"])
     if scores.rows_name != TEST_ROWS:
         yield "Wrong labels among these rows count against the model."
+    if scores.rows_name == OUT_OF_FOLD_ROWS:
+        yield "The blend's few weights were fitted on these rows. --data.test is a stricter check."
 
 
 def _describe_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -> str:

@@ -85,8 +85,8 @@ def _warn_if_no_common_class(site_counts: Mapping[str, int], num_sites: int) -> 
         counts = [f"{name!r} at {site_counts[name]}" for name in names]
         log.warning(
             Serious(
-                "No class occurs at all %d sites: %s. If some mean the same, the model will be wrong. "
-                "Recode them by --data.mapping at those sites."
+                "No class occurs at all %d sites: %s. If some mean the same, the model will be "
+                "wrong. Recode them by --data.mapping at those sites."
             ),
             num_sites,
             format_list(counts, len(counts)),

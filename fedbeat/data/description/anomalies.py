@@ -130,8 +130,8 @@ def _announce_small_counts(source: Source, description: Description) -> None:
     if pooled:
         log.warning(
             Minor(
-                "Categories that fewer than %d training rows or groups hold stay private, and count "
-                "as something else: %s."
+                "Categories that fewer than %d training rows or groups hold stay private, and "
+                "count as something else: %s."
             ),
             MIN_COUNT,
             "; ".join(pooled),

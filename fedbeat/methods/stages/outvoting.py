@@ -183,8 +183,8 @@ class Voting(ABC):
             server.log("contradicting_clients", int(totals["levels"][gravest]))
             log.warning(
                 Serious(
-                    "A site's labels contradict the other sites', and it insists on them. The model "
-                    "learns from them, and no other site's labels are judged."
+                    "A site's labels contradict the other sites', and it insists on them. The "
+                    "model learns from them, and no other site's labels are judged."
                 )
             )
             gravest = 0
