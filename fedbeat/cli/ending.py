@@ -1,12 +1,11 @@
 """The last lines of `fit`, `serve` and `join`: the warnings that matter, and the next commands."""
 
-import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.cli.terminal import summarize_warnings
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.reports.wrong_labels import BUDGET
 from fedbeat.runs.run import Run
 
@@ -33,13 +32,24 @@ def _next_commands(run: Run) -> Iterator[tuple[str, list[str]]]:
     if summary["noise"]["estimate"] is None and summary["noise_rate"] is None:
         purpose = f"Check {BUDGET} labels, to learn how many are wrong"
         yield purpose, ["audit", folder, "--budget", str(BUDGET), "--output", "check.html"]
-    options = run.config["data"]
-    rows = options["test"] or options["source"]
-    if isinstance(rows, str) and os.path.exists(rows):  # It is no named set, such as `digits`.
-        arguments = ["predict", folder, "--input", _as_argument(rows), *_prediction_flags(run)]
-        if run.data["role"] != "site" and TrainedModel(run).is_personal:
-            arguments.append(f"--client={next(iter(run.data['clients']))}")
+    if (file := _example_file(run)) is not None:
+        arguments = ["predict", folder, "--input", _as_argument(file), *_prediction_flags(run)]
+        clients = list(run.data["clients"])
+        if run.data["role"] != "site" and (file.stem in clients or TrainedModel(run).is_personal):
+            arguments.append(f"--client={file.stem if file.stem in clients else clients[0]}")
         yield "Predict, with your new rows as --input", arguments
+
+
+def _example_file(run: Run) -> Path | None:
+    """Return one file of the run's data, if it has files: the test rows, or else a client's."""
+    options = run.config["data"]
+    place = options["test"] or options["source"]
+    if not isinstance(place, str) or not Path(place).exists():
+        return None
+    if Path(place).is_file():
+        return Path(place)
+    files = {file.stem: file for file in Path(place).iterdir() if file.is_file()}
+    return next((files[name] for name in ("test", *run.data["clients"]) if name in files), None)
 
 
 def _prediction_flags(run: Run) -> list[str]:
@@ -49,6 +59,7 @@ def _prediction_flags(run: Run) -> list[str]:
     return [] if run.target == "number" else ["--probabilities", "true"]
 
 
-def _as_argument(path: str | Path) -> str:
-    """Return a path that cannot be taken for a flag."""
-    return f"./{path}" if str(path).startswith("-") else str(path)
+def _as_argument(path: Path) -> str:
+    """Return a path, from the working folder if it lies there, that cannot pass for a flag."""
+    text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return f"./{text}" if text.startswith("-") else text

@@ -243,4 +243,5 @@ def _describe_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -
     by_class = {name: recall for name, recall in pairs if recall is not None}
     lowest = sorted(by_class, key=by_class.__getitem__)[:MAX_CLASSES_SHOWN]
     selection = f", the {len(lowest)} lowest" if len(lowest) < len(by_class) else " by class"
-    return f"Recall{selection}: {', '.join(f'{name} {by_class[name]:.1%}' for name in lowest)}."
+    listed = ", ".join(f"'{name}' {by_class[name]:.1%}" for name in lowest)
+    return f"Recall{selection}: {listed}."

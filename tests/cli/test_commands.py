@@ -25,7 +25,7 @@ def test_stage_commands_need_only_the_run_dir_and_equal_fit(cli):
     status, table, progress = cli("fit", QUICK, "--run_dir whole")
     assert status == 0
     assert f"{fb.Run('whole').test_accuracy:.1%}" in table
-    assert "correct 2/2" in progress
+    assert "Step 4 of 4, training through the label noise" in progress
     assert_same_weights("parts", "whole")
 
 
@@ -139,7 +139,7 @@ def test_ctrl_c_on_two_devices_prints_a_command_that_goes_on_and_wandb_ran_once(
     assert len(list(run.glob("wandb/offline-run-*"))) == 1
 
     status, _, progress = cli(*again[1:])
-    assert (status, [line.split("  ")[0] for line in progress.splitlines()]) == (0, ["correct 2/2"])
+    assert (status, progress) == (0, "Step 4 of 4, training through the label noise.\n")
     cli("fit", QUICK, "--run_dir whole")
     assert_same_weights(run, "whole")
 

@@ -126,15 +126,15 @@ def test_an_option_that_does_not_suit_the_target_is_refused(runs, cli, kind, fla
     "kind, expected",
     [
         ("number", ["RMSE", "MAE", "R²", "90% intervals hold"]),
-        ("survival", ["Concordance is", "Brier score"]),
-        ("labels", ["Mean average precision is", "None of these rows has 'rare'"]),
+        ("survival", ["concordance is", "Brier score"]),
+        ("labels", ["mean average precision is", "None of these rows has 'rare'"]),
     ],
 )
 def test_fit_and_test_print_the_same_result_and_name_the_rows(runs, cli, capsys, kind, expected):
     print_run(runs[kind])
     after_fit = capsys.readouterr().out
     status, after_test, _ = cli("test", runs[kind].path)
-    result = after_test[after_test.index("On 120 test rows:") :]
+    result = after_test[after_test.index("On 120 test rows, ") :]
     assert status == 0 and result in after_fit and all(part in result for part in expected)
     assert not re.search("accura|class", after_fit, re.IGNORECASE)
 

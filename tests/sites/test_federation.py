@@ -105,11 +105,11 @@ def test_fedmd_equals_the_simulation_although_the_coordinator_is_killed(federati
         federation.join(
             name, *(["--network", "MLP", "--network.hidden", "[37]"] * (name == "east"))
         )
-    federation.until("coordinator", "collaborate 2/3")
+    federation.until("coordinator", "collaborate, round 3 of 3")
     federation.kill("coordinator")
     federation.serve(config, "--sites", 3)
     federation.finish()
-    assert "collaborate 1/3" not in federation.said("coordinator")
+    assert "collaborate, round 2 of 3" not in federation.said("coordinator")
 
     own = [fb.Participant(fb.Blueprint("MLP", hidden=[37]), name="east")]
     method = small_fedmd(participants=own, collaborate=fb.Plan(rounds=3), **plans)
@@ -132,14 +132,14 @@ def test_a_site_that_is_killed_in_each_stage_is_left_out_and_comes_back(federati
     federation.serve(config, *flags)
     for name in NAMES:
         federation.join(name, "--keys", f"keys/{name}")
-    for name, moment in (("east", "warmup"), ("south", "extract"), ("east", "estimate")):
-        federation.until(name, f"{moment}, round 1")
+    for name, step in (("east", 1), ("south", 2), ("east", 3)):
+        federation.until(name, f"Step {step} of 4")
         federation.kill(name)
         federation.join(name, "--keys", f"keys/{name}")
     federation.until("east", "correct, round")
     federation.kill("east")
     federation.join("east", "--keys", "keys/east")
-    federation.until("coordinator", "correct 8/25")
+    federation.until("coordinator", "correct, round 9 of 25")
     federation.kill("coordinator")
     before, said = fb.Run("coordinator").metrics, federation.said("coordinator")
     federation.serve(config, *flags)
@@ -162,7 +162,7 @@ def test_a_site_that_misses_a_whole_phase_of_fedmd_goes_on_with_its_own_network(
         federation.join(name)
     federation.until("east", "public, round 3")
     federation.kill("east")
-    federation.until("coordinator", "collaborate 1/25")
+    federation.until("coordinator", "collaborate, round 2 of 25")
     federation.join("east")
     federation.finish()
     assert "collaborate, round 25" in federation.said("east")
@@ -250,7 +250,7 @@ def test_a_run_waits_for_the_only_site_and_plays_its_round_again(federation):
     method = fb.FedAvg(fb.Plan(rounds=12))
     federation.serve(config_of(method), "--sites", 1, "--timeout", 30, *SLOWLY)
     federation.join("north")
-    federation.until("coordinator", "train 2/12")
+    federation.until("coordinator", "train, round 3 of 12")
     federation.kill("north")
     federation.join("north")
     federation.finish()

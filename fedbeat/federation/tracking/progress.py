@@ -19,6 +19,7 @@ ACTIVITIES = {
     "screen": "looking for wrong outcomes",
     "learners": "fitting the models",
     "calibrate": "calibrating",
+    "regression": "fitting the regression",
     "checks": "learning from the checks",
     "assess": "judging what the checks changed",
     "warmup": "warming up",
@@ -60,7 +61,7 @@ class ProgressDisplay:
 
     def __init__(self, stages: Sequence[Stage[Any]] = ()) -> None:
         self.stages = stages
-        self._console = Console(stderr=True, markup=False, highlight=False)
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._status: Status | None = None
         self._position: tuple[str | None, int] = None, 0
         self._round_ends: deque[float] = deque(maxlen=ROUNDS_TIMED + 1)
@@ -86,7 +87,7 @@ class ProgressDisplay:
         if self._console.is_interactive or self._console.is_jupyter:
             self._update_line(heading + estimate)
         elif is_new_stage or (estimate and now - self._last_printed >= self._pause):
-            self._console.print(f"{heading}{estimate}.", soft_wrap=True)
+            self._console.print(f"{heading}{estimate}.")
             self._pause = FIRST_PAUSE if is_new_stage else min(2 * self._pause, LONGEST_PAUSE)
             self._last_printed = now
 

@@ -171,7 +171,7 @@ class Survival(Target):
                 Serious(
                     "At %d of the clients, the event seems coded the other way round, or the times "
                     "seem to be in another unit. Those rows are left out of the survival curves, "
-                    "but they did train the risks. `fedbeat audit` names the clients and the remedy."
+                    "but did train the risks. `fedbeat audit` names the clients and the remedy."
                 ),
                 miscoded,
             )

@@ -141,7 +141,7 @@ def test_rows_without_input_are_not_counted_among_a_columns_gaps():
     table.loc[:5, ["dose", "weight"]] = table.loc[9, "weight"] = np.nan
     (notice,) = read(table).notices
     assert "'weight' has gaps: 1, the first in row 9" in notice
-    assert "'dose' has gaps: 6" in read(table.assign(text="fine")).notices[0]
+    assert "'dose' (6)" in read(table.assign(text="fine")).notices[0]
 
 
 def test_an_empty_label_column_is_refused_for_training_alone():
