@@ -201,6 +201,7 @@ def _print_scores(run: Run, scores: Scores) -> None:
     else:
         num_rows = scores.metrics["scored"] / num_models
         heading = f"On {num_rows:,.0f} {scores.rows_name}"
+        heading += f", over the {num_models} clients' own models" if num_models > 1 else ""
         first, *others = _describe_classes(scores, description["classes"], num_rows)
     first = first[0].lower() + first[1:] if first[1].islower() else first
     print(f"  {heading.removesuffix(':')}, {first}", *others, sep="\n  ")

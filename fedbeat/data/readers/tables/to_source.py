@@ -13,7 +13,7 @@ from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.roles import SET_ASIDE, Roles, find_columns
 from fedbeat.data.readers.tables.table import Table
 from fedbeat.data.source import Source, encode, format_list
-from fedbeat.notices import Minor
+from fedbeat.notices import Minor, Serious
 
 
 def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = False) -> Source:
@@ -103,7 +103,7 @@ def _leave_out_twins(
     kept = [name for name in (*matches.twins, *matches.predictors) if name not in roles.giveaways]
     if not kept:
         return roles, inputs
-    notice = (
+    notice = Serious(
         f"Kept, although it settles the label on its own: {format_list(map(repr, kept), len(kept))}"
         ". If it is known only once the label is, list it in --data.ignore."
     )
