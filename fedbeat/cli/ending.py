@@ -7,6 +7,7 @@ from pathlib import Path
 from fedbeat.cli.terminal import summarize_warnings
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.reports.wrong_labels import BUDGET
+from fedbeat.runs.coefficients import Coefficients
 from fedbeat.runs.run import Run
 
 
@@ -24,8 +25,7 @@ def _next_commands(run: Run) -> Iterator[tuple[str, list[str]]]:
     if not summary["finished"]:
         yield "Run the remaining stages", ["fit", "--run_dir", folder]
         return
-    has_coefficients = (run.path / "coefficients.csv").exists()
-    subject = "the coefficients and their intervals" if has_coefficients else "the result in full"
+    subject = "the coefficients as a forest plot" if Coefficients.of(run) else "the result in full"
     yield f"See {subject}", ["report", folder, "--output", "report.html"]
     if run.data["role"] == "coordinator":  # It has no rows to check or to predict.
         return

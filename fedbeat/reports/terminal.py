@@ -11,6 +11,12 @@ from rich.text import Text
 
 from fedbeat.notices import Serious
 from fedbeat.privacy.exposure import CHANGING_COHORT
+from fedbeat.reports.coefficient_table import (
+    MAX_TERMS_PRINTED,
+    describe_coefficients,
+    format_coefficients,
+    select_clearest,
+)
 from fedbeat.reports.comparison import Comparison
 from fedbeat.reports.evaluation import OUT_OF_FOLD_ROWS, TEST_ROWS, Scores
 from fedbeat.reports.metric_names import (
@@ -24,6 +30,7 @@ from fedbeat.reports.outcomes.kinds import PRESENTATIONS, describe_scores
 from fedbeat.reports.revisions import describe_revisions
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN, format_lead, format_score
 from fedbeat.reports.wrong_labels import describe_run
+from fedbeat.runs.coefficients import Coefficients
 from fedbeat.runs.metrics import HEADLINES, Metrics
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import wilson_interval
@@ -131,14 +138,17 @@ def print_run(run: Run) -> None:
 
 
 def print_result(run: Run) -> None:
-    """Print the model's scores on the best rows that it was not trained on, and its privacy."""
+    """Print a model's coefficients, its scores on rows that it did not train on, its privacy."""
+    if table := Coefficients.of(run):
+        print(f"\n{table.title}")
+        shown = format_coefficients(table, select_clearest(table.rows, MAX_TERMS_PRINTED))
+        print_table(shown.header, shown.rows)
+        print(*describe_coefficients(run, table), sep="\n")
     print("\nResult")
     if scores := Scores.read_best(run):
         _print_scores(run, scores)
     else:
         print("  There is no score, since no rows were scored. Give some with --data.test.")
-    if (coefficients := run.path / "coefficients.csv").exists():
-        print(f"  The coefficients are in {coefficients}")
     _print_privacy(run.summary.get("privacy", {}), run)
 
 
@@ -203,6 +213,8 @@ def _print_scores(run: Run, scores: Scores) -> None:
         heading = f"On {num_rows:,.0f} {scores.rows_name}"
         heading += f", over the {num_models} clients' own models" if num_models > 1 else ""
         first, *others = _describe_classes(scores, description["classes"], num_rows)
+    if scores.rows_name == OUT_OF_FOLD_ROWS:
+        others.insert(0, "These are the training rows, each predicted by a fit that left it out.")
     first = first[0].lower() + first[1:] if first[1].islower() else first
     print(f"  {heading.removesuffix(':')}, {first}", *others, sep="\n  ")
 
@@ -233,9 +245,10 @@ def _describe_classes(scores: Scores, classes: Sequence[str], num_rows: float) -
     if "class_recall" in metrics:
         yield _describe_recalls(classes, metrics["class_recall"])
     if scores.rows_name != TEST_ROWS:
-        yield "Wrong labels among these rows count against the model."
-    if scores.rows_name == OUT_OF_FOLD_ROWS:
-        yield "The blend's few weights were fitted on these rows. --data.test is a stricter check."
+        yield (
+            "Wrong labels among these rows count against the model, and the rows may have helped "
+            "to calibrate it. Rows given with --data.test are a stricter check."
+        )
 
 
 def _describe_recalls(classes: Sequence[str], recalls: Sequence[float | None]) -> str:

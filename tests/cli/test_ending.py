@@ -51,7 +51,7 @@ def test_fit_ends_with_a_result_on_named_rows_and_commands_that_can_be_pasted(ca
     output, error = capsys.readouterr()
     (gaps,) = (line for line in error.splitlines() if "gaps" in line)
     assert "'c' has gaps: 5" in gaps and "'b' (2)" in gaps and "gaps" not in output
-    assert "Result\n  On 80 training rows, each predicted by" in output
+    assert "Result\n  On 80 out-of-fold rows, accuracy is" in output
     commands = [shlex.split(line) for line in output.splitlines() if line.startswith("    fedbeat")]
     assert [command[1:3] for command in commands] == [
         [name, "./-it's"] for name in ("report", "audit", "predict")

@@ -26,6 +26,7 @@ from fedbeat.methods.stages.building import module_checkpoint, supervised_module
 from fedbeat.methods.stages.scoring import report_client_scores, report_out_of_fold, report_test
 from fedbeat.networks.mlp import MLP
 from fedbeat.noise.compact_logits import compress_logits
+from fedbeat.notices import Serious
 from fedbeat.runs import coefficients
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ class Regression(Stage[Fitted]):
         last = Iterate(final, Likelihood(**totals), before.scales)
         table = tabulate(self.family, design, kept, cohort, before, last, products)
         for warning in table.warnings:
-            log.warning("%s", warning)
+            log.warning(Serious("%s"), warning)
         return Fitted(weights, vars(table) | {"rows": list(map(list, table.rows))})
 
     def evaluate(self, server: Server, state: Fitted) -> None:
