@@ -9,6 +9,7 @@ from fedbeat.reports.table_formats import MISSING, Table, format_cell
 from fedbeat.targets.ranking import wilson_interval
 
 MAX_TABLE_ROWS = 200
+TO = "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}"  # It keeps a range on one line.
 
 
 def metric_cells(target: str, scores: Scores) -> dict[str, str]:
@@ -21,7 +22,7 @@ def metric_cells(target: str, scores: Scores) -> dict[str, str]:
     auroc = format_cell("auroc", metrics.get("auroc"))
     if interval := scores.auroc_interval():
         low, high = interval
-        auroc += f" ({low:.2f} to {high:.2f})"
+        auroc += f" ({low:.2f}{TO}{high:.2f})"
     return cells | {
         "accuracy": format_rate(metrics["test_accuracy"], metrics["scored"]),
         "guessing": format_cell("guess_accuracy", metrics.get("guess_accuracy")),
@@ -33,7 +34,7 @@ def metric_cells(target: str, scores: Scores) -> dict[str, str]:
 def format_rate(share: float, num_rows: float) -> str:
     """Return a share of so many rows, with its 95% interval."""
     low, high = wilson_interval(share, num_rows)
-    return f"{share:.1%} ({low:z.0%} to {high:.0%})"
+    return f"{share:.1%} ({low:z.0%}{TO}{high:.0%})"
 
 
 def metric_table(caption: str, heading: str, cells: Mapping[str, Mapping[str, str]]) -> Table:

@@ -74,10 +74,9 @@ def _classes_section(scores: Scores, classes: Sequence[str]) -> Section:
     if scores.curve_classes:
         section.add(quality.roc_plot(scores, classes), "ROC: recall against false alarms")
         average = format_cell("average_precision", scores.metrics.get("average_precision"))
-        section.add(quality.precision_plot(scores, classes), f"Precision: {average} on average")
+        section.add(quality.precision_plot(scores, classes), f"Average precision: {average}")
         error = format_cell("calibration_error", scores.metrics.get("calibration_error"))
-        caption = f"Calibration: off by {error}. The dashes would be exact"
-        section.add(quality.calibration_plot(scores), caption)
+        section.add(quality.calibration_plot(scores), f"Calibration error: {error}")
     if scores.metrics.get("confusion"):
         section.add(quality.confusion_plot(scores, classes), "The confusion matrix")
     return section

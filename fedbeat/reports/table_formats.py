@@ -41,6 +41,12 @@ class Table:
     bold_cells: set[tuple[int, int]] = field(default_factory=set)
     has_formulas: bool = True
 
+    @property
+    def min_letters(self) -> int:
+        """The table's width in letters, with gaps between columns, if all cells wrap at spaces."""
+        columns = zip(self.header, *self.rows, strict=False)
+        return sum(max(map(len, " ".join(cells).split(" "))) + 2 for cells in columns)
+
     def escape_text(self, text: str, escape: Callable[[str], str]) -> str:
         """Return a cell or the caption on one line, with a format's `escape` applied."""
         text = " ".join(text.split())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbeat.reports.cells import format_rate
+from fedbeat.reports.cells import TO, format_rate
 from fedbeat.reports.evaluation import Goal, Scores
 from fedbeat.reports.table_formats import MISSING, Table
 
@@ -73,7 +73,7 @@ def describe_goal(scores: Scores, classes: Sequence[str], goal: Goal) -> str:
     subject = f"{goal} of '{classes[scores.positive_class]}' on {scores.describe_rows()}"
     if (point := find_operating_point(scores, goal)) is None:
         return f"No threshold reaches {subject}."
-    cells = point.cells()
+    cells = {name: cell.replace(TO, " to ") for name, cell in point.cells().items()}
     return (
         f"For {subject}, use predict --threshold {cells['--threshold']}\n"
         f"  There it gives recall {cells['recall']} and precision {cells['precision']}, and flags "

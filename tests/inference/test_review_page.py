@@ -19,12 +19,12 @@ from fedbeat.inference.run_data import load_run_data
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.review.page import write_review_page
 from tests.own import read_rows, write_rows
+from tests.pages import QUIET
 from tests.runs import fit
 
 HOSTILE = '</script><img src=x onerror="document.title=1">, "{{ 1 }}"\n=1+1'
 CLASSES = ["=bad", "good, <b>", "so-sö"]
 CLIENTS = ["<basel>", "cleveland"]
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 NO_STORAGE = "Object.defineProperty(window, 'localStorage', { get() { throw new Error() } })"
 FILL_STORAGE = """() => {
   for (let size = 1 << 22, item = 0; size; item++)

@@ -30,6 +30,7 @@ from fedbeat.sites.site_folder import SiteFolder
 from fedbeat.sites.wire import version
 from tests.hospitals import patients
 from tests.own import read_rows
+from tests.pages import page_text
 from tests.runs import assert_same_weights, fit
 from tests.sites.federations import NAMES, SLOWLY, config_of
 
@@ -239,6 +240,26 @@ def test_a_dry_run_explains_the_losses_by_which_a_site_is_judged(cli):
     join = "join --dry_run true --name east --data.source east.csv --trainer.privacy.secure false"
     output = " ".join(cli(f"{join} --method FedNoRo {rounds} --network MLP")[1].split())
     assert "warmup, class_losses: which labels occur, and the model's mean loss" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("privacy", [SECURE, None])
+def test_a_site_reports_its_own_figures_and_a_coordinator_what_it_has_seen(privacy, cli):
+    rows = pd.read_csv("west.csv")  # Nearly all are ill there, whatever their columns say.
+    rows.assign(label=["no"] * 3 + ["yes"] * (len(rows) - 3)).to_csv("west.csv", index=False)
+    run = serve([site(name, privacy) for name in NAMES], privacy, method=fb.Auto(trees=False))
+    trained = 100 + 111 + 122 - run.data["description"]["held_out"]
+    status, output, _ = cli("report coordinator --recall 0.9")
+    assert status == 0 and f"on {trained} out-of-fold rows, use predict --threshold" in output
+    text = page_text()
+    assert f"on {trained} out-of-fold rows. That" in text
+    assert ("totals alone: sums were secure" in text) == bool(privacy)
+    assert ("west (below guessing)" in text) == ("east" in text) == (not privacy)
+
+    assert cli("report east")[0] == 0
+    own_rows, text = len(read_rows("east.csv")), page_text()
+    assert f"held-out rows at this site {own_rows} " in text and "west" not in text
+    assert f"out-of-fold rows of all sites {trained} " in text
 
 
 @pytest.mark.parametrize(
