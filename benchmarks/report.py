@@ -28,7 +28,9 @@ def main(flags: list[str], repeats: int = REPEATS) -> None:
             reports.append(time_command("report", f"{folder}/run", "--output", f"{folder}/r.html"))
     for name, kind in {"CPU": cpu, "clock": clock}.items():
         ratio = sum(map(kind, reports)) / sum(map(kind, fits))
-        print(f"{name}: fit {typical(fits, kind)} s, report {typical(reports, kind)} s, {ratio:.2f}")
+        print(
+            f"{name}: fit {typical(fits, kind)} s, report {typical(reports, kind)} s, {ratio:.2f}"
+        )
 
 
 if __name__ == "__main__":

@@ -74,7 +74,9 @@ def test_the_round_goals_are_tabulated_and_figures_name_their_rows(text):
     assert "Thresholds for 'yes', on 200 test rows" in text
     assert "The plots are of the 200 test rows" in text
     assert "out-of-fold and held-out rows 330 " in text
-    assert "each client's out-of-fold and held-out rows. The figures at the top are of other" in text
+    assert (
+        "each client's out-of-fold and held-out rows. The figures at the top are of other" in text
+    )
 
 
 def test_a_client_below_guessing_is_flagged_above_all_else_without_its_small_count(text):
@@ -113,7 +115,7 @@ def test_the_model_card_has_no_path_and_claims_no_privacy_that_the_run_lacks(fol
 
 
 def test_the_model_card_of_a_private_run_has_its_epsilon_and_says_what_that_leaves_out(sites):
-    data = fb.FederatedData(**sites, classes=[0, 1, 2])
+    data = fb.FederatedData(**sites, classes=list(range(10)))
     run = fit(fb.Auto(), data, trainer={"privacy": fb.Privacy(epsilon=2)}, run_dir="run")
     privacy = " ".join(model_card_section(run, Evaluation()).topics["Privacy"])
     assert float(re.search(r"ε = ([\d.]+)", privacy)[1]) == pytest.approx(2, abs=0.1)

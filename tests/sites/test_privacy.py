@@ -245,8 +245,8 @@ def test_a_dry_run_explains_the_losses_by_which_a_site_is_judged(cli):
 @pytest.mark.slow
 @pytest.mark.parametrize("privacy", [SECURE, None])
 def test_a_site_reports_its_own_figures_and_a_coordinator_what_it_has_seen(privacy, cli):
-    rows = pd.read_csv("west.csv")  # Nearly all are ill there, whatever their columns say.
-    rows.assign(label=["no"] * 3 + ["yes"] * (len(rows) - 3)).to_csv("west.csv", index=False)
+    rows = pd.read_csv("south.csv")  # Nearly all are ill there, whatever their columns say.
+    rows.assign(label=["no"] * 3 + ["yes"] * (len(rows) - 3)).to_csv("south.csv", index=False)
     run = serve([site(name, privacy) for name in NAMES], privacy, method=fb.Auto(trees=False))
     trained = 100 + 111 + 122 - run.data["description"]["held_out"]
     status, output, _ = cli("report coordinator --recall 0.9")
@@ -254,11 +254,11 @@ def test_a_site_reports_its_own_figures_and_a_coordinator_what_it_has_seen(priva
     text = page_text()
     assert f"on {trained} out-of-fold rows. That" in text
     assert ("totals alone: sums were secure" in text) == bool(privacy)
-    assert ("west (below guessing)" in text) == ("east" in text) == (not privacy)
+    assert ("south (below guessing)" in text) == ("east" in text) == (not privacy)
 
     assert cli("report east")[0] == 0
     own_rows, text = len(read_rows("east.csv")), page_text()
-    assert f"held-out rows at this site {own_rows} " in text and "west" not in text
+    assert f"held-out rows at this site {own_rows} " in text and "south" not in text
     assert f"out-of-fold rows of all sites {trained} " in text
 
 
