@@ -77,7 +77,7 @@ def _describe_privacy(run: Run, evaluation: Evaluation) -> Iterator[str]:
         )
         if run.has_epsilon:
             yield (
-                f"Training had differential privacy, with ε = {spent['epsilon']:.3g} and "
+                f"Training had differential privacy, with ε = {spent['epsilon']:.3f} and "
                 f"δ = {spent['delta']:g}. That counts this run alone."
             )
             if study := run.config["data"].get("schema"):

@@ -69,7 +69,7 @@ def write_report(
     """Write the page. A single run on real data gets its own sections in place of the tables."""
     run = single_real_run(comparison)
     leading_sections = single_run_sections(run, evaluation) if run else []
-    tables = [] if run else [_data_table(comparison), *comparison.metric_tables()]
+    tables = [] if run else [*comparison.metric_tables(), _data_table(comparison)]
     page = render_template(
         "report.html.jinja",
         comparison=comparison,
@@ -105,7 +105,7 @@ def _describe_runs(comparison: Comparison) -> str:
     if not entry.is_started:
         return entry.method
     facts = entry.run.data
-    party = f"site {facts['site']}" if facts["role"] == "site" else "the coordinator"
+    party = f"site {facts['site']}" if "site" in facts else "the coordinator"
     whose = "" if facts["role"] == "simulation" else f" This is the report of {party}."
     return f"{entry.method}, trained on {name_source(entry.run)}.{whose}"
 

@@ -30,6 +30,7 @@ from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.noise import Bounded
 from tests.hospitals import patients
 from tests.own import write_patients, write_reviews
+from tests.pages import page_text
 from tests.published import images, write_parquet
 from tests.runs import Wiretap, fit, killed
 
@@ -327,6 +328,9 @@ def test_a_table_is_learnt_scaled_used_and_resumed_within_its_epsilon(cli):
     assert not any(reply.scalars["_figures"] for *_, reply in tap.messages)
     assert f"{done.test_accuracy:.1%}" in cli("test run")[1]
     assert cli("predict run --input test.csv")[0] == cli("report run")[0] == 0
+    card = page_text().rpartition("Model card")[2]
+    assert f"ε = {fb.Run('run').summary['privacy']['epsilon']:.3f}" in card
+    assert "simulated on one machine" in card and "ε does not cover them" in card
     assert cli("audit run")[0] == 0 and pd.read_csv("audit.csv").score.max() <= 0.5
     status, _, warnings = cli("adapt run")
     assert status == 0 and "outside the run's privacy guarantee" in warnings

@@ -13,7 +13,6 @@ import fedbeat as fb
 from fedbeat.cli.main import main
 from fedbeat.reports.clients import clients_section
 from fedbeat.reports.evaluation import Evaluation, Scores
-from fedbeat.reports.model_card import model_card_section
 from tests.hospitals import patients
 from tests.pages import QUIET, page_text
 from tests.runs import fit
@@ -112,14 +111,6 @@ def test_the_model_card_has_no_path_and_claims_no_privacy_that_the_run_lacks(fol
     assert "age, sex, thalach, chol, cp" in card and "rows of train.csv, at 3 clients" in card
     assert "no differential privacy" in card and not re.search("secure|ε", card)
     assert "fedbeat predict run --input" in card and folder.name not in text
-
-
-def test_the_model_card_of_a_private_run_has_its_epsilon_and_says_what_that_leaves_out(sites):
-    data = fb.FederatedData(**sites, classes=list(range(10)))
-    run = fit(fb.Auto(), data, trainer={"privacy": fb.Privacy(epsilon=2)}, run_dir="run")
-    privacy = " ".join(model_card_section(run, Evaluation()).topics["Privacy"])
-    assert float(re.search(r"ε = ([\d.]+)", privacy)[1]) == pytest.approx(2, abs=0.1)
-    assert "simulated on one machine" in privacy and "ε does not cover them" in privacy
 
 
 def test_a_comparison_names_its_data_and_its_noise(sites, cli):
