@@ -36,4 +36,6 @@ def capture_warnings() -> Iterator[list[str]]:
         yield warnings
     finally:
         logger.handlers, logger.propagate = previous
-        warnings += (record.getMessage() for record in sorted(handler.buffer, key=rank_warning))
+        for record in sorted(handler.buffer, key=rank_warning):
+            text = record.getMessage()
+            warnings.append(Serious(text) if isinstance(record.msg, Serious) else text)

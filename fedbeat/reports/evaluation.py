@@ -145,8 +145,8 @@ class Evaluation:
         overall: The metrics on all rows of the data that the model was not trained on.
         clients: The same metrics for each client.
         notes: For each client, the range of its share of wrong labels, and the model it has kept.
-        warnings: Sentences on what is odd about the data.
-        columns: For a table, each column's name, type, gaps and use.
+        warnings: Sentences on what is odd about the data, the `Serious` ones first.
+        columns: For a table, each column's name, type and use.
         wrong_by_class: After checks, each label's name, rows, checks and share of wrong ones.
         cohort: In a simulation, all rows and then each client's. At a site, its training rows.
         subgroups: The metrics by the column that the user chose.

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fedbeat.reports.breakdowns import subgroups_section, unseen_client_section
+from fedbeat.notices import Serious
 from fedbeat.reports.cells import truncated_table
 from fedbeat.reports.clients import clients_section
 from fedbeat.reports.coefficients import coefficients_section
@@ -49,7 +50,8 @@ def findings_section(run: Run, evaluation: Evaluation) -> Section | None:
     if not evaluation.warnings:
         note = "The checks found nothing odd in the data."
     section = Section("Findings about the data", note, bullet_points=evaluation.warnings)
+    section.alerts = [text for text in evaluation.warnings if isinstance(text, Serious)]
     if evaluation.columns:
-        header = ["column", "type", "gaps", "use"]
+        header = ["column", "type", "use"]
         section.tables.append(truncated_table("Columns", header, evaluation.columns))
     return section

@@ -18,7 +18,7 @@ from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.run_data import is_unchanged, load_run_data, stored_data_options
 from fedbeat.inference.serving import load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
-from fedbeat.notices import capture_warnings
+from fedbeat.notices import Serious, capture_warnings
 from fedbeat.reports.cohort import read_totals
 from fedbeat.reports.evaluation import Evaluation, Scores
 from fedbeat.reports.wrong_labels import format_share
@@ -49,14 +49,15 @@ def evaluate_run(
         log_anomalies(population, model.description)
     # A report is passed on, so it should not show local paths. `./` and `/` are left as they are.
     folder = f"{Path(population.source.name).parent}{os.sep}"
-    warnings = [text.replace(folder, "") if len(folder) > 2 else text for text in warnings]
+    if len(folder) > 2:
+        warnings = [type(text)(text.replace(folder, "")) for text in warnings]
     columns = [
-        [name, kind, gaps, "feature" if kind else role]
-        for name, kind, gaps, role in column_table(population.source)
+        [name, kind, "feature" if kind else role]
+        for name, kind, _, role in column_table(population.source)
     ]
     if not is_unchanged(model, population):
         require(not subgroup, "--subgroup needs the data as it was in the run, and it has changed.")
-        warnings.insert(0, "The data has changed since the run.")
+        warnings.insert(0, Serious("The data has changed since the run."))
         return Evaluation(warnings=warnings, columns=columns)
 
     positive = positive_class(model.run.arrays)
@@ -82,7 +83,8 @@ def evaluate_run(
     findings = Findings.of(population, scored_clients)
     for client, scored in scored_clients.items():
         if scored.is_outvoted:
-            warnings.append(f"Client {client} was outvoted. Its labels are left out of all scores.")
+            text = f"Client {client} was outvoted. Its labels are left out of all scores."
+            warnings.insert(0, Serious(text))
         elif scored.is_unseen.any():
             outputs, labels = scored.logits[scored.is_unseen], scored.labels[scored.is_unseen]
             client_sums.append(model.target_for(client).metric_sums(outputs, labels, "full"))
