@@ -96,6 +96,7 @@ _EXPORTS = {
     "reports.report": ["report"],
     "runs.run": ["Run"],
     "review.audit": ["audit"],
+    "estimators": ["FederatedClassifier", "FederatedRegressor"],
     "inference.export": ["export"],
     "inference.predictor": ["Predictor"],
 }

@@ -53,7 +53,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Blueprint):
         return {"class_path": class_path(value.target), "init_args": plain(value.init_args)}
     bases = {base.__name__ for base in type(value).__mro__}
-    if hasattr(value, "train_dataloader") or bases & {"Dataset", "DataFrame"}:
+    if hasattr(value, "train_dataloader") or bases & {"Dataset", "DataFrame", "Table"}:
         return f"<{type(value).__name__}>"  # Data is told apart by its fingerprint.
     if hasattr(value, "tolist"):
         return value.tolist()

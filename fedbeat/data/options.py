@@ -268,6 +268,13 @@ class FederatedData:
         return Layout.of(options, fields=fields)
 
 
+class OpenData(FederatedData):
+    """The same options for a table whose model may hold rare categories and values.
+
+    Only a simulation without `privacy` heeds it, since all rows are then in the user's process.
+    """
+
+
 class PrivateData(FederatedData):
     """The same options under differential privacy, where no image may decide the shape."""
 

@@ -22,7 +22,7 @@ from fedbeat.data.inputs.feature_cache import Encoder, compute_features
 from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END, Tokenizer
-from fedbeat.data.options import FederatedData, Place
+from fedbeat.data.options import FederatedData, OpenData, Place
 from fedbeat.data.partition import assign_to_clients, draw_folds, split_clients, split_source
 from fedbeat.data.population import Population, Truth
 from fedbeat.data.preparing import (
@@ -83,7 +83,8 @@ def load(
     if schema and not data.target:
         rules = rules.with_target(schema.target.kind)
     source = read_labelled(data, rules.layout_for(data), site)
-    rules = replace(rules, mappings=settle_mappings(rules.mappings, source))
+    mappings = settle_mappings(rules.mappings, source)
+    rules = replace(rules, mappings=mappings, spellings=source.spellings)
     rules = rules.with_giveaways(source.giveaways).with_target(source.target)
     layout = rules.layout_for(data)
     # A site that comes back must describe its texts as it did before all agreed on the columns.
@@ -181,6 +182,7 @@ def load(
         checks=checks,
         groups=None if groups is None else torch.from_numpy(groups),
         client_field=getattr(data.split, "field", "client").lower(),
+        hides_rare_values=not isinstance(data, OpenData),
         fold_draws=draw_folds(source, seed, row_keys),
         test_source=test[0] if test[0] is not source and test[0].is_table else None,
         test_outcomes=test[0].classes if test[0] is not source else None,

@@ -81,6 +81,7 @@ class Population:
     checks: Checks = field(default_factory=Checks.of_no_rows)  # For each row of the source.
     groups: Tensor | None = None  # For each row of the source, a hash of its group.
     client_field: str = "client"  # The field that names the clients, if the source has it.
+    hides_rare_values: bool = True  # Whether the small-count rule applies to a table's columns.
     # Until `as_described`, labels are positions in the source's `classes`, or for test and public
     # data of their own in these.
     test_outcomes: Sequence[str] | None = None

@@ -40,6 +40,7 @@ class ReadingRules:
             `image_size`, even if all of them are grey or smaller.
         study: The content of `--data.schema`, if one was declared.
         mappings: The content of the files that `--data.mapping` names.
+        spellings: The columns' names as the training file writes them, where they differ.
     """
 
     roles: ColumnRoles = field(default_factory=ColumnRoles)
@@ -49,6 +50,7 @@ class ReadingRules:
     has_fixed_image_shape: bool = False
     study: Mapping[str, Any] | None = None
     mappings: Mappings = field(default_factory=Mappings)
+    spellings: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "ReadingRules":
@@ -60,6 +62,7 @@ class ReadingRules:
             content["has_fixed_image_shape"],
             study=content.get("study"),
             mappings=Mappings.from_plain(content.get("mappings")),
+            spellings=content.get("spellings", {}),
         )
 
     @classmethod

@@ -62,6 +62,7 @@ class Source:
         tags: Where a row may have several labels, the names of all labels.
         unit: The unit of the outcome's values or times, if their cells name one.
         event_code: For survival, the code that was read as an event.
+        spellings: The names of a table's columns as its first file writes them, where they differ.
     """
 
     name: str
@@ -86,6 +87,7 @@ class Source:
     tags: tuple[str, ...] = ()
     unit: str | None = None
     event_code: str | None = None
+    spellings: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.x)

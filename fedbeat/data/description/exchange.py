@@ -40,6 +40,8 @@ MISMATCH_HINTS = {
     "shape": " For images, set --data.image_size.",
     "public_data": " If the files are equal, --data.categorical can make their columns' types so.",
 }
+# The questions by whose counts the small-count rule leaves out a column or a category.
+RARITY_TASKS = ("count_categories", "count_unlisted", "count_unusual")
 # The entries of `describe_shared` that are fields of the description.
 SHARED_KEYS = ("public_size", "public_labelled", "public_classes", "tokenizer", "encoder")
 
@@ -48,7 +50,9 @@ def describe(population: Population) -> Description:
     """Run the whole exchange in a simulation."""
 
     def ask(question: Mapping[str, Any]) -> dict[str, Any]:
-        return sum_nested(answer(population, name, question) for name in population.clients)
+        total = sum_nested(answer(population, name, question) for name in population.clients)
+        is_exempt = not population.hides_rare_values and question["task"] in RARITY_TASKS
+        return sum_nested([total] * MIN_COUNT) if is_exempt else total  # No count is small then.
 
     summaries = {name: summarize_client(population, name) for name in population.clients}
     return replace(agree(summaries, describe_shared(population), ask), rules=population.rules)

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fedbeat.data.readers.layout import Layout
+from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.limits import (
     check_column_count,
     check_expanded_size,
@@ -212,8 +212,8 @@ def _fit_header(
     width = widths.pop()
     # If a column that had values in training seems unwritten, cells have more likely shifted.
     needed = {column.name for column in layout.expected if column.span or column.categories}
-    if 1 < width < len(names) and needed.isdisjoint(names[width:]):
-        unwritten = tuple(filter(None, names[width:]))
+    unwritten = tuple(filter(None, map(normalize_name, names[width:])))
+    if 1 < width < len(names) and needed.isdisjoint(unwritten):
         notice = f"No row of {path} has cells for {', '.join(unwritten)}: read as empty."
         notices = (*dialect.notices, notice) if unwritten else dialect.notices
         return replace(dialect, header=names[:width], unwritten=unwritten, notices=notices)

@@ -81,7 +81,7 @@ def read_excel(path: Path, layout: Layout) -> Sheet:
     skipped_rows = worksheet.header_row + header.row_count
     formula_results, merged_ranges = _scan_worksheet(book[worksheet.title])
     for address, row, column in _find_uncalculated_formulas(book, formula_results):
-        name = header.names[column - 1] if column <= width else ""
+        name = normalize_name(header.names[column - 1]) if column <= width else ""
         other_remedy = ", or list the column in --data.ignore" if layout.is_private else ""
         require(
             row <= skipped_rows or not name or not _is_used(name, layout),

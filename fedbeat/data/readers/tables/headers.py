@@ -23,7 +23,7 @@ SURVEY_HEADING = re.compile(r'(open-ended )?response|\{"importid":.*')
 
 @dataclass(frozen=True)
 class Header:
-    """The names of the columns. `row_count` is the number of rows that they take, if any."""
+    """The columns' names as written. `row_count` is the number of rows that they take, if any."""
 
     names: list[str]
     row_count: int
@@ -57,7 +57,7 @@ def read_header(
     )
     names = ["" if UNNAMED.fullmatch(name) else name for name in names]
     if layout.is_plain_grid:
-        return Header(names, 1)
+        return Header(_as_written(names, rows[0]), 1)
     counts, known_names = Counter(filter(None, names)), layout.known_names
     is_title = sum(map(bool, above)) < 2
     for index, (top, name) in enumerate(zip(_fill_rightwards(above), list(names), strict=True)):
@@ -81,7 +81,13 @@ def read_header(
         names = joined
         shown = ", ".join(filter(None, cells))[:60]
         notices.append(f"The header of {path} has a further row, which is no sample: {shown}.")
-    return Header(names, 1 + len(notices), tuple(notices))
+    return Header(_as_written(names, rows[0]), 1 + len(notices), tuple(notices))
+
+
+def _as_written(names: Sequence[str], cells: Sequence[str]) -> list[str]:
+    """Return each name in the case and spacing of its cell, unless it has been changed."""
+    pairs = zip(names, cells, strict=True)
+    return [cell if name and normalize_name(cell) == name else name for name, cell in pairs]
 
 
 def _fill_rightwards(names: Sequence[str]) -> list[str]:

@@ -33,6 +33,7 @@ class Sheet:
         is_typed: Whether numbers were stored as numbers, and so have a decimal point.
         ignored: Columns that are known to be no features.
         repeated: The names that several columns had. The first of those has kept the name.
+        spellings: Each column's name as the file writes it, where that is not its name here.
     """
 
     path: Path
@@ -45,6 +46,7 @@ class Sheet:
     is_typed: bool = False
     ignored: tuple[str, ...] = ()
     repeated: tuple[str, ...] = ()
+    spellings: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_rows(
@@ -99,7 +101,10 @@ class Sheet:
             elif column.null_count < len(column) and not _is_blank(column):
                 notices.append(f"Column {number} of {path} has no name, like an index: dropped.")
         require(by_name, f"{path} has no named column.")
-        return cls(path, by_name, lines, notices=tuple(notices), repeated=tuple(repeated))
+        written = dict(zip(names[::-1], header[::-1], strict=True))  # The first of equal names.
+        spellings = {name: cell for name, cell in written.items() if cell != name}
+        sheet = cls(path, by_name, lines, notices=tuple(notices), repeated=tuple(repeated))
+        return replace(sheet, spellings=spellings)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))

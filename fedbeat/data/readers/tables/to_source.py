@@ -55,6 +55,7 @@ def table_to_source(name: str, table: Table, layout: Layout, has_images: bool = 
         id_column=by_role.get("id"),
         found_group=roles.group,
         giveaways=tuple(roles.giveaways),
+        spellings=table.sheets[0].spellings,
     )
     if outcomes:
         return outcomes.add_to(source, layout)
