@@ -2,10 +2,12 @@
 
 import logging
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +18,8 @@ from fedbeat.data.study.mapping import Mappings
 from fedbeat.errors import UserError, require
 from fedbeat.extras import install_command
 from fedbeat.files import atomic_write, write_json, write_text
+from fedbeat.inference.export_columns import RawColumns
+from fedbeat.inference.export_trees import fill_tree_operators, with_tree_operators
 from fedbeat.inference.output_paths import require_safe_output
 from fedbeat.inference.serving import announce_model, load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
@@ -26,8 +30,13 @@ from fedbeat.settings import plain
 from fedbeat.targets.kinds import target_to_plain
 from fedbeat.targets.target import Target
 
+if TYPE_CHECKING:
+    import onnx
+
 log = logging.getLogger(__name__)
 
+# The first version of ONNX's operators that can join strings and match patterns.
+OPSET = 20
 # The (batch size, text length) of each batch on which ONNX Runtime must agree with PyTorch.
 CHECKED_BATCHES = ((1, 1), (2, 9), (7, 4))
 TOLERANCE = 1e-3
@@ -61,7 +70,11 @@ class EndToEnd(nn.Module):
 
 
 def export(
-    run: Run | str | Path, output: str | Path, client: str | None = None, overwrite: bool = False
+    run: Run | str | Path,
+    output: str | Path,
+    client: str | None = None,
+    overwrite: bool = False,
+    inputs: Literal["tensor", "columns"] = "tensor",
 ) -> Path:
     """Write the model and, under the same name with `.json`, its outputs and preprocessing.
 
@@ -73,6 +86,8 @@ def export(
         client: Whose model: the one that `adapt` has kept for this client, or its own weights.
             A number's interval is also that client's.
         overwrite: Also replace files that are not an earlier export's, or that have been edited.
+        inputs: With `columns`, a table's model takes each raw column under its name. With
+            `tensor`, it takes one array that is prepared as the `.json` file says.
     """
     output = Path(output)
     model = TrainedModel.of(run)
@@ -80,6 +95,12 @@ def export(
     metadata_file = output.with_suffix(".json")
     tokenizer_file = output.with_suffix(".tokenizer.json")
     schema = model.description.schema
+    require(inputs in ("tensor", "columns"), f"inputs is `tensor` or `columns`, not {inputs!r}.")
+    require(
+        inputs == "tensor" or schema.columns,
+        f"--inputs columns is for tables of numbers and categories, and {model.run.path} was "
+        f"trained on {schema.kind}s. Leave it out.",
+    )
     tokenizer = schema.tokenizer
     tokenizer_json = tokenizer.of_model.as_json() if tokenizer and tokenizer.pretrained else None
     paths = [output, metadata_file, *([tokenizer_file] if tokenizer_json else [])]
@@ -94,10 +115,17 @@ def export(
         target = model.target_for(site)
     module = EndToEnd(network, schema, target).eval()
     announce_model(model, client)
-    onnx_bytes = _convert_to_onnx(module)
-    _require_same_outputs(module, onnx_bytes)
-    metadata = _describe_model(module)
-    if schema.rules.mappings != Mappings():
+    columns = RawColumns.of(schema, client) if inputs == "columns" else None
+    onnx_model = _convert_to_onnx(module, fuses_trees=bool(columns))
+    if columns:
+        columns.prepend_to(onnx_model)
+    onnx_bytes = onnx_model.SerializeToString()
+    _require_same_outputs(module, onnx_bytes, columns)
+    metadata = _describe_model(module, columns)
+    if columns:
+        for name, advice in columns.not_raw.items():
+            log.warning("The export cannot take the column '%s' raw. %s", name, advice)
+    elif schema.rules.mappings != Mappings():
         log.warning(
             "The export applies no --data.mapping. Give it the study's columns, units and codes."
         )
@@ -113,7 +141,7 @@ def export(
     return output
 
 
-def _convert_to_onnx(module: EndToEnd) -> bytes:
+def _convert_to_onnx(module: EndToEnd, fuses_trees: bool) -> "onnx.ModelProto":
     try:
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
@@ -123,12 +151,14 @@ def _convert_to_onnx(module: EndToEnd) -> bytes:
     example = _random_batch(module.schema, size=3, length=5)
     is_text = module.schema.tokenizer is not None
     module(example)  # Anything that is made at first use must exist before tracing.
+    traced, forests = with_tree_operators(module) if fuses_trees else (module, [])
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                module,
+                traced,
                 (example,),
+                opset_version=OPSET,
                 input_names=["input"],
                 output_names=list(module.target.prediction_names),
                 dynamic_shapes=[{0: "batch", 1: "length"} if is_text else {0: "batch"}],
@@ -139,19 +169,26 @@ def _convert_to_onnx(module: EndToEnd) -> bytes:
         raise UserError(f"{type(module.network).__name__} cannot be exported: {cause}") from error
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # Each node has a stack trace, with paths.
-    return program.model_proto.SerializeToString()
+    onnx_model = program.model_proto
+    fill_tree_operators(onnx_model, forests)
+    return onnx_model
 
 
 @torch.no_grad()
-def _require_same_outputs(module: EndToEnd, onnx_bytes: bytes) -> None:
+def _require_same_outputs(module: EndToEnd, onnx_bytes: bytes, columns: RawColumns | None) -> None:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     for size, length in CHECKED_BATCHES:
-        example = _random_batch(module.schema, size, length)
+        feed: Mapping[str, np.ndarray]
+        if columns:
+            feed, example = columns.random_batch(size)
+        else:
+            example = _random_batch(module.schema, size, length)
+            feed = {"input": example.numpy()}
         try:
             session = onnxruntime.InferenceSession(onnx_bytes, providers=["CPUExecutionProvider"])
-            onnx_outputs = session.run(None, {"input": example.numpy()})
+            onnx_outputs = session.run(None, feed)
         except Exception as error:  # ONNX Runtime's errors have no common base class.
             raise UserError(f"ONNX Runtime fails on a batch of {size}: {error}") from error
         expected = torch.stack(module(example))
@@ -190,13 +227,15 @@ def _text_example(module: EndToEnd, tokenizer: Tokenizer, text: str) -> dict[str
     return {"text": text, "input": ids, **{name: output[0].tolist() for name, output in outputs}}
 
 
-def _describe_model(module: EndToEnd) -> dict[str, Any]:
+def _describe_model(module: EndToEnd, columns: RawColumns | None) -> dict[str, Any]:
     schema = module.schema
+    header = {"format_version": FORMAT_VERSION, "classes": list(schema.classes)}
+    if columns:
+        return header | columns.describe() | _describe_outputs(module)
     example = _random_batch(schema, size=1, length=1)
     shape = ["batch", *(["length"] if schema.tokenizer else example.shape[1:])]
     return {
-        "format_version": FORMAT_VERSION,
-        "classes": list(schema.classes),
+        **header,
         "input": {"name": "input", "dtype": str(example.numpy().dtype), "shape": shape},
         **_describe_outputs(module),
         "preprocessing": _describe_preprocessing(schema, is_image=example.ndim == 4)

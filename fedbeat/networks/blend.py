@@ -68,10 +68,14 @@ class Blend(nn.Module):
         if not self.trees:
             return self.linear(x)
         with torch.autocast(x.device.type, enabled=False):  # Rounding would move samples' bins.
-            bins = ((x.float() @ self.coding)[:, :, None] > self.edges).sum(2)
-        scores = self.leaves.flatten(0, 1)[self._leaf_numbers(bins)].sum(1)
+            scores = self.sum_leaves(x.float() @ self.coding)
         is_log_odds = self.leaves.shape[2] < self.linear.out_features
         return self.linear(x) + (two_class_logits(scores, 1) if is_log_odds else scores)
+
+    def sum_leaves(self, features: Tensor) -> Tensor:
+        """Return the sum of the leaves that each sample reaches, [N, O], from features, [N, F]."""
+        bins = (features[:, :, None] > self.edges).sum(2)
+        return self.leaves.flatten(0, 1)[self._leaf_numbers(bins)].sum(1)
 
     def _leaf_numbers(self, bins: Tensor) -> Tensor:
         """Return the leaf of each tree that a sample reaches, [N, T], counted through all trees."""

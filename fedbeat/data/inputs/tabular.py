@@ -87,13 +87,13 @@ class Column:
         Case and spacing matter only if they tell two categories apart, or the detail is `exact`.
         """
         categories = self.categories or ()
-        normalized = [_normalize_category(name) for name in names]
+        normalized = [normalize_category(name) for name in names]
         if self.detail == HASHED:
             return np.array([zlib.crc32(name.encode()) % len(categories) for name in normalized])
         exact = {name: code for code, name in enumerate(categories)}
         loose: dict[str, float] = {}
         if self.detail != EXACT:
-            for code, name in enumerate(map(_normalize_category, categories)):
+            for code, name in enumerate(map(normalize_category, categories)):
                 loose[name] = np.nan if name in loose else code
         pairs = zip(names, normalized, strict=True)
         return np.array([exact.get(name, loose.get(key, np.nan)) for name, key in pairs])
@@ -146,7 +146,7 @@ class Records:
 
     def take(self, rows: Tensor) -> Tensor:
         """Return [N, slots]. A missing number stays NaN, and a missing category is all zeros."""
-        column, category = self._slots
+        column, category = self.slots
         values = torch.from_numpy(self.values[rows.numpy()]).float()[:, column]
         return torch.where(category < 0, values, values == category)
 
@@ -178,7 +178,7 @@ class Records:
         return {column.name: index for index, column in enumerate(self.columns)}
 
     @cached_property
-    def _slots(self) -> tuple[Tensor, Tensor]:
+    def slots(self) -> tuple[Tensor, Tensor]:
         """Each slot's column, and its category or -1."""
         slots = [
             (index, category)
@@ -189,7 +189,7 @@ class Records:
         return column, category
 
 
-def _normalize_category(name: str) -> str:
+def normalize_category(name: str) -> str:
     """Return a category without its case, its spacing and its leading zeros."""
     name = " ".join(normalize("NFKC", name).casefold().split())
     return "yes" if name in YES else "no" if name in NO else name.lstrip("0")
