@@ -97,6 +97,7 @@ _EXPORTS = {
     "runs.run": ["Run"],
     "review.audit": ["audit"],
     "estimators": ["FederatedClassifier", "FederatedRegressor"],
+    "inference.explaining.importance": ["explain"],
     "inference.export": ["export"],
     "inference.predictor": ["Predictor"],
 }

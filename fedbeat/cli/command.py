@@ -28,6 +28,7 @@ COMMANDS = {
     **{name: f"{method}: {summary}" for name, (method, summary) in STAGES.items()},
     "test": "Score a finished run.",
     "predict": "Label new inputs with a run's model.",
+    "explain": "Rank the columns by how much a run's model relies on them.",
     "audit": "Rank a run's labels by the probability that they are wrong.",
     "adapt": "See whether joining helps each client, and keep its best model.",
     "export": "Write a run's model as ONNX.",

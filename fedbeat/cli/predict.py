@@ -40,6 +40,13 @@ def main(command: str, arguments: list[str]) -> None:
         default=[],
         help="For survival, add the probability of no event by each time, as in --times 365 730.",
     )
+    parser.add_argument(
+        "--reasons",
+        metavar="COUNT",
+        type=int,
+        default=0,
+        help="Add the columns that moved each prediction most, and by how much.",
+    )
     for name in READING_OPTIONS:
         parser.add_argument(f"--data.{name}", dest=name, help="If it is not the run's.")
     args = parser.parse_args(arguments)
@@ -48,7 +55,7 @@ def main(command: str, arguments: list[str]) -> None:
 
     options = {name: getattr(args, name) for name in READING_OPTIONS if getattr(args, name)}
     predictor = fedbeat.Predictor(args.run, args.client, **options)
-    rows = predictor(args.input, args.probabilities == "true", args.threshold, times)
+    rows = predictor(args.input, args.probabilities == "true", args.threshold, times, args.reasons)
     if args.threshold is not None:
         chosen = f"'{predictor.classes[1]}'" if args.run.target == "classes" else "A label"
         print(f"{chosen} is chosen from a probability of {args.threshold:g} on.")

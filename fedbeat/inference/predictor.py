@@ -16,7 +16,9 @@ from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
 from fedbeat.data.source import Source, encode, format_list
 from fedbeat.data.study.mapping_file import read_mappings
-from fedbeat.errors import UserError, require
+from fedbeat.errors import UserError, require, require_at_least
+from fedbeat.inference.explaining.probe import column_slots
+from fedbeat.inference.explaining.reasons import find_reasons, reason_names
 from fedbeat.inference.serving import announce_model, load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.runs.run import Run
@@ -64,6 +66,7 @@ class Predictor:
         probabilities: bool = False,
         threshold: float | None = None,
         times: Sequence[float] | float = (),
+        reasons: int = 0,
     ) -> list[dict[str, Any]]:
         """Return each input's prediction, after its file or id if it has one.
 
@@ -76,14 +79,21 @@ class Predictor:
             threshold: Choose the second of two classes, or any of several labels, from this
                 probability on.
             times: For survival, also give `survival_<time>`: the probability of no event by then.
+            reasons: Also give so many columns that moved the prediction most, as `reason_1` and so
+                on. `effect_1` is by how much it raised the prediction that `effect_on` names.
         """
         options = PredictionOptions(self.classes, probabilities, threshold, _as_times(times))
         self._require_suitable(options)
+        require_at_least("--reasons", reasons, 0)
+        reasons = reasons and min(reasons, len(column_slots(self._schema)))
         source = self._read(inputs)
-        outputs, is_readable = self._outputs(source)
+        by_client = self._prepare(source)
+        outputs, is_readable = self._outputs(source, by_client)
+        reason_columns = self._reason_columns(source, by_client, reasons) if reasons else {}
         predictions: list[dict[str, Any]] = [{}] * len(source)
         for target, rows in self._rows_by_target(source):
             columns = target.prediction_columns(outputs[rows], options)
+            columns |= {name: cells[rows].tolist() for name, cells in reason_columns.items()}
             for row, *cells in zip(rows.tolist(), *columns.values(), strict=True):
                 named = zip(columns, cells, strict=True)
                 prediction = dict(named) if is_readable[row] else dict.fromkeys(columns)
@@ -99,7 +109,8 @@ class Predictor:
     def probabilities(self, inputs: object) -> np.ndarray:
         """Return probabilities, [N, C], in the order of `classes`. An unreadable image gets NaN."""
         self._require_suitable(PredictionOptions(probabilities=True))
-        outputs, is_readable = self._outputs(self._read(inputs))
+        source = self._read(inputs)
+        outputs, is_readable = self._outputs(source, self._prepare(source))
         probabilities = self._model.target.predict(outputs).numpy()
         probabilities[~is_readable] = np.nan
         return probabilities
@@ -127,11 +138,23 @@ class Predictor:
     def _read(self, inputs: object) -> Source:
         return replace(read_objects(inputs, self._root, self._layout), labels=None)
 
-    def _outputs(self, source: Source) -> tuple[Tensor, np.ndarray]:
+    def _prepare(self, source: Source) -> Mapping[str | None, Samples]:
+        return self._split_by_client(source, prepare_samples(source, self._schema, self._root))
+
+    def _reason_columns(self, source: Source, by_client: Mapping[str | None, Samples], count: int) -> dict[str, np.ndarray]:
+        """Return the columns of `reason_names`, each with N texts or numbers."""
+        names = reason_names(count)
+        cells = np.full((len(source), len(names)), None)
+        for client, samples in by_client.items():
+            if len(samples):
+                network = self._network(client)
+                cells[samples.rows.numpy()] = find_reasons(self._model, network, samples, count)
+        return dict(zip(names, cells.T, strict=True))
+
+    def _outputs(self, source: Source, by_client: Mapping[str | None, Samples]) -> tuple[Tensor, np.ndarray]:
         """Return the network's outputs, [N, W], and whether each row could be read, [N]."""
-        samples = prepare_samples(source, self._schema, self._root)
         outputs = torch.full((len(source), self._model.width), torch.nan)
-        for client, client_samples in self._split_by_client(source, samples).items():
+        for client, client_samples in by_client.items():
             if len(client_samples):
                 network = self._network(client)
                 outputs[client_samples.rows] = self._model.apply(network, client_samples)

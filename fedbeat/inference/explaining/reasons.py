@@ -1,0 +1,68 @@
+"""The columns that moved a row's prediction most, against what a typical value would give."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedbeat.data.samples import Samples
+from fedbeat.inference.explaining.probe import Probe, column_slots, explained_predictions
+from fedbeat.inference.trained_model import TrainedModel
+
+MAX_CATEGORIES = 10
+CELLS_PER_PROBE = 2**22
+# A smaller change of a network's outputs is rounding.
+TOLERANCE = 1e-6
+
+
+def reason_names(count: int) -> list[str]:
+    """Return the names of the columns that `find_reasons` fills."""
+    ranks = range(1, count + 1)
+    return ["effect_on", *(f"{kind}_{rank}" for rank in ranks for kind in ("reason", "effect"))]
+
+
+def find_reasons(
+    model: TrainedModel, network: nn.Module, samples: Samples, count: int
+) -> list[list[Any]]:
+    """Return for each row the prediction that is explained, then `count` columns and effects.
+
+    An effect is the prediction less what it would be with the column at its median, or less its
+    mean over the column's categories. A column without any effect is given as None.
+    """
+    schema, names = model.description, explained_predictions(model)
+    slots, positions = column_slots(schema), torch.tensor(list(names))
+    # Preparing centres the numbers, so their typical value is 0, with no flag for a gap.
+    typical = {name: torch.zeros(1, 1, len(slots[name])) for name in slots}
+    for column in schema.columns:
+        if column.categories:
+            stride = -(-column.width // MAX_CATEGORIES)
+            one_hot = nn.functional.one_hot(slots[column.name][::stride], schema.raw_shape[0])
+            typical[column.name] = schema.prepare(one_hot)[:, None, slots[column.name]]
+    columns, reasons = list(slots), []
+    for raw, *_ in samples.batches(max(1, CELLS_PER_PROBE // schema.shape[0])):
+        probe = Probe(network, schema.prepare(raw), model.width)
+        explained = positions[model.target.predict(probe.outputs)[:, positions].argmax(1)]
+        effects = [_effects(model, probe, explained, slots[name], typical[name]) for name in slots]
+        by_column = torch.stack(effects, 1)
+        leading = by_column.abs().argsort(dim=1, descending=True, stable=True)[:, :count]
+        sizes = by_column.gather(1, leading).tolist()
+        for index, row_columns, row_sizes in zip(explained.tolist(), leading.tolist(), sizes, strict=True):
+            cells: list[Any] = [names[index]]
+            for column_index, size in zip(row_columns, row_sizes, strict=True):
+                cells += [columns[column_index], float(f"{size:.4g}")] if size else []
+            reasons.append(cells + [None] * (1 + 2 * count - len(cells)))
+    return reasons
+
+
+def _effects(
+    model: TrainedModel, probe: Probe, explained: Tensor, slots: Tensor, typical: Tensor
+) -> Tensor:
+    """Return one column's effect on each row's `explained` prediction, [N]."""
+
+    def predict(outputs: Tensor) -> Tensor:
+        # In float32, a probability near 1 would not move.
+        return model.target.predict(outputs.double()).gather(1, explained[:, None])[:, 0]
+
+    outputs = probe.outputs_with(slots, typical)
+    effects = predict(probe.outputs) - torch.stack([predict(other) for other in outputs]).mean(0)
+    return effects.where((outputs - probe.outputs).abs().amax((0, 2)) > TOLERANCE, 0)

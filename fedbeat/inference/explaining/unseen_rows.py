@@ -1,0 +1,102 @@
+"""Choosing the rows on which a model is explained: those that it did not train on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedbeat.data.description.small_counts import MIN_COUNT
+from fedbeat.data.population import Population
+from fedbeat.data.row_hashes import group_hashes
+from fedbeat.data.samples import Samples
+from fedbeat.errors import UserError, require
+from fedbeat.inference.explaining.probe import Probe, column_slots
+from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.seeding import generator
+
+# Over all columns, the network is run on about so many shuffled rows, or on so many cells.
+ROW_BUDGET, CELL_BUDGET = 200_000, 20_000_000
+MIN_ROWS, MAX_ROWS = 200, 5000
+MIN_REPEATS, MAX_REPEATS = 2, 20
+REMEDY = "Give labelled rows that it has not seen, with --data.test."
+
+
+@dataclass(frozen=True)
+class UnseenRows:
+    """Rows that a model did not train on.
+
+    Args:
+        probes: The rows, with one probe for each network that serves some of them.
+        labels: In the order of the probes' rows, [N, ...].
+        units: Each row's group, or else the row itself, numbered from 0, [N].
+        repeats: How often each column is shuffled.
+        name: What these rows are, as in "64 held-out rows".
+    """
+
+    probes: Sequence[Probe]
+    labels: Tensor
+    units: Tensor
+    repeats: int
+    name: str
+
+
+def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
+    """Return the held-out and test rows, or as many of them as the budget allows."""
+    parts, counts = list(_find_parts(model, population)), Counter[str]()
+    for kind, _, samples in parts:
+        counts[kind] += len(samples)
+    total = counts.total()
+    passes = min(ROW_BUDGET, CELL_BUDGET // model.description.shape[0])
+    passes //= len(column_slots(model.description))
+    count = min(total, MAX_ROWS, max(MIN_ROWS, passes // MIN_REPEATS))
+    is_drawn = torch.randperm(total, generator=generator(model.run.summary["seed"], "rows")) < count
+
+    inputs, labels, groups = defaultdict(list), [], [torch.arange(0)]
+    for _, owner, samples in parts:
+        drawn, is_drawn = samples[is_drawn[: len(samples)]], is_drawn[len(samples) :]
+        inputs[owner].append(model.description.prepare(drawn.inputs.take(drawn.rows)))
+        labels.append(drawn.labels)
+        groups.append(drawn.targets[1])
+    distinct, units = torch.cat(groups).unique(return_inverse=True)
+    require(
+        len(distinct) >= MIN_COUNT,
+        f"Importance needs {MIN_COUNT} rows or groups that the model did not train on, and there "
+        f"are {len(distinct)}. {REMEDY}",
+    )
+    joined = {owner: torch.cat(batches) for owner, batches in inputs.items()}
+    name = " and ".join(f"{size:,} {kind}" for kind, size in sorted(counts.items()) if size)
+    return UnseenRows(
+        [Probe(model.network(owner), x, model.width) for owner, x in joined.items() if len(x)],
+        torch.cat(labels),
+        units,
+        repeats=min(MAX_REPEATS, max(MIN_REPEATS, passes // count)),
+        name=f"{name} rows" if count == total else f"a draw of {count:,} from {name} rows",
+    )
+
+
+def _find_parts(
+    model: TrainedModel, population: Population
+) -> Iterator[tuple[str, str | None, Samples]]:
+    """Yield each part's kind, its network's owner, and its rows with labels and group keys."""
+    groups = torch.arange(len(population.source)) if population.groups is None else population.groups
+    test = population.test
+    for client, held in population.clients.items():
+        if test and test.inputs is held.test.inputs:  # It may repeat the clients' test rows.
+            test = test[~torch.isin(test.rows, held.test.rows)]
+        if not model.read_checkpoint(model.stage, client).get("outvoted"):
+            for kind, part in (("held-out", held.holdout), ("test", held.test)):
+                owner = client if model.is_personal else None
+                yield kind, owner, part.with_targets(part.labels, groups[part.rows])
+    # Where each client has its own network, no network serves test rows that belong to no client.
+    if not test or (population.clients and model.is_personal and len(model.clients) > 1):
+        return
+    if not any(test.inputs is held.test.inputs for held in population.clients.values()):
+        groups = -1 - torch.arange(len(test.inputs))
+        source = population.test_source or population.source
+        column = model.run.config["data"]["group_column"] or population.source.found_group
+        with suppress(UserError):  # The test file need not have that column.
+            groups = torch.from_numpy(group_hashes(source, column)) if column else groups
+    yield "test", model.owner(None), test.with_targets(test.labels, groups[test.rows])
