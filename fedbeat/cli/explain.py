@@ -19,7 +19,10 @@ def main(command: str, arguments: list[str]) -> None:
 
     explanation = fedbeat.explain(args.run, args.source, args.test)
     rows = [
-        {key: cell if key == "column" else float(f"{cell:.6g}") for key, cell in vars(found).items()}
+        {
+            key: cell if key == "column" else float(f"{cell:.6g}")
+            for key, cell in vars(found).items()
+        }
         for found in explanation.importances
     ]
     with Outputs(command, args.overwrite).replacing(args.output):

@@ -141,7 +141,9 @@ class Predictor:
     def _prepare(self, source: Source) -> Mapping[str | None, Samples]:
         return self._split_by_client(source, prepare_samples(source, self._schema, self._root))
 
-    def _reason_columns(self, source: Source, by_client: Mapping[str | None, Samples], count: int) -> dict[str, np.ndarray]:
+    def _reason_columns(
+        self, source: Source, by_client: Mapping[str | None, Samples], count: int
+    ) -> dict[str, np.ndarray]:
         """Return the columns of `reason_names`, each with N texts or numbers."""
         names = reason_names(count)
         cells = np.full((len(source), len(names)), None)
@@ -151,7 +153,9 @@ class Predictor:
                 cells[samples.rows.numpy()] = find_reasons(self._model, network, samples, count)
         return dict(zip(names, cells.T, strict=True))
 
-    def _outputs(self, source: Source, by_client: Mapping[str | None, Samples]) -> tuple[Tensor, np.ndarray]:
+    def _outputs(
+        self, source: Source, by_client: Mapping[str | None, Samples]
+    ) -> tuple[Tensor, np.ndarray]:
         """Return the network's outputs, [N, W], and whether each row could be read, [N]."""
         outputs = torch.full((len(source), self._model.width), torch.nan)
         for client, client_samples in by_client.items():

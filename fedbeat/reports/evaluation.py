@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedbeat.data.description.cohort import Variable
+from fedbeat.reports.explanation import Explanation
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import SCORE_RANGE, Z_95, positive_class
 
@@ -152,6 +153,7 @@ class Evaluation:
         subgroups: The metrics by the column that the user chose.
         unseen_clients: The metrics at each client of a model that never saw that client.
         goals: What the user wants thresholds for.
+        explanation: The importance of the columns, and the effects of the leading ones.
     """
 
     overall: Scores | None = None
@@ -164,6 +166,7 @@ class Evaluation:
     subgroups: Breakdown | None = None
     unseen_clients: Breakdown | None = None
     goals: Sequence[Goal] = ()
+    explanation: Explanation | None = None
 
 
 def stored_scores(run: Run) -> list[Scores]:

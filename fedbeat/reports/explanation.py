@@ -46,5 +46,5 @@ class Explanation:
         return (
             f"Importance is the rise of the loss when a column is shuffled, {self.repeats} times, "
             f"among {self.rows_name}. The 95% interval is above zero for {clear:,} of "
-            f"{len(self.importances):,} columns. The others cannot be told from noise on these rows."
+            f"{len(self.importances):,} columns. The others are within noise on these rows."
         )

@@ -8,6 +8,7 @@ from fedbeat.reports.cells import truncated_table
 from fedbeat.reports.clients import clients_section
 from fedbeat.reports.coefficients import coefficients_section
 from fedbeat.reports.cohort import cohort_section
+from fedbeat.reports.effects import effects_section
 from fedbeat.reports.evaluation import Evaluation
 from fedbeat.reports.model_card import model_card_section
 from fedbeat.reports.quality import quality_section, thresholds_section
@@ -22,6 +23,7 @@ def single_run_sections(run: Run, evaluation: Evaluation) -> list[Section]:
         quality_section,
         thresholds_section,
         coefficients_section,
+        effects_section,
         clients_section,
         subgroups_section,
         unseen_client_section,

@@ -13,6 +13,7 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
 from fedbeat.errors import require
 from fedbeat.federation.metrics import Tally, as_lists
+from fedbeat.inference.explaining.effects import explain_with_effects
 from fedbeat.inference.label_scores import score_labels
 from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.run_data import is_unchanged, load_run_data, stored_data_options
@@ -108,6 +109,7 @@ def evaluate_run(
             population, model.description, read_totals(model.run) if is_site else None
         ),
         subgroups=subgroups,
+        explanation=explain_with_effects(model, population),
         unseen_clients=None if is_site else score_unseen_clients(model, population, counted),
     )
 

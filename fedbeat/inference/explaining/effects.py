@@ -71,7 +71,9 @@ def _measure_effect(
     cells[:, schema.columns.index(column)] = grid - column.origin
     slots = column_slots(schema)[column.name]
     prepared = schema.prepare(Records(schema.columns, cells).take(torch.arange(len(grid))))
-    outputs = torch.cat([probe.outputs_with(slots, prepared[:, None, slots]) for probe in rows.probes], 1)
+    outputs = torch.cat(
+        [probe.outputs_with(slots, prepared[:, None, slots]) for probe in rows.probes], 1
+    )
     means: Tensor = torch.stack([model.target.predict(point).double().mean(0) for point in outputs])
     names = explained_predictions(model)
     moved_most = sorted(names, key=lambda index: -float(means[:, index].std()))[:MAX_CURVES]

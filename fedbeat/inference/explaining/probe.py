@@ -1,17 +1,22 @@
 """Running a network on rows in which one column has been replaced."""
 
 from collections import defaultdict
+from copy import deepcopy
+from functools import partial
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 from fedbeat.data.schema import Schema
 from fedbeat.errors import require
+from fedbeat.inference.explaining.forest import Forest
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.networks.blend import Blend
 from fedbeat.targets.ranking import positive_class
 from fedbeat.targets.target import resize_outputs
 
-CELLS_PER_BATCH = 2**15
+BATCH_SIZE = 512
 
 
 def column_slots(schema: Schema) -> dict[str, Tensor]:
@@ -41,11 +46,18 @@ class Probe:
     """A network with prepared `inputs`, [N, D], and its first `width` outputs for them."""
 
     def __init__(self, network: nn.Module, inputs: Tensor, width: int) -> None:
-        self.network, self.inputs, self.width = network, inputs, width
-        self.outputs = self._run(torch.arange(len(inputs)), torch.arange(0), inputs[:, :0])
+        self.inputs, self._network, self._width = inputs, network, width
+        # Trees are taken out of a copy of the network, and hooks add their `Forest`'s logits.
+        self._change = torch.arange(len(inputs)), torch.arange(0), inputs[:, :0]
+        if any(map(_has_trees, network.modules())):
+            self._network = deepcopy(network)
+            for blend in filter(_has_trees, self._network.modules()):
+                blend.register_forward_hook(partial(self._add_trees, Forest(blend, inputs)))
+                blend.trees = 0
+        self.outputs = self._run(*self._change)
 
     def outputs_with(self, slots: Tensor, values: Tensor) -> Tensor:
-        """Return the outputs, [K, N, W], with S slots set to `values`, [K, N or 1, S]."""
+        """Return the outputs, [K, N, W], with a column's S slots at `values`, [K, N or 1, S]."""
         values = values.expand(-1, len(self.inputs), -1)
         is_changed = (values != self.inputs[:, slots]).any(2)
         outputs = self.outputs.repeat(len(values), 1, 1)
@@ -55,9 +67,16 @@ class Probe:
 
     @torch.no_grad()
     def _run(self, rows: Tensor, slots: Tensor, values: Tensor) -> Tensor:
-        size = max(32, CELLS_PER_BATCH // self.inputs.shape[1])
-        outputs = [
-            self.network(self.inputs[batch].index_copy_(1, slots, batch_values))
-            for batch, batch_values in zip(rows.split(size), values.split(size), strict=True)
-        ]
-        return resize_outputs(torch.cat(outputs), self.width).float()
+        outputs = []
+        for batch, cells in zip(rows.split(BATCH_SIZE), values.split(BATCH_SIZE), strict=True):
+            self._change = batch, slots, cells
+            inputs = self.inputs.index_select(0, batch).index_copy_(1, slots, cells)
+            outputs.append(self._network(inputs))
+        return resize_outputs(torch.cat(outputs), self._width).float()
+
+    def _add_trees(self, forest: Forest, _blend: Blend, _inputs: object, logits: Tensor) -> Tensor:
+        return logits + forest.logits_with(*self._change)
+
+
+def _has_trees(module: nn.Module) -> TypeGuard[Blend]:
+    return type(module) is Blend and module.trees > 0

@@ -10,7 +10,7 @@ from fedbeat.inference.explaining.probe import Probe, column_slots, explained_pr
 from fedbeat.inference.trained_model import TrainedModel
 
 MAX_CATEGORIES = 10
-CELLS_PER_PROBE = 2**22
+ROWS_PER_PROBE = 2048
 # A smaller change of a network's outputs is rounding.
 TOLERANCE = 1e-6
 
@@ -39,14 +39,16 @@ def find_reasons(
             one_hot = nn.functional.one_hot(slots[column.name][::stride], schema.raw_shape[0])
             typical[column.name] = schema.prepare(one_hot)[:, None, slots[column.name]]
     columns, reasons = list(slots), []
-    for raw, *_ in samples.batches(max(1, CELLS_PER_PROBE // schema.shape[0])):
+    for raw, *_ in samples.batches(ROWS_PER_PROBE):
         probe = Probe(network, schema.prepare(raw), model.width)
         explained = positions[model.target.predict(probe.outputs)[:, positions].argmax(1)]
         effects = [_effects(model, probe, explained, slots[name], typical[name]) for name in slots]
         by_column = torch.stack(effects, 1)
         leading = by_column.abs().argsort(dim=1, descending=True, stable=True)[:, :count]
         sizes = by_column.gather(1, leading).tolist()
-        for index, row_columns, row_sizes in zip(explained.tolist(), leading.tolist(), sizes, strict=True):
+        for index, row_columns, row_sizes in zip(
+            explained.tolist(), leading.tolist(), sizes, strict=True
+        ):
             cells: list[Any] = [names[index]]
             for column_index, size in zip(row_columns, row_sizes, strict=True):
                 cells += [columns[column_index], float(f"{size:.4g}")] if size else []

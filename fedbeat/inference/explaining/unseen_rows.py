@@ -17,10 +17,10 @@ from fedbeat.inference.explaining.probe import Probe, column_slots
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.seeding import generator
 
-# Over all columns, the network is run on about so many shuffled rows, or on so many cells.
-ROW_BUDGET, CELL_BUDGET = 200_000, 20_000_000
-MIN_ROWS, MAX_ROWS = 200, 5000
-MIN_REPEATS, MAX_REPEATS = 2, 20
+# A column's shuffles cover a quarter as many rows as were trained on, within these bounds, so that
+# they cost less than the fit. On a wide table, all columns' shuffles together cover so many cells.
+MIN_SHUFFLED, MAX_SHUFFLED, CELL_BUDGET = 2000, 10_000, 100_000_000
+MIN_ROWS, MIN_REPEATS, MAX_REPEATS = 200, 2, 20
 REMEDY = "Give labelled rows that it has not seen, with --data.test."
 
 
@@ -49,9 +49,10 @@ def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
     for kind, _, samples in parts:
         counts[kind] += len(samples)
     total = counts.total()
-    passes = min(ROW_BUDGET, CELL_BUDGET // model.description.shape[0])
-    passes //= len(column_slots(model.description))
-    count = min(total, MAX_ROWS, max(MIN_ROWS, passes // MIN_REPEATS))
+    cells_per_row = len(column_slots(model.description)) * model.description.shape[0]
+    shuffled = max(MIN_SHUFFLED, model.description.size // 4)
+    shuffled = min(shuffled, MAX_SHUFFLED, CELL_BUDGET // cells_per_row)
+    count = min(total, max(MIN_ROWS, shuffled // MIN_REPEATS))
     is_drawn = torch.randperm(total, generator=generator(model.run.summary["seed"], "rows")) < count
 
     inputs, labels, groups = defaultdict(list), [], [torch.arange(0)]
@@ -72,7 +73,7 @@ def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
         [Probe(model.network(owner), x, model.width) for owner, x in joined.items() if len(x)],
         torch.cat(labels),
         units,
-        repeats=min(MAX_REPEATS, max(MIN_REPEATS, passes // count)),
+        repeats=min(MAX_REPEATS, max(MIN_REPEATS, shuffled // count)),
         name=f"{name} rows" if count == total else f"a draw of {count:,} from {name} rows",
     )
 
@@ -81,7 +82,9 @@ def _find_parts(
     model: TrainedModel, population: Population
 ) -> Iterator[tuple[str, str | None, Samples]]:
     """Yield each part's kind, its network's owner, and its rows with labels and group keys."""
-    groups = torch.arange(len(population.source)) if population.groups is None else population.groups
+    groups = (
+        torch.arange(len(population.source)) if population.groups is None else population.groups
+    )
     test = population.test
     for client, held in population.clients.items():
         if test and test.inputs is held.test.inputs:  # It may repeat the clients' test rows.
