@@ -1,5 +1,6 @@
 """Permutation importance: how much the loss rises when a column is shuffled among unseen rows."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from fedbeat.data.options import FederatedData, Place
 from fedbeat.data.pipeline import load_test
+from fedbeat.data.population import Population
+from fedbeat.data.trained_rows import find_trained_rows, load_trained_rows
 from fedbeat.errors import require
 from fedbeat.inference.explaining.probe import column_slots
 from fedbeat.inference.explaining.unseen_rows import REMEDY, UnseenRows, draw_unseen_rows
@@ -19,6 +22,8 @@ from fedbeat.notices import capture_warnings
 from fedbeat.reports.explanation import Explanation, Importance
 from fedbeat.runs.run import Run
 from fedbeat.seeding import generator
+
+log = logging.getLogger(__name__)
 
 
 def explain(
@@ -34,18 +39,34 @@ def explain(
     model = TrainedModel.of(run)
     column_slots(model.description)  # Texts and images are refused before they are read.
     if test is not None or model.run.data["role"] == "coordinator":
-        options = stored_data_options(model.run, None)
-        options = options if test is None else replace(options, test=test, test_samples=None)
-        seed = model.run.summary["seed"]
-        population = load_test(options, model.description, seed, torch.device("cpu"))
+        population = _load_test_rows(model, test)
     else:
         with capture_warnings():  # `fit` has shown them.
             population = load_run_data(model, data)
         require(
             is_unchanged(model, population),
-            f"The data has changed since the run, so its held-out rows are not known. {REMEDY}.",
+            f"The data has changed since the run, so its held-out rows are not known. {REMEDY}",
         )
     return rank_columns(model, draw_unseen_rows(model, population))
+
+
+def _load_test_rows(model: TrainedModel, test: Place | None) -> Population:
+    """Load these rows, or else the run's test data, without those that are known from training."""
+    require(
+        not model.is_personal or len(model.clients) == 1,
+        "Each client has its own network, so only the clients' own rows can explain this run.",
+    )
+    options = stored_data_options(model.run, None)
+    options = options if test is None else replace(options, test=test, test_samples=None)
+    require(options.test is not None, f"A coordinator has no rows. Use a site's folder. {REMEDY}")
+    seed, schema = model.run.summary["seed"], model.description
+    population = load_test(options, schema, seed, torch.device("cpu"))
+    if not population.test or (hashes := load_trained_rows(model.run)) is None:
+        return population
+    is_seen = torch.from_numpy(find_trained_rows(population, hashes, schema))[population.test.rows]
+    if is_seen.any():
+        log.warning("%d rows are left out, since the model has trained on them.", is_seen.sum())
+    return replace(population, test=population.test[~is_seen])
 
 
 def rank_columns(model: TrainedModel, rows: UnseenRows) -> Explanation:
@@ -85,6 +106,9 @@ def summarize_rises(column: str, rises: Tensor, donors: Tensor, units: Tensor) -
     centred = rises.double() - mean
     influences = centred.scatter_add(1, donors, centred).mean(0)
     by_unit = np.bincount(units, influences)
-    error = float(np.sqrt(by_unit.var(ddof=1) * len(by_unit))) / len(units)
+    variance = float(by_unit.var(ddof=1)) * len(by_unit)
+    # Each rise stands in two influences, so its square has been counted twice.
+    variance = max(variance - float(centred.square().sum()) / len(rises) ** 2, variance / 2)
+    error = variance**0.5 / len(units)
     margin = float(stdtrit(len(by_unit) - 1, 0.975)) * error
     return Importance(column, mean, error, mean - margin, mean + margin)

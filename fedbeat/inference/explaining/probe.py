@@ -1,6 +1,7 @@
 """Running a network on rows in which one column has been replaced."""
 
 from collections import defaultdict
+from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
 from typing import TypeGuard
@@ -47,14 +48,14 @@ class Probe:
 
     def __init__(self, network: nn.Module, inputs: Tensor, width: int) -> None:
         self.inputs, self._network, self._width = inputs, network, width
-        # Trees are taken out of a copy of the network, and hooks add their `Forest`'s logits.
-        self._change = torch.arange(len(inputs)), torch.arange(0), inputs[:, :0]
+        self._forests: dict[Blend, Forest] = {}
         if any(map(_has_trees, network.modules())):
+            # The trees are taken out of a copy of the network, and `_run` adds their logits.
             self._network = deepcopy(network)
             for blend in filter(_has_trees, self._network.modules()):
-                blend.register_forward_hook(partial(self._add_trees, Forest(blend, inputs)))
+                self._forests[blend] = Forest(blend, inputs)
                 blend.trees = 0
-        self.outputs = self._run(*self._change)
+        self.outputs = self._run(torch.arange(len(inputs)), torch.arange(0), inputs[:, :0])
 
     def outputs_with(self, slots: Tensor, values: Tensor) -> Tensor:
         """Return the outputs, [K, N, W], with a column's S slots at `values`, [K, N or 1, S]."""
@@ -69,13 +70,17 @@ class Probe:
     def _run(self, rows: Tensor, slots: Tensor, values: Tensor) -> Tensor:
         outputs = []
         for batch, cells in zip(rows.split(BATCH_SIZE), values.split(BATCH_SIZE), strict=True):
-            self._change = batch, slots, cells
             inputs = self.inputs.index_select(0, batch).index_copy_(1, slots, cells)
-            outputs.append(self._network(inputs))
+            with ExitStack() as hooks:
+                for blend, forest in self._forests.items():
+                    add_trees = partial(_add_logits, forest.logits_with(batch, slots, cells))
+                    hooks.enter_context(blend.register_forward_hook(add_trees))
+                outputs.append(self._network(inputs))
         return resize_outputs(torch.cat(outputs), self._width).float()
 
-    def _add_trees(self, forest: Forest, _blend: Blend, _inputs: object, logits: Tensor) -> Tensor:
-        return logits + forest.logits_with(*self._change)
+
+def _add_logits(added: Tensor, _module: nn.Module, _inputs: object, logits: Tensor) -> Tensor:
+    return logits + added
 
 
 def _has_trees(module: nn.Module) -> TypeGuard[Blend]:

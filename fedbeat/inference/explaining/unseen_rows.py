@@ -21,7 +21,7 @@ from fedbeat.seeding import generator
 # they cost less than the fit. On a wide table, all columns' shuffles together cover so many cells.
 MIN_SHUFFLED, MAX_SHUFFLED, CELL_BUDGET = 2000, 10_000, 100_000_000
 MIN_ROWS, MIN_REPEATS, MAX_REPEATS = 200, 2, 20
-REMEDY = "Give labelled rows that it has not seen, with --data.test."
+REMEDY = "Give labelled rows that the model has not seen, with --data.test."
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
     require(
         len(distinct) >= MIN_COUNT,
         f"Importance needs {MIN_COUNT} rows or groups that the model did not train on, and there "
-        f"are {len(distinct)}. {REMEDY}",
+        f"are {len(distinct)}. (GLM and --data.holdout 0 hold none out.) {REMEDY}",
     )
     joined = {owner: torch.cat(batches) for owner, batches in inputs.items()}
     name = " and ".join(f"{size:,} {kind}" for kind, size in sorted(counts.items()) if size)
@@ -94,7 +94,7 @@ def _find_parts(
                 owner = client if model.is_personal else None
                 yield kind, owner, part.with_targets(part.labels, groups[part.rows])
     # Where each client has its own network, no network serves test rows that belong to no client.
-    if not test or (population.clients and model.is_personal and len(model.clients) > 1):
+    if not test or (model.is_personal and len(model.clients) > 1):
         return
     if not any(test.inputs is held.test.inputs for held in population.clients.values()):
         groups = -1 - torch.arange(len(test.inputs))
