@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedbeat.data.description.cohort import (
+    EVENT,
     GAPS,
     MAX_COLUMNS,
     MAX_LEVELS,
@@ -52,6 +53,8 @@ def cohort_section(run: Run, evaluation: Evaluation) -> Section | None:
     notes.append(LEGEND)
     if is_grouped:
         notes.append("Rows are grouped: a group counts once in each level that it has.")
+    if not any(variable.name.startswith((OUTCOME, EVENT)) for variable in whole.variables):
+        notes.append("The run did not sum the outcome in a form that may be shown.")
     if len(description["columns"]) > MAX_COLUMNS:
         notes.append(f"Only the first {MAX_COLUMNS} columns are shown.")
     lines = [["", whole.name, *(client.name for client in clients)]]

@@ -37,12 +37,15 @@ def score_subgroups(
     name: str,
 ) -> Breakdown:
     """Score the rows that the model did not train on, by the column of this name."""
+    require(
+        not model.description.has_epsilon,
+        "--subgroup cannot apply under ε: every row trained the model, and the figures would be "
+        "outside the budget. Score a file of the subgroup's other rows with `fedbeat test`.",
+    )
     column, values = read_column(population, data, name, model.run.data.get("site"))
     parts = []
-    for client, scored in predicted.items():
+    for scored in predicted.values():
         is_chosen = scored.is_unseen & (not scored.is_outvoted)
-        if model.description.has_epsilon:  # There, training rows pass for unseen.
-            is_chosen[: len(population.clients[client].train)] = False
         parts.append([part[is_chosen] for part in (scored.rows, scored.logits, scored.labels)])
     rows, outputs, labels = map(torch.cat, zip(*parts, strict=True))
     require(
@@ -73,8 +76,6 @@ def score_subgroups(
         "A subgroup under ten is pooled with others, and one with under ten rows of an outcome "
         "has too few to be scored."
     )
-    if model.description.has_epsilon:
-        note += " These figures come straight from the held-out rows: ε does not cover them."
     titles = [metric_title(name.removeprefix("test_")) for name in names]
     return Breakdown(note, [column.name, "rows", *titles], lines)
 
