@@ -15,22 +15,24 @@ from fedbeat.inference.explaining.probe import Probe
 from fedbeat.inference.run_data import load_run_data
 from fedbeat.inference.trained_model import TrainedModel
 from tests.own import read_rows, write_reviews
+from tests.sites.test_outcomes_at_sites import site
+from tests.sites.test_privacy import SECURE, serve
 
 WARD_EFFECTS = {"a": -1.5, "b": 0.0, "c": 1.5}
 
 
 def make_table(kind="number", count=400, seed=0):
-    """The outcome rises with `dose`, and less so with the column `=ward`."""
+    """The outcome rises with `dose`, and less so with the column `=Ward`."""
     random = np.random.default_rng(seed)
     table = pd.DataFrame(
         {
             "client": random.choice(["north", "south"], count),
             "noise": random.normal(size=count),
-            "=ward": random.choice(list(WARD_EFFECTS), count),
+            "=Ward": random.choice(list(WARD_EFFECTS), count),
             "dose": random.uniform(40, 60, count),
         }
     )
-    score = (table.dose - 50) / 2 + table["=ward"].map(WARD_EFFECTS) + random.normal(0, 0.3, count)
+    score = (table.dose - 50) / 2 + table["=Ward"].map(WARD_EFFECTS) + random.normal(0, 0.3, count)
     if kind == "survival":
         return table.assign(time=100 * np.exp(-score / 3), event=random.random(count) < 0.8)
     labels = {
@@ -59,7 +61,7 @@ def test_the_file_ranks_whole_columns_and_shows_their_noise(run, cli):
     assert status == 0
     assert f"{run.data['description']['held_out']} held-out rows" in output
     assert [key.lstrip("\ufeff") for key in dose][:2] == ["column", "importance"]
-    assert (dose["column"], ward["column"], noise["column"]) == ("dose", "'=ward", "noise")
+    assert (dose["column"], ward["column"], noise["column"]) == ("dose", "'=Ward", "noise")
     assert float(ward["low"]) > 0
     assert float(noise["low"]) <= 0 <= float(noise["high"])
 
@@ -87,12 +89,12 @@ def test_changed_data_is_refused(run):
 
 
 def test_reasons_are_the_terms_of_the_true_model(run):
-    rows = [{"dose": 58, "=ward": "a", "noise": 0}, {"dose": 50.5, "=ward": "c", "noise": 1}]
+    rows = [{"dose": 58, "=Ward": "a", "noise": 0}, {"dose": 50.5, "=Ward": "c", "noise": 1}]
     predictor = fb.Predictor(run)
     first, second = predictor(rows, reasons=2)
-    assert (first["effect_on"], first["reason_1"], first["reason_2"]) == ("value", "dose", "=ward")
+    assert (first["effect_on"], first["reason_1"], first["reason_2"]) == ("value", "dose", "=Ward")
     assert (first["effect_1"], first["effect_2"]) == pytest.approx((4, -1.5), abs=0.5)
-    assert (second["reason_1"], second["effect_1"]) == ("=ward", pytest.approx(1.5, abs=0.2))
+    assert (second["reason_1"], second["effect_1"]) == ("=Ward", pytest.approx(1.5, abs=0.2))
     assert predictor(rows[1:], reasons=2)[0]["effect_1"] == second["effect_1"]
     assert "reason_4" not in predictor(rows, reasons=1000)[0]
 
@@ -148,7 +150,7 @@ def test_trees_give_the_outputs_of_a_whole_pass(classes, is_packed):
 def test_other_targets_are_explained(tmp_path, cli, kind, explained):
     run = fit(tmp_path, kind, fb.Auto(trees=kind == "classes"), client_test_share=0.1)
     explanation = fb.explain(run)
-    assert [found.column for found in explanation.importances] == ["dose", "=ward", "noise"]
+    assert [found.column for found in explanation.importances] == ["dose", "=Ward", "noise"]
     tested = run.figure("scored")
     assert explanation.rows_name.endswith(f"held-out and {tested:.0f} test rows")
     assert cli("predict", run.path, "--input train.csv --reasons 3")[0] == 0
@@ -182,3 +184,18 @@ def test_texts_are_refused(cli):
     for command in ("explain run", "predict run --input reviews.csv --reasons 1"):
         status, _, error = cli(command)
         assert (status, "not texts or images" in error) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_site_explains_on_its_own_rows_and_a_coordinator_has_none(cli):
+    names = ["east", "north", "south"]
+    for seed, name in enumerate(names):
+        make_table(seed=seed).drop(columns="client").to_csv(f"{name}.csv", index=False)
+    serve(list(map(site, names)), SECURE, method=fb.Auto(trees=False))
+    held_out = load_run_data(TrainedModel.of("east")).clients["east"].holdout
+    explanation = fb.explain("east")
+    assert explanation.rows_name == f"{len(held_out)} held-out rows"
+    assert [found.column for found in explanation.importances] == ["dose", "=Ward", "noise"]
+    status, _, error = cli("explain coordinator")
+    assert (status, "a site's folder" in error) == (2, True)
+    assert "400 test rows" in cli("explain coordinator --data.test east.csv")[1]

@@ -12,7 +12,7 @@ from fedbeat.data.inputs.tabular import HASHED, Column, Records
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError
 from fedbeat.inference.explaining.importance import rank_columns
-from fedbeat.inference.explaining.probe import column_slots, explained_predictions
+from fedbeat.inference.explaining.probe import column_slots, explained_predictions, spelt_name
 from fedbeat.inference.explaining.unseen_rows import UnseenRows, draw_unseen_rows
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.reports.explanation import Effect, Explanation
@@ -27,15 +27,18 @@ def explain_with_effects(model: TrainedModel, population: Population) -> Explana
         rows = draw_unseen_rows(model, population)
     except UserError:
         return None
+    if rows.unit_count < MIN_COUNT:
+        return None
     explanation = rank_columns(model, rows)
     training = population.pooled
     if not isinstance(training.inputs, Records):
         return explanation
     # One row stands for each group, so that the small-count rule counts groups.
     holders = training.rows[np.unique(population.units(training.rows), return_index=True)[1]]
+    names = {spelt_name(model.description, c.name): c.name for c in training.inputs.columns}
     effects = []
     for found in explanation.importances[:LEADING_COLUMNS]:
-        column, values = training.inputs.column(found.column)
+        column, values = training.inputs.column(names[found.column])
         grid = choose_grid(column, values[holders.numpy()].astype(float) + column.origin)
         if found.importance > 0 and len(grid) > 1:
             effects.append(_measure_effect(model, rows, column, grid))
@@ -69,7 +72,8 @@ def _measure_effect(
     schema = model.description
     cells = np.zeros((len(grid), len(schema.columns)))
     cells[:, schema.columns.index(column)] = grid - column.origin
-    slots = column_slots(schema)[column.name]
+    name = spelt_name(schema, column.name)
+    slots = column_slots(schema)[name]
     prepared = schema.prepare(Records(schema.columns, cells).take(torch.arange(len(grid))))
     outputs = torch.cat(
         [probe.outputs_with(slots, prepared[:, None, slots]) for probe in rows.probes], 1
@@ -78,7 +82,7 @@ def _measure_effect(
     names = explained_predictions(model)
     moved_most = sorted(names, key=lambda index: -float(means[:, index].std()))[:MAX_CURVES]
     return Effect(
-        column.name,
+        name,
         points=None if column.type in ("category", "yes/no") else grid.tolist(),
         names=[column.format_value(value) for value in grid.tolist()],
         curves={names[index]: means[:, index].tolist() for index in sorted(moved_most)},

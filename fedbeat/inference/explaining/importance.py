@@ -25,6 +25,8 @@ from fedbeat.seeding import generator
 
 log = logging.getLogger(__name__)
 
+FEW_UNITS = 30
+
 
 def explain(
     run: Run | str | Path, data: FederatedData | Place | None = None, test: Place | None = None
@@ -47,7 +49,10 @@ def explain(
             is_unchanged(model, population),
             f"The data has changed since the run, so its held-out rows are not known. {REMEDY}",
         )
-    return rank_columns(model, draw_unseen_rows(model, population))
+    rows = draw_unseen_rows(model, population)
+    if rows.unit_count < FEW_UNITS:
+        log.warning("%d rows or groups are too few to rely on. %s", rows.unit_count, REMEDY)
+    return rank_columns(model, rows)
 
 
 def _load_test_rows(model: TrainedModel, test: Place | None) -> Population:

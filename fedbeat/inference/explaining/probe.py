@@ -20,6 +20,11 @@ from fedbeat.targets.target import resize_outputs
 BATCH_SIZE = 512
 
 
+def spelt_name(schema: Schema, name: str) -> str:
+    """Return a column's name as the user's file writes it."""
+    return schema.rules.spellings.get(name, name)
+
+
 def column_slots(schema: Schema) -> dict[str, Tensor]:
     """Return each column's positions in a prepared input. An array's columns are x0, x1, ..."""
     require(
@@ -28,7 +33,7 @@ def column_slots(schema: Schema) -> dict[str, Tensor]:
     )
     slots = defaultdict(list)
     for slot, key in enumerate(schema.input_names or (f"x{i}" for i in range(schema.shape[0]))):
-        slots[key.partition("\0")[0]].append(slot)
+        slots[spelt_name(schema, key.partition("\0")[0])].append(slot)
     return {name: torch.tensor(positions) for name, positions in slots.items()}
 
 

@@ -6,7 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.data.samples import Samples
-from fedbeat.inference.explaining.probe import Probe, column_slots, explained_predictions
+from fedbeat.inference.explaining.probe import (
+    Probe,
+    column_slots,
+    explained_predictions,
+    spelt_name,
+)
 from fedbeat.inference.trained_model import TrainedModel
 
 MAX_CATEGORIES = 10
@@ -35,9 +40,10 @@ def find_reasons(
     typical = {name: torch.zeros(1, 1, len(slots[name])) for name in slots}
     for column in schema.columns:
         if column.categories:
+            name = spelt_name(schema, column.name)
             stride = -(-column.width // MAX_CATEGORIES)
-            one_hot = nn.functional.one_hot(slots[column.name][::stride], schema.raw_shape[0])
-            typical[column.name] = schema.prepare(one_hot)[:, None, slots[column.name]]
+            one_hot = nn.functional.one_hot(slots[name][::stride], schema.raw_shape[0])
+            typical[name] = schema.prepare(one_hot)[:, None, slots[name]]
     columns, reasons = list(slots), []
     for raw, *_ in samples.batches(ROWS_PER_PROBE):
         probe = Probe(network, schema.prepare(raw), model.width)

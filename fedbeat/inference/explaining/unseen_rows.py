@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.population import Population
 from fedbeat.data.row_hashes import group_hashes
 from fedbeat.data.samples import Samples
@@ -42,6 +41,10 @@ class UnseenRows:
     repeats: int
     name: str
 
+    @property
+    def unit_count(self) -> int:
+        return int(self.units.max()) + 1
+
 
 def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
     """Return the held-out and test rows, or as many of them as the budget allows."""
@@ -63,9 +66,9 @@ def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
         groups.append(drawn.targets[1])
     distinct, units = torch.cat(groups).unique(return_inverse=True)
     require(
-        len(distinct) >= MIN_COUNT,
-        f"Importance needs {MIN_COUNT} rows or groups that the model did not train on, and there "
-        f"are {len(distinct)}. (GLM and --data.holdout 0 hold none out.) {REMEDY}",
+        len(distinct) > 1,
+        "Importance needs rows that the model did not train on, and there are too few. GLM and "
+        f"--data.holdout 0 hold none out. {REMEDY}",
     )
     joined = {owner: torch.cat(batches) for owner, batches in inputs.items()}
     name = " and ".join(f"{size:,} {kind}" for kind, size in sorted(counts.items()) if size)
