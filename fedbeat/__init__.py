@@ -7,7 +7,7 @@ import pkgutil
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The public API, by the module that defines it. Names load on first use, since torch is slow to.
 _EXPORTS = {

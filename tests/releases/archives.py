@@ -25,6 +25,11 @@ RUNS_BY_RELEASE = {
         *("anonymous", "sheet-by-id", "page-by-id", "sheet-by-row", "page-by-row", "page-by-file"),
         *("spent-north", "spent-south", "spending-east"),
     ),
+    "0.3.0": (
+        *FIRST_RUNS,
+        *("secure", "epsilon", "adapted", "spent-north"),
+        *("number", "stopped-number", "survival", "labels", "glm", "study", "checked"),
+    ),
 }
 
 
@@ -47,7 +52,10 @@ def unpack(release):
     with tarfile.open(archive_of(release)) as archive:
         archive.extractall(filter="data")
     _replace_in_ledger(ROOT_MARK, str(Path.cwd()))
-    return json.loads(EXPECTED.read_text())
+    expected = json.loads(EXPECTED.read_text())
+    for results in expected["runs"].values():
+        results["release"] = release
+    return expected
 
 
 def pack(release, expected):

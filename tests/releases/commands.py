@@ -67,7 +67,13 @@ def federate(prefix, flags_by_site, coordinator_flags="", status=0):
 
 
 def predictions(run_dir, inputs, client=None):
-    return fb.Predictor(run_dir, client).probabilities(inputs).round(6).tolist()
+    """Return each row's probabilities, its value and interval, or its risk and survival."""
+    predictor = fb.Predictor(run_dir, client)
+    if predictor.classes:
+        return predictor.probabilities(inputs).round(6).tolist()
+    options = {"times": [20]} if fb.Run(run_dir).target == "survival" else {}
+    rows = predictor(inputs, **options)
+    return [[cell for cell in row.values() if isinstance(cell, float)] for row in rows]
 
 
 def audited(run_dir):

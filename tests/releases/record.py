@@ -71,11 +71,21 @@ FITS = {
     "stopped-visits": ("--data.source visits.csv", "visits.csv"),
     "stopped-notes": ("--data.source notes.csv --data.clients 2", "notes.csv"),
     "anonymous": ("--data.source anonymous.csv", "new.csv"),
+    "number": ("--data.source number.csv --data.target number", "new.csv"),
+    "stopped-number": ("--data.source number.csv --data.target number", "new.csv"),
+    "survival": ("--data.source survival.csv --data.target survival", "new.csv"),
+    "labels": ("--data.source labels.csv --data.target labels", "new.csv"),
+    "glm": (f"{TABLE} --method GLM", "patients.csv"),
+    "study": (
+        "--data.source units.csv --data.schema study.yaml --data.mapping mappings",
+        "units.csv",
+    ),
 }
 # These are stopped in the middle of a stage: after so many rounds, in all or of that stage.
 STOPS = {
     **dict.fromkeys(("trees", "steps", "secure"), stop(1)),
     **dict.fromkeys(("stopped", "stopped-visits", "stopped-notes"), stop(3)),
+    "stopped-number": stop(1, "learners"),
     "stopped-blend": stop(1, "blend"),
     "stopped-late": stop(2, "blend"),
 }
@@ -163,6 +173,16 @@ def record_reviewed(name):
     return record_fit(name, f"{flags} --data.corrections {review}", inputs)
 
 
+def record_checked():
+    """Give each of 60 drawn rows its true class, which follows from the dose, and learn from that."""
+    run("audit table --budget 60 --with_inputs true --output checked.csv")
+    rows = read_rows("checked.csv")
+    for row in rows:
+        row["corrected"] = "-1" if float(row["dose"]) > 120 else "=ill"
+    write_rows("checked.csv", rows)
+    return record_fit("checked", "--init_from table --data.corrections checked.csv", "new.csv")
+
+
 def spend(name, coordinator_flags="", status=0, shared=UNMASKED):
     """Let one site with a limit take part in a run of ε = `SPENT`."""
     prefix, site = name.split("-")
@@ -179,6 +199,8 @@ def record_folder(name):
         return record_fit(name, *FITS[name])
     if name in REVIEWS:
         return record_reviewed(name)
+    if name == "checked":
+        return record_checked()
     if name == "adapted":
         shutil.copytree("table", "adapted")
         run("adapt adapted")

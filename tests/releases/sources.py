@@ -11,6 +11,13 @@ from PIL import ExifTags, Image
 from tests.own import read_rows, write_patients, write_reviews, write_rows
 
 SITES = ("north", "south", "east")
+STUDY = """
+classes: ["-1", "=ill"]
+columns:
+  dose: {type: number, range: [0, 300]}
+  age: {type: number, range: [0, 120]}
+  ward: {type: category, categories: [A, NA]}
+"""
 
 
 def write_sources():
@@ -30,6 +37,8 @@ def write_sources():
     write_parts(Path("by-part"), patients)
     write_shards(Path("by-shard"), patients)
     write_many_classes("classes.csv", "new-classes.csv")
+    write_outcomes(patients)
+    write_study(patients)
     write_pngs(Path("photos"))
     write_jpegs(Path("jpegs"))
 
@@ -41,6 +50,32 @@ def without(row, *columns):
 def write_by_site(pattern, rows):
     for site in SITES:
         write_rows(pattern.format(site), [row for row in rows if row["client"] == site])
+
+
+def write_outcomes(patients):
+    """A number with two slipped decimal points, a time to an event, and tags, all by the dose."""
+    random, numbers, times, tags = np.random.default_rng(4), [], [], []
+    for position, row in enumerate(patients):
+        dose, slip = float(row["dose"]) / 100, 10 if position in (7, 50) else 1
+        numbers.append({**row, "label": round(slip * random.normal(dose, 0.05), 3)})
+        time, event = round(random.exponential(60 / dose**4), 1), int(position % 4 > 0)
+        times.append({**without(row, "label"), "time": time, "event": event})
+        names = ["high"] * (dose > 1.2) + ["isolated"] * (row["ward"] == "A")
+        tags.append({**row, "label": "|".join(names)})
+    for name, rows in (("number", numbers), ("survival", times), ("labels", tags)):
+        write_rows(f"{name}.csv", rows)
+
+
+def write_study(patients):
+    """A schema, and a mapping for the one client whose doses are in another unit."""
+    Path("study.yaml").write_text(STUDY)
+    Path("mappings").mkdir()
+    Path("mappings/east.yaml").write_text("columns:\n  dose: {scale: 1000}\n")
+    in_grams = {"east": 1000}
+    rows = [
+        {**row, "dose": float(row["dose"]) / in_grams.get(row["client"], 1)} for row in patients
+    ]
+    write_rows("units.csv", rows)
 
 
 def write_notes(path):

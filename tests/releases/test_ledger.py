@@ -17,8 +17,8 @@ from tests.releases.commands import TIMEOUT_SECONDS, free_address, started
 
 SPENT_BY_ROW = stored_runs({"spent-north"})
 SPENT_BY_GROUP = stored_runs({"spent-south"})
-# All of a stored run's releases, as one. Rényi's bound, by which they were planned, calls it ε = 2.
-STORED_NOISE = 2.151
+# All of a stored run's releases, as one. 0.2.0 planned them by Rényi's bound, and 0.3.0 exactly.
+STORED_NOISE = {"0.2.0": 2.151, "0.3.0": get_sigma_gaussian(record.SPENT, 1e-5)}
 OVER_THE_LIMIT = f"exceed its ε of {record.LIMIT}"
 
 
@@ -103,7 +103,7 @@ def test_what_is_left_can_be_spent_and_adds_to_what_was(release, name, join):
     status, error = join(name, "north.csv", epsilon=1)
     assert status == 0, error
     # Gaussian releases compose as one whose 1/noise is the root of the sum of squares.
-    together = 1 / math.hypot(1 / STORED_NOISE, 1 / get_sigma_gaussian(1, 1e-5))
+    together = 1 / math.hypot(1 / STORED_NOISE[release], 1 / get_sigma_gaussian(1, 1e-5))
     assert spent_on_the_data("new") == pytest.approx(get_epsilon_gaussian(together, 1e-5), abs=0.01)
 
 
@@ -123,5 +123,5 @@ def test_a_stopped_run_resumes_and_spends_only_the_rest(release, name):
     unpack(release)
     record.spend(name, shared="")  # A run goes on as it began, without a new flag.
     assert fb.Run(name).summary["finished"]
-    whole_plan = get_epsilon_gaussian(STORED_NOISE, 1e-5)
+    whole_plan = get_epsilon_gaussian(STORED_NOISE[release], 1e-5)
     assert spent_on_the_data(name) == pytest.approx(whole_plan, abs=0.003)

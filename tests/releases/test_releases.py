@@ -13,18 +13,21 @@ from fedbeat.runs.migration import migrate_config
 from tests.own import read_rows, write_rows
 from tests.releases import archives, program, record
 from tests.releases.archives import RUNS_BY_RELEASE, stored_runs, unpack
-from tests.releases.commands import ONE_THREAD, audited, federate, run
+from tests.releases.commands import ONE_THREAD, audited, federate, predictions, run
 from tests.runs import contents
 
-SIMULATED = {*record.FITS, *record.REVIEWS}
+SIMULATED = {*record.FITS, *record.REVIEWS, "checked"}
 FINISHED = (SIMULATED - set(record.STOPS)) | {"north", "spent-north", "spent-south"}
 # An export takes seconds. The quick tests try each kind of model, and the slow ones each of input.
 KINDS_OF_MODEL = {"table", "text", "image", "fedmd", "north", "terms", "epsilon"}
 KINDS_OF_INPUT = {"excel", "json", "jpeg", "parts", "many-classes", "visits", "page-by-row"}
+KINDS_OF_INPUT |= {"number", "survival", "labels", "glm", "study", "checked"}
 # Today's readers take these shards for one table, and no longer for three clients.
 READ_OTHERWISE = {"shards"}
 # These were stopped in a stage of Auto or BoostedTrees that no longer exists.
 RESTARTED = {("0.2.0", name) for name in record.STOPS if name not in ("steps", "secure")}
+# Their scores before any check were not hedged, and without a T ignored the classes' shares.
+UNHEDGED = {"0.1.0", "0.2.0"}
 AFTER_LOADING = 1e-5
 # Training rounds differently by processor, which has moved Auto's probabilities by up to 0.0024.
 AFTER_TRAINING = 1e-2
@@ -36,15 +39,16 @@ def stored(request):
 
 
 def assert_predicts(run_dir, expected, tolerance=AFTER_LOADING, client=None):
-    found = fb.Predictor(run_dir, client).probabilities(expected["input"])
+    found = predictions(run_dir, expected["input"], client)
     np.testing.assert_allclose(found, expected["gives"], atol=tolerance)
 
 
 def assert_audits(run_dir, expected, tolerance=AFTER_LOADING):
     found, recorded = audited(run_dir), expected["audit"]
     assert (found["row"], found["label"]) == (recorded["row"], recorded["label"])
-    # Scores before any check are now hedged. Without a T, they also allow for the classes' shares.
-    if fb.Run(run_dir).summary["method"] in ("Auto", "FedBeat", "JointTransition"):
+    if expected["release"] not in UNHEDGED:
+        np.testing.assert_allclose(found["score"], recorded["score"], atol=tolerance)
+    elif fb.Run(run_dir).summary["method"] in ("Auto", "FedBeat", "JointTransition"):
         hedged = CREDENCE * np.array(recorded["score"])
         np.testing.assert_allclose(found["score"], hedged, atol=tolerance)
     else:
@@ -101,7 +105,7 @@ def test_a_finished_run_writes_its_audit_report_and_export(release, name, cli):
         status, _, error = cli(command[0], name, *command[1:])
         assert (status, "no longer" in error) == (0, False), error
     outputs = onnxruntime.InferenceSession("model.onnx").get_outputs()
-    assert outputs[0].shape[1] == len(expected["gives"][0])
+    assert outputs[0].name != "probabilities" or outputs[0].shape[1] == len(expected["gives"][0])
     assert contents(name) == before
 
 
@@ -140,6 +144,7 @@ def test_a_stopped_run_goes_on_and_keeps_its_finished_stages(release, name, by, 
     assert "no longer quite" not in caplog.text
 
 
+@pytest.mark.parametrize("stored", ["0.1.0", "0.2.0"], indirect=True)
 def test_an_earlier_fedmd_goes_on_without_the_correction(stored, cli):
     flags = f"{stored['runs']['fedmd']['flags']} {ONE_THREAD} --run_dir fedmd"
     assert cli("control", flags)[0] == 0
