@@ -11,6 +11,7 @@ import fedbeat as fb
 from fedbeat.federation.client import batching
 from fedbeat.federation.message import ROWS
 from fedbeat.methods.stages.auto import blending
+from fedbeat.targets.classes import Classes
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit
 
 ONE = {"devices": 1, "threads": 1}
@@ -88,5 +89,5 @@ def test_a_client_is_sent_only_its_own_terms_once_it_has_named_them(short):
 
 def test_a_cohort_is_limited_in_rows_and_a_large_client_is_alone():
     sizes = {"a": 20_000, "b": 9000, "c": 7000, "d": 400, "e": 3}
-    described = SimpleNamespace(sizes=sizes, num_classes=2)
+    described = SimpleNamespace(sizes=sizes, target=Classes(2))
     assert batching.batch_clients(list(sizes), described, 9) == [["a"], ["b", "c"], ["d", "e"]]

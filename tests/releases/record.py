@@ -174,7 +174,7 @@ def record_reviewed(name):
 
 
 def record_checked():
-    """Give each of 60 drawn rows its true class, which follows from the dose, and learn from that."""
+    """Give each of 60 drawn rows the class that follows from its dose, and learn from that."""
     run("audit table --budget 60 --with_inputs true --output checked.csv")
     rows = read_rows("checked.csv")
     for row in rows:
