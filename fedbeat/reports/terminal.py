@@ -215,6 +215,8 @@ def _print_scores(run: Run, scores: Scores) -> None:
         first, *others = _describe_classes(scores, description["classes"], num_rows)
     if scores.rows_name == OUT_OF_FOLD_ROWS:
         others.insert(0, "These are the training rows, each predicted by a fit that left it out.")
+    if run.data["role"] == "site":
+        others.append("These figures are of the whole run. This site's own are in its report.")
     first = first[0].lower() + first[1:] if first[1].islower() else first
     print(f"  {heading.removesuffix(':')}, {first}", *others, sep="\n  ")
 

@@ -56,5 +56,6 @@ def test_fit_ends_with_a_result_on_named_rows_and_commands_that_can_be_pasted(ca
     assert [command[1:3] for command in commands] == [
         [name, "./-it's"] for name in ("report", "audit", "predict")
     ]
-    main(commands[-1][1:])
+    for _, *arguments in commands[1:]:
+        main(arguments)
     assert len(pd.read_csv("predictions.csv")) == 40

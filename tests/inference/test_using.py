@@ -36,7 +36,7 @@ def test_inspect_and_fit_say_what_was_understood(cli):
     assert not Path("runs").exists()
     _, printed, _ = cli("fit --data.source patients.csv --method FedAvg --method.train.rounds 1")
     assert printed.startswith(inspected.partition("\n ")[0])
-    assert "held-out agreement" in printed and "test accuracy" not in printed
+    assert "held-out rows, accuracy is" in printed and "test rows" not in printed
 
 
 @pytest.mark.parametrize("write", [write_patients, write_reviews])

@@ -1,6 +1,5 @@
 """With real processes. `pytest -m slow` adds the longer trials."""
 
-import re
 import ssl
 from functools import partial
 from pathlib import Path
@@ -86,7 +85,7 @@ def test_fedbeat_over_tls_equals_the_simulation_and_lets_nothing_else_in(federat
     for folder in ("coordinator", *NAMES):
         assert_same_weights(folder, simulated)
     assert fb.Run("coordinator").test_accuracy == simulated.test_accuracy
-    assert re.findall(r"warmup, round (\d+)", federation.said("east")) == ["1"]
+    assert federation.said("east").count("warming up.") == 1
     assert not list(Path("coordinator").glob("*/clients"))
     theirs = [(r["label"], r["score"]) for r in fb.audit(simulated).rows if r["client"] == "east"]
     assert [(row["label"], row["score"]) for row in fb.audit("east").rows] == theirs
@@ -194,7 +193,9 @@ def test_bad_and_late_replies_are_refused_by_name_and_never_counted(federation):
     )
     for number, fault in enumerate(faults, 1):
         (line,) = [
-            each for each in said.splitlines() if f"east is left out of round {number} " in each
+            each
+            for each in said.splitlines()
+            if f"warning: Client east is left out of round {number} " in each
         ]
         assert fault in line
     assert "a private word" not in said and "a private word" in federation.said("east")

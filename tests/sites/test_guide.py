@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -99,7 +100,9 @@ def test_so_they_do_under_epsilon_although_a_site_is_killed(cli):
         for party, line in serve + joins
     ]
     with running(commands) as processes, ThreadPoolExecutor(4) as readers:
-        next(line for line in processes[1].stdout if "round 4" in line)
+        next(line for line in processes[1].stdout if "Training" in line)
+        while processes[0].poll() is None and not any(Path("hub/run").glob("*/last.ckpt")):
+            time.sleep(0.02)
         processes[1].kill()
         processes[1] = launch(*commands[1])
         coordinator_output, *_ = readers.map(finish, processes)

@@ -24,7 +24,7 @@ def overview(population: Population, description: Description) -> str:
         "Input": _format_input(description),
         "Clients": _format_counts(sizes),
         **_describe_outcomes(population, description),
-        "Test": "none, so scores are against the given labels, which may be wrong",
+        "Test": "none",
     }
     if population.test:
         lines["Test"] = f"{len(population.test):,} samples"
