@@ -1,5 +1,7 @@
 # PFLlib's benchmark of FedAvg on Fashion-MNIST at Dirichlet 0.1, where it reports 85.85 ± 0.19 as the
 # best of 2,000 rounds. The score is on all clients' own test parts together.
+# The clients are PFLlib's own. Unlike there, the tested quarter, the first weights and the order of
+# batches follow the run's seed, and a last short batch is kept.
 data:
   source: fashion_mnist_merged
   clients: 20

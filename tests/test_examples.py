@@ -1,12 +1,14 @@
 """The programs in examples/ run as they are."""
 
+import importlib
+import math
 import runpy
 from pathlib import Path
 
 import pytest
 
 import fedbeat as fb
-from tests.own import read_rows
+from tests.own import read_rows, write_patients
 from tests.pretrained import bert
 from tests.runs import ROOT, weights
 
@@ -14,6 +16,27 @@ from tests.runs import ROOT, weights
 @pytest.fixture(autouse=True)
 def _importable(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
+
+
+def last_number(capsys):
+    return float(capsys.readouterr().out.split()[-1])
+
+
+@pytest.mark.parametrize("name", ["new_aggregation_rule", "new_stage", "extend_averaging"])
+def test_an_extension_learns_the_digits_far_above_chance(name, capsys):
+    importlib.import_module(name).main()
+    assert last_number(capsys) > 0.5
+
+
+def test_the_new_learner_is_stacked_and_beats_a_coin(capsys):
+    write_patients("patients.csv", count=60)
+    importlib.import_module("new_learner").main("patients.csv")
+    assert last_number(capsys) < math.log(2)
+
+
+def test_the_new_noise_flips_half_of_one_class_in_ten_at_one_client_in_two(capsys):
+    importlib.import_module("new_noise_model").main()
+    assert last_number(capsys) == pytest.approx(1 / 2 / 10 / 2, abs=0.01)
 
 
 def test_lora_trains_and_sends_the_adapters_and_the_head_alone(capsys):

@@ -40,6 +40,7 @@ class Samples:
         )
 
     def with_targets(self, *targets: Tensor) -> "Samples":
+        """Return the same rows with other targets, each [N, …], such as soft labels or weights."""
         return Samples(self.inputs, self.rows, targets)
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, ...]]:

@@ -48,7 +48,8 @@ class Server:
 
     Attributes:
         round: Counted from 1. It is 0 in `Stage.start`, and one past the last in `Stage.finish`.
-        description: What everyone knows about the data.
+        description: What everyone knows about the data: `num_classes`, `classes`, `shape`,
+            `target`, and each client's number of samples in `sizes`.
         clients: The names of all clients.
         random: A generator that depends on the seed, the stage and the round alone.
     """
@@ -119,6 +120,7 @@ class Server:
                 `worth`, from 0 to 1, if `numbers` names that. The trainer's steps apply to them.
             like: Tensors to sum, with the names, shapes and dtypes that each reply must have. One
                 named `counts` is scaled down if it adds up to more than the client's samples.
+                The sums are unweighted, and take neither the trainer's steps nor compression.
             numbers: The names of the scalars to sum.
             with_variance: Also return the variance of each weight among the clients.
             before: A task to run first in the same visit, on the same weights. Its scalars are

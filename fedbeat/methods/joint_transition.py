@@ -5,6 +5,11 @@ balance  Where two labels are about equally likely, settle it so that no class g
 joint    Train through T. The same steps count predictions against labels, for the next T.
 
 With drawn checks, the stages of `stages/checks` follow.
+
+It builds on forward correction (Patrini et al., 2017), on estimating label noise by EM (Dawid and
+Skene, 1979; Goldberger and Ben-Reuven, 2017), on counting predictions against labels (Northcutt et
+al., 2021), on sharpened targets divided by the class's share (Xie et al., 2016), on annealing (Ueda
+and Nakano, 1998), and on balancing by Sinkhorn's iteration (Asano et al., 2020).
 """
 
 from dataclasses import dataclass

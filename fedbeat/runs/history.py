@@ -1,4 +1,8 @@
-"""`metrics.csv`: one row per round."""
+"""`metrics.csv`: one row per round.
+
+While Excel locks the file on Windows, the rows wait in `.metrics.csv.waiting`, where `Run.metrics`
+reads them.
+"""
 
 import csv
 import io

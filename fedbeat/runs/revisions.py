@@ -2,6 +2,9 @@
 
 A revision is written to `revisions.json` before anything is undone, and marked once it has been
 carried out. So the next start completes one that a kill has interrupted.
+
+A stage with more rounds goes on from its last round, also with `keep_best`, and the stages after it
+run again. Giving the old value again takes a change back, until a new round has counted.
 """
 
 import json

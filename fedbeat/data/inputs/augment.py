@@ -1,4 +1,9 @@
-"""Augmentation of a whole batch at once."""
+"""Augmentation of a whole batch at once.
+
+A user's `transform` runs with the global generators of torch, NumPy and Python seeded from the
+run's seed. The config holds only its `repr`, so such a run resumes from Python alone, and a change
+inside the function goes unnoticed.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -259,6 +259,9 @@ class ByField(Split):
 class ByWorker(Split):
     """The workers who labelled the most images in CIFAR-10N, by its table of side information.
 
+    The workers' error rates differ no more than with the workers shuffled, so the published table
+    does not seem to line up with the published labels.
+
     Args:
         path: `side_info_cifar10N.csv`.
         label_set: 1, 2 or 3, for the workers of `random_label1` to `random_label3`.

@@ -4,6 +4,9 @@ Which weights are frozen is a guess, from the module as it is built. Each client
 after training. If one has changed such a weight, the server asks all clients again for all weights,
 and from then on takes as frozen only those that came back unchanged. Replies that
 are not summed need no common form, so each just leaves out what has not changed.
+
+When a round is asked again, the compression's error and the memory of `on_client` start afresh. A
+weight that is frozen during training still travels until the stage ends.
 """
 
 from collections.abc import Collection

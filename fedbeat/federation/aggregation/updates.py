@@ -5,6 +5,9 @@ server:  decompress → clip → merge → `on_server` steps → the server's op
 
 A change is the trained weights minus the sent ones, as one float32 vector of shape [size].
 The error of its compression is added to the client's next change.
+
+Batch norm's running statistics and integer tensors are averaged as they are, since a step or a
+rounding could make a variance negative.
 """
 
 from collections.abc import Collection

@@ -2,6 +2,12 @@
 
 A stage is one long fit, and each visit resumes it at the round's first epoch. The hooks come in the
 order of Lightning's `fit_loop.py`, `training_epoch_loop.py` and `evaluation_loop.py`.
+
+Every hook from `prepare_data` to `teardown` runs in each round, with no sanity check. Epochs and
+steps count on through rounds that the client sat out, and so do its schedulers, unless they wait
+for a plateau or the module steps them. The optimiser is new in each round, but keeps a learning
+rate that the module has changed. Each round starts with the `train()` and `eval()` modes that the
+module was built with.
 """
 
 import copy

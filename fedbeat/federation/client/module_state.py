@@ -1,4 +1,9 @@
-"""A user's module has state beside its weights, which must not pass from one client to the next."""
+"""A user's module has state beside its weights, which must not pass from one client to the next.
+
+Each client keeps `requires_grad` and the module's numbers, strings and tensors, also inside lists,
+dicts, sets and deques. Any other value starts afresh, with a warning. Attributes of submodules are
+not tracked: `on_save_checkpoint` and `on_load_checkpoint`, which run in every round, can keep them.
+"""
 
 import copy
 import logging

@@ -92,6 +92,8 @@ class Workplace:
 class Client:
     """One client's samples, device and memory.
 
+    A task's message may be on the CPU while the module is on `device`.
+
     Args:
         samples: The client's training, held-out and test samples.
         moment: The round, and the number of the exchange within that round.
@@ -104,7 +106,8 @@ class Client:
         test: Its own test samples.
         description: What everyone knows about the data.
         public: The public data, if any.
-        truth: In a simulation with added noise, the true labels and T. For reports and bounds.
+        truth: In a simulation with added noise, the true labels and T, as in
+            `truth.labels[samples.rows]`. It is for reports and bounds, and must not steer a method.
     """
 
     def __init__(
@@ -217,8 +220,9 @@ class Client:
     def module(self, build: Callable[[], M], weights: Tensors, key: str = "") -> M:
         """Return the stage's working copy of a module, with these weights and any personal ones.
 
-        One copy serves all of a worker's clients. It is built anew only when `build` changes, or if
-        it has `on_load_checkpoint`. To keep several modules, give each its own `key`.
+        One copy serves all of a worker's clients, so set its attributes in every visit. It is built
+        anew only when `build` changes, or if it has `on_load_checkpoint`. To keep several modules,
+        give each its own `key`.
         """
         modules = self._workplace.modules
         if key not in modules or modules[key][0] != build or _has_own_state(modules[key][1].module):
@@ -329,7 +333,10 @@ class Client:
         self._unsaved = state
 
     def load(self, stage: str | None = None) -> dict[str, Any] | None:
-        """Return what this client last saved in this stage, or in the named finished stage."""
+        """Return what this client last saved in this stage, or in the named finished stage.
+
+        It is None before the first save. Its tensors are on the CPU.
+        """
         state, before = self._private_state(stage or self._stage)
         return state.load(before)
 

@@ -1,4 +1,14 @@
-"""Calling the hooks of Fabric callbacks."""
+"""Calling the hooks of Fabric callbacks.
+
+They run in the server's process, with these arguments:
+
+- `on_fit_start(run)` and `on_fit_end(run)`, where `run` is a `fedbeat.Run`.
+- `on_stage_start(stage, rounds, done)`, where `done` counts the rounds of an earlier start.
+- `on_message(stage, task, client, sent, reply)`, for each reply of a client.
+- `on_round_end(row)`, with the committed row of `metrics.csv`. The next round waits for it.
+- `on_stage_end(stage, figures)`, once the stage is committed.
+- `teardown()`, also after an error or Ctrl-C.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,14 @@
-"""Logging runs and comparisons to Weights & Biases. It never prompts."""
+"""Logging runs and comparisons to Weights & Biases. It never prompts.
+
+Each column of `metrics.csv` is logged as `<stage>/<figure>` against `<stage>/round`. The main
+metrics are also logged against `round`, which counts through all stages, and the final model's as
+`result/<figure>`. `transition` is a heat map of T, `clients` a table of each client's score, and
+`comparison` a comparison's table, in a run of its own.
+
+W&B cannot resume offline, so a resumed run replaces its offline record with one of all its rounds.
+`WANDB_NAME`, `WANDB_RUN_GROUP`, `WANDB_JOB_TYPE`, `WANDB_DIR` and, outside a comparison,
+`WANDB_RUN_ID` override our choices, and the logger's own options override those.
+"""
 
 import logging
 import os

@@ -1,4 +1,8 @@
-"""The transport that spreads clients over processes. Rank 0 is the server, and a worker too."""
+"""The transport that spreads clients over processes. Rank 0 is the server, and a worker too.
+
+Replies are merged in one order, since sums for each process would tie the rounding to the number of
+processes. The price is that every reply travels to rank 0.
+"""
 
 import heapq
 import os

@@ -1,4 +1,8 @@
-"""FedELC (Jiang et al., CIKM 2024). Its stages are in noisy_clients.py."""
+"""FedELC (Jiang et al., CIKM 2024). Its stages are in noisy_clients.py.
+
+Unlike in the authors' code, `label_lr` does not depend on the batch size, and the predictions that
+are averaged into the soft labels are made in evaluation mode.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""FedNoRo (Wu et al., IJCAI 2023). Its stages are in noisy_clients.py."""
+"""FedNoRo (Wu et al., IJCAI 2023). Its stages are in noisy_clients.py.
+
+Unlike in the authors' code, the teacher predicts once a round, on samples that are not augmented.
+Its weight rises over the same share of `train` as theirs.
+"""
 
 import math
 from collections.abc import Sequence

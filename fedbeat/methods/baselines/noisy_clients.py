@@ -3,6 +3,11 @@
 warmup  FedAvg with logit adjustment. Then each client's loss on each class tells the noisy ones.
 train   Clean clients go on as before. A noisy client counts for less the farther its weights are
         from the nearest clean client's.
+
+A mixture of two Gaussians marks the noisy clients, by the vote of nine fits. A noisy client's
+weights count for its size times exp(−d / max d), where d is that distance. Unlike the authors'
+code, this ignores a class on which all clients have the same loss, where theirs divides by zero,
+and counts a client that sends no losses as noisy.
 """
 
 import math

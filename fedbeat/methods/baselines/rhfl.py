@@ -3,6 +3,17 @@
 private      Each client trains its own network, with the symmetric cross-entropy.
 collaborate  Each round, a client learns the others' probabilities on public samples, weighted by
              the confidence in each of them, and then trains on its own labels again.
+
+The confidence in a client is the fall of its loss since the last round, over that loss. Unlike in
+the authors' code:
+
+- Probabilities are exchanged once a round and not before every batch, so they and the loss are
+  computed in evaluation mode.
+- Each kind of step keeps its optimiser's state. They start Adam afresh at every public batch.
+- The other clients' weights are scaled to sum to one, which only scales the loss.
+- log 0 is −4, as in SCE's own paper. `beta` = 2.3 gives their log 10⁻⁴.
+- `collaborate.epochs` sets a client's passes in a round. They make as many as its samples fit into
+  the public ones, and at least one, in 40 rounds after 40 epochs alone.
 """
 
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,8 @@
-"""SCAFFOLD (Karimireddy et al., 2020), with the paper's option II for the control variates."""
+"""SCAFFOLD (Karimireddy et al., 2020), with the paper's option II for the control variates.
+
+It sends twice FedAvg's bytes, and the control variates are never compressed. The default learning
+rate was the best of three on MNIST.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,11 @@
-"""The stage that most methods are made of: clients train one model, and the server averages it."""
+"""The stage that most methods are made of: clients train one model, and the server averages it.
+
+With full participation, all clients score the new weights on their held-out rows after each round.
+With partial participation, each client that trains first scores the weights that it was sent, so
+nothing more travels. A round's `holdout_agreement` is then that of the previous round's weights,
+and `keep_best` compares rounds on different clients. The final scores come from a share
+`participation × rounds / 5` of the clients, and at least `participation`.
+"""
 
 import inspect
 import logging

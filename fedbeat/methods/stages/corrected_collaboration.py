@@ -4,6 +4,8 @@ After a digest, each client extracts the samples that its network is sure of, as
 counts their predictions against their labels. The sum of those counts gives T. The next revisit
 trains on P(true class | input, label) under that T. True labels are seldom disputed where a network
 is sure, so T is then near the identity, and they stay as they are.
+
+The counts are plain sums, which a median does not protect. A participant of weight 0 adds none.
 """
 
 from dataclasses import dataclass, field

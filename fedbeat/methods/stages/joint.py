@@ -1,4 +1,14 @@
-"""Training through T, while the same steps count predictions against labels for the next T."""
+"""Training through T, while the same steps count predictions against labels for the next T.
+
+In round r of R, the sharpness of `sharpened_loss` is β = min(1 + annealing · (r − 1)/R + caution ·
+gap, 3). `shared_transition.py` gives each client's T.
+
+Alternatives were tried on one or two tuning seeds. An entropy penalty or a fixed β above 1 lets
+classes vanish, and a penalty towards equal class shares ruins a rare class. A T that depends on x
+does worse than the table. Counting posteriors, faster annealing, anchoring to earlier predictions
+and GCE's power each help on some data and hurt on other. Averaging T over rounds, weighting counts
+by confidence, mixup and weight decay give little.
+"""
 
 import logging
 from dataclasses import dataclass
