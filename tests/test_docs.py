@@ -89,7 +89,11 @@ def test_a_comparison_file_is_valid(file):
     assert len({repr(cell) for cell in cells}) == len(cells) > 1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", ROOT / "examples/README.md"],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -97,6 +101,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles}
+
+
+def test_the_pages_that_programs_and_configs_name_exist():
+    patterns = ("fedbeat/**/*.py", "benchmarks/**/*.py", "configs/**/*.yaml", "deploy/*")
+    source = "".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+    pages = {f"docs/{page.name}" for page in PAGES}
+    assert set(re.findall(r"docs/[\w-]+\.md", source)) <= pages
 
 
 def test_the_claims_of_privacy_name_tests_that_exist():
