@@ -29,13 +29,16 @@ def _next_commands(run: Run) -> Iterator[tuple[str, list[str]]]:
     yield f"See {subject}", ["report", folder, "--output", "report.html"]
     if run.data["role"] == "coordinator":  # It has no rows to check or to predict.
         return
+    model = TrainedModel(run)
     if summary["noise"]["estimate"] is None and summary["noise_rate"] is None:
         purpose = f"Check {BUDGET} labels, to learn how many are wrong"
         yield purpose, ["audit", folder, "--budget", str(BUDGET), "--output", "check.html"]
+    elif model.description.columns and model.description.held_out:
+        yield "See which columns matter", ["explain", folder, "--output", "why.csv"]
     if (file := _example_file(run)) is not None:
         arguments = ["predict", folder, "--input", _as_argument(file), *_prediction_flags(run)]
         clients = list(run.data["clients"])
-        if run.data["role"] != "site" and (file.stem in clients or TrainedModel(run).is_personal):
+        if run.data["role"] != "site" and (file.stem in clients or model.is_personal):
             arguments.append(f"--client={file.stem if file.stem in clients else clients[0]}")
         yield "Predict, with your new rows as --input", arguments
 

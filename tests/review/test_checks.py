@@ -1,5 +1,6 @@
 """The routine: fit, draw rows, check them, and learn from the checks."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,6 +68,8 @@ def test_checks_find_mistakes_that_follow_a_column_and_mend_the_unchecked_rows(c
     run = fb.Run("b")
     assert "wrong more often where 'ward' is 'A'" in output + error
     assert "More checking is likely to pay" in output and "does not show which model" in output
+    assert "fedbeat audit" not in output
+    assert cli(re.search("fedbeat (explain .*)", output)[1])[0] == 0
     assert run.test_accuracy > 0.89 and fb.Run("a").test_accuracy < 0.8
     assert run.figure("true_accuracy") == pytest.approx(run.test_accuracy, abs=0.05)
     assert_covers(run.summary["noise"], is_wrong.mean())
