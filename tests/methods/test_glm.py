@@ -9,6 +9,8 @@ import pytest
 
 import fedbeat as fb
 from fedbeat.federation.server import Server
+from fedbeat.inference.run_data import load_run_data
+from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.learners.glm import design
 from fedbeat.runs.coefficients import Coefficients
 from fedbeat.targets.survival.cox import partial_likelihood, score_residuals
@@ -263,3 +265,16 @@ def test_score_residuals_with_ties_add_up_to_the_gradient():
 def test_what_cannot_be_fitted_is_refused(rows, options, message):
     with pytest.raises(fb.UserError, match=message):
         regress(rows, **options)
+
+
+def test_a_linear_models_out_of_fold_values_are_those_of_refits_without_each_fold():
+    rows = cohort("number", 30).drop(columns=["client", "ward"])
+    run, _ = regress(rows, clients=1)
+    model = TrainedModel(run)
+    folds = (load_run_data(model).fold_draws * 5).long().numpy()
+    x, expected = np.c_[np.ones(30), rows.a - 1e4, rows.b], np.zeros(30)
+    for fold in set(folds):
+        is_out = folds == fold
+        expected[is_out] = x[is_out] @ np.linalg.lstsq(x[~is_out], rows.label[~is_out])[0]
+    outputs = model.read_checkpoint("regression", "0")["out_of_fold"][:, 0].double().numpy()
+    assert model.target.centre + model.target.spread * outputs == pytest.approx(expected, abs=1e-4)
