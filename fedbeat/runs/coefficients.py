@@ -46,8 +46,16 @@ class Coefficients:
         """Return the run's table, or None if its method makes none."""
         for stage in run.finished:
             if stored := run.details(stage).get(KEY):
-                return cls(**{**stored, "rows": [Coefficient(*row) for row in stored["rows"]]})
+                parts = {name: _printable(part) for name, part in stored.items()}
+                return cls(**{**parts, "rows": [Coefficient(*row) for row in parts["rows"]]})
         return None
+
+
+def _printable(part: Any) -> Any:
+    """Blank out control characters in nested texts: a site prints what the coordinator has sent."""
+    if isinstance(part, str):
+        return "".join(char if char.isprintable() else " " for char in part)
+    return list(map(_printable, part)) if isinstance(part, list) else part
 
 
 def write_coefficients(run_dir: Path, details: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Regression without a penalty. The expected figures are those of statsmodels and lifelines."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from fedbeat.inference.run_data import load_run_data
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.learners.glm import design
 from fedbeat.runs.coefficients import Coefficients
-from fedbeat.targets.survival.cox import partial_likelihood, score_residuals
+from fedbeat.targets.survival.cox import score_residuals
 from tests.runs import fit
 from tests.sites.federations import NAMES
 from tests.sites.test_outcomes_at_sites import site
@@ -247,9 +248,16 @@ def test_the_risk_is_the_log_hazard_ratio_and_the_curves_are_near_the_truth(cli)
     assert "Hazard ratios with 95% intervals" in Path("r.html").read_text()
 
 
-def test_score_residuals_with_ties_add_up_to_the_gradient():
-    rows = S[["x"]].to_numpy(float), S.time.to_numpy(float), S.event.to_numpy(bool), np.ones(1)
-    assert score_residuals(*rows).sum(0) == pytest.approx(partial_likelihood(*rows).gradient)
+def test_score_residuals_with_ties_follow_efrons_rule_event_by_event():
+    x, times, is_event = S.x.to_numpy(float), S.time.to_numpy(float), S.event.to_numpy(bool)
+    expected = np.zeros(len(S))
+    for time in set(times[is_event]):
+        is_tied = is_event & (times == time)
+        for gone in np.arange(is_tied.sum()) / is_tied.sum():
+            weights = np.exp(x) * ((times >= time) - gone * is_tied)
+            chances = weights / weights.sum()
+            expected += (is_tied / is_tied.sum() - chances) * (x - chances @ x)
+    assert score_residuals(x[:, None], times, is_event, np.ones(1))[:, 0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -278,3 +286,13 @@ def test_a_linear_models_out_of_fold_values_are_those_of_refits_without_each_fol
         expected[is_out] = x[is_out] @ np.linalg.lstsq(x[~is_out], rows.label[~is_out])[0]
     outputs = model.read_checkpoint("regression", "0")["out_of_fold"][:, 0].double().numpy()
     assert model.target.centre + model.target.spread * outputs == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_terminal_shows_the_table_with_its_counts_and_no_control_character(cli):
+    rows = levels(("n", "a", 5, 20), ("n", "b\x1bc", 10, 20), ("s", None, 1, 2))
+    rows.assign(x=1).to_csv("rows.csv", index=False)
+    status, output, _ = cli("fit --method GLM --data.source rows.csv --trainer.devices 1")
+    result = output[output.index("Logistic regression") :]
+    assert status == 0 and "left out by client: s 2." in result and "\x1b" not in result
+    assert re.search(r"level=b c +1.099 +0.6831 +3 +0.7864 to 11.44", result)
