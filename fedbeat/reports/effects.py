@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from fedbeat.reports.evaluation import Evaluation
@@ -10,6 +9,7 @@ from fedbeat.reports.explanation import Effect, Importance
 from fedbeat.reports.plots.style import (
     COLOURS,
     GREYS,
+    MAX_NAME_LENGTH,
     add_legend,
     label_rows,
     new_figure,
@@ -40,6 +40,12 @@ def effects_section(run: Run, evaluation: Evaluation) -> Section | None:
     return section
 
 
+def _without_middle(name: str) -> str:
+    """Shorten a long name in its middle, since related columns often differ only at the end."""
+    half = MAX_NAME_LENGTH // 2
+    return name if len(name) <= MAX_NAME_LENGTH else f"{name[: half - 1]}…{name[-half:]}"
+
+
 @with_style
 def _importance_plot(importances: Sequence[Importance]) -> Figure:
     figure = new_figure(0.8 + 0.19 * len(importances))
@@ -50,7 +56,7 @@ def _importance_plot(importances: Sequence[Importance]) -> Figure:
         xerr=[found.high - found.importance for found in importances],
         color=[COLOURS[5] if found.low > 0 else GREYS[3] for found in importances],
     )
-    label_rows(axes, [found.column for found in importances])
+    label_rows(axes, [_without_middle(found.column) for found in importances])
     axes.axvline(0, color=GREYS[1], linewidth=0.8)
     axes.set_xlabel("rise of the loss, with 95% interval")
     return figure
@@ -67,16 +73,18 @@ def _effect_plot(effect: Effect, all_curves: Sequence[str], span: tuple[float, f
             axes.plot(effect.points, means, ".-", color=colour)
         else:
             axes.plot(means, range(len(means)), "o", color=colour)
+    margin = (span[1] - span[0]) / 20 or 1
+    limits = span[0] - margin, span[1] + margin
     label = "mean " + (shorten(all_curves[0]) if len(all_curves) == 1 else "probability")
     if effect.points:
         stride = -(-len(effect.names) // MAX_TICKS)
         axes.set_xticks(effect.points[::stride], [shorten(n, 12) for n in effect.names[::stride]])
         axes.set(xlabel=shorten(effect.column, 50), ylabel=label)
-        axes.update_datalim(np.c_[effect.points[:2], span])
+        axes.set_ylim(limits)
     else:
         label_rows(axes, effect.names)
         axes.set_xlabel(label)
-        axes.update_datalim(np.c_[span, [0, 0]])
+        axes.set_xlim(limits)
     axes.grid()
     if len(all_curves) > 1:
         add_legend(figure, axes.lines, list(effect.curves))

@@ -12,6 +12,7 @@ from fedbeat.data.inputs.tabular import Column
 from fedbeat.inference.explaining.effects import choose_grid, explain_with_effects
 from fedbeat.inference.explaining.importance import summarize_rises
 from fedbeat.inference.explaining.probe import Probe
+from fedbeat.inference.explaining.unseen_rows import draw_unseen_rows
 from fedbeat.inference.run_data import load_run_data
 from fedbeat.inference.trained_model import TrainedModel
 from tests.own import read_rows, write_reviews
@@ -199,3 +200,14 @@ def test_a_site_explains_on_its_own_rows_and_a_coordinator_has_none(cli):
     status, _, error = cli("explain coordinator")
     assert (status, "a site's folder" in error) == (2, True)
     assert "400 test rows" in cli("explain coordinator --data.test east.csv")[1]
+
+
+@pytest.mark.slow
+def test_a_patients_visits_count_once_in_a_test_file_too():
+    make_table().assign(patient_id=np.arange(400) // 4).to_csv("train.csv", index=False)
+    test = make_table(count=80, seed=1).assign(patient_id=1000 + np.arange(80) // 4)
+    test.to_csv("test.csv", index=False)
+    data = fb.FederatedData("train.csv", test="test.csv")
+    model = TrainedModel(fb.FederatedTrainer("cpu", 1).fit(fb.Auto(trees=False), data))
+    rows = draw_unseen_rows(model, load_run_data(model))
+    assert rows.unit_count == model.description.held_out / 4 + 20

@@ -3,17 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from fedbeat.data.pipeline import load_test
 from fedbeat.data.population import Population
 from fedbeat.data.row_hashes import group_hashes
 from fedbeat.data.samples import Samples
 from fedbeat.errors import UserError, require
 from fedbeat.inference.explaining.probe import Probe, column_slots
+from fedbeat.inference.run_data import stored_data_options
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.notices import capture_warnings
 from fedbeat.seeding import generator
 
 # A column's shuffles cover a quarter as many rows as were trained on, within these bounds, so that
@@ -100,9 +103,19 @@ def _find_parts(
     if not test or (model.is_personal and len(model.clients) > 1):
         return
     if not any(test.inputs is held.test.inputs for held in population.clients.values()):
-        groups = -1 - torch.arange(len(test.inputs))
-        source = population.test_source or population.source
-        column = model.run.config["data"]["group_column"] or population.source.found_group
-        with suppress(UserError):  # The test file need not have that column.
-            groups = torch.from_numpy(group_hashes(source, column)) if column else groups
+        groups = _group_test_file(model, population, len(test.inputs))
     yield "test", model.owner(None), test.with_targets(test.labels, groups[test.rows])
+
+
+def _group_test_file(model: TrainedModel, population: Population, size: int) -> Tensor:
+    """Return a key for each row's group in a test file, [size], or else for the row itself."""
+    options, source = stored_data_options(model.run, None), population.test_source
+    if column := options.group_column or population.source.found_group:
+        with suppress(UserError), capture_warnings():  # The file need not have that column.
+            if not options.group_column:  # Only a column that an option names is read from it.
+                named = replace(options, group_column=column)
+                source = load_test(named, model.description, 0, torch.device("cpu")).source
+            return torch.from_numpy(
+                group_hashes(population.source if source is None else source, column)
+            )
+    return -1 - torch.arange(size)
