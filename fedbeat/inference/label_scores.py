@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,6 @@ from torch.nn.functional import one_hot
 from fedbeat.data.population import Population
 from fedbeat.data.samples import Samples
 from fedbeat.inference.trained_model import TrainedModel
-from fedbeat.methods.stages.checks.rows import CHECKS, saved_log_columns
-from fedbeat.modules.transition_estimator import TransitionEstimator
 from fedbeat.noise.beliefs import apply_verdicts
 from fedbeat.noise.compact_logits import expand_logits
 from fedbeat.noise.likelihood import (
@@ -29,7 +27,11 @@ from fedbeat.noise.likelihood import (
     log_columns_without_transition,
     posterior,
 )
+from fedbeat.noise.saved_state import CHECKS, saved_log_columns
 from fedbeat.targets.target import Target, resize_outputs
+
+if TYPE_CHECKING:
+    from fedbeat.modules.transition_estimator import TransitionEstimator
 
 # If calibration finds no wrong labels, the audit still ranks labels, as if this were the doubt.
 MIN_DOUBT = 0.02
@@ -174,7 +176,7 @@ def score_labels(
     """
 
     @lru_cache(1)
-    def load_networks(owner: str | None) -> tuple[nn.Module, TransitionEstimator | None]:
+    def load_networks(owner: str | None) -> tuple[nn.Module, "TransitionEstimator | None"]:
         return model.network(owner), _load_estimator(model, owner)
 
     for client, holdings in population.clients.items():
@@ -262,7 +264,7 @@ def _hedged_posterior(
 def _log_columns(
     model: TrainedModel,
     state: dict[str, Any],
-    estimator: TransitionEstimator | None,
+    estimator: "TransitionEstimator | None",
     samples: Samples,
     logits: Tensor,
 ) -> Tensor | None:
@@ -277,10 +279,13 @@ def _log_columns(
     return interpolate_columns(log_columns.exp(), labels, doubt).log()
 
 
-def _load_estimator(model: TrainedModel, client: str | None) -> TransitionEstimator | None:
+def _load_estimator(model: TrainedModel, client: str | None) -> "TransitionEstimator | None":
     """Return the network that estimates T(x), or None if the run has trained none."""
     if (stage := model.last_stage_with("estimator")) is None:
         return None
+    # This import is late because Lightning is slow to load, and most runs need none here.
+    from fedbeat.modules.transition_estimator import TransitionEstimator
+
     checkpoint = model.module_checkpoint(stage, client)
     checkpoint["hyper_parameters"].pop("optimizer", None)  # Its class need not be installed here.
     estimator = TransitionEstimator(**checkpoint["hyper_parameters"])

@@ -27,7 +27,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.stage import Method, Stage
 from fedbeat.methods.stages.checks.assessing import Assess
 from fedbeat.methods.stages.checks.checking import Checking
-from fedbeat.methods.stages.checks.rows import CHECKS, has_enough_checks
+from fedbeat.methods.stages.checks.rows import has_enough_checks
 from fedbeat.methods.stages.collaborate import Collaborate
 from fedbeat.methods.stages.consensus import Consensus
 from fedbeat.methods.stages.corrected_collaboration import (
@@ -44,6 +44,7 @@ from fedbeat.methods.stages.participants import (
 from fedbeat.methods.stages.personal import Alone
 from fedbeat.modules.distill_student import Criterion, DistillStudent
 from fedbeat.noise.evidence import MAX_CLASSES_FOR_FULL_T
+from fedbeat.noise.saved_state import CHECKS
 
 log = logging.getLogger(__name__)
 

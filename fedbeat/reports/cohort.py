@@ -21,7 +21,7 @@ from fedbeat.runs.run import Run
 
 TITLE = "The cohort"
 HIDDEN, UNKNOWN = "hidden", "not known"
-CLIENTS_PER_TABLE = 5
+CLIENTS_PER_TABLE = 6
 LEGEND = (
     "A number has its median and, in brackets, its quartiles, all rounded. A count under ten is "
     "hidden or pooled, and so are the counts from which it would follow."

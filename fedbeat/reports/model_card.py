@@ -55,8 +55,9 @@ def _describe_model(run: Run) -> Iterator[str]:
     else:
         yield f"It reads one {description['kind']} at a time."
     sizes, held_out = description["sizes"], description["held_out"]
+    trained = sum(sizes.values()) - (run.figure("left_out") or 0)  # GLM skips rows with a gap.
     yield (
-        f"It was trained on {'about ' * run.has_epsilon}{sum(sizes.values()):,} rows of "
+        f"It was trained on {'about ' * run.has_epsilon}{trained:,.0f} rows of "
         f"{name_source(run)}, at {len(sizes):,} client{'s' * (len(sizes) != 1)}."
         + (f" Another {held_out:,} rows were held out." if held_out and not run.has_epsilon else "")
     )

@@ -16,7 +16,7 @@ from fedbeat.targets.ranking import wilson_interval
 TITLE = "How good the model is"
 ROW_NOTES = {
     "out-of-fold": "Out-of-fold rows are training rows, each predicted by models that did not "
-    "train on it. The few weights that blend and calibrate those models were fitted on them.",
+    "train on it. Any weights that blend or calibrate those models were fitted on them.",
     "held-out": "Held-out rows were set aside from the clients' data before training.",
     "under ε": "The model has seen the rows that it trained on under differential privacy, which "
     "may flatter it a little.",

@@ -83,7 +83,7 @@ def write_report(
             if entry.is_started
             for sentence in describe_revisions(entry.run)
         ],
-        sections=plot_sections(comparison),
+        sections=plot_sections(comparison, with_shares=not evaluation.cohort),
         gallery=gallery,
         plot_url=lambda plot: data_url("svg+xml", render_figure(plot, "svg")),
         version=fedbeat.__version__,

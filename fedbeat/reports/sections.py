@@ -85,8 +85,13 @@ def plot_files(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
                 yield f"{stem}.{file_format}", render_figure(plot, file_format)
 
 
-def plot_sections(comparison: Comparison, max_settings: int | None = None) -> list[Section]:
-    """Return the sections that have a plot. Only the first `max_settings` get their own plots."""
+def plot_sections(
+    comparison: Comparison, max_settings: int | None = None, with_shares: bool = True
+) -> list[Section]:
+    """Return the sections that have a plot. Only the first `max_settings` get their own plots.
+
+    The clients' class shares are needless beside a table of the cohort, which hides small counts.
+    """
     is_single = len(comparison.entries) == 1
     seed_notes = SEED_NOTES if len(comparison.seeds) > 1 else {}
     sections = [
@@ -101,7 +106,7 @@ def plot_sections(comparison: Comparison, max_settings: int | None = None) -> li
         thresholds.add(threshold_plot(comparison, setting), setting)
         if not is_single:  # One bar compares nothing.
             costs.add(cost_plot(comparison, setting), setting)
-        for entry in comparison.started_entries(setting=setting)[:1]:
+        for entry in comparison.started_entries(setting=setting)[:1] if with_shares else ():
             shares.add(shares_plot(entry.run), setting, "" if is_single else f"seed {entry.seed}")
         for method in comparison.methods:
             for entry in comparison.started_entries(method, setting)[:1]:

@@ -11,10 +11,11 @@ from fedbeat.data.description.anomalies import log_anomalies
 from fedbeat.data.description.overview import column_table
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import load_test
+from fedbeat.data.population import Population
 from fedbeat.errors import require
 from fedbeat.federation.metrics import Tally, as_lists
 from fedbeat.inference.explaining.effects import explain_with_effects
-from fedbeat.inference.label_scores import score_labels
+from fedbeat.inference.label_scores import ScoredRows, score_labels
 from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.run_data import is_unchanged, load_run_data, stored_data_options
 from fedbeat.inference.serving import load_serving_network, load_serving_target
@@ -31,10 +32,6 @@ from fedbeat.runs.choices import kept_model
 from fedbeat.runs.metrics import Metrics
 from fedbeat.targets.ranking import positive_class
 from fedbeat.targets.target import MetricSums
-
-UNSEEN_ROWS = "rows that were left out of training"
-OUT_OF_FOLD_AND_HOLDOUT_ROWS = "out-of-fold and held-out rows"
-PRIVATE_TRAINING_ROWS = "rows trained on under ε"
 
 
 def evaluate_run(
@@ -63,10 +60,7 @@ def evaluate_run(
 
     positive = positive_class(model.run.arrays)
     scored_clients = dict(score_labels(model, population, is_unchanged=True))
-    has_folds = all(scored.is_unseen.all() for scored in scored_clients.values())
-    which_rows = OUT_OF_FOLD_AND_HOLDOUT_ROWS if has_folds else UNSEEN_ROWS
-    if model.description.has_epsilon:
-        which_rows = PRIVATE_TRAINING_ROWS
+    which_rows = _name_rows(model, population, scored_clients.values())
 
     def score(client_sums: Iterable[MetricSums]) -> Scores:
         tally = Tally(model.target)
@@ -112,6 +106,18 @@ def evaluate_run(
         explanation=explain_with_effects(model, population),
         unseen_clients=None if is_site else score_unseen_clients(model, population, counted),
     )
+
+
+def _name_rows(model: TrainedModel, population: Population, scored: Iterable[ScoredRows]) -> str:
+    """Return what the report calls the rows that count as unseen."""
+    if model.description.has_epsilon:
+        return "rows trained on under ε"
+    has_rows = {
+        "out-of-fold": all(rows.is_unseen.all() for rows in scored),
+        "held-out": any(len(holdings.holdout) for holdings in population.clients.values()),
+        "clients' own test": model.description.client_tests,
+    }
+    return f"{' and '.join(kind for kind in has_rows if has_rows[kind])} rows"
 
 
 def evaluate_at_site(model: TrainedModel, data: FederatedData) -> Metrics:

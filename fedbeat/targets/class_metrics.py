@@ -20,28 +20,24 @@ def overall_counts(logits: Tensor, labels: Tensor) -> MetricSums:
 
 def class_counts(logits: Tensor, labels: Tensor) -> MetricSums:
     """Return the sums for each class's recall and F1, and for the calibration error."""
-    # torchmetrics is slow to import, and `predict` needs none of it.
-    from torchmetrics.functional.classification import multiclass_stat_scores
-
+    # Counting here spares a report the seconds that importing torchmetrics takes.
     confidence, predicted = logits.softmax(1).max(1)
     is_hit = predicted == labels
-    # The rows pass for one sample of many labels, since torchmetrics otherwise builds a C×C table.
-    hits, false_alarms, _, misses, support = multiclass_stat_scores(
-        predicted[None], labels[None], logits.shape[1], None, 1, "samplewise", validate_args=False
-    )[0].T
+    hits, support, chosen = (
+        classes.bincount(minlength=logits.shape[1])
+        for classes in (labels[is_hit], labels, predicted)
+    )
     bins = (confidence.nan_to_num() * CALIBRATION_BINS).long().clamp(max=CALIBRATION_BINS - 1)
     gaps = torch.zeros(CALIBRATION_BINS).index_add_(0, bins, confidence - is_hit.float())
     return {
         "class_recall": (hits, support),
-        "class_f1": (2 * hits, 2 * hits + false_alarms + misses),
+        "class_f1": (2 * hits, chosen + support),
         "calibration_gaps": (gaps, len(labels)),
     }
 
 
 def ranking_counts(logits: Tensor, labels: Tensor) -> MetricSums:
     """Return the sums for the Brier score, class shares, confusion matrix, AUROC and precision."""
-    from torchmetrics.functional.classification import multiclass_confusion_matrix
-
     classes = logits.shape[1]
     one_hot = nn.functional.one_hot(labels, classes)
     # With two classes both terms are equal, and the conventional Brier score counts one.
@@ -53,9 +49,9 @@ def ranking_counts(logits: Tensor, labels: Tensor) -> MetricSums:
     }
     if classes > MAX_CLASSES_RANKED:
         return sums
-    confusion = multiclass_confusion_matrix(logits.argmax(1), labels, classes, validate_args=False)
+    confusion = (labels * classes + logits.argmax(1)).bincount(minlength=classes**2)
     return sums | {
-        "confusion": (confusion, None),
+        "confusion": (confusion.view(classes, classes), None),
         "score_counts": (_score_histograms(logits, one_hot), None),
     }
 

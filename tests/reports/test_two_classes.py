@@ -55,7 +55,7 @@ def test_every_report_and_the_terminal_name_one_positive_class(cli, capsys, test
     shutil.copytree("r", "site")
     facts = Path("site/data.json")
     facts.write_text(facts.read_text().replace('"simulation"', '"site"'))
-    for folder, rows in (("r", "test rows"), ("site", "rows that were left out")):
+    for folder, rows in (("r", "test rows"), ("site", "held-out rows at this site")):
         assert cli("report", folder)[0] == 0
         page = unescape(Path("report.html").read_text("utf-8"))
         assert f"The positive class is '{positive}'" in page and rows in page

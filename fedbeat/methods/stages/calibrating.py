@@ -19,9 +19,10 @@ from fedbeat.learners.calibration import (
     choose_temperature_and_doubt,
 )
 from fedbeat.methods.stages.averaging import Averaging
-from fedbeat.methods.stages.checks.rows import CHECKS, load_beliefs, saved_log_columns
+from fedbeat.methods.stages.checks.rows import load_beliefs
 from fedbeat.methods.stages.scoring import class_logits, report_client_scores, report_test
 from fedbeat.networks.tempered import Tempered
+from fedbeat.noise.saved_state import CHECKS, saved_log_columns
 
 log = logging.getLogger(__name__)
 

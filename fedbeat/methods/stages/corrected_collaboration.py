@@ -17,7 +17,7 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.methods.stages.balance import balancing_bias, soft_counts
-from fedbeat.methods.stages.checks.rows import CHECKS, weighted_beliefs
+from fedbeat.methods.stages.checks.rows import weighted_beliefs
 from fedbeat.methods.stages.collaborate import Collaborate, measure_quality
 from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.methods.stages.extraction import (
@@ -34,6 +34,7 @@ from fedbeat.methods.stages.shared_transition import (
     transition_message,
 )
 from fedbeat.noise.likelihood import select_log_columns, sharpened_posterior
+from fedbeat.noise.saved_state import CHECKS
 from fedbeat.noise.transition import agreement_rate, confusion_counts
 
 # The sharpness β is 1, plus this times the share of the extracted labels that are disputed.

@@ -17,8 +17,9 @@ from fedbeat.methods.stages.auto.blending import Blending
 from fedbeat.methods.stages.auto.learning import Fits, Learning
 from fedbeat.methods.stages.checks.assessing import Assess
 from fedbeat.methods.stages.checks.checking import Checking
-from fedbeat.methods.stages.checks.rows import CHECKS, load_beliefs, weighted_beliefs
+from fedbeat.methods.stages.checks.rows import load_beliefs, weighted_beliefs
 from fedbeat.methods.stages.outvoting import is_outvoted
+from fedbeat.noise.saved_state import CHECKS
 
 
 @dataclass(frozen=True)

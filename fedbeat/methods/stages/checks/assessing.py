@@ -17,12 +17,12 @@ from fedbeat.federation.server import Server
 from fedbeat.federation.stage import NoState, Product, Stage
 from fedbeat.learners.exact import round_total
 from fedbeat.methods.stages.checks.rows import (
-    CHECKS,
     ClassifierStage,
     final_logits,
     labelled_samples,
     saved_log_beliefs,
 )
+from fedbeat.noise.saved_state import CHECKS
 
 # There is no estimate unless the checks stand for this share of the rows.
 MIN_COVERED_SHARE = 0.9

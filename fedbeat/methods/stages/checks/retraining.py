@@ -11,9 +11,10 @@ from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.averaging import Averaging
 from fedbeat.methods.stages.checks.assessing import Assess
 from fedbeat.methods.stages.checks.checking import Checking
-from fedbeat.methods.stages.checks.rows import CHECKS, has_enough_checks, weighted_beliefs
+from fedbeat.methods.stages.checks.rows import has_enough_checks, weighted_beliefs
 from fedbeat.methods.stages.outvoting import is_outvoted
 from fedbeat.modules.noisy_classifier import NoisyClassifier
+from fedbeat.noise.saved_state import CHECKS
 
 
 class Retraining(Averaging):

@@ -14,9 +14,8 @@ from fedbeat.federation.server import Server
 from fedbeat.methods.stages.scoring import class_logits
 from fedbeat.noise.beliefs import apply_verdicts, training_weights
 from fedbeat.noise.compact_logits import expand_logits
-from fedbeat.noise.likelihood import select_log_columns
+from fedbeat.noise.saved_state import CHECKS
 
-CHECKS = "checks"
 # A second model from fewer drawn checks can do more harm than good.
 MIN_CHECKS = 50
 
@@ -49,25 +48,6 @@ def final_logits(client: Client, stage: ClassifierStage, message: Message) -> tu
         training = class_logits(client, module, client.train)
     logits = torch.cat([training, class_logits(client, module, client.holdout)])
     return logits, (torch.arange(len(logits)) >= len(training)) | is_out_of_fold
-
-
-def saved_log_columns(
-    saved: Mapping[str, Any], labels: Tensor, classes: int, rows: slice | None
-) -> Tensor | None:
-    """Return log P(label | true class), [N, C], from a client's saved state, or None without a T.
-
-    Args:
-        labels: [N].
-        rows: Which of `labelled_samples` the labels belong to. None means other rows, for which
-            the saved columns of a T(x) cannot serve.
-    """
-    if saved.get("outvoted"):  # This client's labels say nothing about the true class.
-        return torch.zeros(len(labels), classes)
-    if "transition" in saved:
-        return select_log_columns(saved["transition"], labels)
-    if "holdout_log_columns" in saved and rows is not None:
-        return torch.cat([saved["log_columns"], saved["holdout_log_columns"]])[rows]
-    return None
 
 
 def saved_log_beliefs(saved: Mapping[str, Any] | None, classes: int) -> Tensor:

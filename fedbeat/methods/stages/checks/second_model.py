@@ -15,16 +15,12 @@ from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.learners.fisher import MAX_FULL_FISHER
 from fedbeat.learners.rows import FOLDS
-from fedbeat.methods.stages.checks.rows import (
-    ClassifierStage,
-    final_logits,
-    labelled_samples,
-    saved_log_columns,
-)
+from fedbeat.methods.stages.checks.rows import ClassifierStage, final_logits, labelled_samples
 from fedbeat.noise import beliefs, conditions
 from fedbeat.noise.beliefs import FirstModelOutputs
 from fedbeat.noise.conditions import Condition
 from fedbeat.noise.likelihood import log_columns_without_transition
+from fedbeat.noise.saved_state import saved_log_columns
 
 
 @dataclass(frozen=True)
