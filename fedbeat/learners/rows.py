@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,9 @@ from torch import Tensor
 from fedbeat.data.description import Description
 from fedbeat.data.population import folds_of
 from fedbeat.data.samples import Samples
-from fedbeat.federation.client.batching import ClientBatch, max_batch_rows
+
+if TYPE_CHECKING:  # The report fits a learner too, and need not wait for Lightning.
+    from fedbeat.federation.client.batching import ClientBatch
 
 T = TypeVar("T")
 
@@ -42,7 +44,7 @@ class Rows:
     memory: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, clients: ClientBatch, is_counted: Tensor) -> "Rows":
+    def of(cls, clients: "ClientBatch", is_counted: Tensor) -> "Rows":
         starts = accumulate(clients.sizes, initial=0)
         groups = [
             client.units + start for client, start in zip(clients.members, starts, strict=False)
@@ -81,7 +83,7 @@ class Rows:
     def batches(self) -> Iterator[Tensor]:
         """Yield all inputs as a network takes them, in order. No batch spans two clients."""
         for samples in self.samples:
-            for raw, *_ in samples.batches(max_batch_rows(self.description)):
+            for raw, *_ in samples.batches(self.description.max_batch_rows):
                 x = self.description.prepare(raw)
                 is_float = x.is_floating_point()
                 yield x.nan_to_num_().clamp_(-LARGEST_INPUT, LARGEST_INPUT) if is_float else x

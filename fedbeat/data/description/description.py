@@ -7,6 +7,10 @@ from typing import Any
 from fedbeat.data.schema import Schema
 from fedbeat.data.verdicts.shares import WrongShare
 
+# The limits of a batch: its samples, and those samples times the classes.
+MAX_BATCH_ROWS = 16_384
+MAX_LOGITS = 2**20
+
 
 @dataclass(frozen=True)
 class Description(Schema):
@@ -62,6 +66,11 @@ class Description(Schema):
     def has_epsilon(self) -> bool:
         """Whether the run is under differential privacy."""
         return bool(self.releases)
+
+    @property
+    def max_batch_rows(self) -> int:
+        """The largest number of samples to work on at once."""
+        return min(MAX_BATCH_ROWS, MAX_LOGITS // self.target.width)
 
     @property
     def size(self) -> int:

@@ -18,10 +18,7 @@ from fedbeat.federation.message import Message
 
 T = TypeVar("T")
 
-# The limits of a batch: its clients, their training samples, and those samples times the classes.
-MAX_MEMBERS = 256
-MAX_BATCH_ROWS = 16_384
-MAX_LOGITS = 2**20
+MAX_MEMBERS = 256  # The clients in a batch.
 
 
 @dataclass
@@ -84,11 +81,6 @@ def is_additive(task: Callable[..., Any]) -> bool:
     return hasattr(task, "run_batch")
 
 
-def max_batch_rows(description: Description) -> int:
-    """Return the largest number of samples to work on at once."""
-    return min(MAX_BATCH_ROWS, MAX_LOGITS // description.target.width)
-
-
 def batch_clients(
     names: Sequence[str], description: Description, max_members: int
 ) -> list[list[str]]:
@@ -100,7 +92,7 @@ def batch_clients(
         size = description.sizes[name]
         if not batches or size > free_rows or len(batches[-1]) == max_members:
             batches.append([])
-            free_rows = max_batch_rows(description)
+            free_rows = description.max_batch_rows
         batches[-1].append(name)
         free_rows -= size
     return batches

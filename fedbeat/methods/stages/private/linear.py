@@ -12,9 +12,10 @@ from scipy.sparse import csr_array
 
 from fedbeat.blueprint import Blueprint
 from fedbeat.data.description import Description
+from fedbeat.data.description.description import MAX_BATCH_ROWS
 from fedbeat.data.inputs.batches import PADDING
 from fedbeat.federation.client import Client
-from fedbeat.federation.client.batching import MAX_BATCH_ROWS, ClientBatch
+from fedbeat.federation.client.batching import ClientBatch
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.private_server import PrivateServer
 from fedbeat.federation.server import Server
