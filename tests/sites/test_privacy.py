@@ -254,7 +254,7 @@ def test_a_site_reports_its_own_figures_and_a_coordinator_what_it_has_seen(priva
     text = page_text()
     assert f"on {trained} out-of-fold rows. That" in text
     assert ("totals alone: sums were secure" in text) == bool(privacy)
-    assert ("south (below guessing)" in text) == ("east" in text) == (not privacy)
+    assert ("south (below guessing)" in text) == (" east " in text) == (not privacy)
 
     assert cli("report east")[0] == 0
     own_rows, text = len(read_rows("east.csv")), page_text()
