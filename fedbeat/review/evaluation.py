@@ -45,6 +45,8 @@ def evaluate_run(
     with capture_warnings() as warnings:
         population = load_run_data(model, data)
         log_anomalies(population, model.description)
+    # The table of the cohort has the gaps. Their exact counts would give its hidden cells away.
+    warnings = [text for text in warnings if "' has gaps: " not in text]
     # A report is passed on, so it should not show local paths. `./` and `/` are left as they are.
     folder = f"{Path(population.source.name).parent}{os.sep}"
     if len(folder) > 2:

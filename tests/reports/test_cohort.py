@@ -44,7 +44,8 @@ def cells_of(section):
 @pytest.fixture(scope="module")
 def simulated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cohort")
-    patients().to_csv(folder / "d.csv", index=False)
+    rows = patients()
+    rows.assign(dose=rows.age.where(rows.index > 2)).to_csv(folder / "d.csv", index=False)
     data = fb.FederatedData(folder / "d.csv", holdout=0, ignore=["age"])
     run = fit(fb.Auto(trees=False, correct=False), data, run_dir=folder / "run")
     return run, evaluate_run(TrainedModel(run), subgroup="Age")
@@ -68,6 +69,11 @@ def test_the_cohort_hides_a_small_count_and_those_that_would_give_it_away(simula
     assert cells["x"][0] == "{1:z.1f} ({0:.1f} to {2:.1f})".format(
         *rows.x.quantile([0.25, 0.5, 0.75])
     ).replace("0.0 ", "0 ")
+
+
+def test_a_few_gaps_are_counted_neither_in_the_cohort_nor_in_the_findings(simulated):
+    assert cells_of(cohort_section(*simulated))["dose: missing"] == ["hidden"] * 4
+    assert not [text for text in simulated[1].warnings if "gaps" in text]
 
 
 def test_no_hidden_count_follows_from_the_cells_and_margins_that_are_shown():
