@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedbeat.learners.trees.binning import bins_in_use
 from fedbeat.networks.blend import Blend
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def _tree_attributes(forest: Blend) -> dict[str, Any]:
     goes_right = forest.bits.bool().numpy()[forest.goes_right.numpy()]
     goes_right = goes_right.reshape(*forest.features.shape, -1)  # [trees, nodes, bins]
     features, leaves, edges = forest.features.tolist(), forest.leaves.tolist(), forest.edges.numpy()
-    splits = forest.features.shape[1]
+    splits, bins = forest.features.shape[1], bins_in_use(forest.edges)
     nodes: list[list[Any]] = []  # Each has the values of `NODE_FIELDS`.
     weights: list[list[Any]] = []  # Each has the values of `WEIGHT_FIELDS`.
 
@@ -72,7 +73,8 @@ def _tree_attributes(forest: Blend) -> dict[str, Any]:
             nodes.append([tree, leaf, "LEAF", 0, 0.0, 0, 0])
             weights.extend([tree, leaf, *item] for item in enumerate(leaves[tree][node - splits]))
             return leaf
-        sides, feature = goes_right[tree, node], features[tree][node]
+        feature = features[tree][node]
+        sides = goes_right[tree, node, : bins[feature]]
         last_bins = np.flatnonzero(sides[1:] != sides[:-1]).tolist()
         if not last_bins:
             return add_subtree(tree, 2 * node + 1 + int(sides[0]), ids)
