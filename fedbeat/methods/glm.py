@@ -18,11 +18,15 @@ class GLM(Method):
     """Logistic, multinomial, linear or Cox regression, on all rows and without a penalty.
 
     It writes `coefficients.csv`, and takes the labels as true. Rows with a gap are left out.
+    Unless a column names clients or the options simulate some, all rows are one client's.
     """
 
     needs_classes = False
 
     def data_options(self, data: FederatedData) -> FederatedData:
+        simulated = data.split, data.noise, data.samples_per_client, data.availability.absences
+        if data.clients == FederatedData.clients and not any(simulated):
+            data = replace(data, clients=1)  # Clients drawn by chance would be Cox's strata.
         return replace(data, holdout=0.0)
 
     def reading(self, description: Description, network: Blueprint | None) -> Description:

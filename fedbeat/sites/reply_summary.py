@@ -64,11 +64,18 @@ MEANINGS = {
         "trees by node and by bucket of an input"
     ),
     "count_rows": (
-        "the number of gaps in each column, and of rows without one: in all, with each category, "
-        "with a rare one, and with another number than the median"
+        "the number of gaps in each column, of rows without one, and of rows that are used: in "
+        "all, with each category, and with another number than the median"
     ),
-    "sum_likelihoods": "the sums of the rows' log-likelihoods, gradients and Hessians",
-    "conclude": "those sums at the estimate and, with groups, the products of their gradients",
+    "sum_likelihoods": (
+        "the sums of the rows' log-likelihoods, gradients and Hessians, at coefficients that the "
+        "coordinator chooses; they can show a row that alone has some category or pair of "
+        "categories, a lone event, and any row that extreme coefficients pick out"
+    ),
+    "conclude": (
+        "the sums of the rows' log-likelihoods, gradients and Hessians at the estimate and, with "
+        "groups, of the products of the groups' gradients, which can show a group if there are few"
+    ),
     "sum_classes": (
         "for each label, its count and the sum of its rows' inputs or of a network's logits, and "
         "the sum of all their squares"

@@ -104,6 +104,7 @@ def effects(table):
     ("rows", "options", "expected"),
     [
         pytest.param(S, {}, (0.79056, 0.91861), id="ties"),
+        pytest.param(S.drop(columns="client"), {}, (0.79056, 0.91861), id="no clients"),
         pytest.param(S.assign(x=10 * S.x), {}, (0.07906, 0.09186), id="units"),
         pytest.param(S.assign(event=S.event + 1), {"event_value": 2}, (0.79056, 0.91861), id="2"),
         pytest.param(S.assign(time=S.time - 1), {}, (0.79056, 0.91861), id="zeros"),
@@ -146,7 +147,7 @@ def test_separation_at_one_site_is_no_fault():
 
 def test_complete_separation_gives_no_estimate_and_no_score():
     rows = pd.DataFrame({"x": np.r_[1:7, 8:14] / 3, "z": [1, 2, 4] * 4, "label": [0] * 6 + [1] * 6})
-    run, table = regress(rows, clients=1)
+    run, table = regress(rows)
     assert table.isna().all(axis=None) and len(table) == 3
     assert run.figure("out_of_fold_agreement") is None
 
@@ -181,7 +182,25 @@ def test_a_category_that_gaps_make_rare_enters_no_sum_alone():
     rows["x"] = np.r_[np.arange(51) % 7, [np.nan] * 11]
     run, table = regress(rows)
     assert table.index.tolist() == ["intercept", "level=b", "x"]
-    assert "are pooled into level=b." in Coefficients.of(run).notes[1]
+    result = Coefficients.of(run)
+    assert "on 50 rows" in result.title and "gap are left out: 11." in result.notes[1]
+    assert "hold are left out: 1." in result.warnings[0]
+
+
+def test_the_rows_of_a_rare_level_are_left_out_and_change_no_estimate(caplog):
+    run, table = regress(levels(("n", "a", 5, 20), ("n", "b", 10, 20), ("s", "secret", 6, 6)))
+    assert table.index.tolist() == ["intercept", "level=b"]
+    expected = -1.09861, 0.51640, 1.09861, 0.68313
+    assert figures(table, "intercept", "level=b") == to_five_places(*expected)
+    assert "hold are left out: 6. To keep them, merge the rare categories of level" in caplog.text
+    assert "secret" not in str(Coefficients.of(run))
+
+
+def test_a_level_that_is_rare_once_other_rows_are_left_out_goes_too():
+    rows = levels(("n", "a", 5, 20), ("n", "b", 10, 20), ("n", "c", 5, 10))
+    _, table = regress(rows.assign(ward=["x"] * 49 + ["y"]))
+    assert table.index.tolist() == ["intercept", "level=b"]
+    assert figures(table, "level=b") == to_five_places(1.09861, 0.68313)
 
 
 def test_rare_categories_share_a_level_and_gaps_do_not():
@@ -266,7 +285,7 @@ def test_score_residuals_with_ties_follow_efrons_rule_event_by_event():
         (LINE.assign(text=list("abcdef"), label=[0, 1] * 3), {}, "no texts or images"),
         (LINE.assign(label=["a|b", "a", "b"] * 2), {"target": "labels"}, "several labels"),
         (LINE, {"target": "number", "privacy": fb.Privacy(epsilon=1)}, "ε cannot cover it"),
-        (LINE[:2], {"target": "number"}, "2 rows without a gap are too few for 2"),
+        (LINE[:2], {"target": "number"}, "2 rows are too few for 2"),
         (S.assign(event=S.event + 1), {"target": "survival"}, "event_value"),
     ],
 )
@@ -277,7 +296,7 @@ def test_what_cannot_be_fitted_is_refused(rows, options, message):
 
 def test_a_linear_models_out_of_fold_values_are_those_of_refits_without_each_fold():
     rows = cohort("number", 30).drop(columns=["client", "ward"])
-    run, _ = regress(rows, clients=1)
+    run, _ = regress(rows)
     model = TrainedModel(run)
     folds = (load_run_data(model).fold_draws * 5).long().numpy()
     x, expected = np.c_[np.ones(30), rows.a - 1e4, rows.b], np.zeros(30)

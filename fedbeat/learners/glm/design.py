@@ -5,7 +5,7 @@ flag for each of its categories and one for any other. Each term is a linear fun
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.schema import Schema
 
 OTHER = "(other)"
+FEW = f"fewer than {MIN_COUNT} rows or groups"
 
 
 class Feature(NamedTuple):
@@ -45,24 +46,19 @@ def features_of(schema: Schema) -> Iterator[Feature]:
         start = end
 
 
-def expand_rows(schema: Schema, records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the rows' cells, [N, cells], and their gaps and rare categories, both [N, columns].
-
-    The cells of a gap are filled in as `predict` fills them in.
-    """
-    cells, gaps, rare = [np.ones((len(records), 1))], [], []
+def expand_rows(schema: Schema, records: Records) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' cells, [N, cells], with gaps filled in, and the gaps, [N, columns]."""
+    cells, gaps = [np.ones((len(records), 1))], []
     for column, centre, spread, _ in features_of(schema):
         as_read, values = records.column(column.name)
         gaps.append(np.isnan(values))
         if column.categories is None:
             cells.append(np.nan_to_num((values[:, None] + (as_read.origin - centre)) / spread))
-            rare.append(np.zeros(len(values), bool))
         else:
-            codes = np.nan_to_num(column.positions_of(as_read, values), nan=column.width)
-            cells.append(codes[:, None] == np.arange(column.width + 1))
-            listed = Column(column.name, column.categories).positions_of(as_read, values)
-            rare.append(np.isnan(listed) & ~gaps[-1])
-    return np.hstack(cells), np.column_stack(gaps), np.column_stack(rare)
+            listed = replace(column, fallback=None).positions_of(as_read, values)
+            codes = np.where(gaps[-1], column.positions_of(as_read, values), listed)
+            cells.append(np.nan_to_num(codes, nan=column.width)[:, None] == range(column.width + 1))
+    return np.hstack(cells), np.column_stack(gaps)
 
 
 def linear_layer(schema: Schema, cell_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,31 +74,33 @@ def linear_layer(schema: Schema, cell_weights: np.ndarray) -> tuple[np.ndarray, 
 
 @dataclass
 class Design:
-    """The terms, and what a reader must be told about them."""
+    """The terms, and what a reader must be told about them.
+
+    Args:
+        rare_cells: The categories too rare even for a shared level. Their rows must be left out.
+    """
 
     terms: list[Term] = field(default_factory=list)
     references: list[str] = field(default_factory=list)
     pooled: list[str] = field(default_factory=list)
+    rare_cells: list[int] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
 
     @classmethod
-    def choose(
-        cls, schema: Schema, holders: np.ndarray, has_rare: np.ndarray, is_grouped: bool
-    ) -> "Design":
-        """Apply the small-count rule again, to the rows without gaps. The intercept comes first.
+    def choose(cls, schema: Schema, holders: np.ndarray, is_grouped: bool) -> "Design":
+        """Apply the small-count rule again, to the rows that are used. The intercept comes first.
 
         Args:
             holders: For each cell, how many of those rows, or groups, have it other than 0.
-            has_rare: For each column, whether any has a category that the schema does not list.
         """
         features, unit = list(features_of(schema)), np.eye(len(holders))
         is_taken = any(feature.column.name == "intercept" for feature in features)
         design = cls([Term("(intercept)" if is_taken else "intercept", unit[0])])
         design.withheld += schema.withheld
-        for (column, centre, spread, cells), is_rare in zip(features, has_rare, strict=True):
+        for column, centre, spread, cells in features:
             counts = holders[cells]
             if column.categories is not None and counts.max() >= MIN_COUNT:
-                design._add_levels(column, counts, unit[cells], unit[0], is_rare, is_grouped)
+                design._add_levels(column, np.array(cells), counts, unit, is_grouped)
             elif column.categories or (is_small(counts[0]) and holders[0] - counts[0] >= MIN_COUNT):
                 design.withheld.append(column.name)
             else:
@@ -110,36 +108,31 @@ class Design:
         return design
 
     def _add_levels(
-        self,
-        column: Column,
-        counts: np.ndarray,
-        flags: np.ndarray,
-        constant: np.ndarray,
-        has_rare: bool,
-        is_grouped: bool,
+        self, column: Column, cells: np.ndarray, counts: np.ndarray, unit: np.ndarray, grouped: bool
     ) -> None:
-        """Add a term for each level but the first. Rare ones are pooled, or join the commonest."""
+        """Add a term for each level but the first. Rare ones share a level, if that reaches ten."""
         names, levels = [*(column.categories or ()), OTHER], np.arange(len(counts))
         is_rare = (counts < MIN_COUNT) | (levels == levels[-1])
+        levels[is_rare] = levels[-1]
         # One group may hold several rare categories, so counts of groups do not add up.
-        pool_size = counts[is_rare].max() if is_grouped else counts[is_rare].sum()
-        levels[is_rare] = home = levels[-1] if pool_size >= MIN_COUNT else counts.argmax()
-        homes = [names[home]] * bool(pool_size) + [column.fallback] * bool(has_rare)
-        self.pooled += [f"{column.name}={name}" for name in dict.fromkeys(homes) if name]
-        reference, *others = np.unique(levels)
+        pool_size = counts[is_rare].max() if grouped else counts[is_rare].sum()
+        if is_small(pool_size):
+            self.rare_cells += cells[is_rare & (counts > 0)].tolist()
+        elif pool_size:
+            self.pooled.append(f"{column.name}={OTHER}")
+        reference, *others = np.unique(levels[counts > 0])
         self.references.append(f"{column.name}={names[reference]}")
         for level in others:
             share = counts[levels == level].sum() / counts.sum()
-            weights = flags[levels == level].sum(0) - share * constant
+            weights = unit[cells[levels == level]].sum(0) - share * unit[0]
             self.terms.append(Term(f"{column.name}={names[level]}", weights, share))
 
     @property
     def notes(self) -> list[str]:
         """Sentences on the reference levels, and on what the small-count rule has changed."""
-        few = f"fewer than {MIN_COUNT} rows or groups"
         lists = {
             "The reference levels are": self.references,
-            f"Categories that {few} hold are pooled into": self.pooled,
-            f"These columns would single out {few}, and are left out:": self.withheld,
+            f"Categories that {FEW} hold are pooled into": self.pooled,
+            f"These columns would single out {FEW}, and are left out:": self.withheld,
         }
         return [f"{start} {', '.join(names)}." for start, names in lists.items() if names]

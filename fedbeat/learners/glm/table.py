@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedbeat.data.source import format_list
-from fedbeat.learners.glm.design import Design, Term
+from fedbeat.learners.glm.design import FEW, Design, Term
 from fedbeat.learners.glm.families import Family
 from fedbeat.learners.glm.newton import Iterate, find_settled
 from fedbeat.runs.coefficients import Coefficient, Coefficients
@@ -13,21 +13,37 @@ from fedbeat.runs.coefficients import Coefficient, Coefficients
 
 @dataclass(frozen=True)
 class Cohort:
-    """The numbers of rows that are used and left out, of groups (or 0), and of gaps by column."""
+    """The rows that are used, and those that are left out.
+
+    Args:
+        groups: The number of groups among the used rows, or 0 if no column groups them.
+        gaps: The number of gaps in each column.
+        rare_rows: How many rows without a gap have too rare a category, in the `rare_columns`.
+    """
 
     rows: int
-    left_out: int
     groups: int
+    rows_with_gaps: int
     gaps: dict[str, int]
+    rare_rows: int
+    rare_columns: list[str]
 
     @property
-    def gap_advice(self) -> str:
-        """A sentence on the columns with the most gaps, or nothing without gaps."""
+    def gap_notes(self) -> list[str]:
+        """A sentence on the rows that gaps have cost, if any."""
         names = sorted(filter(self.gaps.get, self.gaps), key=lambda name: -self.gaps[name])
-        return (
-            f"Gaps are in {format_list(names, len(names))}, the most first. To keep those rows, "
-            "list the columns in --data.ignore."
-        ) * bool(names)
+        return [
+            f"Rows with a gap are left out: {self.rows_with_gaps:,}. Gaps are in {_list(names)}, "
+            "the most first. To keep those rows, list the columns in --data.ignore."
+        ] * bool(names)
+
+    @property
+    def rare_notes(self) -> list[str]:
+        """A sentence on the rows that rare categories have cost, if any."""
+        return [
+            f"Rows with a category that {FEW} hold are left out: {self.rare_rows:,}. To keep them, "
+            f"merge the rare categories of {_list(self.rare_columns)} with like ones."
+        ] * bool(self.rare_rows)
 
 
 def tabulate(
@@ -72,37 +88,29 @@ def tabulate(
     names = [prefix + name for prefix in family.prefixes for name in terms]
     collinear = [name for name in terms if family.prefixes[0] + name not in fitted]
     separated = [name for name in fitted if name not in sound]
+    robust = f"Errors are cluster-robust over {cohort.groups:,} groups, {family.correction}."
     return Coefficients(
         f"{family.title}, on {cohort.rows:,} rows.",
         family.ratio,
         [Coefficient(name, *sound.get(name, ())) for name in names],
         [prefix + terms[0] for prefix in family.prefixes if family.has_intercept],
-        design.notes + _describe_rows(family, cohort),
-        _describe_unsound(collinear, separated),
+        design.notes + cohort.gap_notes + [robust] * bool(cohort.groups),
+        _describe_unsound(collinear, separated) + cohort.rare_notes,
     )
 
 
-def _describe_rows(family: Family, cohort: Cohort) -> list[str]:
-    gaps = f"Rows with a gap are left out: {cohort.left_out:,}. {cohort.gap_advice}"
-    groups = f"Errors are cluster-robust over {cohort.groups:,} groups, {family.correction}."
-    return [gaps] * bool(cohort.left_out) + [groups] * bool(cohort.groups)
-
-
 def _describe_unsound(collinear: list[str], separated: list[str]) -> list[str]:
-    return [
-        f"{cause}: {format_list(names, len(names))}. {meaning}"
-        for cause, names, meaning in (
-            (
-                "Collinear, and so left out",
-                collinear,
-                "Each is constant, or follows from earlier terms, which then hold its effect.",
-            ),
-            (
-                "Separation, and so no estimate",
-                separated,
-                "These terms settle the outcome of some rows, or so nearly that the fit found no "
-                "maximum. Merge such categories, or list the column in --data.ignore.",
-            ),
-        )
-        if names
-    ]
+    collinearity = (
+        f"Collinear, and so left out: {_list(collinear)}. Each is constant, or follows from "
+        "earlier terms, which then hold its effect."
+    )
+    separation = (
+        f"Separation, and so no estimate: {_list(separated)}. These terms settle the outcome of "
+        "some rows, or so nearly that the fit found no maximum. Merge such categories, or list the "
+        "column in --data.ignore."
+    )
+    return [collinearity] * bool(collinear) + [separation] * bool(separated)
+
+
+def _list(names: list[str]) -> str:
+    return format_list(names, len(names))

@@ -1,7 +1,6 @@
 """The stage that fits a regression without a penalty, in one round of a few exchanges."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,12 +30,14 @@ from fedbeat.runs import coefficients
 
 log = logging.getLogger(__name__)
 
-MAX_ROUND_TRIPS = 15
+MAX_ROUND_TRIPS, MIN_STEPS = 15, 6
 # The information has the square of this many numbers.
 MAX_COEFFICIENTS = 1000
 FOLDS = 5
 # Above this log-likelihood every row is fitted perfectly, and no step can take a row out again.
 SATURATED = -1e-3
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,17 +53,16 @@ class Rows(NamedTuple):
 
     cells: np.ndarray
     gaps: np.ndarray
-    rare: np.ndarray
     outcomes: np.ndarray
 
-    @property
-    def is_complete(self) -> np.ndarray:
-        return ~self.gaps.any(1)
+    def select(self, rare_cells: np.ndarray) -> np.ndarray:
+        """Return whether each row is used, [N]: it has no gap, and none of the flagged cells."""
+        return ~(self.gaps.any(1) | self.cells[:, rare_cells > 0].any(1))
 
 
 @dataclass(frozen=True)
 class Regression(Stage[Fitted]):
-    """Counts the rows without gaps, chooses the terms, and takes Newton steps from sums.
+    """Counts the usable rows, chooses the terms, and takes Newton steps from sums.
 
     At the end each client keeps out-of-fold outputs, to calibrate, score and audit by. They come
     from one Newton step without the fold, on the client, so that no sum over a fold leaves it.
@@ -79,36 +79,37 @@ class Regression(Stage[Fitted]):
     def round(self, server: Server, state: Fitted) -> Fitted:
         server.require_plain_sums()
         description, outputs = server.description, len(self.family.prefixes)
-        design, cohort = self._choose_design(server)
+        design, cohort, rare_cells, countings = self._choose_design(server)
         terms = design.terms[not self.family.has_intercept :]
-        require(terms, " ".join(["No column is left to fit.", *design.notes]))
+        require(terms, " ".join(["No column is left to fit.", *design.notes, *cohort.rare_notes]))
         require(
             outputs * len(terms) <= MAX_COEFFICIENTS,
             f"The model has {outputs * len(terms):,} coefficients, and GLM takes at most "
             f"{MAX_COEFFICIENTS:,}. Choose fewer columns with --data.features or --data.ignore.",
         )
-        (start,) = self._sum_at(server, terms, np.zeros((1, outputs * len(terms))))
+        (start,) = self._sum_at(server, rare_cells, terms, np.zeros((1, outputs * len(terms))))
         is_kept = find_independent(start.information[: len(terms), : len(terms)], cohort.rows)
         kept, index = [terms[at] for at in np.flatnonzero(is_kept)], np.tile(is_kept, outputs)
         require(kept, "No column varies among the rows that are at risk at a client's events.")
         require(
             cohort.rows > index.sum(),
-            f"{cohort.rows:,} rows without a gap are too few for {outputs * len(terms):,} "
-            f"coefficients. {cohort.gap_advice or 'Choose fewer columns with --data.features.'}",
+            f"{cohort.rows:,} rows are too few for {outputs * len(terms):,} coefficients. Choose "
+            + " ".join(
+                ["fewer columns with --data.features.", *cohort.gap_notes, *cohort.rare_notes]
+            ),
         )
         start = Likelihood(start[0], start.gradient[index], start.information[index][:, index])
         calibration = description.target.calibration_passes + 1 if description.outcome else 0
-        steps = MAX_ROUND_TRIPS - 3 - calibration  # The three are the counts, start and end.
-        before = maximize(start, partial(self._sum_at, server, kept), steps)
+        steps = MAX_ROUND_TRIPS - countings - calibration - 2  # The two are the start and the end.
+        sum_at = partial(self._sum_at, server, rare_cells, kept)
+        before = maximize(start, sum_at, max(steps, MIN_STEPS))
 
         final = before.coefficients + before.step()
         weights = self._network_weights(description, kept, final)
         question = {"final": final, "at": before.coefficients, "scales": before.scales}
         like = {**before.sums._asdict(), "products": before.sums.information}
-        question |= before.sums._asdict()
-        totals = _ask(
-            server, self.conclude, kept, question, like, weights, is_grouped=cohort.groups > 0
-        )
+        question |= {"basis": _basis(kept), "rare_cells": rare_cells, **before.sums._asdict()}
+        totals = _ask(server, self.conclude, question, like, weights, is_grouped=cohort.groups > 0)
         products = totals.pop("products")
         last = Iterate(final, Likelihood(**totals), before.scales)
         table = tabulate(self.family, design, kept, cohort, before, last, products)
@@ -127,28 +128,48 @@ class Regression(Stage[Fitted]):
     def classifier(self, server: Server) -> Message:
         return Message(server.result(self.name).weights)
 
-    def _choose_design(self, server: Server) -> tuple[Design, Cohort]:
-        features = list(features_of(server.description))
-        sizes = {"holders": features[-1].cells.stop, "gaps": len(features), "rare": len(features)}
-        like = {name: torch.zeros(size, dtype=torch.long) for name, size in sizes.items()}
-        totals = server.aggregate(self.count_rows, like=like, numbers=["rows", "has_groups"])
-        holders, gaps, rare = (totals.tensors[name].numpy() for name in sizes)
-        names = [feature.column.name for feature in features]
-        rows, groups = (
-            totals.scalars["rows"],
-            int(holders[0]) if totals.scalars["has_groups"] else 0,
-        )
-        gaps_by_column = dict(zip(names, gaps.tolist(), strict=True))
-        cohort = Cohort(rows, server.description.size - rows, groups, gaps_by_column)
-        require(rows, f"Every row has a gap, and GLM leaves such rows out. {cohort.gap_advice}")
-        require(groups != 1, "Robust errors need several groups. Check --data.group_column.")
-        return Design.choose(server.description, holders, rare > 0, bool(groups)), cohort
+    def _choose_design(self, server: Server) -> tuple[Design, Cohort, np.ndarray, int]:
+        """Leave out the rows of rare categories, and count again, until no category is rare.
 
-    def _sum_at(self, server: Server, terms: list[Term], points: np.ndarray) -> list[Likelihood]:
+        Returns:
+            The design, its rows, a flag on each cell that is left out, and the number of countings.
+        """
+        features = list(features_of(server.description))
+        rare_cells = np.zeros(features[-1].cells.stop, bool)
+        rare_cells[[cells[-1] for column, *_, cells in features if column.fallback]] = True
+        sizes = {"holders": len(rare_cells), "gaps": len(features)}
+        like = {name: torch.zeros(size, dtype=torch.long) for name, size in sizes.items()}
+        numbers, countings = ["rows", "complete", "has_groups"], 0
+        while True:
+            question = Message.of_groups(asked=_tensors({"rare_cells": rare_cells}))
+            totals = server.aggregate(self.count_rows, question, like=like, numbers=numbers)
+            countings += 1
+            rows, complete, has_groups = (totals.scalars[name] for name in numbers)
+            holders, gaps = (totals.tensors[name].numpy() for name in sizes)
+            design = Design.choose(server.description, holders, bool(has_groups))
+            if rare_cells[design.rare_cells].all():
+                break
+            rare_cells[design.rare_cells] = True
+        cohort = Cohort(
+            rows=rows,
+            groups=int(holders[0]) if has_groups else 0,
+            rows_with_gaps=server.description.size - complete,
+            gaps={feature.column.name: int(n) for feature, n in zip(features, gaps, strict=True)},
+            rare_rows=complete - rows,
+            rare_columns=[column.name for column, *_, cells in features if rare_cells[cells].any()],
+        )
+        require(rows, " ".join(["No row is left to fit.", *cohort.gap_notes, *cohort.rare_notes]))
+        require(cohort.groups != 1, "Robust errors need several groups. Check --data.group_column.")
+        return design, cohort, rare_cells, countings
+
+    def _sum_at(
+        self, server: Server, rare_cells: np.ndarray, terms: list[Term], points: np.ndarray
+    ) -> list[Likelihood]:
         """Return all clients' likelihood at each of these coefficients, [M, K]."""
         count, size = points.shape
         like = Likelihood(np.zeros(count), points, np.zeros((count, size, size)))._asdict()
-        totals = _ask(server, self.sum_likelihoods, terms, {"points": points}, like)
+        question = {"basis": _basis(terms), "rare_cells": rare_cells, "points": points}
+        totals = _ask(server, self.sum_likelihoods, question, like)
         return [Likelihood(*sums) for sums in zip(*(totals[name] for name in like), strict=True)]
 
     def _network_weights(self, schema: Description, terms: list[Term], at: np.ndarray) -> Tensors:
@@ -159,33 +180,33 @@ class Regression(Stage[Fitted]):
     # On a client
 
     def count_rows(self, client: Client, message: Message) -> Message:
-        """Count the rows without a gap, and among those the rows or groups that hold each cell."""
-        rows = self._rows(client)
-        is_used = rows.is_complete
+        """Count the rows that are used, and among those the rows or groups that hold each cell."""
+        rows, is_used, _ = self._read(client, message)
         is_held = rows.cells[is_used] != 0
         if client.has_groups:
             is_held = _sum_by_unit(client, is_used, is_held) > 0
         left_out = int((~is_used).sum())
         client.report("left_out", left_out)
         if left_out and client.description.hides_sizes:  # The server learns only the total.
-            log.info("At %s, rows with a gap are left out: %d.", client.name, left_out)
-        sums = {"holders": is_held, "gaps": rows.gaps, "rare": rows.rare[is_used]}
+            log.info("At %s, rows are left out of the regression: %d.", client.name, left_out)
+        sums = {"holders": is_held, "gaps": rows.gaps}
+        counts = {"rows": is_used, "complete": ~rows.gaps.any(1), "has_groups": client.has_groups}
         return Message(
             {name: torch.tensor(flags.sum(0)) for name, flags in sums.items()},
-            {"rows": int(is_used.sum()), "has_groups": int(client.has_groups)},
+            {name: int(np.sum(flags)) for name, flags in counts.items()},
         )
 
     def sum_likelihoods(self, client: Client, message: Message) -> Message:
-        """Return the likelihood of the rows without a gap at each of the message's `points`."""
-        rows, asked = self._rows(client), _arrays(message.group("asked"))
-        x, y = rows.cells[rows.is_complete] @ asked["basis"], rows.outcomes[rows.is_complete]
+        """Return the likelihood of the rows that are used at each of the message's `points`."""
+        rows, is_used, asked = self._read(client, message)
+        x, y = rows.cells[is_used] @ asked["basis"], rows.outcomes[is_used]
         sums = zip(*(self.family.likelihood(x, y, at) for at in asked["points"]), strict=True)
         return Message(_tensors(Likelihood(*map(np.stack, sums))._asdict()))
 
     def conclude(self, client: Client, message: Message) -> Message:
         """Return the final likelihood and, with groups, the products of the groups' scores."""
-        rows, asked = self._rows(client), _arrays(message.group("asked"))
-        inputs, is_used = rows.cells @ asked["basis"], rows.is_complete
+        rows, is_used, asked = self._read(client, message)
+        inputs = rows.cells @ asked["basis"]
         x, y, final = inputs[is_used], rows.outcomes[is_used], asked["final"]
         sums = self.family.likelihood(x, y, final)
         products = np.zeros_like(sums.information)
@@ -193,7 +214,8 @@ class Regression(Stage[Fitted]):
             scores = _sum_by_unit(client, is_used, self.family.scores(x, y, final))
             products = scores.T @ scores
         total = Likelihood(*(asked[name] for name in Likelihood._fields))
-        outputs = self._out_of_fold(client, inputs, Iterate(asked["at"], total, asked["scales"]))
+        fit, folds = Iterate(asked["at"], total, asked["scales"]), client.folds(FOLDS).numpy()
+        outputs = self._out_of_fold(inputs, rows.outcomes, is_used, folds, fit)
         if client.description.outcome:
             client.save({"out_of_fold": outputs})
         else:
@@ -210,26 +232,22 @@ class Regression(Stage[Fitted]):
         weights = {name: w for name, w in message.tensors.items() if name.startswith("network.")}
         return client.module(_module(client.description), weights)
 
-    def _out_of_fold(self, client: Client, inputs: np.ndarray, fit: Iterate) -> torch.Tensor:
+    def _out_of_fold(
+        self, x: np.ndarray, y: np.ndarray, is_used: np.ndarray, folds: np.ndarray, fit: Iterate
+    ) -> torch.Tensor:
         """Return each row's outputs, [N, W], by the model without this client's part of a fold."""
-        rows, folds = self._rows(client), client.folds(FOLDS).numpy()
-
-        def sum_over(is_chosen: np.ndarray) -> Likelihood:
-            return self.family.likelihood(
-                inputs[is_chosen], rows.outcomes[is_chosen], fit.coefficients
-            )
-
-        whole = sum_over(rows.is_complete)
-        predictors = np.zeros((len(inputs), len(self.family.prefixes)))
+        whole = self.family.likelihood(x[is_used], y[is_used], fit.coefficients)
+        predictors = np.zeros((len(x), len(self.family.prefixes)))
         for fold in np.unique(folds):
-            rest = sum_over(rows.is_complete & (folds != fold))
+            is_rest = is_used & (folds != fold)
+            rest = self.family.likelihood(x[is_rest], y[is_rest], fit.coefficients)
             refitted = fit.without(Likelihood(*map(np.subtract, whole, rest)))
-            predictors[folds == fold] = (
-                inputs[folds == fold] @ refitted.reshape(-1, inputs.shape[1]).T
-            )
+            predictors[folds == fold] = x[folds == fold] @ refitted.reshape(-1, x.shape[1]).T
         return torch.tensor(self.family.network_outputs(predictors)).float()
 
-    def _rows(self, client: Client) -> Rows:
+    def _read(self, client: Client, message: Message) -> tuple[Rows, np.ndarray, Arrays]:
+        """Return the client's rows, whether each is used, and the arrays of the question."""
+
         def read() -> Rows:
             description, (records, outcomes) = client.description, client.as_read()
             if records is None:
@@ -239,25 +257,25 @@ class Regression(Stage[Fitted]):
                 )
             return Rows(*expand_rows(description, records), outcomes)
 
-        return client.cached("rows", read)
+        rows, asked = client.cached("rows", read), _arrays(message.group("asked"))
+        return rows, rows.select(asked["rare_cells"]), asked
 
 
 def _ask(
     server: Server,
     task: Task,
-    terms: Sequence[Term],
-    question: dict[str, np.ndarray],
-    like: dict[str, np.ndarray],
+    question: Arrays,
+    like: Arrays,
     weights: Tensors | None = None,
     **scalars: Any,
-) -> dict[str, np.ndarray]:
-    """Send the terms and a question's arrays, and return totals that are shaped as in `like`."""
-    asked = Message.of_groups(asked=_tensors(question | {"basis": _basis(terms)}))
+) -> Arrays:
+    """Send a question's arrays, and return totals that are shaped as in `like`."""
+    asked = Message.of_groups(asked=_tensors(question))
     message = Message({**asked.tensors, **(weights or {})}, scalars)
     return _arrays(server.aggregate(task, message, like=_tensors(like)).tensors)
 
 
-def _basis(terms: Sequence[Term]) -> np.ndarray:
+def _basis(terms: list[Term]) -> np.ndarray:
     return np.column_stack([term.weights for term in terms])
 
 
@@ -274,9 +292,9 @@ def _module(description: Description) -> Blueprint:
     return supervised_module(description, network)
 
 
-def _tensors(arrays: dict[str, np.ndarray]) -> Tensors:
+def _tensors(arrays: Arrays) -> Tensors:
     return {name: torch.tensor(array).double().contiguous() for name, array in arrays.items()}
 
 
-def _arrays(tensors: Tensors) -> dict[str, np.ndarray]:
+def _arrays(tensors: Tensors) -> Arrays:
     return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
