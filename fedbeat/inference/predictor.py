@@ -149,8 +149,8 @@ class Predictor:
         cells = np.full((len(source), len(names)), None)
         for client, samples in by_client.items():
             if len(samples):
-                network = self._network(client)
-                cells[samples.rows.numpy()] = find_reasons(self._model, network, samples, count)
+                serving = self._network(client), load_serving_target(self._model, client)
+                cells[samples.rows.numpy()] = find_reasons(self._model, *serving, samples, count)
         return dict(zip(names, cells.T, strict=True))
 
     def _outputs(

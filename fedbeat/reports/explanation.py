@@ -3,6 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+TRAINING_ROWS_NOTE = (
+    " The model trained on them, which flatters a column, most of all one with many categories. "
+    "Rows given with --data.test are a fair check."
+)
+
 
 @dataclass(frozen=True)
 class Importance:
@@ -38,6 +43,7 @@ class Explanation:
     importances: Sequence[Importance]
     rows_name: str
     repeats: int
+    are_trained_on: bool = False
     effects: Sequence[Effect] = ()
 
     def describe(self) -> str:
@@ -47,4 +53,4 @@ class Explanation:
             f"Importance is the rise of the loss when a column is shuffled, {self.repeats} times, "
             f"among {self.rows_name}. The 95% interval is above zero for {clear:,} of "
             f"{len(self.importances):,} columns. The others are within noise on these rows."
-        )
+        ) + (TRAINING_ROWS_NOTE if self.are_trained_on else "")

@@ -100,6 +100,34 @@ def test_reasons_are_the_terms_of_the_true_model(run):
     assert "reason_4" not in predictor(rows, reasons=1000)[0]
 
 
+def test_the_usual_category_is_no_reason_and_a_regression_says_which_rows_explain_it(cli):
+    is_icu, table = np.arange(400) < 40, make_table()[["client", "noise", "dose"]]
+    label = table.dose / 2 + 10 * is_icu + table.noise.to_numpy()[::-1] / 10
+    table.assign(ward=np.where(is_icu, "icu", "general"), label=label).to_csv("a.csv", index=False)
+    cli("fit --data.source a.csv --data.target number --method GLM --run_dir run")
+    rows = [{"dose": 57, "ward": ward, "noise": 0} for ward in ("general", "icu")]
+    general, icu = fb.Predictor("run")(rows, reasons=2)
+    assert (general["reason_2"], general["effect_2"]) == ("ward", pytest.approx(-1, abs=0.05))
+    assert (icu["reason_1"], icu["effect_1"]) == ("ward", pytest.approx(9, abs=0.05))
+    output = cli("explain run")[1]
+    assert "400 training rows" in output and "The model trained on them" in output
+
+
+@pytest.mark.slow
+def test_a_client_gets_the_explanation_of_the_model_that_adapt_kept(cli):
+    """The outcome rises with the dose in the north and falls with it in the south."""
+    table = make_table()
+    slope = np.where(table.client == "north", 1, -1)
+    table.assign(label=slope * (table.dose - 50) + table.label / 9).to_csv("a.csv", index=False)
+    data = fb.FederatedData("a.csv", target="number", holdout=0.3)
+    run = fb.FederatedTrainer("cpu", 1).fit(fb.Auto(trees=False), data, run_dir="run")
+    fb.adapt(run)
+    assert "give --client" in cli("explain run")[2]
+    joint = {found.column: found for found in fb.explain(run).importances}
+    adapted = fb.explain(run, client="south").importances[0]
+    assert adapted.column == "dose" and adapted.low > 10 * abs(joint["dose"].importance)
+
+
 def test_effects_follow_the_true_model(run):
     model = TrainedModel(run)
     dose, ward, *_ = explain_with_effects(model, load_run_data(model)).effects
@@ -167,6 +195,7 @@ def test_each_clients_own_network_explains_its_rows(tmp_path):
     assert fb.explain(run).importances[0].column == "dose"
     with pytest.raises(fb.UserError, match="its own network"):
         fb.explain(run, test="train.csv")
+    assert fb.explain(run, test="train.csv", client="north").importances[0].column == "dose"
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from fedbeat.errors import require
 from fedbeat.inference.explaining.probe import column_slots
 from fedbeat.inference.explaining.unseen_rows import REMEDY, UnseenRows, draw_unseen_rows
 from fedbeat.inference.run_data import is_unchanged, load_run_data, stored_data_options
+from fedbeat.inference.serving import announce_model, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
 from fedbeat.reports.explanation import Explanation, Importance
@@ -29,7 +30,10 @@ FEW_UNITS = 30
 
 
 def explain(
-    run: Run | str | Path, data: FederatedData | Place | None = None, test: Place | None = None
+    run: Run | str | Path,
+    data: FederatedData | Place | None = None,
+    test: Place | None = None,
+    client: str | None = None,
 ) -> Explanation:
     """Rank the columns by how much the loss rises when each is shuffled among unseen rows.
 
@@ -37,9 +41,13 @@ def explain(
         run: A run or its folder. Its held-out rows and its test rows are used.
         data: The run's data, if it has moved or was a Python object.
         test: Labelled rows that the model has not seen, to use in place of those.
+        client: Whose model to explain, as in `Predictor`. The other clients' rows are left out.
     """
     model = TrainedModel.of(run)
     column_slots(model.description)  # Texts and images are refused before they are read.
+    if client is not None or test is not None:
+        model.owner(client)  # So is a client that is unknown, or that is needed and not given.
+    announce_model(model, client)
     if test is not None or model.run.data["role"] == "coordinator":
         population = _load_test_rows(model, test)
     else:
@@ -49,18 +57,14 @@ def explain(
             is_unchanged(model, population),
             f"The data has changed since the run, so its held-out rows are not known. {REMEDY}",
         )
-    rows = draw_unseen_rows(model, population)
+    rows = draw_unseen_rows(model, population, client)
     if rows.unit_count < FEW_UNITS:
         log.warning("%d rows or groups are too few to rely on. %s", rows.unit_count, REMEDY)
-    return rank_columns(model, rows)
+    return rank_columns(model, rows, client)
 
 
 def _load_test_rows(model: TrainedModel, test: Place | None) -> Population:
     """Load these rows, or else the run's test data, without those that are known from training."""
-    require(
-        not model.is_personal or len(model.clients) == 1,
-        "Each client has its own network, so only the clients' own rows can explain this run.",
-    )
     options = stored_data_options(model.run, None)
     options = options if test is None else replace(options, test=test, test_samples=None)
     require(options.test is not None, f"A coordinator has no rows. Use a site's folder. {REMEDY}")
@@ -74,9 +78,9 @@ def _load_test_rows(model: TrainedModel, test: Place | None) -> Population:
     return replace(population, test=population.test[~is_seen])
 
 
-def rank_columns(model: TrainedModel, rows: UnseenRows) -> Explanation:
+def rank_columns(model: TrainedModel, rows: UnseenRows, client: str | None = None) -> Explanation:
     """Return each column's importance. All columns get the same shuffles."""
-    count, target = len(rows.labels), model.target
+    count, target = len(rows.labels), load_serving_target(model, client) if client else model.target
     random = generator(model.run.summary["seed"], "shuffles")
     # Each row takes the cell of the next row in a random cycle, so none keeps its own.
     cycles = torch.rand(rows.repeats, count, generator=random).argsort(1)
@@ -93,7 +97,7 @@ def rank_columns(model: TrainedModel, rows: UnseenRows) -> Explanation:
         rises = target.losses(shuffled.flatten(0, 1), labels) - losses
         importances.append(summarize_rises(name, rises.view_as(donors), donors, rows.units))
     importances.sort(key=lambda found: -found.importance)
-    return Explanation(importances, rows.name, rows.repeats)
+    return Explanation(importances, rows.name, rows.repeats, rows.are_trained_on)
 
 
 def summarize_rises(column: str, rises: Tensor, donors: Tensor, units: Tensor) -> Importance:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedbeat.data.description import Description
+from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.samples import Samples
 from fedbeat.inference.explaining.probe import (
     Probe,
@@ -13,6 +15,7 @@ from fedbeat.inference.explaining.probe import (
     spelt_name,
 )
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.targets.target import Target
 
 MAX_CATEGORIES = 10
 ROWS_PER_PROBE = 2048
@@ -27,28 +30,29 @@ def reason_names(count: int) -> list[str]:
 
 
 def find_reasons(
-    model: TrainedModel, network: nn.Module, samples: Samples, count: int
+    model: TrainedModel, network: nn.Module, target: Target, samples: Samples, count: int
 ) -> list[list[Any]]:
     """Return for each row the prediction that is explained, then `count` columns and effects.
 
     An effect is the prediction less what it would be with the column at its median, or less its
-    mean over the column's categories. A column without any effect is given as None.
+    mean over the categories, by their shares. A column without any effect is given as None.
     """
     schema, names = model.description, explained_predictions(model)
     slots, positions = column_slots(schema), torch.tensor(list(names))
     # Preparing centres the numbers, so their typical value is 0, with no flag for a gap.
-    typical = {name: torch.zeros(1, 1, len(slots[name])) for name in slots}
+    typical = {name: (torch.zeros(1, 1, len(slots[name])), torch.ones(1)) for name in slots}
     for column in schema.columns:
         if column.categories:
             name = spelt_name(schema, column.name)
-            stride = -(-column.width // MAX_CATEGORIES)
-            one_hot = nn.functional.one_hot(slots[name][::stride], schema.raw_shape[0])
-            typical[name] = schema.prepare(one_hot)[:, None, slots[name]]
+            counts, codes = _count_categories(schema, column).sort(descending=True, stable=True)
+            commonest = slots[name][codes[:MAX_CATEGORIES]]
+            one_hot = nn.functional.one_hot(commonest, schema.raw_shape[0])
+            typical[name] = schema.prepare(one_hot)[:, None, slots[name]], counts[:MAX_CATEGORIES]
     columns, reasons = list(slots), []
     for raw, *_ in samples.batches(ROWS_PER_PROBE):
         probe = Probe(network, schema.prepare(raw), model.width)
-        explained = positions[model.target.predict(probe.outputs)[:, positions].argmax(1)]
-        effects = [_effects(model, probe, explained, slots[name], typical[name]) for name in slots]
+        explained = positions[target.predict(probe.outputs)[:, positions].argmax(1)]
+        effects = [_effects(target, probe, explained, slots[c], *typical[c]) for c in columns]
         by_column = torch.stack(effects, 1)
         leading = by_column.abs().argsort(dim=1, descending=True, stable=True)[:, :count]
         sizes = by_column.gather(1, leading).tolist()
@@ -62,15 +66,27 @@ def find_reasons(
     return reasons
 
 
+def _count_categories(schema: Description, column: Column) -> Tensor:
+    """Return each category's training rows. Those that the cohort does not list share the rest."""
+    listed = next((v["counts"] for v in schema.cohort if v["name"] == column.name), {})
+    counts = torch.tensor([float(listed.get(name, 0)) for name in column.categories or ()])
+    rest = max(sum(listed.values()) - float(counts.sum()), 1)
+    return counts.where(counts > 0, rest / (counts == 0).sum())
+
+
 def _effects(
-    model: TrainedModel, probe: Probe, explained: Tensor, slots: Tensor, typical: Tensor
+    target: Target, probe: Probe, explained: Tensor, slots: Tensor, typical: Tensor, counts: Tensor
 ) -> Tensor:
-    """Return one column's effect on each row's `explained` prediction, [N]."""
+    """Return one column's effect on each row's `explained` prediction, [N].
+
+    The column's K `typical` values, [K, 1, S], are weighted by their `counts`, [K].
+    """
 
     def predict(outputs: Tensor) -> Tensor:
         # In float32, a probability near 1 would not move.
-        return model.target.predict(outputs.double()).gather(1, explained[:, None])[:, 0]
+        return target.predict(outputs.double()).gather(1, explained[:, None])[:, 0].double()
 
     outputs = probe.outputs_with(slots, typical)
-    effects = predict(probe.outputs) - torch.stack([predict(other) for other in outputs]).mean(0)
+    changes = predict(probe.outputs) - torch.stack([predict(other) for other in outputs])
+    effects = (counts / counts.sum()).double() @ changes
     return effects.where((outputs - probe.outputs).abs().amax((0, 2)) > TOLERANCE, 0)

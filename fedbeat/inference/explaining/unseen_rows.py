@@ -1,4 +1,4 @@
-"""Choosing the rows on which a model is explained: those that it did not train on."""
+"""Choosing the rows on which a model is explained, which are unseen ones if it has any."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,10 @@ from fedbeat.data.samples import Samples
 from fedbeat.errors import UserError, require
 from fedbeat.inference.explaining.probe import Probe, column_slots
 from fedbeat.inference.run_data import stored_data_options
+from fedbeat.inference.serving import load_serving_network
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
+from fedbeat.runs.coefficients import Coefficients
 from fedbeat.seeding import generator
 
 # A column's shuffles cover a quarter as many rows as were trained on, within these bounds, so that
@@ -36,6 +38,7 @@ class UnseenRows:
         units: Each row's group, or else the row itself, numbered from 0, [N].
         repeats: How often each column is shuffled.
         name: What these rows are, as in "64 held-out rows".
+        are_trained_on: Whether they are training rows after all, since the method holds none out.
     """
 
     probes: Sequence[Probe]
@@ -43,15 +46,25 @@ class UnseenRows:
     units: Tensor
     repeats: int
     name: str
+    are_trained_on: bool
 
     @property
     def unit_count(self) -> int:
         return int(self.units.max()) + 1
 
 
-def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
-    """Return the held-out and test rows, or as many of them as the budget allows."""
-    parts, counts = list(_find_parts(model, population)), Counter[str]()
+def draw_unseen_rows(
+    model: TrainedModel, population: Population, client: str | None = None
+) -> UnseenRows:
+    """Return the held-out and test rows, of one client or of all, within the budget.
+
+    A regression and a run under ε hold none out. Without test rows their training rows serve,
+    since few coefficients, or the noise, keep them from learning a row by heart.
+    """
+    parts, counts = list(_find_parts(model, population, client, False)), Counter[str]()
+    holds_none_out = model.description.has_epsilon or Coefficients.of(model.run) is not None
+    if are_trained_on := holds_none_out and not any(len(samples) for *_, samples in parts):
+        parts = list(_find_parts(model, population, client, True))
     for kind, _, samples in parts:
         counts[kind] += len(samples)
     total = counts.total()
@@ -70,41 +83,46 @@ def draw_unseen_rows(model: TrainedModel, population: Population) -> UnseenRows:
     distinct, units = torch.cat(groups).unique(return_inverse=True)
     require(
         len(distinct) > 1,
-        "Importance needs rows that the model did not train on, and there are too few. GLM and "
-        f"--data.holdout 0 hold none out. {REMEDY}",
+        "Importance needs rows that the model did not train on, and there are too few. " + REMEDY,
     )
-    joined = {owner: torch.cat(batches) for owner, batches in inputs.items()}
+    probes = [
+        Probe(load_serving_network(model, owner), torch.cat(batches), model.width)
+        for owner, batches in inputs.items()
+        if any(map(len, batches))
+    ]
     name = " and ".join(f"{size:,} {kind}" for kind, size in sorted(counts.items()) if size)
     return UnseenRows(
-        [Probe(model.network(owner), x, model.width) for owner, x in joined.items() if len(x)],
+        probes,
         torch.cat(labels),
         units,
         repeats=min(MAX_REPEATS, max(MIN_REPEATS, shuffled // count)),
         name=f"{name} rows" if count == total else f"a draw of {count:,} from {name} rows",
+        are_trained_on=are_trained_on,
     )
 
 
 def _find_parts(
-    model: TrainedModel, population: Population
+    model: TrainedModel, population: Population, client: str | None, takes_training: bool
 ) -> Iterator[tuple[str, str | None, Samples]]:
     """Yield each part's kind, its network's owner, and its rows with labels and group keys."""
     groups = (
         torch.arange(len(population.source)) if population.groups is None else population.groups
     )
     test = population.test
-    for client, held in population.clients.items():
+    for name, held in population.clients.items():
         if test and test.inputs is held.test.inputs:  # It may repeat the clients' test rows.
             test = test[~torch.isin(test.rows, held.test.rows)]
-        if not model.read_checkpoint(model.stage, client).get("outvoted"):
-            for kind, part in (("held-out", held.holdout), ("test", held.test)):
-                owner = client if model.is_personal else None
+        if client in (None, name) and not model.read_checkpoint(model.stage, name).get("outvoted"):
+            unseen = {"held-out": held.holdout, "test": held.test}
+            for kind, part in ({"training": held.train} if takes_training else unseen).items():
+                owner = name if model.is_personal else client
                 yield kind, owner, part.with_targets(part.labels, groups[part.rows])
     # Where each client has its own network, no network serves test rows that belong to no client.
-    if not test or (model.is_personal and len(model.clients) > 1):
+    if not test or (model.is_personal and not client and len(model.clients) > 1):
         return
     if not any(test.inputs is held.test.inputs for held in population.clients.values()):
         groups = _group_test_file(model, population, len(test.inputs))
-    yield "test", model.owner(None), test.with_targets(test.labels, groups[test.rows])
+    yield "test", client or model.owner(None), test.with_targets(test.labels, groups[test.rows])
 
 
 def _group_test_file(model: TrainedModel, population: Population, size: int) -> Tensor:
