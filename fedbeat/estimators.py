@@ -134,10 +134,12 @@ class FederatedEstimator(BaseEstimator):
             require(client in written, f"X has no column '{client}'. It has: {', '.join(written)}.")
             self.client_column_ = self.columns_[written.index(client)]
             client = table[self.client_column_]
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
-        check_consistent_length(columns[0], y, client)
-        require(len(y) > 1, "Cannot learn from 1 sample.")
-        table["label"] = self._encode_labels(y)
+        outcomes = check_array(
+            column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y"
+        )
+        check_consistent_length(columns[0], outcomes, client)
+        require(len(outcomes) > 1, "Cannot learn from 1 sample.")
+        table["label"] = self._encode_labels(outcomes)
         if client is not None:
             table["client"] = _client_names(client)
             require(all(table["client"]), "Some rows have no client. Give each row one.")
@@ -151,7 +153,9 @@ class FederatedEstimator(BaseEstimator):
         defaults: dict[str, Any] = {"features": features, "clients": 1}
         if self.network is None and isinstance(self.method or Auto(), Auto):
             defaults["holdout"] = 0.0  # Auto cross-validates, and so can learn from all rows.
-        hides_rare = len(y) >= MIN_ROWS_TO_HIDE if self.hide_rare == "auto" else self.hide_rare
+        hides_rare = (
+            len(outcomes) >= MIN_ROWS_TO_HIDE if self.hide_rare == "auto" else self.hide_rare
+        )
         source = pa.table({name: to_arrow(column) for name, column in table.items()})
         data_class = FederatedData if hides_rare else OpenData
         return data_class(source, **{**defaults, **options, "target": self.target_kind})
@@ -217,7 +221,8 @@ class FederatedRegressor(RegressorMixin, FederatedEstimator):
         outputs = self._outputs(X)
         if client is None and self.client_column_:
             client = _split_columns(X)[self.columns_.index(self.client_column_)]
-        clients = _client_names([client] * len(outputs) if np.ndim(client) == 0 else client)
+        is_single = client is None or np.ndim(client) == 0
+        clients = _client_names([client] * len(outputs) if is_single else client)
         check_consistent_length(outputs, clients)
         intervals = np.empty((len(outputs), 2))
         for name in set(clients):

@@ -8,7 +8,7 @@ from fedbeat.runs.run import Run
 
 def subgroups_section(run: Run, evaluation: Evaluation) -> Section | None:
     subgroups = evaluation.subgroups
-    return subgroups and _section(f"Results by {subgroups.header[0]}", subgroups)
+    return _section(f"Results by {subgroups.header[0]}", subgroups) if subgroups else None
 
 
 def unseen_client_section(run: Run, evaluation: Evaluation) -> Section:

@@ -100,7 +100,7 @@ def find_hidden_cells(counts: np.ndarray) -> np.ndarray:
     or more. So for all that is shown, each of its cells can take at least eleven values.
     """
     small = (counts > 0) & (counts < MIN_COUNT)
-    levels, clients = small.any(1), small.any(0)
+    levels, clients = small.sum(1) > 0, small.sum(0) > 0
     for _ in range(sum(counts.shape)):
         for table, chosen, across in ((counts, levels, clients), (counts.T, clients, levels)):
             for line in table[chosen]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from fedbeat.reports.breakdowns import subgroups_section, unseen_client_section
 from fedbeat.notices import Serious
+from fedbeat.reports.breakdowns import subgroups_section, unseen_client_section
 from fedbeat.reports.cells import truncated_table
 from fedbeat.reports.clients import clients_section
 from fedbeat.reports.coefficients import coefficients_section

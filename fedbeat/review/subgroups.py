@@ -65,8 +65,9 @@ def score_subgroups(
     positions = torch.from_numpy(find_levels(column, values, levels))
     names, positive, lines = MAIN_METRICS[model.target.kind], positive_class(model.run.arrays), []
     for at in positions.unique().tolist():
-        chosen = [part[positions == at] for part in (rows, outputs, labels)]
-        size = len(chosen[0])
+        is_member = positions == at
+        chosen = rows[is_member], outputs[is_member], labels[is_member]
+        size = int(is_member.sum())
         # At a site, the cohort's total less an exact size could give another site's small count.
         size_text = f"about {round(size, -1):,}" if "site" in model.run.data else f"{size:,}"
         cells = interval_cells(population, model.target, *chosen, positive, names)

@@ -31,12 +31,9 @@ def _find_contradictions(schema: StudySchema, given: Mapping[str, Any]) -> Itera
         names = set(map(normalize, given[option] or ()))
         if names and option in implied and names != set(implied[option]):
             yield f"--data.{option} is {given[option]}, but the schema has {implied[option]}."
-    for option, normalize in (("target", normalize_name), ("event_value", normalize_code)):
-        if (
-            given[option] is not None
-            and option in implied
-            and normalize(given[option]) != normalize(implied[option])
-        ):
+    for option in ("target", "event_value"):
+        is_in_both = given[option] is not None and option in implied
+        if is_in_both and normalize_code(given[option]) != normalize_code(implied[option]):
             yield f"--data.{option} is {given[option]}, but the schema has {implied[option]}."
     for role in SINGLE_ROLES:
         option = f"{role}_column"

@@ -57,7 +57,7 @@ class Rows(NamedTuple):
 
     def select(self, rare_cells: np.ndarray) -> np.ndarray:
         """Return whether each row is used, [N]: it has no gap, and none of the flagged cells."""
-        return ~(self.gaps.any(1) | self.cells[:, rare_cells > 0].any(1))
+        return self.gaps.sum(1) + self.cells[:, rare_cells > 0].sum(1) == 0
 
 
 @dataclass(frozen=True)

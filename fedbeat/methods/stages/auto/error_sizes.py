@@ -76,7 +76,7 @@ class StackingWithErrors(Stacking):
         model = super().classifier(server, state)
         arguments, weights = self._trees.network(_forests(state))
         weights = {f"network.error_model.{name}": tensor for name, tensor in weights.items()}
-        return Message(model.tensors | weights, {**model.scalars, "error_model": arguments})
+        return Message({**model.tensors, **weights}, {**model.scalars, "error_model": arguments})
 
     def _finished_models(self, server: Server, state: Any) -> Message:
         parts = unbundle(super()._finished_models(server, state))

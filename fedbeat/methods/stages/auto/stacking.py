@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +50,7 @@ class Stacking(Stage[Any]):
     name: str
     learning: Learning = field(compare=False)
 
-    state_type = Stacked
+    state_type: ClassVar[type] = Stacked
     needs_every_client = True
 
     def __post_init__(self) -> None:
