@@ -36,13 +36,13 @@ def describe_coefficients(run: Run, table: Coefficients) -> Iterator[str]:
     """Yield the sentences that follow the table in the terminal."""
     yield from table.notes
     counts = [
-        f"{client} {metrics['left_out']:,.0f}"
+        f"{metrics['left_out']:,.0f} at client {client}"
         for stage in run.summary["stages"].values()
         for client, metrics in stage["clients"].items()
         if metrics.get("left_out")
     ]
     if counts:
-        yield f"Rows left out by client: {format_list(counts, len(counts))}."
+        yield f"Rows left out: {format_list(counts, len(counts))}."
     if run.data["role"] == "site":  # Only the server has logged them.
         yield from table.warnings
     yield f"All {len(table.rows):,} terms are in {run.path / FILE}"

@@ -192,7 +192,7 @@ def test_the_rows_of_a_rare_level_are_left_out_and_change_no_estimate(caplog):
     assert table.index.tolist() == ["intercept", "level=b"]
     expected = -1.09861, 0.51640, 1.09861, 0.68313
     assert figures(table, "intercept", "level=b") == to_five_places(*expected)
-    assert "hold are left out: 6. To keep them, merge the rare categories of level" in caplog.text
+    assert "hold are left out: 6." in caplog.text and "categories of level" in caplog.text
     assert "secret" not in str(Coefficients.of(run))
 
 
@@ -313,5 +313,5 @@ def test_the_terminal_shows_the_table_with_its_counts_and_no_control_character(c
     rows.assign(x=1).to_csv("rows.csv", index=False)
     status, output, _ = cli("fit --method GLM --data.source rows.csv --trainer.devices 1")
     result = output[output.index("Logistic regression") :]
-    assert status == 0 and "left out by client: s 2." in result and "\x1b" not in result
+    assert status == 0 and "left out: 2 at client s." in result and "\x1b" not in result
     assert re.search(r"level=b c +1.099 +0.6831 +3 +0.7864 to 11.44", result)

@@ -149,7 +149,7 @@ class Cox(Family):
     title = "Cox regression, stratified by client, with Efron's rule for ties"
     ratio = "hazard ratio"
     has_intercept = False
-    correction = "without a small-sample factor, as in lifelines"
+    correction = "without a small-sample factor, as in lifelines unless times are tied"
 
     def likelihood(self, x: np.ndarray, y: np.ndarray, coefficients: np.ndarray) -> Likelihood:
         sums = partial_likelihood(x, y[:, 0], y[:, 1] > 0, coefficients)

@@ -41,8 +41,9 @@ class Cohort:
     def rare_notes(self) -> list[str]:
         """A sentence on the rows that rare categories have cost, if any."""
         return [
-            f"Rows with a category that {FEW} hold are left out: {self.rare_rows:,}. To keep them, "
-            f"merge the rare categories of {_list(self.rare_columns)} with like ones."
+            f"Rows with a category that {FEW} hold are left out: {self.rare_rows:,}. Only "
+            "predictions count it as another one. To keep those rows, merge the rare categories of "
+            f"{_list(self.rare_columns)} with like ones."
         ] * bool(self.rare_rows)
 
 
