@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any, Literal
 
 import loky
@@ -21,6 +22,7 @@ from lightning.fabric.plugins.environments import (
     TorchElasticEnvironment,
 )
 from lightning.fabric.strategies import DDPStrategy
+from threadpoolctl import ThreadpoolController
 
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.federation.client.speedups import start_autograd
@@ -168,13 +170,20 @@ class Devices:
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    """Let torch use this many threads within the context."""
-    previous = torch.get_num_threads()
+    """Let torch use this many threads within the context, and NumPy's BLAS at most as many."""
+    previous, blas = torch.get_num_threads(), _blas_libraries()
+    limit = min([count, *(library["num_threads"] for library in blas.info())])
     torch.set_num_threads(count)
     try:
-        yield
+        with blas.limit(limits=limit):
+            yield
     finally:
         torch.set_num_threads(previous)
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def cores() -> int:
