@@ -11,6 +11,7 @@ EXPECTED = Path("expected.json")
 LEDGER = Path("ledger.sqlite")
 # A ledger holds absolute paths. In an archive, this stands for the folder that it is unpacked in.
 ROOT_MARK = "<archive>"
+PATH_COLUMNS = {"runs": "source", "marks": "path", "partners": "folders"}
 
 FIRST_RUNS = ("table", "text", "image", "fedmd", "stopped", "north")
 # The runs that each release's archive must hold. Never take one away.
@@ -79,5 +80,8 @@ def pack(release, expected):
 def _replace_in_ledger(old, new):
     if LEDGER.exists():
         with closing(sqlite3.connect(LEDGER, isolation_level=None)) as ledger:
-            ledger.execute("UPDATE runs SET source = replace(source, ?, ?)", [old, new])
+            tables = {name for (name,) in ledger.execute("SELECT name FROM sqlite_master")}
+            for table in tables & PATH_COLUMNS.keys():
+                column = PATH_COLUMNS[table]
+                ledger.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [old, new])
             ledger.execute("VACUUM")

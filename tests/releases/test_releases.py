@@ -18,10 +18,19 @@ from tests.runs import contents
 
 SIMULATED = {*record.FITS, *record.REVIEWS, "checked"}
 FINISHED = (SIMULATED - set(record.STOPS)) | {"north", "spent-north", "spent-south"}
-# An export takes seconds. The quick tests try each kind of model, and the slow ones each of input.
+# An export takes seconds, so only one run of each kind is tried.
 KINDS_OF_MODEL = {"table", "text", "image", "fedmd", "north", "terms", "epsilon"}
-KINDS_OF_INPUT = {"excel", "json", "jpeg", "parts", "many-classes", "visits", "page-by-row"}
-KINDS_OF_INPUT |= {"number", "survival", "labels", "glm", "study", "checked"}
+KINDS_OF_MODEL |= {"number", "survival", "labels", "glm", "checked"}
+KINDS_OF_INPUT = {
+    "excel",
+    "json",
+    "jpeg",
+    "parts",
+    "many-classes",
+    "visits",
+    "page-by-row",
+    "study",
+}
 # Today's readers take these shards for one table, and no longer for three clients.
 READ_OTHERWISE = {"shards"}
 # These were stopped in a stage of Auto or BoostedTrees that no longer exists.
@@ -91,13 +100,8 @@ def test_rows_that_are_read_otherwise_today_are_audited_as_changed_data(release,
     assert "no longer quite that" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("release", "name"),
-    [
-        *stored_runs(KINDS_OF_MODEL),
-        *(pytest.param(*stored, marks=pytest.mark.slow) for stored in stored_runs(KINDS_OF_INPUT)),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("release", "name"), stored_runs(KINDS_OF_MODEL | KINDS_OF_INPUT))
 def test_a_finished_run_writes_its_audit_report_and_export(release, name, cli):
     expected, before = unpack(release)["runs"][name], contents(name)
     client = "--client north" if name == "fedmd" else "--output model.onnx"
@@ -121,6 +125,7 @@ def test_a_finished_run_says_so_and_stays_as_it_is(release, name, cli):
 
 @pytest.mark.parametrize(("release", "name"), stored_runs(record.STOPS))
 @pytest.mark.parametrize("by", ["its folder", "the same command"])
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_and_keeps_its_finished_stages(release, name, by, cli, caplog):
     expected, stopped = unpack(release)["runs"][name], fb.Run(name)
     method, finished = stopped.summary["method"], stopped.finished
@@ -168,6 +173,7 @@ def test_a_stopped_run_refuses_data_with_other_clients(stored, cli):
     assert (status, "are not the same" in error) == (2, True), error
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_adapted_and_updated(stored, cli):
     assert cli("adapt table")[0] == 0
     status, output, error = cli("fit --init_from table --run_dir next", ONE_THREAD)
@@ -182,6 +188,7 @@ def test_an_adapted_client_keeps_its_model(release, name):
     assert_audits(name, expected)
 
 
+@pytest.mark.slow
 def test_a_stored_config_starts_a_new_run_by_todays_rules(stored, cli):
     status, _, error = cli("fit --config table/config.yaml --run_dir again", ONE_THREAD)
     assert status == 0, error
@@ -210,6 +217,7 @@ def test_a_stopped_federation_resumes(release, name):
         assert_audits(f"{prefix}north", expected, AFTER_TRAINING)
 
 
+@pytest.mark.slow
 def test_a_comparison_opens_and_finds_its_runs_finished(stored, cli):
     table = read_rows("comparison/table.csv")
     status, _, error = cli("compare --config comparison.yaml --run_dir comparison")
@@ -247,6 +255,7 @@ def test_a_stored_review_applies_to_a_new_run_on_its_data(release, name, cli):
     assert {scores[row] for row in verdicts.keys() & kept.keys()} == {0}
 
 
+@pytest.mark.slow
 def test_every_output_keeps_its_columns(stored):
     for name in ("comparison", "table", "predictions.csv", "audit.csv"):
         Path(name).rename(f"earlier-{name}")
