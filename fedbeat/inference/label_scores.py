@@ -185,16 +185,20 @@ def score_labels(
         labels = torch.cat([split.labels for split in splits])
         samples = Samples(holdings.train.inputs, rows, (labels,))
         network, estimator = load_networks(client if model.is_personal else None)
-        logits = model.apply(network, samples.with_targets())
         state = model.read_checkpoint(CHECKS, client) | model.read_checkpoint(model.stage, client)
         is_unseen = torch.arange(len(rows)) >= len(holdings.train)
         is_test = torch.arange(len(rows)) >= len(holdings.train) + len(holdings.holdout)
-        if model.description.has_epsilon:  # Differential privacy keeps it from memorising a row.
-            is_unseen[:] = True
-        elif "out_of_fold" in state and is_unchanged:
+        if "out_of_fold" in state and is_unchanged and not model.description.has_epsilon:
             expand = resize_outputs if model.description.outcome else expand_logits
-            logits[~is_unseen] = expand(state["out_of_fold"], logits.shape[1])
+            logits = torch.empty(len(rows), model.width)
+            logits[~is_unseen] = expand(state["out_of_fold"], model.width)
+            if is_unseen.any():
+                logits[is_unseen] = model.apply(network, samples[is_unseen].with_targets())
             is_unseen[:] = True
+        else:
+            logits = model.apply(network, samples.with_targets())
+            # Differential privacy keeps the model from memorising a row.
+            is_unseen |= model.description.has_epsilon
 
         is_checked, is_outvoted = population.checks.is_checked[rows], state.get("outvoted", False)
         predicted = PredictedRows(rows, labels, logits, is_unseen, is_test, is_checked, is_outvoted)
