@@ -12,13 +12,13 @@ def subgroups_section(run: Run, evaluation: Evaluation) -> Section | None:
 
 
 def unseen_client_section(run: Run, evaluation: Evaluation) -> Section:
-    reason = "that needs the data. Run `fedbeat report` where it is."
+    reason = "that needs the data. Run fedbeat report where it is."
     if run.data["role"] != "simulation":
         reason = (
             "every model of this run has seen every site, and nobody holds the rows to fit one "
             "without a site. Secure sums never leave a site out, since the difference of two "
             "totals would be that site's data. A site that took no part can score the model on its "
-            "rows with `fedbeat test RUN --data.test FILE`."
+            "rows with fedbeat test RUN --data.test FILE."
         )
     breakdown = evaluation.unseen_clients or Breakdown(f"The report cannot tell: {reason}")
     return _section("At a client that the model never saw", breakdown)

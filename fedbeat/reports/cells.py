@@ -10,6 +10,7 @@ from fedbeat.targets.ranking import wilson_interval
 
 MAX_TABLE_ROWS = 200
 TO = "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}"  # It keeps a range on one line.
+INTERVAL = "{} ({}" + TO + "{})"
 
 
 def metric_cells(target: str, scores: Scores) -> dict[str, str]:

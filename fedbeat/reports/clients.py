@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from fedbeat.data.description.small_counts import is_small
 from fedbeat.reports.cells import metric_cells, metric_table
 from fedbeat.reports.evaluation import Evaluation, score_sets, stored_client_scores
 from fedbeat.reports.metric_names import format_metric, metric_title
@@ -15,7 +16,6 @@ TITLE = "Each client's own result"
 # What a guess that ignores the input scores. Its accuracy depends on the rows.
 GUESSING = {"auroc": 0.5, "mean_auroc": 0.5, "concordance": 0.5, "r2": 0.0}
 MAX_CLIENTS_NAMED = 10
-MIN_COUNT = 10  # As in the small-count rule, whose module needs torch.
 
 
 def clients_section(run: Run, evaluation: Evaluation) -> Section | None:
@@ -25,16 +25,21 @@ def clients_section(run: Run, evaluation: Evaluation) -> Section | None:
         return _explain_totals(run)
     first = next(iter(clients.values()))
     note = f"The model is scored on each client's {first.rows_name}."
-    if (sets := score_sets(run, evaluation)) and sets[0].rows_name != first.rows_name:
+    sets = score_sets(run, evaluation)
+    if sets and sets[0].rows_name.removesuffix(" at this site") != first.rows_name:
         note += f" The figures at the top are of other rows: the {sets[0].rows_name}."
     note += " The command adapt tells whether another model would suit a client better."
-    if any("guess_accuracy" in scores.metrics for scores in clients.values()):
-        note += (
-            " Guessing means always naming that client's commonest class. Outside a site, it is "
-            f"not shown if the other classes have fewer than {MIN_COUNT} rows."
-        )
+    minorities = [
+        round(scores.metrics["scored"] * (1 - scores.metrics["guess_accuracy"]))
+        for scores in clients.values()
+        if "guess_accuracy" in scores.metrics
+    ]
+    if minorities:
+        note += " Guessing means always naming that client's commonest class."
+    # One client's share would follow from the others' and the total, so all are left out.
+    if hides_guessing := run.data["role"] != "site" and any(map(is_small, minorities)):
+        note += " Its accuracy is not shown, since a count under ten would follow from it."
 
-    target, is_shared = run.target, run.data["role"] != "site"
     cells, failures = {}, []
     for client, scores in clients.items():
         name, metrics = client, scores.metrics
@@ -45,11 +50,10 @@ def clients_section(run: Run, evaluation: Evaluation) -> Section | None:
                 f"{metric_title(metric.removeprefix('test_'))} is "
                 f"{format_metric(metric, metrics[metric])} on {scores.describe_rows()}."
             )
-        minority = metrics["scored"] * (1 - metrics.get("guess_accuracy", 0))
-        if is_shared and round(minority) < MIN_COUNT:  # The share would give that count away.
+        if hides_guessing:
             scores = replace(scores, metrics={**metrics, "guess_accuracy": None})
         wrong_share, kept = evaluation.notes.get(client, (MISSING, "joint"))
-        cells[name] = metric_cells(target, scores) | {
+        cells[name] = metric_cells(run.target, scores) | {
             "wrong labels": wrong_share,
             "adapt kept": MISSING if kept == "joint" else kept,
         }

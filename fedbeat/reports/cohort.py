@@ -1,4 +1,4 @@
-"""The table of the cohort by client, in which no count under ten is shown or can be worked out."""
+"""The table of the cohort by client, whose cells neither show nor imply a count under ten."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,8 +23,9 @@ TITLE = "The cohort"
 HIDDEN, UNKNOWN = "hidden", "not known"
 CLIENTS_PER_TABLE = 6
 LEGEND = (
-    "A number has its median and, in brackets, its quartiles, all rounded. A count under ten is "
-    "hidden or pooled, and so are the counts from which it would follow."
+    "A number has its median and, in brackets, its quartiles, all rounded. In this table, a count "
+    "under ten is hidden or pooled, and so are the cells from which it would follow. Other "
+    "sections can still show or imply such a count."
 )
 
 

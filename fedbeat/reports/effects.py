@@ -21,8 +21,9 @@ from fedbeat.runs.run import Run
 
 MAX_BARS, MAX_TICKS = 12, 5
 EFFECTS_NOTE = (
-    "An effect is the mean prediction when those rows all get the same value in one column. It "
-    "shows what the model has learnt, and not a cause. Rare values are left out."
+    "An effect is the mean prediction when up to about 500 of those rows get the same value in "
+    "one column. It shows what the model has learnt, and not a cause. Rare values are left "
+    "out."
 )
 
 

@@ -70,12 +70,6 @@ class Scores:
     positive_class: int
 
     @classmethod
-    def read(cls, run: Run, is_test: bool) -> "Scores | None":
-        """Read a run's metrics on its test rows or its held-out rows. Return None without any."""
-        wanted = TEST_ROWS if is_test else HOLDOUT_ROWS
-        return next((scores for scores in stored_scores(run) if scores.rows_name == wanted), None)
-
-    @classmethod
     def read_best(cls, run: Run) -> "Scores | None":
         """Read the metrics on test rows, or else out of fold, or else on held-out rows."""
         return next(iter(stored_scores(run)), None)

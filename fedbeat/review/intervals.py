@@ -11,6 +11,7 @@ from torch import Tensor
 from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.population import Population
 from fedbeat.federation.metrics import Counts, Tally, as_lists
+from fedbeat.reports.cells import INTERVAL
 from fedbeat.reports.metric_names import IN_OUTCOME_UNITS, format_metric
 from fedbeat.targets.ranking import Z_95, wilson_interval
 from fedbeat.targets.target import Detail, Target
@@ -83,7 +84,7 @@ def interval_cells(
         return ["too few"] * len(names)
     estimates = estimate_metrics(target, outputs, labels, units, positive)
     return [
-        "{} ({} to {})".format(*(format_metric(name, value) for value in estimates[name]))
+        INTERVAL.format(*(format_metric(name, value) for value in estimates[name]))
         if name in estimates
         else "not defined"
         for name in names

@@ -124,6 +124,5 @@ def read_column(
             )
             numbers = np.array(list(map(float, texts)))
             return Column(name), np.where(np.isfinite(numbers), numbers, np.nan)[codes]
-    return Column(name, cells), np.where([bool(cell) for cell in cells], range(len(cells)), np.nan)[
-        codes
-    ]
+    values = np.array([at if cell else np.nan for at, cell in enumerate(cells)], float)
+    return Column(name, cells), values[codes]

@@ -76,6 +76,13 @@ def test_a_few_gaps_are_counted_neither_in_the_cohort_nor_in_the_findings(simula
     assert not [text for text in simulated[1].warnings if "gaps" in text]
 
 
+def test_the_stored_cohort_has_no_count_under_ten_and_no_exact_value(simulated):
+    stored = {part["name"]: part for part in simulated[0].data["description"]["cohort"]}
+    assert stored["dose"]["counts"] == {"other or missing": 450}
+    assert all(n == 0 or n >= 10 for part in stored.values() for n in part["counts"].values())
+    assert [len(text.partition(".")[2]) <= 1 for text in stored["x"]["quartiles"]] == [True] * 3
+
+
 def test_no_hidden_count_follows_from_the_cells_and_margins_that_are_shown():
     random, checked = np.random.default_rng(0), 0
     for _ in range(12):

@@ -81,7 +81,9 @@ def test_the_round_goals_are_tabulated_and_figures_name_their_rows(text):
 def test_a_client_below_guessing_is_flagged_above_all_else_without_its_small_count(text):
     assert text.index("At client registry, the model does worse") < text.index("Accuracy is")
     assert re.findall(r"(\w+) \(below guessing\)", text) == ["registry"]
-    assert re.search(r"registry \(below guessing\) 30 [\d.]+% \(.{8,11}\) – ", text)
+    assert re.search(r"registry \(below guessing\) 30 [\d.]+% \(.{8,11}\) ", text)
+    # The other clients' shares, with the total, would give the registry's away.
+    assert "client rows accuracy AUROC" in text
 
 
 @pytest.mark.parametrize(

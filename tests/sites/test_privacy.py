@@ -388,3 +388,13 @@ def test_nothing_claims_for_a_stored_run_what_its_release_did_not_do(capsys):
 def test_the_words_on_epsilon_give_its_factor():
     assert "about 20.1 times" in who_learns_what(BOTH, 3, {})[-1]
     assert "about 2.69e+43 times" in who_learns_what(fb.Privacy(epsilon=100), 3, {})[-1]
+
+
+@pytest.mark.slow
+def test_under_epsilon_the_coordinators_report_says_why_it_has_no_counts(cli):
+    run = serve([site(name, BOTH) for name in NAMES], BOTH, classes=["no", "yes"])
+    assert not run.data["description"]["cohort"]
+    assert cli("report coordinator")[0] == 0
+    text = page_text()
+    assert "no site sends any metric" in text and "outside the run's ε" in text
+    assert cli("report east")[0] == 0 and "are of other rows" not in page_text()

@@ -19,6 +19,7 @@ from fedbeat.reports.explanation import Effect, Explanation
 
 LEADING_COLUMNS, MAX_CURVES, MAX_POINTS = 4, 4, 12
 TAIL_SHARE = 0.025
+MAX_ROWS = 500  # An effect is a mean over about this many rows at most.
 
 
 def explain_with_effects(model: TrainedModel, population: Population) -> Explanation | None:
@@ -75,9 +76,8 @@ def _measure_effect(
     name = spelt_name(schema, column.name)
     slots = column_slots(schema)[name]
     prepared = schema.prepare(Records(schema.columns, cells).take(torch.arange(len(grid))))
-    outputs = torch.cat(
-        [probe.outputs_with(slots, prepared[:, None, slots]) for probe in rows.probes], 1
-    )
+    values, step = prepared[:, None, slots], math.ceil(len(rows.labels) / MAX_ROWS)
+    outputs = torch.cat([probe.outputs_with(slots, values, step) for probe in rows.probes], 1)
     means: Tensor = torch.stack([model.target.predict(point).double().mean(0) for point in outputs])
     names = explained_predictions(model)
     moved_most = sorted(names, key=lambda index: -float(means[:, index].std()))[:MAX_CURVES]

@@ -62,13 +62,18 @@ class Probe:
                 blend.trees = 0
         self.outputs = self._run(torch.arange(len(inputs)), torch.arange(0), inputs[:, :0])
 
-    def outputs_with(self, slots: Tensor, values: Tensor) -> Tensor:
-        """Return the outputs, [K, N, W], with a column's S slots at `values`, [K, N or 1, S]."""
-        values = values.expand(-1, len(self.inputs), -1)
-        is_changed = (values != self.inputs[:, slots]).any(2)
-        outputs = self.outputs.repeat(len(values), 1, 1)
+    def outputs_with(self, slots: Tensor, values: Tensor, step: int = 1) -> Tensor:
+        """Return the outputs, [K, N, W], with a column's S slots at `values`, [K, N or 1, S].
+
+        With a `step`, the N rows are every so many of the inputs.
+        """
+        cells = self.inputs[::step, slots]
+        values = values.expand(-1, len(cells), -1)
+        is_changed = (values != cells).any(2)
+        outputs = self.outputs[::step].repeat(len(values), 1, 1)
         if is_changed.any():
-            outputs[is_changed] = self._run(is_changed.nonzero()[:, 1], slots, values[is_changed])
+            rows = step * is_changed.nonzero()[:, 1]
+            outputs[is_changed] = self._run(rows, slots, values[is_changed])
         return outputs
 
     @torch.no_grad()
