@@ -170,6 +170,8 @@ def test_trees_give_the_outputs_of_a_whole_pass(classes, is_packed):
         values = torch.randn(2, 70, len(slots))
         expected = [blend(inputs.index_copy(1, slots, cells)) for cells in values]
         torch.testing.assert_close(probe.outputs_with(slots, values), torch.stack(expected))
+        thinned = probe.outputs_with(slots, values[:, ::3], step=3)
+        torch.testing.assert_close(thinned, torch.stack(expected)[:, ::3])
 
 
 @pytest.mark.slow
