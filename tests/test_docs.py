@@ -57,6 +57,10 @@ def test_a_program_runs_and_prints(program, capsys, monkeypatch):
 @pytest.mark.slow
 def test_a_pages_commands_succeed_in_order(page, cli):
     script = "".join(each.values[0] for each in blocks("bash") if each.id == page)
+    if page == "README.md":
+        Path("patients.csv").unlink()
+        Path("new.csv").unlink()
+        runpy.run_path(str(ROOT / "examples/patients.py"), run_name="__main__")
     if page == "tutorial.md":
         write_tutorial_files()
         paste_mappings((ROOT / "docs" / page).read_text())

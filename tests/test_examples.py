@@ -34,6 +34,13 @@ def test_the_new_learner_is_stacked_and_beats_a_coin(capsys):
     assert last_number(capsys) < math.log(2)
 
 
+def test_the_made_up_patients_do_not_replace_a_users_file():
+    Path("new.csv").write_text("mine")
+    with pytest.raises(SystemExit, match="would replace"):
+        importlib.import_module("patients").main()
+    assert Path("new.csv").read_text() == "mine"
+
+
 def test_the_new_noise_flips_half_of_one_class_in_ten_at_one_client_in_two(capsys):
     importlib.import_module("new_noise_model").main()
     assert last_number(capsys) == pytest.approx(1 / 2 / 10 / 2, abs=0.01)
