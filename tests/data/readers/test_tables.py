@@ -176,6 +176,12 @@ def test_each_oddity_is_reported_with_its_line(caplog):
         assert notice in caplog.text
 
 
+def test_a_column_named_id_is_no_feature_and_no_cause_for_a_warning():
+    source = read_table("id,size,label\n1,5,a\n2,6,b\n3,7,a\n4,8,b\n", is_private=True)
+    assert [column.name for column in source.records.columns] == ["size"]
+    assert not source.notices
+
+
 def test_a_column_that_a_noise_model_or_a_split_reads_is_no_feature():
     Path("d.csv").write_text("label,guess,ward,size\na,b,1,5\nb,b,2,6\n")
     data = fb.FederatedData("d.csv", noise=fb.Given("Guess"), split=fb.ByField("ward"))

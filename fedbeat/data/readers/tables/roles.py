@@ -73,12 +73,10 @@ class Roles:
 
     @property
     def excluded_by_name(self) -> dict[str, str]:
-        """The reason for each column that is no feature because of its name, not of an option."""
+        """The reason for each column whose name unexpectedly makes it no feature."""
         layout, reasons = self.layout, dict[str, str]()
         if layout.features:
             return reasons
-        if "id" in self.by_role and not layout.id_column:
-            reasons[self.by_role["id"]] = "is the id"
         if "user" in self.table.names and normalize_name(layout.group_column) != "user":
             reasons["user"] = f"is taken to name users. {HOW_TO_USE}"
         ignored = (*self.table.expand_names(layout.ignore or ()), *layout.vote_columns)

@@ -114,7 +114,7 @@ def _leave_out_twins(
 def _exclusion_notice(column: str, reason: str) -> str:
     finding, _, advice = reason.partition(". ")
     notice = f"The column '{column}' {finding}, and is no feature."
-    rank = Minor if finding in ("is the id", "looks like an id") else str
+    rank = Minor if finding == "looks like an id" else str
     return rank(f"{notice} {advice}." if advice else notice)
 
 
