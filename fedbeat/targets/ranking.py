@@ -53,9 +53,10 @@ def positive_class(arrays: Mapping[str, Any]) -> int:
 
     Args:
         arrays: A run's arrays. They are totals over all clients, and the same in every party's
-            folder, so that all choose alike. Test rows count before held-out ones.
+            folder, so that all choose alike. Test rows decide if there are any, then out-of-fold
+            rows, and last the few held-out ones.
     """
-    by_rows = (arrays.get(f"{rows}class_shares") for rows in ("", "holdout_", "out_of_fold_"))
+    by_rows = (arrays.get(f"{rows}class_shares") for rows in ("", "out_of_fold_", "holdout_"))
     shares = next(filter(None, by_rows), [None])
     return int(shares[0] is None or shares[0] > RARE_SHARE)
 

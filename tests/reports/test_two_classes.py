@@ -17,6 +17,7 @@ from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.reports.terminal import print_run
 from fedbeat.review.evaluation import evaluate_run
 from fedbeat.targets.class_metrics import ranking_counts
+from fedbeat.targets.ranking import positive_class
 from tests.own import read_rows, write_rows
 from tests.runs import ROOT, fit
 
@@ -27,6 +28,11 @@ def test_the_brier_score_is_that_of_scikit_learn(classes):
     total, count = ranking_counts(logits, labels)["brier"]
     expected = metrics.brier_score_loss(labels, logits.double().softmax(1))
     assert float(total) / count == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_class_that_is_rare_only_in_the_few_held_out_rows_is_not_the_positive_one():
+    shares = {"holdout_class_shares": [0.3, 0.7], "out_of_fold_class_shares": [0.48, 0.52]}
+    assert positive_class(shares) == 1
 
 
 @pytest.mark.parametrize(
