@@ -211,3 +211,11 @@ def test_different_networks_learn_from_checks():
     assert first.test_accuracy < 0.8 < 0.87 < second.test_accuracy
     lines = pd.DataFrame(fb.audit(second).lines).query("corrected == ''")
     assert (lines.suggested == true[lines.row]).mean() > 0.9
+
+
+def test_a_file_without_verdicts_gets_a_warning(caplog):
+    write_wards(mostly_in_ward_a, rows=30)
+    for verdict, is_warned in (("ill", False), ("", True)):
+        Path("c.csv").write_text(f"row,corrected\n3,{verdict}\n")
+        load(fb.FederatedData("d.csv", corrections="c.csv"), 0)
+        assert ("c.csv has no verdicts" in caplog.text) == is_warned

@@ -136,6 +136,12 @@ class History:
                     raise
                 log.warning("The verdicts that the earlier run left unused stay so. %s", error)
                 newer, unused = {}, verdicts.unused
+            if not newer and not unused:
+                log.warning(
+                    "%s has no verdicts, so it checks no label. Write the true labels under "
+                    "`corrected`, also where the label is right, and save the file.",
+                    new_file,
+                )
             corrections = _merge(corrections, newer)
             origins.append(str(new_file))
             verdicts = Verdicts([], _hash_file(new_file), unused)
