@@ -59,6 +59,13 @@ def test_toy_arrays_work_without_names_or_warnings():
         clone(model).set_params(hide_rare=True).fit(X, y)
 
 
+def test_secure_sums_keep_the_small_count_rule_on():
+    X, y = np.array([["red"], ["blue"]] * 6), np.array([10, 2] * 6)
+    model = fb.FederatedClassifier(LINEAR, trainer={"privacy": fb.Privacy(secure=True)})
+    with pytest.raises(fb.UserError, match="No column is left"):
+        model.set_params(hide_rare=False).fit(X, y, client=[1, 1, 2, 2, 3, 3] * 2)
+
+
 def test_the_regressors_intervals_cover_nine_in_ten():
     random = np.random.default_rng(0)
     X = random.normal(size=(2400, 2))
