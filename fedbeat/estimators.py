@@ -144,7 +144,7 @@ class FederatedEstimator(BaseEstimator):
             table["client"] = _client_names(client)
             require(all(table["client"]), "Some rows have no client. Give each row one.")
 
-        options = dict(self.data or {})
+        options = _rename_columns(self.data or {}, dict(zip(written, self.columns_, strict=True)))
         unused = [*(options.get("ignore") or ()), options.get("group_column"), self.client_column_]
         unused_names = {normalize_name(name) for name in unused if name is not None}
         features = [name for name in self.columns_ if name not in unused_names]
@@ -248,6 +248,17 @@ def _feature_names(written: list[str]) -> list[str]:
         is_taken = name in RESERVED_NAMES or name in names or UNNAMED.fullmatch(name)
         names.append(f"{name} (column {position})".strip() if is_taken else name)
     return names
+
+
+def _rename_columns(options: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """Return the data options, with each of X's columns under the name that the readers know."""
+    renamed = dict(options)
+    for option in ("features", "ignore", "categorical"):
+        if listed := options.get(option):
+            renamed[option] = [names.get(name, name) for name in listed]
+    if group := options.get("group_column"):
+        renamed["group_column"] = names.get(group, group)
+    return renamed
 
 
 def _client_names(client: Any) -> np.ndarray:

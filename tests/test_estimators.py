@@ -59,6 +59,15 @@ def test_toy_arrays_work_without_names_or_warnings():
         clone(model).set_params(hide_rare=True).fit(X, y)
 
 
+def test_options_reach_columns_whose_names_the_readers_reserve():
+    X, y = patients()
+    X = X.assign(user=np.arange(len(X)) // 2)
+    options = {"ignore": ["text", "label", "site"], "group_column": "user"}
+    model = fb.FederatedClassifier(LINEAR, data=options).fit(X, y)
+    assert [column.name for column in model.schema_.columns] == ["ward"]
+    assert model.score(X, y) == 1
+
+
 def test_secure_sums_keep_the_small_count_rule_on():
     X, y = np.array([["red"], ["blue"]] * 6), np.array([10, 2] * 6)
     model = fb.FederatedClassifier(LINEAR, trainer={"privacy": fb.Privacy(secure=True)})
