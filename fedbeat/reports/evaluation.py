@@ -166,7 +166,7 @@ class Evaluation:
 def stored_scores(run: Run) -> list[Scores]:
     """Read a run's totals on those that it has of test, out-of-fold and held-out rows, in order."""
     stored: dict[str, Any] = {}
-    for stage in _own_stages(run):
+    for stage in _stages_without_yardsticks(run):
         details = run.details(stage)
         stored |= details["overall"] | details["arrays"]
     return _split_by_rows(stored, positive_class(run.arrays))
@@ -175,7 +175,7 @@ def stored_scores(run: Run) -> list[Scores]:
 def stored_client_scores(run: Run) -> dict[str, Scores]:
     """Read each client's numbers on its out-of-fold rows, or else on its held-out rows."""
     stored: dict[str, dict[str, Any]] = {}
-    for stage in _own_stages(run):
+    for stage in _stages_without_yardsticks(run):
         for client, metrics in run.details(stage)["clients"].items():
             stored.setdefault(client, {}).update(metrics)
     positive = positive_class(run.arrays)
@@ -200,12 +200,14 @@ def score_sets(run: Run, evaluation: Evaluation) -> list[Scores]:
     others = stored[len(tests) :]
     if run.data["role"] != "site":
         return tests + (from_data or others)
-    own = [replace(scores, rows_name=f"{scores.rows_name} at this site") for scores in from_data]
+    at_site = [
+        replace(scores, rows_name=f"{scores.rows_name} at this site") for scores in from_data
+    ]
     totals = [replace(scores, rows_name=f"{scores.rows_name} of all sites") for scores in others]
-    return own + tests + totals
+    return at_site + tests + totals
 
 
-def _own_stages(run: Run) -> list[str]:
+def _stages_without_yardsticks(run: Run) -> list[str]:
     yardsticks = run.summary["yardsticks"]
     return [stage for stage in run.finished if stage not in yardsticks]
 

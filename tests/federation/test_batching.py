@@ -1,17 +1,16 @@
 """Clients that answer together give the same run as clients that answer one by one."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fedbeat as fb
+from fedbeat.data.description import Description
 from fedbeat.federation.client import batching
 from fedbeat.federation.message import ROWS
 from fedbeat.methods.stages.auto import blending
-from fedbeat.targets.classes import Classes
 from tests.runs import Wiretap, assert_same_weights, figures_by_round, fit
 
 ONE = {"devices": 1, "threads": 1}
@@ -89,5 +88,5 @@ def test_a_client_is_sent_only_its_own_terms_once_it_has_named_them(short):
 
 def test_a_cohort_is_limited_in_rows_and_a_large_client_is_alone():
     sizes = {"a": 20_000, "b": 9000, "c": 7000, "d": 400, "e": 3}
-    described = SimpleNamespace(sizes=sizes, target=Classes(2))
+    described = Description("vector", [1], ["no", "yes"], sizes)
     assert batching.batch_clients(list(sizes), described, 9) == [["a"], ["b", "c"], ["d", "e"]]

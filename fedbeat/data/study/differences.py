@@ -192,9 +192,9 @@ def _far_from_centres(
 ) -> Iterator[Mismatch]:
     """Compare the columns of which only a centre and a spread are known, as under ε."""
     for name, centre, spread in scales:
-        own = Histogram.of(counts.bins.get(name, {}))
-        if len(own.edges) >= MIN_COUNT:
-            ratio = (abs(own.median) + own.spread) / (abs(centre) + spread)
+        at_site = Histogram.of(counts.bins.get(name, {}))
+        if len(at_site.edges) >= MIN_COUNT:
+            ratio = (abs(at_site.median) + at_site.spread) / (abs(centre) + spread)
             if not 1 / SURE_RATIO < ratio < SURE_RATIO:
                 finding = f"The column '{name}' at client {site} is far from the others'."
                 yield Mismatch(site, name, f"{finding} Is it in another unit?", stops=False)
