@@ -131,7 +131,7 @@ def _migrate_description(description: Content, data_options: Mapping[str, Any]) 
     """Spell out as values of the schema what the release did in its code."""
     description = {"hides_sizes": False, "releases": [], "linear_range": 2.0, **description}
     description |= {"checked": 0, "drawn": 0, "found_wrong": 0, "noise": _UNKNOWN_NOISE}
-    description |= {"hides_rare_names": False, "has_fixed_cohort": False}
+    description |= {"withheld": [], "hides_rare_names": False, "has_fixed_cohort": False}
     if description["releases"]:  # A stored reply is free only at the same noise and of its shape.
         description |= {"allows_exact_bound": False, "allows_curves": False}
     roles = [*(f"{role}_column" for role in _ROLES), "ignore"]

@@ -102,6 +102,7 @@ def test_methods_may_differ_in_the_trainer_and_each_score_names_its_rows(cli):
     assert axes.lines[-1].get_ydata()[-1] == pytest.approx(100 * alone)
 
 
+@pytest.mark.slow
 def test_a_grid_over_one_methods_option_leaves_baselines_alone_and_is_one_curve(cli):
     methods = "methods: {FedAvg: {method: FedAvg}, $q$-loss: {method: GCE}}\nseeds: [1]\n"
     Path("mine.yaml").write_text(DATA + methods + "grid: {method.q: [0.9, 0.3]}")

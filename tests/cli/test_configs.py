@@ -62,6 +62,7 @@ def shrunk(config, root, monkeypatch):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_shipped_config_runs(name, cli, tmp_path, monkeypatch, request):
     request.addfinalizer(lambda: [path.unlink() for path in tmp_path.rglob("*.ckpt")])
     flags = shrunk(yaml.safe_load((SHIPPED / name).read_text()), tmp_path, monkeypatch)

@@ -40,6 +40,7 @@ def test_text_features_are_the_mean_state_whatever_the_padding():
 
 
 @pytest.mark.parametrize("make", [bert, vit, resnet])
+@pytest.mark.slow
 def test_a_frozen_encoder_sees_each_sample_once_and_is_exported_too(make):
     source = make()
     run = fit(fb.Auto(correct=False), fb.FederatedData(source, encoder="model", clients=2))

@@ -121,6 +121,7 @@ def test_a_robust_loss_beats_cross_entropy_under_symmetric_noise(kind):
     assert robust > plain + 0.05
 
 
+@pytest.mark.slow
 def test_fedcorr_finds_the_noisy_clients_and_beats_fedavg_under_noise_by_client():
     data = fb.FederatedData("digits", clients=8, holdout=0, noise=fb.ByClient(0.6, 0.5))
     plan = fb.Plan(rounds=5, epochs=3, batch_size=16, lr=0.03, momentum=0.5)
@@ -149,6 +150,7 @@ def test_fedcorr_does_not_flag_a_client_for_being_visited_often(sites, monkeypat
     assert [row["noisy_clients"] for row in run.metrics] == [0] * 4
 
 
+@pytest.mark.slow
 def test_scaffold_gains_on_fedavg_where_clients_drift_apart():
     data = fb.FederatedData("digits", clients=5, split=fb.Dirichlet(0.05), holdout=0)
     plan = fb.Plan(rounds=12, epochs=5, lr=0.05, momentum=0)

@@ -168,6 +168,7 @@ def scores_of(run):
 
 
 @pytest.mark.parametrize("privacy", [None, SECURE], ids=["open", "secure"])
+@pytest.mark.slow
 def test_auto_is_the_same_although_a_site_is_killed_in_every_stage(privacy, caplog, monkeypatch):
     monkeypatch.setattr(blending, "MIN_EVIDENCE", -1e9)  # So that `blend` has rounds.
     undisturbed = fit(
