@@ -68,7 +68,8 @@ def find_reasons(
 
 def _count_categories(schema: Description, column: Column) -> Tensor:
     """Return each category's training rows. Those that the cohort does not list share the rest."""
-    listed = next((v["counts"] for v in schema.cohort if v["name"] == column.name), {})
+    counts_by_column = {variable["name"]: variable["counts"] for variable in schema.cohort}
+    listed = counts_by_column.get(column.name, {})
     counts = torch.tensor([float(listed.get(name, 0)) for name in column.categories or ()])
     rest = max(sum(listed.values()) - float(counts.sum()), 1)
     return counts.where(counts > 0, rest / (counts == 0).sum())
