@@ -47,6 +47,7 @@ def blocks(language, name=None):
 
 
 @pytest.mark.parametrize("program", blocks("python"))
+@pytest.mark.slow
 def test_a_program_runs_and_prints(program, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "example", types.ModuleType("example"))
     exec(program, vars(sys.modules["example"]))

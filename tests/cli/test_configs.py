@@ -75,6 +75,7 @@ def test_a_shipped_config_runs(name, cli, tmp_path, monkeypatch, request):
 
 
 @pytest.mark.parametrize("name", COMPARISONS)
+@pytest.mark.slow
 def test_each_method_and_each_setting_of_a_shipped_comparison_is_valid(name):
     flags = ComparisonFile.read(SHIPPED / name).flags
     first = next(iter(flags))

@@ -130,8 +130,8 @@ def test_no_mask_is_used_twice_and_the_model_is_the_same_whoever_restarts(mask_u
     # Each strikes once the others have masked their answers, so those are asked for again.
     faults = {
         first_sum: Cohort.restart_site,
-        first_sum + 8: Cohort.cut_link,
-        first_sum + 26: Cohort.kill_coordinator,
+        first_sum + 9: Cohort.cut_link,
+        first_sum + 29: Cohort.kill_coordinator,
     }
     cohort = Cohort("broken", faults=faults)
     with pytest.raises(Killed):

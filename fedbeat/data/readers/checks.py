@@ -23,8 +23,8 @@ LIST = re.compile(r"[\[{].*,.*[\]}]")
 BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
 # A label with up to this many distinct numbers is never taken for a quantity.
 MAX_SURE_CLASSES = 20
-# At a real site, more numbers than this are classes only if they count from 0 or 1, or if each has
-# so many rows.
+# At a real site, more numbers than this are classes only if they count from 0 or 1, if they are a
+# few whole codes, or if each has so many rows.
 MAX_CLASSES_UNASKED, MIN_ROWS_UNASKED = 3, 10
 
 
@@ -74,7 +74,10 @@ def _require_no_quantity(source: Source, is_site: bool) -> None:
     is_spread = has_fractions or np.ptp(values) > 10 * len(values)
     is_quantity = is_spread and len(values) > MAX_SURE_CLASSES and counts.mean() < 3
     is_numbering = not has_fractions and abs(values.min()) <= 1 and np.ptp(values) < len(values)
-    is_varied = has_fractions or (len(values) > MAX_CLASSES_UNASKED and not is_numbering)
+    # A site may lack some classes, so its codes need not be consecutive.
+    are_small_or_repeated = np.abs(values).max() <= MAX_SURE_CLASSES or counts.mean() >= 2
+    are_codes = is_numbering or (len(values) <= MAX_SURE_CLASSES and are_small_or_repeated)
+    is_varied = has_fractions or (len(values) > MAX_CLASSES_UNASKED and not are_codes)
     is_doubtful = is_varied and counts.min() < MIN_ROWS_UNASKED
     require(
         not (is_quantity or (is_site and is_doubtful)),

@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from fedbeat.data.description.exchange import agree, describe, describe_shared, 
 from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData, PrivateData
 from fedbeat.data.pipeline import load, load_test, read_labelled
+from fedbeat.data.readers.checks import require_classes
 from fedbeat.data.simulation.splits import Dirichlet, DirichletByClass
+from fedbeat.data.source import Source
 from fedbeat.data.study.differences import differences_among_clients
 from fedbeat.data.study.drafting import draft_schema
 from fedbeat.data.study.mapping import Mappings
@@ -376,3 +379,18 @@ def test_a_client_whose_numbers_are_in_another_unit_is_named_and_stops_nothing()
     data = FederatedData(frame(label=VALUES * np.where(clients == "c", 1000, 1), client=clients))
     (found,) = differences_among_clients(data, read_labelled(data), Mappings())
     assert (found.client, found.column, found.stops) == ("c", "label", False)
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_refused"),
+    [
+        ([0, 1, 3, 4, 4], False),  # A small site lacks one of five grades.
+        ([101, 205, 310, 777] * 2, False),
+        ([143, 97, 210, 165, 97], True),
+        ([0.5, 1.5, 2.5, 0.5], True),
+    ],
+)
+def test_a_site_sends_a_few_codes_as_classes_but_no_rare_measurements(labels, is_refused):
+    source = Source("site.csv", np.zeros((len(labels), 1)), None, ()).with_labels(np.array(labels))
+    with pytest.raises(UserError, match="like a quantity") if is_refused else nullcontext():
+        require_classes(source, is_certain=False, is_site=True)
