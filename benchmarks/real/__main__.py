@@ -7,7 +7,6 @@ keeps those. Rows without a column `client` are shared among five clients.
 """
 
 import argparse
-import json
 import logging
 import sys
 import warnings
@@ -18,7 +17,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.real.contestants import catboost, cleanlab, federated, pooled
+from benchmarks.real.contestants import cached, catboost, cleanlab, federated, pooled
 from benchmarks.real.sets import parts, sets_under
 
 # Each column's heading, its key, and its format.
@@ -89,10 +88,7 @@ def _measured(path: Path, given: argparse.Namespace) -> pd.DataFrame:
 
     def result(contestant: Callable[..., Any], key: str, seed: int) -> Any:
         file = given.cache / f"{name}-{given.flip}-{seed}-{key}.json"
-        if not file.exists():
-            found = contestant(parts(path, seed, given.flip), seed, given.encoder)
-            file.write_text(json.dumps(found))
-        return json.loads(file.read_text())
+        return cached(file, lambda: contestant(parts(path, seed, given.flip), seed, given.encoder))
 
     ours = partial(
         result, partial(federated, given.method), f"{given.method}{given.min_count or ''}"

@@ -1,7 +1,9 @@
 """One run of a federated method, or of the pooled models, and its scores."""
 
+import json
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -52,6 +54,13 @@ def measured_fit(method: Any, data: Any, seed: int, run_dir: Path) -> tuple[Any,
     return run, {"seconds": seconds, "round_trips": trips, "megabytes_up": bytes_up / 1e6}
 
 
+def cached(file: Path, measure: Callable[[], Any]) -> Any:
+    """Return what `measure` gives, which is kept in this file so that a benchmark can resume."""
+    if not file.exists():
+        file.write_text(json.dumps(measure()))
+    return json.loads(file.read_text())
+
+
 def federated(method: str, parts: Parts, seed: int, encoder: str | None) -> Scores:
     with tempfile.TemporaryDirectory() as folder:
         source, inputs = parts.written(Path(folder))
@@ -83,16 +92,24 @@ def catboost(parts: Parts, seed: int, encoder: str | None) -> Scores:
     """CatBoost with its defaults, but for one thread, since idle ones would add to its time."""
     from catboost import CatBoostClassifier
 
-    train = parts.train.drop(columns=NON_FEATURES, errors="ignore")
-    categories = list(train.select_dtypes(exclude="number"))
-    as_text, gaps = dict.fromkeys(categories, str), dict.fromkeys(categories, "")
-    train, test = (rows[train.columns].fillna(gaps).astype(as_text) for rows in (train, parts.test))
+    features = parts.train.drop(columns=NON_FEATURES, errors="ignore")
+    train, test, categories = catboost_inputs(features, parts.test)
     quiet = {"verbose": False, "allow_writing_files": False}
     model = CatBoostClassifier(cat_features=categories, random_seed=seed, thread_count=1, **quiet)
     began = time.process_time()
     model.fit(train, parts.train.label)
     found = {"seconds": time.process_time() - began}
     return found | scores(model.predict_proba(test), model.classes_, parts.test.label)
+
+
+def catboost_inputs(
+    train: pd.DataFrame, test: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """Return both tables with the columns of `train`, categories as text, and those categories."""
+    categories = list(train.select_dtypes(exclude="number"))
+    as_text, gaps = dict.fromkeys(categories, str), dict.fromkeys(categories, "")
+    train, test = (rows[train.columns].fillna(gaps).astype(as_text) for rows in (train, test))
+    return train, test, categories
 
 
 def cleanlab(parts: Parts, seed: int, encoder: str | None) -> Scores:

@@ -7,12 +7,10 @@ training labels ten times too large.
 """
 
 import argparse
-import json
 import logging
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,7 +27,14 @@ from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.multiclass import OneVsRestClassifier
 
 import fedbeat as fb
-from benchmarks.real.contestants import NON_FEATURES, Scores, measured_fit, pooled_inputs
+from benchmarks.real.contestants import (
+    NON_FEATURES,
+    Scores,
+    cached,
+    catboost_inputs,
+    measured_fit,
+    pooled_inputs,
+)
 from benchmarks.real.sets import Parts
 
 SLIPPED_SHARE = 0.05
@@ -100,9 +105,7 @@ def catboost(outcomes: Outcomes, seed: int) -> Scores:
         labels = np.where(train.event, train.time, -train.time)
     else:
         labels = train.label if outcomes.kind == "number" else outcomes.tags(train)
-    categories = list(train[outcomes.features].select_dtypes(exclude="number"))
-    gaps, as_text = dict.fromkeys(categories, ""), dict.fromkeys(categories, str)
-    x, test_x = (rows[outcomes.features].fillna(gaps).astype(as_text) for rows in (train, test))
+    x, test_x, categories = catboost_inputs(train[outcomes.features], test)
     options = {"loss_function": CATBOOST_LOSSES[outcomes.kind], "random_seed": seed}
     model = CatBoost(options | {"thread_count": 1, "verbose": False, "allow_writing_files": False})
     began = time.process_time()
@@ -130,12 +133,6 @@ def classical(outcomes: Outcomes, seed: int) -> Scores:
         "linear": outcomes.score(linear.fit(x, tags).predict_proba(test_x)),
         "extra trees": outcomes.score(trees.fit(x, tags).predict(test_x)),
     }
-
-
-def cached(file: Path, measure: Callable[[], Scores]) -> Scores:
-    if not file.exists():
-        file.write_text(json.dumps(measure()))
-    return json.loads(file.read_text())
 
 
 def main() -> None:

@@ -255,7 +255,7 @@ class Population:
 
     def _profile(self, samples: Samples) -> dict[str, Any]:
         if self.source.target != "classes":
-            return {"class_counts": [], "noise_rate": self._changed_share(samples.rows)}
+            return {"class_counts": [], "noise_rate": None}
         labels = self.truth.labels[samples.rows] if self.truth else samples.labels
         return {
             "class_counts": labels.bincount(minlength=len(self.classes)).tolist(),
@@ -263,12 +263,6 @@ class Population:
             if self.truth
             else None,
         }
-
-    def _changed_share(self, rows: Tensor) -> float | None:
-        """Return the share of these rows whose outcome is not the true one, if that is known."""
-        if not self.truth:
-            return None
-        return float((self.truth.labels[rows] != self.checks.labels[rows]).double().mean())
 
 
 def _digest(parts: Iterable[Samples], names: Iterable[str] = ()) -> str:

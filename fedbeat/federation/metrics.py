@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbeat.runs.metrics import Metrics
+from fedbeat.runs.metrics import Metrics, without_prefix
 from fedbeat.targets.ranking import positive_class, ranking_metrics
 from fedbeat.targets.target import RAW_SUM_PREFIXES, Target
 
@@ -84,12 +84,7 @@ class Tally:
         if self._target is None:
             return values
         for prefix in ROW_PREFIXES:
-            of_rows = {
-                name.removeprefix(prefix): value
-                for name, value in values.items()
-                if name.startswith(prefix)
-            }
-            summary = self._target.summarize(of_rows)
+            summary = self._target.summarize(without_prefix(values, prefix))
             values |= {prefix + name: value for name, value in summary.items()}
         raw = tuple(rows + sums for rows in ROW_PREFIXES for sums in RAW_SUM_PREFIXES)
         return {name: value for name, value in values.items() if not name.startswith(raw)}

@@ -91,7 +91,7 @@ def require_earlier_run(init_from: str | Path | None, run_dir: str | Path | None
 def require_same_target(init_from: str | Path | None, description: Description) -> None:
     """Refuse to update a run that predicts another kind of outcome."""
     for run in begun_runs(init_from):
-        earlier = Description.from_plain(run.data["description"]).target.kind
+        earlier = run.target
         require(
             earlier == description.target.kind,
             f"The target of {run.path} is `{earlier}`, and that of this data is "

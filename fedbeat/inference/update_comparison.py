@@ -19,14 +19,13 @@ from fedbeat.inference.metrics import score_headline
 from fedbeat.inference.run_data import is_unchanged, load_run_data
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.notices import capture_warnings
+from fedbeat.reports.metric_names import direction
 from fedbeat.runs.metrics import HEADLINES
 from fedbeat.settings import differences
 from fedbeat.targets.ranking import Z_95, Estimate
 from fedbeat.targets.target import Target
 
 UNKNOWN_ROWS = "it may have trained on rows that are now held out, and which ones is not known."
-# The main metrics for which lower is better.
-ERRORS = ("rmse",)
 JACKKNIFE_GROUPS = 20
 
 
@@ -55,7 +54,7 @@ class Update:
         """What the interval of the gain says about the new model."""
         if self.gain.low <= 0 <= self.gain.high:
             return "not clearly different"
-        return "better" if (self.gain.value > 0) != (self.metric in ERRORS) else "worse"
+        return "better" if direction(self.metric) * self.gain.value > 0 else "worse"
 
 
 def compare_models(new: TrainedModel, old: TrainedModel) -> Update | None:

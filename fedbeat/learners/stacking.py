@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from fedbeat.federation.message import Tensors
 from fedbeat.learners.fisher import MAX_FULL_FISHER
+from fedbeat.learners.weighing import stack_outputs
 from fedbeat.noise import by_client
 from fedbeat.noise.by_client import ClientLabels
 
@@ -48,7 +49,7 @@ class Predictions:
 
     def logits(self, stack: Tensors) -> Tensor:
         """Return the stack's logits, [N, C]."""
-        logits = (self.out_of_fold * stack["weights"][:, None]).sum(1) + stack["bias"]
+        logits = stack_outputs(self.out_of_fold, stack)
         if "label_shift_scale" in stack:
             return logits + stack["label_shift_scale"] * self._shifts
         return logits

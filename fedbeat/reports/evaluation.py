@@ -8,6 +8,7 @@ import numpy as np
 
 from fedbeat.data.description.cohort import Variable
 from fedbeat.reports.explanation import Explanation
+from fedbeat.runs.metrics import without_prefix
 from fedbeat.runs.run import Run
 from fedbeat.targets.ranking import SCORE_RANGE, Z_95, positive_class
 
@@ -19,11 +20,6 @@ STORED_NAMES = {
     OUT_OF_FOLD_ROWS: ("out_of_fold_", "out_of_fold_agreement", "out_of_fold_model_loss"),
     HOLDOUT_ROWS: ("holdout_", "holdout_agreement", "holdout_loss"),
 }
-
-
-def without_prefix(metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Return the metrics whose names start with the prefix, under the rest of their names."""
-    return {name.removeprefix(prefix): metrics[name] for name in metrics if name.startswith(prefix)}
 
 
 @dataclass(frozen=True)

@@ -65,3 +65,8 @@ class Metrics:
         """Add `median_<name>` over the clients, if any of them reported that metric."""
         values = [metrics[name] for metrics in self.clients.values() if name in metrics]
         return self.merge(Metrics({f"median_{name}": median(values)})) if values else self
+
+
+def without_prefix(metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Return the metrics whose names start with the prefix, under the rest of their names."""
+    return {name.removeprefix(prefix): metrics[name] for name in metrics if name.startswith(prefix)}

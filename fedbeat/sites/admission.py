@@ -29,6 +29,7 @@ from fedbeat.files import write_json
 from fedbeat.notices import Minor
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
+from fedbeat.runs.metrics import target_kind
 from fedbeat.runs.revisions import Revision
 from fedbeat.runs.run import FORMAT_VERSION, Run
 from fedbeat.seeding import derive_seed
@@ -219,8 +220,7 @@ class Admission(Attendance):
             raise Refused(f"is none of this run's sites: {', '.join(sites)}.")
         if sites[member.name]["token"] != member.token:
             raise Refused("has another --run_dir than before, and so lacks its private state.")
-        outcome = self.agreement["description"].get("outcome")
-        self._settle_outcome(member, outcome["kind"] if outcome else "classes")
+        self._settle_outcome(member, target_kind(self.agreement["description"]))
         if self._privacy:
             tokens = {name: site["token"] for name, site in sites.items()}
             _enlist(self._run_id, tokens, member)

@@ -66,13 +66,18 @@ def with_outcome_terms(options: FederatedData, terms: Mapping[str, Any]) -> Fede
     )
 
 
-def require_no_disclosure(own: SiteOutcome | None, adopted: SiteOutcome) -> None:
-    """Object to a reading that gives away more than the site's own, which is None if it failed."""
-    if own and own.kind == adopted.kind:
+def require_no_disclosure(unprompted: SiteOutcome | None, adopted: SiteOutcome) -> None:
+    """Object if the coordinator's way of reading the outcome gives away more than the site's.
+
+    Args:
+        unprompted: The outcome as the site's own options read it, or None if they could not.
+        adopted: The outcome as it is read under the coordinator's terms.
+    """
+    if unprompted and unprompted.kind == adopted.kind:
         return
     remedy = f"A site that agrees to that joins with --data.target {adopted.kind}."
     object_unless(
-        not own or (own.kind == "classes" and adopted.kind in KINDS_OF_LABEL),
+        not unprompted or (unprompted.kind == "classes" and adopted.kind in KINDS_OF_LABEL),
         f"The run reads this site's outcome as {adopted.kind}, unlike the site itself. {remedy}",
     )
     has_numbers = any(name.lstrip("-")[:1].isdigit() for name in adopted.names)

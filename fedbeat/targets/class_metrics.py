@@ -58,10 +58,20 @@ def ranking_counts(logits: Tensor, labels: Tensor) -> MetricSums:
 
 def _score_histograms(logits: Tensor, one_hot: Tensor) -> Tensor:
     """Count each class's negative rows and its positive rows by their log-odds, [2, C, bins]."""
-    classes = logits.shape[1]
     log_probabilities = logits.log_softmax(1)
-    log_odds = (log_probabilities - (-log_probabilities.exp()).log1p()).nan_to_num()
-    bin_count = SCORE_BINS // classes
-    bins = ((log_odds / SCORE_RANGE + 0.5) * bin_count).clamp(0, bin_count - 1).long()
-    cells = (one_hot * classes + torch.arange(classes)) * bin_count + bins
-    return cells.flatten().bincount(minlength=2 * classes * bin_count).view(2, classes, -1)
+    log_odds = log_probabilities - (-log_probabilities.exp()).log1p()
+    return count_by_log_odds(log_odds, one_hot, SCORE_BINS // logits.shape[1])
+
+
+def count_by_log_odds(log_odds: Tensor, is_positive: Tensor, bin_count: int) -> Tensor:
+    """Count each column's negative and positive rows by their log-odds, [2, C, bins].
+
+    Args:
+        log_odds: [N, C].
+        is_positive: 1 or 0, [N, C].
+    """
+    columns = is_positive.shape[1]
+    places = (log_odds.nan_to_num() / SCORE_RANGE + 0.5) * bin_count
+    bins = places.clamp(0, bin_count - 1).long()
+    cells = (is_positive.long() * columns + torch.arange(columns)) * bin_count + bins
+    return cells.flatten().bincount(minlength=2 * columns * bin_count).view(2, columns, bin_count)

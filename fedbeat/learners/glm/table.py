@@ -32,19 +32,23 @@ class Cohort:
     def gap_notes(self) -> list[str]:
         """A sentence on the rows that gaps have cost, if any."""
         names = sorted(filter(self.gaps.get, self.gaps), key=lambda name: -self.gaps[name])
+        if not names:
+            return []
         return [
             f"Rows with a gap are left out: {self.rows_with_gaps:,}. Gaps are in {_list(names)}, "
             "the most first. To keep those rows, list the columns in --data.ignore."
-        ] * bool(names)
+        ]
 
     @property
     def rare_notes(self) -> list[str]:
         """A sentence on the rows that rare categories have cost, if any."""
+        if not self.rare_rows:
+            return []
         return [
             f"Rows with a category that {FEW} hold are left out: {self.rare_rows:,}. Only "
             "predictions count it as another one. To keep those rows, merge the rare categories of "
             f"{_list(self.rare_columns)} with like ones."
-        ] * bool(self.rare_rows)
+        ]
 
 
 def tabulate(
@@ -85,7 +89,7 @@ def tabulate(
     fitted = [prefix + term.name for prefix in family.prefixes for term in kept]
     is_settled = find_settled(before, last, contrasts)
     sound = {name: numbers[at] for at, name in enumerate(fitted) if is_settled[at]}
-    terms = [term.name for term in design.terms[not family.has_intercept :]]
+    terms = [term.name for term in (design.terms if family.has_intercept else design.terms[1:])]
     names = [prefix + name for prefix in family.prefixes for name in terms]
     collinear = [name for name in terms if family.prefixes[0] + name not in fitted]
     separated = [name for name in fitted if name not in sound]
@@ -95,7 +99,7 @@ def tabulate(
         family.ratio,
         [Coefficient(name, *sound.get(name, ())) for name in names],
         [prefix + terms[0] for prefix in family.prefixes if family.has_intercept],
-        design.notes + cohort.gap_notes + [robust] * bool(cohort.groups),
+        design.notes + cohort.gap_notes + ([robust] if cohort.groups else []),
         _describe_unsound(collinear, separated) + cohort.rare_notes,
     )
 
@@ -110,7 +114,7 @@ def _describe_unsound(collinear: list[str], separated: list[str]) -> list[str]:
         "some rows, or so nearly that the fit found no maximum. Merge such categories, or list the "
         "column in --data.ignore."
     )
-    return [collinearity] * bool(collinear) + [separation] * bool(separated)
+    return ([collinearity] if collinear else []) + ([separation] if separated else [])
 
 
 def _list(names: list[str]) -> str:

@@ -21,6 +21,7 @@ from fedbeat.learners.glm.design import Design, Term, expand_rows, features_of, 
 from fedbeat.learners.glm.families import Family, Likelihood
 from fedbeat.learners.glm.newton import Iterate, find_independent, maximize
 from fedbeat.learners.glm.table import Cohort, tabulate
+from fedbeat.learners.rows import FOLDS
 from fedbeat.methods.stages.building import module_checkpoint, supervised_module
 from fedbeat.methods.stages.scoring import report_client_scores, report_out_of_fold, report_test
 from fedbeat.networks.mlp import MLP
@@ -33,7 +34,6 @@ log = logging.getLogger(__name__)
 MAX_ROUND_TRIPS, MIN_STEPS = 15, 6
 # The information has the square of this many numbers.
 MAX_COEFFICIENTS = 1000
-FOLDS = 5
 # Above this log-likelihood every row is fitted perfectly, and no step can take a row out again.
 SATURATED = -1e-3
 
@@ -48,7 +48,7 @@ class Fitted:
     table: dict[str, Any] = field(default_factory=dict)
 
 
-class Rows(NamedTuple):
+class ExpandedRows(NamedTuple):
     """One client's rows, as `expand_rows` gives them, with their outcomes."""
 
     cells: np.ndarray
@@ -80,7 +80,7 @@ class Regression(Stage[Fitted]):
         server.require_plain_sums()
         description, outputs = server.description, len(self.family.prefixes)
         design, cohort, rare_cells, countings = self._choose_design(server)
-        terms = design.terms[not self.family.has_intercept :]
+        terms = design.terms if self.family.has_intercept else design.terms[1:]
         require(terms, " ".join(["No column is left to fit.", *design.notes, *cohort.rare_notes]))
         require(
             outputs * len(terms) <= MAX_COEFFICIENTS,
@@ -245,17 +245,17 @@ class Regression(Stage[Fitted]):
             predictors[folds == fold] = x[folds == fold] @ refitted.reshape(-1, x.shape[1]).T
         return torch.tensor(self.family.network_outputs(predictors)).float()
 
-    def _read(self, client: Client, message: Message) -> tuple[Rows, np.ndarray, Arrays]:
+    def _read(self, client: Client, message: Message) -> tuple[ExpandedRows, np.ndarray, Arrays]:
         """Return the client's rows, whether each is used, and the arrays of the question."""
 
-        def read() -> Rows:
+        def read() -> ExpandedRows:
             description, (records, outcomes) = client.description, client.as_read()
             if records is None:
                 columns = [feature.column for feature in features_of(description)]
                 records = Records(
                     columns, client.train.inputs.take(client.train.rows).double().numpy()
                 )
-            return Rows(*expand_rows(description, records), outcomes)
+            return ExpandedRows(*expand_rows(description, records), outcomes)
 
         rows, asked = client.cached("rows", read), _arrays(message.group("asked"))
         return rows, rows.select(asked["rare_cells"]), asked

@@ -2,33 +2,22 @@
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.learners.exact import round_total
-from fedbeat.methods.stages.checks.rows import labelled_samples
+from fedbeat.methods.stages.checks.rows import ClassifierStage, labelled_samples
 from fedbeat.methods.stages.scoring import report_client_scores, report_out_of_fold, report_test
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
 from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
-
-
-class TrainedStage(Protocol):
-    """A finished stage, whose model the server can send and a client can load."""
-
-    @property
-    def name(self) -> str: ...
-
-    def classifier(self, server: Server) -> Message: ...
-
-    def load_classifier(self, client: Client, message: Message) -> nn.Module: ...
 
 
 @dataclass(frozen=True)
@@ -51,7 +40,7 @@ class CalibrateTarget(Stage[CalibratedTarget]):
     """
 
     name: str
-    trained: TrainedStage = field(compare=False)
+    trained: ClassifierStage = field(compare=False)
     is_out_of_fold: bool = field(default=False, compare=False)
 
     state_type = CalibratedTarget

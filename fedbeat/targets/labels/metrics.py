@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from fedbeat.targets.class_metrics import count_by_log_odds
 from fedbeat.targets.ranking import SCORE_RANGE, ranking_metrics
 from fedbeat.targets.target import MetricSums
 
@@ -18,12 +18,8 @@ SCORE_BINS, MIN_BINS, MAX_BINS = 4000, 100, 400
 
 def count_by_score(log_odds: Tensor, labels: Tensor) -> Tensor:
     """Count the rows without and with each tag by their log-odds, [2, L, bins], from [N, L]."""
-    tags = labels.shape[1]
-    bin_count = min(max(SCORE_BINS // tags, MIN_BINS), MAX_BINS)
-    places = (log_odds.nan_to_num() / SCORE_RANGE + 0.5) * bin_count
-    bins = places.clamp(0, bin_count - 1).long()
-    cells = (labels.long() * tags + torch.arange(tags)) * bin_count + bins
-    return cells.flatten().bincount(minlength=2 * tags * bin_count).view(2, tags, bin_count)
+    bin_count = min(max(SCORE_BINS // labels.shape[1], MIN_BINS), MAX_BINS)
+    return count_by_log_odds(log_odds, labels, bin_count)
 
 
 def bin_centres(bin_count: int) -> np.ndarray:

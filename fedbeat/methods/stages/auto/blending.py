@@ -20,9 +20,10 @@ from torch import Tensor
 from fedbeat.errors import require
 from fedbeat.federation.client import Client
 from fedbeat.federation.client.batching import ClientBatch, additive
-from fedbeat.federation.message import Message
+from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
 from fedbeat.learners.exact import round_total
+from fedbeat.learners.fisher import FisherFit
 from fedbeat.learners.linear.learner import PENALTY_FACTOR, Linear, LinearFit
 from fedbeat.learners.rows import Rows
 from fedbeat.learners.stacking import Predictions, equal_weights
@@ -213,6 +214,9 @@ class Blending(Stacking):
                 state, stack=fit.parameters, loss=fit.loss, linear=vars(refitted[Linear.name])
             )
         return state, is_stalled
+
+    def _fit_stack(self, server: Server, start: Tensors, max_exchanges: int) -> FisherFit:
+        return self._fit_stacks(server, {"stack": start}, max_exchanges)["stack"]
 
     def states(self, server: Server, state: Blended | None = None) -> dict[str, Any]:
         """Return each learner's state, with the linear model as this stage has refitted it."""

@@ -17,6 +17,7 @@ from fedbeat.blueprint import Blueprint
 from fedbeat.federation.client.batching import ClientBatch, additive
 from fedbeat.federation.message import Message
 from fedbeat.federation.server import Server
+from fedbeat.learners.rows import Rows
 from fedbeat.learners.trees.learner import Forests, Trees
 from fedbeat.learners.weighing import stack_outputs
 from fedbeat.methods.stages.auto.fitting import answer_each, bundle, fit_together, unbundle
@@ -91,12 +92,15 @@ class StackingWithErrors(Stacking):
     @additive
     def sum_errors(self, batch: ClientBatch, message: Message) -> Message:
         """Return the trees' sums, for labels that are the logarithms of the stack's errors."""
+        error_rows = batch.cached("error rows", lambda: self._error_rows(batch, message))
+        return answer_each(message, lambda _, query: self._trees.statistics(error_rows, query))
+
+    def _error_rows(self, batch: ClientBatch, message: Message) -> Rows:
         rows = self._rows(batch)
         stack = {name: torch.tensor(part) for name, part in message.scalars["stack"].items()}
         errors = (stack_outputs(self._out_of_fold(batch, {}), stack)[:, 0] - rows.labels).abs()
         sizes = (errors / message.scalars["usual_error"] + ERROR_FLOOR).log().float()
-        error_rows = batch.cached("error rows", lambda: replace(rows, labels=sizes, memory={}))
-        return answer_each(message, lambda _, query: self._trees.statistics(error_rows, query))
+        return replace(rows, labels=sizes, memory={})
 
     def _finished_outputs(self, batch: ClientBatch, models: dict[str, Message]) -> Tensor:
         sizes = self._trees.out_of_fold(self._rows(batch), models["errors"])

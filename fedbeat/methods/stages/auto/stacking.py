@@ -123,9 +123,6 @@ class Stacking(Stage[Any]):
         states = {name: FisherFit(start) for name, start in starts.items()}
         return fit_together(server, self.weigh, fitters, states, max_exchanges, **scalars)
 
-    def _fit_stack(self, server: Server, start: Tensors, max_exchanges: int) -> FisherFit:
-        return self._fit_stacks(server, {"stack": start}, max_exchanges)["stack"]
-
     def _models(self, states: Mapping[str, Any], stack: Tensors | None = None) -> Message:
         learners = (learner for learner in self.learning.learners if learner.name in states)
         models = {learner.name: learner.model(states[learner.name]) for learner in learners}
