@@ -57,6 +57,7 @@ def import_everything() -> None:
         for module in pkgutil.walk_packages(path, f"fedbeat.{package}."):
             import_module(module.name)
     import_module("torch._dynamo")  # Torch imports it with the first optimiser.
+    torch.set_num_threads(1)  # Once OpenMP has started threads here, it would hang in a fork.
     gc.freeze()
 
 
