@@ -18,6 +18,10 @@ class Minor(str):
     """The text of a warning that needs no action: what it tells of is usual, or has passed."""
 
 
+class GapCounts(Minor):
+    """The text of a warning that counts gaps exactly, which a page that is passed on must not."""
+
+
 def rank_warning(record: logging.LogRecord) -> int:
     """Return a key that sorts serious warnings first and minor ones last."""
     return isinstance(record.msg, Minor) - isinstance(record.msg, Serious)
@@ -37,5 +41,5 @@ def capture_warnings() -> Iterator[list[str]]:
     finally:
         logger.handlers, logger.propagate = previous
         for record in sorted(handler.buffer, key=rank_warning):
-            text = record.getMessage()
-            warnings.append(Serious(text) if isinstance(record.msg, Serious) else text)
+            rank = type(record.msg) if isinstance(record.msg, Serious | Minor) else str
+            warnings.append(rank(record.getMessage()))

@@ -117,3 +117,10 @@ def test_scikit_learns_checks_pass(kind):
     for estimator, check in checks:
         if check.func.__name__ != "check_array_api_input":  # It needs SCIPY_ARRAY_API at import.
             check(estimator)
+
+
+def test_a_toy_table_keeps_a_single_rows_category_and_value():
+    X = pd.DataFrame({"colour": ["red"] * 29 + ["blue"], "dose": [1.0] + [0.0] * 29})
+    model = fb.FederatedClassifier(LINEAR).fit(X, [0, 1] * 15)
+    colour, dose = model.schema_.columns
+    assert list(colour.categories) == ["blue", "red"] and dose.name == "dose"

@@ -277,7 +277,7 @@ def load_test(data: FederatedData, schema: Schema, seed: int, device: torch.devi
         test = prepare_samples(source, schema, data.root, rows, device)
         labels = torch.from_numpy(labelled.y)[test.rows]
         test = test.with_targets(schema.target.encode(labelled.classes)[labels])
-    encoding = schema.target.encode(source.classes) if schema.outcome else None
+    encoding = None if schema.predicts_classes else schema.target.encode(source.classes)
     return Population(
         source, tuple(schema.classes), {}, test, rules=schema.rules, encoding=encoding
     )

@@ -153,7 +153,9 @@ class Population:
             f"{self.source.target}.",
         )
         classes = tuple(schema.classes)
-        population = self._encoded(schema) if schema.outcome else self._with_classes(classes)
+        population = (
+            self._with_classes(classes) if schema.predicts_classes else self._encoded(schema)
+        )
         tokenizer = schema.tokenizer
         if tokenizer and tokenizer.ngrams and tokenizer != self.tokenizer:
             population = population.with_inputs(

@@ -99,6 +99,11 @@ class Schema:
     def num_classes(self) -> int:
         return len(self.classes)
 
+    @property
+    def predicts_classes(self) -> bool:
+        """Whether each row has one class, and not a number, a time or tags."""
+        return self.outcome is None
+
     @cached_property
     def target(self) -> Target:
         """The kind of outcome that is predicted."""
@@ -141,7 +146,7 @@ class Schema:
         if layout.is_new_input and any(column.detail == BOTH_ORDERS for column in columns):
             layout = replace(layout, date_order=None)  # Training's option fits only some files.
         layout = replace(layout, target=self.target.kind, outcome_unit=self.outcome_unit)
-        if self.outcome:
+        if not self.predicts_classes:
             layout = replace(layout, classes=self.classes)
         return layout.expecting(columns, is_text)
 

@@ -2,10 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
@@ -20,11 +19,11 @@ from fedbeat.data.inputs.images import ImageFiles
 from fedbeat.data.inputs.tabular import Records
 from fedbeat.data.inputs.text import CELL_END
 from fedbeat.errors import require
+from fedbeat.listing import format_list
 from fedbeat.targets.survival import CENSORED
 from fedbeat.targets.target import TargetKind
 
 MAX_TEXT_LENGTH = 1_000_000
-SHOWN = 10
 MANY_NAMES = 1000
 NO_HEADER = (
     " If it has no header, give --data.header false, and name its columns by number, as in "
@@ -195,7 +194,7 @@ class Source:
         """Add a notice about some rows, if there are any."""
         if len(rows) == 0:
             return self
-        notice = f"{finding}: {format_list(map(self.where, rows), len(rows))}."
+        notice = f"{finding}: {format_list(rows, self.where)}."
         return replace(self, notices=(*self.notices, notice))
 
     def without(self, reason: str, rows: Sequence[int] | np.ndarray) -> "Source":
@@ -223,12 +222,6 @@ class Source:
 
 def _avoid_names(cells: Mapping[str, str], taken: Sequence[str]) -> dict[str, str]:
     return {f"{name}_" if name in taken else name: cell for name, cell in cells.items()}
-
-
-def format_list(items: Iterable[str], count: int) -> str:
-    """Join the first few of `count` items with commas, and say how many more there are."""
-    more = f" and {count - SHOWN:,} more" if count > SHOWN else ""
-    return ", ".join(islice(items, SHOWN)) + more
 
 
 def encode(values: np.ndarray | pa.ChunkedArray) -> tuple[np.ndarray, tuple[str, ...]]:

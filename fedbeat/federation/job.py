@@ -154,7 +154,7 @@ def stages_of(
 ) -> list[Stage[Any]]:
     """Return the method's stages: for ε, for an update of an earlier run, or the usual ones."""
     require(
-        description.outcome is None or not method.needs_classes,
+        description.predicts_classes or not method.needs_classes,
         f"{type(method).__name__} needs one class for each row, but the target is "
         f"`{description.target.kind}`. Use --method Auto, or FedAvg for a network. If the labels "
         "are meant as classes, give --data.target classes.",

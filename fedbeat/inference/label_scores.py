@@ -189,7 +189,7 @@ def score_labels(
         is_unseen = torch.arange(len(rows)) >= len(holdings.train)
         is_test = torch.arange(len(rows)) >= len(holdings.train) + len(holdings.holdout)
         if "out_of_fold" in state and is_unchanged and not model.description.has_epsilon:
-            expand = resize_outputs if model.description.outcome else expand_logits
+            expand = expand_logits if model.description.predicts_classes else resize_outputs
             logits = torch.empty(len(rows), model.width)
             logits[~is_unseen] = expand(state["out_of_fold"], model.width)
             if is_unseen.any():
@@ -204,7 +204,7 @@ def score_labels(
         predicted = PredictedRows(rows, labels, logits, is_unseen, is_test, is_checked, is_outvoted)
         # Without an input, nothing speaks against a label.
         is_right = is_checked | torch.isin(rows, torch.from_numpy(population.source.empty_rows))
-        if model.description.outcome:
+        if not model.description.predicts_classes:
             texts = [
                 population.source.classes[at] for at in population.checks.labels[rows].tolist()
             ]

@@ -14,13 +14,14 @@ from torch import Tensor
 from fedbeat.data.preparing import prepare_samples
 from fedbeat.data.readers.objects import read_objects
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import Source, encode, format_list
+from fedbeat.data.source import Source, encode
 from fedbeat.data.study.mapping_file import read_mappings
 from fedbeat.errors import UserError, require, require_at_least
 from fedbeat.inference.explaining.probe import column_slots
 from fedbeat.inference.explaining.reasons import find_reasons, reason_names
 from fedbeat.inference.serving import announce_model, load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.listing import format_list
 from fedbeat.runs.run import Run
 from fedbeat.targets.target import PredictionOptions, Target
 
@@ -187,7 +188,7 @@ class Predictor:
         if self._client and "client" in source.fields:
             _, names = encode(source.fields["client"])
             if others := [name for name in names if name != self._client]:
-                shown = format_list(others, len(others))
+                shown = format_list(others)
                 log.warning("The rows of %s also get the model of client %s.", shown, self._client)
         if self._client or not self._model.is_personal or "client" not in source.fields:
             return {self._client or self._model.owner(None): samples}

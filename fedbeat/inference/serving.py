@@ -4,10 +4,10 @@ import logging
 
 from torch import nn
 
-from fedbeat.data.source import format_list
 from fedbeat.errors import require
 from fedbeat.inference.adapting.adapted_network import AdaptedNetwork
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.listing import format_list
 from fedbeat.runs.choices import PENDING, adapted_folder, choice_of, choices_of
 from fedbeat.targets.kinds import target_from_plain
 from fedbeat.targets.target import Target
@@ -56,7 +56,7 @@ def announce_model(model: TrainedModel, client: str | None) -> None:
         if adapted:
             log.warning(
                 "This is the joint model. For the one that `adapt` has kept for %s, give --client.",
-                format_list(adapted, len(adapted)),
+                format_list(adapted),
             )
     elif choice := choice_of(model.run, client):
         log.info("Client %s gets the model that `adapt` has kept: %s.", client, choice["kept"])

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from fedbeat.blueprint import Blueprint, instantiate
 from fedbeat.data.description import Description
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import format_list
 from fedbeat.errors import UserError, require
 from fedbeat.federation.aggregation.options import personal_names
 from fedbeat.federation.protocol import Product
+from fedbeat.listing import format_list
 from fedbeat.networks.tempered import Tempered
 from fedbeat.runs import checkpoints
 from fedbeat.runs.client_state import FINAL, PrivateState, stages_to_search, with_personal
@@ -58,7 +58,7 @@ class TrainedModel:
         stages = self.run.finished
         owners = (client, None) if client in self.clients else (None,)
         for stage in reversed(
-            stages[stages.index(self.stage) :] if self.description.outcome else []
+            [] if self.description.predicts_classes else stages[stages.index(self.stage) :]
         ):
             for owner in owners:
                 if stored := self.read_checkpoint(stage, owner).get("target"):
@@ -138,7 +138,7 @@ class TrainedModel:
         cause = f"There is no client '{client}'." if client else "Each client has its own network."
         require(
             client in self.clients,
-            f"{cause} Choose one with --client: {format_list(self.clients, len(self.clients))}.",
+            f"{cause} Choose one with --client: {format_list(self.clients)}.",
         )
         return client if self.is_personal else None
 

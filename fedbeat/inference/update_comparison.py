@@ -12,12 +12,12 @@ from torch import Tensor
 from fedbeat.data.population import Population
 from fedbeat.data.preparing import prepare_samples
 from fedbeat.data.samples import Samples
-from fedbeat.data.source import format_list
 from fedbeat.data.trained_rows import find_trained_rows, hash_trained_rows, load_trained_rows
 from fedbeat.errors import UserError, require
 from fedbeat.inference.metrics import score_headline
 from fedbeat.inference.run_data import is_unchanged, load_run_data
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.listing import format_list
 from fedbeat.notices import capture_warnings
 from fedbeat.reports.metric_names import direction
 from fedbeat.runs.metrics import HEADLINES
@@ -66,7 +66,7 @@ def compare_models(new: TrainedModel, old: TrainedModel) -> Update | None:
         if records := population.source.records:
             present = {column.name for column in records.columns}
             missing = [name for name in _names(old)["columns"] if present and name not in present]
-            require(not missing, f"it needs the columns {format_list(missing, len(missing))}.")
+            require(not missing, f"it needs the columns {format_list(missing)}.")
         rows = torch.cat(
             [holdings.holdout.rows for holdings in population.clients.values()]
         ).numpy()
@@ -74,7 +74,7 @@ def compare_models(new: TrainedModel, old: TrainedModel) -> Update | None:
         require(is_unseen.any(), "it has trained on all the rows that are now held out.")
         old_outputs = _predict_held_out(old, population, rows)[is_unseen]
         new_outputs = _predict_held_out(new, population, rows)[is_unseen]
-    compare = _compare_headlines if new.description.outcome else _compare_accuracy
+    compare = _compare_accuracy if new.description.predicts_classes else _compare_headlines
     # Labels are compared as texts, since the two runs may encode them differently.
     update = compare(old, old_outputs, new, new_outputs, _held_out_labels(population)[is_unseen])
     return replace(update, left_out=len(rows) - update.rows)
@@ -120,7 +120,7 @@ def describe_changes(new: TrainedModel, old: TrainedModel) -> Iterator[str]:
     new_names = _names(new)
     for kind, names in _names(old).items():
         if lost := [name for name in names if name not in new_names[kind]]:
-            listing = format_list(lost, len(lost))
+            listing = format_list(lost)
             yield f"The new run lacks these {kind} of {old.run.path}: {listing}."
     options = [
         change
@@ -134,9 +134,10 @@ def describe_changes(new: TrainedModel, old: TrainedModel) -> Iterator[str]:
 
 
 def _names(model: TrainedModel) -> dict[str, list[str]]:
+    kind = "classes" if model.description.predicts_classes else "tags"
     return {
         "clients": model.clients,
-        "tags" if model.description.outcome else "classes": list(model.description.classes),
+        kind: list(model.description.classes),
         "columns": [column.name for column in model.description.columns],
     }
 

@@ -65,7 +65,7 @@ class Auto(Method):
         return replace(description, tokenizer=tokenizer, common_tokens=None)
 
     def stages(self, description: Description, network: Blueprint | None) -> list[Stage[Any]]:
-        if description.outcome:
+        if not description.predicts_classes:
             return self._stages_without_classes(description, network)
         if _needs_network(description, network):
             method = Calibrated(JointTransition(self.warmup, self.joint))
@@ -91,7 +91,7 @@ class Auto(Method):
         description = problem.description
         is_wanted = self.trees and description.kind == "vector" and not description.encoder
         linear_alone = Linear(problem)
-        if description.outcome:
+        if not description.predicts_classes:
             # With a number's rough model and calibration, that makes fewer than 80 round trips.
             linear_alone = Linear(problem, max_evaluations=48, max_per_penalty=6)
         if not is_wanted:
@@ -107,7 +107,7 @@ class Auto(Method):
         self, description: Description, network: Blueprint | None
     ) -> list[Stage[Any]]:
         """With two classes or a table, noised counts cannot tell wrong labels from overlap."""
-        has_many_classes = not description.outcome and description.num_classes > 2
+        has_many_classes = description.predicts_classes and description.num_classes > 2
         may_correct = self.correct and has_many_classes and not description.columns
         correct: Any = "given evidence" if may_correct else "never"
         if not _needs_network(description, network):

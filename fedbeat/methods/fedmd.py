@@ -141,7 +141,7 @@ class FedMD(Method):
             "the source.",
         )
         require(not self.augment or description.kind == "image", "method.augment needs images.")
-        if description.outcome:
+        if not description.predicts_classes:
             self._refuse_options_for_classes()
         participants = assign_participants(self.participants, description, network)
         loss = Blueprint.of(self.loss or nn.CrossEntropyLoss)
@@ -197,7 +197,7 @@ class FedMD(Method):
     def _plans(self, description: Description) -> dict[str, Plan]:
         """Return the plan of each phase, as it suits the data."""
         plans = {phase: getattr(self, phase) for phase in PLANS}
-        if description.outcome and description.public_size <= FEW_PUBLIC_SAMPLES:
+        if not description.predicts_classes and description.public_size <= FEW_PUBLIC_SAMPLES:
             for phase in ("public", "collaborate", "digest"):
                 plan, default = plans[phase], getattr(FedMD, phase)
                 if (plan.epochs, plan.batch_size) == (default.epochs, default.batch_size):
@@ -222,7 +222,7 @@ class FedMD(Method):
     def _corrects(self, description: Description) -> bool:
         if self.correct is None:
             has_full_transition = description.num_classes <= MAX_CLASSES_FOR_FULL_T
-            return self.loss is None and description.outcome is None and has_full_transition
+            return self.loss is None and description.predicts_classes and has_full_transition
         return self.correct
 
     def _vote_weights(

@@ -40,6 +40,6 @@ class GLM(Method):
             "columns in --data.features, or use --method Auto.",
         )
         regression = Regression("regression", family_for(description))
-        if description.outcome is None:
+        if description.predicts_classes:
             return [regression]
         return [regression, CalibrateTarget("calibrate", regression, is_out_of_fold=True)]

@@ -69,8 +69,12 @@ class Blend(nn.Module):
             return self.linear(x)
         with torch.autocast(x.device.type, enabled=False):  # Rounding would move samples' bins.
             scores = self.sum_leaves(x.float() @ self.coding)
+        return self.linear(x) + self.tree_logits(scores)
+
+    def tree_logits(self, scores: Tensor) -> Tensor:
+        """Return what summed leaves, [N, O], add to the outputs. Two classes share one score."""
         is_log_odds = self.leaves.shape[2] < self.linear.out_features
-        return self.linear(x) + (two_class_logits(scores, 1) if is_log_odds else scores)
+        return two_class_logits(scores, 1) if is_log_odds else scores
 
     def sum_leaves(self, features: Tensor) -> Tensor:
         """Return the sum of the leaves that each sample reaches, [N, O], from features, [N, F]."""

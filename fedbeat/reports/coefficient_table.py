@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedbeat.data.source import format_list
+from fedbeat.listing import format_list
 from fedbeat.reports.table_formats import MISSING, Table
 from fedbeat.runs.coefficients import FILE, Coefficient, Coefficients
 from fedbeat.runs.run import Run
@@ -42,7 +42,7 @@ def describe_coefficients(run: Run, table: Coefficients) -> Iterator[str]:
         if metrics.get("left_out")
     ]
     if counts:
-        yield f"Rows left out: {format_list(counts, len(counts))}."
+        yield f"Rows left out: {format_list(counts)}."
     if run.data["role"] == "site":  # Only the server has logged them.
         yield from table.warnings
     yield f"All {len(table.rows):,} terms are in {run.path / FILE}"

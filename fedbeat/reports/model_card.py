@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from fedbeat.listing import format_list
 from fedbeat.privacy.exposure import describe_study, who_learns_what
 from fedbeat.privacy.options import Privacy
 from fedbeat.reports.evaluation import Evaluation
@@ -48,10 +49,10 @@ def name_source(run: Run) -> str:
 
 def _describe_model(run: Run) -> Iterator[str]:
     description, summary = run.data["description"], run.summary
-    outcome = OUTCOMES[run.target].format(_list_names(description["classes"]))
+    outcome = OUTCOMES[run.target].format(format_list(description["classes"], limit=MAX_NAMES))
     yield f"It predicts {outcome}. The method is {summary['method']}."
     if columns := [column["name"] for column in description["columns"]]:
-        yield f"It reads these columns: {_list_names(columns)}."
+        yield f"It reads these columns: {format_list(columns, limit=MAX_NAMES)}."
     else:
         yield f"It reads one {description['kind']} at a time."
     sizes, held_out = description["sizes"], description["held_out"]
@@ -96,15 +97,10 @@ def _describe_limits(run: Run) -> Iterator[str]:
     if not description["checked"]:
         yield "No label was checked in this run, so metrics are against labels that may be wrong."
     if description["withheld"]:
-        names = _list_names(description["withheld"])
+        names = format_list(description["withheld"], limit=MAX_NAMES)
         yield f"These columns are not used, since they would single out a few rows: {names}."
     yield (
         "The figures hold for rows like these. Check the model anew at another site, in another "
         "population, or when the way of measuring changes."
     )
     yield "The model has learnt associations. It does not tell what a treatment would change."
-
-
-def _list_names(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
-    return ", ".join(names[:MAX_NAMES]) + more

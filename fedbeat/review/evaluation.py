@@ -20,7 +20,7 @@ from fedbeat.inference.metrics import score_outputs
 from fedbeat.inference.run_data import is_unchanged, load_run_data, stored_data_options
 from fedbeat.inference.serving import load_serving_network, load_serving_target
 from fedbeat.inference.trained_model import TrainedModel
-from fedbeat.notices import Serious, capture_warnings
+from fedbeat.notices import GapCounts, Serious, capture_warnings
 from fedbeat.reports.cohort import read_totals
 from fedbeat.reports.evaluation import Evaluation, Scores
 from fedbeat.reports.wrong_labels import format_share
@@ -46,7 +46,7 @@ def evaluate_run(
         population = load_run_data(model, data)
         log_anomalies(population, model.description)
     # The table of the cohort has the gaps. Their exact counts would give its hidden cells away.
-    warnings = [text for text in warnings if "' has gaps: " not in text]
+    warnings = [text for text in warnings if not isinstance(text, GapCounts)]
     # A report is passed on, so it should not show local paths. `./` and `/` are left as they are.
     folder = f"{Path(population.source.name).parent}{os.sep}"
     if len(folder) > 2:

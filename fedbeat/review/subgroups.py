@@ -15,10 +15,11 @@ from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import read_labelled
 from fedbeat.data.population import Population
 from fedbeat.data.readers.layout import GAP_CODES, normalize_name
-from fedbeat.data.source import encode, format_list
+from fedbeat.data.source import encode
 from fedbeat.errors import require
 from fedbeat.inference.label_scores import PredictedRows
 from fedbeat.inference.trained_model import TrainedModel
+from fedbeat.listing import format_list
 from fedbeat.notices import capture_warnings
 from fedbeat.reports.evaluation import Breakdown
 from fedbeat.reports.metric_names import metric_title
@@ -114,7 +115,7 @@ def read_column(
     require(
         name in source.fields,
         f"--subgroup names '{name}', which is no column of the data. It has: "
-        f"{format_list(known, len(known)) or 'no columns'}.",
+        f"{format_list(known) or 'no columns'}.",
     )
     codes, cells = encode(source.fields[name])
     if name not in ("client", normalize_name(data.client_column)):

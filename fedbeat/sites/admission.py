@@ -19,13 +19,14 @@ from fedbeat.data.description.columns import PartlyYesOrNo
 from fedbeat.data.description.exchange import agree, require_alike
 from fedbeat.data.description.sums import sum_nested
 from fedbeat.data.options import FederatedData
-from fedbeat.data.source import SHOWN, natural_order
+from fedbeat.data.source import natural_order
 from fedbeat.errors import UserError, require
 from fedbeat.federation.message import Message
 from fedbeat.federation.private.describing import describe_privately, holders_of_classes
 from fedbeat.federation.private.sums import Sums
 from fedbeat.federation.protocol import AWAY, Attendance, Call, Visit
 from fedbeat.files import write_json
+from fedbeat.listing import MAX_LISTED
 from fedbeat.notices import Minor
 from fedbeat.privacy.agreement import PrivacyAgreement
 from fedbeat.privacy.options import Privacy
@@ -286,7 +287,7 @@ class Admission(Attendance):
         terms["is_update"] = "init_from" in self._config
         oddities = ask(member.connection, "brief", Message(scalars=terms)).scalars.get("oddities")
         if isinstance(oddities, list):
-            for text in oddities[:SHOWN]:
+            for text in oddities[:MAX_LISTED]:
                 log.warning("Site %s says: %s", member.name, sanitize(text))
 
     def _sum_counts(self, members: Mapping[str, Member], question: Mapping[str, Any]) -> Any:

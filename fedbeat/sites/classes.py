@@ -4,11 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from fedbeat.data.source import format_list, natural_order
+from fedbeat.data.source import natural_order
 from fedbeat.data.study.codes import INTEGER, guess_spellings
 from fedbeat.data.study.mapping import ColumnMapping
 from fedbeat.data.study.mapping_file import format_column
 from fedbeat.errors import require
+from fedbeat.listing import format_list
 from fedbeat.notices import Serious
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def agree_on_classes(
     findings = []
     for site, classes in classes_by_site.items():
         if exclusive := [repr(name) for name in classes if site_counts[name] == 1]:
-            findings.append(f"only site {site} has {format_list(exclusive, len(exclusive))}")
+            findings.append(f"only site {site} has {format_list(exclusive)}")
     require(
         are_identical or not findings,
         f"The sites disagree on the classes: {'; '.join(findings)}. {REMEDY}"
@@ -54,7 +55,7 @@ def classes_from_counts(
     exclusive = [repr(name) for name, count in site_counts.items() if count == 1]
     require(
         not exclusive,
-        f"Only one site has {format_list(exclusive, len(exclusive))}. {REMEDY}"
+        f"Only one site has {format_list(exclusive)}. {REMEDY}"
         + _suggest_spellings(site_counts, label),
     )
     names = list(site_counts)
@@ -66,12 +67,12 @@ def classes_from_counts(
 def unite_tags(site_counts: Mapping[str, int]) -> list[str]:
     """Return all sites' tags. One site alone may have a rare tag, but not another spelling."""
     exclusive = [repr(name) for name, count in site_counts.items() if count == 1]
-    finding = f"Only one site has the labels {format_list(exclusive, len(exclusive))}."
+    finding = f"Only one site has the labels {format_list(exclusive)}."
     spellings = Counter(name.casefold() for name in site_counts)
     variants = [repr(name) for name in site_counts if spellings[name.casefold()] > 1]
     require(
         not set(variants) & set(exclusive),
-        f"The sites spell labels differently: {format_list(variants, len(variants))}. {REMEDY}",
+        f"The sites spell labels differently: {format_list(variants)}. {REMEDY}",
     )
     if exclusive and max(site_counts.values()) > 1:
         log.warning("%s If the others call them otherwise, recode them.", finding)
@@ -89,7 +90,7 @@ def _warn_if_no_common_class(site_counts: Mapping[str, int], num_sites: int) -> 
                 "wrong. Recode them by --data.mapping at those sites."
             ),
             num_sites,
-            format_list(counts, len(counts)),
+            format_list(counts),
         )
 
 
@@ -108,6 +109,6 @@ def _suggest_spellings(site_counts: Mapping[str, int], label: str) -> str:
         own = list(filter(is_odd, exclusive))
         if values := guess_spellings(own, [name for name in names if name not in own]):
             line = format_column(label, ColumnMapping(values=values))
-            shown = format_list(map(repr, values), len(values))
+            shown = format_list(values, repr)
             return f"\n\n# Where the file has {shown}:\ncolumns:\n  {line}"
     return ""

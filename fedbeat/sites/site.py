@@ -10,7 +10,7 @@ from fedbeat.data.description.overview import overview
 from fedbeat.data.options import FederatedData
 from fedbeat.data.pipeline import read_labelled
 from fedbeat.data.population import Population
-from fedbeat.data.source import Source, encode, format_list
+from fedbeat.data.source import Source, encode
 from fedbeat.data.study.differences import check_site
 from fedbeat.data.study.totals import Totals
 from fedbeat.data.trained_rows import save_trained_rows
@@ -27,6 +27,7 @@ from fedbeat.federation.stage import Method
 from fedbeat.federation.tracking.progress import ProgressDisplay
 from fedbeat.federation.trainer import StageTrainer
 from fedbeat.federation.transport.weight_cache import WeightCache
+from fedbeat.listing import format_list
 from fedbeat.notices import Serious
 from fedbeat.privacy.masks import MASKED
 from fedbeat.privacy.options import Privacy
@@ -67,7 +68,7 @@ def name_in_data(source: Source) -> str:
     """Return the one client that a site's data names."""
     values = encode(source.fields["client"])[1] if "client" in source.fields else ()
     names = list(filter(None, values))
-    fault = f"several clients: {format_list(names, len(names))}" if names else "no column `client`"
+    fault = f"several clients: {format_list(names)}" if names else "no column `client`"
     require(len(names) == 1, f"Give this site a --name. {source.name} has {fault}.")
     return names[0]
 

@@ -1,1 +1,1 @@
-"""What is predicted. Each kind of outcome is one `Target`, in one file."""
+"""What is predicted. Each kind of outcome is one `Target`."""

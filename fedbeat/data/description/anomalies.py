@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -13,7 +14,8 @@ from fedbeat.data.description.small_counts import MIN_COUNT
 from fedbeat.data.inputs.tabular import Column, Records
 from fedbeat.data.population import Population
 from fedbeat.data.schema import Schema
-from fedbeat.data.source import Source, format_list
+from fedbeat.data.source import Source
+from fedbeat.listing import format_list
 from fedbeat.notices import Minor, Serious
 
 log = logging.getLogger(__name__)
@@ -87,7 +89,7 @@ def announce_new_values(source: Source, schema: Schema) -> None:
         names = np.array(present[column.name].categories or (), object)
         new = names[np.isnan(column.positions(names.tolist()))]
         if len(new):
-            shown = format_list(map(repr, new), len(new))
+            shown = format_list(new, repr)
             log.warning(
                 "In the column '%s', these are new or were rare, and count as %s: %s.",
                 column.name, _fallback_name(column), shown,
@@ -106,13 +108,15 @@ def announce_far_values(source: Source, schema: Schema, rows: np.ndarray) -> Non
             margin = max(high - low, 2 * spread)
             outliers = rows[((values < low - margin) | (values > high + margin))[rows]]
             if len(outliers):
-                cells = (
-                    f"{column.format_value(values[row])} in {source.where(row)}" for row in outliers
-                )
+                cells = format_list(outliers, partial(_locate_value, source, column, values))
                 log.warning(
                     "The column '%s' has values far outside its usual range, about %s to %s: %s.",
-                    column.name, *_format_span(column), format_list(cells, len(outliers)),
+                    column.name, *_format_span(column), cells,
                 )  # fmt: skip
+
+
+def _locate_value(source: Source, column: Column, values: np.ndarray, row: int) -> str:
+    return f"{column.format_value(values[row])} in {source.where(row)}"
 
 
 def _announce_small_counts(source: Source, description: Description) -> None:
@@ -120,7 +124,7 @@ def _announce_small_counts(source: Source, description: Description) -> None:
     if description.withheld:
         log.warning(
             "These columns are no features, since each would single out fewer than %d rows or "
-            "groups: %s.", MIN_COUNT, format_list(description.withheld, len(description.withheld)),
+            "groups: %s.", MIN_COUNT, format_list(description.withheld),
         )  # fmt: skip
     pooled = []
     for column in description.columns if source.records else ():

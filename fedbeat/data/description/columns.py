@@ -104,34 +104,39 @@ def merge_column_types(types: Mapping[str, Mapping[str, Any]]) -> list[Column]:
     return [_merge_types(name, typed[name]) for name in next(iter(names_by_client.values()))]
 
 
-def with_common_categories(columns: Sequence[Column], ask: Ask) -> list[Column]:
+def with_common_categories(columns: Sequence[Column], ask: Ask, hides_rare: bool) -> list[Column]:
     """Keep the categories that ten rows hold, and drop a column that has no such category.
 
     All other rows of a column share a pool. If that is small too, its rows count as the commonest
-    category: sums of the columns' products would otherwise give those rows back.
+    category: sums of the columns' products would otherwise give those rows back. Without
+    `hides_rare`, one row is enough for a category or a pool.
     """
     names = [column.name for column in columns if column.categories is not None]
     if not names:
         return list(columns)
-    salt = secrets.token_hex(16)
+    salt, min_count = secrets.token_hex(16), MIN_COUNT if hides_rare else 1
     by_hash = ask({"task": "count_categories", "columns": names, "salt": salt})
     hashes = {
-        name: sorted(key for key, count in by_hash.get(name, {}).items() if count >= MIN_COUNT)
+        name: sorted(key for key, count in by_hash.get(name, {}).items() if count >= min_count)
         for name in names
     }
     by_name = ask({"task": "name_categories", "hashes": hashes, "salt": salt})
     categories = {name: list(most_common(by_name[name])) for name in names if hashes[name]}
     pooled = ask({"task": "count_unlisted", "categories": categories})
+    small_pools = {name for name in categories if hides_rare and is_small(pooled[name])}
     categorical = {
-        name: Column(name, sorted(common), fallback=common[0] if is_small(pooled[name]) else None)
+        name: Column(name, sorted(common), fallback=common[0] if name in small_pools else None)
         for name, common in categories.items()
     }
     kept = (column for column in columns if column.categories is None or column.name in categorical)
     return [categorical.get(column.name, column) for column in kept]
 
 
-def fit_scaling(columns: Sequence[Column], ask: Ask) -> list[ScaledColumn]:
-    """Give each numeric column a centre and a spread. Drop those that single out a few rows."""
+def fit_scaling(columns: Sequence[Column], ask: Ask, hides_rare: bool) -> list[ScaledColumn]:
+    """Give each numeric column a centre and a spread.
+
+    With `hides_rare`, drop those that single out a few rows.
+    """
     origins = {column.name: 0.0 for column in columns if column.categories is None}
     histograms: dict[str, Histogram] = {}
     for _ in range(MAX_PASSES):
@@ -140,7 +145,7 @@ def fit_scaling(columns: Sequence[Column], ask: Ask) -> list[ScaledColumn]:
             histograms |= {name: Histogram.of(counts[name], origins[name]) for name in origins}
             coarse = (name for name in origins if histograms[name].is_coarse)
             origins = {name: histograms[name].median for name in coarse}
-    revealing = _find_revealing(histograms, ask)
+    revealing = _find_revealing(histograms, ask) if hides_rare else set()
     kept = (column for column in columns if column.name not in revealing)
     return [_scale_column(column, histograms.get(column.name)) for column in kept]
 

@@ -40,8 +40,6 @@ MISMATCH_HINTS = {
     "shape": " For images, set --data.image_size.",
     "public_data": " If the files are equal, --data.categorical can make their columns' types so.",
 }
-# The questions by whose counts the small-count rule leaves out a column or a category.
-RARITY_TASKS = ("count_categories", "count_unlisted", "count_unusual")
 # The entries of `describe_shared` that are fields of the description.
 SHARED_KEYS = ("public_size", "public_labelled", "public_classes", "tokenizer", "encoder")
 
@@ -50,12 +48,12 @@ def describe(population: Population) -> Description:
     """Run the whole exchange in a simulation."""
 
     def ask(question: Mapping[str, Any]) -> dict[str, Any]:
-        total = sum_nested(answer(population, name, question) for name in population.clients)
-        is_exempt = not population.hides_rare_values and question["task"] in RARITY_TASKS
-        return sum_nested([total] * MIN_COUNT) if is_exempt else total  # No count is small then.
+        return sum_nested(answer(population, name, question) for name in population.clients)
 
     summaries = {name: summarize_client(population, name) for name in population.clients}
-    return replace(agree(summaries, describe_shared(population), ask), rules=population.rules)
+    shared = describe_shared(population)
+    description = agree(summaries, shared, ask, hides_rare=population.hides_rare_values)
+    return replace(description, rules=population.rules)
 
 
 def summarize_client(population: Population, client: str) -> dict[str, Any]:
@@ -131,8 +129,12 @@ def agree(
     shared: Mapping[str, Any],
     ask: Ask,
     also: Sequence[str] = (),
+    hides_rare: bool = True,
 ) -> Description:
-    """Combine the clients' summaries, which must be equal in format and in the keys `also`."""
+    """Combine the clients' summaries, which must be equal in format and in the keys `also`.
+
+    Without `hides_rare`, a table keeps the categories and columns that few rows hold.
+    """
     summaries = with_all_tags(summaries)
     require_alike(summaries, (*FORMAT_KEYS, *also))
     unit = agree_on_unit(summaries)
@@ -145,7 +147,8 @@ def agree(
     ask = recorder = CohortRecorder(ask)
     if first["shape"] is None:
         collector = TotalsCollector(ask)
-        inputs = _describe_table(columns, size, collector) | {"totals": vars(collector.totals)}
+        inputs = _describe_table(columns, size, collector, hides_rare)
+        inputs["totals"] = vars(collector.totals)
     else:
         inputs = {"shape": first["shape"], "beside_text": plain(columns)}
         inputs["mean"], inputs["deviation"] = _mean_and_deviation(first, shared, total, size)
@@ -191,9 +194,11 @@ def describe_checks(sums: CheckSums) -> dict[str, Any]:
     return {name: round(count) for name, count in counts.items()} | {"noise": noise}
 
 
-def _describe_table(columns: Sequence[Column], size: int, ask: Ask) -> dict[str, Any]:
+def _describe_table(
+    columns: Sequence[Column], size: int, ask: Ask, hides_rare: bool
+) -> dict[str, Any]:
     """Return the schema's fields for a table of `size` training rows."""
-    features = fit_scaling(with_common_categories(columns, ask), ask)
+    features = fit_scaling(with_common_categories(columns, ask, hides_rare), ask, hides_rare)
     require(
         features,
         f"No column is left to learn from. What fewer than {MIN_COUNT} training rows or groups "

@@ -10,7 +10,8 @@ import torch
 from fedbeat.data.description.description import Description
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.population import Population
-from fedbeat.data.source import Source, format_list
+from fedbeat.data.source import Source
+from fedbeat.listing import format_list
 
 
 def overview(population: Population, description: Description) -> str:
@@ -68,7 +69,7 @@ def column_table(source: Source) -> list[list[str]]:
         values = np.concatenate(parts) if more else parts[0]
         gap_count = np.count_nonzero(np.isnan(values))
         if names := column.categories:
-            extent = f"{len(names):,}: {format_list(names, len(names))}"
+            extent = f"{len(names):,}: {format_list(names)}"
         else:
             extent = " to ".join(map(column.format_value, column.with_span_of(values).span or ()))
         kind = f"{1 + len(more)} numbers" if more else column.type
@@ -82,8 +83,8 @@ def _format_types(columns: Sequence[Column]) -> str:
 
 
 def _format_counts(counts: dict[str, int]) -> str:
-    entries = (f"{name} ({count:,})" for name, count in counts.items())
-    return f"{len(counts):,}: {format_list(entries, len(counts))}"
+    entries = [f"{name} ({count:,})" for name, count in counts.items()]
+    return f"{len(counts):,}: {format_list(entries)}"
 
 
 def _format_input(description: Description) -> str:

@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from fedbeat.data.readers.layout import ERROR_VALUES
+from fedbeat.data.readers.measurements import cannot_be_classes, may_be_rare_measurements
 from fedbeat.data.source import Source, encode, look_alikes, name_of
 from fedbeat.errors import UserError, require
 
@@ -21,11 +22,6 @@ NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?")
 QUANTITY = re.compile(r"-?[$€£]? ?-?\d[\d.,]*(e[+-]?\d+)?( ?[%€]| [a-zA-Z/]{1,6})?")
 LIST = re.compile(r"[\[{].*,.*[\]}]")
 BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
-# A label with up to this many distinct numbers is never taken for a quantity.
-MAX_SURE_CLASSES = 20
-# At a real site, more numbers than this are classes only if they count from 0 or 1, if they are a
-# few whole codes, or if each has so many rows.
-MAX_CLASSES_UNASKED, MIN_ROWS_UNASKED = 3, 10
 
 
 def skip_unlabelled_rows(source: Source, wanted: Sequence[int | str] | None) -> Source:
@@ -70,17 +66,9 @@ def _require_no_quantity(source: Source, is_site: bool) -> None:
     numerals = (re.sub(r",(?=\d{3}\b)", "", name) for name in compress(source.classes, is_number))
     values = np.array([float(NUMBER.findall(text)[0].replace(",", ".")) for text in numerals])
     counts = np.bincount(source.y[source.y >= 0], minlength=len(is_number))[is_number]
-    has_fractions = np.any(values % 1)
-    is_spread = has_fractions or np.ptp(values) > 10 * len(values)
-    is_quantity = is_spread and len(values) > MAX_SURE_CLASSES and counts.mean() < 3
-    is_numbering = not has_fractions and abs(values.min()) <= 1 and np.ptp(values) < len(values)
-    # A site may lack some classes, so its codes need not be consecutive.
-    are_small_or_repeated = np.abs(values).max() <= MAX_SURE_CLASSES or counts.mean() >= 2
-    are_codes = is_numbering or (len(values) <= MAX_SURE_CLASSES and are_small_or_repeated)
-    is_varied = has_fractions or (len(values) > MAX_CLASSES_UNASKED and not are_codes)
-    is_doubtful = is_varied and counts.min() < MIN_ROWS_UNASKED
+    is_doubtful = is_site and may_be_rare_measurements(values, counts)
     require(
-        not (is_quantity or (is_site and is_doubtful)),
+        not (is_doubtful or cannot_be_classes(values, counts)),
         f"The label of {source.name} looks like a quantity: it has {len(values):,} different "
         f"numbers, from {values.min():g} to {values.max():g}. To predict a number, give "
         "--data.target number. If they are classes, give --data.target classes.",

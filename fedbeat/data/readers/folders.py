@@ -20,8 +20,9 @@ from fedbeat.data.readers.shards import (
 )
 from fedbeat.data.readers.tables.formats import read_sheet
 from fedbeat.data.readers.tables.statistical import CATALOG_SUFFIX
-from fedbeat.data.source import Source, format_list
+from fedbeat.data.source import Source
 from fedbeat.errors import require
+from fedbeat.listing import format_list
 
 # A table of this name, or of a part's name, labels the images beside it.
 LABEL_TABLE = re.compile(r"(metadata|labels?|annotations?)\..*", re.IGNORECASE)
@@ -195,7 +196,7 @@ class DataFolder:
         test_images = {path for path in unused_images if "test" in map(part_of, path.parts[:-1])}
         notices = list(source.notices)
         if strays := sorted(unused - test_images):
-            names = format_list((str(self.root / path) for path in strays), len(strays))
+            names = format_list([self.root / path for path in strays])
             notices.insert(0, f"Skipped, not part of the data: {names}.")
         if test_images:
             notices.append(

@@ -16,8 +16,9 @@ from torch.nn.functional import one_hot
 
 from fedbeat.data.inputs.batches import Inputs, flat_features
 from fedbeat.data.readers.labels import class_positions, read_labels
-from fedbeat.data.source import Source, format_list
+from fedbeat.data.source import Source
 from fedbeat.errors import UserError, require, require_between
+from fedbeat.listing import format_list
 from fedbeat.seeding import generator
 from fedbeat.settings import Choice
 
@@ -184,7 +185,7 @@ class Given(Noise):
                 raise UserError(
                     f"{key} holds labels that are no class of {clean.source.name}, first for "
                     f"{clean.source.where(row)}. The classes are: "
-                    f"{format_list(clean.source.classes, clean.num_classes)}."
+                    f"{format_list(clean.source.classes)}."
                 )
         return noisy
 

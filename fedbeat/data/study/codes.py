@@ -6,9 +6,10 @@ from typing import Literal
 from unicodedata import normalize
 
 from fedbeat.data.inputs.tabular import NO, YES
-from fedbeat.data.source import format_list, natural_order
+from fedbeat.data.source import natural_order
 from fedbeat.data.study.mapping import ColumnMapping
 from fedbeat.data.study.mismatches import Mismatch
+from fedbeat.listing import format_list
 
 Counts = Mapping[str, int]
 Kind = Literal["number", "category", "label"]
@@ -154,4 +155,4 @@ def are_integers(codes: Collection[str]) -> bool:
 
 
 def show_codes(codes: Collection[str]) -> str:
-    return format_list(map(repr, codes), len(codes))
+    return format_list(codes, repr)

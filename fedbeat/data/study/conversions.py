@@ -4,6 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
+from fedbeat.targets import unit_ratios
+
 # How far, as a logarithm, a converted median may miss: if the name suits the unit, and if not.
 NAMED_TOLERANCE, TOLERANCE, DECIMAL_TOLERANCE = 0.35, 0.06, 0.25
 BODY_CELSIUS = 35, 40
@@ -22,21 +24,21 @@ class Conversion(NamedTuple):
 
 
 _ONE_WAY = [
-    Conversion(38.67, names="chol|ldl|hdl"),
-    Conversion(88.57, names="trig"),
-    Conversion(88.42, names="crea"),
-    Conversion(18.016, names="gluc|sugar"),
-    Conversion(17.1, names="bili"),
-    Conversion(2.20462, names=r"weight|mass|\bwt\b|\blbs?\b|\bkg\b"),
-    Conversion(2.54, names=r"height|length|waist|\bht\b|\bcm\b"),
+    Conversion(unit_ratios.CHOLESTEROL, names="chol|ldl|hdl"),
+    Conversion(unit_ratios.TRIGLYCERIDES, names="trig"),
+    Conversion(unit_ratios.CREATININE, names="crea"),
+    Conversion(unit_ratios.GLUCOSE, names="gluc|sugar"),
+    Conversion(unit_ratios.BILIRUBIN, names="bili"),
+    Conversion(unit_ratios.POUNDS_PER_KG, names=r"weight|mass|\bwt\b|\blbs?\b|\bkg\b"),
+    Conversion(unit_ratios.CM_PER_INCH, names=r"height|length|waist|\bht\b|\bcm\b"),
     Conversion(10, names="height|length|waist"),
-    Conversion(3.28084, names="height|length|depth|altitude|elevation"),
-    Conversion(1.60934, names="dist|speed|mile"),
-    Conversion(7.50062, names="press|bp|o2"),
+    Conversion(unit_ratios.FEET_PER_METRE, names="height|length|depth|altitude|elevation"),
+    Conversion(unit_ratios.KM_PER_MILE, names="dist|speed|mile"),
+    Conversion(unit_ratios.MMHG_PER_KPA, names="press|bp|o2"),
     Conversion(1.8, 32, "temp|fever"),
-    Conversion(12, names=r"\bage|month"),
-    Conversion(365.25, names=r"\bage|day"),
-    Conversion(60, names=r"time|duration|\bmin|\bsec"),
+    Conversion(unit_ratios.MONTHS_PER_YEAR, names=r"\bage|month"),
+    Conversion(unit_ratios.DAYS_PER_YEAR, names=r"\bage|day"),
+    Conversion(unit_ratios.MINUTES_PER_HOUR, names=r"time|duration|\bmin|\bsec"),
 ]
 CONVERSIONS = [*_ONE_WAY, *(Conversion(1 / a, -b / a, names) for a, b, names in _ONE_WAY)]
 

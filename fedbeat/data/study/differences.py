@@ -109,7 +109,9 @@ def check_site(population: Population, schema: Description, totals: Totals, may_
     # Classes are not counted, so only their spellings can be compared.
     own, classes = dict.fromkeys(counts.codes(label), 1), dict.fromkeys(schema.classes, 1)
     found = (
-        None if schema.outcome else find_other_codes(site, label, "label", own, classes, num_sites)
+        find_other_codes(site, label, "label", own, classes, num_sites)
+        if schema.predicts_classes
+        else None
     )
     if found and found.remedy and found.remedy.values and source.is_table:
         differences.append(found)

@@ -7,12 +7,14 @@ records its stratum's size. So the verdicts that come back, however few, are a s
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from fedbeat.targets.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +98,15 @@ class Checks:
     def variance_weights(self) -> Tensor:
         """w · (w − 1): the factor of a row's squared error in the variance of a weighted total."""
         return self.weights * (self.weights - 1).clamp(min=0)
+
+    def target_sums(self, target: Target, outcomes: Sequence[str]) -> dict[str, Tensor]:
+        """Return the target's `check_sums` of the checked rows, whose labels index `outcomes`."""
+        checked = self[self.is_checked]
+        labels, given = (
+            target.encode([outcomes[position] for position in positions.tolist()])
+            for positions in (checked.labels, checked.given)
+        )
+        return target.check_sums(labels, given, checked.weights)
 
     def __getitem__(self, rows: Tensor) -> "Checks":
         return Checks(*(values[rows] for values in vars(self).values()))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from fedbeat.data.source import Source, format_list
+from fedbeat.data.source import Source
 from fedbeat.data.verdicts.checks import Checks, Draw
 from fedbeat.data.verdicts.fingerprints import Fingerprint, Fingerprinter, hash_label
 from fedbeat.data.verdicts.lines import DROP, Line
@@ -18,6 +18,7 @@ from fedbeat.data.verdicts.matching import Matcher
 from fedbeat.data.verdicts.notation import Notation
 from fedbeat.data.verdicts.without_fingerprints import find_rows
 from fedbeat.errors import require
+from fedbeat.listing import format_list
 from fedbeat.notices import Serious
 
 log = logging.getLogger(__name__)
@@ -146,7 +147,7 @@ class Corrector:
         if edited := (changed & ~is_checked).nonzero()[:, 0].tolist():
             log.warning(
                 "%s has no verdict but another `label` for %s. That label is used, as unchecked.",
-                name, format_list(map(self.source.where, edited), len(edited)),
+                name, format_list(edited, self.source.where),
             )  # fmt: skip
         return checks
 
@@ -226,7 +227,7 @@ class Corrector:
             ids = [f"{column} {line[column]}" for column in self.source.keys if line[column]]
             return f"{line.where} ({', '.join(ids)})" if ids else line.where
 
-        return format_list(map(describe, lines), len(lines))
+        return format_list(lines, describe)
 
     @cached_property
     def _class_indices(self) -> dict[str, int]:

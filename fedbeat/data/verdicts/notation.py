@@ -9,9 +9,10 @@ import numpy as np
 
 from fedbeat.data.readers.outcomes.numbers import format_numbers
 from fedbeat.data.readers.outcomes.tags import join_tags, split_tags
-from fedbeat.data.source import Source, format_list
+from fedbeat.data.source import Source
 from fedbeat.data.verdicts.lines import DROP, Line
 from fedbeat.errors import UserError
+from fedbeat.listing import format_list
 from fedbeat.targets.labels import SEPARATOR
 from fedbeat.targets.survival import CENSORED
 
@@ -49,7 +50,7 @@ class Notation:
             return name
         raise UserError(
             f"'{line[column]}' in {line.where} is neither a class nor '{DROP}'. The classes "
-            f"are {format_list(self.names, len(self.names))}."
+            f"are {format_list(self.names)}."
         )
 
     def find(self, line: Line, column: str, current: str = "") -> str | None:
@@ -153,7 +154,7 @@ class TagNotation(_ParsedNotation):
             return SEPARATOR
         tags = [cell] if cell in self.names else split_tags(cell)
         if unknown := [tag for tag in tags if tag not in self.names]:
-            known = format_list(self.names, len(self.names))
+            known = format_list(self.names)
             raise ValueError(f"has the unknown tag '{unknown[0]}'. The tags are {known}")
         return join_tags(tags)
 

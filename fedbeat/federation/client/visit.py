@@ -157,10 +157,13 @@ class Client:
         """Return what reviews have done to some of the client's samples."""
         return self._workplace.population_in(self._stage).checks[samples.rows]
 
-    def encode_outcomes(self, positions: Tensor) -> Tensor:
-        """Return the target's labels for positions among the source's outcomes, as in `checks`."""
-        outcomes = self._workplace.population.source.classes
-        return self.description.target.encode([outcomes[place] for place in positions.tolist()])
+    def check_sums(self) -> dict[str, Tensor]:
+        """Return the target's sums over the checked rows, or none if no review has drawn any."""
+        if not self.description.drawn:
+            return {}
+        population = self._workplace.population_in(self._stage)
+        checks = population.checks[torch.cat([self.train.rows, self.holdout.rows])]
+        return checks.target_sums(self.description.target, population.source.classes)
 
     def as_read(self) -> tuple[Records | None, np.ndarray]:
         """Return the training rows as they were read, before any rounding to float32.
@@ -170,7 +173,7 @@ class Client:
         """
         source, rows = self._workplace.population.source, self.train.rows.numpy()
         records = source.records and Records(source.records.columns, source.records.values[rows])
-        if self.description.outcome is None:
+        if self.description.predicts_classes:
             return records, self.train.labels.numpy()
         positions = self.checks(self.train).labels.numpy()
         return records, np.column_stack(source.numbers_and_events)[positions]

@@ -30,7 +30,6 @@ from fedbeat.runs.run import Run
 from fedbeat.settings import differences, plain
 from fedbeat.targets.kinds import target_to_plain
 from fedbeat.targets.ranking import Estimate
-from fedbeat.targets.target import Target
 
 # With fewer unseen rows, a client keeps the joint model, and no local model is trained.
 MIN_ROWS = 20
@@ -189,8 +188,9 @@ def _choose_model(
     if isinstance(joint, ScoredLabels):
         return _with_accuracy(choice, outputs, joint, is_usable)
     if choice.kept == "adapted":
-        rows = joint.rows[~joint.is_test]
-        check_sums = _check_sums(target, client_data, rows) if model.description.drawn else None
+        checks = client_data.checks[joint.rows[~joint.is_test]]
+        outcomes = client_data.source.classes
+        check_sums = checks.target_sums(target, outcomes) if model.description.drawn else None
         calibrated = target.calibrated_on(outputs["adapted"], labels, check_sums)
         choice = replace(choice, target=target_to_plain(calibrated))
     scores = {name: score_headline(target, outputs[name], labels) for name in outputs}
@@ -205,14 +205,6 @@ def _with_accuracy(
     is_correct = {name: (logits[name].argmax(1) == labels).numpy() for name in logits}
     accuracy = {name: Estimate.of_share(is_correct[name]) for name in logits}
     return replace(choice, accuracy=accuracy, is_by_beliefs=joint.is_calibrated)
-
-
-def _check_sums(target: Target, client_data: Population, rows: Tensor) -> dict[str, Tensor]:
-    """Return the target's sums over the checked ones among these rows."""
-    checks = client_data.checks[rows]
-    checks = checks[checks.is_checked]
-    encoded = target.encode(client_data.source.classes)
-    return target.check_sums(encoded[checks.labels], encoded[checks.given], checks.weights)
 
 
 def _best_model(gain: Mapping[str, Estimate], has_enough_labels: bool) -> str:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from fedbeat.data.source import format_list
 from fedbeat.inference.adapting.adapt import MIN_ROWS, Choice
+from fedbeat.listing import format_list
 from fedbeat.reports.metric_names import format_metric, metric_title
 from fedbeat.reports.table_formats import MAX_CLIENTS_SHOWN
 from fedbeat.reports.terminal import print_table
@@ -36,7 +36,7 @@ def print_choices(choices: Mapping[str, Choice]) -> None:
         clients_by_finding.setdefault(_finding(choice), []).append(client)
     for finding in (JOINT_IS_BETTER, ALONE_IS_BETTER, UNCLEAR, NOT_COMPARED):
         if clients := clients_by_finding.get(finding):
-            print(f"{finding}: {format_list(clients, len(clients))}.")
+            print(f"{finding}: {format_list(clients)}.")
     kept = Counter(choice.kept for choice in choices.values())
     counts = ", ".join(f"{model} for {count:,}" for model, count in kept.most_common())
     print(f"Kept: {counts}. `predict` and `export` use that with --client NAME.")

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from fedbeat.networks.blend import Blend
-from fedbeat.targets.classes import two_class_logits
 
 
 class Forest:
@@ -49,12 +48,14 @@ class Forest:
         new_leaves = self._walk(bins, pair_rows, trees[pair_trees])
         changes = leaves.take(new_leaves, 0) - leaves.take(old_leaves.take(pairs), 0)
         sums = np.stack([np.bincount(pair_rows, change, len(rows)) for change in changes.T], 1)
-        scores = self._scores[rows] + torch.from_numpy(sums).float()
-        is_log_odds = scores.shape[1] < self._blend.linear.out_features
-        return two_class_logits(scores, 1) if is_log_odds else scores
+        return self._blend.tree_logits(self._scores[rows] + torch.from_numpy(sums).float())
 
     def _walk(self, bins: np.ndarray, rows: np.ndarray, trees: np.ndarray) -> np.ndarray:
-        """Return the leaf, counted through all trees, for each pair of a row and a tree."""
+        """Return the leaf, counted through all trees, for each pair of a row and a tree.
+
+        `Blend` walks every tree for every row, by operations that ONNX has. Here only some pairs
+        are wanted.
+        """
         _, nodes, width = self._goes_right.shape
         row_starts, roots = rows * bins.shape[1], trees * nodes
         place = np.zeros(rows.shape, np.int16)

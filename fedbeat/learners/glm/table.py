@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbeat.data.source import format_list
 from fedbeat.learners.glm.design import FEW, Design, Term
 from fedbeat.learners.glm.families import Family
 from fedbeat.learners.glm.newton import Iterate, find_settled
+from fedbeat.listing import format_list
 from fedbeat.runs.coefficients import Coefficient, Coefficients
 
 
@@ -118,4 +118,4 @@ def _describe_unsound(collinear: list[str], separated: list[str]) -> list[str]:
 
 
 def _list(names: list[str]) -> str:
-    return format_list(names, len(names))
+    return format_list(names)

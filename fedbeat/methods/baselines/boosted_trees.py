@@ -29,7 +29,7 @@ class BoostedTrees(Method):
             "With so many clients, features and classes, the trees' histograms would be too "
             "large to send. Use --method Auto.",
         )
-        if description.outcome:
+        if not description.predicts_classes:
             return stacking_stages([trees])
         learning = Learning("learners", [trees], may_outvote=False)
         return [learning, Blending("blend", learning, correct=False)]

@@ -53,4 +53,6 @@ def fedavg_stages(
 
 def with_calibration(description: Description, trained: Averaging) -> list[Stage[Any]]:
     """Return a network's stage and, for any target but classes, the stage that calibrates it."""
-    return [trained, CalibrateTarget("calibrate", trained)] if description.outcome else [trained]
+    if description.predicts_classes:
+        return [trained]
+    return [trained, CalibrateTarget("calibrate", trained)]

@@ -33,7 +33,7 @@ class SCAFFOLD(fb.Method):
         if self.train.optimizer.rpartition(".")[2] != "SGD" or self.train.momentum:
             raise fb.UserError("SCAFFOLD needs the optimizer SGD, with a momentum of 0.")
         module = fb.Blueprint(Steered, network=fb.network_for(description, network))
-        if description.outcome:
+        if not description.predicts_classes:
             module = module.with_arguments(outcome=description.outcome)
         trained = Controlled("train", self.train, module, keep_best=self.keep_best)
         return with_calibration(description, trained)

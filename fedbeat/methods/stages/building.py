@@ -81,7 +81,7 @@ def network_for(
 
 def supervised_module(description: Description, network: Blueprint, **options: Any) -> Blueprint:
     """Return the module that trains a network on the labels as they are, with these options."""
-    if description.outcome is None:
+    if description.predicts_classes:
         return Blueprint(NoisyClassifier, network=network, **options)
     return Blueprint(Supervised, network=network, outcome=description.outcome, **options)
 

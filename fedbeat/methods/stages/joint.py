@@ -17,11 +17,11 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from fedbeat.data.source import format_list
 from fedbeat.federation.aggregation.merging import weights_of
 from fedbeat.federation.client import Client
 from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server
+from fedbeat.listing import format_list
 from fedbeat.methods.stages.averaging import Averaging, GlobalModel
 from fedbeat.methods.stages.diagnostics import report_shared_transition
 from fedbeat.methods.stages.outvoting import is_outvoted
@@ -178,6 +178,6 @@ def _warn_of_failed_classes(server: Server, counts: Tensor) -> None:
                     "JointTransition may have failed: the classes %s %s. Check their labels, and "
                     "compare with --method GCE."
                 ),
-                format_list(names, len(names)),
+                format_list(names),
                 finding,
             )

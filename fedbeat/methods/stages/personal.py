@@ -21,7 +21,6 @@ from fedbeat.methods.stages.scoring import (
     report_holdout_score,
     report_metrics,
 )
-from fedbeat.methods.stages.target_calibration import sum_checks
 from fedbeat.modules.noisy_classifier import NoisyClassifier
 from fedbeat.seeding import seeded
 from fedbeat.targets.kinds import target_to_plain
@@ -104,11 +103,10 @@ class PersonalNetwork:
     def calibrate(self) -> Target | None:
         """Return the target as calibrated on the client's held-out rows. Classes need none."""
         client, target = self.client, self.client.description.target
-        if client.description.outcome is None:
+        if client.description.predicts_classes:
             return None
         outputs = client.predict(self.network, client.holdout)
-        check_sums = sum_checks(client) if client.description.drawn else None
-        return target.calibrated_on(outputs, client.holdout.labels, check_sums)
+        return target.calibrated_on(outputs, client.holdout.labels, client.check_sums())
 
     def save(self, is_final: bool = False, target: Target | None = None) -> None:
         """Save a checkpoint that the `supervised_module` can load, with any calibrated target."""
@@ -201,7 +199,7 @@ class Alone(Stage[Any]):
         samples: Samples = getattr(client, self.data)
         if not samples.targets:  # Public data may have no labels.
             return
-        if client.description.outcome:
+        if not client.description.predicts_classes:
             module = supervised_module(client.description, personal.setup.network)
             personal.train("train", module, samples)
             return

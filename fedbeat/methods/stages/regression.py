@@ -99,7 +99,9 @@ class Regression(Stage[Fitted]):
             ),
         )
         start = Likelihood(start[0], start.gradient[index], start.information[index][:, index])
-        calibration = description.target.calibration_passes + 1 if description.outcome else 0
+        calibration = (
+            0 if description.predicts_classes else description.target.calibration_passes + 1
+        )
         steps = MAX_ROUND_TRIPS - countings - calibration - 2  # The two are the start and the end.
         sum_at = partial(self._sum_at, server, rare_cells, kept)
         before = maximize(start, sum_at, max(steps, MIN_STEPS))
@@ -118,7 +120,7 @@ class Regression(Stage[Fitted]):
         return Fitted(weights, vars(table) | {"rows": list(map(list, table.rows))})
 
     def evaluate(self, server: Server, state: Fitted) -> None:
-        if server.description.outcome is None:  # Other targets are scored once calibrated.
+        if server.description.predicts_classes:  # Other targets are scored once calibrated.
             server.test(self.test, Message(state.weights))
 
     def checkpoint(self, server: Server, state: Fitted) -> dict[str, Any]:
@@ -216,7 +218,7 @@ class Regression(Stage[Fitted]):
         total = Likelihood(*(asked[name] for name in Likelihood._fields))
         fit, folds = Iterate(asked["at"], total, asked["scales"]), client.folds(FOLDS).numpy()
         outputs = self._out_of_fold(inputs, rows.outcomes, is_used, folds, fit)
-        if client.description.outcome:
+        if not client.description.predicts_classes:
             client.save({"out_of_fold": outputs})
         else:
             if total.log_likelihood < SATURATED:

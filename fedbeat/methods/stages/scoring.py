@@ -49,7 +49,7 @@ def report_holdout_score(client: Client, module: nn.Module) -> float:
     A class scores 1 if it is predicted. Any other outcome scores minus its loss.
     """
     samples = client.holdout
-    if client.description.outcome is None:
+    if client.description.predicts_classes:
         return report_agreement(client, "holdout_agreement", module, samples)
     losses = client.description.target.losses(client.predict(module, samples), samples.labels)
     client.report("holdout_loss", losses.sum(), len(samples))

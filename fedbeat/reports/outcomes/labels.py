@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fedbeat.listing import format_list
 from fedbeat.reports.metric_names import format_metric
 from fedbeat.reports.outcomes.presentation import Chart, Presentation, Series, Values
 from fedbeat.reports.table_formats import Table, format_cell
@@ -37,8 +38,7 @@ def describe(values: Values, names: Sequence[str]) -> Iterator[str]:
         macro, micro = (format_metric(name, values[name]) for name in ("macro_f1", "micro_f1"))
         yield f"F1 is {macro} as a mean over labels (macro), and {micro} over all of them (micro)."
     if undefined := [f"'{name}'" for name in names if name not in defined]:
-        more = len(undefined) - MAX_LABELS_NAMED
-        listed = ", ".join(undefined[:MAX_LABELS_NAMED]) + (f" and {more} more" if more > 0 else "")
+        listed = format_list(undefined, limit=MAX_LABELS_NAMED)
         yield (
             f"None of these rows has {listed}. Average precision is undefined there, and left out "
             "of the mean."

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from fedbeat.targets import unit_ratios
 from fedbeat.targets.number.grid import (
     CELLS,
     RESIDUAL_EDGES,
@@ -24,9 +25,22 @@ from fedbeat.targets.number.grid import (
 )
 
 POWERS_OF_TEN = (10, 100, 1000, 10**4, 10**6)
-# lb/kg, cm/in, ft/m, kJ/kcal, days/week, months/year, glucose, hours/day, days/month, cholesterol,
-# minutes/hour, creatinine, psi/MPa and days/year.
-UNITS = (2.20462, 2.54, 3.28084, 4.184, 7, 12, 18.016, 24, 30.44, 38.67, 60, 88.42, 145.038, 365.25)
+UNITS = (
+    unit_ratios.POUNDS_PER_KG,
+    unit_ratios.CM_PER_INCH,
+    unit_ratios.FEET_PER_METRE,
+    unit_ratios.KJ_PER_KCAL,
+    unit_ratios.DAYS_PER_WEEK,
+    unit_ratios.MONTHS_PER_YEAR,
+    unit_ratios.GLUCOSE,
+    unit_ratios.HOURS_PER_DAY,
+    unit_ratios.DAYS_PER_MONTH,
+    unit_ratios.CHOLESTEROL,
+    unit_ratios.MINUTES_PER_HOUR,
+    unit_ratios.CREATININE,
+    unit_ratios.PSI_PER_MPA,
+    unit_ratios.DAYS_PER_YEAR,
+)
 FACTORS = torch.tensor([*POWERS_OF_TEN, *UNITS], dtype=torch.float64)
 FACTORS = torch.cat([FACTORS, 1 / FACTORS])
 IS_DECIMAL = torch.tensor(2 * ([True] * len(POWERS_OF_TEN) + [False] * len(UNITS)))
@@ -54,7 +68,7 @@ MIN_ROWS, MAX_TESTED_ROWS = 30, 2000
 
 
 class Observed(NamedTuple):
-    """Rows to judge. All tensors are [N].
+    """Labels beside their predictions. All tensors are [N].
 
     Args:
         values: The labels, in float64.
@@ -93,16 +107,41 @@ class Observed(NamedTuple):
         return ratios.log().masked_fill((sign * values < 0) & is_predicted, 0)
 
 
+class LabelCounts(NamedTuple):
+    """How many labels are positive, negative or small whole numbers, and how many there are."""
+
+    positive: int
+    negative: int
+    small_whole: int
+    total: int
+
+
+class Diagnosis(NamedTuple):
+    """What may be wrong with each label. Both tensors are [N].
+
+    Args:
+        suspicion: The probability that the label is wrong.
+        factors: The likeliest of `FACTORS`, or NaN where the label is likelier to be wild.
+    """
+
+    suspicion: Tensor
+    factors: Tensor
+
+
 def scatter_counts(rows: Observed) -> dict[str, Tensor]:
     """Return the counts from which `Slips.from_counts` follows. Zeros have no logarithm or slip."""
     is_zero = rows.values == 0
-    signs = rows.values.sign()[~is_zero]
-    kinds = [signs > 0, signs < 0, rows.is_small_whole, torch.ones_like(is_zero)]
+    counts = LabelCounts(
+        positive=int((rows.values > 0).sum()),
+        negative=int((rows.values < 0).sum()),
+        small_whole=int(rows.is_small_whole.sum()),
+        total=len(rows.values),
+    )
     residuals = [
         count_residuals(rows.predictions[~is_zero], rows.transform(rows.values, sign)[~is_zero])
         for sign in (0, 1 if rows.centre >= 0 else -1)
     ]
-    return {"kinds": torch.stack([kind.sum() for kind in kinds]), "scatter": torch.stack(residuals)}
+    return {"label_counts": torch.tensor(counts), "scatter": torch.stack(residuals)}
 
 
 @dataclass(frozen=True)
@@ -129,9 +168,9 @@ class Slips:
         return cls(0, [[0.0, 0.5, 0.5]] * len(CELLS), has_counts=False)
 
     @classmethod
-    def from_counts(cls, kinds: Tensor, scatter: Tensor, centre: float) -> Self:
+    def from_counts(cls, labels: LabelCounts, scatter: Tensor, centre: float) -> Self:
         """Return the scatter of right labels, from all clients' `scatter_counts`."""
-        positive, negative, small_whole, rows = kinds.tolist()
+        positive, negative, small_whole, rows = labels
         if positive + negative < MIN_ROWS:
             return cls.unfitted()
         sign, opposite = (1, negative) if centre >= 0 else (-1, positive)
@@ -153,7 +192,7 @@ class Slips:
             totals.append(mixtures.clamp(min=1e-300).log().sum(-1))
         return torch.stack(totals)
 
-    def tested(self, log_likelihoods: Tensor, rows: int) -> Self:
+    def fit_rates(self, log_likelihoods: Tensor, rows: int) -> Self:
         """Return the model with the factors that all clients' `log_likelihoods` bear out."""
         prices = torch.where(IS_DECIMAL, DECIMAL_PRICE, UNIT_PRICE)
         tail, rates = _test_factors(log_likelihoods[..., :-1], prices, rows)
@@ -168,18 +207,15 @@ class Slips:
         is_refuted = table[:, 0] - at_shared > MIN_EVIDENCE
         return replace(self, rates=local.maximum(shared * ~is_refuted).tolist())
 
-    def judge(self, rows: Observed) -> tuple[Tensor, Tensor]:
-        """Return the probability that each label is wrong, and its likeliest factor, both [N].
-
-        The factor is NaN where the label is likelier to be wild.
-        """
+    def diagnose(self, rows: Observed) -> Diagnosis:
+        """Weigh each label's chances of being right, of having each factor, and of being wild."""
         rates = BASE_RATE * IS_DECIMAL + torch.tensor(self.rates or 0.0)
         right, by_factor, wild = self._densities(rows)
         wrong = torch.cat([rates[:, None] * by_factor, WILD_RATE * wild[None]])
         wrong *= ~(rows.is_small_whole & self.has_counts)
         right = right * (1 - rates.sum()).clamp(min=WILD_RATE)
         factors = torch.cat([FACTORS, torch.tensor([math.nan])])[wrong.argmax(0)]
-        return wrong.sum(0) / (right + wrong.sum(0)).clamp(min=1e-300), factors
+        return Diagnosis(wrong.sum(0) / (right + wrong.sum(0)).clamp(min=1e-300), factors)
 
     def _densities(self, rows: Observed) -> tuple[Tensor, Tensor, Tensor]:
         """Return each label's density if it is right, [N], has each factor, [F, N], or is wild."""

@@ -11,7 +11,13 @@ from torch import Tensor, nn
 from fedbeat.targets.number import intervals
 from fedbeat.targets.number.grid import CELLS, count_residuals, interpolate_cells
 from fedbeat.targets.number.metrics import error_metrics, error_sums, residual_arrays
-from fedbeat.targets.number.slips import MAX_TESTED_ROWS, Observed, Slips, scatter_counts
+from fedbeat.targets.number.slips import (
+    MAX_TESTED_ROWS,
+    LabelCounts,
+    Observed,
+    Slips,
+    scatter_counts,
+)
 from fedbeat.targets.number.units import find_other_unit
 from fedbeat.targets.target import Derivatives, Detail, MendableTarget, MetricSums, Miscoding
 
@@ -107,12 +113,12 @@ class Number(MendableTarget):
         return labels.where(is_unchanged, mended.where(mended.isfinite(), rows.predictions).float())
 
     def suspicion(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return self._slips.judge(self._observe(outputs, labels))[0].float()
+        return self._slips.diagnose(self._observe(outputs, labels)).suspicion.float()
 
     def suggest(self, outputs: Tensor, labels: Tensor) -> list[str]:
         """Undo each label's likeliest factor. A wild label has no suggestion."""
         rows = self._observe(outputs, labels)
-        values = self.spread * rows.values / self._slips.judge(rows)[1]
+        values = self.spread * rows.values / self._slips.diagnose(rows).factors
         # Labels are float32, whose digits beyond the sixth are noise.
         return [
             "" if math.isnan(value) else f"{float(f'{value:.6g}'):.15g}"
@@ -138,13 +144,13 @@ class Number(MendableTarget):
         return sums | {"errors": counts}
 
     def calibrated(self, totals: Mapping[str, Tensor]) -> Self:
-        if "scatter" in totals:
-            slips = Slips.from_counts(totals["kinds"], totals["scatter"], self._scaled_centre)
-            positive, negative = totals["kinds"][:2].tolist()
-            is_never_negative = positive >= intervals.MIN_CLIENT_ROWS and not negative
+        if self.slips is None:
+            counts = LabelCounts(*totals["label_counts"].tolist())
+            slips = Slips.from_counts(counts, totals["scatter"], self._scaled_centre)
+            is_never_negative = counts.positive >= intervals.MIN_CLIENT_ROWS and not counts.negative
             return replace(self, slips=vars(slips), is_never_negative=is_never_negative)
-        if "errors" not in totals:
-            slips = self._slips.tested(totals["log_likelihoods"], int(totals["tested_rows"]))
+        if self._slips.rates is None:
+            slips = self._slips.fit_rates(totals["log_likelihoods"], int(totals["tested_rows"]))
             return replace(self, slips=vars(slips))
         widths = intervals.shared_half_widths(totals["errors"], intervals.error_edges(self.spread))
         return replace(self, half_widths=widths.tolist() if widths.isfinite().all() else None)
@@ -238,7 +244,7 @@ class Number(MendableTarget):
 
     def _mend_slips(self, rows: Observed, slips: Slips) -> Tensor:
         """Return the labels, [N], with each likely factor undone, and NaN for the far wild ones."""
-        suspicion, factors = slips.judge(rows)
+        suspicion, factors = slips.diagnose(rows)
         is_far = (rows.values - rows.centre).abs() > MIN_WILD_DISTANCE
         is_wrong = (suspicion > 0.5) & (is_far | factors.isfinite())
         return rows.values / factors.where(is_wrong, 1) - rows.centre

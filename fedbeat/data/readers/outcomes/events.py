@@ -8,8 +8,9 @@ from fedbeat.data.inputs.tabular import NO, YES
 from fedbeat.data.readers.checks import NO_LABEL
 from fedbeat.data.readers.layout import Layout
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import encode, format_list, name_of
+from fedbeat.data.source import encode, name_of
 from fedbeat.errors import UserError, require
+from fedbeat.listing import format_list
 
 EVENT, NO_EVENT = "1", "0"
 # The last of each is how cBioPortal writes it.
@@ -41,7 +42,7 @@ def read_events(table: Table, name: str, layout: Layout) -> tuple[np.ndarray, st
 
     def list_cells(is_chosen: np.ndarray) -> str:
         chosen = np.flatnonzero(is_chosen)
-        return format_list((f"'{cells[index]}'" for index in chosen), len(chosen))
+        return format_list([f"'{cells[index]}'" for index in chosen])
 
     if layout.event_value is None:
         is_unclear = (~is_gap & ~np.isin(codes, (EVENT, NO_EVENT)))[positions]

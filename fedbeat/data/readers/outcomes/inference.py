@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from fedbeat.data.readers.checks import MAX_SURE_CLASSES, NUMBER
+from fedbeat.data.readers.checks import NUMBER
 from fedbeat.data.readers.layout import SURVIVAL_ROLES, Layout
+from fedbeat.data.readers.measurements import MAX_SURE_CLASSES, MIN_MEASUREMENTS, are_measurements
 from fedbeat.data.readers.outcomes.tags import are_indicators, is_list, split_tags
 from fedbeat.data.readers.tables.cells import Cells
 from fedbeat.data.readers.tables.column_types import TYPES, infer_type
@@ -14,18 +15,10 @@ from fedbeat.data.readers.tables.table import Table
 from fedbeat.notices import Minor
 from fedbeat.targets.target import TargetKind
 
-# With fewer different labels than this, nothing shows them to be measurements.
-MIN_MEASUREMENTS = 6
 # With more different words among numbers, in more of the rows, all are codes. Fewer are mistakes.
 MAX_WORDS, MAX_SHARE_OF_WORDS = 3, 0.02
 # With fewer rows of several labels than this, those rows may be mistakes.
 MIN_LISTS, MIN_SHARE_OF_LISTS = 2, 0.05
-# A tail is thin if its values have less than this share of the mean value's rows.
-THIN_TAIL = 0.25
-# Classes are numbered from about 0, or from a round number such as 100 or 101.
-MAX_FIRST_NUMBER = 4
-# Counts form a smooth curve if those of neighbouring values are so correlated.
-MIN_SMOOTHNESS = 0.8
 
 
 def settle_target(name: str, table: Table, layout: Layout) -> tuple[Layout, list[str]]:
@@ -80,40 +73,6 @@ def _infer_target(table: Table, name: str, layout: Layout) -> TargetKind | None:
         return "classes"
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     return "number" if are_measurements(distinct, counts) else None
-
-
-def are_measurements(values: np.ndarray, counts: np.ndarray) -> bool:
-    """Tell measurements from the numbers of classes, and from codes such as 250.01.
-
-    Args:
-        values: The different labels, ascending.
-        counts: The number of rows that have each.
-    """
-    is_whole = not np.any(values % 1)
-    if len(values) <= MAX_SURE_CLASSES:
-        return len(values) >= MIN_MEASUREMENTS and not is_whole and counts.mean() < 1.5
-    density = len(values) / (np.ptp(values) + 1)
-    is_numbering = is_whole and values[0] in (-1, 0, 1) and density > 0.9
-    if not is_numbering and (counts.mean() < 3 or np.median(counts) <= 2):
-        return True
-    # The steps of a scale are alike from one to the next, unlike those between codes.
-    steps = np.diff(values)
-    if np.median(np.abs(np.diff(np.log(steps)))) > 0.4:
-        return False
-    if not is_whole or np.median(steps) > 1:
-        return True
-    if values[0] > MAX_FIRST_NUMBER and values[0] % 100 > 1:  # Such as ages from 18.
-        return True
-    tenth = len(values) // 10
-    has_thin_start = counts[:tenth].mean() < THIN_TAIL * counts.mean()
-    has_thin_end = counts[-tenth:].mean() < THIN_TAIL * counts.mean()
-    if not (has_thin_start or has_thin_end):
-        return False
-    if not is_numbering or density < 1 or (has_thin_start and has_thin_end):
-        return True
-    # Classes that are numbered by their size have the most rows at one end, and not in a hump.
-    has_hump = max(counts[0], counts[-1]) < 0.8 * counts.max()
-    return bool(has_hump and np.corrcoef(counts[1:], counts[:-1])[0, 1] > MIN_SMOOTHNESS)
 
 
 def _are_lists(cells: list[str], counts: np.ndarray) -> bool:

@@ -12,8 +12,9 @@ from fedbeat.data.readers.outcomes.tags import join_tags, read_tags
 from fedbeat.data.readers.tables.cells import ParsedColumn
 from fedbeat.data.readers.tables.missing_codes import advise_on_codes, find_missing_codes
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import Source, format_list, name_of, natural_order
+from fedbeat.data.source import Source, name_of, natural_order
 from fedbeat.errors import UserError, require
+from fedbeat.listing import format_list
 from fedbeat.targets.survival import CENSORED
 from fedbeat.targets.target import TargetKind
 
@@ -118,7 +119,7 @@ def _read_labels(table: Table, name: str, layout: Layout) -> Outcomes:
         reason = "--data.classes lacks" if layout.is_private else "the training data lacks"
         notices.append(
             f"Labels of {table.sheets[0].path} that {reason} are left out, and their rows kept: "
-            f"{format_list(others, len(others))}."
+            f"{format_list(others)}."
         )
     cell_texts = [
         None if tags is None else join_tags(kept.intersection(tags)) for tags in tag_lists

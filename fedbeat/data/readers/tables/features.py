@@ -24,9 +24,10 @@ from fedbeat.data.readers.tables.dates import SERIAL_OF_1970, may_be_serial_date
 from fedbeat.data.readers.tables.missing_codes import advise_on_codes, find_missing_codes
 from fedbeat.data.readers.tables.non_features import reason_to_exclude
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import SHOWN, encode, format_list
+from fedbeat.data.source import encode
 from fedbeat.errors import UserError, require
-from fedbeat.notices import Minor
+from fedbeat.listing import MAX_LISTED, format_list
+from fedbeat.notices import GapCounts
 
 NUMERAL = re.compile(r"[+-]?[0-9.,]+")
 DATE_NAME = re.compile(r"(?<![a-z])(date|datum|dob|born|fecha)|(?<!up)date$")
@@ -200,7 +201,7 @@ def _parse_files(name: str, kind: str, cells_by_file: Sequence[Cells]) -> Parsed
         np.concatenate(values),
         np.concatenate(is_invalid),
         detail,
-        tuple(chain(*findings))[:SHOWN],
+        tuple(chain(*findings))[:MAX_LISTED],
         any(has_limits),
     )
 
@@ -227,8 +228,8 @@ def _describe_gaps(table: Table, columns: Sequence[Column], is_gap: np.ndarray) 
     name, first = columns[emptiest[0]].name, table.where(int(is_gap[:, emptiest[0]].argmax()))
     notice = f"The column '{name}' has gaps: {counts[emptiest[0]]:,}, the first in {first}."
     if others := [f"'{columns[index].name}' ({counts[index]:,})" for index in emptiest[1:]]:
-        notice += f" More columns with gaps: {format_list(others, len(others))}."
-    return [Minor(notice)]
+        notice += f" More columns with gaps: {format_list(others)}."
+    return [GapCounts(notice)]
 
 
 def _column_findings(column: Column, values: np.ndarray, is_guessed: bool) -> list[str]:

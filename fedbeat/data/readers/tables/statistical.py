@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from fedbeat.data.readers.checks import MAX_SURE_CLASSES
 from fedbeat.data.readers.layout import Layout, normalize_name
 from fedbeat.data.readers.limits import check_table_size
+from fedbeat.data.readers.measurements import MAX_SURE_CLASSES
 from fedbeat.data.readers.tables.missing_codes import NO_ANSWER
 from fedbeat.data.readers.tables.sheet import Sheet
 from fedbeat.data.source import name_of

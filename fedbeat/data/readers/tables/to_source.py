@@ -12,7 +12,8 @@ from fedbeat.data.readers.tables.label_column import add_labels, number_labels
 from fedbeat.data.readers.tables.nesting import flatten_columns
 from fedbeat.data.readers.tables.roles import SET_ASIDE, Roles, find_columns
 from fedbeat.data.readers.tables.table import Table
-from fedbeat.data.source import Source, encode, format_list
+from fedbeat.data.source import Source, encode
+from fedbeat.listing import format_list
 from fedbeat.notices import Minor, Serious
 
 
@@ -105,7 +106,7 @@ def _leave_out_twins(
     if not kept:
         return roles, inputs
     notice = Serious(
-        f"Kept, although it settles the label on its own: {format_list(map(repr, kept), len(kept))}"
+        f"Kept, although it settles the label on its own: {format_list(kept, repr)}"
         ". If it is known only once the label is, list it in --data.ignore."
     )
     return roles, replace(inputs, notices=[*inputs.notices, notice])

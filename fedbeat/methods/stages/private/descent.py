@@ -121,12 +121,14 @@ class Descent(Stage[Descended]):
             state = self._count_transition(server, state)
         # T's counts take the model's own errors for wrong labels, so they cannot calibrate it.
         if server.round == self.rounds and not len(state.transition):
-            calibrate = self._calibrate if server.description.outcome else self._fit_temperature
+            calibrate = (
+                self._fit_temperature if server.description.predicts_classes else self._calibrate
+            )
             state = calibrate(server, state)
         return state
 
     def finish(self, server: Server, state: Descended) -> Descended:
-        if not server.description.outcome:
+        if server.description.predicts_classes:
             model = self.model(server, state)
             server.aggregate(self.hand_over, attach_transition(model, state.transition))
         return state
@@ -146,7 +148,7 @@ class Descent(Stage[Descended]):
 
     def gradient_share(self, description: Description) -> float:
         """Return the share of the privacy budget that all steps together may spend."""
-        last_share = CALIBRATION_SHARE if description.outcome else TEMPERATURE_SHARE
+        last_share = TEMPERATURE_SHARE if description.predicts_classes else CALIBRATION_SHARE
         return 1 - last_share - (COUNTS_SHARE if self._counting_rounds else 0)
 
     @property

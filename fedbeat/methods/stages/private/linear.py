@@ -135,7 +135,7 @@ class PrivateLinear(Descent):
 
     def model(self, server: Server, state: Descended) -> Message:
         table = state.average.cpu() / state.temperature
-        if server.description.outcome:
+        if not server.description.predicts_classes:
             table = server.description.target.network_outputs(table)
         slots = _curved_slots(server.description)
         linear, curves = table.tensor_split([len(table) - KNOTS * len(slots)])
@@ -209,7 +209,7 @@ def _row_errors(
     is_checked: torch.Tensor,
 ) -> torch.Tensor:
     """Return each row's gradient by its raw predictions. Both are [N, outputs]."""
-    if description.outcome:
+    if not description.predicts_classes:
         return description.target.derivatives(raw.T[:, None], labels).gradient[:, 0].T
     if transition is None:
         transition = torch.eye(description.num_classes)
@@ -218,7 +218,7 @@ def _row_errors(
 
 def _output_count(description: Description) -> int:
     """Return the number of raw predictions. T needs a logit for each class, even of two."""
-    return description.target.outputs if description.outcome else description.num_classes
+    return description.num_classes if description.predicts_classes else description.target.outputs
 
 
 def _zero_state(inputs: int, outputs: int, terms: Tensors) -> Descended:

@@ -155,7 +155,7 @@ class PrivateNetwork(Descent):
         is_checked: Tensor,
     ) -> Tensor:
         """Return each row's loss, [N]. Under `vmap`, `loss` cannot see the other rows."""
-        if description.outcome:
+        if not description.predicts_classes:
             return description.target.losses(logits, labels)
         if transition is None:
             return torch.vmap(self.loss())(logits[:, None], labels[:, None])

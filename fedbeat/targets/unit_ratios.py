@@ -1,0 +1,24 @@
+"""The ratios between units that get mixed up, in an outcome or in a column."""
+
+POUNDS_PER_KG = 2.20462
+CM_PER_INCH = 2.54
+FEET_PER_METRE = 3.28084
+KM_PER_MILE = 1.60934
+KJ_PER_KCAL = 4.184
+MMHG_PER_KPA = 7.50062
+PSI_PER_MPA = 145.038
+
+MINUTES_PER_HOUR = 60
+HOURS_PER_DAY = 24
+DAYS_PER_WEEK = 7
+DAYS_PER_MONTH = 30.44
+DAYS_PER_YEAR = 365.25
+MONTHS_PER_YEAR = 12
+
+# mg/dL for each mmol/L.
+CHOLESTEROL = 38.67
+GLUCOSE = 18.016
+TRIGLYCERIDES = 88.57
+# µmol/L for each mg/dL.
+BILIRUBIN = 17.1
+CREATININE = 88.42
