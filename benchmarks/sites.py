@@ -2,7 +2,8 @@
 
     python -m benchmarks.sites
 
-The sites are small, so that the transport shows. Bytes on the wire are not measured apart.
+The sites are small, so that the transport shows. Bytes on the wire are not measured apart. Sites
+use secure sums, which round, so their weights are compared with a simulation that does too.
 """
 
 import tempfile
@@ -27,7 +28,9 @@ def main() -> None:
         np.savez(Path(folder, "all.npz"), x=x, y=y, client=client)
         for site in range(SITES):
             np.savez(Path(folder, f"{site}.npz"), x=x[client == site], y=y[client == site])
-        run_together(folder, f"fit --data.source all.npz {OPTIONS} --run_dir simulation")
+        fit = f"fit --data.source all.npz {OPTIONS}"
+        run_together(folder, f"{fit} --run_dir simulation")
+        run_together(folder, f"{fit} --trainer.privacy.secure true --run_dir secure_simulation")
         run_together(
             folder, f"keys {' '.join(map(str, range(SITES)))} --host localhost --output keys"
         )
@@ -39,12 +42,12 @@ def main() -> None:
                 for n in range(SITES)
             ),
         )
-        runs = [fb.Run(Path(folder, name)) for name in ("simulation", "sites")]
+        runs = [fb.Run(Path(folder, name)) for name in ("simulation", "secure_simulation", "sites")]
         for run in runs:
             seconds = median(row["seconds"] for row in run.metrics)
             down, up = (run.metrics[1][name] / 1e6 for name in ("bytes_down", "bytes_up"))
             print(f"{run.path.name}: {seconds:.1f} s a round, {down:.1f} MB down, {up:.1f} MB up")
-        first, second = (torch.load(run.checkpoint("train"))["state_dict"] for run in runs)
+        first, second = (torch.load(run.checkpoint("train"))["state_dict"] for run in runs[1:])
         print("Equal weights:", all(torch.equal(first[name], second[name]) for name in first))
 
 

@@ -35,8 +35,9 @@ class Cohort:
         if not names:
             return []
         return [
-            f"Rows with a gap are left out: {self.rows_with_gaps:,}. Gaps are in {_list(names)}, "
-            "the most first. To keep those rows, list the columns in --data.ignore."
+            f"Rows with a gap are left out: {self.rows_with_gaps:,}. Gaps are in "
+            f"{format_list(names)}, the most first. To keep those rows, list the columns in "
+            "--data.ignore."
         ]
 
     @property
@@ -47,7 +48,7 @@ class Cohort:
         return [
             f"Rows with a category that {FEW} hold are left out: {self.rare_rows:,}. Only "
             "predictions count it as another one. To keep those rows, merge the rare categories of "
-            f"{_list(self.rare_columns)} with like ones."
+            f"{format_list(self.rare_columns)} with like ones."
         ]
 
 
@@ -106,16 +107,12 @@ def tabulate(
 
 def _describe_unsound(collinear: list[str], separated: list[str]) -> list[str]:
     collinearity = (
-        f"Collinear, and so left out: {_list(collinear)}. Each is constant, or follows from "
-        "earlier terms, which then hold its effect."
+        f"Collinear, and so left out: {format_list(collinear)}. Each is constant, or follows "
+        "from earlier terms, which then hold its effect."
     )
     separation = (
-        f"Separation, and so no estimate: {_list(separated)}. These terms settle the outcome of "
-        "some rows, or so nearly that the fit found no maximum. Merge such categories, or list the "
-        "column in --data.ignore."
+        f"Separation, and so no estimate: {format_list(separated)}. These terms settle the "
+        "outcome of some rows, or so nearly that the fit found no maximum. Merge such categories, "
+        "or list the column in --data.ignore."
     )
     return ([collinearity] if collinear else []) + ([separation] if separated else [])
-
-
-def _list(names: list[str]) -> str:
-    return format_list(names)
