@@ -13,8 +13,8 @@ import numpy as np
 
 # A label with up to this many distinct numbers is never taken for a quantity.
 MAX_SURE_CLASSES = 20
-# At a real site, more numbers than this are classes only if they count from 0 or 1, if they are a
-# few whole codes, or if each has so many rows.
+# At a real site, more numbers than this are classes only if they count from 0 or 1, if they are
+# small whole codes, or if each has so many rows.
 MAX_CLASSES_UNASKED, MIN_ROWS_UNASKED = 3, 10
 # With fewer different labels than this, nothing shows them to be measurements.
 MIN_MEASUREMENTS = 6
@@ -72,6 +72,5 @@ def may_be_rare_measurements(values: np.ndarray, counts: np.ndarray) -> bool:
         return True
     is_numbering = abs(values.min()) <= 1 and np.ptp(values) < len(values)
     # A site may lack some classes, so its codes need not be consecutive.
-    are_small_or_repeated = np.abs(values).max() <= MAX_SURE_CLASSES or counts.mean() >= 2
-    are_codes = is_numbering or (len(values) <= MAX_SURE_CLASSES and are_small_or_repeated)
+    are_codes = is_numbering or np.abs(values).max() <= MAX_SURE_CLASSES
     return len(values) > MAX_CLASSES_UNASKED and not are_codes

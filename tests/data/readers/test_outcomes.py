@@ -385,7 +385,8 @@ def test_a_client_whose_numbers_are_in_another_unit_is_named_and_stops_nothing()
     ("labels", "is_refused"),
     [
         ([0, 1, 3, 4, 4], False),  # A small site lacks one of five grades.
-        ([101, 205, 310, 777] * 2, False),
+        ([101, 205, 310, 777] * 10, False),
+        ([110, 115, 120, 125] * 10 + [213], True),  # One patient's blood pressure.
         ([143, 97, 210, 165, 97], True),
         ([0.5, 1.5, 2.5, 0.5], True),
     ],
