@@ -185,6 +185,7 @@ def test_a_category_that_gaps_make_rare_enters_no_sum_alone():
     result = Coefficients.of(run)
     assert "on 50 rows" in result.title and "gap are left out: 11." in result.notes[1]
     assert "hold are left out: 1." in result.warnings[0]
+    assert run.figure("left_out") == 12
 
 
 def test_the_rows_of_a_rare_level_are_left_out_and_change_no_estimate(caplog):
@@ -198,7 +199,8 @@ def test_the_rows_of_a_rare_level_are_left_out_and_change_no_estimate(caplog):
 
 def test_a_level_that_is_rare_once_other_rows_are_left_out_goes_too():
     rows = levels(("n", "a", 5, 20), ("n", "b", 10, 20), ("n", "c", 5, 10))
-    _, table = regress(rows.assign(ward=["x"] * 49 + ["y"]))
+    run, table = regress(rows.assign(ward=["x"] * 49 + ["y"]))
+    assert run.figure("left_out") == 10
     assert table.index.tolist() == ["intercept", "level=b"]
     assert figures(table, "level=b") == to_five_places(1.09861, 0.68313)
 

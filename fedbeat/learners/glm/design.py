@@ -127,6 +127,10 @@ class Design:
             weights = unit[cells[levels == level]].sum(0) - share * unit[0]
             self.terms.append(Term(f"{column.name}={names[level]}", weights, share))
 
+    def terms_for(self, has_intercept: bool) -> list[Term]:
+        """Return the terms of a family with or without an intercept."""
+        return self.terms if has_intercept else self.terms[1:]
+
     @property
     def notes(self) -> list[str]:
         """Sentences on the reference levels, and on what the small-count rule has changed."""

@@ -90,7 +90,7 @@ def tabulate(
     fitted = [prefix + term.name for prefix in family.prefixes for term in kept]
     is_settled = find_settled(before, last, contrasts)
     sound = {name: numbers[at] for at, name in enumerate(fitted) if is_settled[at]}
-    terms = [term.name for term in (design.terms if family.has_intercept else design.terms[1:])]
+    terms = [term.name for term in design.terms_for(family.has_intercept)]
     names = [prefix + name for prefix in family.prefixes for name in terms]
     collinear = [name for name in terms if family.prefixes[0] + name not in fitted]
     separated = [name for name in fitted if name not in sound]

@@ -55,9 +55,22 @@ class ExpandedRows(NamedTuple):
     gaps: np.ndarray
     outcomes: np.ndarray
 
-    def select(self, rare_cells: np.ndarray) -> np.ndarray:
+    def select(self, is_rare: np.ndarray) -> np.ndarray:
         """Return whether each row is used, [N]: it has no gap, and none of the flagged cells."""
-        return self.gaps.sum(1) + self.cells[:, rare_cells > 0].sum(1) == 0
+        return self.gaps.sum(1) + self.cells[:, is_rare > 0].sum(1) == 0
+
+
+class Selection(NamedTuple):
+    """The terms and the rows that are fitted, and the round trips that it took to choose them.
+
+    Args:
+        is_rare: For each cell, whether the rows that hold it are left out.
+    """
+
+    design: Design
+    cohort: Cohort
+    is_rare: np.ndarray
+    countings: int
 
 
 @dataclass(frozen=True)
@@ -79,15 +92,15 @@ class Regression(Stage[Fitted]):
     def round(self, server: Server, state: Fitted) -> Fitted:
         server.require_plain_sums()
         description, outputs = server.description, len(self.family.prefixes)
-        design, cohort, rare_cells, countings = self._choose_design(server)
-        terms = design.terms if self.family.has_intercept else design.terms[1:]
+        design, cohort, is_rare, countings = self._choose_design(server)
+        terms = design.terms_for(self.family.has_intercept)
         require(terms, " ".join(["No column is left to fit.", *design.notes, *cohort.rare_notes]))
         require(
             outputs * len(terms) <= MAX_COEFFICIENTS,
             f"The model has {outputs * len(terms):,} coefficients, and GLM takes at most "
             f"{MAX_COEFFICIENTS:,}. Choose fewer columns with --data.features or --data.ignore.",
         )
-        (start,) = self._sum_at(server, rare_cells, terms, np.zeros((1, outputs * len(terms))))
+        (start,) = self._sum_at(server, is_rare, terms, np.zeros((1, outputs * len(terms))))
         is_kept = find_independent(start.information[: len(terms), : len(terms)], cohort.rows)
         kept, index = [terms[at] for at in np.flatnonzero(is_kept)], np.tile(is_kept, outputs)
         require(kept, "No column varies among the rows that are at risk at a client's events.")
@@ -103,14 +116,14 @@ class Regression(Stage[Fitted]):
             0 if description.predicts_classes else description.target.calibration_passes + 1
         )
         steps = MAX_ROUND_TRIPS - countings - calibration - 2  # The two are the start and the end.
-        sum_at = partial(self._sum_at, server, rare_cells, kept)
+        sum_at = partial(self._sum_at, server, is_rare, kept)
         before = maximize(start, sum_at, max(steps, MIN_STEPS))
 
         final = before.coefficients + before.step()
         weights = self._network_weights(description, kept, final)
         question = {"final": final, "at": before.coefficients, "scales": before.scales}
         like = {**before.sums._asdict(), "products": before.sums.information}
-        question |= {"basis": _basis(kept), "rare_cells": rare_cells, **before.sums._asdict()}
+        question |= {"basis": _basis(kept), "is_rare": is_rare, **before.sums._asdict()}
         totals = _ask(server, self.conclude, question, like, weights, is_grouped=cohort.groups > 0)
         products = totals.pop("products")
         last = Iterate(final, Likelihood(**totals), before.scales)
@@ -130,47 +143,43 @@ class Regression(Stage[Fitted]):
     def classifier(self, server: Server) -> Message:
         return Message(server.result(self.name).weights)
 
-    def _choose_design(self, server: Server) -> tuple[Design, Cohort, np.ndarray, int]:
-        """Leave out the rows of rare categories, and count again, until no category is rare.
-
-        Returns:
-            The design, its rows, a flag on each cell that is left out, and the number of countings.
-        """
+    def _choose_design(self, server: Server) -> Selection:
+        """Leave out the rows of rare categories, and count again, until no category is rare."""
         features = list(features_of(server.description))
-        rare_cells = np.zeros(features[-1].cells.stop, bool)
-        rare_cells[[cells[-1] for column, *_, cells in features if column.fallback]] = True
-        sizes = {"holders": len(rare_cells), "gaps": len(features)}
+        is_rare = np.zeros(features[-1].cells.stop, bool)
+        is_rare[[cells[-1] for column, *_, cells in features if column.fallback]] = True
+        sizes = {"holders": len(is_rare), "gaps": len(features)}
         like = {name: torch.zeros(size, dtype=torch.long) for name, size in sizes.items()}
         numbers, countings = ["rows", "complete", "has_groups"], 0
         while True:
-            question = Message.of_groups(asked=_tensors({"rare_cells": rare_cells}))
+            question = Message.of_groups(asked=_tensors({"is_rare": is_rare}))
             totals = server.aggregate(self.count_rows, question, like=like, numbers=numbers)
             countings += 1
             rows, complete, has_groups = (totals.scalars[name] for name in numbers)
             holders, gaps = (totals.tensors[name].numpy() for name in sizes)
             design = Design.choose(server.description, holders, bool(has_groups))
-            if rare_cells[design.rare_cells].all():
+            if is_rare[design.rare_cells].all():
                 break
-            rare_cells[design.rare_cells] = True
+            is_rare[design.rare_cells] = True
         cohort = Cohort(
             rows=rows,
             groups=int(holders[0]) if has_groups else 0,
             rows_with_gaps=server.description.size - complete,
             gaps={feature.column.name: int(n) for feature, n in zip(features, gaps, strict=True)},
             rare_rows=complete - rows,
-            rare_columns=[column.name for column, *_, cells in features if rare_cells[cells].any()],
+            rare_columns=[column.name for column, *_, cells in features if is_rare[cells].any()],
         )
         require(rows, " ".join(["No row is left to fit.", *cohort.gap_notes, *cohort.rare_notes]))
         require(cohort.groups != 1, "Robust errors need several groups. Check --data.group_column.")
-        return design, cohort, rare_cells, countings
+        return Selection(design, cohort, is_rare, countings)
 
     def _sum_at(
-        self, server: Server, rare_cells: np.ndarray, terms: list[Term], points: np.ndarray
+        self, server: Server, is_rare: np.ndarray, terms: list[Term], points: np.ndarray
     ) -> list[Likelihood]:
         """Return all clients' likelihood at each of these coefficients, [M, K]."""
         count, size = points.shape
         like = Likelihood(np.zeros(count), points, np.zeros((count, size, size)))._asdict()
-        question = {"basis": _basis(terms), "rare_cells": rare_cells, "points": points}
+        question = {"basis": _basis(terms), "is_rare": is_rare, "points": points}
         totals = _ask(server, self.sum_likelihoods, question, like)
         return [Likelihood(*sums) for sums in zip(*(totals[name] for name in like), strict=True)]
 
@@ -187,10 +196,6 @@ class Regression(Stage[Fitted]):
         is_held = rows.cells[is_used] != 0
         if client.has_groups:
             is_held = _sum_by_unit(client, is_used, is_held) > 0
-        left_out = int((~is_used).sum())
-        client.report("left_out", left_out)
-        if left_out and client.description.hides_sizes:  # The server learns only the total.
-            log.info("At %s, rows are left out of the regression: %d.", client.name, left_out)
         sums = {"holders": is_held, "gaps": rows.gaps}
         counts = {"rows": is_used, "complete": ~rows.gaps.any(1), "has_groups": client.has_groups}
         return Message(
@@ -208,6 +213,10 @@ class Regression(Stage[Fitted]):
     def conclude(self, client: Client, message: Message) -> Message:
         """Return the final likelihood and, with groups, the products of the groups' scores."""
         rows, is_used, asked = self._read(client, message)
+        left_out = int((~is_used).sum())
+        client.report("left_out", left_out)
+        if left_out and client.description.hides_sizes:  # The server learns only the total.
+            log.info("At %s, rows are left out of the regression: %d.", client.name, left_out)
         inputs = rows.cells @ asked["basis"]
         x, y, final = inputs[is_used], rows.outcomes[is_used], asked["final"]
         sums = self.family.likelihood(x, y, final)
@@ -260,7 +269,7 @@ class Regression(Stage[Fitted]):
             return ExpandedRows(*expand_rows(description, records), outcomes)
 
         rows, asked = client.cached("rows", read), _arrays(message.group("asked"))
-        return rows, rows.select(asked["rare_cells"]), asked
+        return rows, rows.select(asked["is_rare"]), asked
 
 
 def _ask(
