@@ -1,1 +1,1 @@
-"""Tables, plots and HTML pages that are made from run folders. This package imports no torch."""
+"""Tables, plots and HTML pages that are made from run folders. None needs Lightning."""

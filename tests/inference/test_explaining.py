@@ -136,6 +136,31 @@ def test_effects_follow_the_true_model(run):
     assert np.diff(ward.curves["value"]) == pytest.approx([1.5, 1.5], abs=0.2)
 
 
+def regress_number(rows):
+    rows.to_csv("rows.csv", index=False)
+    data = fb.FederatedData("rows.csv", target="number")
+    return fb.FederatedTrainer("cpu", 1, progress=False).fit(fb.GLM(), data, run_dir="run")
+
+
+def test_an_effect_averages_over_both_arms_of_alternating_rows():
+    x, is_treated = np.random.default_rng(0).normal(size=1000).round(3), np.arange(1000) % 2
+    rows = pd.DataFrame({"arm": is_treated, "x": x, "label": 10 * is_treated + x + x[::-1] / 10})
+    model = TrainedModel(regress_number(rows))
+    effects = explain_with_effects(model, load_run_data(model)).effects
+    (effect,) = (effect for effect in effects if effect.column == "x")
+    assert effect.curves["value"] == pytest.approx(5 + np.array(effect.points), abs=0.6)
+
+
+def test_a_columns_gaps_lend_no_weight_to_its_rarer_categories():
+    wards = [*np.repeat(list("ABCDEFGH"), 60), *["icu"] * 20, *[None] * 500]
+    rows = pd.DataFrame({"ward": wards, "x": np.random.default_rng(0).normal(size=1000).round(3)})
+    rows["label"] = 10 * (rows.ward == "icu") + rows.x + rows.x.to_numpy()[::-1] / 10
+    predict = fb.Predictor(regress_number(rows))
+    usual, rare = predict([{"ward": "A", "x": 1}, {"ward": "icu", "x": 1}], reasons=1)
+    assert usual["reason_1"] == "x"
+    assert (rare["reason_1"], rare["effect_1"]) == ("ward", pytest.approx(10, abs=0.1))
+
+
 def test_a_grid_shows_nothing_that_fewer_than_ten_rows_hold():
     values = np.r_[np.linspace(20.37, 79.61, 200), np.full(9, 5000.0), np.nan]
     assert choose_grid(Column("age"), values).tolist() == list(range(25, 80, 5))
@@ -170,7 +195,7 @@ def test_trees_give_the_outputs_of_a_whole_pass(classes, is_packed):
         values = torch.randn(2, 70, len(slots))
         expected = [blend(inputs.index_copy(1, slots, cells)) for cells in values]
         torch.testing.assert_close(probe.outputs_with(slots, values), torch.stack(expected))
-        thinned = probe.outputs_with(slots, values[:, ::3], step=3)
+        thinned = probe.outputs_with(slots, values[:, ::3], torch.arange(0, 70, 3))
         torch.testing.assert_close(thinned, torch.stack(expected)[:, ::3])
 
 

@@ -45,6 +45,11 @@ def pool_small(counts: Mapping[str, int], rest: int, limit: int = MAX_LEVELS) ->
     return {name: counts[name] for name in sorted(kept, key=natural_order)} | {rest_name: rest}
 
 
+def count_of_level(pooled: Mapping[str, int], level: str) -> int:
+    """Return a level's rows in `pool_small`'s result, with any small rest, or 0 if unnamed."""
+    return pooled.get(level) or pooled.get(f"{level}, {REST}", 0)
+
+
 def count_gaps(known: int, gaps: int) -> dict[str, int]:
     """Return the levels of a number. If either is small, there is only one."""
     return {REST: known + gaps} if is_small(known) or is_small(gaps) else {KNOWN: known, GAPS: gaps}

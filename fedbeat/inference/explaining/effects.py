@@ -16,6 +16,7 @@ from fedbeat.inference.explaining.probe import column_slots, explained_predictio
 from fedbeat.inference.explaining.unseen_rows import UnseenRows, draw_unseen_rows
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.reports.explanation import Effect, Explanation
+from fedbeat.seeding import generator
 
 LEADING_COLUMNS, MAX_CURVES, MAX_POINTS = 4, 4, 12
 TAIL_SHARE = 0.025
@@ -76,8 +77,12 @@ def _measure_effect(
     name = spelt_name(schema, column.name)
     slots = column_slots(schema)[name]
     prepared = schema.prepare(Records(schema.columns, cells).take(torch.arange(len(grid))))
-    values, step = prepared[:, None, slots], math.ceil(len(rows.labels) / MAX_ROWS)
-    outputs = torch.cat([probe.outputs_with(slots, values, step) for probe in rows.probes], 1)
+    values, share = prepared[:, None, slots], MAX_ROWS / len(rows.labels)
+    random, by_probe = generator(model.run.summary["seed"], "effects"), []
+    for probe in rows.probes:
+        order = torch.randperm(len(probe.inputs), generator=random)
+        by_probe.append(probe.outputs_with(slots, values, order[: math.ceil(share * len(order))]))
+    outputs = torch.cat(by_probe, 1)
     means: Tensor = torch.stack([model.target.predict(point).double().mean(0) for point in outputs])
     names = explained_predictions(model)
     moved_most = sorted(names, key=lambda index: -float(means[:, index].std()))[:MAX_CURVES]

@@ -62,18 +62,19 @@ class Probe:
                 blend.trees = 0
         self.outputs = self._run(torch.arange(len(inputs)), torch.arange(0), inputs[:, :0])
 
-    def outputs_with(self, slots: Tensor, values: Tensor, step: int = 1) -> Tensor:
+    def outputs_with(self, slots: Tensor, values: Tensor, rows: Tensor | None = None) -> Tensor:
         """Return the outputs, [K, N, W], with a column's S slots at `values`, [K, N or 1, S].
 
-        With a `step`, the N rows are every so many of the inputs.
+        With `rows`, [N], only those of the inputs are taken.
         """
-        cells = self.inputs[::step, slots]
+        rows = torch.arange(len(self.inputs)) if rows is None else rows
+        cells = self.inputs[rows[:, None], slots]
         values = values.expand(-1, len(cells), -1)
         is_changed = (values != cells).any(2)
-        outputs = self.outputs[::step].repeat(len(values), 1, 1)
+        outputs = self.outputs[rows].repeat(len(values), 1, 1)
         if is_changed.any():
-            rows = step * is_changed.nonzero()[:, 1]
-            outputs[is_changed] = self._run(rows, slots, values[is_changed])
+            changed_rows = rows[is_changed.nonzero()[:, 1]]
+            outputs[is_changed] = self._run(changed_rows, slots, values[is_changed])
         return outputs
 
     @torch.no_grad()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeat.data.description import Description
+from fedbeat.data.description.cohort import MAX_LEVELS, count_of_level
 from fedbeat.data.inputs.tabular import Column
 from fedbeat.data.samples import Samples
 from fedbeat.inference.explaining.probe import (
@@ -17,7 +18,6 @@ from fedbeat.inference.explaining.probe import (
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.targets.target import Target
 
-MAX_CATEGORIES = 10
 ROWS_PER_PROBE = 2048
 # A smaller change of a network's outputs is rounding.
 TOLERANCE = 1e-6
@@ -45,9 +45,9 @@ def find_reasons(
         if column.categories:
             name = spelt_name(schema, column.name)
             counts, codes = _count_categories(schema, column).sort(descending=True, stable=True)
-            commonest = slots[name][codes[:MAX_CATEGORIES]]
+            commonest = slots[name][codes[:MAX_LEVELS]]
             one_hot = nn.functional.one_hot(commonest, schema.raw_shape[0])
-            typical[name] = schema.prepare(one_hot)[:, None, slots[name]], counts[:MAX_CATEGORIES]
+            typical[name] = schema.prepare(one_hot)[:, None, slots[name]], counts[:MAX_LEVELS]
     columns, reasons = list(slots), []
     for raw, *_ in samples.batches(ROWS_PER_PROBE):
         probe = Probe(network, schema.prepare(raw), model.width)
@@ -67,12 +67,11 @@ def find_reasons(
 
 
 def _count_categories(schema: Description, column: Column) -> Tensor:
-    """Return each category's training rows. Those that the cohort does not list share the rest."""
+    """Return the training rows of each category that the cohort names, or else 1 for all."""
     counts_by_column = {variable["name"]: variable["counts"] for variable in schema.cohort}
-    listed = counts_by_column.get(column.name, {})
-    counts = torch.tensor([float(listed.get(name, 0)) for name in column.categories or ()])
-    rest = max(sum(listed.values()) - float(counts.sum()), 1)
-    return counts.where(counts > 0, rest / (counts == 0).sum())
+    pooled = counts_by_column.get(column.name, {})
+    counts = torch.tensor([count_of_level(pooled, name) for name in column.categories or ()])
+    return counts if counts.any() else torch.ones_like(counts)
 
 
 def _effects(
