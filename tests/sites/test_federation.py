@@ -209,7 +209,7 @@ def test_bad_and_late_replies_are_refused_by_name_and_never_counted(federation):
     ("fault", "message"),
     [
         ("shape", "Client east has the shape [1, 8, 7]"),
-        ("class", "only site east has '77'"),
+        ("class", "only site east has '17'"),
         ("code", "--allow tests.toys.Relay"),
     ],
 )
@@ -217,7 +217,7 @@ def test_a_mismatch_ends_every_party_and_names_the_site(federation, fault, messa
     federation.opt_out()
     x, y = (np.load("east.npz")[name] for name in "xy")
     np.savez(
-        "east.npz", x=x[:, :, : 8 - (fault == "shape")], y=y + 70 * (y == 7) * (fault == "class")
+        "east.npz", x=x[:, :, : 8 - (fault == "shape")], y=y + 10 * (y == 7) * (fault == "class")
     )
     method = "tests.toys.Relay" if fault == "code" else "FedAvg"
     federation.serve({"method": method}, "--sites", 3)
