@@ -4,11 +4,10 @@ True labels stand in for the reviewer on the rows that a way of checking picks, 
 """
 
 import argparse
-import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import torch
 from sklearn import metrics
 
 import fedbeat as fb
-from benchmarks.real.contestants import CLIENTS, GROUP, Scores, cleanlab_quality, scores
+from benchmarks.real.contestants import CLIENTS, GROUP, Scores, cached, cleanlab_quality, scores
 from benchmarks.real.sets import Parts, parts, sets_under
 from fedbeat.data.verdicts.checks import Checks
 from fedbeat.data.verdicts.shares import CheckSums, WrongShare, check_terms
@@ -176,9 +175,8 @@ def measure(given: argparse.Namespace) -> pd.DataFrame:
                 for way in given.ways:
                     key = name, given.flip, given.method, given.budget, seed, way
                     file = given.cache / f"{'-'.join(map(str, key))}.json"
-                    if not file.exists():
-                        file.write_text(json.dumps(WAYS[way](trial)))
-                    rows.append({"set": name, "way": way, **json.loads(file.read_text())})
+                    found = cached(file, partial(WAYS[way], trial))
+                    rows.append({"set": name, "way": way, **found})
     return pd.DataFrame(rows)
 
 

@@ -19,7 +19,7 @@ class Minor(str):
 
 
 class GapCounts(Minor):
-    """The text of a warning that counts gaps exactly, which a page that is passed on must not."""
+    """The text of a warning with exact counts of gaps. Reports are shared, and leave it out."""
 
 
 def rank_warning(record: logging.LogRecord) -> int:

@@ -46,7 +46,10 @@ def pool_small(counts: Mapping[str, int], rest: int, limit: int = MAX_LEVELS) ->
 
 
 def count_of_level(pooled: Mapping[str, int], level: str) -> int:
-    """Return a level's rows in `pool_small`'s result, with any small rest, or 0 if unnamed."""
+    """Return a level's count in the result of `pool_small`, or 0 if that does not name the level.
+
+    A level that was merged with a small rest counts the rest's few rows too.
+    """
     return pooled.get(level) or pooled.get(f"{level}, {REST}", 0)
 
 

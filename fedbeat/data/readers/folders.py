@@ -196,7 +196,7 @@ class DataFolder:
         test_images = {path for path in unused_images if "test" in map(part_of, path.parts[:-1])}
         notices = list(source.notices)
         if strays := sorted(unused - test_images):
-            names = format_list([self.root / path for path in strays])
+            names = format_list(strays, lambda path: str(self.root / path))
             notices.insert(0, f"Skipped, not part of the data: {names}.")
         if test_images:
             notices.append(

@@ -13,9 +13,10 @@ import numpy as np
 
 # A label with up to this many distinct numbers is never taken for a quantity.
 MAX_SURE_CLASSES = 20
-# At a real site, more numbers than this are classes only if they count from 0 or 1, if they are
-# small whole codes, or if each has so many rows.
-MAX_CLASSES_UNASKED, MIN_ROWS_UNASKED = 3, 10
+# A site sends any whole labels as classes if it has at most this many different ones.
+MAX_CLASSES_SENT_FREELY = 3
+# It also sends any labels as classes if each has at least this many rows.
+MIN_ROWS_PER_SENT_CLASS = 10
 # With fewer different labels than this, nothing shows them to be measurements.
 MIN_MEASUREMENTS = 6
 # A tail is thin if its values have less than this share of the mean value's rows.
@@ -66,11 +67,11 @@ def cannot_be_classes(values: np.ndarray, counts: np.ndarray) -> bool:
 
 def may_be_rare_measurements(values: np.ndarray, counts: np.ndarray) -> bool:
     """Return whether some label has few rows, and the labels are not plainly codes."""
-    if counts.min() >= MIN_ROWS_UNASKED:
+    if counts.min() >= MIN_ROWS_PER_SENT_CLASS:
         return False
     if np.any(values % 1):
         return True
     is_numbering = abs(values.min()) <= 1 and np.ptp(values) < len(values)
     # A site may lack some classes, so its codes need not be consecutive.
     are_codes = is_numbering or np.abs(values).max() <= MAX_SURE_CLASSES
-    return len(values) > MAX_CLASSES_UNASKED and not are_codes
+    return len(values) > MAX_CLASSES_SENT_FREELY and not are_codes

@@ -157,13 +157,12 @@ class Client:
         """Return what reviews have done to some of the client's samples."""
         return self._workplace.population_in(self._stage).checks[samples.rows]
 
-    def check_sums(self) -> dict[str, Tensor]:
-        """Return the target's sums over the checked rows, or none if no review has drawn any."""
+    def check_sums(self, samples: Samples) -> dict[str, Tensor]:
+        """Return the target's sums over the checked samples. Without a drawn review, return {}."""
         if not self.description.drawn:
             return {}
-        population = self._workplace.population_in(self._stage)
-        checks = population.checks[torch.cat([self.train.rows, self.holdout.rows])]
-        return checks.target_sums(self.description.target, population.source.classes)
+        outcomes = self._workplace.population.source.classes
+        return self.checks(samples).target_sums(self.description.target, outcomes)
 
     def as_read(self) -> tuple[Records | None, np.ndarray]:
         """Return the training rows as they were read, before any rounding to float32.

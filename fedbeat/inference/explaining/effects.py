@@ -12,7 +12,12 @@ from fedbeat.data.inputs.tabular import HASHED, Column, Records
 from fedbeat.data.population import Population
 from fedbeat.errors import UserError
 from fedbeat.inference.explaining.importance import rank_columns
-from fedbeat.inference.explaining.probe import column_slots, explained_predictions, spelt_name
+from fedbeat.inference.explaining.probe import (
+    Probe,
+    column_slots,
+    explained_predictions,
+    spelt_name,
+)
 from fedbeat.inference.explaining.unseen_rows import UnseenRows, draw_unseen_rows
 from fedbeat.inference.trained_model import TrainedModel
 from fedbeat.reports.explanation import Effect, Explanation
@@ -38,12 +43,13 @@ def explain_with_effects(model: TrainedModel, population: Population) -> Explana
     # One row stands for each group, so that the small-count rule counts groups.
     holders = training.rows[np.unique(population.units(training.rows), return_index=True)[1]]
     names = {spelt_name(model.description, c.name): c.name for c in training.inputs.columns}
+    sample = _sample_rows(rows, model.run.summary["seed"])
     effects = []
     for found in explanation.importances[:LEADING_COLUMNS]:
         column, values = training.inputs.column(names[found.column])
         grid = choose_grid(column, values[holders.numpy()].astype(float) + column.origin)
         if found.importance > 0 and len(grid) > 1:
-            effects.append(_measure_effect(model, rows, column, grid))
+            effects.append(_measure_effect(model, sample, column, grid))
     return replace(explanation, effects=effects)
 
 
@@ -68,8 +74,18 @@ def choose_grid(column: Column, values: np.ndarray) -> np.ndarray:
     return np.arange(math.ceil(low / step), math.floor(high / step) + 1) * step
 
 
+def _sample_rows(rows: UnseenRows, seed: int) -> list[tuple[Probe, Tensor]]:
+    """Return each probe with the positions of its part of a random sample of about `MAX_ROWS`."""
+    random, share = generator(seed, "effects"), MAX_ROWS / len(rows.labels)
+    sample = []
+    for probe in rows.probes:
+        order = torch.randperm(len(probe.inputs), generator=random)
+        sample.append((probe, order[: math.ceil(share * len(order))]))
+    return sample
+
+
 def _measure_effect(
-    model: TrainedModel, rows: UnseenRows, column: Column, grid: np.ndarray
+    model: TrainedModel, sample: list[tuple[Probe, Tensor]], column: Column, grid: np.ndarray
 ) -> Effect:
     schema = model.description
     cells = np.zeros((len(grid), len(schema.columns)))
@@ -77,12 +93,8 @@ def _measure_effect(
     name = spelt_name(schema, column.name)
     slots = column_slots(schema)[name]
     prepared = schema.prepare(Records(schema.columns, cells).take(torch.arange(len(grid))))
-    values, share = prepared[:, None, slots], MAX_ROWS / len(rows.labels)
-    random, by_probe = generator(model.run.summary["seed"], "effects"), []
-    for probe in rows.probes:
-        order = torch.randperm(len(probe.inputs), generator=random)
-        by_probe.append(probe.outputs_with(slots, values, order[: math.ceil(share * len(order))]))
-    outputs = torch.cat(by_probe, 1)
+    values = prepared[:, None, slots]
+    outputs = torch.cat([probe.outputs_with(slots, values, rows) for probe, rows in sample], 1)
     means: Tensor = torch.stack([model.target.predict(point).double().mean(0) for point in outputs])
     names = explained_predictions(model)
     moved_most = sorted(names, key=lambda index: -float(means[:, index].std()))[:MAX_CURVES]

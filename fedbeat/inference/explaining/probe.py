@@ -65,7 +65,7 @@ class Probe:
     def outputs_with(self, slots: Tensor, values: Tensor, rows: Tensor | None = None) -> Tensor:
         """Return the outputs, [K, N, W], with a column's S slots at `values`, [K, N or 1, S].
 
-        With `rows`, [N], only those of the inputs are taken.
+        `rows`, [N], picks the inputs to use. By default all are used.
         """
         rows = torch.arange(len(self.inputs)) if rows is None else rows
         cells = self.inputs[rows[:, None], slots]

@@ -14,6 +14,7 @@ from fedbeat.federation.plan import Plan
 from fedbeat.federation.server import Server
 from fedbeat.federation.stage import Stage
 from fedbeat.methods.stages.building import build_seeded, module_checkpoint, supervised_module
+from fedbeat.methods.stages.checks.rows import labelled_samples
 from fedbeat.methods.stages.scoring import (
     class_logits,
     report_client_scores,
@@ -106,7 +107,8 @@ class PersonalNetwork:
         if client.description.predicts_classes:
             return None
         outputs = client.predict(self.network, client.holdout)
-        return target.calibrated_on(outputs, client.holdout.labels, client.check_sums())
+        check_sums = client.check_sums(labelled_samples(client))
+        return target.calibrated_on(outputs, client.holdout.labels, check_sums)
 
     def save(self, is_final: bool = False, target: Target | None = None) -> None:
         """Save a checkpoint that the `supervised_module` can load, with any calibrated target."""

@@ -70,7 +70,7 @@ class Selection(NamedTuple):
     design: Design
     cohort: Cohort
     is_rare: np.ndarray
-    countings: int
+    counting_trips: int
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Regression(Stage[Fitted]):
     def round(self, server: Server, state: Fitted) -> Fitted:
         server.require_plain_sums()
         description, outputs = server.description, len(self.family.prefixes)
-        design, cohort, is_rare, countings = self._choose_design(server)
+        design, cohort, is_rare, counting_trips = self._choose_design(server)
         terms = design.terms_for(self.family.has_intercept)
         require(terms, " ".join(["No column is left to fit.", *design.notes, *cohort.rare_notes]))
         require(
@@ -115,7 +115,9 @@ class Regression(Stage[Fitted]):
         calibration = (
             0 if description.predicts_classes else description.target.calibration_passes + 1
         )
-        steps = MAX_ROUND_TRIPS - countings - calibration - 2  # The two are the start and the end.
+        steps = (
+            MAX_ROUND_TRIPS - counting_trips - calibration - 2
+        )  # The two are the start and the end.
         sum_at = partial(self._sum_at, server, is_rare, kept)
         before = maximize(start, sum_at, max(steps, MIN_STEPS))
 
@@ -150,11 +152,11 @@ class Regression(Stage[Fitted]):
         is_rare[[cells[-1] for column, *_, cells in features if column.fallback]] = True
         sizes = {"holders": len(is_rare), "gaps": len(features)}
         like = {name: torch.zeros(size, dtype=torch.long) for name, size in sizes.items()}
-        numbers, countings = ["rows", "complete", "has_groups"], 0
+        numbers, counting_trips = ["rows", "complete", "has_groups"], 0
         while True:
             question = Message.of_groups(asked=_tensors({"is_rare": is_rare}))
             totals = server.aggregate(self.count_rows, question, like=like, numbers=numbers)
-            countings += 1
+            counting_trips += 1
             rows, complete, has_groups = (totals.scalars[name] for name in numbers)
             holders, gaps = (totals.tensors[name].numpy() for name in sizes)
             design = Design.choose(server.description, holders, bool(has_groups))
@@ -171,7 +173,7 @@ class Regression(Stage[Fitted]):
         )
         require(rows, " ".join(["No row is left to fit.", *cohort.gap_notes, *cohort.rare_notes]))
         require(cohort.groups != 1, "Robust errors need several groups. Check --data.group_column.")
-        return Selection(design, cohort, is_rare, countings)
+        return Selection(design, cohort, is_rare, counting_trips)
 
     def _sum_at(
         self, server: Server, is_rare: np.ndarray, terms: list[Term], points: np.ndarray

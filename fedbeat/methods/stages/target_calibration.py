@@ -12,7 +12,7 @@ from fedbeat.federation.message import Message, Tensors
 from fedbeat.federation.server import Server, Task
 from fedbeat.federation.stage import Product, Stage
 from fedbeat.learners.exact import round_total
-from fedbeat.methods.stages.checks.rows import ClassifierStage
+from fedbeat.methods.stages.checks.rows import ClassifierStage, labelled_samples
 from fedbeat.methods.stages.scoring import report_client_scores, report_out_of_fold, report_test
 from fedbeat.targets.kinds import target_from_plain, target_to_plain
 from fedbeat.targets.target import Target
@@ -80,7 +80,8 @@ class CalibrateTarget(Stage[CalibratedTarget]):
     # On a client
 
     def sum_up(self, client: Client, message: Message) -> Message:
-        return Message(self._calibration_sums(client, message) | client.check_sums())
+        sums = self._calibration_sums(client, message)
+        return Message(sums | client.check_sums(labelled_samples(client)))
 
     def keep_and_score(self, client: Client, message: Message) -> None:
         """Keep the client's own target, and score the model by it on the client's unseen rows."""

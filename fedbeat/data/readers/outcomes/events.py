@@ -42,7 +42,7 @@ def read_events(table: Table, name: str, layout: Layout) -> tuple[np.ndarray, st
 
     def list_cells(is_chosen: np.ndarray) -> str:
         chosen = np.flatnonzero(is_chosen)
-        return format_list([f"'{cells[index]}'" for index in chosen])
+        return format_list(chosen, lambda index: f"'{cells[index]}'")
 
     if layout.event_value is None:
         is_unclear = (~is_gap & ~np.isin(codes, (EVENT, NO_EVENT)))[positions]
